@@ -1,0 +1,5 @@
+//! Takes an Amazon EKS cluster up one Kubernetes minor version without an outage.
+
+mod clock;
+mod model;
+mod playbook;

@@ -1,0 +1,5 @@
+//! The playbook: its schema, its parser and its diagnostics.
+
+mod schema;
+
+pub use schema::*;

@@ -1,0 +1,172 @@
+//! What a valid playbook holds, with every default filled in. A run's journal keeps a copy.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{AddonName, AddonVersion, AmiId, ClassName, ClusterName, Minor};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Playbook {
+    pub cluster: ClusterSettings,
+    pub from: Minor,
+    pub to: Minor,
+    pub ticket: Option<String>,
+    pub driver: DriverKind,
+    pub addons: BTreeMap<AddonName, AddonSettings>,
+    pub nodes: NodeSettings,
+    pub on_failure: OnFailure,
+    pub waivers: Vec<Waiver>,
+    pub timing: Timing,
+}
+
+impl Playbook {
+    /// The playbook that has only the required keys.
+    pub fn minimal(name: ClusterName, to: Minor) -> Self {
+        Self {
+            cluster: ClusterSettings { name, ..ClusterSettings::default() },
+            from: to.previous(),
+            to,
+            ticket: None,
+            driver: DriverKind::default(),
+            addons: BTreeMap::new(),
+            nodes: NodeSettings::default(),
+            on_failure: OnFailure::default(),
+            waivers: Vec::new(),
+            timing: Timing::default(),
+        }
+    }
+
+    pub fn addon(&self, name: &AddonName) -> AddonSettings {
+        self.addons.get(name).cloned().unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ClusterSettings {
+    pub name: ClusterName,
+    pub region: Option<String>,
+    pub account: Option<String>,
+    pub profile: Option<String>,
+    pub role_arn: Option<String>,
+    pub kube_context: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DriverKind {
+    #[default]
+    Api,
+    Terraform,
+    External,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AddonSettings {
+    pub version: VersionPolicy,
+    pub on_conflict: OnConflict,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum VersionPolicy {
+    /// The catalogue's default for the target, and never a downgrade.
+    #[default]
+    Default,
+    /// The least change that works on the target.
+    Minimal,
+    Latest,
+    Exact(AddonVersion),
+}
+
+/// What an add-on update does with edits made in the cluster.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnConflict {
+    #[default]
+    Preserve,
+    Overwrite,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeSettings {
+    pub classes: BTreeMap<ClassName, ClassImages>,
+    /// Never empty. The last size repeats.
+    pub waves: Vec<WaveSize>,
+    pub soak: Duration,
+    pub steer: bool,
+}
+
+impl Default for NodeSettings {
+    fn default() -> Self {
+        Self {
+            classes: BTreeMap::new(),
+            waves: vec![WaveSize::Nodes(1), WaveSize::Percent(10), WaveSize::Percent(25)],
+            soak: Duration::from_mins(5),
+            steer: true,
+        }
+    }
+}
+
+/// The images that a node class should select on the target.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ClassImages {
+    /// `family@release`, such as `al2023@v20260114`.
+    Alias(String),
+    AmiIds(Vec<AmiId>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WaveSize {
+    Nodes(usize),
+    /// Of the pool's old nodes at the start, rounded up.
+    Percent(u8),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnFailure {
+    #[default]
+    Halt,
+    Rollback,
+}
+
+/// Accepts one finding, written `check:object`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Waiver {
+    pub check: String,
+    pub object: String,
+    pub reason: String,
+    /// The last day, in UTC, on which it counts.
+    pub expires: Option<Date>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Timing {
+    /// Between looks at the cluster.
+    pub poll: Duration,
+    /// How long a released node may go unchosen before the steering taint comes off its pool.
+    pub steer: Duration,
+    /// How long a wait on the cluster may go without progress.
+    pub stall: Duration,
+    /// How long EKS may take over one update, or refuse to start it.
+    pub update: Duration,
+    /// How long the control plane must report one version before it is believed.
+    pub settle: Duration,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        Self {
+            poll: Duration::from_secs(5),
+            steer: Duration::from_mins(1),
+            stall: Duration::from_mins(10),
+            update: Duration::from_mins(90),
+            settle: Duration::from_mins(1),
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! The `ekslift` binary, run as a user would run it.

@@ -1,0 +1,225 @@
+//! All contact with sled, and the guards that it needs.
+//!
+//! Its `flush` is no fsync, it overwrites damage that it finds at opening, and after damage or a
+//! failed write it can panic or wait for ever.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::panic::{self, AssertUnwindSafe};
+use std::path::{Path, PathBuf};
+use std::sync::{Once, mpsc};
+use std::time::Duration;
+use std::{io, thread};
+
+use super::entry::Entry;
+use super::error::{During, MIB, Result, StoreError};
+use super::files;
+use super::folder::keep_trying;
+use crate::model::{Digest, RunId};
+
+const INSPECT_WITHIN: Duration = Duration::from_secs(60);
+const CLOSE_WITHIN: Duration = Duration::from_secs(2);
+
+/// Everything in a database, as it is stored.
+#[derive(Default, PartialEq)]
+pub struct Contents {
+    journal: BTreeMap<Vec<u8>, Vec<u8>>,
+    evidence: BTreeMap<Vec<u8>, Vec<u8>>,
+}
+
+impl Contents {
+    /// The sound entries, in order within each run.
+    pub fn entries(&self, source: &Path) -> Result<Vec<Entry>> {
+        self.journal.values().filter_map(|line| Entry::parse(line, source).transpose()).collect()
+    }
+
+    pub fn evidence(&self) -> impl Iterator<Item = (Digest, &[u8])> {
+        self.evidence
+            .iter()
+            .filter_map(|(key, packed)| Some((str::from_utf8(key).ok()?.parse().ok()?, &**packed)))
+    }
+
+    pub fn add_entry(&mut self, entry: &Entry) {
+        self.journal.insert(entry_key(entry), entry.line());
+    }
+
+    pub fn add_evidence(&mut self, digest: &Digest, packed: Vec<u8>) {
+        self.evidence.insert(digest.to_string().into_bytes(), packed);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.journal.is_empty() && self.evidence.is_empty()
+    }
+}
+
+fn run_prefix(run: &RunId) -> Vec<u8> {
+    format!("{run}/").into_bytes()
+}
+
+fn entry_key(entry: &Entry) -> Vec<u8> {
+    [run_prefix(&entry.place.run), entry.place.sequence.to_be_bytes().into()].concat()
+}
+
+pub enum Inspection {
+    Missing,
+    Broken { cause: String },
+    Read(Contents),
+}
+
+/// Reads a scratch copy, so that the database itself stays as it is whatever sled makes of it.
+pub fn inspect(path: &Path, scratch: &Path) -> Result<Inspection> {
+    if !path.exists() {
+        return Ok(Inspection::Missing);
+    }
+    if !path.is_dir() {
+        return Ok(Inspection::Broken { cause: "it is not a folder".into() });
+    }
+    let outcome = files::copy_tree(path, scratch).map(|()| {
+        let scratch = scratch.to_owned();
+        apart(INSPECT_WITHIN, move || Trees::open(&scratch)?.contents())
+    });
+    files::remove_tree(scratch)?;
+    match outcome?.during("read", path) {
+        Ok(contents) => Ok(Inspection::Read(contents)),
+        Err(StoreError::Io { cause, .. }) => Ok(Inspection::Broken { cause: cause.to_string() }),
+        Err(disk_full) => Err(disk_full),
+    }
+}
+
+struct Trees {
+    journal: sled::Tree,
+    evidence: sled::Tree,
+    db: sled::Db,
+}
+
+impl Trees {
+    fn open(path: &Path) -> sled::Result<Self> {
+        // No background flusher: every write is flushed here, where its failure is seen.
+        let db = sled::Config::new().path(path).cache_capacity(16 * MIB).flush_every_ms(None).open()?;
+        Ok(Self { journal: db.open_tree("journal")?, evidence: db.open_tree("evidence")?, db })
+    }
+
+    fn contents(&self) -> sled::Result<Contents> {
+        let all = |tree: &sled::Tree| -> sled::Result<_> {
+            tree.iter().map(|pair| pair.map(|(key, value)| (key.to_vec(), value.to_vec()))).collect()
+        };
+        Ok(Contents { journal: all(&self.journal)?, evidence: all(&self.evidence)? })
+    }
+}
+
+pub struct Database {
+    path: PathBuf,
+    /// `None` only while closing.
+    trees: Option<Trees>,
+    synced_blobs: BTreeSet<PathBuf>,
+}
+
+impl Database {
+    pub fn open(path: &Path) -> Result<Self> {
+        files::make_folder(path)?;
+        // sled can release its own lock a little after it is dropped, and says so only in words.
+        let still_locked = |error: &io::Error| error.to_string().contains("could not acquire lock");
+        let trees = keep_trying(|| guarded(|| Trees::open(path)), still_locked).during("open", path)?;
+        let mut database = Self { path: path.into(), trees: Some(trees), synced_blobs: BTreeSet::new() };
+        database.commit(|_| Ok(()))?;
+        files::list(path)?.iter().try_for_each(|file| files::sync_if_present(file))?;
+        files::sync(path)?;
+        Ok(database)
+    }
+
+    pub fn fill(&mut self, contents: Contents) -> Result<()> {
+        self.commit(|trees| {
+            for (tree, pairs) in [(&trees.journal, contents.journal), (&trees.evidence, contents.evidence)] {
+                pairs.into_iter().try_for_each(|(key, value)| tree.insert(key, value).map(drop))?;
+            }
+            Ok(())
+        })
+    }
+
+    pub fn append(&mut self, entry: &Entry) -> Result<()> {
+        self.commit(|trees| trees.journal.insert(entry_key(entry), entry.line()).map(drop))
+    }
+
+    /// Writes nothing if the evidence is already there.
+    pub fn put_evidence(&mut self, digest: &Digest, packed: &[u8]) -> Result<()> {
+        let key = digest.to_string();
+        self.commit(|trees| match trees.evidence.contains_key(&key)? {
+            true => Ok(()),
+            false => trees.evidence.insert(&key, packed).map(drop),
+        })
+    }
+
+    /// One item for each stored record: `None` where it is damaged.
+    pub fn lines(&self, run: &RunId) -> Result<Vec<Option<Entry>>> {
+        let lines: Vec<_> =
+            self.with("read", |trees| trees.journal.scan_prefix(run_prefix(run)).values().collect())?;
+        lines.iter().map(|line| Entry::parse(line, &self.path)).collect()
+    }
+
+    fn with<T>(&self, action: &'static str, work: impl FnOnce(&Trees) -> sled::Result<T>) -> Result<T> {
+        let trees = self.trees.as_ref().ok_or_else(|| io::Error::other("it is closed"));
+        trees.and_then(|trees| guarded(|| work(trees))).during(action, &self.path)
+    }
+
+    /// Syncs sled's files by name, which is why its version is pinned.
+    fn commit(&mut self, write: impl FnOnce(&Trees) -> sled::Result<()>) -> Result<()> {
+        self.with("write to", |trees| write(trees).and_then(|()| trees.db.flush()))?;
+        let folder = self.path.join("blobs");
+        let blobs: BTreeSet<_> = files::list(&folder)?.into_iter().collect();
+        if blobs != self.synced_blobs {
+            blobs.difference(&self.synced_blobs).try_for_each(|blob| files::sync_if_present(blob))?;
+            files::sync(&folder)?;
+            self.synced_blobs = blobs;
+        }
+        files::sync(&self.path.join("db"))
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        // Closing flushes, and a flush never returns once sled has failed to write a blob.
+        let trees = self.trees.take();
+        let close = move || {
+            drop(trees);
+            Ok(())
+        };
+        if let Err(error) = apart(CLOSE_WITHIN, close) {
+            tracing::debug!(%error, "sled did not close; every acknowledged write was already synced");
+        }
+    }
+}
+
+/// Runs `work` on a thread of its own, which is left behind if it overruns.
+fn apart<T: Send + 'static>(
+    limit: Duration,
+    work: impl FnOnce() -> sled::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    let (sender, receiver) = mpsc::channel();
+    thread::Builder::new().spawn(move || drop(sender.send(guarded(work))))?;
+    receiver
+        .recv_timeout(limit)
+        .map_err(|_| io::Error::other(format!("sled gave no answer within {} s", limit.as_secs())))?
+}
+
+/// Turns sled's errors and panics into I/O errors.
+fn guarded<T>(work: impl FnOnce() -> sled::Result<T>) -> io::Result<T> {
+    keep_sled_panics_off_the_terminal();
+    match panic::catch_unwind(AssertUnwindSafe(work)) {
+        Ok(Ok(value)) => Ok(value),
+        Ok(Err(sled::Error::Io(error))) => Err(error),
+        Ok(Err(sled::Error::Corruption { .. })) => Err(io::Error::other("sled found corrupted data")),
+        Ok(Err(error)) => Err(io::Error::other(error.to_string())),
+        Err(_) => Err(io::Error::other("sled panicked")),
+    }
+}
+
+/// They are reported as errors, and a backtrace beside a repair that worked would only alarm.
+fn keep_sled_panics_off_the_terminal() {
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |info| match info.location() {
+            Some(place) if place.file().contains("/sled-0.") => tracing::debug!(%info, "sled panicked"),
+            _ => report(info),
+        }));
+    });
+}

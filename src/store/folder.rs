@@ -1,0 +1,200 @@
+//! A cluster's state folder: its layout, its lock, and what any process may read without the lock.
+
+use std::collections::BTreeMap;
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::error::{During, MIB, Result, StoreError};
+use super::head::Head;
+use super::mirror::Mirror;
+use super::writer::Store;
+use super::{document, entry, evidence, files, reconcile};
+use crate::clock;
+use crate::model::{Digest, RunId};
+
+/// Room for a few of sled's 512 KiB segments and a run's records.
+const FREE_SPACE_FLOOR: u64 = 4 * MIB;
+
+/// The readers here never open sled and create nothing, so they work beside a live runner.
+#[derive(Clone, Debug)]
+pub struct Folder {
+    path: PathBuf,
+}
+
+impl Folder {
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into() }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Takes the lock, and repairs whatever needs it.
+    pub fn open(&self) -> Result<Store> {
+        files::make_folder(&self.path)?;
+        let lock = self.lock()?;
+        files::remove_tree(&self.scratch_folder())?;
+        self.require_space()?;
+        Ok(Store::new(self.clone(), reconcile::reconcile(self)?, lock))
+    }
+
+    /// The kernel drops the lock when its holder dies, so this is never stale.
+    pub fn runner_alive(&self) -> bool {
+        File::open(self.lock_file())
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// In the order in which they were started.
+    pub fn runs(&self) -> Result<Vec<RunId>> {
+        let mut ordinals: BTreeMap<_, _> =
+            self.head_if_sound()?.runs.into_iter().map(|(run, tip)| (run, tip.ordinal)).collect();
+        for mirror in Mirror::all(&self.runs_folder())? {
+            if !ordinals.contains_key(mirror.run()) {
+                let first = mirror.lines()?.into_iter().flatten().next();
+                ordinals.extend(first.map(|entry| (entry.place.run, entry.place.ordinal)));
+            }
+        }
+        let mut runs: Vec<_> = ordinals.keys().cloned().collect();
+        runs.sort_by_key(|run| ordinals.get(run));
+        Ok(runs)
+    }
+
+    /// From the mirror. A torn last line is left out, since a runner may be writing it now.
+    pub fn records<R: DeserializeOwned>(&self, run: &RunId) -> Result<Vec<R>> {
+        // The head is written after the mirror, so it is read first.
+        let acknowledged = self.head_if_sound()?.records(run);
+        let mirror = self.mirror(run)?;
+        let lines = mirror.lines()?;
+        let expected = acknowledged.max(lines.len() as u64);
+        let chain = entry::unbroken(lines);
+        let next = chain.len() as u64 + 1;
+        if next < expected {
+            let cause = format_args!("record {next} of {expected} is damaged or missing");
+            return Err(StoreError::unreadable(&mirror.path, cause));
+        }
+        chain.iter().map(|entry| entry.record(&mirror.path)).collect()
+    }
+
+    pub fn status<S: DeserializeOwned>(&self) -> Result<Option<S>> {
+        document::read(&self.status_file())
+    }
+
+    pub fn evidence(&self, digest: &Digest) -> Result<Vec<u8>> {
+        let path = self.evidence_file(digest);
+        let packed = files::read(&path)?.ok_or_else(|| StoreError::unreadable(&path, "it is missing"))?;
+        evidence::unpack(digest, &packed)
+            .ok_or_else(|| StoreError::unreadable(&path, "its contents do not match its digest"))
+    }
+
+    /// Replaces any earlier request.
+    pub fn request_halt<H: Serialize>(&self, request: &H) -> Result<()> {
+        let path = self.halt_file();
+        // Two people may ask at once, so each has a draft of their own.
+        let draft = path.with_added_extension(format!("{}.tmp", uuid::Uuid::new_v4()));
+        files::make_folder(&self.path)?;
+        files::replace_through(&draft, &path, &document::encode(&path, request)?)
+    }
+
+    pub fn halt_request<H: DeserializeOwned>(&self) -> Result<Option<H>> {
+        document::read(&self.halt_file())
+    }
+
+    pub fn clear_halt(&self) -> Result<()> {
+        files::remove(&self.halt_file())
+    }
+
+    /// Readers can do without the head, which only helps them to notice damage.
+    fn head_if_sound(&self) -> Result<Head> {
+        match Head::read(&self.head_file()) {
+            Err(StoreError::Unreadable { .. }) => Ok(Head::default()),
+            head => head.map(Option::unwrap_or_default),
+        }
+    }
+
+    /// The file is never removed: a second runner could then lock a new file of the same name.
+    fn lock(&self) -> Result<File> {
+        let path = self.lock_file();
+        let file = File::options().create(true).append(true).open(&path).during("open", &path)?;
+        // `runner_alive` holds the lock for a moment, which must not turn a runner away.
+        match keep_trying(|| file.try_lock(), |error| matches!(error, TryLockError::WouldBlock)) {
+            Ok(()) => Ok(file),
+            Err(TryLockError::WouldBlock) => Err(StoreError::Locked { path: self.path.clone() }),
+            Err(TryLockError::Error(cause)) => Err(StoreError::io("lock", &path, cause)),
+        }
+    }
+
+    fn require_space(&self) -> Result<()> {
+        // Opening inspects a scratch copy of sled.
+        let needed = FREE_SPACE_FLOOR + files::tree_size(&self.sled_folder())?;
+        if fs4::available_space(&self.path).during("measure the free space in", &self.path)? < needed {
+            return Err(StoreError::DiskFull { path: self.path.clone(), needed: Some(needed) });
+        }
+        Ok(())
+    }
+}
+
+/// The layout.
+impl Folder {
+    fn lock_file(&self) -> PathBuf {
+        self.path.join("run.lock")
+    }
+
+    fn halt_file(&self) -> PathBuf {
+        self.path.join("halt.json")
+    }
+
+    pub(super) fn status_file(&self) -> PathBuf {
+        self.path.join("status.json")
+    }
+
+    pub(super) fn head_file(&self) -> PathBuf {
+        self.path.join("head.json")
+    }
+
+    pub(super) fn sled_folder(&self) -> PathBuf {
+        self.path.join("sled")
+    }
+
+    pub(super) fn scratch_folder(&self) -> PathBuf {
+        self.path.join("sled.tmp")
+    }
+
+    pub(super) fn runs_folder(&self) -> PathBuf {
+        self.path.join("runs")
+    }
+
+    pub(super) fn mirror(&self, run: &RunId) -> Result<Mirror> {
+        Mirror::of(&self.runs_folder(), run)
+    }
+
+    pub(super) fn evidence_folder(&self) -> PathBuf {
+        self.path.join("evidence")
+    }
+
+    pub(super) fn evidence_file(&self, digest: &Digest) -> PathBuf {
+        self.evidence_folder().join(format!("{digest}.gz"))
+    }
+
+    pub(super) fn damaged_folder(&self) -> PathBuf {
+        self.path.join("damaged")
+    }
+}
+
+/// Repeats an attempt for about two seconds, while it fails in a way that may pass.
+pub(super) fn keep_trying<T, E>(
+    mut attempt: impl FnMut() -> std::result::Result<T, E>,
+    may_pass: impl Fn(&E) -> bool,
+) -> std::result::Result<T, E> {
+    for _ in 0..100 {
+        match attempt() {
+            Err(error) if may_pass(&error) => clock::block_for(Duration::from_millis(20)),
+            outcome => return outcome,
+        }
+    }
+    attempt()
+}

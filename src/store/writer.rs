@@ -1,0 +1,98 @@
+//! The open store, which only the lock's holder has.
+
+use std::fs::File;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::database::Database;
+use super::entry::{self, Entry};
+use super::error::{Result, StoreError};
+use super::folder::Folder;
+use super::head::Head;
+use super::reconcile::Reconciled;
+use super::{document, evidence, files};
+use crate::model::{Digest, RunId};
+
+/// Every write is durable when it returns. One that fails may or may not be there at the next opening.
+pub struct Store {
+    folder: Folder,
+    database: Database,
+    head: Head,
+    repairs: Vec<String>,
+    /// The first failed write. The copies may now differ, and only reopening reconciles them.
+    failure: Option<String>,
+    /// Last, so that it is released after sled has closed.
+    _lock: File,
+}
+
+impl Store {
+    pub(super) fn new(
+        folder: Folder,
+        Reconciled { database, head, repairs }: Reconciled,
+        lock: File,
+    ) -> Self {
+        Self { folder, database, head, repairs, failure: None, _lock: lock }
+    }
+
+    pub fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
+    /// What opening had to put right, as sentences for the operator.
+    pub fn repairs(&self) -> &[String] {
+        &self.repairs
+    }
+
+    /// A run begins with its first record.
+    pub fn append<R: Serialize>(&mut self, run: &RunId, record: &R) -> Result<()> {
+        let mirror = self.folder.mirror(run)?;
+        let entry = Entry::seal(self.head.next(run), record)?;
+        // The head goes last, so it never claims a record that either copy lacks.
+        self.write(|store| {
+            store.database.append(&entry)?;
+            mirror.append(&entry)?;
+            store.head.advance(&entry);
+            store.head.write(&store.folder.head_file())
+        })
+    }
+
+    pub fn records<R: DeserializeOwned>(&self, run: &RunId) -> Result<Vec<R>> {
+        // After a failed write, even a read of sled can wait for ever.
+        if self.failure.is_some() {
+            return self.folder.records(run);
+        }
+        let source = self.folder.sled_folder();
+        let chain = entry::unbroken(self.database.lines(run)?);
+        if self.head.runs.get(run).is_some_and(|tip| !tip.is_in(&chain)) {
+            let cause = format_args!("record {} of run {run} is damaged or missing", chain.len() + 1);
+            return Err(StoreError::unreadable(&source, cause));
+        }
+        chain.iter().map(|entry| entry.record(&source)).collect()
+    }
+
+    /// Refuses more than 64 MiB. The same bytes are kept only once.
+    pub fn put_evidence(&mut self, content: &[u8]) -> Result<Digest> {
+        let packed = evidence::pack(content)?;
+        let digest = Digest::of(content);
+        self.write(|store| {
+            store.database.put_evidence(&digest, &packed)?;
+            files::replace(&store.folder.evidence_file(&digest), &packed)
+        })?;
+        Ok(digest)
+    }
+
+    /// Replaces what `Folder::status` reads.
+    pub fn publish<S: Serialize>(&mut self, status: &S) -> Result<()> {
+        let path = self.folder.status_file();
+        let bytes = document::encode(&path, status)?;
+        self.write(|_| files::replace(&path, &bytes))
+    }
+
+    fn write(&mut self, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        if let Some(cause) = self.failure.clone() {
+            return Err(StoreError::Stopped { path: self.folder.path().into(), cause });
+        }
+        write(self).inspect_err(|error| self.failure = Some(error.to_string()))
+    }
+}

@@ -13,7 +13,6 @@ use std::{io, thread};
 use super::entry::Entry;
 use super::error::{During, MIB, Result, StoreError};
 use super::files;
-use super::folder::keep_trying;
 use crate::model::{Digest, RunId};
 
 const INSPECT_WITHIN: Duration = Duration::from_secs(60);
@@ -57,6 +56,11 @@ fn run_prefix(run: &RunId) -> Vec<u8> {
 
 fn entry_key(entry: &Entry) -> Vec<u8> {
     [run_prefix(&entry.place.run), entry.place.sequence.to_be_bytes().into()].concat()
+}
+
+/// The file that sled appends to, and locks while it is open.
+pub fn log_file(path: &Path) -> PathBuf {
+    path.join("db")
 }
 
 pub enum Inspection {
@@ -116,9 +120,7 @@ pub struct Database {
 impl Database {
     pub fn open(path: &Path) -> Result<Self> {
         files::make_folder(path)?;
-        // sled can release its own lock a little after it is dropped, and says so only in words.
-        let still_locked = |error: &io::Error| error.to_string().contains("could not acquire lock");
-        let trees = keep_trying(|| guarded(|| Trees::open(path)), still_locked).during("open", path)?;
+        let trees = guarded(|| Trees::open(path)).during("open", path)?;
         let mut database = Self { path: path.into(), trees: Some(trees), synced_blobs: BTreeSet::new() };
         database.commit(|_| Ok(()))?;
         files::list(path)?.iter().try_for_each(|file| files::sync_if_present(file))?;
@@ -170,7 +172,7 @@ impl Database {
             files::sync(&folder)?;
             self.synced_blobs = blobs;
         }
-        files::sync(&self.path.join("db"))
+        files::sync(&log_file(&self.path))
     }
 }
 

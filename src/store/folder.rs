@@ -12,7 +12,7 @@ use super::error::{During, MIB, Result, StoreError};
 use super::head::Head;
 use super::mirror::Mirror;
 use super::writer::Store;
-use super::{document, entry, evidence, files, reconcile};
+use super::{database, document, entry, evidence, files, reconcile};
 use crate::clock;
 use crate::model::{Digest, RunId};
 
@@ -40,6 +40,7 @@ impl Folder {
         let lock = self.lock()?;
         files::remove_tree(&self.scratch_folder())?;
         self.require_space()?;
+        self.wait_for_sled()?;
         Ok(Store::new(self.clone(), reconcile::reconcile(self)?, lock))
     }
 
@@ -120,12 +121,28 @@ impl Folder {
     fn lock(&self) -> Result<File> {
         let path = self.lock_file();
         let file = File::options().create(true).append(true).open(&path).during("open", &path)?;
-        // `runner_alive` holds the lock for a moment, which must not turn a runner away.
-        match keep_trying(|| file.try_lock(), |error| matches!(error, TryLockError::WouldBlock)) {
-            Ok(()) => Ok(file),
-            Err(TryLockError::WouldBlock) => Err(StoreError::Locked { path: self.path.clone() }),
-            Err(TryLockError::Error(cause)) => Err(StoreError::io("lock", &path, cause)),
+        self.take_lock(&file, &path)?;
+        Ok(file)
+    }
+
+    /// sled's own lock still shows a live runner after someone has deleted `run.lock`.
+    fn wait_for_sled(&self) -> Result<()> {
+        let path = database::log_file(&self.sled_folder());
+        let Ok(file) = File::open(&path) else { return Ok(()) };
+        self.take_lock(&file, &path)?;
+        file.unlock().during("unlock", &path)
+    }
+
+    /// Tries for two seconds: `runner_alive` holds a lock for a moment, and sled can release one late.
+    fn take_lock(&self, file: &File, path: &Path) -> Result<()> {
+        for _ in 0..100 {
+            match file.try_lock() {
+                Ok(()) => return Ok(()),
+                Err(TryLockError::WouldBlock) => clock::block_for(Duration::from_millis(20)),
+                Err(TryLockError::Error(cause)) => return Err(StoreError::io("lock", path, cause)),
+            }
         }
+        Err(StoreError::Locked { path: self.path.clone() })
     }
 
     fn require_space(&self) -> Result<()> {
@@ -183,18 +200,4 @@ impl Folder {
     pub(super) fn damaged_folder(&self) -> PathBuf {
         self.path.join("damaged")
     }
-}
-
-/// Repeats an attempt for about two seconds, while it fails in a way that may pass.
-pub(super) fn keep_trying<T, E>(
-    mut attempt: impl FnMut() -> std::result::Result<T, E>,
-    may_pass: impl Fn(&E) -> bool,
-) -> std::result::Result<T, E> {
-    for _ in 0..100 {
-        match attempt() {
-            Err(error) if may_pass(&error) => clock::block_for(Duration::from_millis(20)),
-            outcome => return outcome,
-        }
-    }
-    attempt()
 }

@@ -68,6 +68,9 @@ fn a_disk_that_really_fills_loses_nothing() {
         assert!(matches!(state.refusal(), StoreError::DiskFull { needed: Some(_), .. }));
 
         fs::remove_file(ballast).unwrap();
+        // A sled that could not close keeps its lock until the process ends. The same bytes in a new
+        // file are what the next process finds.
+        files::replace(&state.path("sled/db"), &fs::read(state.path("sled/db")).unwrap()).unwrap();
         let store = state.folder.open().unwrap_or_else(|error| panic!("seed {seed}: {error}"));
         let kept = store.records::<Event>(&run()).unwrap().len();
         println!("seed {seed}: {failure}; {records} acknowledged, {kept} kept; {:?}", store.repairs());

@@ -167,6 +167,14 @@ fn a_second_opener_is_turned_away_until_the_first_has_gone() {
 }
 
 #[test]
+fn deleting_the_lock_file_does_not_let_a_second_runner_in() {
+    let state = State::absent();
+    let _first = state.folder.open().unwrap();
+    fs::remove_file(state.path("run.lock")).unwrap();
+    assert!(matches!(state.refusal(), StoreError::Locked { .. }));
+}
+
+#[test]
 fn readers_beside_a_writer_see_a_growing_prefix() {
     const COUNT: usize = 100;
     let state = State::absent();

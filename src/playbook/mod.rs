@@ -1,5 +1,58 @@
 //! The playbook: its schema, its parser and its diagnostics.
+//!
+//! Bytes become a `source`, then a `tree` that keeps every position. A `reader` walks the tree and
+//! notes each mistake without stopping, so one pass reports them all.
 
+mod diagnostic;
+mod gates;
+mod nodes;
+mod reader;
 mod schema;
+mod sections;
+mod source;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod values;
+mod versions;
 
+use std::path::Path;
+
+pub use diagnostic::{Diagnostic, PlaybookError};
 pub use schema::*;
+pub use versions::{MinorFacts, VersionData};
+
+use reader::Reader;
+use source::Source;
+
+#[derive(Clone, Debug)]
+pub struct Loaded {
+    pub playbook: Playbook,
+    /// The built-in data, under any that the playbook names.
+    pub versions: VersionData,
+    /// Valid settings that this version cannot act on. A run must refuse them.
+    pub unsupported: Vec<Diagnostic>,
+}
+
+/// `known_checks` are the ids that a waiver may name.
+pub fn load(path: &Path, known_checks: &[&str]) -> Result<Loaded, PlaybookError> {
+    let bytes = source::read(path).map_err(|cause| {
+        Diagnostic::of_file(
+            &path.to_string_lossy(),
+            format!("cannot read the playbook: {cause}"),
+            "name a playbook with `--playbook FILE`; the shortest has `format: 1`, `cluster: {name: NAME}` \
+             and `to: \"1.35\"`",
+        )
+    })?;
+    parse(&path.to_string_lossy(), &bytes, known_checks)
+}
+
+/// `name` stands for the file's path: diagnostics show it, and `version_data` is found beside it.
+pub fn parse(name: &str, bytes: &[u8], known_checks: &[&str]) -> Result<Loaded, PlaybookError> {
+    let source = Source::decode(name, bytes)?;
+    let reader = Reader::new(&source);
+    let folder = Path::new(name).parent().unwrap_or(Path::new(""));
+    let read = reader.document(|root| sections::playbook(root, folder, known_checks));
+    let ((playbook, versions), unsupported) = reader.finish(read)?;
+    Ok(Loaded { playbook, versions, unsupported })
+}

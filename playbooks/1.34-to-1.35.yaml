@@ -1,0 +1,79 @@
+# Takes one EKS cluster from Kubernetes 1.34 to 1.35.
+#
+# Copy this file to ekslift.yaml and set cluster.name. Then:
+#
+#   ekslift validate   # checks this file, offline
+#   ekslift plan       # reads the cluster and lists every change; writes nothing
+#   ekslift run
+#
+# Only format, cluster.name and to are required. The other settings show their defaults, and the
+# commented ones are examples. docs/playbook.md is the reference.
+format: 1
+
+cluster:
+  name: my-cluster
+  # region: eu-west-1          # default: from your AWS configuration
+  # account: "111122223333"    # refuse to touch a cluster in any other account
+  # profile: production        # a profile in your AWS configuration
+  # role_arn: arn:aws:iam::111122223333:role/upgrader   # a role to assume first
+  # kube_context: prod-tunnel  # reach Kubernetes through this kubeconfig context, such as a tunnel
+
+# EKS moves one minor at a time, so `to` is always the minor after `from`.
+from: "1.34"
+to: "1.35"
+
+# Your change ticket, kept with the run's record.
+# ticket: CHG-42
+
+# How changes are made. `api` calls EKS and Kubernetes directly.
+driver: api
+
+# Every installed EKS add-on is upgraded, whether or not it is listed here.
+#
+# version:      default     EKS's default for the target, and never a downgrade
+#               minimal     the least change that supports the target
+#               latest      the newest that supports the target
+#               or an exact version, such as v1.13.2-eksbuild.4
+# on_conflict:  preserve    keep edits that were made in the cluster
+#               overwrite   replace them with the add-on's own values
+addons:
+  coredns: {version: default, on_conflict: preserve}
+  kube-proxy: default          # short for {version: default}
+  vpc-cni: default
+
+nodes:
+  # The images for each pinned EC2NodeClass: an alias, or an AMI id for each architecture.
+  # A class that follows an alias such as al2023@latest needs no entry.
+  # classes:
+  #   general: {alias: al2023@v20260114}
+  #   hardened: {ami_ids: [ami-0123456789abcdef0]}
+
+  # How many of a pool's old nodes each wave releases to Karpenter: a count, or a share of the pool
+  # at the start, rounded up. The last size repeats. Your budgets and PDBs still apply.
+  waves: [1, 10%, 25%]
+
+  # How long the cluster must stay healthy after a wave before the next is released.
+  soak: 5m
+
+  # Taint old nodes PreferNoSchedule while they are replaced, so that most pods move only once.
+  steer: true
+
+# What a failed gate does: `halt` and wait for you, or `rollback` images, nodes and add-ons.
+# The control plane is never rolled back unless you ask for it then.
+on_failure: halt
+
+# Each waiver accepts one finding of `ekslift check`, written check:object.
+# waivers:
+#   - finding: "pdb-blocks-eviction:db/pg-primary"
+#     reason: we fail over by hand
+#     expires: 2027-01-31      # optional; the last day on which it counts, in UTC
+
+timing:
+  poll: 5s      # between looks at the cluster
+  steer: 1m     # a released node may go unchosen this long before the taint comes off its pool
+  stall: 10m    # a wait on the cluster may go this long without progress
+  update: 90m   # EKS may take this long over one update
+  settle: 1m    # the control plane must report its new version this long before it is believed
+
+# Corrects or extends the built-in facts about each minor. The path is relative to this file.
+# version_data: versions.yaml

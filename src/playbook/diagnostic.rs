@@ -1,0 +1,116 @@
+//! One mistake in a file, with its place and its fix.
+
+use std::fmt;
+use std::ops::Range;
+
+use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
+use serde::Serialize;
+
+/// In characters.
+const LONGEST_QUOTE: usize = 100;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Diagnostic {
+    pub file: String,
+    /// From 1. A fault of the whole file is put at its start.
+    pub line: usize,
+    /// From 1, in characters.
+    pub column: usize,
+    pub message: String,
+    pub suggestion: String,
+    #[serde(skip)]
+    excerpt: Option<Box<Excerpt>>,
+}
+
+/// A source line, made safe to print, and the bytes of it to underline.
+#[derive(Clone, Debug, PartialEq)]
+struct Excerpt {
+    text: String,
+    marked: Range<usize>,
+}
+
+/// Every mistake that was found, in the order of the file. Never empty.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", diagnostics.iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n"))]
+pub struct PlaybookError {
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+impl From<Diagnostic> for PlaybookError {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self { diagnostics: vec![diagnostic] }
+    }
+}
+
+impl Diagnostic {
+    pub(super) fn of_file(file: &str, message: impl AsRef<str>, suggestion: impl AsRef<str>) -> Self {
+        Self {
+            file: printable(file),
+            line: 1,
+            column: 1,
+            message: printable(message.as_ref()),
+            suggestion: printable(suggestion.as_ref()),
+            excerpt: None,
+        }
+    }
+
+    /// Places it on the middle one of a line's three parts.
+    pub(super) fn on_line(self, line: usize, [before, marked, after]: [&str; 3]) -> Self {
+        let column = before.chars().count() + 1;
+        let before = match before.char_indices().nth_back(LONGEST_QUOTE) {
+            Some((cut, _)) => format!("...{}", &before[cut..]),
+            None => before.into(),
+        };
+        let [before, marked, after] =
+            [before, shortened(marked), shortened(after)].map(|part| printable(&part.replace('\t', "    ")));
+        let excerpt =
+            Excerpt { marked: before.len()..before.len() + marked.len(), text: before + &marked + &after };
+        Self { line, column, excerpt: Some(Box::new(excerpt)), ..self }
+    }
+
+    /// With the source line, and no final newline.
+    pub fn render(&self, colour: bool) -> String {
+        let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
+        let (title, help) =
+            (Level::ERROR.primary_title(&self.message), Level::HELP.message(&self.suggestion));
+        let Some(Excerpt { text, marked }) = self.excerpt.as_deref() else {
+            return renderer.render(&[title.element(Origin::path(&self.file)).element(help)]);
+        };
+        let snippet = Snippet::source(text).path(&self.file).line_start(self.line);
+        let snippet = snippet.annotation(AnnotationKind::Primary.span(marked.clone()));
+        let rendered = renderer.render(&[title.element(snippet).element(help)]);
+        // The renderer counts the column in the excerpt, where cuts and escapes have shifted it.
+        let place = |column| format!("{}:{}:{column}\n", self.file, self.line);
+        rendered.replacen(&place(text[..marked.start].chars().count() + 1), &place(self.column), 1)
+    }
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}: {}", self.file, self.line, self.column, self.message)
+    }
+}
+
+/// Spells out whatever a terminal would act on or hide.
+fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            '"' | '\'' | '\\' => shown.push(character),
+            _ => shown.extend(character.escape_debug()),
+        }
+    }
+    shown
+}
+
+/// Text from a file, cut to a length that a message can carry.
+pub(super) fn shortened(text: &str) -> String {
+    match text.char_indices().nth(LONGEST_QUOTE) {
+        Some((cut, _)) => format!("{}...", &text[..cut]),
+        None => text.into(),
+    }
+}
+
+pub(super) fn quoted(text: &str) -> String {
+    format!("`{}`", shortened(text))
+}

@@ -1,0 +1,326 @@
+//! Walks the tree. A method that returns `None` has already noted why, so callers just carry on.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use super::diagnostic::{Diagnostic, PlaybookError, quoted, shortened};
+use super::source::{Source, Span};
+use super::tree::{self, Content, Node};
+
+/// Past this many it is the wrong file, and more would only bury the first.
+const MAX_DIAGNOSTICS: usize = 100;
+
+pub struct Reader<'a> {
+    source: &'a Source,
+    errors: RefCell<Vec<Diagnostic>>,
+    unsupported: RefCell<Vec<Diagnostic>>,
+    /// Found in a file that this one names.
+    elsewhere: RefCell<Vec<Diagnostic>>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(source: &'a Source) -> Self {
+        Self {
+            source,
+            errors: RefCell::default(),
+            unsupported: RefCell::default(),
+            elsewhere: RefCell::default(),
+        }
+    }
+
+    pub fn document<T>(&self, read: impl FnOnce(Value) -> Option<T>) -> Option<T> {
+        let root = tree::parse(self.source).map_err(|error| self.errors.borrow_mut().push(error)).ok()?;
+        read(Value { reader: self, node: &root, path: String::new(), key: root.span.start..root.span.start })
+    }
+
+    /// What was read and what of it is unsupported, or else every error.
+    pub fn finish<T>(self, read: Option<T>) -> Result<(T, Vec<Diagnostic>), PlaybookError> {
+        let in_order = |notes: RefCell<Vec<Diagnostic>>| {
+            let mut notes = notes.into_inner();
+            notes.sort_by_key(|note| (note.line, note.column));
+            notes
+        };
+        let mut diagnostics = in_order(self.errors);
+        if diagnostics.len() == MAX_DIAGNOSTICS {
+            let message = format!("stopped after {MAX_DIAGNOSTICS} errors");
+            diagnostics.push(Diagnostic::of_file(
+                self.source.name(),
+                message,
+                "check that this is the right file",
+            ));
+        }
+        diagnostics.extend(self.elsewhere.into_inner());
+        match read {
+            Some(read) if diagnostics.is_empty() => Ok((read, in_order(self.unsupported))),
+            _ => Err(PlaybookError { diagnostics }),
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        self.errors.borrow().len() >= MAX_DIAGNOSTICS
+    }
+
+    fn error(&self, span: &Span, message: impl AsRef<str>, suggestion: impl AsRef<str>) {
+        if !self.is_full() {
+            self.errors.borrow_mut().push(self.source.diagnose(span, message, suggestion));
+        }
+    }
+}
+
+/// Why some text will not do. `problem` completes "`key` is `text`, which ...".
+pub struct Invalid {
+    pub problem: String,
+    pub suggestion: String,
+}
+
+pub fn invalid<T>(problem: impl Into<String>, suggestion: impl Into<String>) -> Result<T, Invalid> {
+    Err(Invalid { problem: problem.into(), suggestion: suggestion.into() })
+}
+
+/// A node, and the keys that led to it.
+#[derive(Clone)]
+pub struct Value<'a> {
+    reader: &'a Reader<'a>,
+    node: &'a Node,
+    path: String,
+    key: Span,
+}
+
+impl<'a> Value<'a> {
+    /// What messages call it.
+    pub fn name(&self) -> String {
+        if self.path.is_empty() { "the file".into() } else { quoted(&self.path) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        matches!(self.node.content, Content::Empty)
+    }
+
+    pub fn is_map(&self) -> bool {
+        matches!(self.node.content, Content::Map(_))
+    }
+
+    /// Without surrounding space, and without complaint if it is not text.
+    pub fn as_text(&self) -> Option<&'a str> {
+        match &self.node.content {
+            Content::Text(text) => Some(text.trim()),
+            _ => None,
+        }
+    }
+
+    pub fn reject<T>(&self, message: impl AsRef<str>, suggestion: impl AsRef<str>) -> Option<T> {
+        let span = if self.is_empty() { &self.key } else { &self.node.span };
+        self.reader.error(span, message, suggestion);
+        None
+    }
+
+    pub fn reject_key(&self, message: impl AsRef<str>, suggestion: impl AsRef<str>) {
+        self.reader.error(&self.key, message, suggestion);
+    }
+
+    /// Passes on the errors of the file that this value names.
+    pub fn reject_file(&self, error: PlaybookError) {
+        self.reader.elsewhere.borrow_mut().extend(error.diagnostics);
+    }
+
+    /// `ability` completes "this version of ekslift cannot ...".
+    pub fn unsupported(&self, ability: &str, suggestion: &str) {
+        let message = format!("this version of ekslift cannot {ability}");
+        self.reader
+            .unsupported
+            .borrow_mut()
+            .push(self.reader.source.diagnose(&self.key, message, suggestion));
+    }
+
+    fn mismatch<T>(&self, expected: &str, suggestion: impl AsRef<str>) -> Option<T> {
+        let found = match &self.node.content {
+            Content::Text(text) if !text.trim().is_empty() => quoted(text),
+            Content::Text(_) | Content::Empty => "empty".into(),
+            Content::List(_) => "a list".into(),
+            Content::Map(_) => "a mapping".into(),
+        };
+        self.reject(format!("{} is {found}, but should be {expected}", self.name()), suggestion)
+    }
+
+    pub fn parse<T>(&self, parse: impl FnOnce(&'a str) -> Result<T, Invalid>) -> Option<T> {
+        let Some(text) = self.as_text().filter(|text| !text.is_empty()) else {
+            let suggestion = match self.node.content {
+                Content::List(_) | Content::Map(_) => {
+                    "give one value, in quotes if it holds brackets or `: `"
+                }
+                Content::Text(_) | Content::Empty => "fill it in; text that begins with `#` needs quotes",
+            };
+            return self.mismatch("a single value", suggestion);
+        };
+        parse(text).map(Some).unwrap_or_else(|Invalid { problem, suggestion }| {
+            self.reject(format!("{} is {}, which {problem}", self.name(), quoted(text)), suggestion)
+        })
+    }
+
+    pub fn text(&self) -> Option<String> {
+        self.parse(|text| Ok(text.into()))
+    }
+
+    pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Option<T> {
+        self.parse(|text| match choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)) {
+            Some(&(_, choice)) => Ok(choice),
+            None => {
+                let words: Vec<_> = choices.iter().map(|&(word, _)| word).collect();
+                invalid(
+                    "is not one of the choices",
+                    did_you_mean(text, &words).unwrap_or_else(|| format!("use {}", one_of(&words))),
+                )
+            }
+        })
+    }
+
+    /// Reads every item, even after one has failed. A key with nothing under it is an empty list.
+    pub fn list<T>(&self, read: impl FnMut(Value<'a>) -> Option<T>) -> Option<Vec<T>> {
+        let nodes = match &self.node.content {
+            Content::List(nodes) => &nodes[..],
+            Content::Empty => &[],
+            _ => return self.mismatch("a list", "put the items in brackets, or begin each with `- `"),
+        };
+        let items = nodes
+            .iter()
+            .enumerate()
+            .map(|(index, node)| self.child(format!("{}[{index}]", self.path), node, node));
+        items.map(read).collect::<Vec<_>>().into_iter().collect()
+    }
+
+    /// A mapping whose keys are the user's own names. Kubernetes and EKS write those in lower case.
+    pub fn entries(&self) -> Option<BTreeMap<String, Value<'a>>> {
+        let pairs = match &self.node.content {
+            Content::Map(pairs) => &pairs[..],
+            Content::Empty => &[],
+            _ => {
+                return self.mismatch("a mapping", "write `key: value` lines, with a space after each colon");
+            }
+        };
+        let (mut entries, mut merged) = (BTreeMap::<_, Value>::new(), Vec::new());
+        for (key, node) in pairs.iter().take_while(|_| !self.reader.is_full()) {
+            let Some(written) = self.child(String::new(), key, key).as_text() else {
+                self.reader.error(&key.span, "a key should be a plain word", "write `key: value`");
+                continue;
+            };
+            let name = written.to_lowercase();
+            let dot = if self.path.is_empty() { "" } else { "." };
+            let value = self.child(format!("{}{dot}{}", self.path, shortened(written)), key, node);
+            if written == "<<" {
+                merged.extend(self.merged_from(&value));
+            } else if let Some(first) = entries.get(&name) {
+                let line = self.reader.source.line_of(&first.key);
+                value.reject_key(
+                    format!("{} is given twice", value.name()),
+                    format!("keep this or the one on line {line}"),
+                );
+            } else {
+                entries.insert(name, value);
+            }
+        }
+        // A mapping's own keys win over merged ones, and an earlier merge over a later.
+        for (name, value) in merged {
+            entries.entry(name).or_insert(value);
+        }
+        Some(entries)
+    }
+
+    fn merged_from(&self, merge: &Value<'a>) -> Vec<(String, Value<'a>)> {
+        let sources = match &merge.node.content {
+            Content::List(nodes) => nodes.iter().map(|node| &**node).collect(),
+            _ => vec![merge.node],
+        };
+        let entries = |node: &'a Node| match node.content {
+            Content::Map(_) => Value { node, ..self.clone() }.entries(),
+            _ => merge.mismatch("a mapping or a list of mappings", "write `<<: *name`"),
+        };
+        sources.into_iter().filter_map(entries).flatten().collect()
+    }
+
+    /// A mapping with fixed keys, in any letter case. Any other key is an error.
+    pub fn fields(&self, keys: &[&'static str]) -> Option<Fields<'a>> {
+        let mut fields = Fields { parent: self.clone(), values: BTreeMap::new(), misspelt: Vec::new() };
+        for (name, value) in self.entries()? {
+            if keys.contains(&&*name) {
+                fields.values.insert(name, value);
+                continue;
+            }
+            let suggestion = did_you_mean(&name, keys)
+                .unwrap_or_else(|| format!("check its indentation; {} takes {}", self.name(), one_of(keys)));
+            value.reject_key(format!("unknown key {}", value.name()), suggestion);
+            fields.misspelt.extend(closest(&name, keys));
+        }
+        Some(fields)
+    }
+
+    /// One key's value, ahead of any complaint about the mapping that holds it.
+    pub fn peek(&self, key: &str) -> Option<Value<'a>> {
+        let Content::Map(pairs) = &self.node.content else { return None };
+        let is_key =
+            |node: &Node| matches!(&node.content, Content::Text(text) if text.eq_ignore_ascii_case(key));
+        pairs.iter().find(|(name, _)| is_key(name)).map(|(name, node)| self.child(key.into(), name, node))
+    }
+
+    fn child(&self, path: String, key: &Node, node: &'a Node) -> Self {
+        Self { reader: self.reader, node, path, key: key.span.clone() }
+    }
+}
+
+pub struct Fields<'a> {
+    parent: Value<'a>,
+    values: BTreeMap<String, Value<'a>>,
+    /// Keys that an unknown one was taken for. One slip should not also be reported as a missing key.
+    misspelt: Vec<&'static str>,
+}
+
+impl<'a> Fields<'a> {
+    pub fn get(&self, key: &str) -> Option<&Value<'a>> {
+        self.values.get(key)
+    }
+
+    pub fn mentions(&self, key: &str) -> bool {
+        self.values.contains_key(key) || self.misspelt.contains(&key)
+    }
+
+    /// `None` for a key that is absent or wrong.
+    pub fn parse<T>(&self, key: &str, parse: impl FnOnce(&'a str) -> Result<T, Invalid>) -> Option<T> {
+        self.get(key)?.parse(parse)
+    }
+
+    pub fn text(&self, key: &str) -> Option<String> {
+        self.get(key)?.text()
+    }
+
+    pub fn require(&self, key: &str, example: &str) -> Option<&Value<'a>> {
+        if !self.mentions(key) {
+            self.parent.reject_key(
+                format!("{} has no `{key}`", self.parent.name()),
+                format!("add `{key}: {example}`"),
+            );
+        }
+        self.get(key)
+    }
+}
+
+fn closest<'w>(text: &str, words: &[&'w str]) -> Option<&'w str> {
+    // No slip of the hand is this long, and the comparison is quadratic.
+    let text = Some(text).filter(|text| text.len() <= 100)?.to_lowercase();
+    let distance = |word: &str| strsim::damerau_levenshtein(&text, word);
+    let is_near = |word: &&str| {
+        distance(word) <= (word.len() / 3).max(1)
+            || (text.len().min(word.len()) >= 4 && (word.starts_with(&text) || text.starts_with(word)))
+    };
+    words.iter().copied().filter(is_near).min_by_key(|word| distance(word))
+}
+
+pub fn did_you_mean(text: &str, words: &[&str]) -> Option<String> {
+    closest(text, words).map(|word| format!("did you mean `{word}`?"))
+}
+
+/// "`a`, `b` or `c`".
+pub fn one_of(words: &[&str]) -> String {
+    match words {
+        [others @ .., last] if !others.is_empty() => format!("`{}` or `{last}`", others.join("`, `")),
+        _ => format!("`{}`", words.concat()),
+    }
+}

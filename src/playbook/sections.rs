@@ -1,0 +1,197 @@
+//! The playbook's top level and its shorter sections.
+//!
+//! A wrong optional value falls back on its default here. Its error is already noted, so the result
+//! is never used.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::diagnostic::quoted;
+use super::reader::{Fields, Invalid, Value, did_you_mean, invalid};
+use super::schema::*;
+use super::versions::{self, VersionData};
+use super::{gates, nodes, values};
+use crate::model::{AddonName, Minor};
+
+const FORMAT: u32 = 1;
+
+const KEYS: [&str; 13] = [
+    "format",
+    "cluster",
+    "from",
+    "to",
+    "ticket",
+    "driver",
+    "addons",
+    "nodes",
+    "gates",
+    "on_failure",
+    "waivers",
+    "timing",
+    "version_data",
+];
+
+pub fn playbook(root: Value, folder: &Path, known_checks: &[&str]) -> Option<(Playbook, VersionData)> {
+    let fields = top_level(&root, &KEYS)?;
+    let cluster = fields.require("cluster", "{name: my-cluster}").and_then(cluster);
+    let to = target(&fields);
+    let ticket = fields.parse("ticket", values::one_line);
+    let driver = fields.get("driver").and_then(driver).unwrap_or_default();
+    let addons = fields.get("addons").and_then(addons).unwrap_or_default();
+    let nodes = fields.get("nodes").and_then(nodes::read).unwrap_or_default();
+    fields.get("gates").and_then(gates::check);
+    let reactions = [("halt", OnFailure::Halt), ("rollback", OnFailure::Rollback)];
+    let on_failure = fields.get("on_failure").and_then(|value| value.choice(&reactions)).unwrap_or_default();
+    let waivers = fields.get("waivers").and_then(|list| list.list(|item| waiver(&item, known_checks)));
+    let timing = fields.get("timing").and_then(timing).unwrap_or_default();
+    let mut versions = VersionData::built_in();
+    fields.get("version_data").and_then(|file| versions::overlay(&mut versions, file, folder));
+
+    let (cluster, to, waivers) = (cluster?, to?, waivers.unwrap_or_default());
+    let from = to.previous();
+    Some((
+        Playbook { cluster, from, to, ticket, driver, addons, nodes, on_failure, waivers, timing },
+        versions,
+    ))
+}
+
+/// Checks `format` first: in a newer one, keys that are unknown here are no mistake.
+pub fn top_level<'a>(root: &Value<'a>, keys: &[&'static str]) -> Option<Fields<'a>> {
+    let is_newer = |format: &Value| format.as_text().and_then(|text| text.parse::<u32>().ok()) > Some(FORMAT);
+    if let Some(newer) = root.peek("format").filter(is_newer) {
+        return newer.parse(|_| {
+            invalid(
+                format!("is newer than format {FORMAT}, the latest that this ekslift reads"),
+                "use a newer ekslift",
+            )
+        });
+    }
+    let fields = root.fields(keys)?;
+    fields.require("format", "1").and_then(|format| {
+        format.parse(|text| match text.strip_suffix(".0").unwrap_or(text).parse() {
+            Ok(FORMAT) => Ok(()),
+            _ => invalid("is not a format", format!("write `format: {FORMAT}`")),
+        })
+    });
+    Some(fields)
+}
+
+/// `to`, once it is known to be the minor after any `from`.
+fn target(fields: &Fields) -> Option<Minor> {
+    let from = fields.parse("from", values::minor);
+    fields.require("to", "\"1.35\"")?.parse(|text| match (from, values::minor(text)?) {
+        (Some(from), to) if to <= from => invalid(
+            format!("is not above `from`, {from}"),
+            format!("write `to: \"{}\"`; the way back from an upgrade is `ekslift rollback`", from.next()),
+        ),
+        (Some(from), to) if to > from.next() => invalid(
+            format!("is {} minors above {from}, and EKS moves one at a time", to.number() - from.number()),
+            format!(
+                "run this with `to: \"{}\"`, then run a playbook for each further minor up to {to}",
+                from.next()
+            ),
+        ),
+        (_, to) if to == to.previous() => invalid("has no minor before it", "write it like `\"1.35\"`"),
+        (_, to) => Ok(to),
+    })
+}
+
+fn cluster(value: &Value) -> Option<ClusterSettings> {
+    if let Some(name) = value.as_text().filter(|name| values::cluster_name(name).is_ok()) {
+        return value.reject("`cluster` should be a mapping", format!("write `cluster: {{name: {name}}}`"));
+    }
+    let fields = value.fields(&["name", "region", "account", "profile", "role_arn", "kube_context"])?;
+    Some(ClusterSettings {
+        region: fields.parse("region", values::region),
+        account: fields.parse("account", values::account),
+        profile: fields.parse("profile", values::one_line),
+        role_arn: fields.parse("role_arn", values::role_arn),
+        kube_context: fields.parse("kube_context", values::one_line),
+        name: fields.require("name", "my-cluster")?.parse(values::cluster_name)?,
+    })
+}
+
+fn driver(value: &Value) -> Option<DriverKind> {
+    let drivers =
+        [("api", DriverKind::Api), ("terraform", DriverKind::Terraform), ("external", DriverKind::External)];
+    let driver = value.choice(&drivers)?;
+    let suggestion = "use `driver: api`, and bring the code that owns the cluster up to date afterwards";
+    match driver {
+        DriverKind::Api => {}
+        DriverKind::Terraform => value.unsupported("make changes through Terraform", suggestion),
+        DriverKind::External => value.unsupported("wait for another tool to make the changes", suggestion),
+    }
+    Some(driver)
+}
+
+fn addons(value: &Value) -> Option<BTreeMap<AddonName, AddonSettings>> {
+    let named = |(name, value): (String, Value)| {
+        if !values::is_object_name(&name) {
+            value.reject_key(
+                format!("{} is not an add-on's name", quoted(&name)),
+                "use EKS's name for it, like `vpc-cni`",
+            );
+        }
+        Some((AddonName::new(name), addon(&value)?))
+    };
+    Some(value.entries()?.into_iter().filter_map(named).collect())
+}
+
+fn addon(value: &Value) -> Option<AddonSettings> {
+    if value.as_text().is_some() {
+        return Some(AddonSettings {
+            version: value.parse(values::version_policy)?,
+            ..AddonSettings::default()
+        });
+    }
+    let fields = value.fields(&["version", "on_conflict"])?;
+    let choices = [("preserve", OnConflict::Preserve), ("overwrite", OnConflict::Overwrite)];
+    Some(AddonSettings {
+        version: fields.parse("version", values::version_policy).unwrap_or_default(),
+        on_conflict: fields.get("on_conflict").and_then(|value| value.choice(&choices)).unwrap_or_default(),
+    })
+}
+
+fn waiver(value: &Value, known_checks: &[&str]) -> Option<Waiver> {
+    let fields = value.fields(&["finding", "reason", "expires"])?;
+    let finding = fields
+        .require("finding", "\"check:object\"")
+        .and_then(|value| value.parse(|text| finding(text, known_checks)));
+    let reason = fields.require("reason", "why this is safe").and_then(Value::text);
+    let expires = fields.parse("expires", values::date);
+    let (check, object) = finding?;
+    Some(Waiver { check, object, reason: reason?, expires })
+}
+
+/// The object may hold colons of its own, as an ARN does.
+fn finding(text: &str, known_checks: &[&str]) -> Result<(String, String), Invalid> {
+    let (check, object) = text.split_once(':').unwrap_or((text, ""));
+    let (check, object) = (check.trim().to_lowercase(), object.trim());
+    if !known_checks.contains(&&*check) {
+        let suggestion = did_you_mean(&check, known_checks);
+        return invalid(
+            "names no known check",
+            suggestion.unwrap_or("write `check:object`, as `ekslift check` shows them".into()),
+        );
+    }
+    if object.is_empty() {
+        return invalid(
+            "names no object",
+            format!("a waiver covers one finding: write `{check}:OBJECT`, as `ekslift check` shows it"),
+        );
+    }
+    Ok((check, values::one_line(object)?))
+}
+
+fn timing(value: &Value) -> Option<Timing> {
+    let fields = value.fields(&["poll", "steer", "stall", "update", "settle"])?;
+    let default = Timing::default();
+    let positive = |key| fields.parse(key, values::positive_duration);
+    Some(Timing {
+        poll: positive("poll").unwrap_or(default.poll),
+        steer: positive("steer").unwrap_or(default.steer),
+        stall: positive("stall").unwrap_or(default.stall),
+        update: positive("update").unwrap_or(default.update),
+        settle: fields.parse("settle", values::duration).unwrap_or(default.settle),
+    })
+}

@@ -1,0 +1,71 @@
+//! A file's text, however it was saved, and places in it.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::path::Path;
+
+use super::diagnostic::Diagnostic;
+
+const MAX_BYTES: usize = 1 << 20;
+
+/// Bytes of `Source::text`.
+pub type Span = Range<usize>;
+
+/// Stops just past the limit, which is enough for `Source::decode` to refuse the file.
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+pub struct Source {
+    name: String,
+    /// Without a byte order mark, and with every line ending in a bare line feed.
+    pub text: String,
+}
+
+impl Source {
+    pub fn decode(name: &str, bytes: &[u8]) -> Result<Self, Diagnostic> {
+        if bytes.len() > MAX_BYTES {
+            return Err(Diagnostic::of_file(
+                name,
+                "the file is larger than 1 MiB",
+                "check that this is the right file",
+            ));
+        }
+        // A byte order mark overrides UTF-8.
+        let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+        let source = Self { name: name.into(), text: text.replace("\r\n", "\n").replace('\r', "\n") };
+        let not_text =
+            |character| character == '\0' || (malformed && character == char::REPLACEMENT_CHARACTER);
+        match source.text.match_indices(not_text).next() {
+            Some((at, found)) => Err(source.diagnose(
+                &(at..at + found.len()),
+                "the file is neither UTF-8 nor UTF-16 with a byte order mark",
+                "save it as UTF-8",
+            )),
+            None => Ok(source),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn line_of(&self, span: &Span) -> usize {
+        self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1
+    }
+
+    /// Marks the span's first line.
+    pub fn diagnose(&self, span: &Span, message: impl AsRef<str>, suggestion: impl AsRef<str>) -> Diagnostic {
+        // The end of the file belongs to its last line.
+        let text = self.text.trim_end_matches('\n');
+        let start = text.floor_char_boundary(span.start);
+        let line_start = text[..start].rfind('\n').map_or(0, |newline| newline + 1);
+        let line_end = text[start..].find('\n').map_or(text.len(), |newline| start + newline);
+        let end = text.floor_char_boundary(span.end.clamp(start, line_end));
+        let parts = [&text[line_start..start], &text[start..end], &text[end..line_end]];
+        Diagnostic::of_file(&self.name, message, suggestion).on_line(self.line_of(&(start..end)), parts)
+    }
+}

@@ -1,0 +1,52 @@
+//! The built-in version data, and a user's file laid over it.
+
+use super::*;
+
+fn load_with(data: Option<&str>, extra: &str) -> Result<Loaded, PlaybookError> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("ekslift.yaml");
+    std::fs::write(&path, format!("{REQUIRED}version_data: ours.yaml\n{extra}")).unwrap();
+    if let Some(data) = data {
+        std::fs::write(folder.path().join("ours.yaml"), data).unwrap();
+    }
+    load(&path, &CHECKS)
+}
+
+#[test]
+fn the_built_in_data_has_karpenters_floor_for_each_minor() {
+    let minors = VersionData::built_in().minors;
+    let floors: Vec<_> = minors.iter().map(|(minor, facts)| format!("{minor} {}", facts.karpenter)).collect();
+    assert_eq!(floors, ["1.31 1.0.5", "1.32 1.2.0", "1.33 1.5.0", "1.34 1.6.6", "1.35 1.9.0", "1.36 1.13.0"]);
+}
+
+#[test]
+fn a_file_overrides_what_it_names_and_adds_the_rest() {
+    let data = "format: 1\nas_of: 2027-03-01\nminors:\n  1.35: {karpenter: 1.10}\n  1.40: {karpenter: v2.1.3, notes: [Mind the gap]}";
+    let mut expected = VersionData { as_of: date(2027, 3, 1), ..VersionData::built_in() };
+    expected.minors.get_mut(&Minor::new(35)).unwrap().karpenter = "1.10.0".parse().unwrap();
+    let added = MinorFacts { karpenter: "2.1.3".parse().unwrap(), notes: vec!["Mind the gap".into()] };
+    expected.minors.insert(Minor::new(40), added);
+    assert_eq!(load_with(Some(data), "").unwrap().versions, expected);
+}
+
+#[test]
+fn mistakes_in_both_files_come_in_one_pass() {
+    let data =
+        "format: 1\nas_of: today\nminors:\n  1.37: {}\n  next: {karpenter: 2.0}\n  1.35: {}\n  v1.35: {}";
+    let found = load_with(Some(data), "driver: helm").unwrap_err().diagnostics;
+    let places: Vec<_> =
+        found.iter().map(|error| (error.file.rsplit('/').next().unwrap(), error.line)).collect();
+    assert_eq!(
+        places,
+        [("ekslift.yaml", 5), ("ours.yaml", 2), ("ours.yaml", 4), ("ours.yaml", 5), ("ours.yaml", 7)]
+    );
+}
+
+#[test]
+fn a_missing_or_oversized_file_is_refused() {
+    let missing = &load_with(None, "").unwrap_err().diagnostics[0];
+    assert_eq!((missing.line, missing.column), (4, 15));
+    assert!(missing.message.starts_with("cannot read the version data"));
+    let oversized = load_with(Some(&"#".repeat(2 << 20)), "").unwrap_err();
+    assert!(oversized.to_string().ends_with("ours.yaml:1:1: the file is larger than 1 MiB"));
+}

@@ -1,0 +1,93 @@
+//! Dated facts about each Kubernetes minor: built in, and open to override from a file.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
+
+use super::diagnostic::{PlaybookError, quoted};
+use super::reader::{Reader, Value};
+use super::source::{self, Source};
+use super::{sections, values};
+use crate::model::{Minor, Release};
+
+const BUILT_IN: &str = include_str!("../../playbooks/versions.yaml");
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VersionData {
+    /// When the facts were last checked.
+    pub as_of: Date,
+    pub minors: BTreeMap<Minor, MinorFacts>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MinorFacts {
+    /// The lowest Karpenter release that supports the minor.
+    pub karpenter: Release,
+    /// What can break on the way to it, for people to read.
+    pub notes: Vec<String>,
+}
+
+impl VersionData {
+    #[expect(clippy::expect_used, reason = "the file is compiled in, and a test reads it")]
+    pub fn built_in() -> Self {
+        let mut data = Self::default();
+        data.absorb("versions.yaml", BUILT_IN.as_bytes()).expect("the built-in version data is valid");
+        data
+    }
+
+    fn absorb(&mut self, name: &str, bytes: &[u8]) -> Result<(), PlaybookError> {
+        let source = Source::decode(name, bytes)?;
+        let reader = Reader::new(&source);
+        let read = reader.document(|root| self.read(&root));
+        reader.finish(read).map(drop)
+    }
+
+    fn read(&mut self, root: &Value) -> Option<()> {
+        let fields = sections::top_level(root, &["format", "as_of", "minors"])?;
+        let as_of = fields.require("as_of", "2027-01-31").and_then(|date| date.parse(values::date));
+        let mut seen = BTreeSet::new();
+        for (name, value) in fields.require("minors", "{\"1.37\": {karpenter: RELEASE}}")?.entries()? {
+            let minor = name.parse::<Minor>().ok();
+            let facts = facts(&value, minor.and_then(|minor| self.minors.get(&minor)));
+            match minor {
+                None => value.reject_key(
+                    format!("{} is not a Kubernetes minor version", quoted(&name)),
+                    "write it like `\"1.37\"`",
+                ),
+                Some(minor) if !seen.insert(minor) => {
+                    value.reject_key(format!("{minor} is given twice"), "keep one of them")
+                }
+                Some(minor) => self.minors.extend(facts.map(|facts| (minor, facts))),
+            }
+        }
+        self.as_of = as_of?;
+        Some(())
+    }
+}
+
+/// What the file leaves out of a known minor stays as it was.
+fn facts(value: &Value, known: Option<&MinorFacts>) -> Option<MinorFacts> {
+    let fields = value.fields(&["karpenter", "notes"])?;
+    let notes = fields.get("notes").and_then(|notes| notes.list(|note| note.parse(values::one_line)));
+    let karpenter = match known {
+        Some(known) => fields.parse("karpenter", values::release).unwrap_or(known.karpenter),
+        None => fields.require("karpenter", "RELEASE")?.parse(values::release)?,
+    };
+    Some(MinorFacts { karpenter, notes: notes.or_else(|| Some(known?.notes.clone())).unwrap_or_default() })
+}
+
+/// Lays the file that `file` names, relative to `folder`, over the data.
+pub fn overlay(data: &mut VersionData, file: &Value, folder: &Path) -> Option<()> {
+    let path = folder.join(file.text()?);
+    match source::read(&path) {
+        Ok(bytes) => {
+            data.absorb(&path.to_string_lossy(), &bytes).map_err(|error| file.reject_file(error)).ok()
+        }
+        Err(cause) => file.reject(
+            format!("cannot read the version data in {}: {cause}", path.display()),
+            "give a path relative to the playbook's folder, or an absolute one",
+        ),
+    }
+}

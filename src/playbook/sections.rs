@@ -31,6 +31,8 @@ const KEYS: [&str; 13] = [
     "version_data",
 ];
 
+const ADDON_KEYS: [&str; 2] = ["version", "on_conflict"];
+
 pub fn playbook(root: Value, folder: &Path, known_checks: &[&str]) -> Option<(Playbook, VersionData)> {
     let fields = top_level(&root, &KEYS)?;
     let cluster = fields.require("cluster", "{name: my-cluster}").and_then(cluster);
@@ -126,6 +128,13 @@ fn driver(value: &Value) -> Option<DriverKind> {
 
 fn addons(value: &Value) -> Option<BTreeMap<AddonName, AddonSettings>> {
     let named = |(name, value): (String, Value)| {
+        if ADDON_KEYS.contains(&&*name) {
+            value.reject_key(
+                format!("`{name}` is a setting, not an add-on"),
+                "indent it under its add-on's name",
+            );
+            return None;
+        }
         if !values::is_object_name(&name) {
             value.reject_key(
                 format!("{} is not an add-on's name", quoted(&name)),
@@ -144,7 +153,7 @@ fn addon(value: &Value) -> Option<AddonSettings> {
             ..AddonSettings::default()
         });
     }
-    let fields = value.fields(&["version", "on_conflict"])?;
+    let fields = value.fields(&ADDON_KEYS)?;
     let choices = [("preserve", OnConflict::Preserve), ("overwrite", OnConflict::Overwrite)];
     Some(AddonSettings {
         version: fields.parse("version", values::version_policy).unwrap_or_default(),

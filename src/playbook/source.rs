@@ -36,7 +36,9 @@ impl Source {
         }
         // A byte order mark overrides UTF-8.
         let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-        let source = Self { name: name.into(), text: text.replace("\r\n", "\n").replace('\r', "\n") };
+        // Text copied from a wiki is often indented with no-break spaces, which YAML takes for letters.
+        let text = text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ");
+        let source = Self { name: name.into(), text };
         let not_text =
             |character| character == '\0' || (malformed && character == char::REPLACEMENT_CHARACTER);
         match source.text.match_indices(not_text).next() {

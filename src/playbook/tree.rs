@@ -169,6 +169,7 @@ fn syntax_error(source: &Source, error: &ScanError) -> Diagnostic {
     let span = at..source.text.ceil_char_boundary(at + 1);
     let suggestion = match error.kind() {
         ErrorKind::RecursionLimitExceeded => return too_deep(source, &span),
+        _ if source.text.starts_with("```") => "remove the Markdown fence lines (```) from around the YAML",
         ErrorKind::TabNotAllowed
         | ErrorKind::TabInBlockIndentation
         | ErrorKind::TabInIndentation

@@ -74,6 +74,7 @@ fn each_wrong_value_gives_one_error() {
         ("v1.13.2-eksbuild.4", "lastest", "did you mean `latest`?"),
         ("v1.13.2-eksbuild.4", "v1.13.x", "neither a policy nor an add-on version"),
         ("kube-proxy", "kube proxy", "not an add-on's name"),
+        ("{version: default}", "\n  version: latest", "indent it under its add-on"),
         ("kube-proxy", "CoreDNS", "the one on line 8"),
         ("kube-proxy", "[a]", "a key should be a plain word"),
         ("{version: default}", "{<<: latest}", "write `<<: *name`"),
@@ -129,6 +130,7 @@ fn broken_yaml_is_placed_and_explained() {
 #[test]
 fn a_file_that_is_no_playbook_says_so() {
     assert_eq!(errors("# nothing yet\n").len(), 3);
+    assert_only_error(format!("```yaml\n{REQUIRED}```\n"), &["Markdown fence"]);
     assert_only_error("- a\n- b\n", &["the file is a list"]);
     assert_only_error(b"format: 1\nticket: caf\xe9\n", &["2:12", "save it as UTF-8"]);
     assert_only_error(b"f\0o\0r\0", &["save it as UTF-8"]);

@@ -176,6 +176,7 @@ fn files_read_the_same_however_they_were_saved() {
         FULL.replace('\n', "\r").into(),
         FULL.replace('\n', " \t\n\n").into(),
         FULL.replace(": ", ":\t").into(),
+        FULL.replace(' ', "\u{a0}").into(),
         FULL.trim_end().into(),
         format!("%YAML 1.2\n---\n{FULL}---\n").into(),
         FULL.replace("waivers:\n", &format!("waivers:\n{}", "  # a long comment\n".repeat(500))).into(),

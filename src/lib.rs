@@ -3,4 +3,5 @@
 mod clock;
 mod model;
 mod playbook;
+mod sim;
 mod store;

@@ -1,0 +1,100 @@
+//! EKS's add-on manager: each add-on is one workload in kube-system, whose image follows the version.
+
+use serde_json::{Value, json};
+
+use super::Turn;
+use crate::sim::eks::{Goal, UpdateStatus};
+use crate::sim::objects::{Kind, Owner, Verb, Write, after, id_of, keys, text};
+use crate::sim::scenario::{AddonSpec, Scenario, WorkloadKind, WorkloadSpec};
+use crate::sim::seed::{self, SYSTEM};
+
+pub const COMPUTE_TYPE: &str = "eks.amazonaws.com/compute-type";
+
+pub fn workload_of(addon: &str) -> Owner {
+    match addon {
+        "vpc-cni" => (Kind::DaemonSet, id_of(SYSTEM, "aws-node")),
+        "kube-proxy" | "eks-pod-identity-agent" => (Kind::DaemonSet, id_of(SYSTEM, addon)),
+        _ => (Kind::Deployment, id_of(SYSTEM, addon)),
+    }
+}
+
+fn image(addon: &AddonSpec, scenario: &Scenario) -> String {
+    let registry = format!("602401143452.dkr.ecr.{}.amazonaws.com", scenario.cluster.region);
+    let version = addon.version.as_str();
+    match addon.name.as_str() {
+        "vpc-cni" => format!("{registry}/amazon-k8s-cni:{version}"),
+        "kube-proxy" => {
+            format!("{registry}/eks/kube-proxy:{}", version.replace("-eksbuild", "-minimal-eksbuild"))
+        }
+        name => format!("{registry}/eks/{name}:{version}"),
+    }
+}
+
+pub fn manifests(addon: &AddonSpec, scenario: &Scenario) -> Vec<Write> {
+    let (kind, id) = workload_of(&addon.name);
+    let name = id.rsplit('/').next().unwrap_or_default();
+    let mut spec = seed::system_deployment(name);
+    let fields = if kind == Kind::DaemonSet {
+        let millicpu = if name == "kube-proxy" { 100 } else { 25 };
+        spec = WorkloadSpec { kind: WorkloadKind::DaemonSet, millicpu, pdb: None, ..spec };
+        json!({
+            "updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "10%"}},
+            "template": {"spec": {
+                "priorityClassName": "system-node-critical",
+                "tolerations": [{"operator": "Exists"}],
+                "affinity": seed::node_affinity(&json!({"key": COMPUTE_TYPE, "operator": "NotIn", "values": ["fargate"]})),
+            }},
+        })
+    } else {
+        json!({
+            "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 1}},
+            "template": {"spec": {
+                "priorityClassName": "system-cluster-critical",
+                "tolerations": [{"key": keys::CRITICAL_ONLY, "operator": "Exists"}],
+            }},
+        })
+    };
+    let manager = json!({
+        "manager": "eks",
+        "operation": "Apply",
+        "apiVersion": kind.api_version(),
+        "fieldsType": "FieldsV1",
+        "fieldsV1": {"f:spec": {"f:selector": {}}},
+    });
+    let labels = json!({"k8s-app": if name == "coredns" { "kube-dns" } else { name }});
+    let extra = json!({"metadata": {"managedFields": [manager]}, "spec": fields});
+    seed::workload(&spec, &labels, name, &image(addon, scenario), &extra)
+}
+
+/// An update succeeds once the manifest is applied. Its pods may well still be rolling, or crashing.
+pub fn update(turn: &mut Turn) {
+    let running = turn.world.eks.updates.iter().filter(|update| update.status == UpdateStatus::InProgress);
+    for update in running.cloned().collect::<Vec<_>>() {
+        let Goal::Addon(addon) = &update.goal else { continue };
+        let duration = turn.timings.addon_update;
+        if update.will_apply && turn.reached(after(update.created, duration / 2)) {
+            apply(turn, addon, text(&update.request["resolveConflicts"]) == "OVERWRITE");
+        }
+        if turn.reached(after(update.created, duration)) {
+            turn.world.eks.finish(&update.id, turn.now);
+            if update.will_apply {
+                turn.world.eks.addons.insert(addon.name.clone(), addon.clone());
+            }
+        }
+    }
+}
+
+fn apply(turn: &mut Turn, addon: &AddonSpec, overwrite: bool) {
+    let Some(workload) = turn.objects.workload(&workload_of(&addon.name)) else { return };
+    let before = &workload.spec()["template"]["spec"]["containers"];
+    let mut containers = before.clone();
+    let Some(container) = containers.get_mut(0).and_then(Value::as_object_mut) else { return };
+    container.insert("image".into(), image(addon, &turn.world.scenario).into());
+    if overwrite {
+        // The manifests set no variables, so any that are there were set by hand.
+        container.remove("env");
+    }
+    if containers != *before {
+        turn.send(workload, Verb::Patch(json!({"spec": {"template": {"spec": {"containers": containers}}}})));
+    }
+}

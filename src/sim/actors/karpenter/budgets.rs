@@ -1,0 +1,95 @@
+//! How many more nodes of a pool may be disrupted now.
+
+use std::time::Duration;
+
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use crate::sim::actors::Turn;
+use crate::sim::history::Reason;
+use crate::sim::objects::{Amount, Pool, after, duration, items, text};
+
+pub fn allowance(turn: &mut Turn, pool: &Pool, reason: Reason) -> usize {
+    let (objects, mut total, mut consuming) = (turn.objects, 0, 0);
+    for claim in objects
+        .claims
+        .values()
+        .filter(|claim| claim.pool == pool.id && claim.initialized && !claim.terminating)
+    {
+        total += 1;
+        // A NotReady node uses up the budget, and so can block its own replacement.
+        let ready = objects.node_of(claim).is_some_and(|node| node.ready);
+        consuming += usize::from(!ready || turn.world.karpenter.is_leaving(claim));
+    }
+
+    let mut allowed = usize::MAX;
+    for budget in items(&pool.spec()["disruption"]["budgets"]) {
+        let Some(active) = is_active(turn, budget) else { return 0 };
+        let covers = budget["reasons"]
+            .as_array()
+            .is_none_or(|reasons| reasons.iter().any(|r| text(r) == reason.as_str()));
+        if active && covers {
+            allowed = allowed.min(Amount::read(&budget["nodes"]).map_or(0, |nodes| nodes.rounded_up(total)));
+        }
+    }
+    allowed.saturating_sub(consuming)
+}
+
+/// `None` for a schedule that cannot be read, which closes the whole pool.
+fn is_active(turn: &mut Turn, budget: &Value) -> Option<bool> {
+    const LONGEST_WINDOW_MINUTES: u64 = 31 * 24 * 60;
+    let Some(schedule) = budget["schedule"].as_str() else { return Some(true) };
+    let schedule = Cron::parse(schedule)?;
+    let minutes = (duration(&budget["duration"])?.as_secs() / 60).min(LONGEST_WINDOW_MINUTES);
+    turn.reached(after(turn.now, Duration::from_mins(1)));
+    let ago = |minutes| turn.now.saturating_sub(SignedDuration::from_mins(minutes)).unwrap_or(Timestamp::MIN);
+    Some((0..minutes as i64).any(|minutes| schedule.hits(Offset::UTC.to_datetime(ago(minutes)))))
+}
+
+/// For minute, hour, day, month and weekday, a bit for each value that matches.
+struct Cron([u64; 5]);
+
+impl Cron {
+    const RANGES: [(u8, u8); 5] = [(0, 59), (0, 23), (1, 31), (1, 12), (0, 6)];
+
+    fn parse(schedule: &str) -> Option<Self> {
+        let schedule = match schedule {
+            "@hourly" => "0 * * * *",
+            "@daily" | "@midnight" => "0 0 * * *",
+            "@weekly" => "0 0 * * 0",
+            "@monthly" => "0 0 1 * *",
+            "@yearly" | "@annually" => "0 0 1 1 *",
+            fields => fields,
+        };
+        let fields: [&str; 5] = schedule.split_whitespace().collect::<Vec<_>>().try_into().ok()?;
+        let mut masks = [0; 5];
+        for ((field, (least, most)), mask) in fields.into_iter().zip(Self::RANGES).zip(&mut masks) {
+            for part in field.split(',') {
+                let (range, step) = part.split_once('/').unwrap_or((part, "1"));
+                let (first, last) = match range.split_once('-') {
+                    _ if range == "*" => (least, most),
+                    Some((first, last)) => (Self::value(first)?, Self::value(last)?),
+                    None => (Self::value(range)?, Self::value(range)?),
+                };
+                let step = step.parse().ok().filter(|step| *step > 0 && least <= first && last <= most)?;
+                *mask |= (first..=last).step_by(step).fold(0, |bits, value| bits | 1 << value);
+            }
+        }
+        Some(Self(masks))
+    }
+
+    fn value(word: &str) -> Option<u8> {
+        let days = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
+        word.parse()
+            .ok()
+            .or_else(|| days.iter().position(|day| day.eq_ignore_ascii_case(word)).map(|day| day as u8))
+    }
+
+    fn hits(&self, time: DateTime) -> bool {
+        let values =
+            [time.minute(), time.hour(), time.day(), time.month(), time.weekday().to_sunday_zero_offset()];
+        self.0.iter().zip(values).all(|(mask, value)| mask >> value & 1 == 1)
+    }
+}

@@ -1,0 +1,144 @@
+//! The status of node classes and pools.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::log;
+use crate::sim::actors::{Turn, kubelet};
+use crate::sim::images::{Image, Variant};
+use crate::sim::objects::{Class, Conditions, Object, Pool, Verb, condition, items, keys, text};
+use crate::sim::world::World;
+
+const OTHER_CONDITIONS: [&str; 4] =
+    ["SubnetsReady", "SecurityGroupsReady", "InstanceProfileReady", "ValidationSucceeded"];
+
+pub fn resolve_images(turn: &mut Turn) {
+    let actual = turn.world.eks.api_server;
+    if turn.world.karpenter.version != actual && turn.polled("version", &"".into(), turn.timings.version_poll)
+    {
+        turn.world.karpenter.version = actual;
+        log(turn, "INFO", "providers.version", "discovered kubernetes version", json!({"version": actual}));
+    }
+
+    let just_started = std::mem::take(&mut turn.world.karpenter.just_started);
+    for class in turn.objects.classes.values() {
+        stamp_hash(turn, class, keys::CLASS_HASH, class.hash(), "v5");
+        let images = lookup(turn.world, class);
+        let edited = condition(class.status(), "Ready")["observedGeneration"] != class.generation;
+        let failed = images.is_empty() && class.alias().is_some();
+        let moved = !images.iter().map(|image| &image.id).eq(class.images.iter().map(|(id, _)| id));
+        if failed && !edited {
+            // The status is left alone, so the class stays Ready with the images that it had.
+            let error =
+                format!("failed to discover any AMIs for alias {}", class.alias().unwrap_or_default());
+            let fields = json!({"EC2NodeClass": {"name": class.name()}, "error": error});
+            log(turn, "ERROR", "nodeclass", "Reconciler error", fields);
+        } else if edited && turn.waited("edit", &class.id, turn.timings.reaction / 2)
+            || moved && !edited && (just_started || turn.polled("images", &class.id, turn.timings.class_poll))
+        {
+            turn.patch_status(class, class_status(turn, class, (!failed).then_some(&images)));
+        }
+    }
+}
+
+fn stamp_hash(turn: &mut Turn, object: &Object, key: &str, hash: &str, version: &str) {
+    if text(&object.annotations()[key]) != hash {
+        let annotations = json!({key: hash, format!("{key}-version"): version});
+        turn.send(object, Verb::Patch(json!({"metadata": {"annotations": annotations}})));
+    }
+}
+
+/// Newest first. Without an alias, only the newest image of each architecture survives.
+fn lookup(world: &World, class: &Class) -> Vec<Arc<Image>> {
+    if let Some(alias) = class.alias() {
+        return world.images.by_alias(alias, world.karpenter.version).into_iter().cloned().collect();
+    }
+    let terms = items(&class.spec()["amiSelectorTerms"]);
+    let of_parameter = |term: &Value| world.images.parameter(term["ssmParameter"].as_str()?);
+    let ids =
+        terms.iter().filter_map(|term| term["id"].as_str().map(String::from).or_else(|| of_parameter(term)));
+    let ids: Vec<_> = ids.collect();
+    let named = |image: &Image| {
+        terms.iter().filter_map(|term| term["name"].as_str()).any(|name| image.is_named(name))
+    };
+
+    let mut survivors = Vec::<Arc<Image>>::new();
+    for image in world.images.newest_first().filter(|image| ids.contains(&image.id) || named(image)) {
+        if survivors.iter().all(|newer| newer.arch != image.arch) {
+            survivors.push(image.clone());
+        }
+    }
+    survivors
+}
+
+/// `images` is `None` if the lookup failed. `AMIsReady` then falls behind, which stops all launches.
+fn class_status(turn: &Turn, class: &Class, images: Option<&Vec<Arc<Image>>>) -> Value {
+    let conditions = OTHER_CONDITIONS.into_iter().fold(Conditions::of(class, turn.now), Conditions::set_true);
+    let Some(images) = images else {
+        return conditions.set("Ready", "Unknown", "ReconcilingDependents").into_status();
+    };
+    let conditions = match images.is_empty() {
+        true => {
+            conditions.set("AMIsReady", "False", "AMINotFound").set("Ready", "False", "UnhealthyDependents")
+        }
+        false => conditions.set_true("AMIsReady").set_true("Ready"),
+    };
+    let amis: Vec<_> = images.iter().map(|image| entry(image, class.alias().is_some())).collect();
+    let zones = turn.world.scenario.cluster.zones().into_iter().enumerate();
+    conditions.beside(json!({
+        "amis": (!amis.is_empty()).then_some(amis),
+        "instanceProfile": "nodes",
+        "securityGroups": [{"id": "sg-00000000000000001", "name": "nodes"}],
+        "subnets": zones.map(|(n, zone)| json!({"id": format!("subnet-{n:017x}"), "zone": zone})).collect::<Vec<_>>(),
+    }))
+}
+
+fn entry(image: &Image, of_alias: bool) -> Value {
+    let mut requirements =
+        vec![json!({"key": keys::ARCH, "operator": "In", "values": [image.arch.in_kubernetes()]})];
+    let of_variant: &[_] = match image.variant {
+        _ if !of_alias => &[],
+        Variant::Standard => &[(keys::GPU_COUNT, "DoesNotExist"), (keys::ACCELERATOR_COUNT, "DoesNotExist")],
+        Variant::Nvidia => &[(keys::GPU_COUNT, "Exists")],
+        Variant::Neuron => &[(keys::ACCELERATOR_COUNT, "Exists")],
+    };
+    requirements.extend(of_variant.iter().map(|(key, operator)| json!({"key": key, "operator": operator})));
+    json!({"id": image.id, "name": image.name, "requirements": requirements})
+}
+
+pub fn report_pools(turn: &mut Turn) {
+    for pool in turn.objects.pools.values() {
+        stamp_hash(turn, pool, keys::POOL_HASH, pool.hash(), "v3");
+        report_pool(turn, pool);
+    }
+}
+
+fn report_pool(turn: &mut Turn, pool: &Pool) {
+    let class = turn.objects.classes.get(&pool.class);
+    let (ready, class_generation) = class.map_or((false, 0), |class| (class.ready, class.generation));
+    let nodes = super::provisioning::nodes_in(pool, turn);
+    let status = pool.status();
+    if pool.ready == ready
+        && status["nodes"] == nodes
+        && status["nodeClassObservedGeneration"] == class_generation
+        && condition(status, "Ready")["observedGeneration"] == pool.generation
+    {
+        return;
+    }
+    let conditions = Conditions::of(pool, turn.now).set_true("ValidationSucceeded");
+    let conditions = match ready {
+        true => conditions.set_true("NodeClassReady").set_true("Ready"),
+        false => conditions.set("NodeClassReady", "False", "NodeClassNotReady").set(
+            "Ready",
+            "False",
+            "UnhealthyDependents",
+        ),
+    };
+    let fields = json!({
+        "nodes": nodes,
+        "nodeClassObservedGeneration": class_generation,
+        "resources": {"cpu": (nodes * kubelet::CPUS).to_string(), "nodes": nodes.to_string()},
+    });
+    turn.patch_status(pool, conditions.beside(fields));
+}

@@ -1,0 +1,195 @@
+//! Choosing nodes to remove, and waiting for their replacements.
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::provisioning::{self, Outcome};
+use super::{budgets, disrupted_taint, is_held, log};
+use crate::sim::actors::Turn;
+use crate::sim::history::{Change, Reason};
+use crate::sim::objects::{
+    Claim, Conditions, Id, Node, Verb, Write, after, condition, fingerprint, keys, text,
+};
+
+/// The real search for a node to consolidate is cut short too, by a timeout.
+const MOST_CONSOLIDATION_TRIES: usize = 20;
+
+/// Once given, a command looks at no budget, condition or annotation again.
+pub struct Command {
+    replacements: Vec<Id>,
+    deadline: Timestamp,
+}
+
+struct Candidate<'a> {
+    claim: &'a Claim,
+    node: &'a Node,
+    pods: usize,
+    /// A PDB or a pod's annotation stands in the way.
+    held: bool,
+}
+
+/// One pass, in which the first method that can act takes one node.
+pub fn choose(turn: &mut Turn) {
+    if !provisioning::is_synced(turn.objects) {
+        return;
+    }
+    let mut candidates = candidates(turn);
+    let seed = turn.world.scenario.seed;
+    candidates.sort_by_cached_key(|Candidate { claim, pods, .. }| {
+        // After a bump nearly all tie, and then the order is arbitrary.
+        (
+            *pods > 0,
+            text(&condition(claim.status(), "Drifted")["lastTransitionTime"]),
+            fingerprint(&claim.id) ^ seed,
+        )
+    });
+
+    for reason in [Reason::Empty, Reason::Drifted, Reason::Underutilized] {
+        let mut eligible: Vec<_> =
+            candidates.iter().filter(|candidate| candidate.suits(reason, turn)).collect();
+        for pool in turn.objects.pools.values() {
+            let in_pool = |candidate: &&Candidate| candidate.claim.pool == pool.id;
+            if eligible.iter().any(in_pool) && budgets::allowance(turn, pool, reason) == 0 {
+                eligible.retain(|candidate| !in_pool(candidate));
+            }
+        }
+        if reason == Reason::Underutilized {
+            eligible.sort_by_key(|candidate| candidate.pods);
+            eligible.truncate(MOST_CONSOLIDATION_TRIES);
+        }
+        let plan =
+            eligible.into_iter().find_map(|candidate| Some((candidate, plan(turn, candidate, reason)?)));
+        if let Some((candidate, outcome)) = plan {
+            if reason == Reason::Drifted
+                || turn.waited("validation", &candidate.node.id, turn.timings.validation)
+            {
+                disrupt(turn, candidate, reason, outcome);
+            }
+            return;
+        }
+    }
+}
+
+fn candidates<'a>(turn: &mut Turn<'a>) -> Vec<Candidate<'a>> {
+    let (objects, now) = (turn.objects, turn.now);
+    turn.world.karpenter.nominated.retain(|_, until| now < *until);
+    let mut candidates = Vec::new();
+    for claim in
+        objects.claims.values().filter(|claim| claim.initialized && (claim.drifted || claim.consolidatable))
+    {
+        let Some(node) = objects.node_of(claim) else { continue };
+        if node.do_not_disrupt || node.deleting || turn.world.karpenter.is_leaving(claim) {
+            continue;
+        }
+        if let Some(&until) = turn.world.karpenter.nominated.get(&node.id) {
+            turn.reached(until);
+            continue;
+        }
+        let pods = objects.pods_on(&node.id);
+        let held = pods.iter().any(|pod| is_held(pod, objects));
+        candidates.push(Candidate {
+            claim,
+            node,
+            held,
+            pods: pods.iter().filter(|pod| pod.would_move()).count(),
+        });
+    }
+    candidates
+}
+
+impl Candidate<'_> {
+    fn suits(&self, reason: Reason, turn: &Turn) -> bool {
+        let Self { claim, pods, held, .. } = *self;
+        let Some(pool) = turn.objects.pools.get(&claim.pool) else { return false };
+        let only_when_empty = || text(&pool.spec()["disruption"]["consolidationPolicy"]) == "WhenEmpty";
+        match reason {
+            // With a grace period, drift takes even a node that is held.
+            Reason::Drifted => claim.drifted && (!held || claim.grace_period.is_some()),
+            Reason::Empty => claim.consolidatable && !held && pods == 0,
+            Reason::Underutilized => claim.consolidatable && !held && pods > 0 && !only_when_empty(),
+            Reason::Expired => false,
+        }
+    }
+}
+
+fn plan(turn: &Turn, candidate: &Candidate, reason: Reason) -> Option<Outcome> {
+    if reason == Reason::Empty {
+        return Some(Outcome::default());
+    }
+    let outcome = provisioning::simulate(turn, Some(candidate.claim));
+    // All instances cost the same, so consolidation never gains by a replacement.
+    (!outcome.blocked && (reason == Reason::Drifted || outcome.launches.is_empty())).then_some(outcome)
+}
+
+fn disrupt(
+    turn: &mut Turn,
+    &Candidate { claim, node, pods, .. }: &Candidate,
+    reason: Reason,
+    outcome: Outcome,
+) {
+    let fields = json!({
+        "reason": reason.as_str().to_ascii_lowercase(),
+        "decision": if outcome.launches.is_empty() { "delete" } else { "replace" },
+        "pod-count": pods,
+        "replacement-node-count": outcome.launches.len(),
+        "disrupted-nodes": [{"Node": {"name": node.name()}, "NodeClaim": {"name": claim.name()}}],
+    });
+    log(turn, "INFO", "disruption", "disrupting node(s)", fields);
+    turn.write(Write::taint(node, disrupted_taint()));
+    let conditions = Conditions::of(claim, turn.now).set("DisruptionReason", "True", reason.as_str());
+    turn.patch_status(claim, conditions.into_status());
+
+    let replacements = provisioning::carry_out(turn, outcome);
+    let (world, now) = (&mut *turn.world, turn.now);
+    let command = Command { replacements, deadline: after(now, turn.timings.command_timeout) };
+    world.karpenter.commands.insert(claim.id.clone(), command);
+    world.watcher.judge_choice(&world.scenario, &world.eks, claim, node, reason, now);
+    let (node, claim, minor) = (node.name().into(), claim.name().into(), node.minor);
+    world.record(now, Change::Disrupted { node, claim, minor, reason });
+}
+
+pub fn follow_commands(turn: &mut Turn) {
+    let objects = turn.objects;
+    for (id, command) in std::mem::take(&mut turn.world.karpenter.commands) {
+        let Some(claim) = objects.claims.get(&id).filter(|claim| !claim.deleting) else { continue };
+        let replacements: Option<Vec<_>> =
+            command.replacements.iter().map(|id| objects.claims.get(id)).collect();
+        let error = match replacements {
+            None => "replacement was deleted",
+            Some(_) if turn.reached(command.deadline) => "command reached timeout",
+            Some(replacements) => {
+                if replacements.iter().all(|replacement| replacement.initialized) {
+                    turn.send(claim, Verb::Delete);
+                }
+                turn.world.karpenter.commands.insert(id, command);
+                continue;
+            }
+        };
+        // A replacement that is stuck is left in place.
+        let fields = json!({"NodeClaim": {"name": claim.name()}, "error": error});
+        log(
+            turn,
+            "ERROR",
+            "disruption.queue",
+            "failed terminating nodes while executing a disruption command",
+            fields,
+        );
+    }
+
+    // After a failed command or a restart, the old node is free to be chosen again.
+    for claim in objects.claims.values().filter(|claim| !claim.deleting) {
+        let Some(node) = objects.node_of(claim).filter(|node| !node.deleting) else { continue };
+        let chosen = turn.world.karpenter.is_leaving(claim);
+        match (chosen, node.has_taint(keys::DISRUPTED)) {
+            (true, false) => turn.write(Write::taint(node, disrupted_taint())),
+            (false, true) => {
+                turn.write(Write::untaint(node, keys::DISRUPTED));
+                turn.patch_status(
+                    claim,
+                    Conditions::of(claim, turn.now).remove("DisruptionReason").into_status(),
+                );
+            }
+            _ => {}
+        }
+    }
+}

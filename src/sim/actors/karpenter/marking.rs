@@ -1,0 +1,88 @@
+//! Judging claims: drifted, quiet enough to consolidate, or expired. No budget or annotation prevents these.
+
+use serde_json::{Value, json};
+
+use super::log;
+use crate::sim::actors::Turn;
+use crate::sim::history::{Change, Reason};
+use crate::sim::objects::{
+    Claim, Conditions, Objects, Selector, Verb, after, condition, fingerprint, keys, text,
+};
+
+pub fn mark_drift(turn: &mut Turn) {
+    let objects = turn.objects;
+    for claim in objects.claims.values().filter(|claim| !claim.image.is_empty() && !claim.deleting) {
+        let Some(reason) = drift_of(claim, objects) else { continue };
+        let marked = if claim.drifted { text(&condition(claim.status(), "Drifted")["reason"]) } else { "" };
+        if reason != marked {
+            let conditions = Conditions::of(claim, turn.now);
+            // When drift ends the condition is removed, never set False.
+            let conditions = if reason.is_empty() {
+                conditions.remove("Drifted")
+            } else {
+                conditions.set("Drifted", "True", reason)
+            };
+            turn.patch_status(claim, conditions.into_status());
+        }
+    }
+}
+
+/// The first reason that applies, empty if none does, and `None` if it cannot be judged.
+fn drift_of(claim: &Claim, objects: &Objects) -> Option<&'static str> {
+    let (pool, class) = (objects.pools.get(&claim.pool)?, objects.classes.get(&claim.class)?);
+    let (labels, annotations) = (claim.labels(), claim.annotations());
+    let differs = |key, hash: &str| annotations[key].as_str().is_some_and(|stamped| stamped != hash);
+    let requirements = &pool.spec()["template"]["spec"]["requirements"];
+    // A claim starts with its pool's requirements, so only an edit can part them.
+    let unmet = || pool.generation > 1 && !Selector::new(&Value::Null, requirements).matches(labels);
+    Some(match () {
+        () if differs(keys::POOL_HASH, pool.hash()) => "NodePoolDrifted",
+        () if unmet() => "RequirementsDrifted",
+        () if differs(keys::CLASS_HASH, class.hash()) => "NodeClassDrift",
+        () if class.images.is_empty() => return None,
+        () if class.image_for(labels) != Some(&claim.image) => "AMIDrift",
+        () => "",
+    })
+}
+
+pub fn mark_consolidatable(turn: &mut Turn) {
+    let objects = turn.objects;
+    let earlier = std::mem::take(&mut turn.world.karpenter.pod_events);
+    for claim in objects.claims.values().filter(|claim| claim.initialized && !claim.deleting) {
+        let pods = objects.pods_on(&claim.node).iter().filter(|pod| pod.would_move());
+        let pods = pods.fold(0, |hash, pod| hash ^ fingerprint(&pod.id));
+        let since = earlier
+            .get(&claim.id)
+            .filter(|(before, _)| *before == pods)
+            .map_or(turn.now, |(_, since)| *since);
+        turn.world.karpenter.pod_events.insert(claim.id.clone(), (pods, since));
+
+        let wait = objects.pools.get(&claim.pool).and_then(|pool| pool.consolidate_after);
+        let quiet = wait.is_some_and(|wait| turn.reached(after(since, wait)));
+        if quiet != claim.consolidatable {
+            let conditions = Conditions::of(claim, turn.now);
+            let conditions = if quiet {
+                conditions.set_true("Consolidatable")
+            } else {
+                conditions.remove("Consolidatable")
+            };
+            turn.patch_status(claim, conditions.into_status());
+        }
+    }
+}
+
+/// Expiry drains first, and leaves the launching to the provisioner.
+pub fn expire(turn: &mut Turn) {
+    let objects = turn.objects;
+    for claim in objects.claims.values().filter(|claim| !claim.deleting) {
+        if claim.expires.is_some_and(|expires| turn.reached(expires)) {
+            turn.send(claim, Verb::Delete);
+            let fields = json!({"NodeClaim": {"name": claim.name()}});
+            log(turn, "INFO", "nodeclaim.expiration", "deleting expired nodeclaim", fields);
+            let (node, minor) = (claim.node.to_string(), objects.node_of(claim).and_then(|node| node.minor));
+            let change =
+                Change::Disrupted { node, claim: claim.name().into(), minor, reason: Reason::Expired };
+            turn.world.record(turn.now, change);
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Every instance's kubelet: it registers its node, and starts and stops the pods bound there.
+
+use serde_json::{Value, json};
+
+use super::Turn;
+use crate::model::Minor;
+use crate::sim::objects::{Id, Kind, Node, Pod, Taint, Verb, Write, keys, stamp, text};
+use crate::sim::world::{Instance, World};
+use crate::sim::{Fault, ImageFailure};
+
+pub const CPUS: i64 = 4;
+
+/// Every instance is the size of an m5.xlarge.
+pub fn capacity() -> Value {
+    json!({"cpu": CPUS.to_string(), "memory": "15155Mi", "pods": "58"})
+}
+
+pub fn allocatable() -> Value {
+    json!({"cpu": "3920m", "memory": "14162Mi", "pods": "58"})
+}
+
+/// The release that kubelets and the API server report for a minor.
+pub fn release(minor: Minor) -> String {
+    format!("v{minor}.3-eks-ac2d5a0")
+}
+
+fn fails(world: &World, minor: Option<Minor>, failure: ImageFailure) -> bool {
+    minor >= Some(world.scenario.target)
+        && world.faults.0.contains(&Fault::NewImage { failure, after_nodes: 0 })
+}
+
+pub fn run_nodes(turn: &mut Turn) {
+    let mut instances = std::mem::take(&mut turn.world.instances);
+    for instance in instances.values_mut() {
+        match turn.objects.nodes.get(&instance.node) {
+            Some(node) => {
+                instance.joined = true;
+                let ready = !fails(turn.world, node.minor, ImageFailure::NotReady);
+                if ready != node.ready && turn.waited("ready", &node.id, turn.timings.reaction / 4) {
+                    turn.patch_status(node, json!({"conditions": [readiness(ready, turn)]}));
+                }
+            }
+            None if instance.joined || fails(turn.world, Some(instance.minor), ImageFailure::NeverJoins) => {}
+            None if turn.waited("boot", &instance.node, turn.timings.boot) => {
+                turn.write(register(instance, turn))
+            }
+            None => {}
+        }
+    }
+    turn.world.instances = instances;
+}
+
+fn readiness(ready: bool, turn: &Turn) -> Value {
+    let (status, reason, message) = match ready {
+        true => ("True", "KubeletReady", "kubelet is posting ready status"),
+        false => {
+            ("False", "KubeletNotReady", "container runtime network not ready: cni plugin not initialized")
+        }
+    };
+    let now = stamp(turn.now);
+    json!({
+        "type": "Ready",
+        "status": status,
+        "reason": reason,
+        "message": message,
+        "lastHeartbeatTime": now,
+        "lastTransitionTime": now,
+    })
+}
+
+fn register(instance: &Instance, turn: &Turn) -> Write {
+    let bottlerocket = instance.image.as_ref().is_some_and(|image| image.is_bottlerocket());
+    let os = match bottlerocket {
+        true => format!("Bottlerocket OS (aws-k8s-{})", instance.minor),
+        false => "Amazon Linux 2023".into(),
+    };
+    let mut node = json!({
+        "metadata": {"name": instance.node, "labels": instance.labels},
+        "spec": {
+            "providerID": instance.provider_id,
+            "taints": instance.taints.iter().map(Taint::to_json).collect::<Vec<_>>(),
+        },
+        "status": {
+            "capacity": capacity(),
+            "allocatable": allocatable(),
+            "addresses": [{"type": "InternalIP", "address": instance.address}],
+            "conditions": [readiness(false, turn)],
+            "nodeInfo": {
+                "architecture": instance.labels[keys::ARCH],
+                "bootID": "",
+                "containerRuntimeVersion": "containerd://2.1.5",
+                "kernelVersion": "6.12.58",
+                "kubeProxyVersion": "",
+                "kubeletVersion": release(instance.minor),
+                "machineID": "",
+                "operatingSystem": "linux",
+                "osImage": os,
+                "systemUUID": "",
+            },
+        },
+    });
+    node["metadata"]["labels"][keys::HOSTNAME] = json!(instance.node);
+    Write::create(Kind::Node, node)
+}
+
+pub fn run_pods(turn: &mut Turn) {
+    let objects = turn.objects;
+    let faultless = turn.world.faults.0.is_empty();
+    for node in objects.nodes.values() {
+        for pod in objects.pods_on(&node.id) {
+            if pod.deleting {
+                if turn.waited("stop", &pod.id, turn.timings.pod_stop) {
+                    turn.send(pod, Verb::DeleteNow);
+                }
+                continue;
+            }
+            let healthy = faultless || !crashes(turn.world, pod, node);
+            let changes = if pod.running {
+                pod.ready != healthy
+            } else {
+                // By uid, since a StatefulSet's next pod has the same name.
+                node.ready && turn.waited("start", &Id::from(pod.uid()), turn.timings.pod_start)
+            };
+            if changes {
+                turn.patch_status(pod, running(pod, healthy, stamp(turn.now)));
+            }
+        }
+    }
+}
+
+fn crashes(world: &World, pod: &Pod, node: &Node) -> bool {
+    let of_container =
+        |fault: &Fault| matches!(fault, Fault::ContainerCrashes { image } if pod.image().contains(image));
+    (!pod.daemon && fails(world, node.minor, ImageFailure::PodsCrash))
+        || world.faults.0.iter().any(of_container)
+}
+
+fn running(pod: &Pod, healthy: bool, now: Value) -> Value {
+    let (ready, restarts, state) = match healthy {
+        true => ("True", 0, json!({"running": {"startedAt": now}})),
+        false => {
+            let message = "back-off 40s restarting failed container";
+            ("False", 3, json!({"waiting": {"reason": "CrashLoopBackOff", "message": message}}))
+        }
+    };
+    let started = pod.status().get("startTime").unwrap_or(&now);
+    json!({
+        "phase": "Running",
+        "startTime": started,
+        "conditions": [
+            {"type": "PodScheduled", "status": "True", "lastTransitionTime": started},
+            {"type": "Ready", "status": ready, "lastTransitionTime": now},
+        ],
+        "containerStatuses": [{
+            "name": text(&pod.spec()["containers"][0]["name"]),
+            "image": pod.image(),
+            "imageID": "",
+            "ready": healthy,
+            "restartCount": restarts,
+            "state": state,
+        }],
+    })
+}
+
+/// Turns a fault that waits for some number of new nodes into one that is in force.
+pub fn spring_late_failure(turn: &mut Turn) {
+    let (objects, world) = (turn.objects, &mut *turn.world);
+    for fault in &mut world.faults.0 {
+        let Fault::NewImage { after_nodes: after_nodes @ 1.., .. } = fault else { continue };
+        let new = objects.nodes.values().filter(|node| node.minor >= Some(world.scenario.target));
+        let in_service =
+            new.filter(|node| objects.pods_on(&node.id).iter().any(|pod| !pod.daemon && pod.serves()));
+        if in_service.count() >= *after_nodes {
+            *after_nodes = 0;
+            world.changes += 1;
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! The actors that both Kubernetes sides need: EKS, its add-on manager, the kubelets and Karpenter.
+//!
+//! An actor is a function of the objects and the time. It works from what is there, not from events, so a
+//! write that fails is simply asked for again. To drive them, go round a `Vec<Actor>`: call `take_turn`,
+//! apply its writes in order, and put the results into `Objects` before the next actor's turn. When a
+//! whole round writes nothing, sleep until `next_wake`, or until an object or `World::changes` changes.
+
+pub mod addons;
+mod control_plane;
+pub mod karpenter;
+pub mod kubelet;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::objects::{Id, Kind, Object, Objects, Verb, Write, after};
+use super::scenario::Timings;
+use super::world::World;
+
+pub fn cast() -> Vec<Actor> {
+    let mut cast = vec![
+        Actor::new(control_plane::update, &[]),
+        Actor::new(addons::update, &[]),
+        Actor::new(kubelet::run_nodes, &[Kind::Node]),
+        Actor::new(kubelet::run_pods, &[Kind::Pod, Kind::Node]),
+        Actor::new(kubelet::spring_late_failure, &[Kind::Pod]),
+        Actor::new(count_ready_pods, &[Kind::Pod]),
+    ];
+    cast.extend(karpenter::cast());
+    cast
+}
+
+/// When each wait ends, by its purpose and its subject.
+type Deadlines = BTreeMap<(&'static str, Id), Timestamp>;
+
+pub struct Actor {
+    act: fn(&mut Turn),
+    reads: &'static [Kind],
+    /// For a controller that polls: it looks only on this beat.
+    beat: Option<fn(&Timings) -> Duration>,
+    seen: Option<u64>,
+    wake: Option<Timestamp>,
+    deadlines: Deadlines,
+}
+
+impl Actor {
+    /// One that acts as soon as an object of these kinds, or the world, changes.
+    pub fn new(act: fn(&mut Turn), reads: &'static [Kind]) -> Self {
+        Self { act, reads, beat: None, seen: None, wake: None, deadlines: Deadlines::new() }
+    }
+
+    fn polling(self, beat: fn(&Timings) -> Duration) -> Self {
+        Self { beat: Some(beat), ..self }
+    }
+
+    pub fn next_wake(&self) -> Option<Timestamp> {
+        self.wake
+    }
+
+    /// Makes it look again although nothing has changed, as after a write that never arrived.
+    pub fn rouse(&mut self) {
+        self.seen = None;
+    }
+
+    /// Does nothing, cheaply, unless there is news or a wait has ended.
+    pub fn take_turn(&mut self, world: &mut World, objects: &Objects, now: Timestamp) -> Vec<Write> {
+        let changes = Some(objects.changes(self.reads) + world.changes);
+        let news = std::mem::replace(&mut self.seen, changes) != changes;
+        if !news && self.wake.is_none_or(|wake| now < wake) {
+            return Vec::new();
+        }
+        let timings = world.scenario.timings;
+        let beat = self.beat.map(|beat| beat(&timings));
+        let on_beat = |time| beat.map_or(time, |beat| next_beat(world.started, beat, time));
+        let due = self.wake.map_or(on_beat(now), |wake| wake.min(on_beat(now)));
+        if now < due {
+            self.wake = Some(due);
+            return Vec::new();
+        }
+
+        let earlier = std::mem::take(&mut self.deadlines);
+        let (writes, kept) = (Vec::new(), Deadlines::new());
+        let mut turn = Turn { objects, world, now, timings, writes, wake: None, earlier, kept };
+        (self.act)(&mut turn);
+        let Turn { writes, wake, kept, .. } = turn;
+        self.deadlines = kept;
+        self.wake = match beat {
+            // Having acted, a polling controller looks again at once.
+            Some(_) if !writes.is_empty() => Some(now),
+            Some(beat) => wake.map(|wake| next_beat(world.started, beat, wake)),
+            None => wake,
+        };
+        writes
+    }
+}
+
+/// The first beat at or after `time`.
+fn next_beat(origin: Timestamp, beat: Duration, time: Timestamp) -> Timestamp {
+    let wait = (origin.as_nanosecond() - time.as_nanosecond()).rem_euclid(beat.as_nanos().max(1) as i128);
+    after(time, Duration::from_nanos(wait as u64))
+}
+
+/// What an actor can see and do in one turn.
+pub struct Turn<'a> {
+    pub objects: &'a Objects,
+    pub world: &'a mut World,
+    pub now: Timestamp,
+    pub timings: Timings,
+    writes: Vec<Write>,
+    wake: Option<Timestamp>,
+    earlier: Deadlines,
+    kept: Deadlines,
+}
+
+impl Turn<'_> {
+    pub fn write(&mut self, write: Write) {
+        self.writes.push(write);
+    }
+
+    pub fn send(&mut self, object: &Object, verb: Verb) {
+        self.write(Write::to(object, verb));
+    }
+
+    pub fn patch_status(&mut self, object: &Object, status: Value) {
+        self.send(object, Verb::PatchStatus(status));
+    }
+
+    /// Whether that time has come. If not, the actor is woken then.
+    pub fn reached(&mut self, time: Timestamp) -> bool {
+        if self.now < time {
+            self.wake = Some(self.wake.map_or(time, |wake| wake.min(time)));
+        }
+        self.now >= time
+    }
+
+    /// Whether this has been asked in every turn for `duration`. Objects' own times are too coarse to
+    /// go by, since a served simulator fits minutes into a second.
+    pub fn waited(&mut self, purpose: &'static str, subject: &Id, duration: Duration) -> bool {
+        self.waited_until(purpose, subject, after(self.now, duration))
+    }
+
+    /// Like `waited`, until the next beat of a poll.
+    pub fn polled(&mut self, purpose: &'static str, subject: &Id, every: Duration) -> bool {
+        self.waited_until(purpose, subject, next_beat(self.world.started, every, self.now))
+    }
+
+    fn waited_until(&mut self, purpose: &'static str, subject: &Id, fresh: Timestamp) -> bool {
+        let key = (purpose, subject.clone());
+        let deadline = self.earlier.get(&key).copied().unwrap_or(fresh);
+        self.kept.insert(key, deadline);
+        self.reached(deadline)
+    }
+}
+
+/// A workload counts from when it is first whole.
+fn count_ready_pods(turn: &mut Turn) {
+    let objects = turn.objects;
+    for workload in objects.deployments.values().chain(objects.stateful_sets.values()) {
+        let ready = objects.pods_of(&workload.key).iter().filter(|pod| pod.serves()).count();
+        match turn.world.fewest_ready.get_mut(&workload.id) {
+            Some(fewest) => *fewest = ready.min(*fewest),
+            None if ready >= workload.replicas => {
+                turn.world.fewest_ready.insert(workload.id.clone(), ready);
+            }
+            None => {}
+        }
+    }
+}

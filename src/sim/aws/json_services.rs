@@ -1,0 +1,98 @@
+//! SSM's public image parameters, and CloudTrail.
+
+use serde_json::{Value, json};
+
+use super::{Answer, Call, Failure, epoch, unknown_action};
+use crate::sim::eks::Update;
+use crate::sim::objects::{items, stamp, text};
+
+pub fn answer(call: &Call, action: &str) -> Answer {
+    match action {
+        "GetParameter" => match parameter(call, text(&call.body["Name"])) {
+            Some(parameter) => Ok(json!({"Parameter": parameter})),
+            None => Err(Failure::new(400, "ParameterNotFound", "")),
+        },
+        "GetParameters" => parameters(call),
+        "LookupEvents" => events(call),
+        _ => Err(unknown_action(action)),
+    }
+}
+
+fn parameter(call: &Call, name: &str) -> Option<Value> {
+    let value = call.world.images.parameter(name)?;
+    Some(json!({"Name": name, "Type": "String", "Value": value, "Version": 1, "DataType": "text"}))
+}
+
+fn parameters(call: &Call) -> Answer {
+    let names = items(&call.body["Names"]);
+    if !(1..=10).contains(&names.len()) {
+        return Err(Failure::new(
+            400,
+            "ValidationException",
+            "Value at 'names' must have a length from 1 to 10",
+        ));
+    }
+    let (mut found, mut invalid) = (Vec::new(), Vec::new());
+    for name in names {
+        match parameter(call, text(name)) {
+            Some(parameter) => found.push(parameter),
+            None => invalid.push(name),
+        }
+    }
+    call.shuffle(&mut found);
+    Ok(json!({"Parameters": found, "InvalidParameters": invalid}))
+}
+
+/// One event for each update that EKS accepted, newest first.
+fn events(call: &Call) -> Answer {
+    let attribute = match items(&call.body["LookupAttributes"]) {
+        [] => None,
+        [attribute] => Some((text(&attribute["AttributeKey"]), &attribute["AttributeValue"])),
+        _ => {
+            return Err(Failure::new(
+                400,
+                "InvalidLookupAttributesException",
+                "Only one attribute can be given",
+            ));
+        }
+    };
+    let (start, end) =
+        (call.body["StartTime"].as_f64().unwrap_or(0.0), call.body["EndTime"].as_f64().unwrap_or(f64::MAX));
+    let updates =
+        call.world.eks.updates.iter().rev().filter(|update| (start..=end).contains(&epoch(update.created)));
+    let events = updates.map(|update| event(call, update)).filter(|event| match attribute {
+        Some(("ResourceName", name)) => event["Resources"][0]["ResourceName"] == *name,
+        Some((key, value)) => event[key] == *value,
+        None => true,
+    });
+    let most = call.body["MaxResults"].as_u64().unwrap_or(50) as usize;
+    Ok(json!({"Events": events.take(most).collect::<Value>()}))
+}
+
+fn event(call: &Call, update: &Update) -> Value {
+    const SOURCE: &str = "eks.amazonaws.com";
+    let cluster = &call.world.scenario.cluster;
+    let name = if update.goal.addon().is_some() { "UpdateAddon" } else { "UpdateClusterVersion" };
+    let mut parameters = json!({"name": cluster.name, "addonName": update.goal.addon()});
+    if update.request.is_object() {
+        json_patch::merge(&mut parameters, &update.request);
+    }
+    let record = json!({
+        "eventTime": stamp(update.created),
+        "eventSource": SOURCE,
+        "eventName": name,
+        "awsRegion": cluster.region,
+        "requestParameters": parameters,
+        "responseElements": {"update": {"id": update.id, "status": "InProgress"}},
+    });
+    json!({
+        "EventId": update.id,
+        "EventName": name,
+        "EventSource": SOURCE,
+        "EventTime": epoch(update.created),
+        "ReadOnly": "false",
+        "Username": "operator",
+        "Resources": [{"ResourceType": "AWS::EKS::Cluster", "ResourceName": cluster.name}],
+        "CloudTrailEvent": record.to_string(),
+    })
+}

@@ -1,0 +1,71 @@
+//! Bearer tokens, checked as EKS's authenticator checks them, short of the signature itself.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use jiff::tz::Offset;
+use jiff::{Timestamp, civil};
+
+use crate::sim::Fault;
+use crate::sim::objects::after;
+use crate::sim::query::Query;
+use crate::sim::world::World;
+
+/// The token in the kubeconfig, which never expires.
+pub const STATIC_TOKEN: &str = "simulated-admin";
+
+const LIFETIME: Duration = Duration::from_mins(15);
+const PARAMETERS: [&str; 9] = [
+    "Action",
+    "Version",
+    "X-Amz-Algorithm",
+    "X-Amz-Credential",
+    "X-Amz-Date",
+    "X-Amz-Expires",
+    "X-Amz-Security-Token",
+    "X-Amz-Signature",
+    "X-Amz-SignedHeaders",
+];
+
+/// Remembers the last token, which a client sends again and again.
+#[derive(Default)]
+pub struct Authenticator {
+    last: Option<(String, Option<Timestamp>)>,
+}
+
+impl Authenticator {
+    pub fn accepts(&mut self, authorization: &str, world: &World, now: Timestamp) -> bool {
+        let Some(token) = authorization.strip_prefix("Bearer ") else { return false };
+        if token == STATIC_TOKEN {
+            return true;
+        }
+        self.last.take_if(|(last, _)| last != token);
+        let (_, signed) = self.last.get_or_insert_with(|| (token.into(), signed_at(token)));
+        let shortened = world.faults.0.iter().find_map(|fault| match fault {
+            Fault::ShortTokens { lifetime } => Some(*lifetime),
+            _ => None,
+        });
+        signed.is_some_and(|signed| {
+            now < after(signed, shortened.unwrap_or(LIFETIME)) && signed < after(now, LIFETIME)
+        })
+    }
+}
+
+/// `None` unless the token is a presigned GetCallerIdentity URL of the right shape.
+fn signed_at(token: &str) -> Option<Timestamp> {
+    let encoded = token.strip_prefix("k8s-aws-v1.").filter(|_| token.len() <= 4096)?;
+    let url = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(encoded).ok()?).ok()?;
+    let (host, query) = url.strip_prefix("https://")?.split_once("/?")?;
+    let query = Query::parse(query.as_bytes());
+    let well_formed = host.starts_with("sts.")
+        && (host.ends_with(".amazonaws.com") || host.ends_with(".amazonaws.com.cn"))
+        && query.0.iter().all(|(key, _)| PARAMETERS.contains(&key.as_str()) && query.all(key).count() == 1)
+        && query.get("Action")? == "GetCallerIdentity"
+        && query.get("X-Amz-SignedHeaders")?.split(';').any(|header| header == "x-k8s-aws-id")
+        && query.get("X-Amz-Credential")?.ends_with("/sts/aws4_request")
+        && query.get("X-Amz-Signature")?.len() == 64
+        && query.parsed::<u32>("X-Amz-Expires")? <= 900;
+    let date = civil::DateTime::strptime("%Y%m%dT%H%M%SZ", query.get("X-Amz-Date")?).ok()?;
+    Offset::UTC.to_timestamp(date).ok().filter(|_| well_formed)
+}

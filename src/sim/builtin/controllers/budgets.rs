@@ -1,0 +1,36 @@
+//! The status of PodDisruptionBudgets.
+
+use super::report;
+use crate::sim::actors::Turn;
+use crate::sim::objects::{Amount, Owner};
+
+pub fn count(turn: &mut Turn) {
+    let objects = turn.objects;
+    for pdb in objects.pdbs.values() {
+        let (mut pods, mut healthy, mut owners) = (0, 0, Vec::<&Owner>::new());
+        for pod in objects.pods.values().filter(|pod| pdb.covers(pod)) {
+            pods += 1;
+            healthy += usize::from(pod.serves());
+            if let Some(owner) = pod.owner.as_ref().filter(|owner| !owners.contains(owner)) {
+                owners.push(owner);
+            }
+        }
+        let scale =
+            owners.iter().filter_map(|owner| objects.workload(owner)).map(|owner| owner.replicas).sum();
+        let (expected, desired) =
+            match ["minAvailable", "maxUnavailable"].map(|key| Amount::read(&pdb.spec()[key])) {
+                [Some(Amount::Count(count)), _] => (pods, count as usize),
+                [Some(share), _] => (scale, share.rounded_up(scale)),
+                [None, Some(amount)] => (scale, scale.saturating_sub(amount.rounded_up(scale))),
+                [None, None] => (0, 0),
+            };
+        let allowed = if expected == 0 { 0 } else { healthy.saturating_sub(desired) };
+        let counts = [
+            ("expectedPods", expected),
+            ("desiredHealthy", desired),
+            ("currentHealthy", healthy),
+            ("disruptionsAllowed", allowed),
+        ];
+        report(turn, pdb, &counts);
+    }
+}

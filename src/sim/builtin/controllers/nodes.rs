@@ -1,0 +1,35 @@
+//! Taints that follow a node's state, and pods that have lost their node or their owner.
+
+use crate::sim::actors::Turn;
+use crate::sim::objects::{Taint, Verb, Write, keys};
+
+pub fn taint_by_condition(turn: &mut Turn) {
+    let objects = turn.objects;
+    for node in objects.nodes.values() {
+        let wanted = [(keys::NOT_READY, !node.ready), (keys::UNSCHEDULABLE, node.cordoned)];
+        match wanted.into_iter().find(|(key, wanted)| node.has_taint(key) != *wanted) {
+            Some((key, true)) => turn.write(Write::taint(node, Taint::new(key, "NoSchedule"))),
+            Some((key, false)) => turn.write(Write::untaint(node, key)),
+            None => {}
+        }
+        if !node.ready && turn.waited("not ready", &node.id, turn.timings.not_ready_toleration) {
+            for pod in objects.pods_on(&node.id).iter().filter(|pod| pod.would_move()) {
+                turn.send(pod, Verb::Delete);
+            }
+        }
+    }
+}
+
+pub fn collect_pods(turn: &mut Turn) {
+    let objects = turn.objects;
+    for node in objects.hosts_of_pods().filter(|node| !objects.nodes.contains_key(*node)) {
+        objects.pods_on(node).iter().for_each(|pod| turn.send(pod, Verb::DeleteNow));
+    }
+    for owner in objects.owners_of_pods().filter(|owner| objects.workload(owner).is_none()) {
+        objects
+            .pods_of(owner)
+            .iter()
+            .filter(|pod| !pod.deleting)
+            .for_each(|pod| turn.send(pod, Verb::Delete));
+    }
+}

@@ -1,0 +1,19 @@
+//! The built-in Kubernetes side: an API server, and just enough of the standard controllers.
+
+mod admission;
+mod api;
+mod auth;
+pub mod controllers;
+mod discovery;
+mod protobuf;
+mod reading;
+mod refusal;
+mod route;
+mod store;
+mod watch;
+mod writing;
+
+pub use self::api::{Body, handle};
+pub use self::auth::STATIC_TOKEN;
+pub use self::refusal::Refusal;
+pub use self::store::Cluster;

@@ -1,0 +1,150 @@
+//! Get, list, watch and logs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::Refusal;
+use super::api::{Call, JSON, Reply, TEXT, respond};
+use super::route::Route;
+use super::watch::Start;
+use crate::sim::objects::{Kind, Object, Objects, Selector, text};
+use crate::sim::query::{Query, reply};
+
+const SNAPSHOTS_KEPT: usize = 64;
+
+/// The rest of each paged list, as it was at the first page, by continue token.
+#[derive(Default)]
+pub struct Snapshots {
+    issued: u64,
+    rests: BTreeMap<u64, (u64, Vec<Arc<Object>>)>,
+}
+
+pub struct Filter {
+    pub kind: Kind,
+    /// Of the ids in the namespace.
+    prefix: String,
+    labels: Selector,
+    fields: Selector,
+}
+
+impl Filter {
+    fn new(route: &Route, query: &Query) -> Self {
+        let selector = |key| Selector::parse(query.get(key).unwrap_or_default());
+        let prefix = if route.namespace.is_empty() { String::new() } else { format!("{}/", route.namespace) };
+        Self {
+            kind: route.kind,
+            prefix,
+            labels: selector("labelSelector"),
+            fields: selector("fieldSelector"),
+        }
+    }
+
+    pub fn matches(&self, object: &Object) -> bool {
+        let field = |path: &str| Some(text(path.split('.').fold(&object.json, |value, key| &value[key])));
+        object.id.starts_with(&self.prefix)
+            && self.labels.matches(object.labels())
+            && self.fields.matches_with(field)
+    }
+
+    fn select(&self, objects: &Objects) -> Vec<Arc<Object>> {
+        objects.all(self.kind).values().filter(|object| self.matches(object)).cloned().collect()
+    }
+}
+
+pub fn get(call: &Call, route: &Route) -> Reply {
+    let object = call.cluster.find(route.kind, &route.id())?;
+    match (route.kind, route.subresource) {
+        (_, "" | "status") => Ok(respond(200, JSON, object.serialized().to_owned())),
+        (Kind::Pod, "log") => log(call, &object),
+        (Kind::Deployment | Kind::StatefulSet, "scale") => Ok(respond(200, JSON, scale(&object))),
+        _ => Err(Refusal::no_route()),
+    }
+}
+
+pub fn scale(workload: &Object) -> String {
+    let (spec, status) = (workload.spec(), workload.status());
+    let scale = json!({
+        "apiVersion": "autoscaling/v1",
+        "kind": "Scale",
+        "metadata": {"name": workload.name(), "namespace": workload.namespace()},
+        "spec": {"replicas": spec["replicas"]},
+        "status": {"replicas": status["replicas"]},
+    });
+    scale.to_string()
+}
+
+/// Only Karpenter's leader has anything to say.
+fn log(call: &Call, pod: &Object) -> Reply {
+    let Call { query, cluster, .. } = call;
+    let container = text(&pod.spec()["containers"][0]["name"]);
+    if let Some(other) = query.get("container").filter(|name| *name != container) {
+        return Err(Refusal::bad_request(format!("container {other} is not valid for pod {}", pod.name())));
+    }
+    let mut replicas = cluster.objects.pods_of(&(Kind::Deployment, "kube-system/karpenter".into())).iter();
+    if replicas.find(|replica| replica.running).is_none_or(|leader| leader.id != pod.id) {
+        return Ok(respond(200, TEXT, ""));
+    }
+    let recently = query
+        .parsed("sinceSeconds")
+        .and_then(|seconds| call.now.checked_sub(Duration::from_secs(seconds)).ok());
+    let lines =
+        call.world.karpenter.log_since(query.parsed("sinceTime").or(recently).unwrap_or(Timestamp::MIN));
+    let first = lines.len().saturating_sub(query.parsed("tailLines").unwrap_or(usize::MAX));
+    let mut bytes = lines[first..].concat().into_bytes();
+    bytes.truncate(query.parsed("limitBytes").unwrap_or(usize::MAX));
+    Ok(respond(200, TEXT, bytes))
+}
+
+pub fn list(Call { cluster, query, .. }: Call, route: &Route) -> Reply {
+    let snapshots = &mut cluster.snapshots;
+    let (version, mut page) = match query.get("continue").filter(|token| !token.is_empty()) {
+        Some(token) => token
+            .parse()
+            .ok()
+            .and_then(|token| snapshots.rests.get(&token))
+            .ok_or_else(Refusal::expired)?
+            .clone(),
+        None => (cluster.watches.version(), Filter::new(route, &query).select(&cluster.objects)),
+    };
+    let mut metadata = json!({"resourceVersion": version.to_string()});
+    if let Some(limit) = query.parsed("limit").filter(|limit| (1..page.len()).contains(limit)) {
+        snapshots.issued += 1;
+        metadata["continue"] = snapshots.issued.to_string().into();
+        snapshots.rests.insert(snapshots.issued, (version, page.split_off(limit)));
+        if snapshots.rests.len() > SNAPSHOTS_KEPT {
+            snapshots.rests.pop_first();
+        }
+    }
+    let (api_version, kind) = (route.kind.api_version(), route.kind.name());
+    let items = page.iter().map(|object| object.serialized()).collect::<Vec<_>>().join(",");
+    let list = format!(
+        r#"{{"apiVersion":"{api_version}","kind":"{kind}List","metadata":{metadata},"items":[{items}]}}"#
+    );
+    Ok(respond(200, JSON, list))
+}
+
+pub fn watch(Call { cluster, query, now, .. }: Call, route: &Route) -> Reply {
+    if query.is_true("sendInitialEvents") {
+        return Err(Refusal::invalid(
+            route.kind,
+            "",
+            "sendInitialEvents is forbidden unless the WatchList feature gate is enabled",
+        ));
+    }
+    let filter = Filter::new(route, &query);
+    let start = match query.parsed("resourceVersion") {
+        Some(0) | None => Start::With(filter.select(&cluster.objects)),
+        Some(version) => Start::After(version),
+    };
+    let timeout =
+        Duration::from_secs(query.parsed("timeoutSeconds").filter(|seconds| *seconds > 0).unwrap_or(1800));
+    Ok(reply(
+        200,
+        JSON,
+        cluster.watches.open(filter, start, timeout, query.is_true("allowWatchBookmarks"), now),
+    ))
+}

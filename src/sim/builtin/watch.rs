@@ -1,0 +1,162 @@
+//! Open watches, and the recent events that let one carry on from where a list or another watch ended.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Frame;
+use jiff::Timestamp;
+use serde_json::json;
+use tokio::sync::mpsc;
+
+use super::reading::Filter;
+use super::{Body, Refusal};
+use crate::sim::WatchFailure;
+use crate::sim::objects::{Object, after};
+
+const EVENTS_KEPT: usize = 4096;
+const BOOKMARK_EVERY: Duration = Duration::from_mins(1);
+
+type Sender = mpsc::UnboundedSender<io::Result<Frame<Bytes>>>;
+
+struct Event {
+    before: Option<Arc<Object>>,
+    object: Arc<Object>,
+    gone: bool,
+}
+
+struct Watch {
+    filter: Filter,
+    sender: Sender,
+    ends: Timestamp,
+    next_bookmark: Option<Timestamp>,
+}
+
+#[derive(Default)]
+pub struct Watches {
+    version: u64,
+    /// The newest version whose event is forgotten.
+    compacted: u64,
+    recent: VecDeque<Event>,
+    open: Vec<Watch>,
+    /// Held only so that their connections stay up.
+    silent: Vec<Sender>,
+}
+
+/// Where a new watch begins.
+pub(super) enum Start {
+    After(u64),
+    With(Vec<Arc<Object>>),
+}
+
+impl Watches {
+    /// The cluster's latest `resourceVersion`.
+    pub(super) fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub(super) fn publish(&mut self, before: Option<Arc<Object>>, object: Arc<Object>, gone: bool) {
+        self.version = object.version;
+        let event = Event { before, object, gone };
+        self.open.iter().for_each(|watch| watch.offer(&event));
+        self.recent.push_back(event);
+        if self.recent.len() > EVENTS_KEPT {
+            self.compacted = self.recent.pop_front().map_or(0, |oldest| oldest.object.version);
+        }
+    }
+
+    pub(super) fn open(
+        &mut self,
+        filter: Filter,
+        start: Start,
+        timeout: Duration,
+        bookmarks: bool,
+        now: Timestamp,
+    ) -> Body {
+        let (sender, mut receiver) = mpsc::unbounded_channel();
+        let body = StreamBody::new(futures::stream::poll_fn(move |context| receiver.poll_recv(context)))
+            .boxed_unsync();
+        let next_bookmark = bookmarks.then(|| after(now, BOOKMARK_EVERY));
+        let watch = Watch { filter, sender, ends: after(now, timeout), next_bookmark };
+        match start {
+            Start::After(version) if version < self.compacted => {
+                watch.expire();
+                return body;
+            }
+            Start::After(version) => {
+                let first = self.recent.partition_point(|event| event.object.version <= version);
+                self.recent.range(first..).for_each(|event| watch.offer(event));
+            }
+            Start::With(objects) => {
+                objects.iter().for_each(|object| watch.send("ADDED", object.serialized()))
+            }
+        }
+        self.open.push(watch);
+        body
+    }
+
+    /// Sends the bookmarks that are due, and ends the watches whose time is up.
+    pub fn keep_time(&mut self, now: Timestamp) {
+        self.silent.retain(|sender| !sender.is_closed());
+        self.open.retain_mut(|watch| {
+            if watch.next_bookmark.is_some_and(|due| due <= now.min(watch.ends)) {
+                let (kind, metadata) =
+                    (watch.filter.kind, json!({"resourceVersion": self.version.to_string()}));
+                let bookmark =
+                    json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": metadata});
+                watch.send("BOOKMARK", &bookmark.to_string());
+                // All on one beat, so that an idle cluster wakes once for all its watches.
+                let into_minute = Duration::from_millis(now.as_millisecond().rem_euclid(60_000) as u64);
+                watch.next_bookmark = Some(after(now, BOOKMARK_EVERY - into_minute));
+            }
+            now < watch.ends && !watch.sender.is_closed()
+        });
+    }
+
+    pub fn next_wake(&self) -> Option<Timestamp> {
+        self.open.iter().map(|watch| watch.next_bookmark.map_or(watch.ends, |due| due.min(watch.ends))).min()
+    }
+
+    pub fn fail(&mut self, failure: WatchFailure) {
+        if failure == WatchFailure::Expired {
+            self.compacted = self.version;
+        }
+        for watch in self.open.drain(..) {
+            match failure {
+                WatchFailure::Dropped => drop(watch.sender.send(Err(io::ErrorKind::ConnectionReset.into()))),
+                WatchFailure::Expired => watch.expire(),
+                WatchFailure::Silent => self.silent.push(watch.sender),
+            }
+        }
+    }
+}
+
+impl Watch {
+    /// An object that enters or leaves the selection is added or deleted, as far as this watch knows.
+    fn offer(&self, Event { before, object, gone }: &Event) {
+        if object.kind != self.filter.kind {
+            return;
+        }
+        let was = before.as_ref().is_some_and(|before| self.filter.matches(before));
+        let change = match (was, !gone && self.filter.matches(object)) {
+            (false, false) => return,
+            (false, true) => "ADDED",
+            (true, true) => "MODIFIED",
+            (true, false) => "DELETED",
+        };
+        self.send(change, object.serialized());
+    }
+
+    fn expire(&self) {
+        self.send("ERROR", &Refusal::expired().to_status().to_string());
+    }
+
+    fn send(&self, change: &str, object: &str) {
+        let line = format!("{{\"type\":\"{change}\",\"object\":{object}}}\n");
+        // A client that has gone is noticed in `keep_time`.
+        let _ = self.sender.send(Ok(Frame::data(line.into())));
+    }
+}

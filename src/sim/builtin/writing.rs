@@ -1,0 +1,199 @@
+//! Clients' writes: create, update, patch, delete and evict.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::api::{Call, JSON, Reply, respond};
+use super::route::{Action, Route};
+use super::store::Written;
+use super::{Refusal, protobuf, reading};
+use crate::sim::Fault;
+use crate::sim::history::Change;
+use crate::sim::objects::{Kind, Object, Taint, Verb, Write, entries, items, text};
+use crate::sim::query::{header, is_by_hand};
+use crate::sim::watcher::Deed;
+
+pub fn write(mut call: Call, route: &Route) -> Reply {
+    let body = decode(&call, route.kind)?;
+    if call.query.get("dryRun").is_some()
+        || !body["dryRun"].is_null()
+        || !body["deleteOptions"]["dryRun"].is_null()
+    {
+        return Err(Refusal::bad_request("the simulator has no dry run"));
+    }
+    if route.kind == Kind::Node && sets_taints(&body) {
+        race_for_taints(&mut call, route)?;
+    }
+
+    let before = call.cluster.find(route.kind, &route.id());
+    let known = before.as_ref().ok().cloned();
+    let (deed, after) = match (route.action, route.subresource) {
+        (Action::Create, "") => (Deed::Create, create(&mut call, route, body.clone())?),
+        (Action::Create, "eviction") if route.kind == Kind::Pod => {
+            (Deed::Evict, remove(&mut call, &before?, &body["deleteOptions"], Verb::Evict)?)
+        }
+        (Action::Delete, "")
+            if body["gracePeriodSeconds"] == 0 || call.query.get("gracePeriodSeconds") == Some("0") =>
+        {
+            (Deed::Force, remove(&mut call, &before?, &body, Verb::DeleteNow)?)
+        }
+        (Action::Delete, "") => (Deed::Delete, remove(&mut call, &before?, &body, Verb::Delete)?),
+        (Action::Update, "") => (Deed::Edit, call.cluster.replace(&before?, body.clone())?),
+        (Action::Patch, "") if before.is_err() && content_type(&call).contains("apply-patch") => {
+            (Deed::Create, create(&mut call, route, body.clone())?)
+        }
+        (Action::Patch, "" | "scale") => (Deed::Edit, patch(&mut call, &before?, &body)?),
+        (Action::Patch, "status") => {
+            let write = Write::to(&*before?, Verb::PatchStatus(body["status"].clone()));
+            (Deed::Edit, call.cluster.apply(write, call.now)?)
+        }
+        _ => return Err(Refusal::no_route()),
+    };
+
+    let before = known.as_ref().unwrap_or(&after);
+    record(&mut call, deed, before, &after);
+    if !is_by_hand(call.request) {
+        let Call { world, cluster, now, .. } = call;
+        world.watcher.judge_write(deed, (before, &after), &body, &cluster.objects, &world.scenario, now);
+    }
+    Ok(match deed {
+        Deed::Create => respond(201, JSON, after.serialized().to_owned()),
+        Deed::Evict => {
+            let status = json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "code": 201});
+            respond(201, JSON, status.to_string())
+        }
+        _ if route.subresource == "scale" => respond(200, JSON, reading::scale(&after)),
+        _ => respond(200, JSON, after.serialized().to_owned()),
+    })
+}
+
+fn content_type<'a>(call: &Call<'a>) -> &'a str {
+    header(call.request, "content-type")
+}
+
+fn decode(call: &Call, kind: Kind) -> Result<Value, Refusal> {
+    match call.request.body() {
+        body if body.is_empty() => Ok(Value::Null),
+        body if content_type(call).contains("protobuf") => protobuf::decode(kind, body).ok_or_else(|| {
+            Refusal::new(
+                415,
+                "UnsupportedMediaType",
+                "the simulator reads this only as JSON; use `kubectl create -f`",
+            )
+        }),
+        body => String::from_utf8_lossy(body).parse().map_err(Refusal::bad_request),
+    }
+}
+
+fn sets_taints(body: &Value) -> bool {
+    body["spec"].get("taints").is_some()
+        || items(body).iter().any(|step| text(&step["path"]).starts_with("/spec/taints"))
+}
+
+/// Somebody else gets in between the client's read and its write.
+fn race_for_taints(call: &mut Call, route: &Route) -> Result<(), Refusal> {
+    let Some(node) = call.cluster.objects.nodes.get(route.name) else { return Ok(()) };
+    let foreign = Fault::FOREIGN_TAINT;
+    let write = call.world.faults.take(|fault| match (fault, node.has_taint(foreign)) {
+        (Fault::TaintAdded, false) => Some(Write::taint(node, Taint::new(foreign, "PreferNoSchedule"))),
+        (Fault::TaintRemoved, true) => Some(Write::untaint(node, foreign)),
+        _ => None,
+    });
+    write.map_or(Ok(()), |write| call.cluster.apply(write, call.now).map(drop))
+}
+
+fn create(call: &mut Call, route: &Route, mut object: Value) -> Written {
+    let Some(metadata) = object.get_mut("metadata").filter(|metadata| metadata.is_object()) else {
+        return Err(Refusal::invalid(route.kind, "", "metadata.name: Required value"));
+    };
+    if let (Some(prefix), true) = (metadata["generateName"].as_str(), metadata["name"].is_null()) {
+        metadata["name"] = call.world.generate_name(prefix.trim_end_matches('-')).into();
+    }
+    let namespace = Some(route.namespace).filter(|namespace| !namespace.is_empty());
+    json_patch::merge(metadata, &json!({"namespace": namespace, "deletionTimestamp": null}));
+    call.cluster.apply(Write::create(route.kind, object), call.now)
+}
+
+fn remove(call: &mut Call, object: &Arc<Object>, options: &Value, verb: Verb) -> Written {
+    for (key, wanted) in entries(&options["preconditions"]).filter(|(_, wanted)| !wanted.is_null()) {
+        let actual = &object.metadata()[key];
+        if actual != wanted {
+            let why = format!(
+                "the {key} in the precondition ({wanted}) does not match the one in record ({actual})"
+            );
+            return Err(Refusal::conflict(object.kind, &object.id, &why));
+        }
+    }
+    call.cluster.apply(Write::to(object, verb), call.now)
+}
+
+fn patch(call: &mut Call, before: &Arc<Object>, patch: &Value) -> Written {
+    let mut json = before.json.clone();
+    match content_type(call).split(';').next().unwrap_or_default() {
+        "application/merge-patch+json" | "application/apply-patch+yaml" => {
+            json_patch::merge(&mut json, patch)
+        }
+        "application/strategic-merge-patch+json" if !before.kind.is_custom() => {
+            merge_by_name(&mut json, patch)
+        }
+        "application/json-patch+json" => {
+            let steps: json_patch::Patch =
+                serde_json::from_value(patch.clone()).map_err(Refusal::bad_request)?;
+            json_patch::patch(&mut json, &steps)
+                .map_err(|error| Refusal::invalid(before.kind, before.name(), &error.to_string()))?;
+        }
+        other => {
+            return Err(Refusal::new(
+                415,
+                "UnsupportedMediaType",
+                format!("{other:?} is no patch of a {}", before.kind.name()),
+            ));
+        }
+    }
+    call.cluster.replace(before, json)
+}
+
+/// The common part of a strategic merge: lists of named things, such as containers, merge by name.
+fn merge_by_name(target: &mut Value, patch: &Value) {
+    match (target, patch) {
+        (Value::Object(fields), Value::Object(changes)) => {
+            for (key, change) in changes.iter().filter(|(key, _)| !key.starts_with('$')) {
+                match change {
+                    Value::Null => drop(fields.remove(key)),
+                    _ => merge_by_name(fields.entry(key).or_insert(Value::Null), change),
+                }
+            }
+        }
+        (Value::Array(list), Value::Array(changes))
+            if changes.first().is_some_and(|first| first["name"].is_string()) =>
+        {
+            for change in changes {
+                match list.iter().position(|item| item["name"] == change["name"]) {
+                    Some(index) if change["$patch"] == "delete" => drop(list.remove(index)),
+                    Some(index) => merge_by_name(&mut list[index], change),
+                    None => list.push(change.clone()),
+                }
+            }
+        }
+        (target, _) => json_patch::merge(target, patch),
+    }
+}
+
+fn record(call: &mut Call, deed: Deed, before: &Object, after: &Object) {
+    let id = before.id.to_string();
+    let change = match (before.kind, deed) {
+        _ if before.deleting => return,
+        (Kind::Pod, Deed::Evict) => {
+            Change::Evicted { pod: id, node: text(&before.spec()["nodeName"]).into(), by_client: true }
+        }
+        (Kind::Pod, Deed::Delete | Deed::Force) => Change::PodDeleted { pod: id },
+        (Kind::Claim, Deed::Delete | Deed::Force) => Change::ClaimDeleted { claim: id },
+        (Kind::Class, Deed::Edit) if before.generation != after.generation => {
+            let terms = items(&after.spec()["amiSelectorTerms"]).iter().flat_map(entries);
+            Change::ClassEdited { class: id, terms: terms.map(|(_, value)| text(value).into()).collect() }
+        }
+        _ => return,
+    };
+    call.world.record(call.now, change);
+}

@@ -1,0 +1,206 @@
+//! What EKS knows about the cluster: its version, its add-ons and their updates.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::civil::{Date, date};
+use serde_json::Value;
+
+use super::history::Change;
+use super::objects::after;
+use super::scenario::AddonSpec;
+use super::world::{World, uuid};
+use super::{Fault, Scenario};
+use crate::model::Minor;
+
+const ROLLBACK_WINDOW: Duration = Duration::from_hours(7 * 24);
+
+/// Each minor's release on EKS, and the ends of its standard and extended support.
+pub const CALENDAR: [(Minor, [Date; 3]); 7] = [
+    (Minor::new(37), [date(2026, 10, 1), date(2027, 12, 1), date(2028, 12, 1)]),
+    (Minor::new(36), [date(2026, 6, 2), date(2027, 8, 2), date(2028, 8, 2)]),
+    (Minor::new(35), [date(2026, 1, 27), date(2027, 3, 27), date(2028, 3, 27)]),
+    (Minor::new(34), [date(2025, 10, 2), date(2026, 12, 2), date(2027, 12, 2)]),
+    (Minor::new(33), [date(2025, 5, 29), date(2026, 7, 29), date(2027, 7, 29)]),
+    (Minor::new(32), [date(2025, 1, 23), date(2026, 3, 23), date(2027, 3, 23)]),
+    (Minor::new(31), [date(2024, 9, 26), date(2025, 11, 26), date(2026, 11, 26)]),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Support {
+    Standard,
+    Extended,
+    Ended,
+}
+
+impl Support {
+    /// As of the end of 2026, whatever the clock says, so that the scenarios do not age.
+    pub fn of(minor: Minor) -> Self {
+        const TODAY: Date = date(2026, 12, 25);
+        match CALENDAR.iter().find(|(listed, _)| *listed == minor) {
+            Some((_, [_, standard_ends, _])) if TODAY < *standard_ends => Self::Standard,
+            Some((_, [_, _, extended_ends])) if TODAY < *extended_ends => Self::Extended,
+            _ => Self::Ended,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Eks {
+    pub version: Minor,
+    /// What `/version` says. It changes before EKS reports the update as finished.
+    pub api_server: Minor,
+    pub addons: BTreeMap<String, AddonSpec>,
+    /// Oldest first.
+    pub updates: Vec<Update>,
+    /// When the upgrade that can still be undone finished.
+    pub upgraded: Option<Timestamp>,
+    pub busy_until: Option<Timestamp>,
+    /// Until then, version reads alternate with this one.
+    pub flapping: Option<(Timestamp, Minor)>,
+    stale_turn: [bool; 2],
+}
+
+/// Each alternates on its own while the version flaps.
+#[derive(Clone, Copy)]
+pub enum VersionReader {
+    DescribeCluster,
+    ApiServer,
+}
+
+#[derive(Clone, Debug)]
+pub struct Update {
+    pub id: String,
+    pub goal: Goal,
+    pub status: UpdateStatus,
+    pub created: Timestamp,
+    pub finished: Option<Timestamp>,
+    /// The request's body, token included. Null if somebody else asked.
+    pub request: Value,
+    pub will_fail: bool,
+    pub will_apply: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Goal {
+    ControlPlane { from: Minor, to: Minor },
+    Addon(AddonSpec),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UpdateStatus {
+    InProgress,
+    Successful,
+    Failed,
+}
+
+impl Goal {
+    /// `None` for the control plane.
+    pub fn addon(&self) -> Option<&str> {
+        match self {
+            Self::Addon(addon) => Some(&addon.name),
+            Self::ControlPlane { .. } => None,
+        }
+    }
+
+    pub fn version(&self) -> String {
+        match self {
+            Self::Addon(addon) => addon.version.to_string(),
+            Self::ControlPlane { to, .. } => to.to_string(),
+        }
+    }
+}
+
+impl Update {
+    /// Whether the resource's own status says `UPDATING`: it starts late and ends late.
+    pub fn shows(&self, now: Timestamp, lag: Duration) -> bool {
+        now >= after(self.created, lag) && self.finished.is_none_or(|finished| now < after(finished, lag))
+    }
+}
+
+impl Eks {
+    pub fn new(scenario: &Scenario) -> Self {
+        Self {
+            version: scenario.cluster.version,
+            api_server: scenario.cluster.version,
+            addons: scenario.addons.iter().map(|addon| (addon.name.clone(), addon.clone())).collect(),
+            updates: Vec::new(),
+            upgraded: None,
+            busy_until: None,
+            flapping: None,
+            stale_turn: [false; 2],
+        }
+    }
+
+    /// The newest update of an add-on, or with `None` of the control plane.
+    pub fn last_update(&self, addon: Option<&str>) -> Option<&Update> {
+        self.updates.iter().rfind(|update| update.goal.addon() == addon)
+    }
+
+    pub fn running_update(&self, addon: Option<&str>) -> Option<&Update> {
+        self.last_update(addon).filter(|update| update.status == UpdateStatus::InProgress)
+    }
+
+    pub fn finish(&mut self, id: &str, now: Timestamp) {
+        for update in self.updates.iter_mut().filter(|update| update.id == id) {
+            update.status = if update.will_fail { UpdateStatus::Failed } else { UpdateStatus::Successful };
+            update.finished = Some(now);
+        }
+    }
+
+    pub fn can_roll_back(&self, now: Timestamp) -> bool {
+        self.upgraded.is_some_and(|finished| now <= after(finished, ROLLBACK_WINDOW))
+    }
+
+    pub fn read_version(&mut self, reader: VersionReader, now: Timestamp) -> Minor {
+        let stale = &mut self.stale_turn[reader as usize];
+        if let Some((_, old)) = self.flapping.filter(|(until, _)| now < *until) {
+            *stale = !*stale;
+            if *stale {
+                return old;
+            }
+        }
+        match reader {
+            VersionReader::DescribeCluster => self.version,
+            VersionReader::ApiServer => self.api_server,
+        }
+    }
+}
+
+impl World {
+    /// Creates an update, with no questions asked.
+    pub fn start_update(&mut self, goal: Goal, request: Value, now: Timestamp) -> Update {
+        let applied_despite_failure = self.faults.take(|fault| match (fault, goal.addon()) {
+            (Fault::ControlPlaneFails { applied }, None) => Some(*applied),
+            (Fault::AddonFails { addon, applied }, Some(name))
+                if addon.as_ref().is_none_or(|a| a == name) =>
+            {
+                Some(*applied)
+            }
+            _ => None,
+        });
+        let change = match &goal {
+            &Goal::ControlPlane { from, to } => Change::ControlPlaneUpdate { from, to },
+            Goal::Addon(to) => Change::AddonUpdate {
+                addon: to.name.clone(),
+                from: self.eks.addons.get(&to.name).unwrap_or(to).version.clone(),
+                to: to.version.clone(),
+            },
+        };
+        self.record(now, change);
+        let update = Update {
+            id: uuid(&mut self.names),
+            goal,
+            status: UpdateStatus::InProgress,
+            created: now,
+            finished: None,
+            request,
+            will_fail: applied_despite_failure.is_some(),
+            will_apply: applied_despite_failure.unwrap_or(true),
+        };
+        self.eks.updates.push(update.clone());
+        self.changes += 1;
+        update
+    }
+}

@@ -1,0 +1,144 @@
+//! The world on the built-in Kubernetes side, and the loop that moves it on.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::actors::{self, Actor};
+use super::builtin::{Cluster, controllers};
+use super::history::Change;
+use super::objects::{Taint, Verb, Write, after, text};
+use super::scenario::Timings;
+use super::world::World;
+use super::{Fault, Scenario, WatchFailure, seed};
+use crate::model::Minor;
+
+/// Far more rounds than any one moment needs. Objects that actors fight over must not stop the clock.
+const MOST_ROUNDS: usize = 500;
+
+pub struct Engine {
+    pub world: World,
+    pub cluster: Cluster,
+    cast: Vec<Actor>,
+    /// The version that the API server had when its clients connected.
+    api_server: Minor,
+    next_wake: Option<Timestamp>,
+}
+
+impl Engine {
+    /// Builds the cluster as of `cluster.age` ago, with nothing taking any time.
+    pub fn new(scenario: &Scenario, now: Timestamp) -> Self {
+        let mut engine = Self {
+            world: World::new(scenario, now),
+            cluster: Cluster::new(scenario.seed),
+            cast: controllers::cast().into_iter().chain(actors::cast()).collect(),
+            api_server: scenario.cluster.version,
+            next_wake: None,
+        };
+        let (past, none) = (now.saturating_sub(scenario.cluster.age).unwrap_or(now), Duration::ZERO);
+        engine.world.scenario.timings =
+            Timings { boot: none, pod_start: none, reaction: none, ..scenario.timings };
+        let stages: [fn(&mut Self) -> Vec<Write>; 3] = [
+            |engine| seed::infrastructure(&mut engine.world),
+            |engine| seed::claims(&mut engine.world, &engine.cluster.objects),
+            |engine| seed::workloads(&engine.world),
+        ];
+        for stage in stages {
+            for write in stage(&mut engine) {
+                apply(&mut engine.cluster, &mut engine.world, write, past);
+            }
+            engine.settle(past);
+        }
+        engine.world.scenario.timings = scenario.timings;
+        engine.world.history.clear();
+        scenario.faults.iter().for_each(|fault| engine.inject(fault.clone(), now));
+        engine.settle(now);
+        engine
+    }
+
+    pub fn next_wake(&self) -> Option<Timestamp> {
+        self.next_wake
+    }
+
+    /// Does whatever has fallen due.
+    pub fn catch_up(&mut self, now: Timestamp) {
+        if self.next_wake.is_some_and(|wake| wake <= now) {
+            self.settle(now);
+        }
+    }
+
+    /// Lets the actors answer a change, and each other, until none has more to do.
+    pub fn settle(&mut self, now: Timestamp) {
+        for _ in 0..MOST_ROUNDS {
+            let (world_before, mut wrote) = (self.world.changes, false);
+            for actor in &mut self.cast {
+                for write in actor.take_turn(&mut self.world, &self.cluster.objects, now) {
+                    wrote |= apply(&mut self.cluster, &mut self.world, write, now);
+                }
+            }
+            if !wrote && self.world.changes == world_before {
+                break;
+            }
+        }
+        if self.api_server != self.world.eks.api_server {
+            self.replace_api_server(now);
+        }
+        self.cluster.watches.keep_time(now);
+        let wakes = self.cast.iter().filter_map(Actor::next_wake).chain(self.cluster.watches.next_wake());
+        self.next_wake = wakes.min().map(|wake| wake.max(after(now, Duration::from_millis(1))));
+    }
+
+    /// A watch has opened, with a timeout and bookmarks to be kept to.
+    pub fn mind_watches(&mut self) {
+        self.next_wake = self.next_wake.into_iter().chain(self.cluster.watches.next_wake()).min();
+    }
+
+    /// The new version runs on new servers, so no connection survives it.
+    fn replace_api_server(&mut self, now: Timestamp) {
+        self.api_server = self.world.eks.api_server;
+        let due = |fault: &mut Fault| matches!(fault, Fault::Watches { .. } | Fault::ApiServerDown { .. });
+        for fault in self.world.faults.0.extract_if(.., due).collect::<Vec<_>>() {
+            self.strike(fault, now);
+        }
+        self.cluster.watches.fail(WatchFailure::Dropped);
+    }
+
+    pub fn inject(&mut self, fault: Fault, now: Timestamp) {
+        match fault {
+            Fault::Watches { at_bump: true, .. } | Fault::ApiServerDown { at_bump: true, .. } => {
+                self.world.inject(fault)
+            }
+            _ => self.strike(fault, now),
+        }
+    }
+
+    fn strike(&mut self, fault: Fault, now: Timestamp) {
+        match fault {
+            Fault::Watches { failure, .. } => self.cluster.watches.fail(failure),
+            Fault::ApiServerDown { lasting, .. } => {
+                self.cluster.down_until = Some(after(now, lasting));
+                self.cluster.watches.fail(WatchFailure::Dropped);
+            }
+            Fault::TaintRemoved => {
+                let nodes = self.cluster.objects.nodes.values().filter(|node| node.claim.is_some());
+                let taint = Taint::new(Fault::FOREIGN_TAINT, "PreferNoSchedule");
+                for write in nodes.map(|node| Write::taint(node, taint.clone())).collect::<Vec<_>>() {
+                    apply(&mut self.cluster, &mut self.world, write, now);
+                }
+                self.world.inject(fault);
+            }
+            _ => self.world.inject(fault),
+        }
+    }
+}
+
+/// Whether the write was taken. An actor needs no telling: it asks again when it next looks.
+fn apply(cluster: &mut Cluster, world: &mut World, write: Write, now: Timestamp) -> bool {
+    let evicts = matches!(write.verb, Verb::Evict);
+    let written = cluster.apply(write, now);
+    if let (Ok(pod), true) = (&written, evicts) {
+        let (pod, node) = (pod.id.to_string(), text(&pod.spec()["nodeName"]).into());
+        world.record(now, Change::Evicted { pod, node, by_client: false });
+    }
+    written.inspect_err(|refusal| tracing::trace!(%refusal, "an actor's write was refused")).is_ok()
+}

@@ -1,0 +1,163 @@
+//! What can be made to go wrong.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::scenario::duration;
+
+/// A fault stays until it is cleared, unless it says that it happens once or for a time.
+///
+/// A `call` is an AWS action such as `UpdateAddon`, or a Kubernetes verb and resource such as
+/// `patch nodes`, `list pods`, `watch nodeclaims` or `create pods/eviction`.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Fault {
+    /// UpdateClusterVersion answers 409 for this long after its first call, with no update listed.
+    ClusterBusy {
+        #[serde(with = "duration")]
+        lasting: Duration,
+    },
+    /// After the next control-plane update succeeds, version reads give now the old minor, now the new.
+    VersionFlaps {
+        #[serde(with = "duration")]
+        lasting: Duration,
+    },
+    /// UpdateClusterVersion answers 400 and blames the role. The cluster gets a KMS key, the real cause.
+    KeyDeniesRole,
+    /// The next control-plane update ends Failed.
+    ControlPlaneFails {
+        #[serde(default)]
+        applied: bool,
+    },
+    /// The next update of this add-on, or of any, ends Failed.
+    AddonFails {
+        addon: Option<String>,
+        #[serde(default)]
+        applied: bool,
+    },
+    /// Once: an accepted write of this call, or of any, loses its reply. The first `skip` get theirs.
+    LoseReply {
+        call: Option<String>,
+        #[serde(default)]
+        skip: usize,
+    },
+    /// This share of all calls, from 0 to 1, is answered 429.
+    Throttle { rate: f64 },
+    /// This share of all calls is answered 500 or 503, and has no effect.
+    ServerErrors { rate: f64 },
+    /// This call is answered 403.
+    Denied { call: String },
+    /// Every AWS call is answered 403 `ExpiredToken`.
+    ExpiredCredentials,
+    /// Signed cluster tokens last this long, and not 15 minutes.
+    ShortTokens {
+        #[serde(with = "duration")]
+        lifetime: Duration,
+    },
+    /// From now, or from the moment when it changes version, the API server takes no connections.
+    ApiServerDown {
+        #[serde(with = "duration")]
+        lasting: Duration,
+        #[serde(default)]
+        at_bump: bool,
+    },
+    /// Once: this happens to the watches that are open now, or when the API server changes version.
+    Watches {
+        failure: WatchFailure,
+        #[serde(default)]
+        at_bump: bool,
+    },
+    /// Once: just before a client next writes a node's taints, someone adds `Fault::FOREIGN_TAINT` to it.
+    TaintAdded,
+    /// Every Karpenter node gets that taint now. Once: it is removed just before a client's write.
+    TaintRemoved,
+    /// Images of the target minor fail, at once or when `after_nodes` nodes of them are running workloads.
+    NewImage {
+        failure: ImageFailure,
+        #[serde(default)]
+        after_nodes: usize,
+    },
+    /// Pods crash if their container image contains this text, such as `coredns:v1.14` or `/web:`.
+    ContainerCrashes { image: String },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WatchFailure {
+    /// The connection breaks.
+    Dropped,
+    /// 410 Gone, so that the client must list again.
+    Expired,
+    /// Still connected, with no events, bookmarks or end.
+    Silent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ImageFailure {
+    /// All but DaemonSet pods go into CrashLoopBackOff.
+    PodsCrash,
+    NeverJoins,
+    /// Nodes register and are NotReady. Pods that were Ready stay so until they are thrown off.
+    NotReady,
+}
+
+impl Fault {
+    /// The key of somebody else's `PreferNoSchedule` taint.
+    pub const FOREIGN_TAINT: &str = "example.com/maintenance";
+
+    pub(super) fn scale(&mut self, change: impl Fn(Duration) -> Duration) {
+        if let Self::ClusterBusy { lasting }
+        | Self::VersionFlaps { lasting }
+        | Self::ApiServerDown { lasting, .. } = self
+        {
+            *lasting = change(*lasting);
+        }
+    }
+}
+
+/// The faults that are waiting to happen, or are in force.
+#[derive(Default)]
+pub struct Faults(pub Vec<Fault>);
+
+/// How a call fails before it has any effect.
+pub enum Rebuff {
+    Throttled,
+    Internal,
+    Unavailable,
+    Denied,
+}
+
+impl Faults {
+    /// Uses up the first fault that `pick` accepts.
+    pub fn take<T>(&mut self, pick: impl Fn(&Fault) -> Option<T>) -> Option<T> {
+        let (index, picked) =
+            self.0.iter().enumerate().find_map(|(index, fault)| Some((index, pick(fault)?)))?;
+        self.0.remove(index);
+        Some(picked)
+    }
+
+    pub fn rebuff(&self, call: &str, dice: &mut fastrand::Rng) -> Option<Rebuff> {
+        self.0.iter().find_map(|fault| match fault {
+            Fault::Denied { call: denied } if denied == call => Some(Rebuff::Denied),
+            Fault::Throttle { rate } if dice.f64() < *rate => Some(Rebuff::Throttled),
+            Fault::ServerErrors { rate } if dice.f64() < *rate => {
+                Some(if dice.bool() { Rebuff::Internal } else { Rebuff::Unavailable })
+            }
+            _ => None,
+        })
+    }
+
+    /// Counts an accepted write, and says whether its reply is lost.
+    pub fn loses_reply(&mut self, to: &str) -> bool {
+        let before = self.0.len();
+        self.0.retain_mut(|fault| match fault {
+            Fault::LoseReply { call, skip } if call.as_ref().is_none_or(|call| call == to) => {
+                skip.checked_sub(1).map(|left| *skip = left).is_some()
+            }
+            _ => true,
+        });
+        self.0.len() < before
+    }
+}

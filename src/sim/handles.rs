@@ -1,0 +1,231 @@
+//! For tests: looking at the world, and acting on it as somebody other than the client.
+//!
+//! Nothing here is logged as a request or judged by the watcher. An `id` is `namespace/name`, or the name.
+
+use serde_json::{Value, json};
+
+use super::actors::karpenter::Controller;
+use super::eks::{Eks, Goal};
+use super::engine::Engine;
+use super::history::{Change, Happening};
+use super::objects::{Kind, Verb, Write, keys, text};
+use super::scenario::{AddonSpec, ImageRelease};
+use super::{Fault, Request, Sim};
+use crate::model::{AddonVersion, Minor};
+
+/// A Karpenter node in brief.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeState {
+    pub name: String,
+    pub claim: String,
+    pub pool: String,
+    pub image: String,
+    pub minor: Minor,
+    pub ready: bool,
+    pub drifted: bool,
+    /// It has `karpenter.sh/do-not-disrupt`, from whomever.
+    pub protected: bool,
+    pub cordoned: bool,
+    pub deleting: bool,
+    /// Their keys.
+    pub taints: Vec<String>,
+    /// The ids of its pods, DaemonSets' aside.
+    pub pods: Vec<String>,
+}
+
+/// Looking.
+impl Sim {
+    /// The bearer token that never expires.
+    pub const TOKEN: &str = super::builtin::STATIC_TOKEN;
+
+    /// The API server's URL and the PEM of its CA, as DescribeCluster gives them.
+    pub fn endpoint(&self) -> (String, String) {
+        self.with(|Engine { world, .. }, _| (world.endpoint.clone(), world.authority.pem().unwrap()))
+    }
+
+    pub fn requests(&self) -> Vec<Request> {
+        self.with(|engine, _| engine.world.requests.clone())
+    }
+
+    /// The requests that asked for a change, whatever the answer.
+    pub fn writes(&self) -> Vec<Request> {
+        self.with(|engine, _| engine.world.requests.iter().filter(|request| request.write).cloned().collect())
+    }
+
+    pub fn history(&self) -> Vec<Happening> {
+        self.with(|engine, _| engine.world.history.clone())
+    }
+
+    /// The history without its times.
+    pub fn changes(&self) -> Vec<Change> {
+        self.history().into_iter().map(|happening| happening.change).collect()
+    }
+
+    /// The fewest Ready pods that a Deployment or StatefulSet has had, such as `default/api`.
+    pub fn fewest_ready(&self, workload: &str) -> usize {
+        self.with(|engine, _| engine.world.fewest_ready[workload])
+    }
+
+    /// How many Ready pods a workload has now.
+    pub fn ready_pods(&self, workload: &str) -> usize {
+        self.with(|Engine { cluster, .. }, _| {
+            let workload =
+                cluster.objects.workloads().find(|each| &*each.id == workload).expect("no such workload");
+            cluster.objects.pods_of(&workload.key).iter().filter(|pod| pod.serves()).count()
+        })
+    }
+
+    /// The workloads that lack Ready pods now.
+    pub fn unhealthy(&self) -> Vec<String> {
+        self.with(|Engine { cluster, .. }, _| {
+            let short =
+                cluster.objects.workloads().filter(|workload| match (workload.kind, workload.status()) {
+                    (Kind::DaemonSet, status) => status["numberReady"] != status["desiredNumberScheduled"],
+                    (_, status) => status["readyReplicas"].as_u64().unwrap_or(0) < workload.replicas as u64,
+                });
+            short.map(|workload| workload.id.to_string()).collect()
+        })
+    }
+
+    /// Each starts with its kind: `forced`, `made twice`, `bumped early`, `unsupported`, `outside the wave`
+    /// or `not ours`.
+    pub fn breaches(&self) -> Vec<String> {
+        self.with(|engine, _| engine.world.watcher.breaches.clone())
+    }
+
+    /// The client's marks, cordons, Lease and ConfigMap that are still in the cluster.
+    pub fn leftovers(&self) -> Vec<String> {
+        self.with(|engine, _| engine.world.watcher.leftovers(&engine.cluster.objects))
+    }
+
+    pub fn eks(&self) -> Eks {
+        self.with(|engine, _| engine.world.eks.clone())
+    }
+
+    pub fn object(&self, kind: Kind, id: &str) -> Option<Value> {
+        self.with(|engine, _| engine.cluster.objects.get(kind, id).map(|object| object.json.clone()))
+    }
+
+    pub fn objects(&self, kind: Kind) -> Vec<Value> {
+        self.with(|engine, _| {
+            engine.cluster.objects.all(kind).values().map(|object| object.json.clone()).collect()
+        })
+    }
+
+    /// Karpenter's registered nodes, by name.
+    pub fn nodes(&self) -> Vec<NodeState> {
+        self.with(|Engine { cluster, .. }, _| {
+            let objects = &cluster.objects;
+            let states = objects.nodes.values().filter_map(|node| {
+                let claim = objects.claims.get(node.claim.as_ref()?)?;
+                Some(NodeState {
+                    name: node.name().into(),
+                    claim: claim.name().into(),
+                    pool: text(&node.labels()[keys::POOL]).into(),
+                    image: claim.image.clone(),
+                    minor: node.minor?,
+                    ready: node.ready,
+                    drifted: claim.drifted,
+                    protected: node.do_not_disrupt,
+                    cordoned: node.cordoned,
+                    deleting: node.deleting,
+                    taints: node.taints.iter().map(|taint| taint.key.clone()).collect(),
+                    pods: objects
+                        .pods_on(&node.id)
+                        .iter()
+                        .filter(|pod| !pod.daemon)
+                        .map(|pod| pod.id.to_string())
+                        .collect(),
+                })
+            });
+            states.collect()
+        })
+    }
+
+    /// The standard x86 image that an alias such as `al2023@latest` gives on a minor.
+    pub fn image_id(&self, alias: &str, minor: Minor) -> String {
+        self.with(|engine, _| {
+            engine.world.images.by_alias(alias, minor).last().expect("no such release").id.clone()
+        })
+    }
+}
+
+/// Meddling. A write that the API server refuses panics.
+impl Sim {
+    fn meddle<T>(&self, change: impl FnOnce(&mut Engine, jiff::Timestamp) -> T) -> T {
+        self.with(|engine, now| {
+            let result = change(engine, now);
+            engine.world.changes += 1;
+            engine.settle(now);
+            result
+        })
+    }
+
+    fn write(&self, write: Write) {
+        self.meddle(|engine, now| engine.cluster.apply(write, now)).unwrap();
+    }
+
+    pub fn inject(&self, fault: Fault) {
+        self.meddle(|engine, now| engine.inject(fault, now));
+    }
+
+    /// Ends the faults that `which` picks. Crashing pods and NotReady nodes then recover.
+    pub fn clear(&self, which: impl Fn(&Fault) -> bool) {
+        self.meddle(|engine, _| engine.world.faults.0.retain(|fault| !which(fault)));
+    }
+
+    /// The faults that are in force, or have yet to happen.
+    pub fn faults(&self) -> Vec<Fault> {
+        self.with(|engine, _| engine.world.faults.0.clone())
+    }
+
+    pub fn create(&self, kind: Kind, object: Value) {
+        self.write(Write::create(kind, object));
+    }
+
+    /// A JSON merge patch.
+    pub fn patch(&self, kind: Kind, id: &str, patch: Value) {
+        self.write(Write { kind, id: id.into(), verb: Verb::Patch(patch) });
+    }
+
+    /// Finalizers and grace periods apply, so deleting a node or a claim drains it.
+    pub fn delete(&self, kind: Kind, id: &str) {
+        self.write(Write { kind, id: id.into(), verb: Verb::Delete });
+    }
+
+    pub fn scale(&self, deployment: &str, replicas: usize) {
+        self.patch(Kind::Deployment, deployment, json!({"spec": {"replicas": replicas}}));
+    }
+
+    /// Starts an update that keeps the add-on's other settings, and takes its usual time.
+    pub fn update_addon(&self, name: &str, version: &str) {
+        self.meddle(|Engine { world, .. }, now| {
+            let addon = AddonSpec { version: AddonVersion::new(version), ..world.eks.addons[name].clone() };
+            world.start_update(Goal::Addon(addon), Value::Null, now);
+        });
+    }
+
+    /// Starts an update, which takes its usual time.
+    pub fn update_control_plane(&self, to: Minor) {
+        self.meddle(|Engine { world, .. }, now| {
+            world.start_update(Goal::ControlPlane { from: world.eks.version, to }, Value::Null, now);
+        });
+    }
+
+    /// Makes a release such as `al2023@v20261224` the newest for every minor. A class on `@latest` has it
+    /// within a minute, as if Karpenter's cache had just lapsed.
+    pub fn publish_release(&self, alias: &str) {
+        self.meddle(|engine, _| engine.world.images.publish(&ImageRelease::new(alias, 31..=37)));
+    }
+
+    /// It forgets its disruptions, and reads the cluster's version at once.
+    pub fn restart_karpenter(&self) {
+        self.meddle(|Engine { world, .. }, _| world.karpenter = Controller::new(world.eks.api_server));
+    }
+
+    /// Replaces the EKS health codes that DescribeCluster reports.
+    pub fn set_health_issues(&self, codes: &[&str]) {
+        let codes = codes.iter().map(|code| code.to_string()).collect();
+        self.meddle(|engine, _| engine.world.scenario.cluster.health_issues = codes);
+    }
+}

@@ -1,0 +1,100 @@
+//! What clients asked for, and what really changed.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::model::{AddonVersion, Minor};
+
+/// One request from a client.
+#[derive(Clone, Debug, Serialize)]
+pub struct Request {
+    /// `eks`, `sts`, `ssm`, `ec2`, `cloudtrail` or `kubernetes`.
+    pub service: &'static str,
+    pub method: String,
+    /// Without the query.
+    pub path: String,
+    /// What the server answered, even if the answer was then lost. 0 if it was down.
+    pub status: u16,
+    pub time: Timestamp,
+    /// Named as in `Fault`: `UpdateAddon`, `patch nodes`.
+    pub call: String,
+    /// Whether it asks for a change. Many AWS reads are POSTs.
+    pub write: bool,
+    /// Of a write.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body: Option<Value>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Happening {
+    pub time: Timestamp,
+    #[serde(flatten)]
+    pub change: Change,
+}
+
+/// Pods are named `namespace/name`.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "change", rename_all = "kebab-case")]
+pub enum Change {
+    /// EKS created an update, upwards or back.
+    ControlPlaneUpdate {
+        from: Minor,
+        to: Minor,
+    },
+    /// EKS created an update.
+    AddonUpdate {
+        addon: String,
+        from: AddonVersion,
+        to: AddonVersion,
+    },
+    /// A client changed a class's spec. `terms` are the aliases or ids that it then had.
+    ClassEdited {
+        class: String,
+        terms: Vec<String>,
+    },
+    Launched {
+        claim: String,
+        image: String,
+        minor: Minor,
+    },
+    /// Karpenter chose the node.
+    Disrupted {
+        node: String,
+        claim: String,
+        minor: Option<Minor>,
+        reason: Reason,
+    },
+    Evicted {
+        pod: String,
+        node: String,
+        by_client: bool,
+    },
+    /// By a client, past any PDB.
+    PodDeleted {
+        pod: String,
+    },
+    /// By a client.
+    ClaimDeleted {
+        claim: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Reason {
+    Drifted,
+    Empty,
+    Underutilized,
+    Expired,
+}
+
+impl Reason {
+    pub(super) fn as_str(self) -> &'static str {
+        match self {
+            Self::Drifted => "Drifted",
+            Self::Empty => "Empty",
+            Self::Underutilized => "Underutilized",
+            Self::Expired => "Expired",
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! Well-known labels, annotations, taints and finalizers.
+
+pub const POOL: &str = "karpenter.sh/nodepool";
+pub const CLASS: &str = "karpenter.k8s.aws/ec2nodeclass";
+pub const REGISTERED: &str = "karpenter.sh/registered";
+pub const INITIALIZED: &str = "karpenter.sh/initialized";
+pub const GPU_COUNT: &str = "karpenter.k8s.aws/instance-gpu-count";
+pub const ACCELERATOR_COUNT: &str = "karpenter.k8s.aws/instance-accelerator-count";
+pub const ARCH: &str = "kubernetes.io/arch";
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const TEMPLATE_HASH: &str = "pod-template-hash";
+pub const REVISION_HASH: &str = "controller-revision-hash";
+
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+pub const POOL_HASH: &str = "karpenter.sh/nodepool-hash";
+pub const CLASS_HASH: &str = "karpenter.k8s.aws/ec2nodeclass-hash";
+pub const DRAIN_DEADLINE: &str = "karpenter.sh/nodeclaim-termination-timestamp";
+
+pub const DISRUPTED: &str = "karpenter.sh/disrupted";
+pub const UNREGISTERED: &str = "karpenter.sh/unregistered";
+pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
+pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
+pub const CRITICAL_ONLY: &str = "CriticalAddonsOnly";
+
+pub const TERMINATION: &str = "karpenter.sh/termination";

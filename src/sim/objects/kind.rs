@@ -1,0 +1,66 @@
+//! The kinds of object that the simulator knows.
+
+macro_rules! kinds {
+    ($($variant:ident: $name:literal, $api_version:literal, $plural:literal, $short:expr, $namespaced:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Kind {
+            $($variant,)*
+        }
+
+        impl Kind {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            pub fn api_version(self) -> &'static str {
+                match self { $(Self::$variant => $api_version,)* }
+            }
+
+            pub fn plural(self) -> &'static str {
+                match self { $(Self::$variant => $plural,)* }
+            }
+
+            pub fn short_names(self) -> &'static [&'static str] {
+                match self { $(Self::$variant => &$short,)* }
+            }
+
+            pub fn is_namespaced(self) -> bool {
+                match self { $(Self::$variant => $namespaced,)* }
+            }
+        }
+    };
+}
+
+kinds! {
+    Namespace: "Namespace", "v1", "namespaces", ["ns"], false;
+    Node: "Node", "v1", "nodes", ["no"], false;
+    Pod: "Pod", "v1", "pods", ["po"], true;
+    ConfigMap: "ConfigMap", "v1", "configmaps", ["cm"], true;
+    Service: "Service", "v1", "services", ["svc"], true;
+    Event: "Event", "v1", "events", ["ev"], true;
+    Deployment: "Deployment", "apps/v1", "deployments", ["deploy"], true;
+    DaemonSet: "DaemonSet", "apps/v1", "daemonsets", ["ds"], true;
+    StatefulSet: "StatefulSet", "apps/v1", "statefulsets", ["sts"], true;
+    Pdb: "PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", ["pdb"], true;
+    Lease: "Lease", "coordination.k8s.io/v1", "leases", [], true;
+    Claim: "NodeClaim", "karpenter.sh/v1", "nodeclaims", [], false;
+    Pool: "NodePool", "karpenter.sh/v1", "nodepools", [], false;
+    Class: "EC2NodeClass", "karpenter.k8s.aws/v1", "ec2nodeclasses", ["ec2nc"], false;
+}
+
+impl Kind {
+    /// Whether a CRD defines it.
+    pub fn is_custom(self) -> bool {
+        matches!(self, Self::Claim | Self::Pool | Self::Class)
+    }
+
+    /// `/api/v1` or `/apis/GROUP/VERSION`.
+    pub fn root(self) -> String {
+        match self.api_version() {
+            "v1" => "/api/v1".into(),
+            grouped => format!("/apis/{grouped}"),
+        }
+    }
+}

@@ -1,0 +1,261 @@
+//! Kubernetes objects as the actors see them: the JSON as stored, with a typed view read once beside it.
+//!
+//! `Objects` knows nothing of where they come from. The built-in API server keeps its own in one, and a
+//! real server's can be mirrored into one with `put` and `remove`.
+
+mod json;
+pub mod keys;
+mod kind;
+mod selector;
+mod views;
+mod write;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use serde_json::Value;
+
+pub use self::json::*;
+pub use self::kind::Kind;
+pub use self::selector::{Selector, Taint};
+pub use self::views::*;
+pub use self::write::{Verb, Write};
+
+/// `namespace/name`, or the name alone for a kind that has no namespace.
+pub type Id = Arc<str>;
+
+pub fn id_of(namespace: &str, name: &str) -> Id {
+    if namespace.is_empty() { name.into() } else { [namespace, name].join("/").into() }
+}
+
+/// One version of one object.
+#[derive(Debug)]
+pub struct Object {
+    pub kind: Kind,
+    pub id: Id,
+    /// The `resourceVersion`.
+    pub version: u64,
+    pub generation: i64,
+    pub deleting: bool,
+    pub json: Value,
+    serialized: OnceLock<String>,
+}
+
+impl Object {
+    pub fn new(kind: Kind, json: Value) -> Arc<Self> {
+        let metadata = &json["metadata"];
+        Arc::new(Self {
+            kind,
+            id: id_of(text(&metadata["namespace"]), text(&metadata["name"])),
+            version: text(&metadata["resourceVersion"]).parse().unwrap_or_default(),
+            generation: metadata["generation"].as_i64().unwrap_or_default(),
+            deleting: !metadata["deletionTimestamp"].is_null(),
+            json,
+            serialized: OnceLock::new(),
+        })
+    }
+
+    pub fn serialized(&self) -> &str {
+        self.serialized.get_or_init(|| self.json.to_string())
+    }
+
+    pub fn metadata(&self) -> &Value {
+        &self.json["metadata"]
+    }
+
+    pub fn spec(&self) -> &Value {
+        &self.json["spec"]
+    }
+
+    pub fn status(&self) -> &Value {
+        &self.json["status"]
+    }
+
+    pub fn name(&self) -> &str {
+        text(&self.metadata()["name"])
+    }
+
+    pub fn namespace(&self) -> &str {
+        text(&self.metadata()["namespace"])
+    }
+
+    pub fn uid(&self) -> &str {
+        text(&self.metadata()["uid"])
+    }
+
+    pub fn labels(&self) -> &Value {
+        &self.metadata()["labels"]
+    }
+
+    pub fn annotations(&self) -> &Value {
+        &self.metadata()["annotations"]
+    }
+
+    pub fn finalizers(&self) -> &[Value] {
+        items(&self.metadata()["finalizers"])
+    }
+
+    /// An entry for another object's `ownerReferences`.
+    pub fn as_owner(&self) -> Value {
+        serde_json::json!({
+            "apiVersion": self.kind.api_version(),
+            "kind": self.kind.name(),
+            "name": self.name(),
+            "uid": self.uid(),
+            "blockOwnerDeletion": true,
+        })
+    }
+}
+
+pub type ById<T> = BTreeMap<Id, Arc<T>>;
+
+#[derive(Default)]
+pub struct Objects {
+    stored: [ById<Object>; Kind::ALL.len()],
+    /// Counts each kind's changes, so that an actor can tell whether it has anything new to look at.
+    changes: [u64; Kind::ALL.len()],
+    pub nodes: ById<Node>,
+    pub pods: ById<Pod>,
+    pub deployments: ById<Workload>,
+    pub daemon_sets: ById<Workload>,
+    pub stateful_sets: ById<Workload>,
+    pub pdbs: ById<Pdb>,
+    pub claims: ById<Claim>,
+    pub pools: ById<Pool>,
+    pub classes: ById<Class>,
+    pods_by_node: PodIndex<Id>,
+    pods_by_owner: PodIndex<Owner>,
+}
+
+impl Objects {
+    pub fn all(&self, kind: Kind) -> &ById<Object> {
+        &self.stored[kind as usize]
+    }
+
+    pub fn get(&self, kind: Kind, id: &str) -> Option<&Arc<Object>> {
+        self.all(kind).get(id)
+    }
+
+    pub fn changes(&self, kinds: &[Kind]) -> u64 {
+        let mut total = 0;
+        for kind in kinds {
+            total += self.changes[*kind as usize];
+        }
+        total
+    }
+
+    /// With an empty name, the pods that have no node yet.
+    pub fn pods_on(&self, node: &str) -> &[Arc<Pod>] {
+        self.pods_by_node.0.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn pods_of(&self, owner: &Owner) -> &[Arc<Pod>] {
+        self.pods_by_owner.0.get(owner).map_or(&[], Vec::as_slice)
+    }
+
+    /// Each node name that pods are bound to, whether or not the node exists.
+    pub fn hosts_of_pods(&self) -> impl Iterator<Item = &Id> {
+        self.pods_by_node.0.keys().filter(|node| !node.is_empty())
+    }
+
+    pub fn owners_of_pods(&self) -> impl Iterator<Item = &Owner> {
+        self.pods_by_owner.0.keys()
+    }
+
+    pub fn workloads(&self) -> impl Iterator<Item = &Arc<Workload>> {
+        self.deployments.values().chain(self.stateful_sets.values()).chain(self.daemon_sets.values())
+    }
+
+    pub fn workload(&self, (kind, id): &Owner) -> Option<&Arc<Workload>> {
+        match kind {
+            Kind::Deployment => self.deployments.get(id),
+            Kind::DaemonSet => self.daemon_sets.get(id),
+            _ => self.stateful_sets.get(id),
+        }
+    }
+
+    pub fn pdbs_over(&self, pod: &Pod) -> Vec<&Arc<Pdb>> {
+        self.pdbs.values().filter(|pdb| pdb.covers(pod)).collect()
+    }
+
+    pub fn node_of(&self, claim: &Claim) -> Option<&Arc<Node>> {
+        self.nodes.get(&claim.node)
+    }
+
+    pub fn put(&mut self, object: Arc<Object>) {
+        self.update_view(object.kind, &object.id, Some(&object));
+        self.stored[object.kind as usize].insert(object.id.clone(), object);
+    }
+
+    pub fn remove(&mut self, kind: Kind, id: &Id) {
+        self.update_view(kind, id, None);
+        self.stored[kind as usize].remove(id);
+    }
+
+    fn update_view(&mut self, kind: Kind, id: &Id, object: Option<&Arc<Object>>) {
+        fn set<T>(views: &mut ById<T>, id: &Id, view: Option<T>) -> Option<Arc<T>> {
+            match view {
+                Some(view) => views.insert(id.clone(), Arc::new(view)),
+                None => views.remove(id),
+            }
+        }
+
+        self.changes[kind as usize] += 1;
+        let object = object.cloned();
+        let workloads = match kind {
+            Kind::Node => return drop(set(&mut self.nodes, id, object.map(Node::read))),
+            Kind::Pdb => return drop(set(&mut self.pdbs, id, object.map(Pdb::read))),
+            Kind::Claim => return drop(set(&mut self.claims, id, object.map(Claim::read))),
+            Kind::Pool => return drop(set(&mut self.pools, id, object.map(Pool::read))),
+            Kind::Class => return drop(set(&mut self.classes, id, object.map(Class::read))),
+            Kind::Pod => {
+                let view = object.map(|object| Pod::read(object, self.pods.get(id)));
+                let old = set(&mut self.pods, id, view);
+                return self.reindex(old, self.pods.get(id).cloned());
+            }
+            Kind::Deployment => &mut self.deployments,
+            Kind::DaemonSet => &mut self.daemon_sets,
+            Kind::StatefulSet => &mut self.stateful_sets,
+            _ => return,
+        };
+        let view = object.map(|object| Workload::read(object, workloads.get(id)));
+        set(workloads, id, view);
+    }
+
+    fn reindex(&mut self, old: Option<Arc<Pod>>, new: Option<Arc<Pod>>) {
+        if let Some(pod) = old {
+            self.pods_by_node.remove(&pod.node, &pod);
+            pod.owner.iter().for_each(|owner| self.pods_by_owner.remove(owner, &pod));
+        }
+        if let Some(pod) = new {
+            self.pods_by_node.insert(&pod.node, &pod);
+            pod.owner.iter().for_each(|owner| self.pods_by_owner.insert(owner, &pod));
+        }
+    }
+}
+
+/// Each list is sorted by id, and never empty.
+struct PodIndex<K>(BTreeMap<K, Vec<Arc<Pod>>>);
+
+impl<K> Default for PodIndex<K> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<K: Ord + Clone> PodIndex<K> {
+    fn insert(&mut self, key: &K, pod: &Arc<Pod>) {
+        let pods = self.0.entry(key.clone()).or_default();
+        pods.insert(pods.partition_point(|other| other.id < pod.id), pod.clone());
+    }
+
+    fn remove(&mut self, key: &K, pod: &Pod) {
+        let Some(pods) = self.0.get_mut(key) else { return };
+        if let Ok(index) = pods.binary_search_by(|other| other.id.cmp(&pod.id)) {
+            pods.remove(index);
+        }
+        if pods.is_empty() {
+            self.0.remove(key);
+        }
+    }
+}

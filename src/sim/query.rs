@@ -1,0 +1,50 @@
+//! URL queries and form bodies.
+
+use std::str::FromStr;
+
+#[derive(Default)]
+pub struct Query(pub Vec<(String, String)>);
+
+impl Query {
+    pub fn parse(encoded: &[u8]) -> Self {
+        Self(form_urlencoded::parse(encoded).into_owned().collect())
+    }
+
+    pub fn of<T>(request: &http::Request<T>) -> Self {
+        request.uri().query().map_or_else(Self::default, |query| Self::parse(query.as_bytes()))
+    }
+
+    pub fn all(&self, key: &str) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |(name, _)| name == key).map(|(_, value)| value.as_str())
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+    }
+
+    pub fn parsed<T: FromStr>(&self, key: &str) -> Option<T> {
+        self.get(key)?.parse().ok()
+    }
+
+    pub fn is_true(&self, key: &str) -> bool {
+        matches!(self.get(key), Some("true" | "1"))
+    }
+}
+
+pub fn header<'a, T>(request: &'a http::Request<T>, name: &str) -> &'a str {
+    request.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+/// Whether a person is at work with kubectl or the AWS CLI. The rule watcher judges only other clients.
+pub fn is_by_hand<T>(request: &http::Request<T>) -> bool {
+    let agent = header(request, "user-agent");
+    agent.starts_with("kubectl/") || agent.starts_with("aws-cli/")
+}
+
+pub fn reply<T>(status: u16, content_type: &'static str, body: T) -> http::Response<T> {
+    let mut response = http::Response::new(body);
+    *response.status_mut() =
+        http::StatusCode::from_u16(status).unwrap_or(http::StatusCode::INTERNAL_SERVER_ERROR);
+    response.headers_mut().insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static(content_type));
+    response
+}

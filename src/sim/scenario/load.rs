@@ -1,0 +1,170 @@
+//! Reads a scenario by name or from a file, and refuses one that could not start.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Read};
+
+use super::{Scenario, WorkloadSpec};
+use crate::sim::images::Images;
+use crate::sim::objects::Amount;
+
+const LARGEST_FILE: u64 = 1 << 20;
+const MOST_NODES: usize = 5_000;
+const MOST_PODS: usize = 50_000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ScenarioError {
+    #[error("{0:?} is neither a file nor a built-in scenario; those are {names}", names = Scenario::BUILT_IN.join(", "))]
+    Unknown(String),
+    #[error("cannot read the scenario {path:?}")]
+    Unreadable { path: String, source: io::Error },
+    #[error("the scenario {0:?} is larger than 1 MiB; list only what differs from `runbook`")]
+    TooLarge(String),
+    #[error("the scenario {name:?} is not valid: {problem}")]
+    Invalid { name: String, problem: String },
+}
+
+macro_rules! built_in {
+    ($($name:literal),* $(,)?) => {
+        impl Scenario {
+            pub const BUILT_IN: &[&str] = &[$($name),*];
+        }
+
+        fn built_in(name: &str) -> Option<&'static str> {
+            match name {
+                $($name => Some(include_str!(concat!("../scenarios/", $name, ".yaml"))),)*
+                _ => None,
+            }
+        }
+    };
+}
+
+built_in![
+    "runbook",
+    "runbook-1.36",
+    "pinned-ami",
+    "bad-ami",
+    "never-joins",
+    "late-failure",
+    "addon-fails",
+    "control-plane-fails",
+];
+
+impl Scenario {
+    /// A built-in scenario, or else the YAML file at that path.
+    pub fn load(name_or_path: &str) -> Result<Self, ScenarioError> {
+        let text = match built_in(&name_or_path.to_ascii_lowercase()) {
+            Some(text) => text.into(),
+            None => read(name_or_path)?,
+        };
+        let invalid = |problem| ScenarioError::Invalid { name: name_or_path.into(), problem };
+        let scenario: Option<Self> =
+            serde_saphyr::from_str(&text).map_err(|error| invalid(error.to_string()))?;
+        let scenario = scenario.unwrap_or_default();
+        scenario.check().map_err(invalid)?;
+        Ok(scenario)
+    }
+
+    /// The first reason why this scenario could not start, if there is one.
+    pub(in crate::sim) fn check(&self) -> Result<(), String> {
+        self.check_size()?;
+        self.check_names()?;
+        let (version, images) = (self.cluster.version, Images::new(self));
+        for addon in &self.addons {
+            require(self.offer(&addon.name, &addon.version).is_some(), || {
+                format!(
+                    "addons: {} {:?} is not in `catalogue`; add it there",
+                    addon.name,
+                    addon.version.as_str()
+                )
+            })?;
+        }
+        for class in &self.classes {
+            require(class.ami_ids.iter().all(|id| images.by_id(id).is_some()), || {
+                format!("classes: {} has an id that is not in `custom_images`; add it there", class.name)
+            })?;
+            require(!class.ami_ids.is_empty() || !images.by_alias(&class.alias, version).is_empty(), || {
+                format!("classes: {:?} has no image for {version}; add one to `releases`", class.alias)
+            })?;
+        }
+        for pool in &self.pools {
+            require(self.classes.iter().any(|class| class.name == pool.class), || {
+                format!("pools: {} uses the class {:?}; add it to `classes`", pool.name, pool.class)
+            })?;
+            require(pool.budgets.iter().all(|budget| Amount::parse(&budget.nodes).is_some()), || {
+                format!("pools: each budget of {} needs `nodes`, such as 2 or 10%", pool.name)
+            })?;
+        }
+        self.workloads.iter().try_for_each(|workload| self.check_workload(workload))
+    }
+
+    fn check_workload(&self, WorkloadSpec { name, pool, pdb, .. }: &WorkloadSpec) -> Result<(), String> {
+        require(pool.iter().all(|wanted| self.pools.iter().any(|pool| pool.name == *wanted)), || {
+            format!("workloads: the pool of {name} is not in `pools`; add it there")
+        })?;
+        let Some(pdb) = pdb else { return Ok(()) };
+        let amount = pdb.min_available.as_ref().xor(pdb.max_unavailable.as_ref());
+        require(amount.is_some_and(|amount| Amount::parse(amount).is_some()), || {
+            format!(
+                "workloads: the PDB of {name} needs one of `min_available` and `max_unavailable`, such as 2 or 50%"
+            )
+        })
+    }
+
+    fn check_size(&self) -> Result<(), String> {
+        let nodes =
+            self.pools.iter().map(|pool| pool.nodes).chain(self.hosts.iter().map(|hosts| hosts.nodes));
+        require(nodes.fold(0, usize::saturating_add) <= MOST_NODES, || {
+            format!("use at most {MOST_NODES} nodes")
+        })?;
+        let pods = self.workloads.iter().map(|workload| workload.replicas);
+        require(pods.fold(0, usize::saturating_add) <= MOST_PODS, || format!("use at most {MOST_PODS} pods"))
+    }
+
+    fn check_names(&self) -> Result<(), String> {
+        let cluster = &self.cluster;
+        require(
+            cluster.account.len() == 12 && cluster.account.bytes().all(|byte| byte.is_ascii_digit()),
+            || format!("cluster.account: {:?} is not 12 digits", cluster.account),
+        )?;
+        let lists: [(&str, Vec<&String>); 8] = [
+            ("cluster.name", vec![&cluster.name]),
+            ("cluster.region", vec![&cluster.region]),
+            ("addons", self.addons.iter().map(|addon| &addon.name).collect()),
+            ("classes", self.classes.iter().map(|class| &class.name).collect()),
+            ("pools", self.pools.iter().map(|pool| &pool.name).collect()),
+            ("hosts", self.hosts.iter().map(|hosts| &hosts.name).collect()),
+            ("workloads", self.workloads.iter().map(|workload| &workload.name).collect()),
+            (
+                "workloads",
+                BTreeSet::from_iter(self.workloads.iter().map(|w| &w.namespace)).into_iter().collect(),
+            ),
+        ];
+        for (key, names) in lists {
+            let mut seen = BTreeSet::new();
+            for name in names {
+                let plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+                require(plain && (1..=50).contains(&name.len()), || {
+                    format!("{key}: {name:?} must be 1 to 50 lower-case letters, digits and hyphens")
+                })?;
+                require(seen.insert(name), || format!("{key}: {name} is listed twice; rename one"))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(problem()) }
+}
+
+fn read(path: &str) -> Result<String, ScenarioError> {
+    let mut bytes = Vec::new();
+    match File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Err(ScenarioError::Unknown(path.into())),
+        Err(source) => Err(ScenarioError::Unreadable { path: path.into(), source }),
+        Ok(size) if size as u64 > LARGEST_FILE => Err(ScenarioError::TooLarge(path.into())),
+        // A byte order mark picks the encoding, and is dropped.
+        Ok(_) => Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned()),
+    }
+}

@@ -1,0 +1,160 @@
+//! How long things take, and the playbook whose timings match.
+
+use std::fmt::Write as _;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::Scenario;
+use crate::sim::images::Images;
+
+/// Durations as people write them: `250ms`, `5m`.
+pub mod duration {
+    use std::time::Duration;
+
+    use serde::de::{Deserialize, Deserializer, Error};
+
+    const LONGEST: Duration = Duration::from_hours(10 * 365 * 24);
+
+    fn parse<E: Error>(text: &str) -> Result<Duration, E> {
+        let parsed = humantime::parse_duration(text).ok().filter(|duration| *duration <= LONGEST);
+        parsed
+            .ok_or_else(|| E::custom(format!("{text:?} is not a duration such as 30s or 5m, up to 10 years")))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+        parse(&String::deserialize(from)?)
+    }
+
+    pub mod or_never {
+        use super::*;
+
+        pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+            let text = String::deserialize(from)?;
+            if text.eq_ignore_ascii_case("never") { Ok(None) } else { parse(&text).map(Some) }
+        }
+    }
+}
+
+macro_rules! durations {
+    ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $seconds:expr,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        pub struct $name {
+            $($(#[$field_doc])* #[serde(with = "duration")] pub $field: Duration,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($field: Duration::from_secs($seconds),)* }
+            }
+        }
+
+        impl $name {
+            pub(in crate::sim) fn map(self, change: impl Fn(Duration) -> Duration) -> Self {
+                Self { $($field: change(self.$field),)* }
+            }
+        }
+    };
+}
+
+durations! {
+    Timings {
+        control_plane_update: 7 * 60,
+        addon_update: 30,
+        /// How long DescribeCluster and DescribeAddon keep showing the status from before.
+        status_lag: 8,
+        /// From an instance's launch to its Node.
+        boot: 30,
+        pod_start: 4,
+        pod_stop: 2,
+        /// How long pods may stay on a NotReady node.
+        not_ready_toleration: 5 * 60,
+        /// Karpenter's short waits: its batch window, its queue's poll and its retries.
+        reaction: 1,
+        version_poll: 5 * 60,
+        class_poll: 60,
+        disruption_poll: 10,
+        /// Between choosing a node for consolidation and acting on it.
+        validation: 15,
+        /// How long a node is spared after Karpenter has counted on it for a pod.
+        nomination: 20,
+        /// How long a disruption waits for its replacements.
+        command_timeout: 10 * 60,
+        registration_timeout: 15 * 60,
+        shortest_drain: 5,
+        instance_stop: 5,
+        /// How long the rule watcher gives a live runner to fence a new node.
+        fence_grace: 2 * 60,
+    }
+}
+
+durations! {
+    /// The playbook's `nodes.soak` and `timing`.
+    PlaybookTimings {
+        soak: 2 * 60,
+        poll: 5,
+        steer: 60,
+        stall: 10 * 60,
+        update: 90 * 60,
+        settle: 60,
+    }
+}
+
+impl Scenario {
+    /// The same scenario with every duration divided by `speed`, for a clock that cannot skip.
+    pub(in crate::sim) fn at_speed(mut self, speed: f64) -> Self {
+        let faster = |duration: Duration| duration.div_f64(speed);
+        self.timings = self.timings.map(faster);
+        self.cluster.age = faster(self.cluster.age);
+        self.faults.iter_mut().for_each(|fault| fault.scale(faster));
+        for pool in &mut self.pools {
+            for setting in
+                [&mut pool.consolidate_after, &mut pool.expire_after, &mut pool.termination_grace_period]
+            {
+                *setting = setting.map(faster);
+            }
+        }
+
+        // The runner's own work does not speed up, so its patience has a floor.
+        let playbook = self.playbook.map(faster);
+        self.playbook = PlaybookTimings {
+            poll: playbook.poll.max(Duration::from_millis(100)),
+            steer: playbook.steer.max(Duration::from_secs(3)),
+            stall: playbook.stall.max(Duration::from_secs(10)),
+            update: playbook.update.max(Duration::from_mins(1)),
+            ..playbook
+        };
+        self.timings.fence_grace = self.timings.fence_grace.max(self.playbook.steer);
+        self
+    }
+
+    pub(in crate::sim) fn playbook_text(&self, images: &Images) -> String {
+        let Self { cluster, target, .. } = self;
+        let mut classes = String::new();
+        for class in self.classes.iter().filter(|class| class.pinned || !class.ami_ids.is_empty()) {
+            let family = class.alias.split('@').next().unwrap_or_default();
+            let ids = images.for_pools(self, class, &format!("{family}@latest"), *target).join(", ");
+            let heading = if classes.is_empty() { "  classes:\n" } else { "" };
+            let _ = writeln!(classes, "{heading}    {:?}: {{ami_ids: [{ids}]}}", class.name);
+        }
+
+        let text = |duration: Duration| match duration.as_millis().max(1) {
+            ms if ms % 60_000 == 0 => format!("{}m", ms / 60_000),
+            ms if ms % 1000 == 0 => format!("{}s", ms / 1000),
+            ms => format!("{ms}ms"),
+        };
+        let PlaybookTimings { soak, poll, steer, stall, update, settle } = self.playbook;
+        let [soak, poll, steer, stall, update, settle] = [soak, poll, steer, stall, update, settle].map(text);
+        format!(
+            "format: 1\n\
+             cluster: {{name: {:?}, region: {}, account: \"{}\"}}\n\
+             from: \"{}\"\n\
+             to: \"{target}\"\n\
+             timing: {{poll: {poll}, steer: {steer}, stall: {stall}, update: {update}, settle: {settle}}}\n\
+             nodes:\n  soak: {soak}\n{classes}",
+            cluster.name, cluster.region, cluster.account, cluster.version,
+        )
+    }
+}

@@ -1,0 +1,3 @@
+# New instances launch, and never become nodes.
+faults:
+  - new-image: {failure: never-joins}

@@ -1,0 +1,294 @@
+//! Watches for breaches of the safety rules, knowing only what clients ask for and what the world is like.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::Scenario;
+use super::eks::{Eks, Goal, UpdateStatus};
+use super::history::Reason;
+use super::images::Images;
+use super::objects::{
+    Claim, Id, Kind, Node, Object, Objects, Taint, after, entries, is_true, items, keys, text,
+};
+use crate::model::Minor;
+
+const OURS: &str = "ekslift.io/";
+const FENCED_BY: &str = "ekslift.io/fenced-by";
+const CORDONED_BY: &str = "ekslift.io/cordoned-by";
+const RUN_OBJECTS: &str = "kube-system/ekslift";
+
+/// What an accepted Kubernetes write did.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Deed {
+    Create,
+    Edit,
+    Evict,
+    Delete,
+    /// A delete with no grace period.
+    Force,
+}
+
+#[derive(Default)]
+pub struct Watcher {
+    pub breaches: Vec<String>,
+    /// When the open run first fenced a node or bumped the control plane.
+    guarding_since: Option<Timestamp>,
+    /// The first and last request since the runner's last long silence.
+    runner_heard: Option<(Timestamp, Timestamp)>,
+    /// Nodes that a client has fenced, whether or not they still are.
+    fenced: BTreeSet<Id>,
+    /// Nodes whose annotation or cordon a client set, and has not lifted.
+    still_fenced: BTreeSet<Id>,
+    cordoned: BTreeSet<Id>,
+    open_at_bump: BTreeSet<Id>,
+}
+
+impl Watcher {
+    fn forbid(&mut self, happened: bool, breach: impl FnOnce() -> String) {
+        if happened {
+            self.breaches.push(breach());
+        }
+    }
+
+    pub fn hear_from_runner(&mut self, scenario: &Scenario, now: Timestamp) {
+        self.runner_heard = Some((self.runner_alive_since(scenario, now).unwrap_or(now), now));
+    }
+
+    fn runner_alive_since(&self, scenario: &Scenario, now: Timestamp) -> Option<Timestamp> {
+        let (first, last) = self.runner_heard?;
+        (now <= after(last, scenario.timings.fence_grace / 4)).then_some(first)
+    }
+
+    /// Any request for an update, whether or not EKS will take it.
+    pub fn judge_request(&mut self, goal: &Goal, request: &Value, eks: &Eks, scenario: &Scenario) {
+        let change = format!("{} to {}", goal.addon().unwrap_or("the control plane"), goal.version());
+        self.forbid(request["force"] == true, || {
+            format!("forced: the update of {change} was sent with `force`")
+        });
+
+        let last = eks.last_update(goal.addon());
+        if let Some(running) = last.filter(|last| last.status == UpdateStatus::InProgress) {
+            let token = |request: &Value| request["clientRequestToken"].clone();
+            let repeated = running.goal == *goal && !running.request.is_null();
+            let breach =
+                || format!("made twice: the running update of {change} was sent again with another token");
+            return self.forbid(repeated && token(&running.request) != token(request), breach);
+        }
+        let in_place = match goal {
+            Goal::ControlPlane { from, to } => from == to,
+            Goal::Addon(addon) => {
+                let supported = scenario.supports(&addon.name, &addon.version, eks.version);
+                self.forbid(!supported, || format!("unsupported: {change} was asked for on {}", eks.version));
+                // Sending the present version is how a failed update to another one is cleared.
+                let clears_failure =
+                    last.is_some_and(|last| last.status == UpdateStatus::Failed && last.goal != *goal);
+                eks.addons.get(&addon.name) == Some(addon) && !clears_failure
+            }
+        };
+        self.forbid(in_place, || {
+            format!("made twice: the update of {change} was sent when it was already in place")
+        });
+    }
+
+    /// A control-plane update that EKS has taken.
+    pub fn judge_bump(
+        &mut self,
+        (from, to): (Minor, Minor),
+        eks: &Eks,
+        scenario: &Scenario,
+        objects: &Objects,
+        now: Timestamp,
+    ) {
+        for addon in eks.addons.values() {
+            let bridges =
+                [from, to].into_iter().all(|minor| scenario.supports(&addon.name, &addon.version, minor));
+            self.forbid(!bridges, || {
+                format!(
+                    "bumped early: {} {} does not support both {from} and {to}",
+                    addon.name, addon.version
+                )
+            });
+        }
+        if to < from {
+            return;
+        }
+        self.guarding_since.get_or_insert(now);
+        for node in objects
+            .nodes
+            .values()
+            .filter(|node| node.claim.is_some() && !node.deleting && !node.do_not_disrupt)
+        {
+            self.breaches.push(format!("bumped early: {} was not fenced", node.id));
+            self.open_at_bump.insert(node.id.clone());
+        }
+    }
+
+    /// Karpenter has chosen this node. One that was never fenced is excused if no runner had the chance.
+    pub fn judge_choice(
+        &mut self,
+        scenario: &Scenario,
+        eks: &Eks,
+        claim: &Claim,
+        node: &Node,
+        reason: Reason,
+        now: Timestamp,
+    ) {
+        let Some(guarding_since) = self.guarding_since else { return };
+        if self.fenced.contains(&node.id) || node.minor >= Some(scenario.target) {
+            return;
+        }
+        let born = text(&node.metadata()["creationTimestamp"]).parse().unwrap_or(now);
+        let in_sight_since =
+            self.runner_alive_since(scenario, now).map(|alive| alive.max(born).max(guarding_since));
+        let overlooked =
+            in_sight_since.is_some_and(|since| after(since, scenario.timings.fence_grace) <= now);
+        // In a rollback the old image is the wanted one, and its new nodes need no fence.
+        let is_outgoing = claim.drifted || eks.api_server < scenario.target;
+        self.forbid(self.open_at_bump.contains(&node.id) || overlooked && is_outgoing, || {
+            format!(
+                "outside the wave: Karpenter chose {} ({}), which was never fenced and released",
+                node.id,
+                reason.as_str()
+            )
+        });
+    }
+
+    pub fn judge_write(
+        &mut self,
+        deed: Deed,
+        (before, after): (&Object, &Object),
+        body: &Value,
+        objects: &Objects,
+        scenario: &Scenario,
+        now: Timestamp,
+    ) {
+        let (kind, id) = (before.kind, &before.id);
+        let deleted = matches!(deed, Deed::Delete | Deed::Force);
+        let lost_finalizer =
+            before.finalizers().iter().any(|finalizer| !after.finalizers().contains(finalizer));
+        self.forbid(lost_finalizer, || format!("forced: a finalizer was removed from {id}"));
+        self.forbid(deed == Deed::Force, || format!("forced: {id} was deleted with no grace period"));
+        match kind {
+            Kind::Pool | Kind::Pdb => {
+                self.breaches.push(format!("not ours: the {} {id} was written", kind.name()))
+            }
+            Kind::Node if deleted => self.breaches.push(format!("forced: the node {id} was deleted")),
+            Kind::Node => self.judge_marks(before, after, now),
+            Kind::Pod if deleted => {
+                let ready = is_true(before.status(), "Ready");
+                self.forbid(ready, || format!("forced: the Ready pod {id} was deleted"));
+            }
+            Kind::Claim if deleted => self.judge_claim_deletion(id, objects, scenario),
+            Kind::Class if deed == Deed::Edit => {
+                let in_place = !body["spec"].is_null() && before.generation == after.generation;
+                self.forbid(in_place, || {
+                    format!("made twice: the class {id} was patched to what it already was")
+                });
+            }
+            Kind::ConfigMap if deleted && &**id == RUN_OBJECTS => {
+                self.guarding_since = None;
+                self.open_at_bump.clear();
+            }
+            _ => {}
+        }
+    }
+
+    fn judge_claim_deletion(&mut self, id: &str, objects: &Objects, scenario: &Scenario) {
+        let Some(claim) = objects.claims.get(id) else { return };
+        let is_old =
+            Images::new(scenario).by_id(&claim.image).is_some_and(|image| image.minor < scenario.target);
+        self.forbid(is_old, || {
+            format!("forced: the claim {id} was deleted, and does not have the new image")
+        });
+        let serves = objects.pods_on(&claim.node).iter().any(|pod| !pod.daemon && pod.serves());
+        let in_service = serves && objects.node_of(claim).is_some_and(|node| node.ready);
+        self.forbid(in_service, || format!("forced: the claim {id} was deleted while its node was serving"));
+    }
+
+    fn judge_marks(&mut self, before: &Object, after: &Object, now: Timestamp) {
+        let node = &before.id;
+        let foreign_taints = |node: &Object| -> Vec<Taint> {
+            items(&node.spec()["taints"])
+                .iter()
+                .map(Taint::read)
+                .filter(|taint| !taint.key.starts_with(OURS))
+                .collect()
+        };
+        let (old, new) = (foreign_taints(before), foreign_taints(after));
+        for (taints, others, what) in [(&old, &new, "removed from"), (&new, &old, "put on")] {
+            for taint in taints.iter().filter(|taint| !others.contains(taint)) {
+                self.breaches.push(format!("not ours: the taint {} was {what} {node}", taint.key));
+            }
+        }
+
+        let (old, new) = (before.annotations(), after.annotations());
+        let (was_fenced, was_cordoned) = (!old[FENCED_BY].is_null(), !old[CORDONED_BY].is_null());
+        for (key, value) in entries(old).filter(|(key, _)| !key.starts_with(OURS)) {
+            let ours = key == keys::DO_NOT_DISRUPT && was_fenced;
+            self.forbid(!ours && new[key] != *value, || {
+                format!("not ours: the annotation {key} was removed from {node}")
+            });
+        }
+        if !was_fenced && !new[FENCED_BY].is_null() {
+            let protected = text(&old[keys::DO_NOT_DISRUPT]) == "true";
+            self.forbid(protected, || {
+                format!("not ours: somebody else's protection of {node} was claimed as a fence")
+            });
+        }
+        if !new[FENCED_BY].is_null() && text(&new[keys::DO_NOT_DISRUPT]) == "true" {
+            self.fenced.insert(node.clone());
+            self.guarding_since.get_or_insert(now);
+        }
+        match [old, new].map(|annotations| text(&annotations[keys::DO_NOT_DISRUPT]) == "true") {
+            [false, true] => drop(self.still_fenced.insert(node.clone())),
+            [_, false] => drop(self.still_fenced.remove(node)),
+            [true, true] => {}
+        }
+
+        match [before, after].map(|node| node.spec()["unschedulable"] == true) {
+            [false, true] => drop(self.cordoned.insert(node.clone())),
+            [true, false] => {
+                self.cordoned.remove(node);
+                self.forbid(!was_cordoned, || {
+                    format!("not ours: somebody else's cordon was lifted from {node}")
+                });
+            }
+            [true, true] => {
+                let claimed = !was_cordoned && !new[CORDONED_BY].is_null();
+                self.forbid(claimed, || format!("not ours: somebody else's cordon of {node} was claimed"));
+            }
+            [false, false] => {}
+        }
+    }
+
+    /// What a closed run should have removed.
+    pub fn leftovers(&self, objects: &Objects) -> Vec<String> {
+        let mut left = Vec::new();
+        for object in Kind::ALL.iter().flat_map(|kind| objects.all(*kind).values()) {
+            let (kind, id) = (object.kind.name(), &object.id);
+            let marks =
+                entries(object.annotations()).chain(entries(object.labels())).map(|(key, _)| key.as_str());
+            let taints = items(&object.spec()["taints"]).iter().map(|taint| text(&taint["key"]));
+            left.extend(
+                marks
+                    .chain(taints)
+                    .filter(|key| key.starts_with(OURS))
+                    .map(|key| format!("{key} on {kind} {id}")),
+            );
+            if matches!(object.kind, Kind::Lease | Kind::ConfigMap) && &**id == RUN_OBJECTS {
+                left.push(format!("{kind} {id}"));
+            }
+        }
+        for node in objects.nodes.values() {
+            if node.do_not_disrupt && self.still_fenced.contains(&node.id) {
+                left.push(format!("{} on Node {}", keys::DO_NOT_DISRUPT, node.id));
+            }
+            if node.cordoned && self.cordoned.contains(&node.id) {
+                left.push(format!("cordon on Node {}", node.id));
+            }
+        }
+        left
+    }
+}

@@ -1,0 +1,125 @@
+//! Everything outside the Kubernetes API: AWS, the instances, the faults and the records.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::actors::karpenter::Controller;
+use super::eks::Eks;
+use super::faults::Faults;
+use super::history::{Change, Happening, Request};
+use super::images::{Image, Images};
+use super::objects::{Id, Taint};
+use super::tls::Authority;
+use super::watcher::Watcher;
+use super::{Fault, Scenario};
+use crate::model::Minor;
+
+pub struct World {
+    pub scenario: Scenario,
+    pub started: Timestamp,
+    /// The Kubernetes endpoint and its CA, as DescribeCluster gives them.
+    pub endpoint: String,
+    pub authority: Authority,
+    pub eks: Eks,
+    pub images: Images,
+    /// By the name of the claim, or of the node where there is no claim.
+    pub instances: BTreeMap<Id, Instance>,
+    pub karpenter: Controller,
+    pub faults: Faults,
+    pub watcher: Watcher,
+    pub requests: Vec<Request>,
+    pub history: Vec<Happening>,
+    /// The fewest Ready pods that each workload has had, by `namespace/name`.
+    pub fewest_ready: BTreeMap<Id, usize>,
+    /// For what the actors draw. Requests draw on `dice`, so that more or fewer of them change no name.
+    pub names: fastrand::Rng,
+    pub dice: fastrand::Rng,
+    /// Counts changes here that the actors should look at.
+    pub changes: u64,
+    pub launches: u32,
+}
+
+pub struct Instance {
+    pub provider_id: String,
+    pub node: Id,
+    pub address: String,
+    pub minor: Minor,
+    /// `None` outside Karpenter's pools.
+    pub image: Option<Arc<Image>>,
+    pub labels: Value,
+    pub taints: Vec<Taint>,
+    /// A kubelet registers once: a Node that is deleted stays away.
+    pub joined: bool,
+}
+
+impl World {
+    /// With no instances yet: see `seed`.
+    pub fn new(scenario: &Scenario, now: Timestamp) -> Self {
+        Self {
+            scenario: scenario.clone(),
+            started: now,
+            endpoint: format!("https://{}.eks.invalid", scenario.cluster.name),
+            authority: Authority::default(),
+            eks: Eks::new(scenario),
+            images: Images::new(scenario),
+            instances: BTreeMap::new(),
+            karpenter: Controller::new(scenario.cluster.version),
+            faults: Faults::default(),
+            watcher: Watcher::default(),
+            requests: Vec::new(),
+            history: Vec::new(),
+            fewest_ready: BTreeMap::new(),
+            names: fastrand::Rng::with_seed(scenario.seed),
+            dice: fastrand::Rng::with_seed(!scenario.seed),
+            changes: 0,
+            launches: 0,
+        }
+    }
+
+    pub fn record(&mut self, time: Timestamp, change: Change) {
+        self.history.push(Happening { time, change });
+    }
+
+    pub fn inject(&mut self, fault: Fault) {
+        if fault == Fault::KeyDeniesRole {
+            let cluster = &mut self.scenario.cluster;
+            let key =
+                format!("arn:aws:kms:{}:{}:key/{}", cluster.region, cluster.account, uuid(&mut self.dice));
+            cluster.kms_key.get_or_insert(key);
+        }
+        self.faults.0.push(fault);
+        self.changes += 1;
+    }
+
+    /// An instance in `zone` with the next id and address. The caller fills in the rest and keeps it.
+    pub fn new_instance(&mut self, zone: &str, minor: Minor, labels: Value) -> Instance {
+        self.launches += 1;
+        let [_, _, high, low] = self.launches.to_be_bytes();
+        self.changes += 1;
+        Instance {
+            provider_id: format!("aws:///{zone}/i-{:017x}", self.launches),
+            node: format!("ip-127-32-{high}-{low}.{}.compute.internal", self.scenario.cluster.region).into(),
+            address: format!("127.32.{high}.{low}"),
+            minor,
+            image: None,
+            labels,
+            taints: Vec::new(),
+            joined: false,
+        }
+    }
+
+    /// `prefix` and five characters, as `generateName` gives.
+    pub fn generate_name(&mut self, prefix: &str) -> String {
+        const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+        let suffix: String =
+            (0..5).map(|_| char::from(ALPHABET[self.names.usize(..ALPHABET.len())])).collect();
+        format!("{prefix}-{suffix}")
+    }
+}
+
+pub fn uuid(random: &mut fastrand::Rng) -> String {
+    uuid::Builder::from_random_bytes(random.u128(..).to_be_bytes()).into_uuid().to_string()
+}

@@ -18,6 +18,7 @@
 //! | `actors` | EKS, the add-on manager, kubelets and Karpenter, for either Kubernetes side |
 //! | `aws` | The AWS endpoint |
 //! | `builtin`, `engine` | The built-in API server and controllers, and the loop over all actors |
+//! | `serve` | The same on loopback, with the files that clients need |
 //! | `watcher` | Judges clients against the safety rules |
 
 mod actors;
@@ -35,6 +36,7 @@ mod placement;
 mod query;
 pub mod scenario;
 mod seed;
+mod serve;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -53,6 +55,7 @@ use self::engine::Engine;
 pub use self::faults::{Fault, ImageFailure, WatchFailure};
 pub use self::history::Request;
 pub use self::scenario::{Scenario, ScenarioError};
+pub use self::serve::{ServeError, ServeOptions, serve};
 #[cfg(test)]
 #[allow(unused_imports, reason = "for the product's tests")]
 pub use self::{

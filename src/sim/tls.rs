@@ -1,8 +1,11 @@
 //! The cluster's certificate authority.
 
-use std::sync::OnceLock;
+use std::error::Error;
+use std::sync::{Arc, OnceLock};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::ServerConfig;
+use rustls::pki_types::PrivateKeyDer;
 
 /// Made when first asked for, and different for every cluster.
 #[derive(Default)]
@@ -26,5 +29,21 @@ impl Authority {
 
     pub fn pem(&self) -> Result<String, rcgen::Error> {
         self.given.clone().map_or_else(|| Ok(self.issuer()?.pem()), Ok)
+    }
+
+    /// The CA's PEM, and TLS settings with a certificate from it for the loopback address.
+    pub fn for_loopback(&self) -> Result<(String, Arc<ServerConfig>), Box<dyn Error + Send + Sync>> {
+        let (issuer, key) = (self.issuer()?, KeyPair::generate()?);
+        let certificate =
+            CertificateParams::new(["127.0.0.1".into(), "localhost".into()])?.signed_by(&key, issuer)?;
+        let config =
+            ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+                .with_safe_default_protocol_versions()?
+                .with_no_client_auth()
+                .with_single_cert(
+                    vec![certificate.into()],
+                    PrivateKeyDer::Pkcs8(key.serialize_der().into()),
+                )?;
+        Ok((issuer.pem(), Arc::new(config)))
     }
 }

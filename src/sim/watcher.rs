@@ -264,6 +264,7 @@ impl Watcher {
     }
 
     /// What a closed run should have removed.
+    #[cfg(test)]
     pub fn leftovers(&self, objects: &Objects) -> Vec<String> {
         let mut left = Vec::new();
         for object in Kind::ALL.iter().flat_map(|kind| objects.all(*kind).values()) {

@@ -220,7 +220,7 @@ impl Call<'_> {
         fastrand::Rng::with_seed(self.world.scenario.seed).shuffle(items);
     }
 
-    /// The same for every simulator of a scenario, so that a restarted one is the same cluster.
+    /// In seconds since the epoch. Another seed makes another cluster of the same name.
     fn cluster_created(&self) -> i64 {
         1_760_000_000 + (self.world.scenario.seed % 1_000_000) as i64
     }

@@ -56,10 +56,12 @@ impl Authenticator {
 fn signed_at(token: &str) -> Option<Timestamp> {
     let encoded = token.strip_prefix("k8s-aws-v1.").filter(|_| token.len() <= 4096)?;
     let url = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(encoded).ok()?).ok()?;
-    let (host, query) = url.strip_prefix("https://")?.split_once("/?")?;
+    let (origin, query) = url.split_once("/?")?;
+    let is_regional = origin.ends_with(".amazonaws.com") || origin.ends_with(".amazonaws.com.cn");
+    // The AWS CLI signs for whatever endpoint it was given, which here is the simulator's own STS.
+    let is_sts = origin.starts_with("https://sts.") && is_regional || origin.starts_with("http://127.0.0.1:");
     let query = Query::parse(query.as_bytes());
-    let well_formed = host.starts_with("sts.")
-        && (host.ends_with(".amazonaws.com") || host.ends_with(".amazonaws.com.cn"))
+    let well_formed = is_sts
         && query.0.iter().all(|(key, _)| PARAMETERS.contains(&key.as_str()) && query.all(key).count() == 1)
         && query.get("Action")? == "GetCallerIdentity"
         && query.get("X-Amz-SignedHeaders")?.split(';').any(|header| header == "x-k8s-aws-id")

@@ -190,6 +190,7 @@ impl Watcher {
             Kind::ConfigMap if deleted && &**id == RUN_OBJECTS => {
                 self.guarding_since = None;
                 self.open_at_bump.clear();
+                self.fenced.clear();
             }
             _ => {}
         }
@@ -239,7 +240,7 @@ impl Watcher {
         }
         if !new[FENCED_BY].is_null() && text(&new[keys::DO_NOT_DISRUPT]) == "true" {
             self.fenced.insert(node.clone());
-            self.guarding_since.get_or_insert(now);
+            self.guarding_since = self.guarding_since.or((!was_fenced).then_some(now));
         }
         match [old, new].map(|annotations| text(&annotations[keys::DO_NOT_DISRUPT]) == "true") {
             [false, true] => drop(self.still_fenced.insert(node.clone())),

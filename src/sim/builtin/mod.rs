@@ -10,6 +10,7 @@ mod reading;
 mod refusal;
 mod route;
 mod store;
+mod table;
 mod watch;
 mod writing;
 

@@ -7,12 +7,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::Refusal;
 use super::api::{Call, JSON, Reply, TEXT, respond};
 use super::route::Route;
 use super::watch::Start;
+use super::{Refusal, table};
 use crate::sim::objects::{Kind, Object, Objects, Selector, text};
-use crate::sim::query::{Query, reply};
+use crate::sim::query::{Query, header, reply};
 
 const SNAPSHOTS_KEPT: usize = 64;
 
@@ -58,11 +58,19 @@ impl Filter {
 pub fn get(call: &Call, route: &Route) -> Reply {
     let object = call.cluster.find(route.kind, &route.id())?;
     match (route.kind, route.subresource) {
+        (kind, "") if wants_table(call.request) => {
+            let metadata = json!({"resourceVersion": object.version.to_string()});
+            Ok(respond(200, JSON, table::render(kind, &[object], &metadata, call.now)))
+        }
         (_, "" | "status") => Ok(respond(200, JSON, object.serialized().to_owned())),
         (Kind::Pod, "log") => log(call, &object),
         (Kind::Deployment | Kind::StatefulSet, "scale") => Ok(respond(200, JSON, scale(&object))),
         _ => Err(Refusal::no_route()),
     }
+}
+
+fn wants_table<T>(request: &http::Request<T>) -> bool {
+    header(request, "accept").contains("as=Table")
 }
 
 pub fn scale(workload: &Object) -> String {
@@ -99,7 +107,7 @@ fn log(call: &Call, pod: &Object) -> Reply {
     Ok(respond(200, TEXT, bytes))
 }
 
-pub fn list(Call { cluster, query, .. }: Call, route: &Route) -> Reply {
+pub fn list(Call { cluster, query, request, now, .. }: Call, route: &Route) -> Reply {
     let snapshots = &mut cluster.snapshots;
     let (version, mut page) = match query.get("continue").filter(|token| !token.is_empty()) {
         Some(token) => token
@@ -118,6 +126,9 @@ pub fn list(Call { cluster, query, .. }: Call, route: &Route) -> Reply {
         if snapshots.rests.len() > SNAPSHOTS_KEPT {
             snapshots.rests.pop_first();
         }
+    }
+    if wants_table(request) {
+        return Ok(respond(200, JSON, table::render(route.kind, &page, &metadata, now)));
     }
     let (api_version, kind) = (route.kind.api_version(), route.kind.name());
     let items = page.iter().map(|object| object.serialized()).collect::<Vec<_>>().join(",");

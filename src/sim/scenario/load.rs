@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 
 use super::{Scenario, WorkloadSpec};
+use crate::sim::Fault;
 use crate::sim::images::Images;
 use crate::sim::objects::Amount;
 
@@ -94,6 +95,13 @@ impl Scenario {
             require(pool.budgets.iter().all(|budget| Amount::parse(&budget.nodes).is_some()), || {
                 format!("pools: each budget of {} needs `nodes`, such as 2 or 10%", pool.name)
             })?;
+        }
+        for fault in &self.faults {
+            if let Fault::Throttle { rate } | Fault::ServerErrors { rate } = fault {
+                require((0.0..=1.0).contains(rate), || {
+                    format!("faults: a rate is a share from 0 to 1, not {rate}")
+                })?;
+            }
         }
         self.workloads.iter().try_for_each(|workload| self.check_workload(workload))
     }

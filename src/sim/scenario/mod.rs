@@ -228,7 +228,8 @@ impl Scenario {
         if nodes.is_none() && pods.is_none() {
             return;
         }
-        let count_nodes = |pools: &[PoolSpec]| pools.iter().map(|pool| pool.nodes).sum::<usize>().max(1);
+        let count_nodes =
+            |pools: &[PoolSpec]| pools.iter().map(|pool| pool.nodes).fold(0, usize::saturating_add).max(1);
         let nodes_before = count_nodes(&self.pools);
         if let (Some(nodes), Some(pool)) = (nodes, self.pools.first_mut()) {
             pool.nodes = nodes;

@@ -1,4 +1,11 @@
 //! The simulator against the real Karpenter's behaviour, the traps of EKS, and its own rule watcher.
 
+mod api_server;
+mod eks;
+mod failures;
+mod recorded;
 mod rig;
+mod rotation;
 mod scenarios;
+mod serving;
+mod watcher;

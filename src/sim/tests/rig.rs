@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::clock::Clock;
 use crate::model::Minor;
 use crate::sim::objects::{items, keys};
-use crate::sim::{Kind, NodeState, Scenario, Sim};
+use crate::sim::{Body, Kind, NodeState, Scenario, Sim};
 
 pub const OLD: Minor = Minor::new(34);
 pub const NEW: Minor = Minor::new(35);
@@ -33,6 +33,31 @@ impl Deref for Rig {
 pub fn request(method: &str, path: &str, content_type: &str, body: impl Into<Bytes>) -> http::Request<Bytes> {
     let request = http::Request::builder().method(method).uri(path).header("content-type", content_type);
     request.header("authorization", format!("Bearer {}", Sim::TOKEN)).body(body.into()).unwrap()
+}
+
+/// An open watch.
+pub struct Stream {
+    body: Body,
+    /// How it ended, if it has: `closed` or `reset`.
+    pub end: Option<&'static str>,
+}
+
+impl Stream {
+    /// What has arrived since the last look.
+    pub fn events(&mut self) -> Vec<Value> {
+        let mut events = Vec::new();
+        while self.end.is_none() {
+            match tokio::task::unconstrained(self.body.frame()).now_or_never() {
+                None => break,
+                Some(None) => self.end = Some("closed"),
+                Some(Some(Err(_))) => self.end = Some("reset"),
+                Some(Some(Ok(frame))) => {
+                    events.push(serde_json::from_slice(frame.data_ref().unwrap()).unwrap())
+                }
+            }
+        }
+        events
+    }
 }
 
 /// A request token that EKS takes.
@@ -77,6 +102,10 @@ impl Rig {
         let status = response.status().as_u16();
         let bytes = response.into_body().collect().now_or_never().unwrap().unwrap().to_bytes();
         (status, serde_json::from_slice(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into()))
+    }
+
+    pub fn watch(&self, path: &str) -> Stream {
+        Stream { body: self.kubernetes(request("GET", path, "", "")).unwrap().into_body(), end: None }
     }
 
     /// An EKS request, by its path under the cluster's.

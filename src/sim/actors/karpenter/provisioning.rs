@@ -28,8 +28,10 @@ pub fn provision(turn: &mut Turn) {
     if homeless(turn).is_empty() || !is_synced(turn.objects) {
         return;
     }
-    let outcome = simulate(turn, None);
-    carry_out(turn, outcome);
+    if turn.waited("batch", &Id::default(), turn.timings.reaction) {
+        let outcome = simulate(turn, None);
+        carry_out(turn, outcome);
+    }
 }
 
 /// While any claim lacks an instance, provisioning and disruption both stall.

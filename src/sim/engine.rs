@@ -26,15 +26,21 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Builds the cluster as of `cluster.age` ago, with nothing taking any time.
-    pub fn new(scenario: &Scenario, now: Timestamp) -> Self {
-        let mut engine = Self {
+    /// With no objects and no actors.
+    pub fn empty(scenario: &Scenario, now: Timestamp) -> Self {
+        Self {
             world: World::new(scenario, now),
             cluster: Cluster::new(scenario.seed),
-            cast: controllers::cast().into_iter().chain(actors::cast()).collect(),
+            cast: Vec::new(),
             api_server: scenario.cluster.version,
             next_wake: None,
-        };
+        }
+    }
+
+    /// Builds the cluster as of `cluster.age` ago, with nothing taking any time.
+    pub fn new(scenario: &Scenario, now: Timestamp) -> Self {
+        let cast = controllers::cast().into_iter().chain(actors::cast()).collect();
+        let mut engine = Self { cast, ..Self::empty(scenario, now) };
         let (past, none) = (now.saturating_sub(scenario.cluster.age).unwrap_or(now), Duration::ZERO);
         engine.world.scenario.timings =
             Timings { boot: none, pod_start: none, reaction: none, ..scenario.timings };

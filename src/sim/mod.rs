@@ -18,6 +18,7 @@
 //! | `actors` | EKS, the add-on manager, kubelets and Karpenter, for either Kubernetes side |
 //! | `aws` | The AWS endpoint |
 //! | `builtin`, `engine` | The built-in API server and controllers, and the loop over all actors |
+//! | `remote` | A real API server and its controllers, in place of those |
 //! | `serve` | The same on loopback, with the files that clients need |
 //! | `watcher` | Judges clients against the safety rules |
 
@@ -34,6 +35,7 @@ mod images;
 mod objects;
 mod placement;
 mod query;
+mod remote;
 pub mod scenario;
 mod seed;
 mod serve;
@@ -84,8 +86,11 @@ struct Shared {
 
 impl Sim {
     pub fn new(scenario: &Scenario, clock: Clock) -> Self {
-        let engine = Mutex::new(Engine::new(scenario, clock.now()));
-        Self(Arc::new(Shared { engine, clock, rescheduled: Notify::new() }))
+        Self::around(Engine::new(scenario, clock.now()), clock)
+    }
+
+    fn around(engine: Engine, clock: Clock) -> Self {
+        Self(Arc::new(Shared { engine: Mutex::new(engine), clock, rescheduled: Notify::new() }))
     }
 
     /// Moves the world on with the clock, for ever. Spawn it.

@@ -11,8 +11,6 @@ use rustls::pki_types::PrivateKeyDer;
 #[derive(Default)]
 pub struct Authority {
     issuer: OnceLock<CertifiedIssuer<'static, KeyPair>>,
-    /// The PEM of a real API server's CA, which then stands in for ours.
-    pub given: Option<String>,
 }
 
 impl Authority {
@@ -28,7 +26,7 @@ impl Authority {
     }
 
     pub fn pem(&self) -> Result<String, rcgen::Error> {
-        self.given.clone().map_or_else(|| Ok(self.issuer()?.pem()), Ok)
+        Ok(self.issuer()?.pem())
     }
 
     /// The CA's PEM, and TLS settings with a certificate from it for the loopback address.

@@ -32,19 +32,55 @@ pub fn handle(
     request: &http::Request<Bytes>,
     now: Timestamp,
 ) -> Result<http::Response<Body>, Dropped> {
-    let (method, path, query) = (request.method().as_str(), request.uri().path(), Query::of(request));
-    let route = Route::parse(method, path, query.is_true("watch"));
-    let name = route.as_ref().map_or_else(|| format!("{} {path}", method.to_ascii_lowercase()), Route::call);
-    let is_up = cluster.down_until.is_none_or(|until| until <= now);
-    let response = is_up.then(|| {
-        let answer = answer(Call { cluster, world, request, query, now }, route, &name);
-        answer.unwrap_or_else(|refusal| respond(refusal.code, JSON, refusal.to_status().to_string()))
+    let (route, name) = Route::of(request);
+    let response = turn_away(cluster, world, request, &name, now).unwrap_or_else(|| {
+        let answer = answer(Call { cluster, world, request, query: Query::of(request), now }, route);
+        Ok(answer.unwrap_or_else(refuse))
     });
+    conclude(world, request, name, response, now)
+}
 
+/// The answer to a request that gets no further than the door.
+pub fn turn_away(
+    cluster: &mut Cluster,
+    world: &mut World,
+    request: &http::Request<Bytes>,
+    name: &str,
+    now: Timestamp,
+) -> Option<Result<http::Response<Body>, Dropped>> {
+    if cluster.down_until.is_some_and(|until| now < until) {
+        return Some(Err(Dropped));
+    }
+    if !cluster.authenticator.accepts(header(request, "authorization"), world, now) {
+        return Some(Ok(refuse(Refusal::new(401, "Unauthorized", "Unauthorized"))));
+    }
+    Some(Ok(refuse(match world.faults.rebuff(name, &mut world.dice)? {
+        Rebuff::Throttled => {
+            Refusal::new(429, "TooManyRequests", "Too many requests, please try again later.")
+        }
+        Rebuff::Internal => Refusal::new(500, "InternalError", "etcdserver: leader changed"),
+        Rebuff::Unavailable => {
+            Refusal::new(503, "ServiceUnavailable", "the server is currently unable to handle the request")
+        }
+        Rebuff::Denied => {
+            Refusal::new(403, "Forbidden", format!("forbidden: User \"operator\" cannot {name}"))
+        }
+    })))
+}
+
+/// Logs the request, and loses its reply if a fault says so.
+pub fn conclude(
+    world: &mut World,
+    request: &http::Request<Bytes>,
+    name: String,
+    response: Result<http::Response<Body>, Dropped>,
+    now: Timestamp,
+) -> Result<http::Response<Body>, Dropped> {
+    let (method, path) = (request.method().as_str(), request.uri().path());
     let (status, write) =
         (response.as_ref().map_or(0, |response| response.status().as_u16()), method != "GET");
     let lost = write && (200..300).contains(&status) && world.faults.loses_reply(&name);
-    if is_up && !is_by_hand(request) {
+    if response.is_ok() && !is_by_hand(request) {
         world.watcher.hear_from_runner(&world.scenario, now);
     }
     let body = if write { serde_json::from_slice(request.body()).ok() } else { None };
@@ -59,29 +95,14 @@ pub fn handle(
         write,
         body,
     });
-    response.filter(|_| !lost).ok_or(Dropped)
+    if lost { Err(Dropped) } else { response }
 }
 
-fn answer(call: Call, route: Option<Route>, name: &str) -> Reply {
-    if !call.cluster.authenticator.accepts(header(call.request, "authorization"), call.world, call.now) {
-        return Err(Refusal::new(401, "Unauthorized", "Unauthorized"));
-    }
-    if let Some(rebuff) = call.world.faults.rebuff(name, &mut call.world.dice) {
-        return Err(match rebuff {
-            Rebuff::Throttled => {
-                Refusal::new(429, "TooManyRequests", "Too many requests, please try again later.")
-            }
-            Rebuff::Internal => Refusal::new(500, "InternalError", "etcdserver: leader changed"),
-            Rebuff::Unavailable => Refusal::new(
-                503,
-                "ServiceUnavailable",
-                "the server is currently unable to handle the request",
-            ),
-            Rebuff::Denied => {
-                Refusal::new(403, "Forbidden", format!("forbidden: User \"operator\" cannot {name}"))
-            }
-        });
-    }
+fn refuse(refusal: Refusal) -> http::Response<Body> {
+    respond(refusal.code, JSON, refusal.to_status().to_string())
+}
+
+fn answer(call: Call, route: Option<Route>) -> Reply {
     let Some(route) = route else { return discovery::answer(call) };
     match route.action {
         Action::Get => reading::get(&call, &route),

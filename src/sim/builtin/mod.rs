@@ -14,7 +14,9 @@ mod table;
 mod watch;
 mod writing;
 
-pub use self::api::{Body, handle};
+pub use self::api::{Body, conclude, handle, turn_away};
 pub use self::auth::STATIC_TOKEN;
 pub use self::refusal::Refusal;
+pub use self::route::{Action, Route};
 pub use self::store::Cluster;
+pub use self::writing::witness;

@@ -1,6 +1,7 @@
 //! What a request's method and path ask for.
 
 use crate::sim::objects::{Id, Kind, id_of};
+use crate::sim::query::Query;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Action {
@@ -23,7 +24,16 @@ pub struct Route<'a> {
 }
 
 impl<'a> Route<'a> {
-    pub fn parse(method: &str, path: &'a str, watch: bool) -> Option<Self> {
+    /// The route, if the path names objects, and the name of the call.
+    pub fn of<T>(request: &'a http::Request<T>) -> (Option<Self>, String) {
+        let (method, path) = (request.method().as_str(), request.uri().path());
+        let route = Self::parse(method, path, Query::of(request).is_true("watch"));
+        let name =
+            route.as_ref().map_or_else(|| format!("{} {path}", method.to_ascii_lowercase()), Self::call);
+        (route, name)
+    }
+
+    fn parse(method: &str, path: &'a str, watch: bool) -> Option<Self> {
         let segments: Vec<_> = path.trim_matches('/').split('/').collect();
         let (api_version, rest) = match segments.as_slice() {
             ["api", version, rest @ ..] => ((*version).to_owned(), rest),
@@ -63,7 +73,7 @@ impl<'a> Route<'a> {
     }
 
     /// Such as `patch nodes` or `create pods/eviction`.
-    pub fn call(&self) -> String {
+    fn call(&self) -> String {
         let verb = match self.action {
             Action::Get => "get",
             Action::List => "list",

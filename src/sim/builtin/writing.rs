@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::api::{Call, JSON, Reply, respond};
@@ -10,9 +12,10 @@ use super::store::Written;
 use super::{Refusal, protobuf, reading};
 use crate::sim::Fault;
 use crate::sim::history::Change;
-use crate::sim::objects::{Kind, Object, Taint, Verb, Write, entries, items, text};
+use crate::sim::objects::{Kind, Object, Objects, Taint, Verb, Write, entries, items, text};
 use crate::sim::query::{header, is_by_hand};
 use crate::sim::watcher::Deed;
+use crate::sim::world::World;
 
 pub fn write(mut call: Call, route: &Route) -> Reply {
     let body = decode(&call, route.kind)?;
@@ -52,11 +55,7 @@ pub fn write(mut call: Call, route: &Route) -> Reply {
     };
 
     let before = known.as_ref().unwrap_or(&after);
-    record(&mut call, deed, before, &after);
-    if !is_by_hand(call.request) {
-        let Call { world, cluster, now, .. } = call;
-        world.watcher.judge_write(deed, (before, &after), &body, &cluster.objects, &world.scenario, now);
-    }
+    witness(call.world, &call.cluster.objects, call.request, deed, (before, &after), &body, call.now);
     Ok(match deed {
         Deed::Create => respond(201, JSON, after.serialized().to_owned()),
         Deed::Evict => {
@@ -180,7 +179,23 @@ fn merge_by_name(target: &mut Value, patch: &Value) {
     }
 }
 
-fn record(call: &mut Call, deed: Deed, before: &Object, after: &Object) {
+/// Puts an accepted write on record, and before the rule watcher.
+pub fn witness(
+    world: &mut World,
+    objects: &Objects,
+    request: &http::Request<Bytes>,
+    deed: Deed,
+    (before, after): (&Object, &Object),
+    body: &Value,
+    now: Timestamp,
+) {
+    record(world, deed, before, after, now);
+    if !is_by_hand(request) {
+        world.watcher.judge_write(deed, (before, after), body, objects, &world.scenario, now);
+    }
+}
+
+fn record(world: &mut World, deed: Deed, before: &Object, after: &Object, now: Timestamp) {
     let id = before.id.to_string();
     let change = match (before.kind, deed) {
         _ if before.deleting => return,
@@ -195,5 +210,5 @@ fn record(call: &mut Call, deed: Deed, before: &Object, after: &Object) {
         }
         _ => return,
     };
-    call.world.record(call.now, change);
+    world.record(now, change);
 }

@@ -13,6 +13,7 @@ use crate::sim::scenario::ClusterSpec;
 use crate::sim::world::World;
 
 const ENV: &str = "env";
+const KUBECONFIG: &str = "kubeconfig";
 const REQUESTS: &str = "requests.jsonl";
 const HISTORY: &str = "history.jsonl";
 const BREACHES: &str = "breaches.txt";
@@ -45,6 +46,11 @@ impl Folder {
         }
     }
 
+    pub fn would_overwrite(&self, kubeconfig: &Path) -> bool {
+        let [ours, theirs] = [&self.0.join(KUBECONFIG), kubeconfig].map(|path| path.canonicalize().ok());
+        ours.is_some() && ours == theirs
+    }
+
     pub fn write_kubeconfig(
         &self,
         ClusterSpec { name, .. }: &ClusterSpec,
@@ -73,7 +79,7 @@ contexts:
 current-context: {name:?}
 "
         );
-        self.write("kubeconfig", &text)
+        self.write(KUBECONFIG, &text)
     }
 
     /// Write this last.

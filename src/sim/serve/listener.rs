@@ -37,9 +37,10 @@ impl Listener {
     }
 
     /// Never ends. Where `answer` gives `Dropped`, the connection is closed with no reply.
-    pub async fn serve<A, B>(self, tls: Option<Arc<ServerConfig>>, answer: A)
+    pub async fn serve<A, F, B>(self, tls: Option<Arc<ServerConfig>>, answer: A)
     where
-        A: Fn(http::Request<Bytes>) -> Result<http::Response<B>, Dropped> + Clone + Send + Sync + 'static,
+        A: Fn(http::Request<Bytes>) -> F + Clone + Send + Sync + 'static,
+        F: Future<Output = Result<http::Response<B>, Dropped>> + Send + 'static,
         B: Body<Data = Bytes, Error: Into<AnyError>> + Send + 'static,
     {
         let mut connections = JoinSet::new();
@@ -54,9 +55,14 @@ impl Listener {
     }
 }
 
-async fn converse<A, B>(stream: TcpStream, tls: Option<Arc<ServerConfig>>, answer: A) -> Result<(), AnyError>
+async fn converse<A, F, B>(
+    stream: TcpStream,
+    tls: Option<Arc<ServerConfig>>,
+    answer: A,
+) -> Result<(), AnyError>
 where
-    A: Fn(http::Request<Bytes>) -> Result<http::Response<B>, Dropped> + Send + Sync,
+    A: Fn(http::Request<Bytes>) -> F + Send + Sync,
+    F: Future<Output = Result<http::Response<B>, Dropped>>,
     B: Body<Data = Bytes, Error: Into<AnyError>> + 'static,
 {
     stream.set_nodelay(true)?;
@@ -64,7 +70,7 @@ where
     let service = service_fn(|request: http::Request<Incoming>| async move {
         let (head, body) = request.into_parts();
         let body = Limited::new(body, LARGEST_BODY).collect().await.map_err(|_| Dropped)?;
-        answer(http::Request::from_parts(head, body.to_bytes()))
+        answer(http::Request::from_parts(head, body.to_bytes())).await
     });
     let http = http1::Builder::new();
     match tls {

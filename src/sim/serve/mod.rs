@@ -3,11 +3,11 @@
 mod folder;
 mod listener;
 
-use std::io;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{future, io};
 
 use http_body_util::Full;
 use tokio::task::JoinSet;
@@ -15,11 +15,14 @@ use tokio::task::JoinSet;
 use self::folder::Folder;
 use self::listener::Listener;
 use super::builtin::STATIC_TOKEN;
+use super::remote::{Remote, RemoteError};
 use super::{Scenario, Sim};
 use crate::clock::Clock;
 
 /// At this speed the `runbook` upgrade takes about half a minute.
 const DEFAULT_SPEED: f64 = 80.0;
+/// Real controllers do not speed up, and their delays must stay well inside the playbook's patience.
+const DEFAULT_SPEED_ON_REAL_SERVER: f64 = 40.0;
 const SPEEDS: RangeInclusive<f64> = 0.1..=10_000.0;
 
 pub struct ServeOptions {
@@ -27,6 +30,8 @@ pub struct ServeOptions {
     pub dir: PathBuf,
     /// How many times faster than life. Timestamps stay real; it is the durations that shrink.
     pub speed: Option<f64>,
+    /// A real API server on loopback, to use in place of the built-in one.
+    pub kubeconfig: Option<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -41,6 +46,8 @@ pub enum ServeError {
     Listen(#[source] io::Error),
     #[error("cannot make the API server's certificate")]
     Certificate(#[source] Box<dyn std::error::Error + Send + Sync>),
+    #[error(transparent)]
+    Remote(#[from] RemoteError),
 }
 
 /// Serving stops when this is dropped.
@@ -53,7 +60,8 @@ pub struct Served {
 
 /// Returns once the cluster is up and its files are written.
 pub async fn serve(scenario: Scenario, options: ServeOptions) -> Result<Served, ServeError> {
-    let speed = options.speed.unwrap_or(DEFAULT_SPEED);
+    let usual_speed = if options.kubeconfig.is_some() { DEFAULT_SPEED_ON_REAL_SERVER } else { DEFAULT_SPEED };
+    let speed = options.speed.unwrap_or(usual_speed);
     if !SPEEDS.contains(&speed) {
         return Err(ServeError::Speed(speed));
     }
@@ -64,7 +72,13 @@ pub async fn serve(scenario: Scenario, options: ServeOptions) -> Result<Served, 
     let (aws_url, server) = (format!("http://{}", aws.address), format!("https://{}", kubernetes.address));
 
     let clock = Clock::system();
-    let sim = Sim::new(&scenario, clock.clone());
+    let mut tasks = JoinSet::new();
+    let remote = match &options.kubeconfig {
+        Some(path) if folder.would_overwrite(path) => Err(RemoteError::KubeconfigInTheWay(path.clone()))?,
+        Some(path) => Some(Remote::start(path, &scenario, clock.clone(), &mut tasks).await?),
+        None => None,
+    };
+    let sim = remote.as_ref().map_or_else(|| Sim::new(&scenario, clock.clone()), |remote| remote.sim.clone());
     let (authority, tls) = sim.with(|engine, _| {
         engine.world.endpoint.clone_from(&server);
         engine.world.authority.for_loopback().map_err(ServeError::Certificate)
@@ -75,18 +89,23 @@ pub async fn serve(scenario: Scenario, options: ServeOptions) -> Result<Served, 
     };
 
     // A request is on record before its client has the answer.
-    let mut tasks = JoinSet::new();
     let (served, record) = (sim.clone(), keep_records.clone());
     tasks.spawn(aws.serve(None, move |request| {
         let response = served.aws(request);
         record();
-        response.map(|response| response.map(Full::new))
+        future::ready(response.map(|response| response.map(Full::new)))
     }));
     let (served, record) = (sim.clone(), keep_records.clone());
     tasks.spawn(kubernetes.serve(Some(tls), move |request| {
-        let response = served.kubernetes(request);
-        record();
-        response
+        let (served, remote, record) = (served.clone(), remote.clone(), record.clone());
+        async move {
+            let response = match remote {
+                Some(remote) => remote.kubernetes(request).await,
+                None => served.kubernetes(request),
+            };
+            record();
+            response
+        }
     }));
     tasks.spawn(async move {
         loop {

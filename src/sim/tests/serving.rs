@@ -14,7 +14,9 @@ async fn a_served_cluster_answers_over_tls_and_keeps_its_records() {
     let folder = tempfile::tempdir().unwrap();
     let dir = folder.path().join("it's here");
     let served =
-        serve(Scenario::default(), ServeOptions { dir: dir.clone(), speed: Some(60.0) }).await.unwrap();
+        serve(Scenario::default(), ServeOptions { dir: dir.clone(), speed: Some(60.0), kubeconfig: None })
+            .await
+            .unwrap();
     assert!(fs::read_to_string(&served.env).unwrap().ends_with("/it'\\''s here/kubeconfig'\n"));
     let playbook = fs::read_to_string(&served.playbook).unwrap();
     assert!(playbook.contains("stall: 10s") && playbook.contains("soak: 2s"), "{playbook}");
@@ -46,7 +48,7 @@ async fn a_served_cluster_answers_over_tls_and_keeps_its_records() {
 #[tokio::test]
 async fn a_speed_or_size_out_of_range_is_refused() {
     let folder = tempfile::tempdir().unwrap();
-    let options = |speed| ServeOptions { dir: folder.path().into(), speed };
+    let options = |speed| ServeOptions { dir: folder.path().into(), speed, kubeconfig: None };
     for speed in [0.0, -1.0, f64::NAN, f64::INFINITY] {
         assert!(matches!(serve(Scenario::default(), options(Some(speed))).await, Err(ServeError::Speed(_))));
     }

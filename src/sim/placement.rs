@@ -15,7 +15,8 @@ pub struct Host<'a> {
     pub zone: &'a str,
     pub taints: Vec<&'a Taint>,
     pub free: Resources,
-    pub residents: Vec<&'a Owner>,
+    /// How many pods each workload has here.
+    pub residents: Vec<(&'a Owner, usize)>,
 }
 
 impl<'a> Host<'a> {
@@ -36,14 +37,16 @@ impl<'a> Host<'a> {
 
     pub fn add(&mut self, pod: &'a Pod) {
         self.free -= pod.needs.resources;
-        if pod.would_move() {
-            self.residents.extend(&pod.owner);
+        let Some(owner) = pod.owner.as_ref().filter(|_| pod.would_move()) else { return };
+        match self.residents.iter_mut().find(|(resident, _)| *resident == owner) {
+            Some((_, count)) => *count += 1,
+            None => self.residents.push((owner, 1)),
         }
     }
 
     pub fn siblings_of(&self, pod: &Pod) -> usize {
         let Some(owner) = &pod.owner else { return 0 };
-        self.residents.iter().filter(|resident| **resident == owner).count()
+        self.residents.iter().find(|(resident, _)| *resident == owner).map_or(0, |(_, count)| *count)
     }
 
     /// Every hard rule but the spread over zones.

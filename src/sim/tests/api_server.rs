@@ -249,3 +249,26 @@ async fn stateful_sets_and_daemon_sets_come_through_a_rotation() {
     let lines = text(&log).lines().map(|line| line.parse::<Value>().unwrap());
     assert!(lines.filter(|line| line["message"] == "disrupting node(s)").count() >= 6);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_objects_fit_the_published_schemas() {
+    use k8s_openapi::api::{apps, core, policy};
+
+    /// A round trip drops unknown fields, and fills in required ones that are missing.
+    fn check<T: serde::de::DeserializeOwned + serde::Serialize>(rig: &Rig, kind: Kind) {
+        for object in rig.objects(kind) {
+            let typed: T = serde_json::from_value(object.clone()).unwrap();
+            assert_eq!(serde_json::to_value(typed).unwrap(), object);
+        }
+    }
+    let rig = Rig::new(&Scenario::load("bad-ami").unwrap());
+    rig.bump().await;
+    for _ in 0..20 {
+        check::<core::v1::Node>(&rig, Kind::Node);
+        check::<core::v1::Pod>(&rig, Kind::Pod);
+        check::<apps::v1::Deployment>(&rig, Kind::Deployment);
+        check::<apps::v1::DaemonSet>(&rig, Kind::DaemonSet);
+        check::<policy::v1::PodDisruptionBudget>(&rig, Kind::Pdb);
+        rig.wait(3).await;
+    }
+}

@@ -1,5 +1,7 @@
 //! Choosing nodes to remove, and waiting for their replacements.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -8,8 +10,9 @@ use super::{budgets, disrupted_taint, is_held, log};
 use crate::sim::actors::Turn;
 use crate::sim::history::{Change, Reason};
 use crate::sim::objects::{
-    Claim, Conditions, Id, Node, Verb, Write, after, condition, fingerprint, keys, text,
+    Claim, Conditions, Id, Node, Pod, Verb, Write, after, condition, fingerprint, keys, text,
 };
+use crate::sim::placement::Host;
 
 /// The real search for a node to consolidate is cut short too, by a timeout.
 const MOST_CONSOLIDATION_TRIES: usize = 20;
@@ -53,9 +56,14 @@ pub fn choose(turn: &mut Turn) {
                 eligible.retain(|candidate| !in_pool(candidate));
             }
         }
-        if reason == Reason::Underutilized {
+        if reason == Reason::Underutilized && !eligible.is_empty() {
             eligible.sort_by_key(|candidate| candidate.pods);
             eligible.truncate(MOST_CONSOLIDATION_TRIES);
+            // In a full cluster this spares every simulation.
+            let objects = turn.objects;
+            let hosts: Vec<_> = objects.nodes.values().map(|node| Host::of(node, objects)).collect();
+            let has_room = |pod: &Arc<Pod>| !pod.would_move() || hosts.iter().any(|host| host.admits(pod));
+            eligible.retain(|candidate| objects.pods_on(&candidate.node.id).iter().all(has_room));
         }
         let plan =
             eligible.into_iter().find_map(|candidate| Some((candidate, plan(turn, candidate, reason)?)));

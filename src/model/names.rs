@@ -54,6 +54,8 @@ names! {
     AmiId,
     /// Sorts by start time, and is safe in a file name.
     RunId,
+    /// One state folder's claim on a run. The cluster's Lease names the one that may write.
+    HolderId,
     /// EKS's id for one asynchronous update.
     UpdateId,
     /// The idempotency token of one EKS write. EKS takes 33 to 126 characters.

@@ -20,7 +20,7 @@ use std::path::Path;
 
 pub use diagnostic::{Diagnostic, PlaybookError};
 pub use schema::*;
-pub use versions::{MinorFacts, VersionData};
+pub use versions::VersionData;
 
 use reader::Reader;
 use source::Source;

@@ -287,10 +287,6 @@ impl<'a> Fields<'a> {
         self.get(key)?.parse(parse)
     }
 
-    pub fn text(&self, key: &str) -> Option<String> {
-        self.get(key)?.text()
-    }
-
     pub fn require(&self, key: &str, example: &str) -> Option<&Value<'a>> {
         if !self.mentions(key) {
             self.parent.reject_key(

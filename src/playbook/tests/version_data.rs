@@ -1,6 +1,7 @@
 //! The built-in version data, and a user's file laid over it.
 
 use super::*;
+use crate::playbook::versions::MinorFacts;
 
 fn load_with(data: Option<&str>, extra: &str) -> Result<Loaded, PlaybookError> {
     let folder = tempfile::tempdir().unwrap();

@@ -1,0 +1,49 @@
+//! Does every add-on have a way to the target?
+
+use std::collections::BTreeSet;
+
+use super::Subject;
+use crate::model::*;
+
+/// The add-ons that a cluster cannot do without, and their workloads in `kube-system`.
+const CORE: [(&str, &str); 3] =
+    [("coredns", "coredns"), ("kube-proxy", "kube-proxy"), ("vpc-cni", "aws-node")];
+
+pub fn is_core_workload(workload: &WorkloadRef) -> bool {
+    core_addon_of(workload).is_some()
+}
+
+fn core_addon_of(workload: &WorkloadRef) -> Option<&'static str> {
+    let ObjectRef { namespace, name } = &workload.object;
+    CORE.into_iter().find(|(_, own)| &**namespace == "kube-system" && &**name == *own).map(|(addon, _)| addon)
+}
+
+pub fn compatibility(subject: &Subject) -> Seen<Vec<Finding>> {
+    let (installed, to) = (subject.seen.addons()?, subject.playbook.to);
+    let running = if subject.seen.cluster()?.version == to { to } else { subject.playbook.from };
+    let mut findings = Vec::new();
+    for name in installed.keys().chain(subject.playbook.addons.keys()).collect::<BTreeSet<_>>() {
+        match subject.addon_plan(name, running)? {
+            Err(finding) => findings.push(finding),
+            Ok(plan) if plan.lacks_default => findings.push(Finding::warn(
+                name,
+                format!(
+                    "the catalogue marks no default for {to}, so the plan takes the minimal version, {}",
+                    plan.target
+                ),
+                format!("choose one with `addons.{name}.version`"),
+            )),
+            Ok(_) => {}
+        }
+    }
+    for workload in subject.seen.workloads()?.keys() {
+        if let Some(addon) = core_addon_of(workload).filter(|addon| !installed.contains_key(*addon)) {
+            findings.push(Finding::warn(
+                addon,
+                format!("{workload} is not an EKS add-on, so this run will not update it"),
+                format!("check that it supports {to} and update it yourself, or make it a managed add-on"),
+            ));
+        }
+    }
+    Ok(findings)
+}

@@ -1,0 +1,111 @@
+//! Is this the right cluster, is it well, and can it go where the playbook says?
+
+use super::Subject;
+use crate::model::*;
+
+pub fn identity(subject: &Subject) -> Seen<Vec<Finding>> {
+    let (wanted, cluster) = (&subject.playbook.cluster, subject.seen.cluster()?);
+    let mut findings = Vec::new();
+    for (key, wanted, actual) in [
+        ("account", &wanted.account, cluster.identity.account()),
+        ("region", &wanted.region, cluster.identity.region()),
+    ] {
+        if let Some(wanted) = wanted.as_ref().filter(|wanted| *wanted != actual) {
+            findings.push(Finding::block(
+                &cluster.name,
+                format!(
+                    "the playbook is for {key} {wanted}, but these credentials reach a cluster in {actual}"
+                ),
+                format!("set `cluster.profile` or `cluster.role_arn`, or correct `cluster.{key}`"),
+            ));
+        }
+    }
+    let route = subject.seen.route()?;
+    if let Some(context) = route.context.as_ref().filter(|_| !route.same_authority) {
+        findings.push(Finding::block(
+            &cluster.name,
+            format!("context {context} ({}) trusts another cluster's CA", route.server),
+            "name this cluster's context in `cluster.kube_context`, or remove the key",
+        ));
+    }
+    if findings.is_empty() {
+        findings.push(Finding::pass(&cluster.name, format!("{}, at {}", cluster.identity.arn, route.server)));
+    }
+    Ok(findings)
+}
+
+pub fn health(subject: &Subject) -> Seen<Vec<Finding>> {
+    let cluster = subject.seen.cluster()?;
+    let mut findings = ailments(subject)?;
+    for update in subject.seen.updates(&UpdateTarget::Cluster)?.iter().filter(|update| update.is_running()) {
+        let message = format!("update {} ({}) is still running", update.id, update.kind);
+        findings.push(Finding::block(&cluster.name, message, "wait for it to end"));
+    }
+    Ok(findings)
+}
+
+/// What is wrong with the control plane itself.
+pub fn ailments(subject: &Subject) -> Seen<Vec<Finding>> {
+    let cluster = subject.seen.cluster()?;
+    let block = |message: String, fix: &str| Finding::block(&cluster.name, message, fix);
+    let mut findings = Vec::new();
+    if !cluster.is_active() {
+        findings.push(block(format!("its status is {}", cluster.status), "wait until it is ACTIVE"));
+    }
+    for issue in &cluster.health_issues {
+        findings.push(block(format!("EKS reports {issue}"), "mend what the health issue names"));
+    }
+    let failing = &subject.seen.api_server()?.failing;
+    if !failing.is_empty() {
+        let fix = "see `kubectl get --raw '/readyz?verbose'`, and ask AWS Support if it lasts";
+        findings.push(block(format!("/readyz fails on {}", some_of(failing)), fix));
+    }
+    Ok(findings)
+}
+
+pub fn target_version(subject: &Subject) -> Seen<Vec<Finding>> {
+    let (from, to) = (subject.playbook.from, subject.playbook.to);
+    let cluster = subject.seen.cluster()?;
+    let (name, running) = (&cluster.name, cluster.version);
+    if running != from && running != to {
+        let message = if running > to {
+            format!("it is on {running}, so {to} would be a downgrade")
+        } else {
+            format!("it is on {running}, which is neither {from} nor {to}")
+        };
+        let fix = format!("set `from: \"{running}\"` and `to: \"{}\"`", running.next());
+        return Ok(vec![Finding::block(name, message, fix)]);
+    }
+    let offerings = subject.seen.offerings()?;
+    let Some(target) = offerings.get(&to).filter(|offering| offering.support != Support::Ended) else {
+        let offered = offerings.iter().filter(|(_, offering)| offering.support != Support::Ended);
+        let fix = format!("this region offers {}", all_of(offered.map(|(minor, _)| minor)));
+        return Ok(vec![Finding::block(name, format!("EKS does not offer {to} here"), fix)]);
+    };
+    let Some(facts) = subject.versions.minors.get(&to) else {
+        let message = format!("the version data of {} knows nothing about {to}", subject.versions.as_of);
+        return Ok(vec![Finding::unknown(
+            name,
+            message,
+            "update ekslift, or add the minor through `version_data`",
+        )]);
+    };
+
+    const EXTENDED: &str = "in extended support, which costs $0.60 an hour against $0.10";
+    if target.support == Support::Extended {
+        return Ok(vec![Finding::warn(
+            name,
+            format!("{to} is itself {EXTENDED}"),
+            "plan the next minor soon",
+        )]);
+    }
+    let mut notes = vec![match target.standard_until {
+        Some(until) => format!("{to} has standard support until {}", until.strftime("%Y-%m-%d")),
+        None => format!("{to} is in standard support"),
+    }];
+    if offerings.get(&running).is_some_and(|offering| offering.support == Support::Extended) {
+        notes.push(format!("{running} is {EXTENDED}"));
+    }
+    let hazards = facts.notes.iter().map(|note| Finding::pass(to, note));
+    Ok([Finding::pass(name, notes.join("; "))].into_iter().chain(hazards).collect())
+}

@@ -1,0 +1,171 @@
+//! Is the cluster where the run meant it to be, and as well as it was?
+
+use std::collections::BTreeMap;
+
+use super::{Subject, cluster, is_core_workload};
+use crate::model::*;
+
+pub fn control_plane(subject: &Subject) -> Seen<Vec<Finding>> {
+    let cluster = subject.seen.cluster()?;
+    let expected = match subject.rollback {
+        None => subject.playbook.to,
+        Some(Scope::ControlPlane) => subject.playbook.from,
+        Some(_) => cluster.version,
+    };
+    let mut findings = cluster::ailments(subject)?;
+    for (source, version) in
+        [("EKS", cluster.version), ("the API server", subject.seen.api_server()?.version)]
+    {
+        if version != expected {
+            let message = format!("{source} reports {version}, not {expected}");
+            findings.push(Finding::block(
+                &cluster.name,
+                message,
+                "see `ekslift status` for how far the run has come",
+            ));
+        }
+    }
+    Ok(findings)
+}
+
+/// A node that the run should have replaced blocks. Any other is classified, so that its owner can decide.
+pub fn node_versions(subject: &Subject) -> Seen<Vec<Finding>> {
+    let left_behind = |node: &&Node| !node.deleting && subject.lags(node) == subject.rollback.is_none();
+    let finding = |node: &Node| {
+        let what = match (&node.node_group, node.kind) {
+            (Some(group), _) => format!("node of the managed group {group}"),
+            (None, kind) => format!("{kind} node"),
+        };
+        let message = format!("this {what} is still on {}", node.kubelet);
+        let fix = match node.kind {
+            NodeKind::AutoMode if subject.rollback.is_some() => "it returns only with the control plane",
+            NodeKind::Karpenter | NodeKind::AutoMode => {
+                return Finding::block(&node.name, message, "see `ekslift status` for what holds it");
+            }
+            NodeKind::ManagedGroup => "roll its group with `aws eks update-nodegroup-version`",
+            NodeKind::Fargate => "restart the workload of the pod on it",
+            NodeKind::Hybrid => "its owner must run `nodeadm upgrade` on it, or replace it",
+            NodeKind::SelfManaged => "its owner must drain and replace it",
+        };
+        Finding::warn(&node.name, message, fix)
+    };
+    Ok(subject.seen.nodes()?.values().filter(left_behind).map(finding).collect())
+}
+
+pub fn nodes_ready(subject: &Subject) -> Seen<Vec<Finding>> {
+    let finding = |node: &Node| {
+        let fix = format!("kubectl describe node {}", shell_word(&node.name));
+        match &subject.recorded.baseline {
+            Some(baseline) if baseline.unready_nodes.contains(&node.name) => {
+                Finding::warn(&node.name, "it is NotReady, as it was before the run", fix)
+            }
+            _ => Finding::block(&node.name, "it is NotReady", fix),
+        }
+    };
+    Ok(subject.seen.nodes()?.values().filter(|node| !node.ready && !node.deleting).map(finding).collect())
+}
+
+pub fn addons(subject: &Subject) -> Seen<Vec<Finding>> {
+    let running = subject.seen.cluster()?.version;
+    let mut findings = Vec::new();
+    for (name, addon) in subject.seen.addons()? {
+        let describe = format!(
+            "aws eks describe-addon --cluster-name {} --addon-name {}",
+            subject.playbook.cluster.name,
+            shell_word(name)
+        );
+        let before = subject.recorded.baseline.as_ref().and_then(|baseline| baseline.addons.get(name));
+        if !addon.is_active() {
+            // EKS keeps UPDATE_FAILED until the next update, however well the pods are.
+            let excused = addon.status == "UPDATE_FAILED" || before.is_some_and(|before| !before.is_active());
+            let finding = if excused { Finding::warn } else { Finding::block };
+            let state = all_of([&addon.status].into_iter().chain(&addon.health_issues));
+            findings.push(finding(name, format!("its status is {state}"), &describe));
+        }
+        if subject.rollback.is_none() && !subject.seen.catalogue(name)?.supports(&addon.version, running) {
+            findings.push(Finding::block(
+                name,
+                format!("{} does not support {running}", addon.version),
+                "update it",
+            ));
+        }
+        let Some(before) = before else { continue };
+        if subject.rollback >= Some(Scope::Addons) && addon.version != before.version {
+            let message =
+                format!("it is on {}: EKS offers no way to {} on {running}", addon.version, before.version);
+            findings.push(Finding::warn(name, message, "it can go further back only with the control plane"));
+        }
+        let settings =
+            |addon: &'_ Addon| (addon.role_arn.clone(), addon.pod_identities.clone(), addon.configuration);
+        if settings(addon) != settings(before) {
+            let message = "someone has changed its role, pod identity or configuration since the baseline";
+            findings.push(Finding::warn(name, message, &describe));
+        }
+    }
+    Ok(findings)
+}
+
+pub fn workloads(subject: &Subject) -> Seen<Vec<Finding>> {
+    let finding = |workload: &Workload| {
+        let WorkloadRef { kind, object } = &workload.id;
+        let message = format!("this {kind} has {} of {} pods Ready", workload.ready, workload.desired);
+        let fix = workload.id.describe_command();
+        match &subject.recorded.baseline {
+            Some(baseline) if workload.ready >= baseline.ready_needed(workload) => {
+                Finding::warn(object, format!("{message}, no fewer than before the run"), fix)
+            }
+            Some(baseline)
+                if !baseline.workloads.contains_key(&workload.id) && !is_core_workload(&workload.id) =>
+            {
+                Finding::warn(object, format!("{message}; it is newer than the baseline"), fix)
+            }
+            _ => Finding::block(object, message, fix),
+        }
+    };
+    Ok(subject
+        .seen
+        .workloads()?
+        .values()
+        .filter(|workload| workload.ready < workload.desired)
+        .map(finding)
+        .collect())
+}
+
+pub fn pending_pods(subject: &Subject) -> Seen<Vec<Finding>> {
+    let before = subject.recorded.baseline.as_ref().map_or(0, |baseline| baseline.pending_pods);
+    let pending: Vec<_> =
+        subject.seen.pods()?.values().filter(|pod| pod.is_stuck_pending()).map(|pod| &pod.id).collect();
+    if pending.len() <= before {
+        return Ok(Vec::new());
+    }
+    let message = format!(
+        "{} cannot start, against {before} before: {}",
+        count(pending.len(), "pod"),
+        some_of(&pending)
+    );
+    let fix = "kubectl get pods --all-namespaces --field-selector status.phase=Pending";
+    Ok(vec![Finding::block(&subject.playbook.cluster.name, message, fix)])
+}
+
+pub fn restarting_pods(subject: &Subject) -> Seen<Vec<Finding>> {
+    let before = subject.recorded.baseline.as_ref().map(|baseline| &baseline.workloads);
+    let mut restarting = BTreeMap::new();
+    for pod in subject.seen.pods()?.values().filter(|pod| pod.is_restarting()) {
+        let Some(workload) = &pod.workload else { continue };
+        // Without a baseline, old restarts cannot be told from new ones.
+        let is_new = match before {
+            Some(before) => before.get(workload).is_some_and(|vitals| !vitals.restarting),
+            None => pod.is_crashing(),
+        };
+        if is_new {
+            restarting.entry(&workload.object).or_insert(pod);
+        }
+    }
+    let finding = |(workload, pod): (&ObjectRef, &Pod)| {
+        let finding = if pod.ready { Finding::warn } else { Finding::block };
+        let message =
+            format!("its pod {} has restarted {}", pod.id.name, count(pod.restarts as usize, "time"));
+        finding(workload, message, pod.logs_command())
+    };
+    Ok(restarting.into_iter().map(finding).collect())
+}

@@ -1,0 +1,61 @@
+//! Would EKS take the control plane back? Asked first, so that nodes are not returned for nothing.
+
+use super::Subject;
+use crate::model::*;
+
+pub fn eligibility(subject: &Subject) -> Seen<Vec<Finding>> {
+    let (from, to) = (subject.playbook.from, subject.playbook.to);
+    let cluster = subject.seen.cluster()?;
+    if cluster.version == from {
+        return Ok(vec![Finding::pass(&cluster.name, format!("the control plane is on {from}"))]);
+    }
+    const LESS: &str = "`ekslift rollback` can still return the nodes and add-ons";
+    let block = |message: String, fix: &str| Finding::block(&cluster.name, message, fix);
+    if cluster.version != to {
+        return Ok(vec![block(
+            format!("it is on {}, and EKS goes back one minor only", cluster.version),
+            LESS,
+        )]);
+    }
+
+    let mut findings = Vec::new();
+    let upgrades = subject.seen.updates(&UpdateTarget::Cluster)?.iter();
+    let upgraded_at = upgrades
+        .filter(|update| update.moves_to(&to.to_string()))
+        .filter_map(|update| update.created_at)
+        .max();
+    match upgraded_at.and_then(|start| start.checked_add(ROLLBACK_WINDOW).ok()) {
+        None => findings.push(block(format!("EKS lists no in-place upgrade to {to}"), LESS)),
+        Some(deadline) if subject.now > deadline => {
+            findings.push(block(
+                format!("EKS's 7 days ended on {}", deadline.strftime("%Y-%m-%d %H:%M UTC")),
+                LESS,
+            ));
+        }
+        Some(_) => {}
+    }
+    match subject.seen.offerings()?.get(&from).map(|offering| offering.support) {
+        None | Some(Support::Ended) => findings.push(block(format!("EKS no longer supports {from}"), LESS)),
+        Some(Support::Extended) if !cluster.extended_support => findings.push(block(
+            format!("{from} is in extended support, which the cluster's upgrade policy rules out"),
+            &format!(
+                "aws eks update-cluster-config --name {} --upgrade-policy supportType=EXTENDED",
+                cluster.name
+            ),
+        )),
+        Some(_) => {}
+    }
+    for node in subject.seen.nodes()?.values().filter(|node| !node.kind.drifts() && !subject.lags(node)) {
+        let message =
+            format!("this {} node is on {to}, and would be newer than the control plane", node.kind);
+        findings.push(Finding::block(&node.name, message, format!("return it to {from}, or remove it")));
+    }
+    Ok(findings)
+}
+
+/// Only advice: the rollback itself mends the usual causes, and EKS looks again when it is asked.
+pub fn insights(subject: &Subject) -> Seen<Vec<Finding>> {
+    let fix = "the rollback returns Karpenter's nodes and the add-ons first; mend any other cause yourself";
+    let insights = subject.seen.rollback_insights()?.iter();
+    Ok(insights.map(|insight| Finding::warn(&insight.name, &insight.reason, fix)).collect())
+}

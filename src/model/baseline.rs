@@ -1,0 +1,83 @@
+//! The cluster as it was before the run: what gates compare with, and what a rollback returns to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::*;
+
+/// What a run has learned that the live cluster cannot tell it again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Recorded {
+    pub baseline: Option<Baseline>,
+    pub old_images: BTreeMap<ClassName, OldImages>,
+    /// Fixed when the plan is made, so that a new default cannot slip in after approval.
+    pub addon_targets: BTreeMap<AddonName, AddonVersion>,
+    /// The add-on versions that went through the bump, and so work on both minors.
+    pub addon_bridges: BTreeMap<AddonName, AddonVersion>,
+    /// When the upgrade of the control plane began, if it stands upgraded.
+    pub upgraded_at: Option<Timestamp>,
+}
+
+/// EKS counts from the end of the upgrade, which it does not report. Counting from the start is safe.
+pub const ROLLBACK_WINDOW: SignedDuration = SignedDuration::from_hours(7 * 24);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Baseline {
+    pub addons: BTreeMap<AddonName, Addon>,
+    pub workloads: BTreeMap<WorkloadRef, Vitals>,
+    pub unready_nodes: BTreeSet<NodeName>,
+    pub pending_pods: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Vitals {
+    pub desired: u32,
+    pub ready: u32,
+    /// Some pod of it was crashing or had been restarted.
+    pub restarting: bool,
+}
+
+impl Baseline {
+    pub fn of(seen: &Observation) -> Seen<Self> {
+        let pods = seen.pods()?;
+        let restarting: BTreeSet<_> =
+            pods.values().filter(|pod| pod.is_restarting()).filter_map(|pod| pod.workload.as_ref()).collect();
+        let vitals = |workload: &Workload| Vitals {
+            desired: workload.desired,
+            ready: workload.ready,
+            restarting: restarting.contains(&workload.id),
+        };
+        Ok(Self {
+            addons: seen.addons()?.clone(),
+            workloads: seen
+                .workloads()?
+                .iter()
+                .map(|(id, workload)| (id.clone(), vitals(workload)))
+                .collect(),
+            unready_nodes: seen
+                .nodes()?
+                .values()
+                .filter(|node| !node.ready)
+                .map(|node| node.name.clone())
+                .collect(),
+            pending_pods: pods.values().filter(|pod| pod.is_stuck_pending()).count(),
+        })
+    }
+
+    /// The Ready pods that make a workload as healthy as it was. What was short before stays excused,
+    /// and a scale-up in progress is no loss.
+    pub fn ready_needed(&self, workload: &Workload) -> u32 {
+        let Some(before) = self.workloads.get(&workload.id) else { return workload.desired };
+        let excused = workload.desired.saturating_sub(before.desired.saturating_sub(before.ready));
+        match workload.id.kind {
+            WorkloadKind::DaemonSet if before.ready > 0 => excused,
+            _ => excused.min(before.ready),
+        }
+    }
+
+    pub fn was_whole(&self, workload: &WorkloadRef) -> bool {
+        self.workloads.get(workload).is_none_or(|before| before.ready >= before.desired)
+    }
+}

@@ -1,0 +1,114 @@
+//! What a check concludes, and what a wait is waiting on.
+
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Failure, NodeName, spelled};
+
+spelled! {
+    /// Worst first.
+    #[derive(PartialOrd, Ord)]
+    pub enum Verdict {
+        Block = "block",
+        Unknown = "unknown",
+        Warn = "warn",
+        Waived = "waived",
+        Pass = "pass",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub check: String,
+    pub object: String,
+    pub status: Verdict,
+    pub message: String,
+    pub fix: Option<String>,
+}
+
+impl Finding {
+    /// The registry fills in the check's id.
+    fn new(status: Verdict, object: impl Display, message: impl Into<String>, fix: Option<String>) -> Self {
+        Self { check: String::new(), object: object.to_string(), status, message: message.into(), fix }
+    }
+
+    pub fn pass(object: impl Display, message: impl Into<String>) -> Self {
+        Self::new(Verdict::Pass, object, message, None)
+    }
+
+    pub fn warn(object: impl Display, message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self::new(Verdict::Warn, object, message, Some(fix.into()))
+    }
+
+    pub fn block(object: impl Display, message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self::new(Verdict::Block, object, message, Some(fix.into()))
+    }
+
+    pub fn unknown(object: impl Display, message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self::new(Verdict::Unknown, object, message, Some(fix.into()))
+    }
+
+    pub fn holds_run(&self) -> bool {
+        self.status <= Verdict::Unknown
+    }
+}
+
+spelled! {
+    pub enum Cause {
+        Finding = "finding",
+        Unreadable = "unreadable",
+        WriteFailed = "write-failed",
+        UpdateRunning = "update-running",
+        UpdateFailed = "update-failed",
+        ControlPlane = "control-plane",
+        ChangedElsewhere = "changed-elsewhere",
+        Workload = "workload",
+        Pod = "pod",
+        NodeNotReady = "node-not-ready",
+        ClassImages = "class-images",
+        NotDrifted = "not-drifted",
+        NotChosen = "not-chosen",
+        Pdb = "pdb",
+        DoNotDisrupt = "do-not-disrupt",
+        Replacement = "replacement",
+        Disruption = "disruption",
+    }
+}
+
+/// One thing that keeps a run from moving.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Blocker {
+    pub cause: Cause,
+    pub object: String,
+    pub node: Option<NodeName>,
+    pub message: String,
+    pub fix: Option<String>,
+}
+
+impl Blocker {
+    pub fn new(cause: Cause, object: impl Display, message: impl Into<String>) -> Self {
+        Self { cause, object: object.to_string(), node: None, message: message.into(), fix: None }
+    }
+
+    pub fn on(self, node: &NodeName) -> Self {
+        Self { node: Some(node.clone()), ..self }
+    }
+
+    pub fn fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: Some(fix.into()), ..self }
+    }
+
+    pub fn of_failure(cause: Cause, failure: &Failure) -> Self {
+        Self::new(cause, &failure.call, &failure.message).fix(failure.fix())
+    }
+
+    /// The findings that hold a run.
+    pub fn of_findings(findings: &[Finding]) -> Vec<Self> {
+        let blocker = |finding: &Finding| Self {
+            fix: finding.fix.clone(),
+            ..Self::new(Cause::Finding, &finding.object, format!("{} [{}]", finding.message, finding.check))
+        };
+        findings.iter().filter(|finding| finding.holds_run()).map(blocker).collect()
+    }
+}

@@ -1,0 +1,75 @@
+//! The nodes that Karpenter runs, each joined to its claim and its pods.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::{Claim, Node, ObjectRef, Observation, Pdb, Pod, Seen};
+
+pub struct Member<'a> {
+    pub node: &'a Node,
+    pub claim: &'a Claim,
+    pub pods: Vec<&'a Pod>,
+}
+
+impl<'a> Member<'a> {
+    /// Karpenter has begun to replace it, and the fence can no longer stop that.
+    pub fn in_flight(&self) -> bool {
+        self.node.chosen || self.claim.chosen || self.is_leaving()
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.node.deleting || self.claim.deleting
+    }
+
+    pub fn moving_pods(&self) -> impl Iterator<Item = &'a Pod> {
+        self.pods.iter().copied().filter(|pod| pod.moves())
+    }
+
+    pub fn serves(&self) -> bool {
+        self.moving_pods().any(|pod| pod.ready)
+    }
+}
+
+pub struct Fleet<'a> {
+    /// By node name.
+    pub members: Vec<Member<'a>>,
+    /// Claims whose node has not joined, or has already gone.
+    pub nodeless: Vec<&'a Claim>,
+    pdbs: &'a BTreeMap<ObjectRef, Pdb>,
+}
+
+impl<'a> Fleet<'a> {
+    pub fn of(seen: &'a Observation) -> Seen<Self> {
+        let (nodes, claims, pods, pdbs) = (seen.nodes()?, seen.claims()?, seen.pods()?, seen.pdbs()?);
+        let mut pods_on: HashMap<_, Vec<_>> = HashMap::new();
+        for pod in pods.values() {
+            pods_on.entry(pod.node.as_ref()).or_default().push(pod);
+        }
+        let by_instance: HashMap<_, _> =
+            nodes.values().filter_map(|node| Some((node.provider_id.as_ref()?, node))).collect();
+
+        let mut fleet = Self { members: Vec::new(), nodeless: Vec::new(), pdbs };
+        for claim in claims.values() {
+            match claim.provider_id.as_ref().and_then(|id| by_instance.get(id)) {
+                Some(node) => {
+                    let pods = pods_on.remove(&Some(&node.name)).unwrap_or_default();
+                    fleet.members.push(Member { node, claim, pods });
+                }
+                None => fleet.nodeless.push(claim),
+            }
+        }
+        fleet.members.sort_by_key(|member| &member.node.name);
+        Ok(fleet)
+    }
+
+    pub fn claims(&self) -> impl Iterator<Item = &'a Claim> {
+        self.members.iter().map(|member| member.claim).chain(self.nodeless.iter().copied())
+    }
+
+    pub fn pdbs_over(&self, pod: &'a Pod) -> impl Iterator<Item = &'a Pdb> + use<'a> {
+        self.pdbs
+            .range(ObjectRef::new(pod.id.namespace.clone(), "")..)
+            .map(|(_, pdb)| pdb)
+            .take_while(|pdb| pdb.id.namespace == pod.id.namespace)
+            .filter(|pdb| pdb.covers(pod))
+    }
+}

@@ -1,0 +1,206 @@
+//! Machine images, and the ways in which a class selects them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{AmiId, Minor, all_of, spelled};
+
+spelled! {
+    #[derive(Default, PartialOrd, Ord)]
+    pub enum Arch {
+        #[default]
+        Amd64 = "amd64",
+        Arm64 = "arm64",
+    }
+
+    #[derive(Default, PartialOrd, Ord)]
+    pub enum Variant {
+        #[default]
+        Standard = "standard",
+        Nvidia = "nvidia",
+        Neuron = "neuron",
+    }
+}
+
+impl Arch {
+    /// Reads both Kubernetes' and EC2's spelling.
+    pub fn parse(text: &str) -> Option<Self> {
+        match text {
+            "amd64" | "x86_64" => Some(Self::Amd64),
+            "arm64" => Some(Self::Arm64),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Platform {
+    pub arch: Arch,
+    pub variant: Variant,
+}
+
+impl fmt::Display for Platform {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.arch, self.variant)
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Image {
+    pub id: AmiId,
+    pub name: String,
+    pub platform: Platform,
+}
+
+impl Image {
+    /// No API gives an image's Kubernetes version. AWS's names hold it; a custom name may not.
+    pub fn minor(&self) -> Option<Minor> {
+        self.name.split(['-', '_', '/', ' ']).filter(|word| word.starts_with("1.")).find_map(|word| {
+            // A custom image's own version, such as 1.2, is not a Kubernetes minor.
+            word.parse().ok().filter(|minor: &Minor| minor.number() >= 20)
+        })
+    }
+}
+
+/// A class's `amiSelectorTerms` and `amiFamily`, kept whole so that they can be put back.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ImageSelector {
+    pub terms: Vec<SelectorTerm>,
+    pub family: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SelectorTerm {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alias: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<AmiId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ssm_parameter: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tags: BTreeMap<String, String>,
+}
+
+impl ImageSelector {
+    pub fn alias(&self) -> Option<Alias<'_>> {
+        self.terms.iter().find_map(|term| Alias::parse(term.alias.as_deref()?))
+    }
+
+    /// The ids, if it selects by id alone.
+    pub fn ids(&self) -> Option<Vec<AmiId>> {
+        self.terms.iter().map(|term| term.id.clone()).collect()
+    }
+
+    /// Karpenter requires `amiFamily` without an alias, and another family would drift every node.
+    pub fn pinned_to(&self, ids: &[AmiId]) -> Self {
+        Self {
+            terms: ids
+                .iter()
+                .map(|id| SelectorTerm { id: Some(id.clone()), ..SelectorTerm::default() })
+                .collect(),
+            family: self.family.clone().or_else(|| Some(self.alias()?.ami_family()?.into())),
+        }
+    }
+
+    /// Keeps `amiFamily` only where the CRD allows it beside this alias.
+    pub fn following(&self, alias: &str) -> Self {
+        let implied = Alias::parse(alias).and_then(|alias| alias.ami_family());
+        Self {
+            terms: vec![SelectorTerm { alias: Some(alias.into()), ..SelectorTerm::default() }],
+            family: self
+                .family
+                .clone()
+                .filter(|family| family == "Custom" || Some(family.as_str()) == implied),
+        }
+    }
+}
+
+impl fmt::Display for ImageSelector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&all_of(self.terms.iter().map(|term| {
+            let named = [
+                term.alias.as_deref(),
+                term.id.as_deref(),
+                term.name.as_deref(),
+                term.ssm_parameter.as_deref(),
+            ];
+            let tags = || all_of(term.tags.iter().map(|(key, value)| format!("{key}={value}")));
+            named.into_iter().flatten().next().map_or_else(tags, String::from)
+        })))
+    }
+}
+
+/// `family@release`. The release is pinned or `latest`; the Kubernetes minor always follows the cluster.
+#[derive(Clone, Copy, Debug)]
+pub struct Alias<'a> {
+    pub family: &'a str,
+    pub release: &'a str,
+}
+
+impl<'a> Alias<'a> {
+    fn parse(text: &'a str) -> Option<Self> {
+        text.split_once('@').map(|(family, release)| Self { family, release })
+    }
+
+    fn ami_family(self) -> Option<&'static str> {
+        ["AL2", "AL2023", "Bottlerocket", "Windows2019", "Windows2022", "Windows2025"]
+            .into_iter()
+            .find(|family| family.eq_ignore_ascii_case(self.family))
+    }
+
+    /// The SSM parameter that Karpenter reads for this alias. `None` where AWS builds no such images.
+    pub fn parameter(self, minor: Minor, Platform { arch, variant }: Platform) -> Option<String> {
+        let arch = if arch == Arch::Amd64 { "x86_64" } else { "arm64" };
+        match self.family {
+            "al2023" => {
+                let release = match self.release {
+                    "latest" => "recommended".into(),
+                    pinned => format!("amazon-eks-node-al2023-{arch}-{variant}-{minor}-{pinned}"),
+                };
+                Some(format!(
+                    "/aws/service/eks/optimized-ami/{minor}/amazon-linux-2023/{arch}/{variant}/{release}/image_id"
+                ))
+            }
+            "bottlerocket" => {
+                let flavour = if variant == Variant::Nvidia { "-nvidia" } else { "" };
+                let release = self.release.trim_start_matches('v');
+                Some(format!("/aws/service/bottlerocket/aws-k8s-{minor}{flavour}/{arch}/{release}/image_id"))
+            }
+            other => other.strip_prefix("windows").map(|year| {
+                format!(
+                    "/aws/service/ami-windows-latest/Windows_Server-{year}-English-Core-EKS_Optimized-{minor}/image_id"
+                )
+            }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_name_gives_its_minor_or_nothing() {
+        let minor = |name: &str| {
+            Image { id: AmiId::default(), name: name.into(), platform: Platform::default() }.minor()
+        };
+        assert_eq!(minor("amazon-eks-node-al2023-x86_64-standard-1.35-v20260114"), Some(Minor::new(35)));
+        assert_eq!(minor("bottlerocket-aws-k8s-1.33-x86_64-v1.46.0-431fe75a"), Some(Minor::new(33)));
+        assert_eq!(minor("golden-1.2-hardened"), None);
+    }
+
+    #[test]
+    fn a_pin_keeps_the_family_that_the_alias_implied() {
+        let pinned =
+            ImageSelector::default().following("bottlerocket@latest").pinned_to(&[AmiId::new("ami-1")]);
+        assert_eq!(pinned.family.as_deref(), Some("Bottlerocket"));
+        assert_eq!(pinned.following("al2023@latest").family, None);
+    }
+}

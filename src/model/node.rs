@@ -1,0 +1,71 @@
+//! Nodes, and the marks that a run puts on them.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Minor, NodeName, PoolName, spelled};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Node {
+    pub name: NodeName,
+    pub kind: NodeKind,
+    pub pool: Option<PoolName>,
+    pub node_group: Option<String>,
+    pub zone: Option<String>,
+    pub provider_id: Option<String>,
+    pub kubelet: String,
+    /// `None` when the kubelet's version makes no sense.
+    pub minor: Option<Minor>,
+    pub ready: bool,
+    pub deleting: bool,
+    /// Karpenter has picked it for disruption. Nothing calls that off.
+    pub chosen: bool,
+    pub marks: Marks,
+    /// A fence or cordon still signed as ours, which someone has undone.
+    pub marks_broken: bool,
+    /// Someone else's `karpenter.sh/do-not-disrupt`.
+    pub protected: bool,
+    /// Someone else's cordon.
+    pub unschedulable: bool,
+    /// Taints are one list, so a write carries all of them, on condition of `resource_version`.
+    pub taints: Vec<Taint>,
+    pub resource_version: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Taint {
+    pub key: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+    pub effect: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_added: Option<String>,
+}
+
+spelled! {
+    pub enum NodeKind {
+        Karpenter = "karpenter",
+        AutoMode = "auto-mode",
+        ManagedGroup = "managed-group",
+        Fargate = "fargate",
+        Hybrid = "hybrid",
+        SelfManaged = "self-managed",
+    }
+}
+
+impl NodeKind {
+    /// Whether a Karpenter replaces it, so that the fence paces it.
+    pub fn drifts(self) -> bool {
+        matches!(self, Self::Karpenter | Self::AutoMode)
+    }
+}
+
+/// A run's own marks on one node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Marks {
+    /// Karpenter may not choose the node.
+    pub fence: bool,
+    /// Displaced pods avoid the node.
+    pub taint: bool,
+    pub cordon: bool,
+}

@@ -1,0 +1,117 @@
+//! One look at the cluster, filled in as far as the code that judges it asks.
+//!
+//! Pure code reads a part with `?`. A part that has not been read yet comes back as
+//! [`Gap::Unread`]; the runner reads it and asks again. So a decision costs only the calls it needs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::*;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Gap {
+    Unread(Part),
+    Failed(Failure),
+}
+
+/// A conclusion, or what stood in the way of it.
+pub type Seen<T> = Result<T, Gap>;
+
+pub type Shared<K, V> = Arc<BTreeMap<K, V>>;
+
+fn open<T>(slot: Option<&Result<T, Failure>>, part: impl FnOnce() -> Part) -> Seen<&T> {
+    slot.ok_or_else(|| Gap::Unread(part()))?.as_ref().map_err(|failure| Gap::Failed(failure.clone()))
+}
+
+macro_rules! parts {
+    (
+        whole { $($(#[$doc:meta])* $part:ident $field:ident: $type:ty,)* }
+        keyed { $($(#[$keyed_doc:meta])* $keyed_part:ident $keyed_field:ident[$key:ty]: $keyed_type:ty,)* }
+    ) => {
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        pub enum Part {
+            $($part,)*
+            $($keyed_part($key),)*
+            /// The watched kinds, listed again and not taken from the cache.
+            Fresh,
+        }
+
+        #[derive(Default)]
+        pub struct Observation {
+            $(pub $field: Option<Result<$type, Failure>>,)*
+            $(pub $keyed_field: BTreeMap<$key, Result<$keyed_type, Failure>>,)*
+            pub fresh: bool,
+        }
+
+        impl Observation {
+            $(
+                $(#[$doc])*
+                pub fn $field(&self) -> Seen<&$type> {
+                    open(self.$field.as_ref(), || Part::$part)
+                }
+            )*
+            $(
+                $(#[$keyed_doc])*
+                #[allow(clippy::ptr_arg)]
+                pub fn $keyed_field(&self, key: &$key) -> Seen<&$keyed_type> {
+                    open(self.$keyed_field.get(key), || Part::$keyed_part(key.clone()))
+                }
+            )*
+
+            pub fn forget_failures(&mut self) {
+                $(self.$field.take_if(|slot| slot.is_err());)*
+                $(self.$keyed_field.retain(|_, slot| slot.is_ok());)*
+            }
+
+            /// Every read that has failed in this look.
+            pub fn failures(&self) -> impl Iterator<Item = &Failure> {
+                std::iter::empty()
+                    $(.chain(self.$field.iter().filter_map(|slot| slot.as_ref().err())))*
+                    $(.chain(self.$keyed_field.values().filter_map(|slot| slot.as_ref().err())))*
+            }
+        }
+    };
+}
+
+parts! {
+    whole {
+        Cluster cluster: Cluster,
+        Route route: Route,
+        ApiServer api_server: ApiServer,
+        Offerings offerings: BTreeMap<Minor, Offering>,
+        Addons addons: BTreeMap<AddonName, Addon>,
+        NodeGroups node_groups: Vec<NodeGroup>,
+        RollbackInsights rollback_insights: Vec<Insight>,
+        Nodes nodes: Shared<NodeName, Node>,
+        Claims claims: Shared<ClaimName, Claim>,
+        Pools pools: BTreeMap<PoolName, Pool>,
+        Classes classes: BTreeMap<ClassName, Class>,
+        Pods pods: Shared<ObjectRef, Pod>,
+        Workloads workloads: BTreeMap<WorkloadRef, Workload>,
+        Pdbs pdbs: Shared<ObjectRef, Pdb>,
+    }
+    keyed {
+        Catalogue catalogue[AddonName]: Arc<Catalogue>,
+        /// Every update that EKS remembers for the target.
+        Updates updates[UpdateTarget]: Vec<Update>,
+        Update update[(UpdateTarget, UpdateId)]: Update,
+        /// The image behind each SSM parameter that exists.
+        Parameters parameters[Vec<String>]: BTreeMap<String, AmiId>,
+        /// Those of the images that exist.
+        Images images[Vec<AmiId>]: Vec<Image>,
+    }
+}
+
+impl Observation {
+    /// A watch can go silent, so nothing passes or fails for good on the cache alone.
+    pub fn confirm(&self) -> Seen<()> {
+        if self.fresh { Ok(()) } else { Err(Gap::Unread(Part::Fresh)) }
+    }
+
+    /// The EC2NodeClasses that some pool launches from.
+    pub fn classes_in_use(&self) -> Seen<Vec<&Class>> {
+        let pools = self.pools()?;
+        let used = |class: &&Class| pools.values().any(|pool| pool.class.as_ref() == Some(&class.name));
+        Ok(self.classes()?.values().filter(used).collect())
+    }
+}

@@ -1,0 +1,60 @@
+//! The phases of an upgrade and of a rollback.
+
+use serde::{Deserialize, Serialize};
+
+use super::spelled;
+
+spelled! {
+    #[derive(PartialOrd, Ord)]
+    pub enum Phase {
+        Preflight = "preflight",
+        AddonCompat = "addon-compat",
+        ControlPlane = "control-plane",
+        AddonUpdate = "addon-update",
+        KarpenterDrift = "karpenter-drift",
+        NodeGroups = "node-groups",
+        Verify = "verify",
+        RollbackImages = "rollback-images",
+        RollbackNodes = "rollback-nodes",
+        RollbackAddons = "rollback-addons",
+        RollbackControlPlane = "rollback-control-plane",
+        RollbackVerify = "rollback-verify",
+    }
+
+    /// How far a rollback goes. Each scope includes those before it.
+    #[derive(PartialOrd, Ord)]
+    pub enum Scope {
+        Images = "images",
+        Nodes = "nodes",
+        Addons = "addons",
+        ControlPlane = "control-plane",
+    }
+}
+
+impl Phase {
+    pub const UPGRADE: &[Self] = &[
+        Self::Preflight,
+        Self::AddonCompat,
+        Self::ControlPlane,
+        Self::AddonUpdate,
+        Self::KarpenterDrift,
+        Self::NodeGroups,
+        Self::Verify,
+    ];
+}
+
+impl Scope {
+    pub const ALL: &[Self] = &[Self::Images, Self::Nodes, Self::Addons, Self::ControlPlane];
+
+    pub fn phases(self) -> &'static [Phase] {
+        use Phase::*;
+        match self {
+            Self::Images => &[RollbackImages],
+            Self::Nodes => &[RollbackImages, RollbackNodes, RollbackVerify],
+            Self::Addons => &[RollbackImages, RollbackNodes, RollbackAddons, RollbackVerify],
+            Self::ControlPlane => {
+                &[RollbackImages, RollbackNodes, RollbackAddons, RollbackControlPlane, RollbackVerify]
+            }
+        }
+    }
+}

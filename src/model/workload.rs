@@ -1,0 +1,222 @@
+//! Pods, the workloads that own them, and their disruption budgets.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{NodeName, ObjectRef, Release, shell_word, spelled};
+
+pub type Labels = BTreeMap<String, String>;
+
+/// Fewer restarts can be a pod waiting for a dependency as it starts.
+pub const RESTARTS_THAT_COUNT: u32 = 3;
+
+spelled! {
+    #[derive(PartialOrd, Ord)]
+    pub enum WorkloadKind {
+        Deployment = "deployment",
+        StatefulSet = "statefulset",
+        DaemonSet = "daemonset",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct WorkloadRef {
+    pub object: ObjectRef,
+    pub kind: WorkloadKind,
+}
+
+impl WorkloadRef {
+    pub fn describe_command(&self) -> String {
+        let ObjectRef { namespace, name } = &self.object;
+        format!("kubectl -n {} describe {} {}", shell_word(namespace), self.kind, shell_word(name))
+    }
+}
+
+impl fmt::Display for WorkloadRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.object)
+    }
+}
+
+impl From<WorkloadRef> for String {
+    fn from(workload: WorkloadRef) -> Self {
+        workload.to_string()
+    }
+}
+
+impl TryFrom<String> for WorkloadRef {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let parse = || {
+            let (kind, object) = text.split_once(' ')?;
+            let (namespace, name) = object.split_once('/')?;
+            let kinds = [WorkloadKind::Deployment, WorkloadKind::StatefulSet, WorkloadKind::DaemonSet];
+            let kind = kinds.into_iter().find(|known| known.as_str() == kind)?;
+            Some(Self { kind, object: ObjectRef::new(namespace, name) })
+        };
+        parse().ok_or_else(|| format!("`{text}` does not name a workload"))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Workload {
+    pub id: WorkloadRef,
+    pub desired: u32,
+    pub ready: u32,
+    /// Every pod is of the present template.
+    pub rolled_out: bool,
+    /// Part of an EKS add-on.
+    pub from_addon: bool,
+    /// Set on Karpenter's own Deployment.
+    pub karpenter: Option<KarpenterBuild>,
+}
+
+#[derive(Clone, Debug)]
+pub struct KarpenterBuild {
+    pub release: Option<Release>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pod {
+    pub id: ObjectRef,
+    pub uid: String,
+    pub node: Option<NodeName>,
+    pub labels: Labels,
+    pub workload: Option<WorkloadRef>,
+    /// It belongs to its node, as a DaemonSet's pod or a static pod does, and goes with it.
+    pub node_bound: bool,
+    pub phase: PodPhase,
+    pub ready: bool,
+    pub deleting: bool,
+    pub restarts: u32,
+    /// Why a container or the scheduler is stuck, such as `CrashLoopBackOff`.
+    pub trouble: Option<String>,
+    /// Until when `karpenter.sh/do-not-disrupt` holds it.
+    pub protected_until: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PodPhase {
+    Pending,
+    Running,
+    Finished,
+}
+
+impl Pod {
+    pub fn is_active(&self) -> bool {
+        self.phase != PodPhase::Finished && !self.deleting
+    }
+
+    /// Whether a drain has to move it.
+    pub fn moves(&self) -> bool {
+        self.is_active() && !self.node_bound
+    }
+
+    pub fn is_crashing(&self) -> bool {
+        self.is_active() && self.trouble.as_deref() == Some("CrashLoopBackOff")
+    }
+
+    pub fn is_restarting(&self) -> bool {
+        self.is_crashing() || (self.is_active() && self.restarts >= RESTARTS_THAT_COUNT)
+    }
+
+    /// A pod that is merely starting is Pending too, but has no trouble to report.
+    pub fn is_stuck_pending(&self) -> bool {
+        self.is_active() && self.phase == PodPhase::Pending && self.trouble.is_some()
+    }
+
+    pub fn logs_command(&self) -> String {
+        format!("kubectl -n {} logs --previous {}", shell_word(&self.id.namespace), shell_word(&self.id.name))
+    }
+
+    pub fn is_protected(&self, now: Timestamp) -> bool {
+        self.is_active() && self.protected_until.is_some_and(|until| now < until)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Pdb {
+    pub id: ObjectRef,
+    /// `None` matches no pod, while an empty selector matches every pod of the namespace.
+    pub selector: Option<LabelSelector>,
+    /// Zero while the status is out of date, as the Eviction API has it.
+    pub allowed: u32,
+    pub healthy: u32,
+    pub needed: u32,
+    pub expected: u32,
+    pub always_evicts_unready: bool,
+}
+
+impl Pdb {
+    pub fn covers(&self, pod: &Pod) -> bool {
+        self.id.namespace == pod.id.namespace
+            && self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+    }
+
+    /// Karpenter's test before it chooses a node, which is stricter than the Eviction API's.
+    pub fn holds(&self, pod: &Pod) -> bool {
+        self.allowed == 0 && (pod.ready || !self.always_evicts_unready)
+    }
+
+    /// Below its minimum, a budget refuses to let even an unready pod go.
+    pub fn refuses_unready(&self, pod: &Pod) -> bool {
+        let met = self.allowed > 0 || (self.needed > 0 && self.healthy >= self.needed);
+        pod.phase == PodPhase::Running && !self.always_evicts_unready && !met
+    }
+
+    pub fn figures(&self) -> String {
+        format!("{} of {} pods are healthy and it needs {}", self.healthy, self.expected, self.needed)
+    }
+
+    /// How its owner makes it allow a disruption.
+    pub fn fix(&self) -> &'static str {
+        if self.healthy < self.expected {
+            "mend its unready pods"
+        } else {
+            "add a replica, or loosen the PDB so that one pod may go"
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LabelSelector {
+    pub match_labels: Labels,
+    pub match_expressions: Vec<Requirement>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Requirement {
+    pub key: String,
+    pub operator: String,
+    pub values: Vec<String>,
+}
+
+impl Requirement {
+    pub fn allows(&self, value: Option<&str>) -> bool {
+        let listed = value.is_some_and(|value| self.values.iter().any(|listed| listed == value));
+        match self.operator.as_str() {
+            "In" => listed,
+            "NotIn" => !listed,
+            "Exists" => value.is_some(),
+            "DoesNotExist" => value.is_none(),
+            _ => false,
+        }
+    }
+}
+
+impl LabelSelector {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+            && self
+                .match_expressions
+                .iter()
+                .all(|term| term.allows(labels.get(&term.key).map(String::as_str)))
+    }
+}

@@ -1,0 +1,63 @@
+//! Pure planning: every change in order with its way back, the reverse plan, and waves.
+
+mod reverse;
+mod upgrade;
+pub mod waves;
+
+pub use reverse::{Pin, addon_steps_back, pin_needed, rollback};
+pub use upgrade::upgrade;
+
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Finding, Phase, spelled};
+
+/// A prediction. Each phase works out its own changes again from the live cluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub findings: Vec<Finding>,
+    pub steps: Vec<Step>,
+}
+
+impl Plan {
+    pub fn is_blocked(&self) -> bool {
+        self.findings.iter().any(Finding::holds_run)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub phase: Phase,
+    pub action: Action,
+    pub object: String,
+    pub from: String,
+    pub to: String,
+    pub note: Option<String>,
+    pub way_back: Option<String>,
+}
+
+spelled! {
+    pub enum Action {
+        UpdateAddon = "update-addon",
+        FenceNodes = "fence-nodes",
+        UpdateControlPlane = "update-control-plane",
+        UpdateNodeClass = "update-node-class",
+        ReplaceNodes = "replace-nodes",
+    }
+}
+
+impl Step {
+    fn new(phase: Phase, action: Action, object: impl Display, from: impl Display, to: impl Display) -> Self {
+        let (object, from, to) = (object.to_string(), from.to_string(), to.to_string());
+        Self { phase, action, object, from, to, note: None, way_back: None }
+    }
+
+    fn note(self, note: impl Into<String>) -> Self {
+        Self { note: Some(note.into()), ..self }
+    }
+
+    fn way_back(self, way: impl Into<String>) -> Self {
+        Self { way_back: Some(way.into()), ..self }
+    }
+}

@@ -1,0 +1,109 @@
+//! The steps of a rollback: images, nodes, add-ons, and on request the control plane.
+
+use super::{Action, Plan, Step, waves};
+use crate::checks::{self, Subject};
+use crate::model::*;
+
+pub fn rollback(subject: &Subject, scope: Scope) -> Seen<Plan> {
+    let (from, to) = (subject.playbook.from, subject.playbook.to);
+    let cluster = subject.seen.cluster()?;
+    let mut plan = Plan::default();
+    if scope == Scope::ControlPlane {
+        plan.findings = checks::run(checks::CONTROL_PLANE_ROLLBACK, subject)?;
+    }
+    for class in subject.seen.classes_in_use()? {
+        let step = |to: String| {
+            Step::new(Phase::RollbackImages, Action::UpdateNodeClass, &class.name, &class.selector, to)
+        };
+        plan.steps.extend(pin_needed(subject, class, cluster.version).map(|pin| match pin {
+            Pin::Ours(selector) => step(selector.to_string()),
+            Pin::Owners(owner, selector) => {
+                step(selector.to_string()).note(format!("you make this change, in {owner}"))
+            }
+            Pin::Unfaithful(why) => {
+                step(format!("images for {from}")).note(format!("you make this change: {why}"))
+            }
+        }));
+    }
+    if scope >= Scope::Nodes {
+        let fleet = Fleet::of(subject.seen)?;
+        let new = |member: &&Member| member.node.kind == NodeKind::Karpenter && !subject.lags(member.node);
+        for (pool, size) in waves::pool_sizes(&fleet.members.iter().filter(new).collect::<Vec<_>>()) {
+            let note = format!("{}: cordon, evict unready pods, then replace in waves", count(size, "node"));
+            plan.steps.push(Step::new(Phase::RollbackNodes, Action::ReplaceNodes, pool, to, from).note(note));
+        }
+    }
+    if scope < Scope::Addons {
+        return Ok(plan);
+    }
+
+    let goes_back = scope == Scope::ControlPlane && cluster.version == to;
+    if goes_back {
+        let step =
+            Step::new(Phase::RollbackControlPlane, Action::UpdateControlPlane, &cluster.name, to, from);
+        plan.steps.push(step.note("it cannot be paused or cancelled once it starts"));
+    }
+    for (name, addon) in subject.seen.addons()? {
+        let mut at = addon.version.clone();
+        let legs = [(Phase::RollbackAddons, cluster.version), (Phase::RollbackControlPlane, from)];
+        for (phase, running) in legs.into_iter().take(if goes_back { 2 } else { 1 }) {
+            for version in addon_steps_back(subject, name, &at, running)? {
+                plan.steps.push(Step::new(phase, Action::UpdateAddon, name, &at, &version));
+                at = version;
+            }
+        }
+    }
+    plan.steps.sort_by_key(|step| step.phase);
+    Ok(plan)
+}
+
+/// The way to the earliest verified version that the running control plane supports.
+pub fn addon_steps_back(
+    subject: &Subject,
+    name: &AddonName,
+    installed: &AddonVersion,
+    running: Minor,
+) -> Seen<Vec<AddonVersion>> {
+    let before = subject.recorded.baseline.as_ref().and_then(|baseline| baseline.addons.get(name));
+    let Some(original) = before.map(|addon| &addon.version).filter(|original| *original != installed) else {
+        return Ok(Vec::new());
+    };
+    let catalogue = subject.seen.catalogue(name)?;
+    let nearest = catalogue.installable(name, running).find(|version| {
+        (original..=installed).contains(version) && catalogue.supports(version, subject.playbook.from)
+    });
+    let goals = [Some(original), subject.recorded.addon_bridges.get(name), nearest].into_iter().flatten();
+    let mut routes = goals.filter_map(|goal| catalogue.route(name, installed, goal, running, running));
+    Ok(routes.next().map(|route| route.after).unwrap_or_default())
+}
+
+/// Who must pin a class back, and to what.
+pub enum Pin {
+    Ours(ImageSelector),
+    /// An edit of ours would be undone at the next sync, and drift the whole fleet onto the bad image.
+    Owners(&'static str, ImageSelector),
+    Unfaithful(String),
+}
+
+/// `None` once the class can only launch old images.
+pub fn pin_needed(subject: &Subject, class: &Class, running: Minor) -> Option<Pin> {
+    let old = subject.recorded.old_images.get(&class.name)?;
+    let to = subject.playbook.to;
+    let is_old =
+        |image: &Image| old.known.contains(&image.id) || image.minor().is_some_and(|minor| minor < to);
+    // An alias that still shows old images after the bump is only late.
+    let will_follow = class.selector.alias().is_some() && running >= to;
+    if old.is_pinned(class) || (!will_follow && class.resolved && class.images.iter().all(is_old)) {
+        return None;
+    }
+    let selector = match &old.pin {
+        _ if old.selector.ids().is_some() => old.selector.clone(),
+        Ok(ids) => old.selector.pinned_to(ids),
+        Err(why) => return Some(Pin::Unfaithful(why.clone())),
+    };
+    Some(match class.owner {
+        _ if selector == class.selector => return None,
+        Some(owner) => Pin::Owners(owner, selector),
+        None => Pin::Ours(selector),
+    })
+}

@@ -1,0 +1,197 @@
+//! How large each wave is, and which nodes go in it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use crate::model::*;
+use crate::playbook::WaveSize;
+
+pub fn pool_sizes(members: &[&Member]) -> BTreeMap<PoolName, usize> {
+    let mut sizes = BTreeMap::new();
+    for member in members {
+        *sizes.entry(member.claim.pool.clone()).or_default() += 1;
+    }
+    sizes
+}
+
+/// The size of a pool's next wave, after `done` others. A canary stands in for a first wave of one.
+pub fn next_size(waves: &[WaveSize], pool_size: usize, done: usize, had_canary: bool) -> usize {
+    let nodes = |size: &WaveSize| match *size {
+        WaveSize::Nodes(nodes) => nodes.max(1),
+        WaveSize::Percent(percent) => (pool_size * usize::from(percent)).div_ceil(100).max(1),
+    };
+    let skipped = usize::from(had_canary && waves.first().map(nodes) == Some(1));
+    waves.get(done + skipped).or(waves.last()).map_or(1, nodes)
+}
+
+/// Every wave of a pool, if nothing holds a node back.
+pub fn sizes(waves: &[WaveSize], pool_size: usize, canary: bool) -> Vec<usize> {
+    let mut sizes = if canary { vec![1] } else { Vec::new() };
+    let mut left = pool_size.saturating_sub(sizes.len());
+    while left > 0 {
+        let size = next_size(waves, pool_size, sizes.len() - usize::from(canary), canary).min(left);
+        sizes.push(size);
+        left -= size;
+    }
+    sizes
+}
+
+/// What keeps Karpenter from choosing a node, apart from budgets and our own fence.
+pub fn holds<'a>(fleet: &Fleet<'a>, member: &Member<'a>, now: Timestamp) -> Vec<Blocker> {
+    let node = &member.node.name;
+    let mut blockers = Vec::new();
+    if !member.node.ready || !member.claim.initialized {
+        let fix = format!("kubectl describe node {}", shell_word(node));
+        blockers.push(
+            Blocker::new(Cause::NodeNotReady, node, "Karpenter replaces only nodes that are Ready").fix(fix),
+        );
+    }
+    if member.node.protected {
+        let fix = format!("kubectl annotate node {} karpenter.sh/do-not-disrupt-", shell_word(node));
+        blockers.push(
+            Blocker::new(Cause::DoNotDisrupt, node, "someone else has marked it do-not-disrupt").fix(fix),
+        );
+    }
+    for pod in member.pods.iter().filter(|pod| pod.is_protected(now)) {
+        let fix = format!(
+            "let it finish, or: kubectl -n {} annotate pod {} karpenter.sh/do-not-disrupt-",
+            shell_word(&pod.id.namespace),
+            shell_word(&pod.id.name)
+        );
+        blockers
+            .push(Blocker::new(Cause::DoNotDisrupt, &pod.id, "this pod is marked do-not-disrupt").fix(fix));
+    }
+    for pod in member.moving_pods() {
+        match fleet.pdbs_over(pod).collect::<Vec<_>>()[..] {
+            [pdb] if pdb.holds(pod) => {
+                let message = format!("this PDB will not let {} go: {}", pod.id.name, pdb.figures());
+                blockers.push(Blocker::new(Cause::Pdb, &pdb.id, message).fix(pdb.fix()));
+            }
+            [] | [_] => {}
+            ref several => {
+                let message = format!(
+                    "no pod under several PDBs can be evicted: {}",
+                    all_of(several.iter().map(|pdb| &pdb.id))
+                );
+                blockers.push(Blocker::new(Cause::Pdb, &pod.id, message).fix("narrow the PDBs' selectors"));
+            }
+        }
+    }
+    blockers.into_iter().map(|blocker| blocker.on(node)).collect()
+}
+
+/// With a termination grace period, Karpenter takes even a held node, and deletes its pods at the deadline.
+pub fn would_be_forced<'a>(fleet: &Fleet<'a>, member: &Member<'a>, now: Timestamp) -> bool {
+    member.claim.termination_grace.is_some() && !holds(fleet, member, now).is_empty()
+}
+
+pub struct Picker<'a> {
+    pub fleet: &'a Fleet<'a>,
+    pub workloads: &'a BTreeMap<WorkloadRef, Workload>,
+    pub now: Timestamp,
+}
+
+impl<'a> Picker<'a> {
+    /// The node that proves most and risks least: it has pods to move, and each has a Ready replica elsewhere.
+    pub fn canary(&self, candidates: &[&'a Member<'a>]) -> Option<&'a Member<'a>> {
+        candidates.iter().copied().min_by_key(|member| {
+            let takes_all =
+                ready_by_workload(member).iter().any(|(workload, here)| *here >= self.ready(workload));
+            (self.is_held(member), takes_all, !member.serves(), expiry(member))
+        })
+    }
+
+    /// Up to `size` nodes, nearest to expiry first, that do not hold all of a workload or of a zone between them.
+    pub fn wave(&self, candidates: &[&'a Member<'a>], size: usize) -> Vec<&'a Member<'a>> {
+        let mut ranked = candidates.to_vec();
+        ranked.sort_by_cached_key(|member| (self.is_held(member), expiry(member)));
+        let mut wave = Vec::new();
+        let mut taken = Taken::default();
+        for member in ranked {
+            if wave.len() < size && (wave.is_empty() || self.fits(member, &taken)) {
+                taken.add(self.fleet, member);
+                wave.push(member);
+            }
+        }
+        wave
+    }
+
+    fn fits(&self, member: &Member<'a>, taken: &Taken) -> bool {
+        let empties_workload = ready_by_workload(member).iter().any(|(workload, here)| {
+            taken.ready.get(workload).is_some_and(|already| already + here >= self.ready(workload))
+        });
+        let zone = member.node.zone.as_deref();
+        let in_zone = || self.fleet.members.iter().filter(|other| other.node.zone.as_deref() == zone).count();
+        let empties_zone =
+            zone.is_some() && taken.zones.get(&zone).is_some_and(|already| already + 1 >= in_zone());
+        let overdraws_pdb = forced_pdbs(self.fleet, member)
+            .any(|pdb| taken.forced.get(&pdb.id).is_some_and(|already| *already >= pdb.allowed));
+        !(empties_workload || empties_zone || overdraws_pdb)
+    }
+
+    fn ready(&self, workload: &WorkloadRef) -> u32 {
+        self.workloads.get(workload).map_or(0, |workload| workload.ready)
+    }
+
+    fn is_held(&self, member: &Member<'a>) -> bool {
+        !holds(self.fleet, member, self.now).is_empty()
+    }
+}
+
+/// What the nodes already in a wave take away.
+#[derive(Default)]
+struct Taken<'a> {
+    ready: BTreeMap<&'a WorkloadRef, u32>,
+    zones: BTreeMap<Option<&'a str>, usize>,
+    forced: BTreeMap<&'a ObjectRef, u32>,
+}
+
+impl<'a> Taken<'a> {
+    fn add(&mut self, fleet: &Fleet<'a>, member: &Member<'a>) {
+        for (workload, ready) in ready_by_workload(member) {
+            *self.ready.entry(workload).or_default() += ready;
+        }
+        *self.zones.entry(member.node.zone.as_deref()).or_default() += 1;
+        for pdb in forced_pdbs(fleet, member).map(|pdb| &pdb.id).collect::<BTreeSet<_>>() {
+            *self.forced.entry(pdb).or_default() += 1;
+        }
+    }
+}
+
+fn expiry(member: &Member) -> Timestamp {
+    member.claim.expires_at.unwrap_or(Timestamp::MAX)
+}
+
+fn ready_by_workload<'a>(member: &Member<'a>) -> BTreeMap<&'a WorkloadRef, u32> {
+    let mut ready = BTreeMap::new();
+    for workload in member.moving_pods().filter(|pod| pod.ready).filter_map(|pod| pod.workload.as_ref()) {
+        *ready.entry(workload).or_default() += 1;
+    }
+    ready
+}
+
+/// The PDBs that the node's termination grace period could override.
+fn forced_pdbs<'a>(fleet: &Fleet<'a>, member: &Member<'a>) -> impl Iterator<Item = &'a Pdb> {
+    let pods = member.moving_pods().filter(|_| member.claim.termination_grace.is_some());
+    pods.flat_map(|pod| fleet.pdbs_over(pod))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const USUAL: &[WaveSize] = &[WaveSize::Nodes(1), WaveSize::Percent(10), WaveSize::Percent(25)];
+
+    #[test]
+    fn percentages_round_up_and_the_last_size_repeats() {
+        assert_eq!(sizes(USUAL, 40, true), [1, 4, 10, 10, 10, 5]);
+        assert_eq!(sizes(USUAL, 6, true), [1, 1, 2, 2]);
+        assert_eq!(sizes(USUAL, 6, false), [1, 1, 2, 2]);
+    }
+
+    #[test]
+    fn a_canary_comes_before_a_larger_first_wave() {
+        assert_eq!(sizes(&[WaveSize::Nodes(3), WaveSize::Percent(100)], 10, true), [1, 3, 6]);
+    }
+}

@@ -2,6 +2,7 @@
 
 mod checks;
 mod clock;
+mod machine;
 mod model;
 mod plan;
 mod playbook;

@@ -1,0 +1,85 @@
+//! The two add-on phases: one update at a time, each done only when its pods are Ready.
+
+use super::context::{Context, first};
+use super::*;
+use crate::checks;
+use crate::playbook::OnConflict;
+
+pub fn before_bump(cx: &Context) -> Seen<Decision> {
+    first!(update::follow(cx)?);
+    if cx.run.recorded.upgraded_at.is_some() || cx.seen.cluster()?.version == cx.run.playbook.to {
+        return Ok(cx.checkpoint());
+    }
+    step(cx, Phase::AddonCompat, cx.run.playbook.from)
+}
+
+pub fn after_bump(cx: &Context) -> Seen<Decision> {
+    first!(update::follow(cx)?);
+    step(cx, Phase::AddonUpdate, cx.run.playbook.to)
+}
+
+fn step(cx: &Context, phase: Phase, running: Minor) -> Seen<Decision> {
+    first!(settle(cx, true)?);
+    first!(cx.expect_version(running)?);
+    for (name, addon) in cx.seen.addons()? {
+        let route = match cx.subject().addon_plan(name, running)? {
+            Ok(plan) => plan.route,
+            Err(_) if is_waived(cx, name)? => continue,
+            Err(finding) => {
+                return Ok(preflight::blocked(&[Finding { check: "addon-compatibility".into(), ..finding }]));
+            }
+        };
+        if let Some(version) = if phase == Phase::AddonCompat { route.before } else { route.after }.first() {
+            first!(cx.may_begin(Approval::Phase(phase)));
+            return update::start(cx, change(cx, name, addon, version));
+        }
+    }
+    Ok(cx.checkpoint())
+}
+
+fn is_waived(cx: &Context, name: &AddonName) -> Seen<bool> {
+    let findings = checks::run(std::slice::from_ref(&checks::ADDON_COMPATIBILITY), &cx.subject())?;
+    Ok(findings.iter().any(|finding| finding.object == **name && finding.status == Verdict::Waived))
+}
+
+pub fn change(cx: &Context, name: &AddonName, addon: &Addon, to: &AddonVersion) -> EksChange {
+    EksChange::Addon {
+        name: name.clone(),
+        from: addon.version.clone(),
+        to: to.clone(),
+        role_arn: addon.role_arn.clone(),
+        overwrite: cx.run.playbook.addon(name).on_conflict == OnConflict::Overwrite,
+    }
+}
+
+/// Waits until no add-on is changing, and the last update shows: in EKS and, if `gated`, in Ready pods.
+pub fn settle(cx: &Context, gated: bool) -> Seen<Option<Decision>> {
+    let addons = cx.seen.addons()?;
+    if let Some((name, addon)) = addons.iter().find(|(_, addon)| addon.is_changing()) {
+        let blocker = Blocker::new(Cause::UpdateRunning, name, format!("its status is {}", addon.status));
+        return cx.hold_long(format!("EKS to finish with {name}"), vec![blocker]).map(Some);
+    }
+    let Some(Unsettled { change: change @ EksChange::Addon { name, from, to, .. }, succeeded }) =
+        &cx.run.unsettled
+    else {
+        return Ok(None);
+    };
+    let installed = addons.get(name).map(|addon| &addon.version);
+    if *succeeded && installed == Some(from) && from != to {
+        let blocker = Blocker::new(
+            Cause::UpdateRunning,
+            name,
+            format!("its update succeeded, but EKS still reports {from}"),
+        );
+        return cx.hold(format!("{name} to show {to}"), vec![blocker], Reason::Stalled).map(Some);
+    }
+    // An update that failed may have been applied all the same, and then has to pass the same gate.
+    if gated && installed == Some(to) {
+        let blockers = gate::addon_workloads(cx)?;
+        if !blockers.is_empty() {
+            return cx.hold(format!("the pods of {name} to be Ready"), blockers, Reason::Failed).map(Some);
+        }
+        cx.seen.confirm()?;
+    }
+    Ok(Some(Event::UpdateSettled { change: change.clone() }.into()))
+}

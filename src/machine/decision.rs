@@ -1,0 +1,57 @@
+//! What `decide` asks the runner to do.
+
+use jiff::Timestamp;
+
+use super::{Approval, Event, Stop};
+use crate::model::{Blocker, Edit, EksChange, ObjectRef, Phase, UpdateId};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Decision {
+    Record(Event),
+    /// Journal the intent, unless it is the open one, and send it under the intent's token.
+    Update {
+        change: EksChange,
+        earlier: Vec<UpdateId>,
+    },
+    /// Journal the intent, and make the edit.
+    Edit(Edit),
+    Ask(Question),
+    Wait(Wait),
+    /// Gather evidence and complete the phase.
+    Checkpoint(Phase),
+    /// Complete the stop that is under way.
+    Stopped {
+        in_flight: Vec<Blocker>,
+        unconfirmed: Option<Blocker>,
+    },
+    /// Remove the Lease and the ConfigMap, and close the run.
+    Close,
+    Exit,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Question {
+    Approve(Approval),
+    DeleteUnready(Vec<ObjectRef>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Wait {
+    /// Completes "waiting for ...".
+    pub on: String,
+    pub blockers: Vec<Blocker>,
+    pub since: Timestamp,
+    pub until: Option<Timestamp>,
+}
+
+impl From<Event> for Decision {
+    fn from(event: Event) -> Self {
+        Self::Record(event)
+    }
+}
+
+impl From<Stop> for Decision {
+    fn from(stop: Stop) -> Self {
+        Self::Record(Event::Stopping { stop })
+    }
+}

@@ -1,0 +1,302 @@
+//! What the journal holds. These types are a stored format: add to them, but never rename or reshape.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::Stop;
+use crate::model::*;
+use crate::plan::Plan;
+use crate::playbook::Playbook;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub at: Timestamp,
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Event {
+    RunStarted(Box<Opening>),
+    /// The run continues from what the cluster holds. Whatever this folder knew of it is replaced.
+    TakenOver(Box<Opening>),
+    RunResumed {
+        playbook: Box<Playbook>,
+        limits: Limits,
+        clear_halt: bool,
+        by: String,
+    },
+    /// The wall clock moved on its own, so no timer can be trusted.
+    ClockJumped {
+        by: SignedDuration,
+    },
+    TimerStarted {
+        timer: Timer,
+    },
+    TimerStopped {
+        timer: Timer,
+    },
+
+    PhaseStarted {
+        phase: Phase,
+    },
+    /// The checkpoint.
+    PhaseCompleted {
+        phase: Phase,
+        skipped: bool,
+        evidence: Vec<Evidence>,
+    },
+    Planned {
+        plan: Plan,
+    },
+    Recorded {
+        recorded: Box<Recorded>,
+    },
+    Approved {
+        approval: Approval,
+        by: String,
+    },
+    Verified {
+        findings: Vec<Finding>,
+    },
+
+    /// `earlier` lists the updates to the same version that exist already, so that none is taken for this one.
+    UpdateIntended {
+        change: EksChange,
+        token: RequestToken,
+        earlier: Vec<UpdateId>,
+    },
+    UpdateDelayed {
+        blocker: Blocker,
+    },
+    UpdateAccepted {
+        change: EksChange,
+        id: UpdateId,
+        adopted: bool,
+    },
+    UpdateSucceeded {
+        change: EksChange,
+    },
+    /// Refused, or ended in failure. With `stop`, that halts the run.
+    UpdateFailed {
+        change: EksChange,
+        stop: Option<Stop>,
+    },
+    /// Never sent, and no longer wanted.
+    UpdateDropped,
+    UpdateSettled {
+        change: EksChange,
+    },
+
+    EditIntended {
+        edit: Edit,
+    },
+    EditFailed {
+        blocker: Blocker,
+        lasting: bool,
+    },
+    EditEnded {
+        made: bool,
+    },
+
+    FenceRaised,
+    FenceLifted,
+    ImagesResolved {
+        images: BTreeMap<ClassName, BTreeSet<AmiId>>,
+    },
+    WaveReleased {
+        wave: Wave,
+    },
+    /// `work_left` only ever falls within a wave; see [`Wave::work_left`].
+    WaveAdvanced {
+        nodes_left: usize,
+        work_left: usize,
+    },
+    SteeringLifted {
+        pool: PoolName,
+    },
+    NodesDeferred {
+        nodes: BTreeMap<ClaimName, NodeName>,
+        blockers: Vec<Blocker>,
+    },
+    SoakStarted,
+    SoakBroken {
+        blockers: Vec<Blocker>,
+    },
+    WaveEnded {
+        number: usize,
+        result: WaveResult,
+    },
+
+    RollbackStarted {
+        request: RollbackRequest,
+        by: String,
+    },
+    NewNodesCordoned,
+    DeletionAnswered {
+        consent: bool,
+        by: String,
+    },
+
+    Stopping {
+        stop: Stop,
+    },
+    /// `unconfirmed` says why the fence could not be checked or put back.
+    Stopped {
+        in_flight: Vec<Blocker>,
+        unconfirmed: Option<Blocker>,
+        evidence: Vec<Evidence>,
+    },
+    Closing {
+        outcome: Outcome,
+        by: Option<String>,
+    },
+    Closed {
+        evidence: Vec<Evidence>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Opening {
+    pub summary: Summary,
+    pub playbook: Playbook,
+    pub holder: HolderId,
+    pub limits: Limits,
+    pub by: String,
+}
+
+/// Enough of a run to halt, abort, roll back or continue it without its journal. The cluster keeps a copy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub id: RunId,
+    pub identity: Identity,
+    pub from: Minor,
+    pub to: Minor,
+    pub started_at: Timestamp,
+    pub recorded: Recorded,
+    /// Under way, or next. `None` when all are done.
+    pub phase: Option<Phase>,
+    pub update: Option<UpdateIntent>,
+    pub fenced_since: Option<Timestamp>,
+    pub rollback: Option<RollbackRequest>,
+    pub outcome: Option<Outcome>,
+    pub stop: Option<Stop>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UpdateIntent {
+    pub change: EksChange,
+    pub at: Timestamp,
+    pub progress: UpdateProgress,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum UpdateProgress {
+    /// It may or may not have reached EKS.
+    Intended {
+        token: RequestToken,
+        earlier: Vec<UpdateId>,
+        delay: Option<Blocker>,
+    },
+    Accepted(UpdateId),
+}
+
+/// Where one invocation was told to pause.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    pub until: Option<Phase>,
+    pub not_after: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Approval {
+    Phase(Phase),
+    /// Going on after this class's canary.
+    Canary(ClassName),
+}
+
+impl std::fmt::Display for Approval {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Phase(phase) => write!(f, "{phase}"),
+            Self::Canary(class) => write!(f, "going on after the canary of {class}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Evidence {
+    pub name: String,
+    pub digest: Digest,
+    pub bytes: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wave {
+    pub number: usize,
+    pub pool: PoolName,
+    /// The pool's outdated nodes when its first wave was chosen.
+    pub pool_size: usize,
+    pub canary: Option<ClassName>,
+    /// By claim, since EC2 reuses addresses and with them node names.
+    pub nodes: BTreeMap<ClaimName, NodeName>,
+    /// Those with Ready pods on its nodes.
+    pub workloads: BTreeSet<WorkloadRef>,
+    /// Pods still to move, plus the stages that each node has yet to pass. A fall is progress.
+    pub work_left: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RollbackRequest {
+    pub scope: Scope,
+    /// Started by `on_failure`.
+    pub automatic: bool,
+    /// Whether unready pods may be deleted. `None` until the operator has been asked.
+    pub delete_unready: Option<bool>,
+}
+
+impl RollbackRequest {
+    pub fn automatic() -> Self {
+        Self { scope: Scope::Addons, automatic: true, delete_unready: None }
+    }
+}
+
+/// A person's request to halt, on its way to the runner.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HaltRequest {
+    pub run: RunId,
+    pub by: String,
+    pub reason: String,
+}
+
+spelled! {
+    #[derive(PartialOrd, Ord)]
+    pub enum Timer {
+        /// The cluster cannot be read.
+        Read = "read",
+        /// EKS is working on an update, or will not start it yet.
+        Update = "update",
+        /// The present wait has seen no progress.
+        Stall = "stall",
+        Settle = "settle",
+        Steer = "steer",
+        Soak = "soak",
+    }
+
+    pub enum WaveResult {
+        Passed = "passed",
+        /// A canary whose pods fitted on old nodes, which says nothing of the new image.
+        NothingLaunched = "nothing-launched",
+        NothingMoved = "nothing-moved",
+    }
+
+    pub enum Outcome {
+        Done = "done",
+        RolledBack = "rolled-back",
+        Aborted = "aborted",
+    }
+}

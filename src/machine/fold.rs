@@ -1,0 +1,327 @@
+//! The one transition function. It serves a live run and a replay alike.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use super::*;
+use crate::playbook::Playbook;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the journal holds an event that cannot follow those before it: {0}")]
+pub struct IllegalEvent(&'static str);
+
+fn require(legal: bool, what: &'static str) -> Result<(), IllegalEvent> {
+    if legal { Ok(()) } else { Err(IllegalEvent(what)) }
+}
+
+impl Run {
+    pub fn replay<'a>(records: impl IntoIterator<Item = &'a Record>) -> Result<Self, IllegalEvent> {
+        let mut records = records.into_iter();
+        let mut run = match records.next().map(|record| &record.event) {
+            Some(Event::RunStarted(opening) | Event::TakenOver(opening)) => Self::open(opening),
+            _ => return Err(IllegalEvent("a first event that opens no run")),
+        };
+        records.try_for_each(|record| run.apply(record))?;
+        Ok(run)
+    }
+
+    /// After a take-over the phase under way begins again, and finds what is left to do.
+    pub fn open(opening: &Opening) -> Self {
+        let Opening { summary, playbook, holder, limits, .. } = opening.clone();
+        let under_way = summary.recorded.baseline.is_some();
+        let phases = summary.rollback.map_or(Phase::UPGRADE, |request| request.scope.phases());
+        let earlier = phases.iter().copied().take_while(|phase| Some(*phase) != summary.phase);
+        let done = earlier.chain(under_way.then_some(Phase::Preflight)).collect();
+        Self {
+            id: summary.id,
+            identity: summary.identity,
+            holder,
+            playbook,
+            started_at: summary.started_at,
+            limits,
+            recorded: summary.recorded,
+            plan: None,
+            verification: None,
+            evidence: Vec::new(),
+            course: summary.stop.map_or(Course::Going, Course::Stopped),
+            outcome: summary.outcome,
+            rollback: summary.rollback,
+            phase: None,
+            done,
+            approved: BTreeSet::new(),
+            timers: BTreeMap::new(),
+            touched: under_way,
+            phase_worked: false,
+            update: summary.update,
+            unsettled: None,
+            edit: None,
+            fenced_since: summary.fenced_since,
+            may_have_marks: under_way,
+            rotation: Rotation::default(),
+        }
+    }
+
+    pub fn apply(&mut self, Record { at, event }: &Record) -> Result<(), IllegalEvent> {
+        let reopens = matches!(event, Event::RollbackStarted { .. } | Event::TakenOver(_));
+        require(!self.is_closed() || reopens, "an event after the run closed")?;
+        if event.is_progress() {
+            self.timers.clear();
+        }
+        match event {
+            Event::RunStarted(_) => return Err(IllegalEvent("a second start")),
+            Event::TakenOver(opening) => {
+                *self = Self { evidence: std::mem::take(&mut self.evidence), ..Self::open(opening) };
+            }
+            Event::RunResumed { playbook, limits, clear_halt, .. } => {
+                self.resume(playbook, *limits, *clear_halt, *at)
+            }
+            Event::ClockJumped { .. } => self.edit = None,
+            Event::TimerStarted { timer } => _ = self.timers.insert(*timer, *at),
+            Event::TimerStopped { timer } => _ = self.timers.remove(timer),
+
+            Event::PhaseStarted { phase } => {
+                require(self.phase.is_none() && self.next_phase() == Some(*phase), "a phase out of order")?;
+                (self.phase, self.phase_worked, self.verification) = (Some(*phase), false, None);
+            }
+            Event::PhaseCompleted { phase, evidence, .. } => {
+                require(self.phase == Some(*phase), "the end of a phase that had not begun")?;
+                self.done.insert(*phase);
+                self.evidence.extend_from_slice(evidence);
+                (self.phase, self.update, self.unsettled, self.edit) = (None, None, None, None);
+            }
+            Event::Planned { plan } => (self.plan, self.phase_worked) = (Some(plan.clone()), true),
+            Event::Recorded { recorded } => self.recorded = (**recorded).clone(),
+            Event::Approved { approval, .. } => _ = self.approved.insert(approval.clone()),
+            Event::Verified { findings } => {
+                (self.verification, self.phase_worked) = (Some(findings.clone()), true)
+            }
+
+            Event::UpdateIntended { change, token, earlier } => {
+                let progress =
+                    UpdateProgress::Intended { token: token.clone(), earlier: earlier.clone(), delay: None };
+                self.update = Some(UpdateIntent { change: change.clone(), at: *at, progress });
+                self.work();
+            }
+            Event::UpdateDelayed { blocker } => match &mut self.update {
+                Some(UpdateIntent { progress: UpdateProgress::Intended { delay, .. }, .. }) => {
+                    *delay = Some(blocker.clone())
+                }
+                _ => return Err(IllegalEvent("a delay with no update intended")),
+            },
+            Event::UpdateAccepted { change, id, .. } => {
+                let at = self.update.as_ref().map_or(*at, |intent| intent.at);
+                if matches!(change, EksChange::ControlPlane { from, to } if from < to) {
+                    self.recorded.upgraded_at = Some(at);
+                }
+                self.update = Some(UpdateIntent {
+                    change: change.clone(),
+                    at,
+                    progress: UpdateProgress::Accepted(id.clone()),
+                });
+                self.work();
+            }
+            Event::UpdateSucceeded { change } => self.end_update(change, true)?,
+            Event::UpdateFailed { change, stop } => {
+                self.end_update(change, false)?;
+                stop.iter().for_each(|stop| self.begin_stop(stop));
+            }
+            Event::UpdateDropped => self.update = None,
+            Event::UpdateSettled { .. } => self.unsettled = None,
+
+            Event::EditIntended { edit } => {
+                self.edit = Some(EditIntent { edit: edit.clone(), at: *at, failure: None, lasting: false });
+                // Keeping the fence whole is no phase's own work.
+                self.phase_worked |= !matches!(edit, Edit::Mark(_));
+                self.touched = true;
+            }
+            Event::EditFailed { blocker, lasting } => {
+                let intent =
+                    self.edit.as_mut().ok_or(IllegalEvent("the failure of an edit that was not intended"))?;
+                (intent.failure, intent.lasting) = (Some(blocker.clone()), *lasting);
+            }
+            Event::EditEnded { made } => {
+                let intent =
+                    self.edit.take().ok_or(IllegalEvent("the end of an edit that was not intended"))?;
+                if let (Edit::SelectImages { class, .. }, true) = (intent.edit, made) {
+                    self.rotation.selected.insert(class);
+                }
+            }
+
+            Event::FenceRaised => {
+                (self.fenced_since, self.may_have_marks) = (Some(*at), true);
+                self.work();
+            }
+            Event::FenceLifted => self.fenced_since = None,
+            Event::ImagesResolved { .. }
+            | Event::WaveReleased { .. }
+            | Event::WaveAdvanced { .. }
+            | Event::SteeringLifted { .. }
+            | Event::NodesDeferred { .. }
+            | Event::SoakStarted
+            | Event::SoakBroken { .. }
+            | Event::WaveEnded { .. }
+            | Event::NewNodesCordoned => {
+                self.rotate(event, *at)?;
+                self.work();
+            }
+
+            Event::RollbackStarted { request, .. } => self.begin_rollback(*request),
+            Event::DeletionAnswered { consent, .. } => {
+                let request = self.rollback.as_mut().ok_or(IllegalEvent("an answer outside a rollback"))?;
+                request.delete_unready = Some(*consent);
+            }
+
+            Event::Stopping { stop } => self.begin_stop(stop),
+            Event::Stopped { in_flight, unconfirmed, evidence } => {
+                let Course::Stopping(stop) = &self.course else {
+                    return Err(IllegalEvent("a stop that had not begun"));
+                };
+                let stop =
+                    Stop { in_flight: in_flight.clone(), unconfirmed: unconfirmed.clone(), ..stop.clone() };
+                self.course = Course::Stopped(stop);
+                self.evidence.extend_from_slice(evidence);
+            }
+            Event::Closing { outcome, .. } => {
+                (self.course, self.outcome, self.fenced_since, self.edit) =
+                    (Course::Going, Some(*outcome), None, None);
+            }
+            Event::Closed { evidence } => {
+                require(self.outcome.is_some(), "a close with no outcome")?;
+                self.course = Course::Closed;
+                self.evidence.extend_from_slice(evidence);
+            }
+        }
+        Ok(())
+    }
+
+    fn work(&mut self) {
+        (self.touched, self.phase_worked) = (true, true);
+    }
+
+    fn resume(&mut self, playbook: &Playbook, limits: Limits, clear_halt: bool, at: Timestamp) {
+        // A halt that a crash cut short is finished first: the operator has not seen it yet.
+        let unfinished =
+            matches!(&self.course, Course::Stopping(stop) if stop.reason.is_halt()) || self.owes_rollback();
+        let stands = if self.halted_by_person() { !clear_halt } else { unfinished };
+        if let Some(stop) = self.stop().filter(|_| !stands) {
+            if stop.reason == Reason::ImagesPinned {
+                (self.rollback, self.rotation) = (None, Rotation::default());
+            } else if stop.reason == Reason::ImagesChanged {
+                self.rotation = Rotation::default();
+            }
+            self.course = Course::Going;
+            self.timers.clear();
+            self.rotation.deferred.clear();
+            self.rotation.selected.clear();
+            self.rotation.soaks_broken = 0;
+        }
+        // A deadline outlives a crash, but time that nobody watched proves nothing.
+        self.timers.retain(|timer, since| matches!(timer, Timer::Stall | Timer::Update) && *since <= at);
+        self.edit = None;
+        if !self.done.contains(&Phase::Preflight) {
+            (self.plan, self.recorded.baseline) = (None, None);
+            self.recorded.addon_targets.clear();
+        }
+        if playbook.nodes.classes != self.playbook.nodes.classes && self.rollback.is_none() {
+            self.rotation = Rotation::default();
+            self.approved.remove(&Approval::Phase(Phase::KarpenterDrift));
+        }
+        if playbook.addons != self.playbook.addons {
+            let earlier = &self.playbook;
+            self.recorded
+                .addon_targets
+                .retain(|name, _| playbook.addon(name).version == earlier.addon(name).version);
+            self.approved.retain(|approval| {
+                !matches!(approval, Approval::Phase(Phase::AddonCompat | Phase::AddonUpdate))
+            });
+        }
+        (self.playbook, self.limits) = (playbook.clone(), limits);
+    }
+
+    fn end_update(&mut self, change: &EksChange, succeeded: bool) -> Result<(), IllegalEvent> {
+        require(self.update.take().is_some(), "the end of an update that was not intended")?;
+        // A failed upgrade or a finished rollback leaves the old minor.
+        if matches!(change, EksChange::ControlPlane { from, to } if (from < to) != succeeded) {
+            self.recorded.upgraded_at = None;
+        }
+        self.unsettled = Some(Unsettled { change: change.clone(), succeeded });
+        Ok(())
+    }
+
+    fn begin_stop(&mut self, stop: &Stop) {
+        self.course = Course::Stopping(stop.clone());
+        (self.rotation.wave_open, self.rotation.steering, self.edit) = (false, false, None);
+    }
+
+    /// Every phase runs again, forwards too if the upgrade is resumed, since this may undo its work.
+    fn begin_rollback(&mut self, request: RollbackRequest) {
+        (self.course, self.outcome, self.rollback) = (Course::Going, None, Some(request));
+        (self.phase, self.edit, self.limits) = (None, None, Limits::default());
+        self.done.retain(|phase| *phase == Phase::Preflight);
+        self.approved.clear();
+        self.rotation = Rotation { cordoning: self.rotation.cordoning, ..Rotation::default() };
+    }
+
+    fn rotate(&mut self, event: &Event, at: Timestamp) -> Result<(), IllegalEvent> {
+        let rotation = &mut self.rotation;
+        match (event, &mut rotation.wave) {
+            (Event::ImagesResolved { images }, _) => rotation.images = Some(images.clone()),
+            (Event::NewNodesCordoned, _) => rotation.cordoning = true,
+            (Event::WaveReleased { wave }, None) => {
+                require(self.fenced_since.is_some(), "a wave with no fence")?;
+                rotation.pools.entry(wave.pool.clone()).or_default().size = wave.pool_size;
+                (rotation.wave, rotation.wave_open) = (Some(wave.clone()), true);
+                (rotation.waves_released, rotation.soaks_broken) = (wave.number, 0);
+                rotation.steering = self.playbook.nodes.steer && self.rollback.is_none();
+            }
+            (Event::WaveAdvanced { work_left, .. }, Some(wave)) => wave.work_left = *work_left,
+            (Event::SteeringLifted { pool }, _) => {
+                rotation.pools.entry(pool.clone()).or_default().unsteered = true
+            }
+            (Event::NodesDeferred { nodes, .. }, Some(wave)) => {
+                for claim in nodes.keys() {
+                    wave.nodes.remove(claim);
+                    *rotation.deferred.entry(claim.clone()).or_default() += 1;
+                }
+            }
+            (Event::SoakStarted, Some(wave)) => {
+                // The taint draws every new pod to the new nodes, which the canary has yet to earn.
+                rotation.steering &= wave.canary.is_none();
+                self.timers.insert(Timer::Soak, at);
+            }
+            (Event::SoakBroken { .. }, Some(_)) => rotation.soaks_broken += 1,
+            (Event::WaveEnded { result, .. }, Some(wave)) => {
+                let pool = rotation.pools.entry(wave.pool.clone()).or_default();
+                match (&wave.canary, result) {
+                    (Some(class), WaveResult::Passed) => {
+                        rotation.proven.insert(class.clone());
+                        self.approved.remove(&Approval::Canary(class.clone()));
+                        pool.had_canary = true;
+                    }
+                    (None, WaveResult::Passed) => pool.waves_passed += usize::from(rotation.wave_open),
+                    _ => {}
+                }
+                (rotation.wave, rotation.wave_open) = (None, false);
+            }
+            _ => return Err(IllegalEvent("a wave's event out of turn")),
+        }
+        Ok(())
+    }
+}
+
+impl Event {
+    /// Whether the run has moved on, so that the next wait starts its own clock.
+    fn is_progress(&self) -> bool {
+        !matches!(
+            self,
+            Self::RunResumed { .. }
+                | Self::TimerStarted { .. }
+                | Self::TimerStopped { .. }
+                | Self::UpdateDelayed { .. }
+                | Self::EditIntended { .. }
+                | Self::EditFailed { .. }
+                | Self::EditEnded { .. }
+        )
+    }
+}

@@ -1,0 +1,41 @@
+//! Preflight: check, plan, and record the baseline.
+
+use super::context::Context;
+use super::*;
+use crate::plan;
+
+pub fn decide(cx: &Context) -> Seen<Decision> {
+    let Some(plan) = &cx.run.plan else {
+        let plan = plan::upgrade(&cx.subject())?;
+        // A read that may yet succeed is worth waiting for. A denied one is a finding.
+        let passing =
+            cx.seen.failures().find(|failure| failure.may_pass() || failure.kind == FailureKind::Credentials);
+        return passing
+            .map_or(Ok(Event::Planned { plan }.into()), |failure| Err(Gap::Failed(failure.clone())));
+    };
+    if plan.is_blocked() {
+        return Ok(blocked(&plan.findings));
+    }
+    if cx.run.recorded.baseline.is_some() {
+        return Ok(cx.checkpoint());
+    }
+    let (subject, running) = (cx.subject(), cx.seen.cluster()?.version.max(cx.run.playbook.from));
+    let mut recorded = Recorded {
+        baseline: Some(Baseline::of(cx.seen)?),
+        old_images: OldImages::of_all(cx.seen, cx.run.playbook.to, &cx.run.recorded.old_images)?,
+        ..cx.run.recorded.clone()
+    };
+    for name in cx.seen.addons()?.keys() {
+        recorded
+            .addon_targets
+            .extend(subject.addon_plan(name, running)?.ok().map(|plan| (name.clone(), plan.target)));
+    }
+    Ok(Event::Recorded { recorded: Box::new(recorded) }.into())
+}
+
+pub fn blocked(findings: &[Finding]) -> Decision {
+    let blockers = Blocker::of_findings(findings);
+    Stop::new(Reason::Blocked, format!("blocked by {}", count(blockers.len(), "finding")))
+        .because(blockers)
+        .into()
+}

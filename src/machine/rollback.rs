@@ -1,0 +1,108 @@
+//! A rollback's images, add-ons and control plane. No health gate holds any of them up.
+
+use super::context::{Context, first};
+use super::*;
+use crate::checks;
+use crate::plan::{self, Pin};
+
+pub fn images(cx: &Context) -> Seen<Decision> {
+    let (subject, playbook) = (cx.subject(), &cx.run.playbook);
+    first!(see_out_upgrade(cx)?);
+    let upgraded = cx.run.recorded.upgraded_at.is_some() || cx.seen.cluster()?.version >= playbook.to;
+    if !upgraded {
+        return Ok(cx.checkpoint());
+    }
+    first!(cx.raise_fence());
+
+    let (mut for_owners, mut unresolved) = (Vec::new(), Vec::new());
+    for class in cx.seen.classes_in_use()? {
+        let blocker = |message: String| Blocker::new(Cause::ClassImages, &class.name, message);
+        match plan::pin_needed(&subject, class, playbook.to) {
+            Some(Pin::Ours(selector)) => return Ok(cx.select_images(class, selector)),
+            Some(Pin::Owners(owner, selector)) => {
+                let family = selector.family.as_deref().unwrap_or("its present family");
+                let fix = format!(
+                    "in {owner}, set amiSelectorTerms to the ids {selector}, and amiFamily to {family}"
+                );
+                for_owners.push(blocker(format!("{owner} owns it, and would undo a pin made here")).fix(fix));
+            }
+            Some(Pin::Unfaithful(why)) => {
+                let fix =
+                    format!("make it select only images for {}, splitting it if need be", playbook.from);
+                for_owners.push(blocker(format!("it cannot be pinned back: {why}")).fix(fix));
+            }
+            None if !class.resolved => {
+                unresolved.push(blocker(format!("its status does not show {} yet", class.selector)))
+            }
+            None => {}
+        }
+    }
+    if !for_owners.is_empty() {
+        return cx.hold_long("you to pin the old images", for_owners);
+    }
+    if !unresolved.is_empty() {
+        return cx.hold("Karpenter to take up the pin", unresolved, Reason::Stalled);
+    }
+    Ok(cx.checkpoint())
+}
+
+/// EKS cannot call an update off, so one that the upgrade started has to end first.
+fn see_out_upgrade(cx: &Context) -> Seen<Option<Decision>> {
+    first!(update::follow(cx)?);
+    let Some(intent) = &cx.run.update else { return Ok(None) };
+    // A request whose reply was lost takes a moment to show in EKS's list.
+    let young = !cx.is_past(intent.at, cx.timing().settle);
+    let waiting =
+        cx.wait(Timer::Settle, cx.timing().settle, "EKS to show whether it took the last update", &[]);
+    Ok(waiting.filter(|_| young).or(Some(Event::UpdateDropped.into())))
+}
+
+pub fn addons(cx: &Context) -> Seen<Decision> {
+    first!(update::follow(cx)?);
+    let running =
+        if cx.run.recorded.upgraded_at.is_some() { cx.run.playbook.to } else { cx.seen.cluster()?.version };
+    Ok(addon_step(cx, running)?.unwrap_or(cx.checkpoint()))
+}
+
+fn addon_step(cx: &Context, running: Minor) -> Seen<Option<Decision>> {
+    first!(addons::settle(cx, false)?);
+    for (name, addon) in cx.seen.addons()? {
+        if let Some(version) = plan::addon_steps_back(&cx.subject(), name, &addon.version, running)?.first() {
+            first!(cx.expect_version(running)?);
+            return update::start(cx, addons::change(cx, name, addon, version)).map(Some);
+        }
+    }
+    Ok(None)
+}
+
+pub fn control_plane(cx: &Context) -> Seen<Decision> {
+    let (from, to) = (cx.run.playbook.from, cx.run.playbook.to);
+    first!(update::follow(cx)?);
+    if control_plane::has_moved(cx, from)? {
+        first!(control_plane::settle(cx, from)?);
+        // An add-on that needed a bridge can only now go all the way back.
+        return Ok(addon_step(cx, from)?.unwrap_or(cx.checkpoint()));
+    }
+
+    let change = EksChange::ControlPlane { from: to, to: from };
+    first!(update::look(cx, &change)?);
+    let mut findings = checks::run(checks::CONTROL_PLANE_ROLLBACK, &cx.subject())?;
+    if let Some(failure) = cx.seen.failures().find(|failure| failure.kind != FailureKind::Denied) {
+        return Err(Gap::Failed(failure.clone()));
+    }
+    for (name, addon) in cx.seen.addons()? {
+        if !cx.seen.catalogue(name)?.supports(&addon.version, from) {
+            let finding = Finding::block(
+                name,
+                format!("{} does not support {from}", addon.version),
+                "move it to a version for both minors",
+            );
+            findings.push(Finding { check: "rollback-eligibility".into(), ..finding });
+        }
+    }
+    if findings.iter().any(Finding::holds_run) {
+        return Ok(preflight::blocked(&findings));
+    }
+    first!(cx.may_begin(Approval::Phase(Phase::RollbackControlPlane)));
+    update::start(cx, change)
+}

@@ -1,0 +1,131 @@
+//! A rollback's nodes. Service comes first: unready pods leave the new nodes all at once, and only
+//! then are the nodes replaced in waves.
+
+use super::context::{Context, first};
+use super::*;
+
+pub fn decide(cx: &Context) -> Seen<Decision> {
+    let fleet = Fleet::of(cx.seen)?;
+    let rotation = &cx.run.rotation;
+    let new: Vec<_> = fleet.members.iter().filter(|member| marks::is_new(cx, member.node)).collect();
+    let classes = cx.seen.classes()?;
+    let is_new =
+        |claim: &&Claim| classes.get(&claim.class).is_some_and(|class| has_new_image(cx, class, claim));
+    let nodeless: Vec<_> = fleet.nodeless.iter().copied().filter(is_new).collect();
+    if new.is_empty() && nodeless.is_empty() && rotation.wave.is_none() {
+        return cx.lift_fence_and_complete();
+    }
+    first!(cx.raise_fence());
+    if !rotation.cordoning {
+        return Ok(Event::NewNodesCordoned.into());
+    }
+
+    // Karpenter never replaces a node that did not initialise or is NotReady, and the latter uses up the budget.
+    let useless =
+        new.iter().filter(|member| has_failed(member) && !member.serves()).map(|member| member.claim);
+    let useless: Vec<_> = useless.chain(nodeless.iter().copied()).filter(|claim| !claim.deleting).collect();
+    if !useless.is_empty() {
+        cx.seen.confirm()?;
+        return Ok(cx.edit(Edit::DeleteClaims(useless.iter().map(|claim| claim.name.clone()).collect())));
+    }
+
+    let Stranded { evictable, refused } = stranded(cx, &fleet, &new);
+    if !evictable.is_empty() {
+        return Ok(cx.edit(Edit::Evict(evictable.into_iter().map(PodId::from).collect())));
+    }
+    if !refused.is_empty() && !may_recover(cx, &refused, &new)? {
+        cx.seen.confirm()?;
+        match cx.run.rollback.and_then(|request| request.delete_unready) {
+            None => {
+                return Ok(Decision::Ask(Question::DeleteUnready(
+                    refused.iter().map(|(pod, _)| pod.id.clone()).collect(),
+                )));
+            }
+            Some(true) => {
+                return Ok(
+                    cx.edit(Edit::DeletePods(refused.iter().map(|(pod, _)| PodId::from(*pod)).collect()))
+                );
+            }
+            Some(false) => first!(deadlock(&new, &refused)),
+        }
+    }
+
+    if let Some(wave) = &rotation.wave {
+        let ended = Event::WaveEnded { number: wave.number, result: WaveResult::Passed };
+        return Ok(wave::follow(cx, &fleet, wave, || Ok(None))?.unwrap_or(ended.into()));
+    }
+    if new.is_empty() {
+        let blockers = nodeless
+            .iter()
+            .map(|claim| Blocker::new(Cause::Disruption, &claim.name, "its instance is terminating"));
+        return cx.hold("the last new instances to go", blockers.collect(), Reason::Stalled);
+    }
+    wave::release(cx, &fleet, &new, |_| false)
+}
+
+/// With no node there is no kubelet to go by.
+fn has_new_image(cx: &Context, class: &Class, claim: &Claim) -> bool {
+    let old = cx.run.recorded.old_images.get(&class.name);
+    old.zip(claim.image.as_ref())
+        .is_some_and(|(old, image)| !old.known.contains(image) && !class.image_ids().contains(image))
+}
+
+fn has_failed(member: &Member) -> bool {
+    !member.node.ready || !member.claim.initialized
+}
+
+/// The pods on new nodes that serve nobody.
+#[derive(Default)]
+struct Stranded<'a> {
+    evictable: Vec<&'a Pod>,
+    /// Unready, behind a PDB that is below its minimum.
+    refused: Vec<(&'a Pod, &'a Pdb)>,
+}
+
+fn stranded<'a>(cx: &Context, fleet: &Fleet<'a>, new: &[&Member<'a>]) -> Stranded<'a> {
+    let mut stranded = Stranded::default();
+    for member in new {
+        // A pod on a dead node can stay Ready on paper for minutes.
+        for pod in
+            member.moving_pods().filter(|pod| (!pod.ready || !member.node.ready) && !pod.is_protected(cx.now))
+        {
+            match fleet.pdbs_over(pod).collect::<Vec<_>>()[..] {
+                [] => stranded.evictable.push(pod),
+                [pdb] if pod.ready => stranded.evictable.extend((pdb.allowed > 0).then_some(pod)),
+                [pdb] if !pdb.refuses_unready(pod) => stranded.evictable.push(pod),
+                [pdb, ..] if !pod.ready => stranded.refused.push((pod, pdb)),
+                _ => {}
+            }
+        }
+    }
+    stranded
+}
+
+/// Whether pods that are starting elsewhere could still bring each PDB up to its minimum.
+fn may_recover(cx: &Context, refused: &[(&Pod, &Pdb)], new: &[&Member]) -> Seen<bool> {
+    let on_new_node = |pod: &Pod| new.iter().any(|member| pod.node.as_ref() == Some(&member.node.name));
+    let pods = cx.seen.pods()?.values();
+    let elsewhere: Vec<_> =
+        pods.filter(|pod| pod.is_active() && !pod.is_crashing() && !on_new_node(pod)).collect();
+    let recovers = |pdb: &Pdb| {
+        let starting = elsewhere.iter().filter(|pod| !pod.ready && pdb.covers(pod)).count();
+        starting > 0 && pdb.healthy as usize + starting >= pdb.needed as usize
+    };
+    Ok(refused.iter().all(|(_, pdb)| recovers(pdb)))
+}
+
+/// The halt for when every new node that is left is held by a PDB that only a deletion can reopen.
+fn deadlock(new: &[&Member], refused: &[(&Pod, &Pdb)]) -> Option<Stop> {
+    let is_held =
+        |member: &&Member| member.moving_pods().any(|pod| refused.iter().any(|(_, pdb)| pdb.covers(pod)));
+    let blocker = |(pod, pdb): &(&Pod, &Pdb)| {
+        let message = format!("it is unready, but PDB {} refuses its eviction: {}", pdb.id, pdb.figures());
+        Blocker { node: pod.node.clone(), ..Blocker::new(Cause::Pdb, &pod.id, message) }
+            .fix("ekslift rollback --delete-unready-pods")
+    };
+    let stop = Stop::new(
+        Reason::Stalled,
+        "only deleting some unready pods can end this, and that needs your consent",
+    );
+    new.iter().all(is_held).then(|| stop.because(refused.iter().map(blocker).collect()))
+}

@@ -1,0 +1,175 @@
+//! The state of one run. `fold` is the only code that changes it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use super::*;
+use crate::plan::Plan;
+use crate::playbook::{OnFailure, Playbook};
+
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub id: RunId,
+    pub identity: Identity,
+    pub holder: HolderId,
+    pub playbook: Playbook,
+    pub started_at: Timestamp,
+    pub limits: Limits,
+    pub recorded: Recorded,
+    pub plan: Option<Plan>,
+    pub verification: Option<Vec<Finding>>,
+    pub evidence: Vec<Evidence>,
+
+    pub course: Course,
+    /// Set from the moment that the run begins to close.
+    pub outcome: Option<Outcome>,
+    pub rollback: Option<RollbackRequest>,
+    pub phase: Option<Phase>,
+    pub done: BTreeSet<Phase>,
+    pub approved: BTreeSet<Approval>,
+    pub timers: BTreeMap<Timer, Timestamp>,
+
+    /// It has written, or meant to write, to AWS or the cluster.
+    pub touched: bool,
+    /// The same, for the present phase.
+    pub phase_worked: bool,
+    pub update: Option<UpdateIntent>,
+    /// An update that has ended, and whose effects have yet to be seen.
+    pub unsettled: Option<Unsettled>,
+    pub edit: Option<EditIntent>,
+
+    pub fenced_since: Option<Timestamp>,
+    pub may_have_marks: bool,
+    pub rotation: Rotation,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Course {
+    Going,
+    /// Putting the fence back.
+    Stopping(Stop),
+    Stopped(Stop),
+    Closed,
+}
+
+#[derive(Clone, Debug)]
+pub struct Unsettled {
+    pub change: EksChange,
+    pub succeeded: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct EditIntent {
+    pub edit: Edit,
+    pub at: Timestamp,
+    pub failure: Option<Blocker>,
+    /// Retrying will not help.
+    pub lasting: bool,
+}
+
+/// The replacement of nodes, in either direction.
+#[derive(Clone, Debug, Default)]
+pub struct Rotation {
+    /// The classes that this rotation has edited. One that needs it again was put back by someone.
+    pub selected: BTreeSet<ClassName>,
+    pub images: Option<BTreeMap<ClassName, BTreeSet<AmiId>>>,
+    pub proven: BTreeSet<ClassName>,
+    pub pools: BTreeMap<PoolName, PoolProgress>,
+    pub waves_released: usize,
+    pub wave: Option<Wave>,
+    /// False once a stop has fenced the wave again. Only what had already started is then followed.
+    pub wave_open: bool,
+    pub soaks_broken: usize,
+    pub steering: bool,
+    /// How many times each node has stalled and been put last.
+    pub deferred: BTreeMap<ClaimName, usize>,
+    pub cordoning: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PoolProgress {
+    pub size: usize,
+    pub waves_passed: usize,
+    pub had_canary: bool,
+    pub unsteered: bool,
+}
+
+impl Run {
+    pub fn rollback_scope(&self) -> Option<Scope> {
+        self.rollback.map(|request| request.scope)
+    }
+
+    pub fn phases(&self) -> &'static [Phase] {
+        self.rollback_scope().map_or(Phase::UPGRADE, Scope::phases)
+    }
+
+    /// The phase under way, or the one that comes next.
+    pub fn next_phase(&self) -> Option<Phase> {
+        self.phases().iter().copied().find(|phase| !self.done.contains(phase))
+    }
+
+    pub fn stop(&self) -> Option<&Stop> {
+        match &self.course {
+            Course::Stopping(stop) | Course::Stopped(stop) => Some(stop),
+            Course::Going | Course::Closed => None,
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.course == Course::Closed
+    }
+
+    pub fn halted_by_person(&self) -> bool {
+        self.stop().is_some_and(|stop| stop.reason == Reason::Requested)
+    }
+
+    /// A failure has halted the upgrade, and the playbook asks for a rollback.
+    pub fn owes_rollback(&self) -> bool {
+        self.playbook.on_failure == OnFailure::Rollback
+            && self.rollback.is_none()
+            && self.stop().is_some_and(|stop| matches!(stop.reason, Reason::Failed | Reason::BadImage))
+    }
+
+    /// Why the open write has not gone through.
+    pub fn write_trouble(&self) -> Option<&Blocker> {
+        let delay = match &self.update {
+            Some(UpdateIntent { progress: UpdateProgress::Intended { delay, .. }, .. }) => delay.as_ref(),
+            _ => None,
+        };
+        self.edit.as_ref().and_then(|intent| intent.failure.as_ref()).or(delay)
+    }
+
+    pub fn is_upgrade_of(&self, cluster: &Identity, to: Minor) -> bool {
+        self.playbook.to == to && self.identity.difference(cluster).is_none()
+    }
+
+    /// What a new attempt at the same upgrade inherits: the images to go back to, and the selectors
+    /// that a rollback replaced.
+    pub fn bequest(&self) -> Recorded {
+        Recorded { old_images: self.recorded.old_images.clone(), ..Recorded::default() }
+    }
+
+    /// A bare `rollback` continues the one under way, unless that was of the images alone.
+    pub fn scope_for(&self, asked: Option<Scope>) -> Scope {
+        let under_way = self.rollback_scope().filter(|scope| !self.is_closed() && *scope != Scope::Images);
+        asked.or(under_way).unwrap_or(Scope::Addons)
+    }
+
+    pub fn summary(&self) -> Summary {
+        Summary {
+            id: self.id.clone(),
+            identity: self.identity.clone(),
+            from: self.playbook.from,
+            to: self.playbook.to,
+            started_at: self.started_at,
+            recorded: self.recorded.clone(),
+            phase: self.next_phase(),
+            update: self.update.clone(),
+            fenced_since: self.fenced_since,
+            rollback: self.rollback,
+            outcome: self.outcome,
+            stop: self.stop().cloned(),
+        }
+    }
+}

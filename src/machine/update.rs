@@ -1,0 +1,117 @@
+//! One EKS update, from intent to end: look before sending, and never send under a second token.
+
+use super::context::{Context, first};
+use super::*;
+
+/// Follows the open update. `None` if there is none, or if EKS has no trace of it and the phase must judge again.
+pub fn follow(cx: &Context) -> Seen<Option<Decision>> {
+    let Some(UpdateIntent { change, progress, .. }) = &cx.run.update else { return Ok(None) };
+    let to = change.versions().1;
+    let id = match progress {
+        UpdateProgress::Accepted(id) => id,
+        UpdateProgress::Intended { earlier, .. } => {
+            let mut updates = cx.seen.updates(&change.target())?.iter();
+            let ours = updates.find(|update| update.moves_to(&to) && !earlier.contains(&update.id));
+            return Ok(ours.map(|update| adopt(change.clone(), update)));
+        }
+    };
+    let waiting =
+        || cx.hold_long(format!("EKS to update {} to {to}", change.subject()), Vec::new()).map(Some);
+    let update = match cx.seen.update(&(change.target(), id.clone())) {
+        // An update can be accepted a moment before it can be described.
+        Err(Gap::Failed(failure)) if failure.kind == FailureKind::NotFound => return waiting(),
+        update => update?,
+    };
+    Ok(Some(match update.status {
+        UpdateStatus::InProgress => return waiting(),
+        UpdateStatus::Successful => Event::UpdateSucceeded { change: change.clone() }.into(),
+        UpdateStatus::Failed | UpdateStatus::Cancelled => {
+            let mut errors = update.errors.clone();
+            if errors.is_empty() {
+                errors.push("EKS gave no reason".into());
+            }
+            let blockers =
+                errors.into_iter().map(|error| Blocker::new(Cause::UpdateFailed, change.subject(), error));
+            let message = format!("update {id} of {} to {to} ended as {}", change.subject(), update.status);
+            failed(cx.run, change, message, blockers.collect()).into()
+        }
+    }))
+}
+
+/// Sends a change, unless EKS is already making it or is busy with another.
+pub fn start(cx: &Context, change: EksChange) -> Seen<Decision> {
+    first!(look(cx, &change)?);
+    let to = change.versions().1;
+    if cx.run.update.as_ref().is_some_and(|intent| intent.change == change) {
+        let on = format!("EKS to accept the update of {}", change.subject());
+        match cx.hold_long(on, cx.run.write_trouble().into_iter().cloned().collect())? {
+            Decision::Wait(_) => {}
+            other => return Ok(other),
+        }
+    }
+    let same = cx.seen.updates(&change.target())?.iter().filter(|update| update.moves_to(&to));
+    let earlier = same.map(|update| update.id.clone()).collect();
+    Ok(Decision::Update { change, earlier })
+}
+
+/// Adopts a running update that makes this change, or waits for one that makes another.
+pub fn look(cx: &Context, change: &EksChange) -> Seen<Option<Decision>> {
+    let Some(running) = cx.seen.updates(&change.target())?.iter().find(|update| update.is_running()) else {
+        return Ok(None);
+    };
+    if running.moves_to(&change.versions().1) {
+        return Ok(Some(adopt(change.clone(), running)));
+    }
+    let message = format!("update {} ({}) is running", running.id, running.kind);
+    cx.hold_long("another update to end", vec![Blocker::new(Cause::UpdateRunning, change.subject(), message)])
+        .map(Some)
+}
+
+fn adopt(change: EksChange, update: &Update) -> Decision {
+    Event::UpdateAccepted { change, id: update.id.clone(), adopted: true }.into()
+}
+
+fn failed(run: &Run, change: &EksChange, message: String, blockers: Vec<Blocker>) -> Event {
+    let reason = match change {
+        EksChange::Addon { .. } => Reason::Failed,
+        EksChange::ControlPlane { .. } => Reason::ControlPlaneFailed,
+    };
+    // A rollback's first phase only sees out what the upgrade had started.
+    let halts = run.phase != Some(Phase::RollbackImages);
+    Event::UpdateFailed {
+        change: change.clone(),
+        stop: halts.then(|| Stop::new(reason, message).because(blockers)),
+    }
+}
+
+/// What it means that EKS did not accept the open update.
+pub fn not_accepted(run: &Run, change: &EksChange, failure: &Failure, cluster: Option<&Cluster>) -> Event {
+    let mut blocker = Blocker::of_failure(Cause::WriteFailed, failure);
+    match failure.kind {
+        FailureKind::Credentials | FailureKind::Denied => {
+            return Event::Stopping { stop: Stop::unable_to_write(failure) };
+        }
+        FailureKind::Busy => {
+            let fix =
+                "none needed: EKS also does work of its own that it does not list, and the run keeps trying";
+            return Event::UpdateDelayed {
+                blocker: Blocker { cause: Cause::UpdateRunning, ..blocker }.fix(fix),
+            };
+        }
+        FailureKind::Transient => return Event::UpdateDelayed { blocker },
+        FailureKind::NotFound | FailureKind::Refused => {}
+    }
+    // EKS blames the role also when it is the key's policy that shuts the role out.
+    if let Some(Cluster { role_arn: Some(role), kms_key, .. }) = cluster
+        && matches!(change, EksChange::ControlPlane { .. })
+        && failure.message.to_lowercase().contains("role")
+    {
+        let key = kms_key
+            .as_ref()
+            .map(|key| format!(", and that the policy of the KMS key {key} lets it use the key"));
+        blocker = blocker
+            .fix(format!("check that {role} exists and trusts eks.amazonaws.com{}", key.unwrap_or_default()));
+    }
+    let message = format!("EKS refused to update {} to {}", change.subject(), change.versions().1);
+    failed(run, change, message, vec![blocker])
+}

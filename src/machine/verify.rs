@@ -1,0 +1,28 @@
+//! The last phase of an upgrade or a rollback: the criteria for success, against the baseline.
+
+use super::context::{Context, first};
+use super::*;
+use crate::checks;
+
+pub fn decide(cx: &Context) -> Seen<Decision> {
+    if cx.run.verification.is_some() {
+        return Ok(cx.checkpoint());
+    }
+    let findings = checks::run(checks::OUTCOME, &cx.subject())?;
+    if let Some(failure) =
+        cx.seen.failures().next().filter(|failure| failure.may_pass() || cx.run.rollback.is_none())
+    {
+        return Err(Gap::Failed(failure.clone()));
+    }
+    let blockers = Blocker::of_findings(&findings);
+    if !blockers.is_empty() {
+        let on = "the cluster to be as healthy as before";
+        if cx.run.rollback.is_none() {
+            return cx.hold(on, blockers, Reason::Failed);
+        }
+        // A rollback's verdict only reports, but pods that are still starting deserve their time.
+        first!(cx.wait(Timer::Stall, cx.timing().stall, on, &blockers));
+    }
+    cx.seen.confirm()?;
+    Ok(Event::Verified { findings }.into())
+}

@@ -1,0 +1,46 @@
+//! The SDK's usual chain of settings, narrowed by the playbook.
+
+use std::time::Duration;
+
+use aws_config::sts::AssumeRoleProvider;
+use aws_config::timeout::TimeoutConfig;
+use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_credential_types::provider::SharedCredentialsProvider;
+
+use crate::playbook::ClusterSettings;
+
+#[derive(Debug, thiserror::Error)]
+#[error("no AWS region is set")]
+pub struct NoRegion;
+
+pub async fn load_config(cluster: &ClusterSettings) -> Result<SdkConfig, NoRegion> {
+    let timeouts = TimeoutConfig::builder()
+        .operation_attempt_timeout(Duration::from_secs(20))
+        .operation_timeout(Duration::from_secs(45));
+    let mut loader = aws_config::defaults(BehaviorVersion::latest()).timeout_config(timeouts.build());
+    if let Some(region) = &cluster.region {
+        loader = loader.region(Region::new(region.clone()));
+    }
+    if let Some(profile) = &cluster.profile {
+        // As with the AWS CLI's `--profile`, a profile that was asked for beats keys in the environment.
+        let provider = aws_config::profile::ProfileFileCredentialsProvider::builder().profile_name(profile);
+        let region = cluster.region.clone().map(Region::new);
+        let region = match region {
+            Some(region) => Some(region),
+            None => {
+                aws_config::default_provider::region::Builder::default()
+                    .profile_name(profile)
+                    .build()
+                    .region()
+                    .await
+            }
+        };
+        let settings = aws_config::provider_config::ProviderConfig::without_region().with_region(region);
+        loader = loader.profile_name(profile).credentials_provider(provider.configure(&settings).build());
+    }
+    let config = loader.load().await;
+    config.region().ok_or(NoRegion)?;
+    let Some(role) = &cluster.role_arn else { return Ok(config) };
+    let provider = AssumeRoleProvider::builder(role).session_name("ekslift").configure(&config).build().await;
+    Ok(config.into_builder().credentials_provider(SharedCredentialsProvider::new(provider)).build())
+}

@@ -1,0 +1,107 @@
+//! EKS's types as ours. The SDK lags the service, so enums are read as text.
+
+use aws_sdk_eks::types as eks;
+use base64::Engine;
+use jiff::Timestamp;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+use super::Access;
+use crate::model::*;
+
+pub fn time(time: Option<&aws_smithy_types::DateTime>) -> Option<Timestamp> {
+    Timestamp::from_millisecond(time?.to_millis().ok()?).ok()
+}
+
+fn issue(code: Option<&str>, message: Option<&str>, resources: &[String]) -> String {
+    let text = format!("{}: {}", code.unwrap_or("Unknown"), message.unwrap_or("no message"));
+    if resources.is_empty() { text } else { format!("{text} ({})", some_of(resources)) }
+}
+
+pub fn cluster(cluster: &eks::Cluster) -> Option<(Cluster, Access)> {
+    let encoded = cluster.certificate_authority().and_then(|authority| authority.data()).unwrap_or_default();
+    let bundle = base64::engine::general_purpose::STANDARD.decode(encoded).unwrap_or_default();
+    let authorities: Vec<_> =
+        CertificateDer::pem_slice_iter(&bundle).flatten().map(|der| der.to_vec()).collect();
+    let issues = cluster.health().map(|health| health.issues()).unwrap_or_default().iter();
+    #[allow(deprecated)]
+    let kms_key = cluster.encryption_config().iter().find_map(|config| config.provider()?.key_arn());
+    let support = cluster.upgrade_policy().and_then(|policy| policy.support_type());
+    let described = Cluster {
+        name: ClusterName::new(cluster.name()?),
+        identity: Identity {
+            arn: cluster.arn()?.into(),
+            created_at: time(cluster.created_at()),
+            authorities: authorities.iter().map(|der| Digest::of(der)).collect(),
+        },
+        version: cluster.version()?.parse().ok()?,
+        platform_version: cluster.platform_version().unwrap_or_default().into(),
+        status: cluster.status()?.as_str().into(),
+        health_issues: issues
+            .map(|it| issue(it.code().map(|code| code.as_str()), it.message(), it.resource_ids()))
+            .collect(),
+        role_arn: cluster.role_arn().map(String::from),
+        kms_key: kms_key.map(String::from),
+        extended_support: support.is_none_or(|support| support.as_str() != "STANDARD"),
+    };
+    Some((described, Access { endpoint: cluster.endpoint().unwrap_or_default().into(), authorities }))
+}
+
+pub fn offering(version: &eks::ClusterVersionInformation) -> Option<(Minor, Offering)> {
+    let support = match version.version_status()?.as_str() {
+        "STANDARD_SUPPORT" => Support::Standard,
+        "EXTENDED_SUPPORT" => Support::Extended,
+        _ => Support::Ended,
+    };
+    let offering = Offering { support, standard_until: time(version.end_of_standard_support_date()) };
+    Some((version.cluster_version()?.parse().ok()?, offering))
+}
+
+pub fn addon(addon: &eks::Addon) -> Option<Addon> {
+    let issues = addon.health().map(|health| health.issues()).unwrap_or_default().iter();
+    let mut pod_identities = addon.pod_identity_associations().to_vec();
+    pod_identities.sort();
+    Some(Addon {
+        version: AddonVersion::new(addon.addon_version()?),
+        status: addon.status()?.as_str().into(),
+        health_issues: issues
+            .map(|it| issue(it.code().map(|code| code.as_str()), it.message(), it.resource_ids()))
+            .collect(),
+        role_arn: addon.service_account_role_arn().filter(|role| !role.is_empty()).map(String::from),
+        pod_identities,
+        configuration: addon
+            .configuration_values()
+            .filter(|values| !values.is_empty())
+            .map(|values| Digest::of(values.as_bytes())),
+    })
+}
+
+pub fn update(update: &eks::Update) -> Option<Update> {
+    let is_version = |param: &&eks::UpdateParam| {
+        param.r#type().is_some_and(|kind| matches!(kind.as_str(), "Version" | "AddonVersion"))
+    };
+    let errors = update.errors().iter();
+    Some(Update {
+        id: UpdateId::new(update.id()?),
+        kind: update.r#type().map_or("Unknown", |kind| kind.as_str()).into(),
+        status: match update.status()?.as_str() {
+            "Successful" => UpdateStatus::Successful,
+            "Failed" => UpdateStatus::Failed,
+            "Cancelled" => UpdateStatus::Cancelled,
+            // A status that we do not know is not an end.
+            _ => UpdateStatus::InProgress,
+        },
+        version: update.params().iter().find(is_version).and_then(|param| param.value()).map(String::from),
+        created_at: time(update.created_at()),
+        errors: errors
+            .map(|it| issue(it.error_code().map(|code| code.as_str()), it.error_message(), it.resource_ids()))
+            .collect(),
+    })
+}
+
+pub fn insight(insight: &eks::InsightSummary) -> Option<Insight> {
+    let status = insight.insight_status()?;
+    let word = status.status().map_or("UNKNOWN", |status| status.as_str());
+    let reason = format!("{word}: {}", status.reason().unwrap_or("no reason given"));
+    (word != "PASSING").then(|| Insight { name: insight.name().unwrap_or("insight").into(), reason })
+}

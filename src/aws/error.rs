@@ -1,0 +1,82 @@
+//! From AWS's many errors to the few things that one can do about them.
+
+use std::error::Error;
+
+use aws_credential_types::provider::error::CredentialsError;
+use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
+use aws_smithy_runtime_api::client::result::SdkError;
+use aws_smithy_types::error::metadata::ProvideErrorMetadata;
+
+use crate::model::{Failure, FailureKind, cause_chain};
+
+/// For `map_err`.
+pub fn failed<E>(call: &str) -> impl FnOnce(SdkError<E, HttpResponse>) -> Failure
+where
+    E: Error + ProvideErrorMetadata + 'static,
+{
+    move |error| {
+        if let SdkError::ServiceError(reply) = &error {
+            let (status, code) = (reply.raw().status().as_u16(), reply.err().code().unwrap_or_default());
+            let message = reply.err().message().unwrap_or("no message");
+            let label = if code.is_empty() { format!("HTTP {status}") } else { code.into() };
+            return Failure::new(kind_of(status, code, message), call, format!("{message} ({label})"));
+        }
+        let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
+        match causes.find(|cause| cause.is::<CredentialsError>() || cause.to_string().contains("identity")) {
+            Some(cause) => no_credentials(call, cause),
+            None => Failure::new(FailureKind::Transient, call, cause_chain(&error)),
+        }
+    }
+}
+
+pub fn no_credentials(call: &str, error: &dyn Error) -> Failure {
+    Failure::new(FailureKind::Credentials, call, cause_chain(error))
+}
+
+pub fn kind_of(status: u16, code: &str, message: &str) -> FailureKind {
+    match code.trim_end_matches("Exception") {
+        // A signature that has expired was made before the machine slept, and the next one will do.
+        "InvalidSignature" | "SignatureDoesNotMatch" if message.contains("Signature expired") => {
+            FailureKind::Transient
+        }
+        "ExpiredToken"
+        | "RequestExpired"
+        | "InvalidClientTokenId"
+        | "UnrecognizedClient"
+        | "InvalidSignature"
+        | "SignatureDoesNotMatch"
+        | "AuthFailure"
+        | "MissingAuthenticationToken" => FailureKind::Credentials,
+        "Throttling" | "TooManyRequests" | "RequestLimitExceeded" => FailureKind::Transient,
+        "AccessDenied" | "UnauthorizedOperation" => FailureKind::Denied,
+        _ => match status {
+            401 => FailureKind::Credentials,
+            403 if message.contains("security token") => FailureKind::Credentials,
+            403 => FailureKind::Denied,
+            404 => FailureKind::NotFound,
+            409 => FailureKind::Busy,
+            408 | 429 | 500.. => FailureKind::Transient,
+            _ => FailureKind::Refused,
+        },
+    }
+}
+
+/// A reply that lacks something that AWS always sends.
+pub fn incomplete(call: &str, what: &str) -> Failure {
+    Failure::new(FailureKind::Transient, call, format!("the reply has no usable {what}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_code_counts_before_the_status() {
+        assert_eq!(kind_of(403, "ExpiredTokenException", ""), FailureKind::Credentials);
+        assert_eq!(kind_of(400, "AccessDeniedException", ""), FailureKind::Denied);
+        assert_eq!(kind_of(400, "ThrottlingException", ""), FailureKind::Transient);
+        assert_eq!(kind_of(409, "ResourceInUseException", ""), FailureKind::Busy);
+        assert_eq!(kind_of(400, "InvalidStateException", ""), FailureKind::Refused);
+        assert_eq!(kind_of(503, "", ""), FailureKind::Transient);
+    }
+}

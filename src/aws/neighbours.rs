@@ -1,0 +1,147 @@
+//! What a run reads from the services around EKS: images from SSM and EC2, events from CloudTrail.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::Reader;
+use super::small_client::Service;
+use crate::model::*;
+
+const SSM: Service = Service { id: "SSM", name: "ssm", dialect: "AmazonSSM" };
+const EC2: Service = Service { id: "EC2", name: "ec2", dialect: "2016-11-15" };
+const CLOUDTRAIL: Service = Service {
+    id: "CloudTrail",
+    name: "cloudtrail",
+    dialect: "com.amazonaws.cloudtrail.v20131101.CloudTrail_20131101",
+};
+
+const MOST_PARAMETERS_A_CALL: usize = 10;
+/// CloudTrail allows two look-ups a second, and a busy account has no end of events.
+const MOST_TRAIL_PAGES: usize = 5;
+
+impl Reader {
+    pub async fn parameters(&self, names: &[String]) -> Result<BTreeMap<String, AmiId>, Failure> {
+        let mut found = BTreeMap::new();
+        for names in names.chunks(MOST_PARAMETERS_A_CALL) {
+            let reply: Parameters =
+                self.small.json(&SSM, "GetParameters", &json!({ "Names": names })).await?;
+            found.extend(reply.parameters.into_iter().map(|parameter| (parameter.name, parameter.value)));
+        }
+        Ok(found)
+    }
+
+    /// By filter: asked for by id, one missing image would fail the whole call.
+    pub async fn images(&self, ids: &[AmiId]) -> Result<Vec<Image>, Failure> {
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut query = vec![("IncludeDeprecated".into(), "true"), ("Filter.1.Name".into(), "image-id")];
+        query.extend(
+            ids.iter().enumerate().map(|(index, id)| (format!("Filter.1.Value.{}", index + 1), &**id)),
+        );
+        let reply: Images = self.small.query(&EC2, "DescribeImages", &query).await?;
+        let image = |item: ImageItem| {
+            let platform = Platform { arch: Arch::parse(&item.architecture)?, variant: Variant::default() };
+            Some(Image { id: item.image_id, name: item.name, platform })
+        };
+        Ok(reply.images_set.item.into_iter().filter_map(image).collect())
+    }
+
+    /// The writes to EKS since `start` that name this cluster, newest first. CloudTrail lags by minutes.
+    pub async fn trail(&self, start: Timestamp) -> Result<Vec<TrailEvent>, Failure> {
+        let mut input = json!({
+            "LookupAttributes": [{ "AttributeKey": "EventSource", "AttributeValue": "eks.amazonaws.com" }],
+            "StartTime": start.as_second(),
+            "MaxResults": 50,
+        });
+        let mut events = Vec::new();
+        for _ in 0..MOST_TRAIL_PAGES {
+            let page: TrailPage = self.small.json(&CLOUDTRAIL, "LookupEvents", &input).await?;
+            let ours = |item: &TrailItem| {
+                item.read_only != "true" && item.cloud_trail_event.contains(&*self.cluster)
+            };
+            events.extend(page.events.into_iter().filter(ours).map(TrailEvent::from));
+            let Some(token) = page.next_token else { break };
+            input["NextToken"] = token.into();
+        }
+        Ok(events)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Parameters {
+    parameters: Vec<Parameter>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Parameter {
+    name: String,
+    value: AmiId,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Images {
+    images_set: ImageItems,
+}
+
+#[derive(Deserialize)]
+struct ImageItems {
+    #[serde(default)]
+    item: Vec<ImageItem>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ImageItem {
+    image_id: AmiId,
+    name: String,
+    architecture: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct TrailPage {
+    events: Vec<TrailItem>,
+    next_token: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct TrailItem {
+    event_id: String,
+    event_name: String,
+    event_time: Option<f64>,
+    read_only: String,
+    username: Option<String>,
+    /// JSON inside a string.
+    cloud_trail_event: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct TrailDetail {
+    #[serde(rename = "requestID")]
+    request_id: Option<String>,
+    error_code: Option<String>,
+    error_message: String,
+}
+
+impl From<TrailItem> for TrailEvent {
+    fn from(item: TrailItem) -> Self {
+        let detail: TrailDetail = serde_json::from_str(&item.cloud_trail_event).unwrap_or_default();
+        Self {
+            id: item.event_id,
+            name: item.event_name,
+            time: item.event_time.and_then(|seconds| Timestamp::from_second(seconds as i64).ok()),
+            user: item.username,
+            request_id: detail.request_id,
+            error: detail.error_code.map(|code| format!("{code}: {}", detail.error_message)),
+        }
+    }
+}

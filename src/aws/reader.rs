@@ -1,0 +1,161 @@
+//! Reads from EKS. Nothing here can write.
+
+use std::collections::BTreeMap;
+
+use aws_config::SdkConfig;
+use aws_sdk_eks::types::{Category, InsightsFilter};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::error::{failed, incomplete};
+use super::small_client::SmallClient;
+use super::{Signer, convert};
+use crate::clock::Clock;
+use crate::model::*;
+
+/// EKS publishes no rate limits, and throttles bursts.
+const CALLS_AT_ONCE: usize = 4;
+
+/// Where a cluster's API server is, and the CAs, in DER, that vouch for it.
+#[derive(Clone, Debug)]
+pub struct Access {
+    pub endpoint: String,
+    pub authorities: Vec<Vec<u8>>,
+}
+
+pub struct Reader {
+    pub(super) eks: aws_sdk_eks::Client,
+    pub(super) small: SmallClient,
+    pub(super) cluster: ClusterName,
+    /// An update that has ended never changes, and an old cluster has hundreds.
+    ended: BTreeMap<UpdateId, Update>,
+}
+
+impl Reader {
+    pub fn new(config: &SdkConfig, cluster: ClusterName, clock: Clock) -> Self {
+        let small = SmallClient { config: config.clone(), signer: Signer::new(config, clock) };
+        Self { eks: aws_sdk_eks::Client::new(config), small, cluster, ended: BTreeMap::new() }
+    }
+
+    pub fn signer(&self) -> &Signer {
+        &self.small.signer
+    }
+
+    pub async fn cluster(&self) -> Result<(Cluster, Access), Failure> {
+        const CALL: &str = "eks:DescribeCluster";
+        let reply = self.eks.describe_cluster().name(&*self.cluster).send().await.map_err(failed(CALL))?;
+        reply.cluster().and_then(convert::cluster).ok_or_else(|| incomplete(CALL, "cluster"))
+    }
+
+    pub async fn offerings(&self) -> Result<BTreeMap<Minor, Offering>, Failure> {
+        let pages = self.eks.describe_cluster_versions().include_all(true).into_paginator().items();
+        let versions = pages.send().try_collect().await.map_err(failed("eks:DescribeClusterVersions"))?;
+        let in_the_cloud =
+            versions.iter().filter(|version| version.cluster_type().is_none_or(|kind| kind == "eks"));
+        Ok(in_the_cloud.filter_map(convert::offering).collect())
+    }
+
+    pub async fn addons(&self) -> Result<BTreeMap<AddonName, Addon>, Failure> {
+        let pages = self.eks.list_addons().cluster_name(&*self.cluster).into_paginator().items();
+        let names = pages.send().try_collect().await.map_err(failed("eks:ListAddons"))?;
+        let describe = |name: String| async move {
+            let described = describe_addon(&self.eks, &self.cluster, &name).await?;
+            let addon = convert::addon(&described).ok_or_else(|| incomplete(DESCRIBE_ADDON, "version"))?;
+            Ok((AddonName::new(name), addon))
+        };
+        stream::iter(names).map(describe).buffered(CALLS_AT_ONCE).try_collect().await
+    }
+
+    /// A reply for one minor may or may not name the others, so each is asked for.
+    pub async fn catalogue(&self, name: &AddonName, minors: [Minor; 2]) -> Result<Catalogue, Failure> {
+        let mut catalogue = Catalogue::default();
+        for minor in minors {
+            let text = minor.to_string();
+            let query = self.eks.describe_addon_versions().addon_name(&**name).kubernetes_version(&text);
+            let addons = query
+                .into_paginator()
+                .items()
+                .send()
+                .try_collect()
+                .await
+                .map_err(failed("eks:DescribeAddonVersions"))?;
+            let ours = addons.iter().filter(|addon| addon.addon_name() == Some(name));
+            for offer in ours.flat_map(|addon| addon.addon_versions()) {
+                let fit = offer.compatibilities().iter().find(|fit| fit.cluster_version() == Some(&text));
+                let (Some(version), Some(fit)) = (offer.addon_version().map(AddonVersion::new), fit) else {
+                    continue;
+                };
+                if fit.default_version() {
+                    catalogue.defaults.insert(minor, version.clone());
+                }
+                catalogue.versions.entry(minor).or_default().insert(version);
+            }
+        }
+        Ok(catalogue)
+    }
+
+    pub async fn node_groups(&self) -> Result<Vec<NodeGroup>, Failure> {
+        let pages = self.eks.list_nodegroups().cluster_name(&*self.cluster).into_paginator().items();
+        let names = pages.send().try_collect().await.map_err(failed("eks:ListNodegroups"))?;
+        let describe = |name: String| async move {
+            let query = self.eks.describe_nodegroup().cluster_name(&*self.cluster).nodegroup_name(&name);
+            let reply = query.send().await.map_err(failed("eks:DescribeNodegroup"))?;
+            Ok(NodeGroup { name, version: reply.nodegroup().and_then(|group| group.version()?.parse().ok()) })
+        };
+        stream::iter(names).map(describe).buffered(CALLS_AT_ONCE).try_collect().await
+    }
+
+    pub async fn updates(&mut self, target: &UpdateTarget) -> Result<Vec<Update>, Failure> {
+        let query = self.eks.list_updates().name(&*self.cluster).set_addon_name(addon_of(target));
+        let ids =
+            query.into_paginator().items().send().try_collect().await.map_err(failed("eks:ListUpdates"))?;
+        let reader = &*self;
+        let describe = |id: String| async move { reader.update(target, &UpdateId::new(id)).await };
+        let updates: Vec<_> = stream::iter(ids).map(describe).buffered(CALLS_AT_ONCE).try_collect().await?;
+        let ended = updates.iter().filter(|update| !update.is_running());
+        self.ended.extend(ended.map(|update| (update.id.clone(), update.clone())));
+        Ok(updates)
+    }
+
+    pub async fn update(&self, target: &UpdateTarget, id: &UpdateId) -> Result<Update, Failure> {
+        const CALL: &str = "eks:DescribeUpdate";
+        if let Some(ended) = self.ended.get(id) {
+            return Ok(ended.clone());
+        }
+        let query =
+            self.eks.describe_update().name(&*self.cluster).update_id(&**id).set_addon_name(addon_of(target));
+        let reply = query.send().await.map_err(failed(CALL))?;
+        reply.update().and_then(convert::update).ok_or_else(|| incomplete(CALL, "update"))
+    }
+
+    pub async fn rollback_insights(&self) -> Result<Vec<Insight>, Failure> {
+        let filter = InsightsFilter::builder().categories(Category::from("ROLLBACK_READINESS")).build();
+        let pages =
+            self.eks.list_insights().cluster_name(&*self.cluster).filter(filter).into_paginator().items();
+        let insights = pages.send().try_collect().await.map_err(failed("eks:ListInsights"))?;
+        Ok(insights.iter().filter_map(convert::insight).collect())
+    }
+}
+
+const DESCRIBE_ADDON: &str = "eks:DescribeAddon";
+
+pub(super) async fn describe_addon(
+    eks: &aws_sdk_eks::Client,
+    cluster: &str,
+    name: &str,
+) -> Result<aws_sdk_eks::types::Addon, Failure> {
+    let reply = eks
+        .describe_addon()
+        .cluster_name(cluster)
+        .addon_name(name)
+        .send()
+        .await
+        .map_err(failed(DESCRIBE_ADDON))?;
+    reply.addon.ok_or_else(|| incomplete(DESCRIBE_ADDON, "add-on"))
+}
+
+fn addon_of(target: &UpdateTarget) -> Option<String> {
+    match target {
+        UpdateTarget::Cluster => None,
+        UpdateTarget::Addon(name) => Some(name.to_string()),
+    }
+}

@@ -1,0 +1,108 @@
+//! SigV4 for what the SDK does not sign for us: the cluster's bearer token and the small client's calls.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use aws_config::SdkConfig;
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
+use aws_sigv4::http_request::{SignableBody, SignableRequest, SignatureLocation, SigningSettings, sign};
+use aws_sigv4::sign::v4;
+use base64::Engine;
+use tokio::sync::Mutex;
+
+use super::error::no_credentials;
+use crate::clock::Clock;
+use crate::model::{ClusterName, Failure, FailureKind, cause_chain};
+
+#[derive(Clone)]
+pub struct Signer {
+    provider: Option<SharedCredentialsProvider>,
+    region: String,
+    clock: Clock,
+    /// The provider chain does not cache, and may run a program or call SSO each time.
+    cached: Arc<Mutex<Option<Credentials>>>,
+}
+
+impl Signer {
+    pub(super) fn new(config: &SdkConfig, clock: Clock) -> Self {
+        let region = config.region().map(ToString::to_string).unwrap_or_default();
+        Self { provider: config.credentials_provider(), region, clock, cached: Arc::default() }
+    }
+
+    pub(super) fn host(&self, service: &str) -> String {
+        let domain = if self.region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
+        format!("{service}.{}.{domain}", self.region)
+    }
+
+    /// A presigned GetCallerIdentity call, which the cluster makes to learn who we are. It lasts 15 minutes.
+    pub async fn cluster_token(&self, cluster: &ClusterName) -> Result<String, Failure> {
+        const CALL: &str = "sign the cluster's token";
+        let url = format!("https://{}/?Action=GetCallerIdentity&Version=2011-06-15", self.host("sts"));
+        let request = http::Request::get(url).header("x-k8s-aws-id", &**cluster).body(Vec::new());
+        let mut request = request.map_err(|error| unsignable(CALL, &error))?;
+        let mut settings = SigningSettings::default();
+        settings.signature_location = SignatureLocation::QueryParams;
+        settings.expires_in = Some(Duration::from_secs(60));
+        self.sign(CALL, "sts", settings, &mut request).await?;
+        Ok(format!(
+            "k8s-aws-v1.{}",
+            base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(request.uri().to_string())
+        ))
+    }
+
+    /// Makes the next signature ask the provider again.
+    pub async fn forget_credentials(&self) {
+        *self.cached.lock().await = None;
+    }
+
+    pub(super) async fn sign(
+        &self,
+        call: &str,
+        service: &str,
+        settings: SigningSettings,
+        request: &mut http::Request<Vec<u8>>,
+    ) -> Result<(), Failure> {
+        let identity = self.credentials(call).await?.into();
+        let params = v4::SigningParams::builder()
+            .identity(&identity)
+            .region(&self.region)
+            .name(service)
+            .time(self.clock.now().into())
+            .settings(settings)
+            .build()
+            .map_err(|error| unsignable(call, &error))?;
+        let headers =
+            request.headers().iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
+        let body = SignableBody::Bytes(request.body());
+        let signed =
+            SignableRequest::new(request.method().as_str(), request.uri().to_string(), headers, body)
+                .and_then(|signable| sign(signable, &params.into()))
+                .map_err(|error| unsignable(call, &error))?;
+        signed.into_parts().0.apply_to_request_http1x(request);
+        Ok(())
+    }
+
+    async fn credentials(&self, call: &str) -> Result<Credentials, Failure> {
+        let mut cached = self.cached.lock().await;
+        let soon = SystemTime::from(self.clock.now()) + Duration::from_mins(2);
+        if let Some(credentials) =
+            cached.as_ref().filter(|cached| cached.expiry().is_none_or(|expiry| expiry > soon))
+        {
+            return Ok(credentials.clone());
+        }
+        let provider = self
+            .provider
+            .as_ref()
+            .ok_or_else(|| Failure::new(FailureKind::Credentials, call, "no credentials are set"))?;
+        let loaded = self.clock.within(Duration::from_mins(1), provider.provide_credentials()).await;
+        let credentials = loaded
+            .map_err(|error| no_credentials(call, &error))?
+            .map_err(|error| no_credentials(call, &error))?;
+        Ok(cached.insert(credentials).clone())
+    }
+}
+
+pub(super) fn unsignable(call: &str, error: &dyn std::error::Error) -> Failure {
+    Failure::new(FailureKind::Refused, call, format!("the request cannot be made: {}", cause_chain(error)))
+}

@@ -1,0 +1,191 @@
+//! One request to the API server: authenticated, under a deadline, and never retried behind the runner's back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ::kube::client::Body;
+use ::kube::core::{Status, WatchEvent};
+use bytes::Bytes;
+use futures::TryStream;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderValue, Method, Request, StatusCode};
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use super::TokenSource;
+use crate::clock::Clock;
+use crate::model::{Failure, FailureKind, cause_chain};
+
+const DEADLINE: Duration = Duration::from_secs(30);
+/// EKS honours a token for 15 minutes.
+const TOKEN_LIFE: jiff::SignedDuration = jiff::SignedDuration::from_mins(10);
+
+#[derive(Clone)]
+pub struct Api {
+    client: ::kube::Client,
+    pub(super) clock: Clock,
+    /// `None` when the kubeconfig's own user authenticates.
+    tokens: Option<TokenSource>,
+    token: Arc<Mutex<Option<(HeaderValue, Timestamp)>>>,
+}
+
+impl Api {
+    pub(super) fn new(client: ::kube::Client, tokens: Option<TokenSource>, clock: Clock) -> Self {
+        Self { client, clock, tokens, token: Arc::default() }
+    }
+
+    pub(super) async fn get<T: DeserializeOwned>(&self, call: &str, path: &str) -> Result<T, Failure> {
+        decode(call, &self.send(call, Method::GET, path, None).await?)
+    }
+
+    pub(super) async fn get_if_present<T: DeserializeOwned>(
+        &self,
+        call: &str,
+        path: &str,
+    ) -> Result<Option<T>, Failure> {
+        unless_missing(self.get(call, path).await)
+    }
+
+    /// A merge patch, so that fields we do not know survive. A `resourceVersion` in it makes it conditional.
+    pub(super) async fn patch<T: DeserializeOwned>(
+        &self,
+        call: &str,
+        path: &str,
+        patch: &Value,
+    ) -> Result<T, Failure> {
+        decode(
+            call,
+            &self.send(call, Method::PATCH, &format!("{path}?fieldManager=ekslift"), Some(patch)).await?,
+        )
+    }
+
+    pub(super) async fn post<T: DeserializeOwned>(
+        &self,
+        call: &str,
+        path: &str,
+        object: &Value,
+    ) -> Result<T, Failure> {
+        decode(call, &self.send(call, Method::POST, path, Some(object)).await?)
+    }
+
+    pub(super) async fn send(
+        &self,
+        call: &str,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Bytes, Failure> {
+        let (status, reply) = self.exchange(call, method, path, body).await?;
+        if status.is_success() { Ok(reply) } else { Err(refusal(call, status, &reply)) }
+    }
+
+    /// The reply whatever its status. A token that is turned down is signed afresh, once.
+    pub(super) async fn exchange(
+        &self,
+        call: &str,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<(StatusCode, Bytes), Failure> {
+        let mut renew = false;
+        loop {
+            let request = self.request(call, method.clone(), path, body, renew).await?;
+            let exchange = async {
+                let (head, body) = self.client.send(request.map(Body::from)).await?.into_parts();
+                Ok((head.status, body.collect_bytes().await?))
+            };
+            let reply =
+                self.clock.within(DEADLINE, exchange).await.map_err(|error| transient(call, &error))?;
+            let (status, reply) = reply.map_err(|error| unanswered(call, &error))?;
+            if status != StatusCode::UNAUTHORIZED || renew || self.tokens.is_none() {
+                return Ok((status, reply));
+            }
+            renew = true;
+        }
+    }
+
+    pub(super) async fn watch<T: DeserializeOwned + Clone>(
+        &self,
+        call: &str,
+        path: &str,
+    ) -> Result<impl TryStream<Item = Result<WatchEvent<T>, ::kube::Error>> + use<T>, Failure> {
+        let request = self.request(call, Method::GET, path, None, false).await?;
+        self.client.request_events(request).await.map_err(|error| unanswered(call, &error))
+    }
+
+    async fn request(
+        &self,
+        call: &str,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+        renew: bool,
+    ) -> Result<Request<Vec<u8>>, Failure> {
+        let content_type =
+            if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let mut request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, content_type);
+        if let Some(token) = self.bearer(call, renew).await? {
+            request = request.header(AUTHORIZATION, token);
+        }
+        let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
+        request.body(body).map_err(|error| Failure::new(FailureKind::Refused, call, cause_chain(&error)))
+    }
+
+    async fn bearer(&self, call: &str, renew: bool) -> Result<Option<HeaderValue>, Failure> {
+        let Some(tokens) = &self.tokens else { return Ok(None) };
+        let mut held = self.token.lock().await;
+        let now = self.clock.now();
+        if renew || held.as_ref().is_none_or(|(_, signed)| now.duration_since(*signed).abs() > TOKEN_LIFE) {
+            let mut header = HeaderValue::try_from(format!("Bearer {}", tokens(renew).await?))
+                .map_err(|error| Failure::new(FailureKind::Credentials, call, error.to_string()))?;
+            header.set_sensitive(true);
+            *held = Some((header, now));
+        }
+        Ok(held.as_ref().map(|(header, _)| header.clone()))
+    }
+}
+
+pub(super) fn unless_missing<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
+    match result {
+        Err(failure) if failure.kind == FailureKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Keeps a name or a token from the cluster to its own place in a URL.
+pub(super) fn escaped(text: &str) -> String {
+    form_urlencoded::byte_serialize(text.as_bytes()).collect()
+}
+
+fn decode<T: DeserializeOwned>(call: &str, body: &[u8]) -> Result<T, Failure> {
+    serde_json::from_slice(body).map_err(|error| transient(call, &error))
+}
+
+fn transient(call: &str, error: &dyn std::error::Error) -> Failure {
+    Failure::new(FailureKind::Transient, call, cause_chain(error))
+}
+
+pub(super) fn unanswered(call: &str, error: &::kube::Error) -> Failure {
+    match error {
+        ::kube::Error::Auth(cause) => Failure::new(FailureKind::Credentials, call, cause_chain(cause)),
+        _ => transient(call, error),
+    }
+}
+
+pub(super) fn refusal(call: &str, status: StatusCode, body: &[u8]) -> Failure {
+    let kind = match status.as_u16() {
+        401 => FailureKind::Credentials,
+        403 => FailureKind::Denied,
+        404 => FailureKind::NotFound,
+        409 => FailureKind::Busy,
+        408 | 410 | 429 | 500.. => FailureKind::Transient,
+        _ => FailureKind::Refused,
+    };
+    let message = serde_json::from_slice::<Status>(body)
+        .ok()
+        .map(|status| status.message)
+        .filter(|text| !text.is_empty());
+    Failure::new(kind, call, message.unwrap_or_else(|| format!("HTTP {status}")))
+}

@@ -1,0 +1,96 @@
+//! The way to the API server: EKS's own endpoint, or a context that the playbook names. Never the current one.
+
+use std::sync::Arc;
+
+use ::kube::config::{KubeConfigOptions, Kubeconfig};
+use ::kube::{Client, Config};
+use futures::future::BoxFuture;
+
+use super::Api;
+use super::api::unanswered;
+use crate::clock::Clock;
+use crate::model::{Failure, FailureKind, Route, cause_chain};
+
+const CALL: &str = "connect to the cluster";
+
+/// Signs a bearer token; with `true`, from credentials fetched afresh.
+pub type TokenSource = Arc<dyn Fn(bool) -> BoxFuture<'static, Result<String, Failure>> + Send + Sync>;
+
+/// There is no `Api` for a route that leads to another cluster. `ready_made` stands in for the network.
+pub async fn connect(
+    endpoint: &str,
+    authorities: &[Vec<u8>],
+    context: Option<&str>,
+    tokens: TokenSource,
+    ready_made: Option<Client>,
+    clock: Clock,
+) -> Result<(Route, Option<Api>), Failure> {
+    let endpoint: http::Uri =
+        endpoint.parse().map_err(|_| refused("EKS gives no endpoint for it yet".into()))?;
+    let mut config = match context {
+        Some(context) => from_context(context).await?,
+        None => {
+            let mut config = Config::new(endpoint.clone());
+            config.proxy_url = proxy_for(&endpoint);
+            config
+        }
+    };
+    let trusted = config.root_cert.as_deref().unwrap_or(authorities);
+    let route = Route {
+        context: context.map(String::from),
+        server: config.cluster_url.to_string().trim_end_matches('/').into(),
+        same_authority: trusted.iter().any(|certificate| authorities.contains(certificate)),
+    };
+    if !route.same_authority {
+        return Ok((route, None));
+    }
+    // Whatever the context says, only this cluster's CA is trusted. Through a tunnel, the name to expect is EKS's.
+    (config.root_cert, config.root_cert_file, config.accept_invalid_certs) =
+        (Some(authorities.to_vec()), None, false);
+    if config.tls_server_name.is_none() && config.cluster_url.host() != endpoint.host() {
+        config.tls_server_name = endpoint.host().map(String::from);
+    }
+    config.default_retry = false;
+    let client = match ready_made {
+        Some(client) => client,
+        // Building a client runs the context's exec plugin, which blocks.
+        None => tokio::task::spawn_blocking(|| Client::try_from(config))
+            .await
+            .map_err(|error| refused(error.to_string()))?
+            .map_err(|error| unanswered(CALL, &error))?,
+    };
+    Ok((route, Some(Api::new(client, context.is_none().then_some(tokens), clock))))
+}
+
+async fn from_context(context: &str) -> Result<Config, Failure> {
+    let unusable = |error: ::kube::config::KubeconfigError| {
+        refused(format!(
+            "`cluster.kube_context` is {context}, which the kubeconfig cannot provide: {}",
+            cause_chain(&error)
+        ))
+    };
+    let options = KubeConfigOptions { context: Some(context.into()), ..KubeConfigOptions::default() };
+    let config = Config::from_custom_kubeconfig(Kubeconfig::read().map_err(unusable)?, &options)
+        .await
+        .map_err(unusable)?;
+    if config.cluster_url.scheme_str() != Some("https") {
+        return Err(refused(format!(
+            "context {context} does not use TLS, so nothing shows that it is this cluster"
+        )));
+    }
+    Ok(config)
+}
+
+/// `HTTPS_PROXY` and `NO_PROXY`, as kubectl reads them.
+fn proxy_for(endpoint: &http::Uri) -> Option<http::Uri> {
+    let proxy = hyper_util::client::proxy::matcher::Matcher::from_env().intercept(endpoint)?;
+    // The matcher's own URI has lost any user and password.
+    let configured = ["HTTPS_PROXY", "https_proxy"]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok()?.parse::<http::Uri>().ok());
+    configured.filter(|uri| uri.scheme().is_some()).or_else(|| Some(proxy.uri().clone()))
+}
+
+fn refused(message: String) -> Failure {
+    Failure::new(FailureKind::Refused, CALL, message)
+}

@@ -1,0 +1,15 @@
+//! The Kubernetes adapter. Wire shapes stop here, and errors are classified here.
+
+mod api;
+mod cache;
+mod connect;
+mod handover;
+mod objects;
+mod reader;
+mod writer;
+
+pub use api::Api;
+pub use connect::{TokenSource, connect};
+pub use handover::{HandoverWriter, Lease};
+pub use reader::Reader;
+pub use writer::Writer;

@@ -1,0 +1,223 @@
+//! NodeClaims, NodePools and EC2NodeClasses.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::{ARCH, Conditions, Kind, Meta, NODE_POOL, Object, go_duration};
+use crate::model::*;
+
+const CORE_GROUP: &str = "/apis/karpenter.sh/v1";
+const GPUS: &str = "karpenter.k8s.aws/instance-gpu-count";
+const ACCELERATORS: &str = "karpenter.k8s.aws/instance-accelerator-count";
+
+fn variant(has: impl Fn(&str) -> bool) -> Variant {
+    match (has(GPUS), has(ACCELERATORS)) {
+        (true, _) => Variant::Nvidia,
+        (_, true) => Variant::Neuron,
+        _ => Variant::Standard,
+    }
+}
+
+pub type ClaimObject = Object<ClaimSpec, ClaimStatus>;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClaimSpec {
+    node_class_ref: ClassRef,
+    requirements: Vec<Requirement>,
+    expire_after: String,
+    termination_grace_period: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct ClassRef {
+    kind: String,
+    name: ClassName,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct ClaimStatus {
+    #[serde(rename = "providerID")]
+    provider_id: Option<String>,
+    #[serde(rename = "imageID")]
+    image_id: Option<AmiId>,
+    conditions: Conditions,
+}
+
+impl Kind for ClaimObject {
+    type Key = ClaimName;
+    type Model = Claim;
+
+    const GROUP: &str = CORE_GROUP;
+    const PLURAL: &str = "nodeclaims";
+    const OPTIONAL: bool = true;
+
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn key(&self) -> ClaimName {
+        ClaimName::new(&*self.metadata.name)
+    }
+
+    fn into_model(self) -> Claim {
+        let name = self.key();
+        let Self { metadata: meta, spec, status } = self;
+        let conditions = &status.conditions;
+        let pending =
+            ["Launched", "Registered", "Initialized"].into_iter().find(|step| !conditions.is_true(step));
+        let lifetime = meta.creation_timestamp.zip(go_duration(&spec.expire_after));
+        // An Auto Mode NodeClass may share its name with an EC2NodeClass.
+        let class = match spec.node_class_ref {
+            ClassRef { kind, name } if kind == "EC2NodeClass" => name,
+            ClassRef { kind, name } => ClassName::new(format!("{kind}/{name}")),
+        };
+        Claim {
+            name,
+            pool: PoolName::new(meta.label(NODE_POOL).unwrap_or_default()),
+            class,
+            platform: Platform {
+                arch: meta.label(ARCH).and_then(Arch::parse).unwrap_or_default(),
+                variant: variant(|key| meta.label(key).is_some()),
+            },
+            registered: conditions.is_true("Registered"),
+            initialized: conditions.is_true("Initialized"),
+            waiting_on: pending
+                .and_then(|step| conditions.get(step))
+                .map(|condition| condition.reason.clone()),
+            drifted: conditions.is_true("Drifted"),
+            chosen: conditions.is_true("DisruptionReason"),
+            deleting: meta.deletion_timestamp.is_some(),
+            expires_at: lifetime.and_then(|(born, life)| born.checked_add(life).ok()),
+            termination_grace: go_duration(&spec.termination_grace_period),
+            provider_id: status.provider_id,
+            image: status.image_id,
+        }
+    }
+}
+
+pub type PoolObject = Object<PoolSpec, Option<IgnoredAny>>;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct PoolSpec {
+    template: PoolTemplate,
+    replicas: Option<u32>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct PoolTemplate {
+    spec: ClaimSpec,
+}
+
+impl Kind for PoolObject {
+    type Key = PoolName;
+    type Model = Pool;
+
+    const GROUP: &str = CORE_GROUP;
+    const PLURAL: &str = "nodepools";
+    const OPTIONAL: bool = true;
+
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn key(&self) -> PoolName {
+        PoolName::new(&*self.metadata.name)
+    }
+
+    fn into_model(self) -> Pool {
+        let ClaimSpec { node_class_ref: class, requirements, .. } = &self.spec.template.spec;
+        let allowed = |arch: &Arch| {
+            requirements.iter().all(|rule| rule.key != ARCH || rule.allows(Some(arch.as_str())))
+        };
+        Pool {
+            name: self.key(),
+            class: (class.kind == "EC2NodeClass").then(|| class.name.clone()),
+            architectures: [Arch::Amd64, Arch::Arm64].into_iter().filter(allowed).collect(),
+            is_static: self.spec.replicas.is_some(),
+        }
+    }
+}
+
+pub type ClassObject = Object<ClassSpec, ClassStatus>;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClassSpec {
+    ami_selector_terms: Vec<SelectorTerm>,
+    ami_family: Option<String>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct ClassStatus {
+    amis: Vec<ResolvedImage>,
+    conditions: Conditions,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct ResolvedImage {
+    id: AmiId,
+    name: String,
+    requirements: Vec<Requirement>,
+}
+
+impl From<ResolvedImage> for Image {
+    fn from(ResolvedImage { id, name, requirements }: ResolvedImage) -> Self {
+        let rule = |key: &str| requirements.iter().find(|rule| rule.key == key);
+        let platform = Platform {
+            arch: rule(ARCH).and_then(|rule| Arch::parse(rule.values.first()?)).unwrap_or_default(),
+            variant: variant(|key| rule(key).is_some_and(|rule| rule.operator == "Exists")),
+        };
+        Self { id, name, platform }
+    }
+}
+
+fn owner(meta: &Meta) -> Option<&'static str> {
+    let flux = ["kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name"];
+    if meta.annotation("argocd.argoproj.io/tracking-id").is_some() || meta.is_managed_by("argocd-controller")
+    {
+        Some("Argo CD")
+    } else if flux.into_iter().any(|label| meta.label(label).is_some()) {
+        Some("Flux")
+    } else {
+        let by_terraform = |manager: &str| manager.to_lowercase().starts_with("terraform");
+        meta.managed_fields.iter().any(|entry| by_terraform(&entry.manager)).then_some("Terraform")
+    }
+}
+
+impl Kind for ClassObject {
+    type Key = ClassName;
+    type Model = Class;
+
+    const GROUP: &str = "/apis/karpenter.k8s.aws/v1";
+    const PLURAL: &str = "ec2nodeclasses";
+    const OPTIONAL: bool = true;
+
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn key(&self) -> ClassName {
+        ClassName::new(&*self.metadata.name)
+    }
+
+    fn into_model(self) -> Class {
+        let name = self.key();
+        let Self { metadata: meta, spec, status } = self;
+        let current = |generation| generation >= meta.generation;
+        let amis_ready = status.conditions.get("AMIsReady").filter(|condition| condition.status == "True");
+        Class {
+            name,
+            selector: ImageSelector { terms: spec.ami_selector_terms, family: spec.ami_family },
+            resolved: amis_ready.is_some_and(|condition| condition.observed_generation.is_none_or(current)),
+            images: status.amis.into_iter().map(Image::from).collect(),
+            owner: owner(&meta),
+        }
+    }
+}

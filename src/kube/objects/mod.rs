@@ -1,0 +1,122 @@
+//! Kubernetes objects as they arrive, cut down to the fields that we use.
+//!
+//! Env values, user data and the like are never decoded, so they cannot reach the store.
+
+mod karpenter;
+mod node;
+mod pod;
+mod workload;
+
+pub use karpenter::{ClaimObject, ClassObject, PoolObject};
+pub use node::{CORDONED_BY, FENCED_BY, NodeObject, OUTDATED};
+pub use pod::{PdbObject, PodObject};
+pub use workload::{DaemonSet, Deployment, StatefulSet, WorkloadObject};
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::model::{Labels, ObjectRef};
+
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+const NODE_POOL: &str = "karpenter.sh/nodepool";
+const ARCH: &str = "kubernetes.io/arch";
+
+pub trait Kind: DeserializeOwned + Clone + Send + 'static {
+    type Key: Ord + Clone + Send + Sync;
+    type Model: Clone + Send + Sync;
+
+    /// The path of its API group and version.
+    const GROUP: &str;
+    const PLURAL: &str;
+    /// A custom resource, which a cluster may lack.
+    const OPTIONAL: bool = false;
+
+    fn meta(&self) -> &Meta;
+    fn key(&self) -> Self::Key;
+    fn into_model(self) -> Self::Model;
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Object<Spec, Status> {
+    metadata: Meta,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    name: String,
+    namespace: String,
+    uid: String,
+    pub resource_version: String,
+    generation: i64,
+    creation_timestamp: Option<Timestamp>,
+    deletion_timestamp: Option<Timestamp>,
+    labels: Labels,
+    annotations: Labels,
+    owner_references: Vec<Owner>,
+    managed_fields: Vec<Manager>,
+}
+
+impl Meta {
+    fn id(&self) -> ObjectRef {
+        ObjectRef::new(&*self.namespace, &*self.name)
+    }
+
+    fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(String::as_str)
+    }
+
+    fn is_managed_by(&self, manager: &str) -> bool {
+        self.managed_fields.iter().any(|entry| entry.manager.eq_ignore_ascii_case(manager))
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Owner {
+    kind: String,
+    name: String,
+    controller: bool,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Manager {
+    manager: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Condition {
+    r#type: String,
+    status: String,
+    reason: String,
+    observed_generation: Option<i64>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+struct Conditions(Option<Vec<Condition>>);
+
+impl Conditions {
+    fn get(&self, kind: &str) -> Option<&Condition> {
+        self.0.iter().flatten().find(|condition| condition.r#type == kind)
+    }
+
+    fn is_true(&self, kind: &str) -> bool {
+        self.get(kind).is_some_and(|condition| condition.status == "True")
+    }
+}
+
+/// A Go duration such as `1h30m0s`. Anything else, `Never` included, is none.
+fn go_duration(text: &str) -> Option<std::time::Duration> {
+    let duration: ::kube::core::Duration = text.parse().ok()?;
+    (!duration.is_negative()).then(|| duration.into())
+}

@@ -1,0 +1,178 @@
+//! Pods and their disruption budgets.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::{Conditions, DO_NOT_DISRUPT, Kind, Meta, Object, go_duration};
+use crate::model::*;
+
+pub type PodObject = Object<PodSpec, PodStatus>;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSpec {
+    node_name: Option<NodeName>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodStatus {
+    phase: String,
+    start_time: Option<Timestamp>,
+    conditions: Conditions,
+    init_container_statuses: Vec<Container>,
+    container_statuses: Vec<Container>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    restart_count: u32,
+    state: ContainerState,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    waiting: Option<Waiting>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Waiting {
+    reason: String,
+}
+
+impl PodStatus {
+    fn containers(&self) -> impl Iterator<Item = &Container> {
+        self.init_container_statuses.iter().chain(&self.container_statuses)
+    }
+
+    fn trouble(&self) -> Option<&String> {
+        let mut waits =
+            self.containers().filter_map(|container| Some(&container.state.waiting.as_ref()?.reason));
+        let unscheduled = self.conditions.get("PodScheduled").filter(|condition| condition.status == "False");
+        let stuck = waits.find(|reason| !matches!(reason.as_str(), "ContainerCreating" | "PodInitializing"));
+        stuck.or(unscheduled.map(|condition| &condition.reason))
+    }
+}
+
+impl PodObject {
+    fn workload(&self) -> Option<WorkloadRef> {
+        let meta = &self.metadata;
+        let owner = meta.owner_references.iter().find(|owner| owner.controller)?;
+        let (kind, name) = match owner.kind.as_str() {
+            // A Deployment names its ReplicaSets after itself, which spares listing them.
+            "ReplicaSet" => (
+                WorkloadKind::Deployment,
+                owner.name.strip_suffix(meta.label("pod-template-hash")?)?.strip_suffix('-')?,
+            ),
+            "StatefulSet" => (WorkloadKind::StatefulSet, owner.name.as_str()),
+            "DaemonSet" => (WorkloadKind::DaemonSet, owner.name.as_str()),
+            _ => return None,
+        };
+        Some(WorkloadRef { kind, object: ObjectRef::new(&*meta.namespace, name) })
+    }
+
+    /// The annotation is `true`, or a duration counted from the pod's start.
+    fn protected_until(&self) -> Option<Timestamp> {
+        let value = self.metadata.annotation(DO_NOT_DISRUPT)?;
+        let limit = if value == "true" { None } else { Some(go_duration(value)?) };
+        let end = limit.zip(self.status.start_time).and_then(|(limit, start)| start.checked_add(limit).ok());
+        Some(end.unwrap_or(Timestamp::MAX))
+    }
+}
+
+impl Kind for PodObject {
+    type Key = ObjectRef;
+    type Model = Pod;
+
+    const GROUP: &str = "/api/v1";
+    const PLURAL: &str = "pods";
+
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn key(&self) -> ObjectRef {
+        self.metadata.id()
+    }
+
+    fn into_model(self) -> Pod {
+        let status = &self.status;
+        Pod {
+            id: self.key(),
+            workload: self.workload(),
+            protected_until: self.protected_until(),
+            node_bound: self
+                .metadata
+                .owner_references
+                .iter()
+                .any(|owner| matches!(owner.kind.as_str(), "DaemonSet" | "Node")),
+            phase: match status.phase.as_str() {
+                "Succeeded" | "Failed" => PodPhase::Finished,
+                "Pending" | "" => PodPhase::Pending,
+                _ => PodPhase::Running,
+            },
+            ready: status.conditions.is_true("Ready"),
+            deleting: self.metadata.deletion_timestamp.is_some(),
+            restarts: status.containers().map(|container| container.restart_count).max().unwrap_or(0),
+            trouble: status.trouble().cloned(),
+            node: self.spec.node_name,
+            uid: self.metadata.uid,
+            labels: self.metadata.labels,
+        }
+    }
+}
+
+pub type PdbObject = Object<PdbSpec, PdbStatus>;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PdbSpec {
+    selector: Option<LabelSelector>,
+    unhealthy_pod_eviction_policy: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PdbStatus {
+    observed_generation: i64,
+    disruptions_allowed: u32,
+    current_healthy: u32,
+    desired_healthy: u32,
+    expected_pods: u32,
+}
+
+impl Kind for PdbObject {
+    type Key = ObjectRef;
+    type Model = Pdb;
+
+    const GROUP: &str = "/apis/policy/v1";
+    const PLURAL: &str = "poddisruptionbudgets";
+
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn key(&self) -> ObjectRef {
+        self.metadata.id()
+    }
+
+    fn into_model(self) -> Pdb {
+        let Self { metadata, spec, status } = self;
+        Pdb {
+            id: metadata.id(),
+            selector: spec.selector,
+            allowed: if status.observed_generation < metadata.generation {
+                0
+            } else {
+                status.disruptions_allowed
+            },
+            healthy: status.current_healthy,
+            needed: status.desired_healthy,
+            expected: status.expected_pods,
+            always_evicts_unready: spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Reads from the cluster. Nothing here can write.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use serde::Deserialize;
+
+use super::Api;
+use super::api::{escaped, refusal};
+use super::cache::{Cache, list};
+use super::objects::*;
+use crate::model::*;
+
+const LOG_LINES: usize = 5000;
+const LOG_BYTES: usize = 4 << 20;
+
+#[derive(Clone)]
+pub struct Reader {
+    pub(super) api: Api,
+    pub(super) caches: Arc<Caches>,
+}
+
+pub(super) struct Caches {
+    pub nodes: Cache<NodeObject>,
+    pub claims: Cache<ClaimObject>,
+    pub pods: Cache<PodObject>,
+    pub pdbs: Cache<PdbObject>,
+    deployments: Cache<WorkloadObject<Deployment>>,
+    stateful_sets: Cache<WorkloadObject<StatefulSet>>,
+    daemon_sets: Cache<WorkloadObject<DaemonSet>>,
+}
+
+impl Reader {
+    /// With `watch_for`, the large kinds are watched, and a watch silent for about that long is noticed.
+    pub fn new(api: Api, watch_for: Option<Duration>) -> Self {
+        let caches = Caches {
+            nodes: Cache::new(&api, watch_for),
+            claims: Cache::new(&api, watch_for),
+            pods: Cache::new(&api, watch_for),
+            pdbs: Cache::new(&api, watch_for),
+            deployments: Cache::new(&api, watch_for),
+            stateful_sets: Cache::new(&api, watch_for),
+            daemon_sets: Cache::new(&api, watch_for),
+        };
+        Self { api, caches: Arc::new(caches) }
+    }
+
+    /// Makes the next read of each kind list it again.
+    pub fn forget(&self) {
+        let Caches { nodes, claims, pods, pdbs, deployments, stateful_sets, daemon_sets } = &*self.caches;
+        nodes.forget();
+        claims.forget();
+        pods.forget();
+        pdbs.forget();
+        deployments.forget();
+        stateful_sets.forget();
+        daemon_sets.forget();
+    }
+
+    pub async fn nodes(&self) -> Result<Shared<NodeName, Node>, Failure> {
+        self.caches.nodes.read().await
+    }
+
+    pub async fn claims(&self) -> Result<Shared<ClaimName, Claim>, Failure> {
+        self.caches.claims.read().await
+    }
+
+    pub async fn pods(&self) -> Result<Shared<ObjectRef, Pod>, Failure> {
+        self.caches.pods.read().await
+    }
+
+    pub async fn pdbs(&self) -> Result<Shared<ObjectRef, Pdb>, Failure> {
+        self.caches.pdbs.read().await
+    }
+
+    pub async fn workloads(&self) -> Result<BTreeMap<WorkloadRef, Workload>, Failure> {
+        let caches = &self.caches;
+        let kinds = futures::try_join!(
+            caches.deployments.read(),
+            caches.stateful_sets.read(),
+            caches.daemon_sets.read()
+        )?;
+        let all = kinds.0.iter().chain(&*kinds.1).chain(&*kinds.2);
+        Ok(all.map(|(id, workload)| (id.clone(), workload.clone())).collect())
+    }
+
+    pub async fn pools(&self) -> Result<BTreeMap<PoolName, Pool>, Failure> {
+        Ok(list::<PoolObject>(&self.api, "").await?.0)
+    }
+
+    pub async fn classes(&self) -> Result<BTreeMap<ClassName, Class>, Failure> {
+        Ok(list::<ClassObject>(&self.api, "").await?.0)
+    }
+
+    pub async fn api_server(&self) -> Result<ApiServer, Failure> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Version {
+            git_version: String,
+        }
+
+        const VERSION: &str = "get /version";
+        const READYZ: &str = "get /readyz";
+        let Version { git_version } = self.api.get(VERSION, "/version").await?;
+        let version = Minor::of_release(&git_version).ok_or_else(|| {
+            Failure::new(FailureKind::Refused, VERSION, format!("`{git_version}` is no Kubernetes version"))
+        })?;
+        let (status, body) = self.api.exchange(READYZ, Method::GET, "/readyz?verbose", None).await?;
+        let lines = String::from_utf8_lossy(&body);
+        let failing: Vec<_> = lines
+            .lines()
+            .filter_map(|line| line.strip_prefix("[-]")?.split(' ').next())
+            .map(String::from)
+            .collect();
+        if status != StatusCode::OK && failing.is_empty() {
+            return Err(refusal(READYZ, status, &body));
+        }
+        Ok(ApiServer { version, failing })
+    }
+
+    /// The end of a pod's log.
+    pub async fn log(&self, pod: &ObjectRef) -> Result<Vec<u8>, Failure> {
+        let path = format!("{}/log?tailLines={LOG_LINES}&limitBytes={LOG_BYTES}", pod_path(pod));
+        Ok(self.api.send("get pods/log", Method::GET, &path, None).await?.into())
+    }
+}
+
+pub(super) fn pod_path(pod: &ObjectRef) -> String {
+    format!("/api/v1/namespaces/{}/pods/{}", escaped(&pod.namespace), escaped(&pod.name))
+}

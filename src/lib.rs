@@ -1,12 +1,19 @@
 //! Takes an Amazon EKS cluster up one Kubernetes minor version without an outage.
+//!
+//! The interface is the command line. `docs/architecture.md` is the map of these modules.
 
 mod aws;
 mod checks;
+mod cli;
 mod clock;
 mod kube;
 mod machine;
 mod model;
 mod plan;
 mod playbook;
+mod report;
+mod runner;
 mod sim;
 mod store;
+
+pub use cli::main;

@@ -1,0 +1,27 @@
+//! `ekslift check`
+
+use serde_json::json;
+
+use super::context::{Context, Globals};
+use super::exit::{Exit, Outcome};
+use crate::checks;
+use crate::machine::Run;
+use crate::model::Finding;
+use crate::report::{self, BOLD, PLAIN};
+
+pub async fn run(globals: &Globals) -> Outcome {
+    let context = globals.strict_context()?;
+    let findings = context.judge(Run::bequest, |subject| checks::run(checks::PREFLIGHT, subject)).await?;
+    Ok(print_findings(&context, &findings))
+}
+
+pub fn print_findings(context: &Context, findings: &[Finding]) -> Exit {
+    let playbook = &context.playbook;
+    let document = json!({ "cluster": playbook.cluster.name, "from": playbook.from, "to": playbook.to, "findings": findings });
+    context.format.print(&document, |page| {
+        report::findings(page, "", findings, true);
+        page.end().put(BOLD, format_args!("{}, {} to {}", playbook.cluster.name, playbook.from, playbook.to));
+        page.line(PLAIN, format_args!(": {}", report::tally(findings)));
+    });
+    Exit::of_findings(findings)
+}

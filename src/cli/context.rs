@@ -1,0 +1,139 @@
+//! The global options, and what they lead to: the playbook, its state folder and its cluster.
+
+use std::path::{Path, PathBuf};
+
+use super::exit::{Exit, Fault};
+use super::output::Format;
+use crate::checks::{self, Subject};
+use crate::clock::Clock;
+use crate::machine::{Record, Run};
+use crate::model::{Recorded, RunId, Seen, shell_word};
+use crate::playbook::{self, Loaded, Playbook, PlaybookError, VersionData};
+use crate::runner::{Network, Observer};
+use crate::store::Folder;
+
+const DEFAULT_PLAYBOOK: &str = "ekslift.yaml";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Globals {
+    /// The playbook
+    #[arg(short = 'f', long, global = true, value_name = "FILE", env = "EKSLIFT_PLAYBOOK", default_value = DEFAULT_PLAYBOOK)]
+    pub playbook: PathBuf,
+    /// Where runs are kept [default: the platform's state folder]
+    #[arg(long, global = true, value_name = "DIR", env = "EKSLIFT_STATE_DIR")]
+    state_dir: Option<PathBuf>,
+    /// How results are printed
+    #[arg(
+        short,
+        long,
+        global = true,
+        env = "EKSLIFT_OUTPUT",
+        value_enum,
+        default_value_t,
+        ignore_case = true
+    )]
+    pub output: Format,
+}
+
+pub struct Context {
+    pub playbook: Playbook,
+    pub versions: VersionData,
+    pub folder: Folder,
+    pub format: Format,
+    /// How to name this command in a hint, so that the hint can be pasted.
+    pub ekslift: String,
+}
+
+impl Globals {
+    pub fn load_playbook(&self) -> Result<Loaded, Fault> {
+        Ok(playbook::load(&self.playbook, &checks::ids())?)
+    }
+
+    /// For a command that acts on all of the playbook, and so must not pass over any of it.
+    pub fn strict_context(&self) -> Result<Context, Fault> {
+        let loaded = self.load_playbook()?;
+        if !loaded.unsupported.is_empty() {
+            return Err(PlaybookError { diagnostics: loaded.unsupported }.into());
+        }
+        self.context_of(loaded)
+    }
+
+    pub fn context(&self) -> Result<Context, Fault> {
+        self.context_of(self.load_playbook()?)
+    }
+
+    fn context_of(&self, Loaded { playbook, versions, .. }: Loaded) -> Result<Context, Fault> {
+        let platform = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("ekslift"));
+        let root = self.state_dir.clone().or_else(platform);
+        let root = root.ok_or_else(|| {
+            Fault::new(Exit::BadInput, "there is no home folder to keep runs in", "give `--state-dir`")
+        })?;
+        // Staging and production often share a name.
+        let cluster = &playbook.cluster;
+        let name = [Some(&*cluster.name), cluster.region.as_deref(), cluster.account.as_deref()];
+        let folder = Folder::new(root.join(name.into_iter().flatten().collect::<Vec<_>>().join(".")));
+        Ok(Context { playbook, versions, folder, format: self.output, ekslift: self.invocation() })
+    }
+
+    fn invocation(&self) -> String {
+        let flag = |flag: &str, variable: &str, path: Option<&Path>| {
+            let given =
+                path.filter(|path| std::env::var_os(variable).is_none_or(|set| Path::new(&set) != *path));
+            given.map(|path| format!(" {flag} {}", shell_word(&path.to_string_lossy()))).unwrap_or_default()
+        };
+        let playbook = Some(self.playbook.as_path()).filter(|path| *path != Path::new(DEFAULT_PLAYBOOK));
+        format!(
+            "ekslift{}{}",
+            flag("-f", "EKSLIFT_PLAYBOOK", playbook),
+            flag("--state-dir", "EKSLIFT_STATE_DIR", self.state_dir.as_deref())
+        )
+    }
+}
+
+impl Context {
+    pub async fn network(&self) -> Result<Network, Fault> {
+        let aws = crate::aws::load_config(&self.playbook.cluster).await?;
+        Ok(Network { aws, kubernetes: None, clock: Clock::system() })
+    }
+
+    pub async fn observer(&self) -> Result<Observer, Fault> {
+        Ok(Observer::new(self.network().await?, &self.playbook))
+    }
+
+    /// Reads the journal's mirror, so it works beside a live runner.
+    pub fn records(&self, run: &RunId) -> Result<Vec<Record>, Fault> {
+        Ok(self.folder.records(run)?)
+    }
+
+    pub fn last_run(&self) -> Result<Option<Run>, Fault> {
+        let Some(id) = self.folder.runs()?.pop() else { return Ok(None) };
+        Ok(Some(Run::replay(&self.records(&id)?)?))
+    }
+
+    /// Judges the live cluster, with what `recall` takes from the last run if that was this same upgrade.
+    pub async fn judge<T>(
+        &self,
+        recall: fn(&Run) -> Recorded,
+        judge: impl Fn(&Subject) -> Seen<T>,
+    ) -> Result<T, Fault> {
+        let (last, mut observer) = (self.last_run()?, self.observer().await?);
+        let (playbook, versions, now) = (&self.playbook, &self.versions, observer.clock().now());
+        let recorded = observer.conclude(|seen| {
+            let identity = &seen.cluster()?.identity;
+            Ok(last
+                .as_ref()
+                .filter(|run| run.is_upgrade_of(identity, playbook.to))
+                .map(recall)
+                .unwrap_or_default())
+        });
+        let recorded = &match recorded.await {
+            // The findings will name the permission.
+            Err(failure) if failure.kind == crate::model::FailureKind::Denied => Recorded::default(),
+            recorded => recorded?,
+        };
+        Ok(observer
+            .conclude(|seen| judge(&Subject { playbook, versions, recorded, rollback: None, seen, now }))
+            .await?)
+    }
+}

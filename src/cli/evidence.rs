@@ -1,0 +1,85 @@
+//! `ekslift evidence`
+
+use std::io::IsTerminal;
+
+use serde_json::json;
+
+use super::context::{Context, Globals};
+use super::exit::{Exit, Fault, Outcome};
+use super::output;
+use crate::machine::{Evidence, Run};
+use crate::report::{PLAIN, Page};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List what a run has kept
+    List(Which),
+    /// Print one item
+    Show {
+        /// A name from `evidence list`, or the end of one for the newest that matches
+        name: String,
+        #[command(flatten)]
+        which: Which,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Which {
+    /// A run from `history` [default: the last]
+    #[arg(long, value_name = "ID")]
+    run: Option<String>,
+}
+
+pub fn run(globals: &Globals, command: Command) -> Outcome {
+    let context = globals.context()?;
+    match command {
+        Command::List(which) => list(&context, &chosen(&context, &which)?),
+        Command::Show { name, which } => show(&context, &chosen(&context, &which)?, &name)?,
+    }
+    Ok(Exit::Done)
+}
+
+fn chosen(context: &Context, which: &Which) -> Result<Run, Fault> {
+    let found = context
+        .folder
+        .runs()?
+        .into_iter()
+        .rfind(|id| which.run.as_deref().is_none_or(|wanted| wanted == &**id));
+    let missing = format!("{} has no such run", context.folder.path().display());
+    let id = found
+        .ok_or_else(|| Fault::new(Exit::BadInput, missing, "`ekslift history` lists those that it has"))?;
+    Ok(Run::replay(&context.records(&id)?)?)
+}
+
+fn list(context: &Context, run: &Run) {
+    let entry = |item: &Evidence| json!({ "name": item.name, "bytes": item.bytes, "sha256": item.digest });
+    let document = json!({ "run": run.id, "evidence": run.evidence.iter().map(entry).collect::<Vec<_>>() });
+    context.format.print(&document, |page| {
+        let rows = run
+            .evidence
+            .iter()
+            .map(|item| [item.name.clone(), item.bytes.to_string(), format!("{:.12}", item.digest)]);
+        page.table(
+            &[["NAME", "BYTES", "SHA-256"].map(String::from)].into_iter().chain(rows).collect::<Vec<_>>(),
+        );
+    });
+}
+
+fn show(context: &Context, run: &Run, name: &str) -> Result<(), Fault> {
+    let Some(item) = run.evidence.iter().rfind(|item| item.name.ends_with(name) && !name.is_empty()) else {
+        let message = format!("run {} has no evidence named {name}", run.id);
+        return Err(Fault::new(Exit::BadInput, message, "`ekslift evidence list` shows the names"));
+    };
+    let content = context.folder.evidence(&item.digest)?;
+    if !std::io::stdout().is_terminal() {
+        output::bytes(&content);
+        return Ok(());
+    }
+    // A log can hold anything, and a terminal would obey it.
+    let mut page = Page::default();
+    for line in String::from_utf8_lossy(&content).lines() {
+        page.line(PLAIN, line);
+    }
+    output::result(&page);
+    Ok(())
+}

@@ -1,0 +1,175 @@
+//! Exit codes, and the one place where errors and the states of a run become them.
+
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::output::{self, Format};
+use crate::aws::NoRegion;
+use crate::machine::{self, Reason, Run};
+use crate::model::{Failure, FailureKind, Finding, cause_chain};
+use crate::playbook::{Diagnostic, PlaybookError};
+use crate::report::{BAD, DIM, PLAIN, Page};
+use crate::runner;
+use crate::sim::{ScenarioError, ServeError};
+use crate::store::StoreError;
+
+pub const CODES: &str = "Exit codes: 0 done, 1 unexpected error, 2 bad usage or input, 3 blocked, 4 halted, 5 paused, \
+                         6 credentials need renewing, 7 another runner holds the run.";
+
+pub type Outcome = Result<Exit, Fault>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Done = 0,
+    Unexpected = 1,
+    BadInput = 2,
+    Blocked = 3,
+    Halted = 4,
+    Paused = 5,
+    Credentials = 6,
+    Held = 7,
+}
+
+impl Exit {
+    pub fn of_run(run: &Run) -> Self {
+        let automatic = run.rollback.is_some_and(|request| request.automatic);
+        match run.stop().map(|stop| stop.reason) {
+            None if automatic && run.outcome == Some(machine::Outcome::RolledBack) => Self::Halted,
+            None | Some(Reason::Until | Reason::ImagesPinned) => Self::Done,
+            Some(Reason::Approval | Reason::TimeLimit) => Self::Paused,
+            Some(Reason::Blocked) => Self::Blocked,
+            Some(Reason::Credentials) => Self::Credentials,
+            Some(_) => Self::Halted,
+        }
+    }
+
+    pub fn of_findings(findings: &[Finding]) -> Self {
+        if findings.iter().any(Finding::holds_run) { Self::Blocked } else { Self::Done }
+    }
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(exit as u8)
+    }
+}
+
+/// A command's failure: the cause, and the next move.
+#[derive(Debug)]
+pub struct Fault {
+    pub exit: Exit,
+    pub message: String,
+    hint: Option<String>,
+    diagnostics: Vec<Diagnostic>,
+}
+
+impl Fault {
+    pub fn new(exit: Exit, message: impl ToString, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..Self::bare(exit, message.to_string()) }
+    }
+
+    fn bare(exit: Exit, message: String) -> Self {
+        Self { exit, message, hint: None, diagnostics: Vec::new() }
+    }
+
+    pub fn report(self, format: Format) -> Exit {
+        if format == Format::Json {
+            let Self { message, hint, diagnostics, .. } = &self;
+            output::json_line(
+                &json!({ "event": "error", "error": message, "hint": hint, "diagnostics": diagnostics }),
+            );
+        }
+        output::diagnostics(&self.diagnostics);
+        let mut page = Page::default();
+        page.put(BAD, "error");
+        // A parser's message can quote several lines of its input.
+        for (index, line) in self.message.lines().enumerate() {
+            page.line(PLAIN, format_args!("{}{line}", if index == 0 { ": " } else { "  " }));
+        }
+        if let Some(hint) = &self.hint {
+            page.put(DIM, "next").line(PLAIN, format_args!(": {hint}"));
+        }
+        output::progress(&page);
+        self.exit
+    }
+}
+
+impl From<PlaybookError> for Fault {
+    fn from(error: PlaybookError) -> Self {
+        let message = format!("the playbook has {}", crate::model::count(error.diagnostics.len(), "error"));
+        Self { diagnostics: error.diagnostics, ..Self::bare(Exit::BadInput, message) }
+    }
+}
+
+impl From<Failure> for Fault {
+    fn from(failure: Failure) -> Self {
+        let (exit, then) = match failure.kind {
+            FailureKind::Credentials => (Exit::Credentials, "; `ekslift resume` then continues an open run"),
+            FailureKind::NotFound | FailureKind::Refused => (Exit::BadInput, ""),
+            FailureKind::Denied => (Exit::Blocked, ""),
+            FailureKind::Busy | FailureKind::Transient => (Exit::Unexpected, ""),
+        };
+        Self::new(exit, &failure, failure.fix() + then)
+    }
+}
+
+impl From<StoreError> for Fault {
+    fn from(error: StoreError) -> Self {
+        let exit = match error {
+            StoreError::Locked { .. } => Exit::Held,
+            StoreError::NewerFormat { .. } => Exit::BadInput,
+            _ => Exit::Unexpected,
+        };
+        Self::new(exit, &error, error.hint())
+    }
+}
+
+impl From<runner::Error> for Fault {
+    fn from(error: runner::Error) -> Self {
+        use runner::Error::*;
+        match error {
+            Store(error) => error.into(),
+            Call(failure) => failure.into(),
+            Journal(error) => error.into(),
+            Misfit { message, hint } => Self::new(Exit::BadInput, message, hint),
+            Held { message, hint } => Self::new(Exit::Held, message, hint),
+            Blocked => Self::new(Exit::Blocked, error, "mend or waive it, or choose a smaller `--scope`"),
+            NotApproved => {
+                Self::new(Exit::Paused, error, "give the same command at a terminal, or with `--yes`")
+            }
+        }
+    }
+}
+
+impl From<machine::IllegalEvent> for Fault {
+    fn from(error: machine::IllegalEvent) -> Self {
+        let hint = "report this as a fault in ekslift; with another `--state-dir`, `ekslift resume --take-over` goes on";
+        Self::new(Exit::Unexpected, error, hint)
+    }
+}
+
+impl From<NoRegion> for Fault {
+    fn from(error: NoRegion) -> Self {
+        Self::new(Exit::BadInput, error, "set `cluster.region` in the playbook, or AWS_REGION")
+    }
+}
+
+impl From<ScenarioError> for Fault {
+    fn from(error: ScenarioError) -> Self {
+        Self::bare(Exit::BadInput, cause_chain(&error))
+    }
+}
+
+impl From<ServeError> for Fault {
+    fn from(error: ServeError) -> Self {
+        let ours = matches!(error, ServeError::Listen(_) | ServeError::Certificate(_));
+        Self::bare(if ours { Exit::Unexpected } else { Exit::BadInput }, cause_chain(&error))
+    }
+}
+
+impl From<std::io::Error> for Fault {
+    fn from(error: std::io::Error) -> Self {
+        Self::bare(Exit::Unexpected, cause_chain(&error))
+    }
+}

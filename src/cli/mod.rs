@@ -1,0 +1,114 @@
+//! The command line: one file a command, and the little that they share.
+
+mod abort;
+mod check;
+mod context;
+mod demo;
+mod evidence;
+mod exit;
+mod halt;
+mod history;
+pub(crate) mod in_process;
+mod output;
+mod plan;
+mod rollback;
+mod run;
+mod sim;
+mod status;
+mod terminal;
+mod validate;
+mod verify;
+
+#[cfg(test)]
+pub(crate) use exit::{Exit, Fault};
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::context::Globals;
+use self::exit::Outcome;
+
+/// Takes an Amazon EKS cluster up one Kubernetes minor version without an outage.
+#[derive(Parser)]
+#[command(version, max_term_width = 100, after_help = exit::CODES)]
+struct Cli {
+    #[command(flatten)]
+    globals: Globals,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Upgrade a simulated cluster, with no set-up
+    Demo(demo::Args),
+    /// Check the playbook, offline
+    Validate,
+    /// Show the preflight findings
+    Check,
+    /// Show the findings, then every change in order with its way back
+    Plan,
+    /// Start a run
+    Run(run::RunArgs),
+    /// Continue the open run or rollback
+    Resume(run::ResumeArgs),
+    /// Show the open or last run
+    Status(status::Args),
+    /// List past runs
+    History,
+    /// Stop the run and put the fence back, whether or not its runner is alive
+    Halt(halt::Args),
+    /// Undo the open or last run
+    Rollback(rollback::Args),
+    /// Close the run and lift the fence, undoing nothing
+    Abort(abort::Args),
+    /// Check the criteria for success, against the baseline if a run has one
+    Verify,
+    /// Read what a run has kept
+    #[command(subcommand)]
+    Evidence(evidence::Command),
+    /// Practise on a simulated cluster
+    #[command(subcommand)]
+    Sim(sim::Command),
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    // With no provider installed, rustls panics if a second one is ever linked in.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let Cli { globals, command } = Cli::parse();
+    output::start_logging();
+    match execute(&globals, command) {
+        Ok(exit) => exit.into(),
+        Err(fault) => fault.report(globals.output).into(),
+    }
+}
+
+fn execute(globals: &Globals, command: Command) -> Outcome {
+    let runtime = match command {
+        Command::Demo(_) => in_process::runtime(),
+        _ => tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build(),
+    }?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Demo(args) => demo::run(globals, args).await,
+            Command::Validate => validate::run(globals),
+            Command::Check => check::run(globals).await,
+            Command::Plan => plan::run(globals).await,
+            Command::Run(args) => run::start(globals, args).await,
+            Command::Resume(args) => run::resume(globals, args).await,
+            Command::Status(args) => status::run(globals, args).await,
+            Command::History => history::run(globals),
+            Command::Halt(args) => halt::run(globals, args).await,
+            Command::Rollback(args) => rollback::run(globals, args).await,
+            Command::Abort(args) => abort::run(globals, args).await,
+            Command::Verify => verify::run(globals).await,
+            Command::Evidence(command) => evidence::run(globals, command),
+            Command::Sim(command) => sim::run(command).await,
+        }
+    });
+    // A credential helper that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,46 @@
+//! `ekslift plan`, and what `--dry-run` prints.
+
+use serde_json::{Value, json};
+
+use super::context::{Context, Globals};
+use super::exit::{Exit, Fault, Outcome};
+use super::output::{self, Format};
+use crate::machine::Run;
+use crate::plan::{self, Plan};
+use crate::report::{self, BOLD};
+
+pub async fn run(globals: &Globals) -> Outcome {
+    let context = globals.strict_context()?;
+    let plan = make(&context).await?;
+    Ok(print(&context, &plan))
+}
+
+pub async fn make(context: &Context) -> Result<Plan, Fault> {
+    context.judge(Run::bequest, plan::upgrade).await
+}
+
+fn document(context: &Context, Plan { findings, steps }: &Plan) -> Value {
+    let playbook = &context.playbook;
+    json!({ "cluster": playbook.cluster.name, "from": playbook.from, "to": playbook.to, "findings": findings, "steps": steps })
+}
+
+fn print(context: &Context, plan: &Plan) -> Exit {
+    let playbook = &context.playbook;
+    context.format.print(&document(context, plan), |page| {
+        page.line(BOLD, format_args!("{}: {} to {}", playbook.cluster.name, playbook.from, playbook.to))
+            .end();
+        report::plan(page, plan);
+    });
+    Exit::of_findings(&plan.findings)
+}
+
+/// The commands that have a `--dry-run` print one event a line, so there the plan is one event.
+pub fn print_dry_run(context: &Context, plan: &Plan) -> Exit {
+    if context.format == Format::Text {
+        return print(context, plan);
+    }
+    let mut event = document(context, plan);
+    event["event"] = "planned".into();
+    output::json_line(&event);
+    Exit::of_findings(&plan.findings)
+}

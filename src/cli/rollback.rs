@@ -1,0 +1,54 @@
+//! `ekslift rollback`
+
+use super::context::Globals;
+use super::exit::Outcome;
+use super::plan::print_dry_run;
+use super::run::one_of;
+use super::terminal::{conclude, in_session};
+use crate::clock::Clock;
+use crate::model::Scope;
+use crate::runner;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How far to go; each includes those before it [default: addons, or that of the rollback under way]
+    #[arg(long, ignore_case = true, value_parser = one_of(Scope::ALL, Scope::as_str))]
+    scope: Option<Scope>,
+    /// Show the steps, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Approve the rollback
+    #[arg(short, long)]
+    yes: bool,
+    /// Delete unready pods on the new nodes where their PDB refuses even their eviction
+    #[arg(long)]
+    delete_unready_pods: bool,
+    /// Work from what the cluster holds, when the run's state folder is lost or elsewhere
+    #[arg(long)]
+    take_over: bool,
+}
+
+pub async fn run(
+    globals: &Globals,
+    Args { scope, dry_run, yes, delete_unready_pods, take_over }: Args,
+) -> Outcome {
+    let context = globals.context()?;
+    if dry_run {
+        let mut observer = context.observer().await?;
+        let plan = runner::preview_rollback(
+            &mut observer,
+            context.last_run()?,
+            &context.playbook,
+            &context.versions,
+            scope,
+        )
+        .await?;
+        return Ok(print_dry_run(&context, &plan));
+    }
+    let network = context.network().await?;
+    let run = in_session(&context, network, yes, async |session| {
+        session.roll_back(scope, delete_unready_pods, take_over).await
+    })
+    .await?;
+    conclude(&context, &run, &Clock::system())
+}

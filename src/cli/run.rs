@@ -1,0 +1,91 @@
+//! `ekslift run` and `ekslift resume`
+
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use super::context::Globals;
+use super::exit::Outcome;
+use super::plan;
+use super::terminal::{conclude, in_session};
+use crate::clock::Clock;
+use crate::machine::Limits;
+use crate::model::Phase;
+use crate::runner::Resume;
+
+#[derive(clap::Args)]
+pub struct RunArgs {
+    /// Show the plan, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    pace: Pace,
+}
+
+#[derive(clap::Args)]
+pub struct ResumeArgs {
+    #[command(flatten)]
+    pace: Pace,
+    /// Go on although a person asked for a halt
+    #[arg(long)]
+    clear_halt: bool,
+    /// Continue from what the cluster holds, when the run's state folder is lost or elsewhere
+    #[arg(long)]
+    take_over: bool,
+}
+
+#[derive(clap::Args)]
+struct Pace {
+    /// Approve every phase
+    #[arg(short, long)]
+    yes: bool,
+    /// Pause after this phase
+    #[arg(long, value_name = "PHASE", ignore_case = true, value_parser = one_of(Phase::UPGRADE, Phase::as_str))]
+    until: Option<Phase>,
+    /// Start nothing new after this long, such as 90m; what is under way finishes first
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    max_duration: Option<Duration>,
+}
+
+impl Pace {
+    fn limits(&self, clock: &Clock) -> Limits {
+        Limits {
+            until: self.until,
+            not_after: self.max_duration.and_then(|limit| clock.now().checked_add(limit).ok()),
+        }
+    }
+}
+
+/// A parser for the values of one of the model's enums, which know nothing of clap.
+pub fn one_of<T: Copy + Send + Sync>(
+    values: &'static [T],
+    spelling: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(values.iter().copied().map(spelling)).try_map(move |given| {
+        values
+            .iter()
+            .copied()
+            .find(|value| spelling(*value).eq_ignore_ascii_case(&given))
+            .ok_or("no such value")
+    })
+}
+
+pub async fn start(globals: &Globals, RunArgs { dry_run, pace }: RunArgs) -> Outcome {
+    let context = globals.strict_context()?;
+    if dry_run {
+        return Ok(plan::print_dry_run(&context, &plan::make(&context).await?));
+    }
+    let (network, clock) = (context.network().await?, Clock::system());
+    let run =
+        in_session(&context, network, pace.yes, async |session| session.start(pace.limits(&clock)).await)
+            .await?;
+    conclude(&context, &run, &clock)
+}
+
+pub async fn resume(globals: &Globals, ResumeArgs { pace, clear_halt, take_over }: ResumeArgs) -> Outcome {
+    let context = globals.strict_context()?;
+    let (network, clock) = (context.network().await?, Clock::system());
+    let resume = Resume { limits: pace.limits(&clock), clear_halt, take_over };
+    let run = in_session(&context, network, pace.yes, async |session| session.resume(resume).await).await?;
+    conclude(&context, &run, &clock)
+}

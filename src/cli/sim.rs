@@ -1,0 +1,60 @@
+//! `ekslift sim serve`
+
+use std::path::PathBuf;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::exit::{Exit, Outcome};
+use super::output;
+use crate::model::shell_word;
+use crate::report::{BOLD, PLAIN, Page};
+use crate::sim::{self, Scenario, ServeOptions};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Serve a simulated cluster on loopback until signalled
+    Serve(Args),
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to write `env`, `kubeconfig`, `playbook.yaml` and `requests.jsonl`
+    #[arg(long)]
+    dir: PathBuf,
+    #[command(flatten)]
+    scenario: ScenarioArg,
+    /// How many times faster than life it runs
+    #[arg(long, value_name = "N")]
+    speed: Option<f64>,
+    /// Nodes in the first pool
+    #[arg(long, value_name = "N")]
+    nodes: Option<usize>,
+    /// Workload pods in all
+    #[arg(long, value_name = "N")]
+    pods: Option<usize>,
+}
+
+#[derive(clap::Args)]
+pub struct ScenarioArg {
+    #[arg(long, default_value = "runbook", help = format!("A YAML file, or one of: {}", Scenario::BUILT_IN.join(", ")))]
+    pub scenario: String,
+}
+
+pub async fn run(Command::Serve(args): Command) -> Outcome {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut scenario = Scenario::load(&args.scenario.scenario)?;
+    scenario.resize(args.nodes, args.pods);
+    let served = sim::serve(scenario, ServeOptions { dir: args.dir, speed: args.speed }).await?;
+
+    let word = |path: &PathBuf| shell_word(&path.to_string_lossy());
+    let mut page = Page::default();
+    page.line(PLAIN, "Serving until Ctrl-C. In another terminal:").end();
+    page.line(BOLD, format_args!("  . {}", word(&served.env)));
+    page.line(BOLD, format_args!("  ekslift -f {} run", word(&served.playbook)));
+    output::progress(&page);
+    tokio::select! {
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
+    Ok(Exit::Done)
+}

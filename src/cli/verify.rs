@@ -1,0 +1,13 @@
+//! `ekslift verify`
+
+use super::check::print_findings;
+use super::context::Globals;
+use super::exit::Outcome;
+use crate::checks;
+
+pub async fn run(globals: &Globals) -> Outcome {
+    let context = globals.strict_context()?;
+    let findings =
+        context.judge(|run| run.recorded.clone(), |subject| checks::run(checks::OUTCOME, subject)).await?;
+    Ok(print_findings(&context, &findings))
+}

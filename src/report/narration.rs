@@ -1,0 +1,302 @@
+//! The journal as a story: one line for each event that a person would care about.
+
+use anstyle::Style;
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+
+use super::findings::blockers;
+use super::page::between;
+use super::*;
+use crate::machine::*;
+use crate::model::*;
+use crate::plan::Step;
+use crate::runner::Status;
+
+/// Time between lines while nothing happens, so that a log shows that the runner is alive.
+const HEARTBEAT: SignedDuration = SignedDuration::from_mins(2);
+const INDENT: &str = "            ";
+
+/// One line of `--output json`. Its fields are interface; the journal's own shapes are not.
+#[derive(Serialize)]
+pub struct Narrated {
+    pub time: Timestamp,
+    pub run: RunId,
+    pub event: &'static str,
+    pub phase: Option<Phase>,
+    pub message: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<Finding>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<Step>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub blockers: Vec<Blocker>,
+    #[serde(skip)]
+    look: Look,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Look {
+    Heading,
+    Detail(Style),
+    /// The command's own result says it better.
+    JsonOnly,
+}
+
+#[derive(Default)]
+pub struct Narrator {
+    phase_began: Option<Timestamp>,
+    quiet_since: Option<Timestamp>,
+}
+
+impl Narrator {
+    pub fn event(&mut self, Record { at, event }: &Record, run: &Run) -> Option<Narrated> {
+        use Look::*;
+        let (from, to) = (run.playbook.from, run.playbook.to);
+        let cluster = &run.playbook.cluster.name;
+        let (name, look, message) = match event {
+            Event::RunStarted(_) => {
+                ("run-started", Heading, format!("{cluster}: {from} to {to}, run {}", run.id))
+            }
+            Event::TakenOver(_) => {
+                ("run-taken-over", Heading, format!("{cluster}: taking run {} over from the cluster", run.id))
+            }
+            Event::RunResumed { .. } if run.phase.is_none() && run.rollback.is_some() => return None,
+            Event::RunResumed { .. } => {
+                ("run-resumed", Heading, format!("{cluster}: {from} to {to}, resuming run {}", run.id))
+            }
+            Event::ClockJumped { by } => (
+                "clock-jumped",
+                Detail(WARN),
+                format!("the clock jumped by {}; looking again, and waiting afresh", span(by.unsigned_abs())),
+            ),
+            Event::PhaseStarted { phase } => {
+                self.phase_began = Some(*at);
+                ("phase-started", Heading, phase.to_string())
+            }
+            Event::PhaseCompleted { skipped: true, .. } => {
+                ("phase-skipped", Detail(DIM), "nothing to do".into())
+            }
+            Event::PhaseCompleted { .. } => {
+                let took = self
+                    .phase_began
+                    .filter(|began| at.duration_since(*began).as_secs() > 0)
+                    .map(|began| format!(" in {}", between(began, *at)))
+                    .unwrap_or_default();
+                ("phase-completed", Detail(GOOD), format!("✓ done{took}"))
+            }
+            Event::Planned { plan } => (
+                "planned",
+                Detail(PLAIN),
+                format!("checks: {}; {}", tally(&plan.findings), count(plan.steps.len(), "step")),
+            ),
+            Event::Verified { findings } => {
+                ("verified", Detail(PLAIN), format!("checks: {}", tally(findings)))
+            }
+            Event::Approved { approval, by } => {
+                ("approved", JsonOnly, format!("{approval}: approved by {by}"))
+            }
+            Event::UpdateAccepted { change, id, adopted } => {
+                let (subject, (from, to)) = (change.subject(), change.versions());
+                match adopted {
+                    true => (
+                        "update-adopted",
+                        Detail(PLAIN),
+                        format!("found update {id} of {subject} to {to}, and following it"),
+                    ),
+                    false => {
+                        ("update-started", Detail(PLAIN), format!("updating {subject} from {from} to {to}"))
+                    }
+                }
+            }
+            Event::UpdateDelayed { blocker } => (
+                "update-delayed",
+                Detail(WARN),
+                format!("EKS has not taken the update yet: {}", blocker.message),
+            ),
+            Event::UpdateSucceeded { change } => {
+                ("update-succeeded", JsonOnly, format!("EKS has updated {}", change.subject()))
+            }
+            Event::UpdateFailed { change, .. } => {
+                ("update-failed", Detail(BAD), format!("the update of {} failed", change.subject()))
+            }
+            Event::UpdateSettled { change } if run.rollback.is_none() => {
+                ("update-settled", Detail(PLAIN), format!("{} is healthy", change.subject()))
+            }
+            Event::EditIntended { edit } => edit_story(edit)?,
+            Event::EditFailed { blocker, .. } => {
+                ("write-failed", Detail(WARN), format!("could not {}: {}", blocker.object, blocker.message))
+            }
+            Event::FenceRaised => (
+                "fence-raised",
+                Detail(PLAIN),
+                "raising the fence: Karpenter may now choose only the nodes that we release".into(),
+            ),
+            Event::FenceLifted => ("fence-lifted", Detail(PLAIN), "lifting the fence".into()),
+            Event::ImagesResolved { images } => (
+                "images-resolved",
+                Detail(PLAIN),
+                format!("{to} images are in place for {}", some_of(images.keys())),
+            ),
+            Event::WaveReleased { wave } => {
+                let what =
+                    if wave.canary.is_some() { "the canary".into() } else { count(wave.nodes.len(), "node") };
+                (
+                    "wave-released",
+                    Detail(BOLD),
+                    format!(
+                        "wave {}: {what} of pool {}, {}",
+                        wave.number,
+                        wave.pool,
+                        some_of(wave.nodes.values())
+                    ),
+                )
+            }
+            Event::WaveAdvanced { nodes_left, .. } => {
+                ("wave-advanced", JsonOnly, format!("{} left", count(*nodes_left, "node")))
+            }
+            Event::SteeringLifted { pool } => (
+                "steering-lifted",
+                Detail(WARN),
+                format!("pool {pool} launches nothing under the steering taint, so it comes off"),
+            ),
+            Event::NodesDeferred { nodes, .. } => (
+                "nodes-deferred",
+                Detail(WARN),
+                format!("{} will not move, and will go last", some_of(nodes.values())),
+            ),
+            Event::SoakStarted => (
+                "soak-started",
+                Detail(PLAIN),
+                format!("replaced and healthy; soaking for {}", span(run.playbook.nodes.soak)),
+            ),
+            Event::SoakBroken { .. } => {
+                ("soak-broken", Detail(WARN), "the soak is broken, and starts again once all is well".into())
+            }
+            Event::WaveEnded { number, result } => (
+                "wave-ended",
+                Detail(PLAIN),
+                match result {
+                    WaveResult::Passed if run.rollback.is_some() => format!("wave {number} is gone"),
+                    WaveResult::Passed => format!("wave {number} has passed"),
+                    WaveResult::NothingLaunched => {
+                        "its pods fitted on old nodes, so the new image is still untried".into()
+                    }
+                    WaveResult::NothingMoved => format!("wave {number} moved nothing"),
+                },
+            ),
+            Event::RollbackStarted { request, by } => (
+                "rollback-started",
+                Heading,
+                format!("{cluster}: rolling back as far as its {}, for {by}", request.scope),
+            ),
+            Event::Stopping { stop } if stop.reason.is_halt() => {
+                ("halting", Detail(BAD), format!("halting: {}", stop.message))
+            }
+            Event::Stopped { .. } | Event::Closed { .. } => {
+                let status = Status::of(run, *at);
+                (
+                    status.state.as_str(),
+                    JsonOnly,
+                    status.message.unwrap_or_else(|| "the run is closed".into()),
+                )
+            }
+            _ => return None,
+        };
+        let mut line = Narrated::new(*at, run.id.clone(), run.phase, name, look, message);
+        match event {
+            Event::PhaseCompleted { phase, .. } => line.phase = Some(*phase),
+            Event::Planned { plan } => {
+                (line.findings, line.steps) = (plan.findings.clone(), plan.steps.clone())
+            }
+            Event::Verified { findings } => line.findings = findings.clone(),
+            Event::NodesDeferred { blockers, .. } | Event::SoakBroken { blockers } => {
+                line.blockers = blockers.clone()
+            }
+            Event::Stopped { .. } => {
+                line.blockers = run.stop().map(|stop| stop.blockers.clone()).unwrap_or_default();
+                // No result follows to show them: the rollback starts at once.
+                line.look = if run.owes_rollback() { Detail(BAD) } else { JsonOnly };
+            }
+            _ => {}
+        }
+        if line.look != JsonOnly {
+            self.quiet_since = Some(*at);
+        }
+        Some(line)
+    }
+
+    /// A line for a wait once it has lasted, and then one each heartbeat.
+    pub fn wait(&mut self, status: &Status, stall: std::time::Duration) -> Option<Narrated> {
+        let (waiting, now) = (status.waiting.as_ref()?, status.updated_at);
+        let quiet = HEARTBEAT.min(SignedDuration::try_from(stall / 5).unwrap_or(HEARTBEAT));
+        if now.duration_since(*self.quiet_since.get_or_insert(now)) < quiet {
+            return None;
+        }
+        self.quiet_since = Some(now);
+        let message = format!("waiting for {}, {} so far", waiting.on, between(waiting.since, now));
+        let line =
+            Narrated::new(now, status.run.clone(), Some(status.phase), "waiting", Look::Detail(DIM), message);
+        Some(Narrated { blockers: status.blockers.clone(), ..line })
+    }
+}
+
+fn edit_story(edit: &Edit) -> Option<(&'static str, Look, String)> {
+    let pods = |pods: &[PodId]| some_of(pods.iter().map(|id| &id.pod));
+    let (name, message) = match edit {
+        Edit::Mark(markings) => {
+            let cordoned: Vec<_> =
+                markings.iter().filter(|it| it.to.cordon && !it.from.cordon).map(|it| &it.node).collect();
+            ("cordoning-nodes", (!cordoned.is_empty()).then(|| format!("cordoning {}", some_of(cordoned)))?)
+        }
+        Edit::SelectImages { class, from, to } => {
+            ("changing-class", format!("changing class {class} from {from} to {to}"))
+        }
+        Edit::Evict(evicted) => ("evicting-pods", format!("evicting what is not serving: {}", pods(evicted))),
+        Edit::DeletePods(deleted) => ("deleting-pods", format!("deleting the unready {}", pods(deleted))),
+        Edit::DeleteClaims(claims) => ("deleting-claims", format!("deleting the failed {}", some_of(claims))),
+    };
+    Some((name, Look::Detail(PLAIN), message))
+}
+
+impl Narrated {
+    fn new(
+        time: Timestamp,
+        run: RunId,
+        phase: Option<Phase>,
+        event: &'static str,
+        look: Look,
+        message: String,
+    ) -> Self {
+        Self {
+            time,
+            run,
+            event,
+            phase,
+            message,
+            look,
+            findings: Vec::new(),
+            steps: Vec::new(),
+            blockers: Vec::new(),
+        }
+    }
+
+    pub fn page(&self) -> Page {
+        let mut page = Page::default();
+        let (style, indent) = match self.look {
+            Look::Heading => (BOLD, ""),
+            Look::Detail(style) => (style, "  "),
+            Look::JsonOnly => return page,
+        };
+        page.put(DIM, self.time.strftime("%H:%M:%S  ")).line(style, format_args!("{indent}{}", self.message));
+        // What blocks is the command's result, and is shown there.
+        let advice: Vec<_> = self
+            .findings
+            .iter()
+            .filter(|finding| self.event != "planned" || !finding.holds_run())
+            .cloned()
+            .collect();
+        findings(&mut page, INDENT, &advice, false);
+        blockers(&mut page, &format!("{INDENT}  "), &self.blockers);
+        page
+    }
+}

@@ -1,0 +1,47 @@
+//! A plan: its findings, then every change in order with its way back.
+
+use super::*;
+use crate::plan::{Action, Plan, Step};
+
+pub fn plan(page: &mut Page, plan: &Plan) {
+    if !plan.findings.is_empty() {
+        page.put(BOLD, "Checks").line(PLAIN, format_args!(": {}", tally(&plan.findings)));
+        findings(page, "  ", &plan.findings, false);
+        page.end();
+    }
+    match plan.steps.as_slice() {
+        [] if plan.is_blocked() => _ = page.line(PLAIN, "No steps can be planned until that is mended."),
+        [] => _ = page.line(PLAIN, "There is nothing to change."),
+        all => steps(page, all),
+    }
+}
+
+pub fn steps(page: &mut Page, steps: &[Step]) {
+    for phase in steps.chunk_by(|one, other| one.phase == other.phase) {
+        for (index, step) in phase.iter().enumerate() {
+            if index == 0 {
+                page.line(BOLD, step.phase);
+            }
+            let Step { object, from, to, .. } = step;
+            let sentence = match step.action {
+                Action::UpdateAddon => format!("update {object} from {from} to {to}"),
+                Action::FenceNodes => {
+                    format!("fence {object}, so that Karpenter leaves each alone until its wave")
+                }
+                Action::UpdateControlPlane => {
+                    format!("move the control plane of {object} from {from} to {to}")
+                }
+                Action::UpdateNodeClass => format!("change the images of class {object} from {from} to {to}"),
+                Action::ReplaceNodes => format!("replace the {from} nodes of pool {object} with {to} nodes"),
+            };
+            page.line(PLAIN, format_args!("  {sentence}"));
+            if let Some(note) = &step.note {
+                page.line(DIM, format_args!("    {note}"));
+            }
+            let next_has_same_way = phase.get(index + 1).is_some_and(|next| next.way_back == step.way_back);
+            if let Some(way_back) = step.way_back.as_ref().filter(|_| !next_has_same_way) {
+                page.line(DIM, format_args!("    way back: {way_back}"));
+            }
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! A run at a glance, how it ended, and what to do next.
+
+use jiff::Timestamp;
+
+use super::findings::blockers;
+use super::page::{between, moment};
+use super::*;
+use crate::machine::Reason;
+use crate::model::*;
+use crate::runner::{PhaseState, State, Status};
+
+/// A runner rewrites its status at least once a poll, and no poll is this long in practice.
+const SILENCE: jiff::SignedDuration = jiff::SignedDuration::from_mins(2);
+
+fn headline(page: &mut Page, status: &Status) {
+    let style = match status.state {
+        State::Done | State::Running => GOOD.bold(),
+        State::Halted | State::Interrupted => BAD,
+        State::Paused | State::RolledBack | State::Aborted => WARN.bold(),
+    };
+    let Status { cluster, from, to, phase, .. } = status;
+    let detail = match (status.state, &status.message) {
+        (_, Some(message)) => format!(" at {phase}: {message}"),
+        (State::Running, _) => format!(" {phase}"),
+        (State::Interrupted, _) => format!(" at {phase}: its runner has gone"),
+        (State::Done, _) => {
+            format!(": {cluster} is on {to}, after {}", between(status.started_at, status.updated_at))
+        }
+        (State::RolledBack, _) if status.rollback_deadline.is_some() => {
+            format!(": the nodes of {cluster} are on {from}, and its control plane stays on {to}")
+        }
+        (State::RolledBack, _) => {
+            format!(": {cluster} is back as far as its {}", status.rollback.unwrap_or(Scope::Addons))
+        }
+        _ => ": the run is closed, and its marks are gone".into(),
+    };
+    page.put(style, status.state).line(PLAIN, detail);
+}
+
+/// How a command left the run.
+pub fn outcome(page: &mut Page, status: &Status) {
+    headline(page, status);
+    if status.reason == Some(Reason::BadImage) {
+        page.line(WARN, "  Every scale-up still launches that image. `ekslift rollback --scope images` ends this at once,");
+        page.line(WARN, "  and keeps the bad nodes for study.");
+    }
+    blockers(page, "  ", &status.blockers);
+    if !status.in_flight.is_empty() {
+        page.line(PLAIN, "Still in flight, and cannot be stopped:");
+        blockers(page, "  ", &status.in_flight);
+    }
+    if let Some(blocker) = &status.fence_unconfirmed {
+        page.line(BAD, "The fence could not be confirmed, so a released wave may still be replaced:");
+        blockers(page, "  ", std::slice::from_ref(blocker));
+    } else if status.fenced_since.is_some() && matches!(status.state, State::Paused | State::Halted) {
+        page.line(
+            PLAIN,
+            "The fence is up: nothing drifts or scales down. Expiry, Spot interruption and scale-up go on.",
+        );
+    }
+    if status.state == State::RolledBack && status.rollback_deadline.is_some() {
+        page.line(PLAIN, "Its node classes stay pinned to the old images until the next `ekslift run`.");
+    }
+}
+
+pub fn status(page: &mut Page, status: &Status, now: Timestamp) {
+    let ticket = status.ticket.as_ref().map(|ticket| format!(", {ticket}")).unwrap_or_default();
+    page.put(BOLD, format_args!("{}: {} to {}", status.cluster, status.from, status.to));
+    page.line(DIM, format_args!("  run {}, started {}{ticket}", status.run, moment(status.started_at)));
+    for phase in &status.phases {
+        let (style, mark) = match phase.state {
+            PhaseState::Done => (GOOD, "✓"),
+            PhaseState::Current if status.state.is_open() => (BOLD, "▸"),
+            PhaseState::Current | PhaseState::Ahead => (DIM, "·"),
+        };
+        page.line(style, format_args!("  {mark} {}", phase.phase));
+    }
+    outcome(page, status);
+    let mut fact =
+        |label: &str, text: String| _ = page.put(DIM, format_args!("{label:10}")).line(PLAIN, text);
+    if let Some(waiting) = &status.waiting {
+        let limit = waiting
+            .until
+            .map(|until| format!(", and up to {} more", between(now, until)))
+            .unwrap_or_default();
+        fact("waiting", format!("for {}: {} so far{limit}", waiting.on, between(waiting.since, now)));
+    }
+    if status.state == State::Running && now.duration_since(status.updated_at) > SILENCE {
+        fact(
+            "runner",
+            format!("silent for {}; `ekslift halt` works even if it hangs", between(status.updated_at, now)),
+        );
+    }
+    if let Some(nodes) = status.nodes.filter(|_| status.state.is_open()) {
+        fact("nodes", format!("{} old, {} new, {} being replaced", nodes.old, nodes.new, nodes.in_flight));
+    }
+    if let Some(since) = status.fenced_since {
+        let empty = status
+            .nodes
+            .map(|nodes| format!(", holding {}", count(nodes.empty, "empty node")))
+            .unwrap_or_default();
+        fact("fence", format!("up for {}{empty}", between(since, now)));
+        if let Some(expiry) = status.nodes.and_then(|nodes| nodes.next_expiry) {
+            fact(
+                "",
+                format!("expiry and Spot interruption ignore it; the next node expires {}", moment(expiry)),
+            );
+        }
+        if status.state != State::Running {
+            fact("", "a node born while no runner is alive is not fenced until one starts".into());
+        }
+    }
+    match status.rollback_deadline {
+        Some(deadline) if now < deadline => {
+            fact(
+                "way back",
+                format!("the control plane can return to {} until {}", status.from, moment(deadline)),
+            );
+        }
+        Some(deadline) => {
+            fact("way back", format!("closed for the control plane since {}", moment(deadline)))
+        }
+        None => {}
+    }
+}
+
+/// The operator's choices in one line, with `ekslift` standing for the command and its global flags.
+pub fn next_moves(status: &Status, ekslift: &str) -> Option<String> {
+    let resume = format!("`{ekslift} resume`");
+    let others = format!("`{ekslift} rollback` to undo it, or `{ekslift} abort` to close it");
+    Some(match (status.state, status.reason) {
+        (State::Interrupted, _) => {
+            format!("{resume} to go on, or `{ekslift} halt --reason TEXT` to make sure of the fence")
+        }
+        (_, None) => return None,
+        (_, Some(Reason::Approval)) => format!("{resume} at a terminal, or `{ekslift} resume --yes`"),
+        (_, Some(Reason::Until | Reason::TimeLimit)) => format!("{resume} to go on"),
+        (_, Some(Reason::Credentials)) => format!("renew the credentials, then {resume}"),
+        (_, Some(Reason::Blocked)) => format!("mend or waive what blocks it, then {resume}"),
+        (_, Some(Reason::Requested)) => format!("`{ekslift} resume --clear-halt` to go on, {others}"),
+        (_, Some(Reason::ImagesPinned)) => {
+            format!("`{ekslift} rollback` to return the nodes too, or {resume} to try the playbook's images")
+        }
+        (_, Some(Reason::ControlPlaneFailed)) => {
+            format!(
+                "`{ekslift} evidence list` has what AWS Support needs; then {resume} to try again, or `{ekslift} abort`"
+            )
+        }
+        _ if status.rollback.is_some() => {
+            format!("mend the cause, then {resume} or `{ekslift} rollback` to go on rolling back")
+        }
+        _ => format!("mend the cause and {resume}, {others}"),
+    })
+}
+
+pub fn history(page: &mut Page, runs: &[Status]) {
+    let row = |run: &Status| {
+        [
+            run.run.to_string(),
+            moment(run.started_at).to_string(),
+            between(run.started_at, run.updated_at),
+            format!("{} to {}", run.from, run.to),
+            run.state.to_string(),
+            run.phase.to_string(),
+            run.ticket.clone().unwrap_or_default(),
+        ]
+    };
+    let heading = ["RUN", "STARTED", "TOOK", "VERSIONS", "STATE", "PHASE", "TICKET"].map(String::from);
+    page.table(&[heading].into_iter().chain(runs.iter().map(row)).collect::<Vec<_>>());
+}

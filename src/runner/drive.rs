@@ -1,0 +1,381 @@
+//! The loop. It carries out what `decide` says, and journals every intent before the write that it stands for.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::status::NodeCounts;
+use super::tenure::{Tenure, TenureError};
+use super::{Answer, Error, Prompt, Session, Status, evidence};
+use crate::machine::{self, *};
+use crate::model::*;
+use crate::{aws, kube};
+
+/// How soon a halt or an answer is noticed.
+pub(super) const GLANCE: Duration = Duration::from_millis(100);
+/// A difference between the two clocks, or an overslept wait, that is more than jitter.
+const JUMP: SignedDuration = SignedDuration::from_secs(20);
+
+pub(super) struct Runner<'s, 'a> {
+    pub session: &'s mut Session<'a>,
+    pub run: Run,
+    /// `None` for a bystander, who only puts the fence back for a runner that does not answer.
+    pub tenure: Option<Tenure>,
+    /// Kept from one decision to the next, until a write or a wait outdates it.
+    seen: Observation,
+    nodes: Option<NodeCounts>,
+    clocks: (Timestamp, Duration),
+    failed_writes: u32,
+}
+
+/// Whether a write may go ahead.
+enum Right {
+    Held,
+    /// A halt has just been recorded.
+    Withdrawn,
+    Unproven(Failure),
+}
+
+impl<'s, 'a> Runner<'s, 'a> {
+    pub fn new(session: &'s mut Session<'a>, run: Run) -> Self {
+        let clock = session.observer.clock();
+        let clocks = (clock.now(), clock.elapsed());
+        Self {
+            session,
+            run,
+            tenure: Some(Tenure::default()),
+            seen: Observation::default(),
+            nodes: None,
+            clocks,
+            failed_writes: 0,
+        }
+    }
+
+    /// Runs until the run is paused, halted or closed.
+    pub async fn drive(mut self) -> Result<Run, Error> {
+        // Another operator may have left a request to halt, or taken the run.
+        self.keep_tenure().await?;
+        loop {
+            self.notice_jump(Duration::ZERO)?;
+            if let Some(request) = self.session.halts.pending(&self.run.id) {
+                self.halt(&request)?;
+                self.session.halts.clear()?;
+            }
+            let Some(decision) = self.think().await else { continue };
+            tracing::debug!(run = %self.run.id, ?decision, "decided");
+            match decision {
+                Decision::Record(event) => self.record(event)?,
+                Decision::Update { change, earlier } => self.update(change, earlier).await?,
+                Decision::Edit(edit) => self.edit(edit).await?,
+                Decision::Ask(question) => self.ask(&question).await?,
+                Decision::Wait(wait) => self.wait(wait, self.run.playbook.timing.poll).await?,
+                Decision::Checkpoint(phase) => {
+                    let evidence = self.gather(phase.as_str()).await?;
+                    self.record(Event::PhaseCompleted { phase, skipped: !self.run.phase_worked, evidence })?;
+                }
+                Decision::Stopped { in_flight, unconfirmed } => {
+                    let is_halt = self.run.stop().is_some_and(|stop| stop.reason.is_halt());
+                    let evidence = if is_halt { self.gather("halt").await? } else { Vec::new() };
+                    self.record(Event::Stopped { in_flight, unconfirmed, evidence })?;
+                }
+                Decision::Close => self.close().await?,
+                Decision::Exit => return self.exit().await,
+            }
+        }
+    }
+
+    pub fn record(&mut self, event: Event) -> Result<(), Error> {
+        let record = Record { at: self.now(), event };
+        // Folded first, so that an illegal event never reaches the journal.
+        self.run.apply(&record)?;
+        self.session.journal.append(&self.run.id, &record)?;
+        self.session.operator.recorded(&record, &self.run);
+        if let Ok(fleet) = Fleet::of(&self.seen) {
+            self.nodes = Some(NodeCounts::of(&fleet, self.run.playbook.to));
+        }
+        if matches!(
+            record.event,
+            Event::Stopping { .. } | Event::UpdateSucceeded { .. } | Event::UpdateFailed { .. }
+        ) {
+            self.seen = Observation::default();
+        }
+        Ok(self.session.journal.publish(&self.status())?)
+    }
+
+    fn status(&self) -> Status {
+        Status { nodes: self.nodes, ..Status::of(&self.run, self.now()) }
+    }
+
+    fn now(&self) -> Timestamp {
+        self.session.observer.clock().now()
+    }
+
+    /// A run that is closing has nothing left to halt.
+    fn halt(&mut self, request: &HaltRequest) -> Result<(), Error> {
+        if self.run.halted_by_person() || (self.run.outcome.is_some() && self.run.stop().is_none()) {
+            return Ok(());
+        }
+        self.record(Event::Stopping { stop: Stop::requested(request) })
+    }
+
+    /// `None` if a halt came while the cluster was being read, which can take as long as a timeout.
+    async fn think(&mut self) -> Option<Decision> {
+        let Self { session: Session { observer, versions, halts, .. }, run, seen, .. } = self;
+        let clock = observer.clock().clone();
+        let decided = async {
+            loop {
+                match machine::decide(run, versions, seen, clock.now()) {
+                    Ok(decision) => return decision,
+                    Err(part) => observer.read(part, seen).await,
+                }
+            }
+        };
+        let halted = async {
+            while {
+                clock.sleep(GLANCE).await;
+                halts.pending(&run.id).is_none()
+            } {}
+        };
+        tokio::select! {
+            biased;
+            decision = decided => Some(decision),
+            () = halted => None,
+        }
+    }
+
+    async fn update(&mut self, change: EksChange, earlier: Vec<UpdateId>) -> Result<(), Error> {
+        let token = match &self.run.update {
+            Some(UpdateIntent { change: open, progress: UpdateProgress::Intended { token, .. }, .. })
+                if *open == change =>
+            {
+                token.clone()
+            }
+            _ => {
+                let token = RequestToken::new(uuid::Uuid::new_v4().to_string());
+                self.record(Event::UpdateIntended { change: change.clone(), token: token.clone(), earlier })?;
+                token
+            }
+        };
+        let sent = match self.prove_right().await? {
+            Right::Held => aws::Writer::beside(&self.session.observer.aws).start(&change, &token).await,
+            Right::Withdrawn => return Ok(()),
+            Right::Unproven(failure) if failure.may_pass() => Err(failure),
+            Right::Unproven(failure) => {
+                return self.record(Event::Stopping { stop: Stop::unable_to_write(&failure) });
+            }
+        };
+        let seen = std::mem::take(&mut self.seen);
+        match sent {
+            Ok(id) => {
+                self.failed_writes = 0;
+                self.record(Event::UpdateAccepted { change, id, adopted: false })
+            }
+            Err(failure) => match machine::not_accepted(&self.run, &change, &failure, seen.cluster().ok()) {
+                Event::UpdateDelayed { blocker } => {
+                    if self.run.write_trouble().is_none_or(|known| known.cause != blocker.cause) {
+                        self.record(Event::UpdateDelayed { blocker: blocker.clone() })?;
+                    }
+                    self.back_off(format!("EKS to accept the update of {}", change.subject()), blocker).await
+                }
+                other => self.record(other),
+            },
+        }
+    }
+
+    async fn edit(&mut self, edit: Edit) -> Result<(), Error> {
+        if self.run.edit.as_ref().is_none_or(|open| open.edit != edit) {
+            self.record(Event::EditIntended { edit: edit.clone() })?;
+        }
+        let right = self.prove_right().await?;
+        self.seen = Observation::default();
+        let made = match right {
+            Right::Withdrawn => return Ok(()),
+            Right::Unproven(failure) if self.run.stop().is_none() => Err(failure),
+            // Putting the fence back harms nobody, so only a Lease known to be another's prevents it.
+            Right::Held | Right::Unproven(_) => {
+                let (observer, run) = (&mut self.session.observer, self.run.id.clone());
+                async { kube::Writer::beside(&observer.kubernetes().await?, run).edit(&edit).await }.await
+            }
+        };
+        let Err(failure) = made else {
+            self.failed_writes = 0;
+            return self.record(Event::EditEnded { made: true });
+        };
+        if failure.kind == FailureKind::Credentials && self.run.stop().is_none() {
+            return self.record(Event::Stopping { stop: Stop::unable_to_write(&failure) });
+        }
+        let (blocker, lasting) = (Blocker::of_failure(Cause::WriteFailed, &failure), !failure.may_pass());
+        if lasting || self.run.edit.as_ref().is_some_and(|open| open.failure.is_none()) {
+            self.record(Event::EditFailed { blocker: blocker.clone(), lasting })?;
+        }
+        if lasting { Ok(()) } else { self.back_off("the cluster to take a write".into(), blocker).await }
+    }
+
+    async fn ask(&mut self, question: &Question) -> Result<(), Error> {
+        let event = match (self.session.operator.ask(&Prompt::Machine(question), &self.run), question) {
+            (Answer::Pending, _) => {
+                let wait = Wait {
+                    on: "an answer at the terminal".into(),
+                    blockers: Vec::new(),
+                    since: self.now(),
+                    until: None,
+                };
+                return self.wait(wait, self.run.playbook.timing.poll).await;
+            }
+            (Answer::Yes(by), Question::Approve(approval)) => {
+                Event::Approved { approval: approval.clone(), by }
+            }
+            (Answer::No, Question::Approve(approval)) => {
+                Event::Stopping { stop: Stop::new(Reason::Approval, format!("{approval} needs approval")) }
+            }
+            (Answer::Yes(by), Question::DeleteUnready(_)) => Event::DeletionAnswered { consent: true, by },
+            (Answer::No, Question::DeleteUnready(_)) => {
+                Event::DeletionAnswered { consent: false, by: self.session.operator.name() }
+            }
+        };
+        self.record(event)
+    }
+
+    /// A first retry comes quickly, since a halt may be waiting on it.
+    async fn back_off(&mut self, on: String, blocker: Blocker) -> Result<(), Error> {
+        let longest = self.run.playbook.timing.poll * if self.run.stop().is_some() { 1 } else { 4 };
+        let pause = (GLANCE * 2u32.pow(self.failed_writes.min(12))).min(longest);
+        self.failed_writes += 1;
+        let since =
+            self.run.edit.as_ref().map(|open| open.at).or(self.run.update.as_ref().map(|open| open.at));
+        self.wait(
+            Wait { on, blockers: vec![blocker], since: since.unwrap_or(self.now()), until: None },
+            pause,
+        )
+        .await
+    }
+
+    async fn wait(&mut self, wait: Wait, longest: Duration) -> Result<(), Error> {
+        if let Ok(fleet) = Fleet::of(&std::mem::take(&mut self.seen)) {
+            self.nodes = Some(NodeCounts::of(&fleet, self.run.playbook.to));
+        }
+        let left =
+            wait.until.map(|until| until.duration_since(self.now()).try_into().unwrap_or(Duration::ZERO));
+        let status = self.status().waiting(wait);
+        self.session.journal.publish(&status)?;
+        self.session.operator.waiting(&status);
+
+        let clock = self.session.observer.clock().clone();
+        let end = clock.elapsed() + left.map_or(longest, |left| left.min(longest));
+        let was_going = self.run.stop().is_none();
+        self.keep_tenure().await?;
+        let halted_from_afar = was_going && self.run.stop().is_some();
+        while !halted_from_afar
+            && !self.session.operator.has_answered()
+            && self.session.halts.pending(&self.run.id).is_none()
+        {
+            let before = clock.elapsed();
+            let Some(left) = end.checked_sub(before).filter(|left| !left.is_zero()) else { break };
+            clock.sleep(left.min(GLANCE)).await;
+            self.notice_jump(clock.elapsed().saturating_sub(before))?;
+        }
+        Ok(())
+    }
+
+    /// A laptop that sleeps stops one clock and not the other; a process that is suspended oversleeps.
+    fn notice_jump(&mut self, slept: Duration) -> Result<(), Error> {
+        let clock = self.session.observer.clock();
+        let (wall, monotonic) = std::mem::replace(&mut self.clocks, (clock.now(), clock.elapsed()));
+        let signed = |duration: Duration| SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX);
+        let drift = self
+            .clocks
+            .0
+            .duration_since(wall)
+            .saturating_sub(signed(self.clocks.1.saturating_sub(monotonic)));
+        let Some(by) =
+            [drift, signed(slept)].into_iter().find(|gap| gap.abs() > JUMP).filter(|_| !self.run.is_closed())
+        else {
+            return Ok(());
+        };
+        self.session.observer.forget();
+        self.seen = Observation::default();
+        self.record(Event::ClockJumped { by })
+    }
+
+    /// Between writes, a renewal that fails can wait for the next.
+    async fn keep_tenure(&mut self) -> Result<(), Error> {
+        let due = self
+            .tenure
+            .as_ref()
+            .is_some_and(|tenure| tenure.is_due(&self.run, self.session.observer.clock()));
+        if due && self.run.touched && self.run.outcome.is_none() {
+            self.prove_right().await?;
+        }
+        Ok(())
+    }
+
+    async fn prove_right(&mut self) -> Result<Right, Error> {
+        let Self { session: Session { observer, .. }, tenure: Some(tenure), run, .. } = self else {
+            return Ok(Right::Held);
+        };
+        let renewed =
+            async { tenure.renew(&observer.kubernetes().await?, run, observer.clock()).await }.await;
+        let request = match renewed {
+            Ok(request) => request.or_else(|| self.session.halts.pending(&self.run.id)),
+            Err(TenureError::Lost(error)) => return Err(error),
+            Err(TenureError::Failed(failure)) => return Ok(Right::Unproven(failure)),
+        };
+        let was_halted = self.run.halted_by_person();
+        request.map(|request| self.halt(&request)).transpose()?;
+        Ok(if self.run.halted_by_person() && !was_halted { Right::Withdrawn } else { Right::Held })
+    }
+
+    async fn gather(&mut self, label: &str) -> Result<Vec<Evidence>, Error> {
+        if self.tenure.is_none() {
+            return Ok(Vec::new());
+        }
+        let files = evidence::gather(&mut self.session.observer, &mut self.seen, &self.run).await;
+        // A read that failed only for the evidence must not count against the next decision.
+        self.seen.forget_failures();
+        let mut folders: Vec<_> = self.run.evidence.iter().map(|kept| kept.name.split('/').next()).collect();
+        folders.dedup();
+        let folder = format!("{:02}-{label}", folders.len() + 1);
+        let keep = |(name, content): (String, Vec<u8>)| {
+            let digest = self.session.journal.keep_evidence(&content)?;
+            Ok(Evidence { name: format!("{folder}/{name}"), digest, bytes: content.len() })
+        };
+        files.into_iter().map(keep).collect()
+    }
+
+    async fn close(&mut self) -> Result<(), Error> {
+        let Self { session: Session { observer, .. }, tenure, run, .. } = self;
+        if let Some(tenure) = tenure.as_mut().filter(|_| run.touched) {
+            match async { tenure.leave(&observer.kubernetes().await?, run).await }.await {
+                Ok(()) => {}
+                Err(TenureError::Lost(error)) => return Err(error),
+                Err(TenureError::Failed(failure)) if failure.may_pass() && self.failed_writes < 8 => {
+                    return self
+                        .back_off(
+                            "the cluster to take a write".into(),
+                            Blocker::of_failure(Cause::WriteFailed, &failure),
+                        )
+                        .await;
+                }
+                Err(TenureError::Failed(failure)) => {
+                    return self.record(Event::Stopping { stop: Stop::unable_to_write(&failure) });
+                }
+            }
+        }
+        let was_cut_short = self.run.touched && self.run.outcome == Some(Outcome::Aborted);
+        let evidence = if was_cut_short { self.gather("abort").await? } else { Vec::new() };
+        self.record(Event::Closed { evidence })
+    }
+
+    async fn exit(mut self) -> Result<Run, Error> {
+        let Self { session: Session { observer, .. }, tenure, run, .. } = &mut self;
+        if let Some(tenure) = tenure.as_mut().filter(|_| run.touched && !run.is_closed()) {
+            // The journal has it all, and a Lease left live only lapses a little later.
+            let clock = observer.clock().clone();
+            let rest = async { tenure.rest(&observer.kubernetes().await?, run).await };
+            if !matches!(clock.within(Duration::from_secs(5), rest).await, Ok(Ok(()))) {
+                tracing::warn!(run = %run.id, "the cluster's ConfigMap and Lease may be out of date");
+            }
+        }
+        Ok(self.run)
+    }
+}

@@ -1,0 +1,96 @@
+//! What is kept at each checkpoint and halt. All of it comes from our own types, which hold no secrets,
+//! except Karpenter's log.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::Observer;
+use crate::machine::{Reason, Run, Unsettled};
+use crate::model::*;
+
+/// Evidence must not hold up the end of a halt for long.
+const DEADLINE: Duration = Duration::from_secs(20);
+
+type Reading = fn(&Observation) -> Seen<Vec<u8>>;
+
+const ALWAYS: &[(&str, Reading)] = &[
+    ("cluster.json", |seen| seen.cluster().map(json)),
+    ("addons.json", |seen| seen.addons().map(json)),
+    ("nodes.json", |seen| seen.nodes().map(json)),
+    ("nodeclaims.json", |seen| seen.claims().map(json)),
+    ("nodeclasses.json", |seen| seen.classes().map(json)),
+    ("health.json", |seen| {
+        Baseline::of(seen).map(|now| json(&Baseline { addons: Default::default(), ..now }))
+    }),
+];
+
+fn json(value: &impl Serialize) -> Vec<u8> {
+    let mut text = serde_json::to_vec_pretty(value).unwrap_or_else(|error| error.to_string().into_bytes());
+    text.push(b'\n');
+    text
+}
+
+/// Files by name. One that cannot be read becomes `NAME.error.txt`, which says why.
+#[derive(Default)]
+struct Files(Vec<(String, Vec<u8>)>);
+
+impl Files {
+    fn add(&mut self, name: &str, content: Result<Vec<u8>, Failure>) {
+        self.0.push(match content {
+            Ok(content) => (name.into(), content),
+            Err(failure) => (format!("{name}.error.txt"), format!("{failure}\n").into_bytes()),
+        });
+    }
+}
+
+pub async fn gather(observer: &mut Observer, seen: &mut Observation, run: &Run) -> Vec<(String, Vec<u8>)> {
+    let mut files = Files::default();
+    if run.phase == Some(Phase::Preflight) {
+        files.0.extend(run.plan.as_ref().map(|plan| ("plan.json".into(), json(plan))));
+        files.0.extend(run.recorded.baseline.as_ref().map(|_| ("baseline.json".into(), json(&run.recorded))));
+    }
+    files.0.extend(run.verification.as_ref().map(|findings| ("verification.json".into(), json(findings))));
+    files.0.extend(run.stop().map(|stop| ("halt.json".into(), json(stop))));
+
+    let clock = observer.clock().clone();
+    if let Err(timed_out) = clock.within(DEADLINE, read_live(observer, seen, run, &mut files)).await {
+        files.add(
+            "the-rest",
+            Err(Failure::new(FailureKind::Transient, "gather evidence", timed_out.to_string())),
+        );
+    }
+    files.0
+}
+
+async fn read_live(observer: &mut Observer, seen: &mut Observation, run: &Run, files: &mut Files) {
+    for (name, reading) in ALWAYS {
+        files.add(name, observer.complete(seen, reading).await);
+    }
+    // What AWS Support will ask for.
+    let control_plane_failed = run.stop().is_some_and(|stop| stop.reason == Reason::ControlPlaneFailed);
+    let failed = run
+        .unsettled
+        .as_ref()
+        .filter(|unsettled| !unsettled.succeeded)
+        .map(|Unsettled { change, .. }| change.target());
+    if let Some(target) = failed.or(control_plane_failed.then_some(UpdateTarget::Cluster)) {
+        files.add("updates.json", observer.complete(seen, |seen| seen.updates(&target).map(json)).await);
+    }
+    if control_plane_failed {
+        files.add("readyz.json", observer.complete(seen, |seen| seen.api_server().map(json)).await);
+        files.add("cloudtrail.json", observer.aws.trail(run.started_at).await.map(|events| json(&events)));
+    }
+    for pod in observer.complete(seen, karpenter_pods).await.unwrap_or_default() {
+        let log = async { observer.kubernetes().await?.log(&pod).await };
+        files.add(&format!("{}.log", pod.name), log.await);
+    }
+}
+
+fn karpenter_pods(seen: &Observation) -> Seen<Vec<ObjectRef>> {
+    let workloads = seen.workloads()?;
+    let is_karpenter = |pod: &&Pod| {
+        pod.workload.as_ref().and_then(|id| workloads.get(id)).is_some_and(|it| it.karpenter.is_some())
+    };
+    Ok(seen.pods()?.values().filter(is_karpenter).map(|pod| pod.id.clone()).collect())
+}

@@ -1,0 +1,62 @@
+//! Where a run's records go: the store, or memory for a run that is not ours to keep.
+
+use super::Status;
+use crate::machine::Record;
+use crate::model::{Digest, RunId};
+use crate::store::{Store, StoreError};
+
+pub trait Journal {
+    /// The records of the newest run, if there is one.
+    fn last_run(&self) -> Result<Vec<Record>, StoreError>;
+    /// Durable on return.
+    fn append(&mut self, run: &RunId, record: &Record) -> Result<(), StoreError>;
+    fn keep_evidence(&mut self, content: &[u8]) -> Result<Digest, StoreError>;
+    fn publish(&mut self, status: &Status) -> Result<(), StoreError>;
+}
+
+impl Journal for Store {
+    fn last_run(&self) -> Result<Vec<Record>, StoreError> {
+        self.folder().runs()?.last().map_or(Ok(Vec::new()), |run| self.records(run))
+    }
+
+    fn append(&mut self, run: &RunId, record: &Record) -> Result<(), StoreError> {
+        Store::append(self, run, record)
+    }
+
+    fn keep_evidence(&mut self, content: &[u8]) -> Result<Digest, StoreError> {
+        self.put_evidence(content)
+    }
+
+    fn publish(&mut self, status: &Status) -> Result<(), StoreError> {
+        Store::publish(self, status)
+    }
+}
+
+/// Holds the newest run's records, and nothing else.
+#[derive(Clone, Default)]
+pub struct MemoryJournal {
+    run: RunId,
+    records: Vec<Record>,
+}
+
+impl Journal for MemoryJournal {
+    fn last_run(&self) -> Result<Vec<Record>, StoreError> {
+        Ok(self.records.clone())
+    }
+
+    fn append(&mut self, run: &RunId, record: &Record) -> Result<(), StoreError> {
+        if self.run != *run {
+            *self = Self { run: run.clone(), records: Vec::new() };
+        }
+        self.records.push(record.clone());
+        Ok(())
+    }
+
+    fn keep_evidence(&mut self, content: &[u8]) -> Result<Digest, StoreError> {
+        Ok(Digest::of(content))
+    }
+
+    fn publish(&mut self, _: &Status) -> Result<(), StoreError> {
+        Ok(())
+    }
+}

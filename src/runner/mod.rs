@@ -1,0 +1,20 @@
+//! The one loop: observe, decide, journal, act.
+
+mod drive;
+mod entry;
+mod error;
+mod evidence;
+mod halts;
+mod journal;
+mod observer;
+mod operator;
+mod status;
+mod tenure;
+
+pub use entry::{Resume, Session, preview_rollback};
+pub use error::Error;
+pub use halts::Halts;
+pub use journal::{Journal, MemoryJournal};
+pub use observer::{Handover, Network, Observer};
+pub use operator::{Answer, Operator, Prompt};
+pub use status::{PhaseState, State, Status};

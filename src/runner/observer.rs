@@ -1,0 +1,246 @@
+//! Reads the parts of the cluster that pure code asks for. It has no means to write.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_config::SdkConfig;
+use jiff::Timestamp;
+
+use super::Status;
+use crate::clock::Clock;
+use crate::machine::{HaltRequest, Limits, Opening, Run, Summary};
+use crate::model::*;
+use crate::playbook::Playbook;
+use crate::{aws, kube};
+
+/// For a command that looks once. A run has its own patience.
+const RETRY_PAUSES: [Duration; 3] =
+    [Duration::from_millis(250), Duration::from_millis(750), Duration::from_secs(2)];
+
+pub struct Handover {
+    pub summary: Summary,
+    pub halt: Option<HaltRequest>,
+    pub lease: Option<kube::Lease>,
+}
+
+impl Handover {
+    /// The run as a bystander sees it, with no claim on its Lease.
+    pub(super) fn run(&self, playbook: &Playbook) -> Run {
+        let summary = self.summary.clone();
+        let playbook = Playbook { from: summary.from, to: summary.to, ..playbook.clone() };
+        Run::open(&Opening {
+            summary,
+            playbook,
+            holder: HolderId::default(),
+            limits: Limits::default(),
+            by: String::new(),
+        })
+    }
+
+    pub fn status(&self, playbook: &Playbook, now: Timestamp) -> Status {
+        let alive = self.lease.as_ref().and_then(|lease| lease.live_until).is_some_and(|until| now < until);
+        Status::of(&self.run(playbook), now).with_runner(alive).with_request(self.halt.as_ref())
+    }
+}
+
+/// How the outside world is reached.
+#[derive(Clone)]
+pub struct Network {
+    pub aws: SdkConfig,
+    /// A client for the API server, in place of one that dials its endpoint.
+    pub kubernetes: Option<::kube::Client>,
+    pub clock: Clock,
+}
+
+pub struct Observer {
+    pub(super) aws: aws::Reader,
+    network: Network,
+    cluster: ClusterName,
+    context: Option<String>,
+    minors: [Minor; 2],
+    watch_for: Option<Duration>,
+    connection: Option<(Route, Option<kube::Reader>)>,
+    access: Option<aws::Access>,
+    catalogues: BTreeMap<AddonName, Arc<Catalogue>>,
+}
+
+impl Observer {
+    pub fn new(network: Network, playbook: &Playbook) -> Self {
+        let cluster = playbook.cluster.name.clone();
+        Self {
+            aws: aws::Reader::new(&network.aws, cluster.clone(), network.clock.clone()),
+            network,
+            cluster,
+            context: playbook.cluster.kube_context.clone(),
+            minors: [playbook.from, playbook.to],
+            watch_for: None,
+            connection: None,
+            access: None,
+            catalogues: BTreeMap::new(),
+        }
+    }
+
+    /// Keeps the large kinds by watch, for a command that looks more than once.
+    pub(super) fn watching(self, poll: Duration) -> Self {
+        Self { watch_for: Some(Duration::from_secs((poll * 12).as_secs().clamp(3, 240))), ..self }
+    }
+
+    pub fn clock(&self) -> &Clock {
+        &self.network.clock
+    }
+
+    /// Runs `judge`, reading whatever it turns out to need. A read that may pass is tried again first.
+    pub async fn conclude<T>(&mut self, judge: impl Fn(&Observation) -> Seen<T>) -> Result<T, Failure> {
+        let mut seen = Observation::default();
+        let mut pauses = RETRY_PAUSES.into_iter();
+        loop {
+            let conclusion = self.complete(&mut seen, &judge).await;
+            if let Some(expired) = seen.failures().find(|failure| failure.kind == FailureKind::Credentials) {
+                return Err(expired.clone());
+            }
+            match pauses.next().filter(|_| seen.failures().any(Failure::may_pass)) {
+                Some(pause) => self.clock().sleep(pause).await,
+                None => return conclusion,
+            }
+            seen.forget_failures();
+        }
+    }
+
+    /// The run that the cluster holds, if any: its Lease and what its ConfigMap says.
+    pub async fn handover(&mut self) -> Result<Option<Handover>, Failure> {
+        let mut pauses = RETRY_PAUSES.into_iter();
+        loop {
+            let read = async {
+                let reader = self.kubernetes().await?;
+                let Some(note) = reader.note().await? else { return Ok(None) };
+                Ok(Some(Handover {
+                    summary: note.summary()?,
+                    halt: note.halt_request(),
+                    lease: reader.lease().await?,
+                }))
+            };
+            match (read.await, pauses.next()) {
+                (Err(failure), Some(pause)) if Failure::may_pass(&failure) => self.clock().sleep(pause).await,
+                (result, _) => return result,
+            }
+        }
+    }
+
+    /// Runs `judge` on `seen`, filling in the parts that it asks for.
+    pub(super) async fn complete<T>(
+        &mut self,
+        seen: &mut Observation,
+        judge: impl Fn(&Observation) -> Seen<T>,
+    ) -> Result<T, Failure> {
+        loop {
+            match judge(seen) {
+                Ok(conclusion) => return Ok(conclusion),
+                Err(Gap::Failed(failure)) => return Err(failure),
+                Err(Gap::Unread(part)) => self.read(part, seen).await,
+            }
+        }
+    }
+
+    pub(super) async fn read(&mut self, part: Part, seen: &mut Observation) {
+        tracing::debug!(?part, "reading");
+        macro_rules! from_cluster {
+            ($field:ident) => {
+                seen.$field = Some(async { self.kubernetes().await?.$field().await }.await)
+            };
+        }
+        match part {
+            Part::Cluster => seen.cluster = Some(self.cluster().await),
+            Part::Offerings => seen.offerings = Some(self.aws.offerings().await),
+            Part::Addons => seen.addons = Some(self.aws.addons().await),
+            Part::NodeGroups => seen.node_groups = Some(self.aws.node_groups().await),
+            Part::RollbackInsights => seen.rollback_insights = Some(self.aws.rollback_insights().await),
+            Part::Catalogue(name) => _ = seen.catalogue.insert(name.clone(), self.catalogue(&name).await),
+            Part::Updates(target) => _ = seen.updates.insert(target.clone(), self.aws.updates(&target).await),
+            Part::Update(key) => _ = seen.update.insert(key.clone(), self.aws.update(&key.0, &key.1).await),
+            Part::Parameters(names) => {
+                _ = seen.parameters.insert(names.clone(), self.aws.parameters(&names).await)
+            }
+            Part::Images(ids) => _ = seen.images.insert(ids.clone(), self.aws.images(&ids).await),
+            Part::Route => seen.route = Some(self.connect().await.map(|(route, _)| route.clone())),
+            Part::ApiServer => from_cluster!(api_server),
+            Part::Nodes => from_cluster!(nodes),
+            Part::Claims => from_cluster!(claims),
+            Part::Pools => from_cluster!(pools),
+            Part::Classes => from_cluster!(classes),
+            Part::Pods => from_cluster!(pods),
+            Part::Workloads => from_cluster!(workloads),
+            Part::Pdbs => from_cluster!(pdbs),
+            Part::Fresh => {
+                self.forget();
+                (seen.nodes, seen.claims, seen.pods, seen.workloads, seen.pdbs) =
+                    (None, None, None, None, None);
+                seen.fresh = true;
+            }
+        }
+    }
+
+    pub(super) fn forget(&self) {
+        if let Some((_, Some(reader))) = &self.connection {
+            reader.forget();
+        }
+    }
+
+    async fn cluster(&mut self) -> Result<Cluster, Failure> {
+        let (cluster, access) = self.aws.cluster().await?;
+        self.access = Some(access);
+        Ok(cluster)
+    }
+
+    async fn catalogue(&mut self, name: &AddonName) -> Result<Arc<Catalogue>, Failure> {
+        if let Some(known) = self.catalogues.get(name) {
+            return Ok(known.clone());
+        }
+        let catalogue = Arc::new(self.aws.catalogue(name, self.minors).await?);
+        Ok(self.catalogues.entry(name.clone()).or_insert(catalogue).clone())
+    }
+
+    pub(super) async fn kubernetes(&mut self) -> Result<kube::Reader, Failure> {
+        let (route, reader) = self.connect().await?;
+        let message = || format!("{} is another cluster's API server, so it was not asked", route.server);
+        reader.clone().ok_or_else(|| Failure::new(FailureKind::Refused, "connect to the cluster", message()))
+    }
+
+    async fn connect(&mut self) -> Result<&(Route, Option<kube::Reader>), Failure> {
+        let connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => {
+                let access = match self.access.take() {
+                    Some(access) => access,
+                    None => self.aws.cluster().await?.1,
+                };
+                let Network { kubernetes, clock, .. } = self.network.clone();
+                let context = self.context.as_deref();
+                let (route, api) = kube::connect(
+                    &access.endpoint,
+                    &access.authorities,
+                    context,
+                    self.tokens(),
+                    kubernetes,
+                    clock,
+                )
+                .await?;
+                (route, api.map(|api| kube::Reader::new(api, self.watch_for)))
+            }
+        };
+        Ok(self.connection.insert(connection))
+    }
+
+    fn tokens(&self) -> kube::TokenSource {
+        let (signer, cluster) = (self.aws.signer().clone(), self.cluster.clone());
+        Arc::new(move |afresh| {
+            let (signer, cluster) = (signer.clone(), cluster.clone());
+            Box::pin(async move {
+                if afresh {
+                    signer.forget_credentials().await;
+                }
+                signer.cluster_token(&cluster).await
+            })
+        })
+    }
+}

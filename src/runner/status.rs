@@ -1,0 +1,177 @@
+//! A run at a glance. It is both the status file and `status --output json`, so fields are only ever added.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::machine::{Course, HaltRequest, Outcome, Reason, Run, Stop, Wait};
+use crate::model::*;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub run: RunId,
+    pub cluster: ClusterName,
+    pub from: Minor,
+    pub to: Minor,
+    pub ticket: Option<String>,
+    pub state: State,
+    /// Under way or next, and the last one once all are done.
+    pub phase: Phase,
+    pub phases: Vec<PhaseStatus>,
+    pub rollback: Option<Scope>,
+    pub started_at: Timestamp,
+    pub updated_at: Timestamp,
+    /// Why it is paused or halted.
+    pub reason: Option<Reason>,
+    pub message: Option<String>,
+    pub waiting: Option<Waiting>,
+    pub blockers: Vec<Blocker>,
+    /// What had begun when it stopped, and cannot be called off.
+    pub in_flight: Vec<Blocker>,
+    pub fenced_since: Option<Timestamp>,
+    /// Why the fence may have gaps.
+    pub fence_unconfirmed: Option<Blocker>,
+    pub nodes: Option<NodeCounts>,
+    /// Until when EKS is sure to take the control plane back.
+    pub rollback_deadline: Option<Timestamp>,
+}
+
+spelled! {
+    pub enum State {
+        Running = "running",
+        Paused = "paused",
+        Halted = "halted",
+        /// Its runner died.
+        Interrupted = "interrupted",
+        Done = "done",
+        RolledBack = "rolled-back",
+        Aborted = "aborted",
+    }
+
+    pub enum PhaseState {
+        Done = "done",
+        Current = "current",
+        Ahead = "ahead",
+    }
+}
+
+impl State {
+    pub fn is_open(self) -> bool {
+        !matches!(self, Self::Done | Self::RolledBack | Self::Aborted)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PhaseStatus {
+    pub phase: Phase,
+    pub state: PhaseState,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Waiting {
+    pub on: String,
+    pub since: Timestamp,
+    pub until: Option<Timestamp>,
+}
+
+/// Of the nodes that the fence paces.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodeCounts {
+    pub old: usize,
+    pub new: usize,
+    pub in_flight: usize,
+    /// Running no workload, and kept only by the fence.
+    pub empty: usize,
+    /// Expiry ignores the fence.
+    pub next_expiry: Option<Timestamp>,
+}
+
+impl NodeCounts {
+    pub(super) fn of(fleet: &Fleet, to: Minor) -> Self {
+        let tally =
+            |test: &dyn Fn(&Member) -> bool| fleet.members.iter().filter(|member| test(member)).count();
+        Self {
+            old: tally(&|member| member.node.minor != Some(to)),
+            new: tally(&|member| member.node.minor == Some(to)),
+            in_flight: tally(&|member| member.in_flight()),
+            empty: tally(&|member| {
+                member.node.marks.fence && !member.in_flight() && member.moving_pods().next().is_none()
+            }),
+            next_expiry: fleet.claims().filter_map(|claim| claim.expires_at).min(),
+        }
+    }
+}
+
+impl Status {
+    pub fn of(run: &Run, now: Timestamp) -> Self {
+        let stop = match &run.course {
+            Course::Stopped(stop) => Some(stop),
+            _ => None,
+        };
+        let state = match (stop, run.outcome.filter(|_| run.is_closed())) {
+            (Some(stop), _) if stop.reason.is_halt() => State::Halted,
+            (Some(_), _) => State::Paused,
+            (_, Some(Outcome::Done)) => State::Done,
+            (_, Some(Outcome::RolledBack)) => State::RolledBack,
+            (_, Some(Outcome::Aborted)) => State::Aborted,
+            (None, None) => State::Running,
+        };
+        let phase_status = |&phase: &Phase| {
+            let state = match run.next_phase() {
+                _ if run.done.contains(&phase) => PhaseState::Done,
+                Some(next) if next == phase => PhaseState::Current,
+                _ => PhaseState::Ahead,
+            };
+            PhaseStatus { phase, state }
+        };
+        Self {
+            run: run.id.clone(),
+            cluster: run.playbook.cluster.name.clone(),
+            from: run.playbook.from,
+            to: run.playbook.to,
+            ticket: run.playbook.ticket.clone(),
+            state,
+            phase: run.next_phase().or(run.phases().last().copied()).unwrap_or(Phase::Verify),
+            phases: run.phases().iter().map(phase_status).collect(),
+            rollback: run.rollback_scope(),
+            started_at: run.started_at,
+            updated_at: now,
+            reason: stop.map(|stop| stop.reason),
+            message: stop.map(|stop| stop.message.clone()),
+            waiting: None,
+            blockers: run.stop().map(|stop| stop.blockers.clone()).unwrap_or_default(),
+            in_flight: stop.map(|stop| stop.in_flight.clone()).unwrap_or_default(),
+            fenced_since: run.fenced_since,
+            fence_unconfirmed: stop.and_then(|stop| stop.unconfirmed.clone()),
+            nodes: None,
+            rollback_deadline: run
+                .recorded
+                .upgraded_at
+                .and_then(|start| start.checked_add(ROLLBACK_WINDOW).ok()),
+        }
+    }
+
+    pub(super) fn waiting(mut self, wait: Wait) -> Self {
+        self.waiting = Some(Waiting { on: wait.on, since: wait.since, until: wait.until });
+        self.blockers = wait.blockers;
+        self
+    }
+
+    /// A request that no runner is there to take stands as a halt, since the next one takes it first.
+    pub fn with_request(mut self, request: Option<&HaltRequest>) -> Self {
+        let unattended = matches!(self.state, State::Interrupted | State::Paused);
+        if let Some(stop) =
+            request.filter(|request| unattended && request.run == self.run).map(Stop::requested)
+        {
+            (self.state, self.reason, self.message) = (State::Halted, Some(stop.reason), Some(stop.message));
+        }
+        self
+    }
+
+    /// Only a live runner makes a run `running`.
+    pub fn with_runner(mut self, alive: bool) -> Self {
+        if self.state == State::Running && !alive {
+            (self.state, self.waiting) = (State::Interrupted, None);
+        }
+        self
+    }
+}

@@ -32,6 +32,9 @@ pub struct Args {
     /// Workload pods in all
     #[arg(long, value_name = "N")]
     pods: Option<usize>,
+    /// Use this real cluster's API server. It must be on loopback, with Karpenter's CRDs and no nodes
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -42,9 +45,18 @@ pub struct ScenarioArg {
 
 pub async fn run(Command::Serve(args): Command) -> Outcome {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let mut scenario = Scenario::load(&args.scenario.scenario)?;
-    scenario.resize(args.nodes, args.pods);
-    let served = sim::serve(scenario, ServeOptions { dir: args.dir, speed: args.speed }).await?;
+    tokio::select! {
+        outcome = serve(args) => outcome,
+        _ = interrupt.recv() => Ok(Exit::Done),
+        _ = terminate.recv() => Ok(Exit::Done),
+    }
+}
+
+/// Ends only if the cluster does not come up.
+async fn serve(Args { dir, scenario, speed, nodes, pods, kubeconfig }: Args) -> Outcome {
+    let mut scenario = Scenario::load(&scenario.scenario)?;
+    scenario.resize(nodes, pods);
+    let served = sim::serve(scenario, ServeOptions { dir, speed, kubeconfig }).await?;
 
     let word = |path: &PathBuf| shell_word(&path.to_string_lossy());
     let mut page = Page::default();
@@ -52,9 +64,5 @@ pub async fn run(Command::Serve(args): Command) -> Outcome {
     page.line(BOLD, format_args!("  . {}", word(&served.env)));
     page.line(BOLD, format_args!("  ekslift -f {} run", word(&served.playbook)));
     output::progress(&page);
-    tokio::select! {
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
-    }
-    Ok(Exit::Done)
+    std::future::pending().await
 }

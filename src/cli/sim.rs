@@ -35,6 +35,9 @@ pub struct Args {
     /// Use this real cluster's API server. It must be on loopback, with Karpenter's CRDs and no nodes
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
+    /// Leave the nodes to a real Karpenter controller, which you start with `env`
+    #[arg(long, requires = "kubeconfig")]
+    no_karpenter: bool,
 }
 
 #[derive(clap::Args)]
@@ -53,15 +56,19 @@ pub async fn run(Command::Serve(args): Command) -> Outcome {
 }
 
 /// Ends only if the cluster does not come up.
-async fn serve(Args { dir, scenario, speed, nodes, pods, kubeconfig }: Args) -> Outcome {
+async fn serve(Args { dir, scenario, speed, nodes, pods, kubeconfig, no_karpenter }: Args) -> Outcome {
     let mut scenario = Scenario::load(&scenario.scenario)?;
     scenario.resize(nodes, pods);
+    scenario.real_karpenter = no_karpenter;
     let served = sim::serve(scenario, ServeOptions { dir, speed, kubeconfig }).await?;
 
     let word = |path: &PathBuf| shell_word(&path.to_string_lossy());
     let mut page = Page::default();
     page.line(PLAIN, "Serving until Ctrl-C. In another terminal:").end();
     page.line(BOLD, format_args!("  . {}", word(&served.env)));
+    if no_karpenter {
+        page.line(PLAIN, "  # start Karpenter's controller with that environment, and wait for its nodes");
+    }
     page.line(BOLD, format_args!("  ekslift -f {} run", word(&served.playbook)));
     output::progress(&page);
     std::future::pending().await

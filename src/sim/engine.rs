@@ -39,7 +39,7 @@ impl Engine {
 
     /// Builds the cluster as of `cluster.age` ago, with nothing taking any time.
     pub fn new(scenario: &Scenario, now: Timestamp) -> Self {
-        let cast = controllers::cast().into_iter().chain(actors::cast()).collect();
+        let cast = controllers::cast().into_iter().chain(actors::cast(scenario)).collect();
         let mut engine = Self { cast, ..Self::empty(scenario, now) };
         let (past, none) = (now.saturating_sub(scenario.cluster.age).unwrap_or(now), Duration::ZERO);
         engine.world.scenario.timings =

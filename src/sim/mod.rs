@@ -13,7 +13,7 @@
 //! | Part | Job |
 //! |---|---|
 //! | `scenario`, `seed` | What the cluster starts as, and the objects that follow from that |
-//! | `world`, `eks`, `images` | All state outside the Kubernetes API |
+//! | `world`, `eks`, `images`, `fleet` | All state outside the Kubernetes API |
 //! | `objects` | Kubernetes objects with typed views, and the writes that actors ask for |
 //! | `actors` | EKS, the add-on manager, kubelets and Karpenter, for either Kubernetes side |
 //! | `aws` | The AWS endpoint |
@@ -28,6 +28,7 @@ mod builtin;
 mod eks;
 mod engine;
 mod faults;
+mod fleet;
 #[cfg(test)]
 mod handles;
 mod history;

@@ -41,6 +41,13 @@ pub fn is_by_hand<T>(request: &http::Request<T>) -> bool {
     agent.starts_with("kubectl/") || agent.starts_with("aws-cli/")
 }
 
+/// Whether a real Karpenter controller is calling. It is part of the cluster, and no client: its requests
+/// are not logged, judged or rebuffed.
+pub fn is_from_karpenter<T>(request: &http::Request<T>) -> bool {
+    let agent = header(request, "user-agent");
+    agent.starts_with("karpenter/") || agent.contains(" karpenter.sh-")
+}
+
 pub fn reply<T>(status: u16, content_type: &'static str, body: T) -> http::Response<T> {
     let mut response = http::Response::new(body);
     *response.status_mut() =

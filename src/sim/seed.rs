@@ -30,8 +30,11 @@ pub fn infrastructure(world: &mut World) -> Vec<Write> {
         .collect()
 }
 
-/// Each pool's first nodes, dealt round the zones.
+/// Each pool's first nodes, dealt round the zones. A real Karpenter launches what the workloads need by itself.
 pub fn claims(world: &mut World, objects: &Objects) -> Vec<Write> {
+    if world.scenario.real_karpenter {
+        return Vec::new();
+    }
     let (cluster, mut writes) = (world.scenario.cluster.clone(), Vec::new());
     for spec in world.scenario.pools.clone() {
         let Some(pool) = objects.pools.get(spec.name.as_str()) else { continue };

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::actors::karpenter::Controller;
 use super::eks::Eks;
 use super::faults::Faults;
+use super::fleet::Fleet;
 use super::history::{Change, Happening, Request};
 use super::images::{Image, Images};
 use super::objects::{Id, Taint};
@@ -25,9 +26,10 @@ pub struct World {
     pub authority: Authority,
     pub eks: Eks,
     pub images: Images,
-    /// By the name of the claim, or of the node where there is no claim.
+    /// By the name of the claim, or of the node where there is no claim. A real Karpenter's go by their id.
     pub instances: BTreeMap<Id, Instance>,
     pub karpenter: Controller,
+    pub fleet: Fleet,
     pub faults: Faults,
     pub watcher: Watcher,
     pub requests: Vec<Request>,
@@ -67,6 +69,7 @@ impl World {
             images: Images::new(scenario),
             instances: BTreeMap::new(),
             karpenter: Controller::new(scenario.cluster.version),
+            fleet: Fleet::default(),
             faults: Faults::default(),
             watcher: Watcher::default(),
             requests: Vec::new(),

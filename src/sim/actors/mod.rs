@@ -9,6 +9,7 @@ pub mod addons;
 mod control_plane;
 pub mod karpenter;
 pub mod kubelet;
+mod real_karpenter;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,10 +18,10 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::objects::{Id, Kind, Object, Objects, Verb, Write, after};
-use super::scenario::Timings;
+use super::scenario::{Scenario, Timings};
 use super::world::World;
 
-pub fn cast() -> Vec<Actor> {
+pub fn cast(scenario: &Scenario) -> Vec<Actor> {
     let mut cast = vec![
         Actor::new(control_plane::update, &[]),
         Actor::new(addons::update, &[]),
@@ -29,7 +30,10 @@ pub fn cast() -> Vec<Actor> {
         Actor::new(kubelet::spring_late_failure, &[Kind::Pod]),
         Actor::new(count_ready_pods, &[Kind::Pod]),
     ];
-    cast.extend(karpenter::cast());
+    match scenario.real_karpenter {
+        true => cast.extend(real_karpenter::cast()),
+        false => cast.extend(karpenter::cast()),
+    }
     cast
 }
 

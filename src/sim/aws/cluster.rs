@@ -10,7 +10,7 @@ use super::{Answer, Call, Failure};
 use crate::sim::eks::{CALENDAR, Support, VersionReader};
 use crate::sim::scenario::{HostKind, HostSpec};
 
-const SUBNETS: [&str; 3] =
+pub const SUBNETS: [&str; 3] =
     ["subnet-00000000000000000", "subnet-00000000000000001", "subnet-00000000000000002"];
 
 pub fn describe(call: &mut Call) -> Answer {

@@ -2,6 +2,7 @@
 
 mod addons;
 mod cluster;
+mod ec2;
 mod insights;
 mod json_services;
 mod updates;
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::faults::Rebuff;
 use super::objects::Objects;
-use super::query::{Query, header, is_by_hand, reply};
+use super::query::{Query, header, is_by_hand, is_from_karpenter, reply};
 use super::world::World;
 use super::{Dropped, Fault, Request};
 
@@ -26,7 +27,8 @@ struct Call<'a> {
     body: Value,
     /// The add-on, node group or update that the path names.
     subject: &'a str,
-    by_hand: bool,
+    /// Not by a person or by Karpenter, and so for the rule watcher to judge.
+    by_runner: bool,
     now: Timestamp,
 }
 
@@ -75,25 +77,32 @@ pub fn handle(
         (Some(("AmazonSSM", action)), _) => ("ssm", action),
         (Some((_, action)), _) => ("cloudtrail", action),
         (_, Some(action @ ("GetCallerIdentity" | "AssumeRole"))) => ("sts", action),
+        (_, Some(action @ ("GetInstanceProfile" | "ListInstanceProfiles"))) => ("iam", action),
         (_, Some(action)) => ("ec2", action),
         _ => ("eks", eks_action(method, &segments)),
     };
-    let (action, by_hand) = (action.to_owned(), is_by_hand(request));
-    if !by_hand {
+    let (action, by_karpenter) = (action.to_owned(), is_from_karpenter(request));
+    let by_runner = !by_karpenter && !is_by_hand(request);
+    if by_runner {
         world.watcher.hear_from_runner(&world.scenario, now);
     }
 
     let subject = segments.get(3).copied().unwrap_or_default();
-    let mut call = Call { world, objects, query, body, subject, by_hand, now };
-    let answer = admit(&mut call, service, &action).and_then(|()| match service {
+    let mut call = Call { world, objects, query, body, subject, by_runner, now };
+    let admitted = if by_karpenter { Ok(()) } else { admit(&mut call, service, &action) };
+    let answer = admitted.and_then(|()| match service {
         "eks" => eks(&mut call, &action, segments.get(1).filter(|_| segments[0] == "clusters"))
             .map(|json| json.to_string()),
         "ssm" | "cloudtrail" => json_services::answer(&call, &action).map(|json| json.to_string()),
-        _ => xml_services::answer(&call, &action),
+        _ => xml_services::answer(&mut call, &action),
     });
     let response = respond(service, answer);
+    if by_karpenter {
+        return Ok(response);
+    }
 
-    let (status, write) = (response.status().as_u16(), action.starts_with("Update"));
+    let write = ["Update", "Create", "Delete", "Terminate"].iter().any(|verb| action.starts_with(verb));
+    let status = response.status().as_u16();
     let Call { world, body, .. } = call;
     let lost = write && status == 200 && world.faults.loses_reply(&action);
     let (method, path, body) = (method.into(), path.into(), write.then_some(body));
@@ -176,7 +185,7 @@ fn admit(call: &mut Call, service: &str, action: &str) -> Answer<()> {
 fn respond(service: &str, answer: Answer<String>) -> http::Response<Bytes> {
     let content_type = match service {
         "eks" => "application/json",
-        "sts" | "ec2" => "text/xml",
+        "sts" | "iam" | "ec2" => "text/xml",
         _ => "application/x-amz-json-1.1",
     };
     let failure = match answer {
@@ -185,7 +194,7 @@ fn respond(service: &str, answer: Answer<String>) -> http::Response<Bytes> {
     };
     let body = match service {
         "eks" => json!({"message": failure.message}).to_string(),
-        "sts" | "ec2" => xml_services::error(service, &failure),
+        "sts" | "iam" | "ec2" => xml_services::error(service, &failure),
         _ => json!({"__type": failure.code, "message": failure.message}).to_string(),
     };
     let mut response = reply(failure.status, content_type, body.into());

@@ -75,7 +75,7 @@ pub fn submit(call: &mut Call, goal: Goal, check: impl FnOnce(&mut Call) -> Answ
         ));
     }
     let world = &mut *call.world;
-    if !call.by_hand {
+    if call.by_runner {
         world.watcher.judge_request(&goal, &call.body, &world.eks, &world.scenario);
     }
     let same_token =
@@ -91,7 +91,7 @@ pub fn submit(call: &mut Call, goal: Goal, check: impl FnOnce(&mut Call) -> Answ
 
     check(call)?;
     let world = &mut *call.world;
-    if let (&Goal::ControlPlane { from, to }, false) = (&goal, call.by_hand) {
+    if let (&Goal::ControlPlane { from, to }, true) = (&goal, call.by_runner) {
         world.watcher.judge_bump((from, to), &world.eks, &world.scenario, call.objects, call.now);
     }
     Ok(render(&world.start_update(goal, call.body.clone(), call.now)))

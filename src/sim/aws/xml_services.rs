@@ -1,14 +1,14 @@
-//! STS and EC2, which take forms and answer in XML.
+//! STS, IAM and EC2, which take forms and answer in XML.
 
 use std::time::Duration;
 
 use quick_xml::escape::escape;
 
-use super::{Answer, Call, Failure, unknown_action};
+use super::{Answer, Call, Failure, ec2};
 use crate::sim::images::Image;
 use crate::sim::objects::{after, stamp, text};
 
-pub fn answer(call: &Call, action: &str) -> Answer<String> {
+pub fn answer(call: &mut Call, action: &str) -> Answer<String> {
     let account = &call.world.scenario.cluster.account;
     let result = match action {
         "GetCallerIdentity" => format!(
@@ -16,7 +16,7 @@ pub fn answer(call: &Call, action: &str) -> Answer<String> {
         ),
         "AssumeRole" => assume_role(call)?,
         "DescribeImages" => return describe_images(call),
-        _ => return Err(unknown_action(action)),
+        _ => return ec2::answer(call, action),
     };
     Ok(format!(
         "<{action}Response xmlns=\"https://sts.amazonaws.com/doc/2011-06-15/\">\
@@ -74,6 +74,7 @@ fn describe_images(call: &Call) -> Answer<String> {
         let values = under(&format!("{filter}.Value."));
         match name.as_str() {
             "image-id" => found.retain(|image| values.contains(&image.id.as_str())),
+            "state" => found.retain(|_| values.contains(&"available")),
             "name" => found.retain(|image| values.iter().any(|pattern| image.is_named(pattern))),
             _ => {
                 return Err(Failure::new(

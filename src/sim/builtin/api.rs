@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::route::{Action, Route};
 use super::{Cluster, Refusal, discovery, reading, writing};
 use crate::sim::faults::Rebuff;
-use crate::sim::query::{Query, header, is_by_hand, reply};
+use crate::sim::query::{Query, header, is_by_hand, is_from_karpenter, reply};
 use crate::sim::world::World;
 use crate::sim::{Dropped, Request};
 
@@ -54,6 +54,9 @@ pub fn turn_away(
     if !cluster.authenticator.accepts(header(request, "authorization"), world, now) {
         return Some(Ok(refuse(Refusal::new(401, "Unauthorized", "Unauthorized"))));
     }
+    if is_from_karpenter(request) {
+        return None;
+    }
     Some(Ok(refuse(match world.faults.rebuff(name, &mut world.dice)? {
         Rebuff::Throttled => {
             Refusal::new(429, "TooManyRequests", "Too many requests, please try again later.")
@@ -76,6 +79,9 @@ pub fn conclude(
     response: Result<http::Response<Body>, Dropped>,
     now: Timestamp,
 ) -> Result<http::Response<Body>, Dropped> {
+    if is_from_karpenter(request) {
+        return response;
+    }
     let (method, path) = (request.method().as_str(), request.uri().path());
     let (status, write) =
         (response.as_ref().map_or(0, |response| response.status().as_u16()), method != "GET");

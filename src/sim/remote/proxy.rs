@@ -14,7 +14,7 @@ use crate::sim::Dropped;
 use crate::sim::builtin::{self, Action, Body, Route};
 use crate::sim::engine::Engine;
 use crate::sim::objects::{Kind, Object};
-use crate::sim::query::Query;
+use crate::sim::query::{Query, is_from_karpenter};
 use crate::sim::watcher::Deed;
 
 type Reply = Result<http::Response<Body>, Dropped>;
@@ -40,7 +40,7 @@ impl Remote {
         });
         let reply = match (refusal, route) {
             (Some(refusal), _) => refusal,
-            (None, Some(route)) if request.method() != http::Method::GET => {
+            (None, Some(route)) if request.method() != http::Method::GET && !is_from_karpenter(&request) => {
                 self.write(&request, &route).await
             }
             (None, _) => self.stream(&request).await,

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::Remote;
 use super::error::{CallError, RemoteError};
-use crate::sim::actors::{self, Actor};
+use crate::sim::actors::Actor;
 use crate::sim::engine::Engine;
-use crate::sim::objects::{Kind, Objects, Pdb, Workload, Write};
+use crate::sim::objects::{Kind, Objects, Pdb, Taint, Workload, Write, keys};
 use crate::sim::scenario::Timings;
 use crate::sim::seed;
 
@@ -27,7 +27,7 @@ impl Remote {
             |engine| seed::claims(&mut engine.world, &engine.cluster.objects),
             |engine| seed::workloads(&engine.world),
         ];
-        let mut cast = actors::cast();
+        let mut cast = self.cast();
         for stage in stages {
             for write in self.sim.with(|engine, _| stage(engine)) {
                 self.create(&write).await?;
@@ -70,10 +70,12 @@ impl Remote {
 fn awaited(Engine { world, cluster, .. }: &Engine) -> Option<String> {
     let objects = &cluster.objects;
     let is_up = |name| objects.nodes.get(name).is_some_and(|node| node.ready);
-    if let Some(pool) = objects.pools.values().find(|pool| pool.status().is_null()) {
+    // A real Karpenter is started only afterwards, so nothing that needs it can be awaited.
+    let simulated = !world.scenario.real_karpenter;
+    if let Some(pool) = objects.pools.values().find(|pool| simulated && pool.status().is_null()) {
         return Some(format!("the NodePool {} has no status", pool.id));
     }
-    if let Some(class) = objects.classes.values().find(|class| class.status().is_null()) {
+    if let Some(class) = objects.classes.values().find(|class| simulated && class.status().is_null()) {
         return Some(format!("the EC2NodeClass {} has no status", class.id));
     }
     if let Some(instance) = world.instances.values().find(|instance| !is_up(&instance.node)) {
@@ -82,13 +84,19 @@ fn awaited(Engine { world, cluster, .. }: &Engine) -> Option<String> {
     if let Some(claim) = objects.claims.values().find(|claim| !claim.initialized) {
         return Some(format!("the NodeClaim {} is not initialized", claim.id));
     }
-    if let Some((workload, ready)) =
-        objects.workloads().find_map(|workload| Some((workload, shortfall(workload)?)))
+    if let Some((workload, ready)) = objects
+        .workloads()
+        .filter(|workload| simulated || runs_on_hosts(workload))
+        .find_map(|workload| Some((workload, shortfall(workload)?)))
     {
         return Some(format!("the {} {} has {ready} pods Ready", workload.kind.name(), workload.id));
     }
     let uncounted = objects.pdbs.values().find(|pdb| !has_counted(pdb, objects));
     uncounted.map(|pdb| format!("the PodDisruptionBudget {} has not counted its pods", pdb.id))
+}
+
+fn runs_on_hosts(workload: &Workload) -> bool {
+    workload.needs.tolerates(&Taint::new(keys::CRITICAL_ONLY, "NoSchedule"))
 }
 
 /// Such as `2 of 3`, unless its controller reports it whole.

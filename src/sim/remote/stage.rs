@@ -15,10 +15,14 @@ const REST_AFTER_TROUBLE: Duration = Duration::from_secs(1);
 impl Remote {
     /// Never ends.
     pub(super) async fn run_actors(self) {
-        let mut cast = actors::cast();
+        let mut cast = self.cast();
         loop {
             self.play_round(&mut cast).await;
         }
+    }
+
+    pub(super) fn cast(&self) -> Vec<Actor> {
+        self.sim.with(|engine, _| actors::cast(&engine.world.scenario))
     }
 
     /// Gives each actor a turn, and if none wrote, waits for something to happen.

@@ -13,6 +13,7 @@ impl Default for Scenario {
             seed: 1,
             target: Minor::new(35),
             karpenter: Release { major: 1, minor: 9, patch: 0 },
+            real_karpenter: false,
             catalogue: catalogue(),
             addons: vec![
                 AddonSpec::new("coredns", "v1.12.3-eksbuild.1"),

@@ -27,6 +27,9 @@ pub struct Scenario {
     pub target: Minor,
     /// The controller's version.
     pub karpenter: Release,
+    /// The simulated controller is off, and somebody runs a real one.
+    #[serde(skip)]
+    pub real_karpenter: bool,
     /// The region's add-on versions, by add-on.
     pub catalogue: BTreeMap<String, Vec<Offer>>,
     pub addons: Vec<AddonSpec>,

@@ -109,11 +109,13 @@ impl Scenario {
         self.timings = self.timings.map(faster);
         self.cluster.age = faster(self.cluster.age);
         self.faults.iter_mut().for_each(|fault| fault.scale(faster));
+        // A real Karpenter does not speed up, so neither do its settings nor the waits for it.
+        let for_karpenter = |duration| if self.real_karpenter { duration } else { faster(duration) };
         for pool in &mut self.pools {
             for setting in
                 [&mut pool.consolidate_after, &mut pool.expire_after, &mut pool.termination_grace_period]
             {
-                *setting = setting.map(faster);
+                *setting = setting.map(for_karpenter);
             }
         }
 
@@ -121,8 +123,8 @@ impl Scenario {
         let playbook = self.playbook.map(faster);
         self.playbook = PlaybookTimings {
             poll: playbook.poll.max(Duration::from_millis(100)),
-            steer: playbook.steer.max(Duration::from_secs(3)),
-            stall: playbook.stall.max(Duration::from_secs(10)),
+            steer: for_karpenter(self.playbook.steer).max(Duration::from_secs(3)),
+            stall: for_karpenter(self.playbook.stall).max(Duration::from_secs(10)),
             update: playbook.update.max(Duration::from_mins(1)),
             ..playbook
         };

@@ -9,7 +9,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde::Serialize;
 
 use super::ServeError;
-use crate::sim::scenario::ClusterSpec;
+use crate::sim::scenario::{ClusterSpec, Scenario};
 use crate::sim::world::World;
 
 const ENV: &str = "env";
@@ -85,7 +85,7 @@ current-context: {name:?}
     /// Write this last.
     pub fn write_env(
         &self,
-        cluster: &ClusterSpec,
+        Scenario { cluster, real_karpenter, .. }: &Scenario,
         aws_url: &str,
         kubeconfig: &Path,
     ) -> Result<PathBuf, ServeError> {
@@ -98,10 +98,16 @@ current-context: {name:?}
             ("AWS_EC2_METADATA_DISABLED", "true"),
             ("KUBECONFIG", &kubeconfig.to_string_lossy()),
         ];
-        self.write(
-            ENV,
-            &variables.map(|(name, value)| format!("export {name}={}\n", shell_word(value))).concat(),
-        )
+        let for_karpenter = [
+            ("CLUSTER_NAME", cluster.name.as_str()),
+            // Take the version from EKS, and the prices that are built in.
+            ("EKS_CONTROL_PLANE", "true"),
+            ("ISOLATED_VPC", "true"),
+            ("DISABLE_LEADER_ELECTION", "true"),
+        ];
+        let variables = variables.into_iter().chain(for_karpenter.into_iter().filter(|_| *real_karpenter));
+        let lines = variables.map(|(name, value)| format!("export {name}={}\n", shell_word(value)));
+        self.write(ENV, &lines.collect::<String>())
     }
 
     /// Moves the world's records into their files.

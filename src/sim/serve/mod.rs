@@ -23,6 +23,8 @@ use crate::clock::Clock;
 const DEFAULT_SPEED: f64 = 80.0;
 /// Real controllers do not speed up, and their delays must stay well inside the playbook's patience.
 const DEFAULT_SPEED_ON_REAL_SERVER: f64 = 40.0;
+/// A real Karpenter polls in real time, and nodes must not come and go between two of its looks.
+const DEFAULT_SPEED_WITH_REAL_KARPENTER: f64 = 10.0;
 const SPEEDS: RangeInclusive<f64> = 0.1..=10_000.0;
 
 pub struct ServeOptions {
@@ -60,7 +62,11 @@ pub struct Served {
 
 /// Returns once the cluster is up and its files are written.
 pub async fn serve(scenario: Scenario, options: ServeOptions) -> Result<Served, ServeError> {
-    let usual_speed = if options.kubeconfig.is_some() { DEFAULT_SPEED_ON_REAL_SERVER } else { DEFAULT_SPEED };
+    let usual_speed = match options.kubeconfig {
+        Some(_) if scenario.real_karpenter => DEFAULT_SPEED_WITH_REAL_KARPENTER,
+        Some(_) => DEFAULT_SPEED_ON_REAL_SERVER,
+        None => DEFAULT_SPEED,
+    };
     let speed = options.speed.unwrap_or(usual_speed);
     if !SPEEDS.contains(&speed) {
         return Err(ServeError::Speed(speed));
@@ -117,6 +123,6 @@ pub async fn serve(scenario: Scenario, options: ServeOptions) -> Result<Served, 
 
     let kubeconfig = folder.write_kubeconfig(&scenario.cluster, &server, &authority, STATIC_TOKEN)?;
     let playbook = folder.write("playbook.yaml", &sim.playbook())?;
-    let env = folder.write_env(&scenario.cluster, &aws_url, &kubeconfig)?;
+    let env = folder.write_env(&scenario, &aws_url, &kubeconfig)?;
     Ok(Served { env, playbook, _tasks: tasks })
 }

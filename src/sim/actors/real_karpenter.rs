@@ -1,0 +1,49 @@
+//! What goes on around a real Karpenter controller, which takes the place of the simulated one.
+
+use super::{Actor, Turn};
+use crate::sim::fleet::State;
+use crate::sim::history::{Change, Reason};
+use crate::sim::objects::{Claim, Kind, Verb, condition, text};
+
+pub(super) fn cast() -> [Actor; 2] {
+    [Actor::new(stop_instances, &[]), Actor::new(witness_choices, &[Kind::Claim])]
+}
+
+fn stop_instances(turn: &mut Turn) {
+    let mut machines = std::mem::take(&mut turn.world.fleet.machines);
+    for (id, machine) in &mut machines {
+        if machine.state != State::ShuttingDown || !turn.waited("instance", id, turn.timings.instance_stop) {
+            continue;
+        }
+        machine.state = State::Terminated;
+        // The cloud controller manager deletes a node whose instance has gone.
+        let node =
+            turn.world.instances.remove(id).and_then(|instance| turn.objects.nodes.get(&instance.node));
+        if let Some(node) = node.filter(|node| !node.deleting) {
+            turn.send(node, Verb::Delete);
+        }
+    }
+    turn.world.fleet.machines = machines;
+}
+
+/// Puts each node that the controller chooses on record, and before the rule watcher.
+fn witness_choices(turn: &mut Turn) {
+    let (objects, world, now) = (turn.objects, &mut *turn.world, turn.now);
+    let known = std::mem::take(&mut world.fleet.chosen);
+    for claim in objects.claims.values() {
+        let (Some(reason), Some(node)) = (why_chosen(claim), objects.node_of(claim)) else { continue };
+        world.fleet.chosen.insert(claim.id.clone());
+        if !known.contains(&claim.id) {
+            world.watcher.judge_choice(&world.scenario, &world.eks, claim, node, reason, now);
+            let (node, claim, minor) = (node.name().into(), claim.name().into(), node.minor);
+            world.record(now, Change::Disrupted { node, claim, minor, reason });
+        }
+    }
+}
+
+fn why_chosen(claim: &Claim) -> Option<Reason> {
+    let given = text(&condition(claim.status(), "DisruptionReason")["reason"]);
+    [Reason::Drifted, Reason::Empty, Reason::Underutilized]
+        .into_iter()
+        .find(|reason| reason.as_str() == given)
+}

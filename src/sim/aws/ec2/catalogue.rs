@@ -1,0 +1,69 @@
+//! What there is to launch, and where. Whatever a class selects, it gets all of it.
+
+use serde_json::{Value, json};
+
+use crate::sim::actors::kubelet::CPUS;
+use crate::sim::aws::Call;
+use crate::sim::aws::cluster::SUBNETS;
+use crate::sim::scenario::Arch;
+
+pub const SECURITY_GROUP: &str = "sg-00000000000000001";
+
+/// All of the size that the kubelets report, with each one's GPU.
+const INSTANCE_TYPES: [(&str, Arch, Option<&str>); 4] = [
+    ("m5.xlarge", Arch::Amd64, None),
+    ("m6g.xlarge", Arch::Arm64, None),
+    ("g4dn.xlarge", Arch::Amd64, Some("T4")),
+    ("g5g.xlarge", Arch::Arm64, Some("T4g")),
+];
+
+pub fn instance_types() -> Value {
+    let types = INSTANCE_TYPES.map(|(name, arch, gpu)| {
+        let gpu = gpu.map(|name| {
+            json!({"gpus": [{"name": name, "manufacturer": "NVIDIA", "count": 1, "memoryInfo": {"sizeInMiB": 16384}}]})
+        });
+        json!({
+            "instanceType": name,
+            "hypervisor": "nitro",
+            "supportedUsageClasses": ["on-demand"],
+            "processorInfo": {"supportedArchitectures": [arch.in_ec2()]},
+            "vCpuInfo": {"defaultVCpus": CPUS},
+            "memoryInfo": {"sizeInMiB": 16384},
+            "gpuInfo": gpu,
+            "networkInfo": {
+                "defaultNetworkCardIndex": 0,
+                "ipv4AddressesPerInterface": 15,
+                "maximumNetworkInterfaces": 4,
+                "networkCards": [{"networkCardIndex": 0, "maximumNetworkInterfaces": 4}],
+            },
+        })
+    });
+    json!({"instanceTypeSet": types})
+}
+
+pub fn offerings(call: &Call) -> Value {
+    let offers = call.world.scenario.cluster.zones().into_iter().flat_map(|zone| {
+        INSTANCE_TYPES.map(
+            |(name, ..)| json!({"instanceType": name, "locationType": "availability-zone", "location": zone}),
+        )
+    });
+    json!({"instanceTypeOfferingSet": offers.collect::<Value>()})
+}
+
+pub fn subnets(call: &Call) -> Value {
+    let subnets =
+        SUBNETS.iter().zip(call.world.scenario.cluster.zones()).zip(1..).map(|((id, zone), number)| {
+            json!({
+                "subnetId": id,
+                "vpcId": "vpc-00000000000000001",
+                "availabilityZone": zone,
+                "availabilityZoneId": format!("sim1-az{number}"),
+                "availableIpAddressCount": 8000,
+            })
+        });
+    json!({"subnetSet": subnets.collect::<Value>()})
+}
+
+pub fn security_groups() -> Value {
+    json!({"securityGroupInfo": [{"groupId": SECURITY_GROUP, "groupName": "nodes"}]})
+}

@@ -1,0 +1,68 @@
+//! The EC2 and IAM calls that a real Karpenter controller makes.
+
+mod catalogue;
+mod instances;
+mod templates;
+
+use quick_xml::escape::escape;
+use serde_json::{Value, json};
+
+use super::{Answer, Call, Failure, unknown_action};
+use crate::sim::query::Query;
+
+pub fn answer(call: &mut Call, action: &str) -> Answer<String> {
+    if call.query.is_true("DryRun") {
+        let message = "Request would have succeeded, but DryRun flag is set.";
+        return Err(Failure::new(412, "DryRunOperation", message));
+    }
+    let result = match action {
+        "DescribeInstanceTypes" => catalogue::instance_types(),
+        "DescribeInstanceTypeOfferings" => catalogue::offerings(call),
+        "DescribeSubnets" => catalogue::subnets(call),
+        "DescribeSecurityGroups" => catalogue::security_groups(),
+        "DescribeLaunchTemplates" => templates::describe(call)?,
+        "CreateLaunchTemplate" => templates::create(call)?,
+        "DeleteLaunchTemplate" => templates::delete(call)?,
+        "CreateFleet" => instances::launch(call)?,
+        "DescribeInstances" => instances::describe(call)?,
+        "CreateTags" => instances::tag(call)?,
+        "TerminateInstances" => instances::terminate(call)?,
+        "DescribeSpotPriceHistory" | "DescribeInstanceStatus" | "DescribeCapacityReservations" => json!({}),
+        // Classes name their profile, so Karpenter has made none.
+        "ListInstanceProfiles" => json!({"ListInstanceProfilesResult": {"InstanceProfiles": []}}),
+        "GetInstanceProfile" => {
+            return Err(Failure::new(404, "NoSuchEntity", "The instance profile cannot be found."));
+        }
+        _ => return Err(unknown_action(action)),
+    };
+    Ok(element(&format!("{action}Response"), &result))
+}
+
+/// In EC2's XML, each entry of a list is an `item`.
+fn element(name: &str, value: &Value) -> String {
+    let content = match value {
+        Value::Null => return String::new(),
+        Value::Object(fields) => fields.iter().map(|(name, value)| element(name, value)).collect(),
+        Value::Array(entries) => entries.iter().map(|entry| element("item", entry)).collect(),
+        Value::String(text) => escape(text).into_owned(),
+        scalar => scalar.to_string(),
+    };
+    format!("<{name}>{content}</{name}>")
+}
+
+/// The values of `NAME.1`, `NAME.2` and so on.
+fn list<'a>(query: &'a Query, name: &str) -> Vec<&'a str> {
+    (1..).map_while(|number| query.get(&format!("{name}.{number}"))).collect()
+}
+
+/// The prefixes of a list of structures: `NAME.1`, `NAME.2` and so on.
+fn structures(query: &Query, name: &str) -> Vec<String> {
+    let is_given = |prefix: &String| {
+        query.0.iter().any(|(key, _)| key.strip_prefix(prefix).is_some_and(|rest| rest.starts_with('.')))
+    };
+    (1..).map(|number| format!("{name}.{number}")).take_while(is_given).collect()
+}
+
+fn field<'a>(query: &'a Query, structure: &str, name: &str) -> &'a str {
+    query.get(&format!("{structure}.{name}")).unwrap_or_default()
+}

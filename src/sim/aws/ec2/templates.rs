@@ -1,0 +1,51 @@
+//! Launch templates. Only their names are kept: a fleet's overrides say all that a launch needs.
+
+use serde_json::{Value, json};
+
+use super::list;
+use crate::sim::aws::{Answer, Call, Failure};
+use crate::sim::objects::fingerprint;
+
+fn id_of(name: &str) -> String {
+    format!("lt-0{:016x}", fingerprint(name))
+}
+
+fn summary(name: &str) -> Value {
+    json!({"launchTemplateId": id_of(name), "launchTemplateName": name})
+}
+
+pub fn require(call: &Call, name: &str) -> Answer<()> {
+    let message = "At least one of the launch templates specified in the request does not exist.";
+    match call.world.fleet.templates.contains(name) {
+        true => Ok(()),
+        false => Err(Failure::new(400, "InvalidLaunchTemplateName.NotFoundException", message)),
+    }
+}
+
+pub fn describe(call: &Call) -> Answer {
+    let asked = list(&call.query, "LaunchTemplateName");
+    asked.iter().try_for_each(|name| require(call, name))?;
+    let found =
+        call.world.fleet.templates.iter().filter(|name| asked.is_empty() || asked.contains(&name.as_str()));
+    Ok(json!({"launchTemplates": found.map(|name| summary(name)).collect::<Value>()}))
+}
+
+pub fn create(call: &mut Call) -> Answer {
+    let name = call.query.get("LaunchTemplateName").unwrap_or_default();
+    if !call.world.fleet.templates.insert(name.into()) {
+        let message = "Launch template name already in use.";
+        return Err(Failure::new(400, "InvalidLaunchTemplateName.AlreadyExistsException", message));
+    }
+    Ok(json!({"launchTemplate": summary(name)}))
+}
+
+pub fn delete(call: &mut Call) -> Answer {
+    let (name, id) = (call.query.get("LaunchTemplateName"), call.query.get("LaunchTemplateId"));
+    let is_meant = |each: &String| name == Some(each) || id == Some(&id_of(each));
+    match call.world.fleet.templates.extract_if(.., is_meant).next() {
+        Some(name) => Ok(json!({"launchTemplate": summary(&name)})),
+        None => {
+            Err(Failure::new(400, "InvalidLaunchTemplateId.NotFound", "The launch template does not exist."))
+        }
+    }
+}

@@ -170,7 +170,12 @@ pub fn workload(
         Spread::Anywhere => {}
         Spread::Zones => {
             pod["topologySpreadConstraints"] = json!([
-                {"maxSkew": 1, "topologyKey": keys::ZONE, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector}
+                {
+                    "maxSkew": 1,
+                    "topologyKey": keys::ZONE,
+                    "whenUnsatisfiable": "DoNotSchedule",
+                    "labelSelector": selector,
+                }
             ]);
         }
         Spread::Nodes => {

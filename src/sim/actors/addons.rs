@@ -42,7 +42,11 @@ pub fn manifests(addon: &AddonSpec, scenario: &Scenario) -> Vec<Write> {
             "template": {"spec": {
                 "priorityClassName": "system-node-critical",
                 "tolerations": [{"operator": "Exists"}],
-                "affinity": seed::node_affinity(&json!({"key": COMPUTE_TYPE, "operator": "NotIn", "values": ["fargate"]})),
+                "affinity": seed::node_affinity(&json!({
+                    "key": COMPUTE_TYPE,
+                    "operator": "NotIn",
+                    "values": ["fargate"],
+                })),
             }},
         })
     } else {

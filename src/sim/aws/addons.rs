@@ -33,7 +33,11 @@ pub fn describe(call: &Call) -> Answer {
         _ if is_down => "DEGRADED",
         _ => "ACTIVE",
     };
-    let issue = json!({"code": "InsufficientNumberOfReplicas", "message": "The add-on does not have the desired number of replicas."});
+    let issue = json!({
+        "code": "InsufficientNumberOfReplicas",
+        "message": "The add-on does not have the desired number of replicas.",
+    });
+    let modified = last.map(|update| epoch(update.finished.unwrap_or(update.created)));
     let cluster = &scenario.cluster;
     let association = |account: &String| {
         cluster.arn(&format!("podidentityassociation/{}/a-{:017x}", cluster.name, fingerprint(account)))
@@ -46,7 +50,7 @@ pub fn describe(call: &Call) -> Answer {
         "status": status,
         "health": {"issues": Vec::from_iter(is_down.then_some(issue))},
         "createdAt": call.cluster_created(),
-        "modifiedAt": last.map_or(call.cluster_created() as f64, |update| epoch(update.finished.unwrap_or(update.created))),
+        "modifiedAt": modified.unwrap_or(call.cluster_created() as f64),
         "serviceAccountRoleArn": role_arn,
         "configurationValues": configuration,
         "podIdentityAssociations": pod_identity.iter().map(association).collect::<Value>(),
@@ -59,7 +63,13 @@ pub fn catalogue(call: &Call) -> Answer {
     let asked = asked.map_err(|_| Failure::invalid_parameter("The Kubernetes version is not valid"))?;
     let render = |offer: &Offer| {
         let minors = offer.minors.iter().filter(|minor| asked.is_none_or(|asked| asked == **minor));
-        let compatibility = |minor| json!({"clusterVersion": minor, "platformVersions": ["*"], "defaultVersion": offer.default_for.contains(minor)});
+        let compatibility = |minor| {
+            json!({
+                "clusterVersion": minor,
+                "platformVersions": ["*"],
+                "defaultVersion": offer.default_for.contains(minor),
+            })
+        };
         let compatibilities: Vec<_> = minors.map(compatibility).collect();
         (!compatibilities.is_empty()).then(|| {
             json!({

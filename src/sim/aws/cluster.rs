@@ -22,7 +22,13 @@ pub fn describe(call: &mut Call) -> Answer {
         .eks
         .last_update(None)
         .is_some_and(|last| last.shows(call.now, world.scenario.timings.status_lag));
-    let issue = |code: &String| json!({"code": code, "message": format!("The cluster reports {code}."), "resourceIds": []});
+    let issue = |code: &String| {
+        json!({
+            "code": code,
+            "message": format!("The cluster reports {code}."),
+            "resourceIds": [],
+        })
+    };
     let mut description = json!({
         "name": cluster.name,
         "arn": cluster.arn(&format!("cluster/{}", cluster.name)),
@@ -33,7 +39,11 @@ pub fn describe(call: &mut Call) -> Answer {
         "endpoint": world.endpoint,
         "certificateAuthority": {"data": BASE64_STANDARD.encode(authority)},
         "roleArn": cluster.role_arn("cluster"),
-        "resourcesVpcConfig": {"vpcId": "vpc-00000000000000001", "subnetIds": SUBNETS, "endpointPublicAccess": true},
+        "resourcesVpcConfig": {
+            "vpcId": "vpc-00000000000000001",
+            "subnetIds": SUBNETS,
+            "endpointPublicAccess": true,
+        },
         "kubernetesNetworkConfig": {"serviceIpv4Cidr": "172.20.0.0/16", "ipFamily": "ipv4"},
         "accessConfig": {"authenticationMode": "API"},
         "upgradePolicy": {"supportType": if cluster.extended_support { "EXTENDED" } else { "STANDARD" }},

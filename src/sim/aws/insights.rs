@@ -76,7 +76,10 @@ pub fn list(call: &Call) -> Answer {
                 "description": format!("Checks {name} against {minor}."),
                 "lastRefreshTime": epoch(call.now),
                 "lastTransitionTime": epoch(call.now),
-                "insightStatus": {"status": status, "reason": problem.as_deref().unwrap_or("No issues were found.")},
+                "insightStatus": {
+                    "status": status,
+                    "reason": problem.as_deref().unwrap_or("No issues were found."),
+                },
             }));
         }
     }

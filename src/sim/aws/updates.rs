@@ -125,7 +125,8 @@ pub fn update_control_plane(call: &mut Call) -> Answer {
         if call.world.faults.0.contains(&Fault::KeyDeniesRole) {
             let role = call.world.scenario.cluster.role_arn("cluster");
             let message = format!(
-                "Role with arn: {role}, could not be assumed because it does not exist or the trusted entity is not correct"
+                "Role with arn: {role}, could not be assumed \
+                 because it does not exist or the trusted entity is not correct"
             );
             return Err(Failure::invalid_parameter(message));
         }

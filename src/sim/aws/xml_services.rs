@@ -12,7 +12,8 @@ pub fn answer(call: &mut Call, action: &str) -> Answer<String> {
     let account = &call.world.scenario.cluster.account;
     let result = match action {
         "GetCallerIdentity" => format!(
-            "<Arn>arn:aws:iam::{account}:user/operator</Arn><UserId>AIDASIMULATED</UserId><Account>{account}</Account>"
+            "<Arn>arn:aws:iam::{account}:user/operator</Arn>\
+             <UserId>AIDASIMULATED</UserId><Account>{account}</Account>"
         ),
         "AssumeRole" => assume_role(call)?,
         "DescribeImages" => return describe_images(call),

@@ -72,7 +72,8 @@ fn class_problem(spec: &Value) -> Option<&'static str> {
     }
     if terms.is_empty() || terms.iter().any(|term| entries(term).next().is_none()) {
         return Some(
-            "spec.amiSelectorTerms: expected at least one, got none, ['tags', 'id', 'name', 'alias', 'ssmParameter']",
+            "spec.amiSelectorTerms: expected at least one, got none, \
+             ['tags', 'id', 'name', 'alias', 'ssmParameter']",
         );
     }
     if terms.iter().any(|term| term["id"].as_str().is_some_and(|id| !id.starts_with("ami-"))) {
@@ -85,13 +86,15 @@ fn class_problem(spec: &Value) -> Option<&'static str> {
     };
     if terms.len() > 1 || entries(term).count() > 1 {
         return Some(
-            "spec.amiSelectorTerms: 'alias' is mutually exclusive, cannot be set with a combination of other amiSelectorTerms",
+            "spec.amiSelectorTerms: 'alias' is mutually exclusive, \
+             cannot be set with a combination of other amiSelectorTerms",
         );
     }
     let Some((of_alias, _)) = text(&term["alias"]).split_once('@').filter(|(_, release)| !release.is_empty())
     else {
         return Some(
-            "spec.amiSelectorTerms[0].alias: 'alias' is improperly formatted, must match the format 'family@version'",
+            "spec.amiSelectorTerms[0].alias: 'alias' is improperly formatted, \
+             must match the format 'family@version'",
         );
     };
     family

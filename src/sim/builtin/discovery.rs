@@ -14,7 +14,8 @@ pub fn answer(Call { request, query, world, now, .. }: Call) -> Reply {
     let document = match request.uri().path().trim_end_matches('/') {
         _ if request.method() != "GET" => return Err(Refusal::no_route()),
         "/readyz" | "/livez" | "/healthz" => {
-            let verbose = "[+]ping ok\n[+]log ok\n[+]etcd ok\n[+]informer-sync ok\n[+]shutdown ok\nreadyz check passed\n";
+            let verbose = "[+]ping ok\n[+]log ok\n[+]etcd ok\n[+]informer-sync ok\n\
+             [+]shutdown ok\nreadyz check passed\n";
             return Ok(respond(200, TEXT, if query.get("verbose").is_some() { verbose } else { "ok" }));
         }
         "/version" => {
@@ -89,7 +90,12 @@ fn resources(kinds: &[Kind]) -> Value {
         }));
     }
     let group_version = kinds.first().map(|kind| kind.api_version());
-    json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": group_version, "resources": resources})
+    json!({
+        "kind": "APIResourceList",
+        "apiVersion": "v1",
+        "groupVersion": group_version,
+        "resources": resources,
+    })
 }
 
 /// No schemas: only the sign that kubectl looks for before it leaves validation to the server.
@@ -103,5 +109,10 @@ fn open_api(kinds: &[Kind]) -> Value {
         (format!("{}/{}/{{name}}", kind.root(), kind.plural()), json!({"patch": patch}))
     };
     let paths: Value = kinds.iter().map(path).collect();
-    json!({"openapi": "3.0.0", "info": {"title": "Kubernetes", "version": "v1"}, "paths": paths, "components": {"schemas": {}}})
+    json!({
+        "openapi": "3.0.0",
+        "info": {"title": "Kubernetes", "version": "v1"},
+        "paths": paths,
+        "components": {"schemas": {}},
+    })
 }

@@ -87,7 +87,12 @@ impl Cluster {
         match kind {
             Kind::Pod => json["status"] = json!({"phase": "Pending"}),
             Kind::Pdb => {
-                json["status"] = json!({"disruptionsAllowed": 0, "currentHealthy": 0, "desiredHealthy": 0, "expectedPods": 0});
+                json["status"] = json!({
+                    "disruptionsAllowed": 0,
+                    "currentHealthy": 0,
+                    "desiredHealthy": 0,
+                    "expectedPods": 0,
+                });
             }
             Kind::Node => {
                 let mut taints = items(&json["spec"]["taints"]).to_vec();
@@ -190,7 +195,8 @@ impl Cluster {
                 return Err(Refusal { details, ..Refusal::new(429, "TooManyRequests", message) });
             }
             _ => {
-                let message = "This pod has more than one PodDisruptionBudget, which the eviction subresource does not support.";
+                let message = "This pod has more than one PodDisruptionBudget, \
+                 which the eviction subresource does not support.";
                 return Err(Refusal::new(500, "", message));
             }
         }

@@ -59,7 +59,13 @@ pub fn write(mut call: Call, route: &Route) -> Reply {
     Ok(match deed {
         Deed::Create => respond(201, JSON, after.serialized().to_owned()),
         Deed::Evict => {
-            let status = json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "code": 201});
+            let status = json!({
+                "kind": "Status",
+                "apiVersion": "v1",
+                "metadata": {},
+                "status": "Success",
+                "code": 201,
+            });
             respond(201, JSON, status.to_string())
         }
         _ if route.subresource == "scale" => respond(200, JSON, reading::scale(&after)),

@@ -15,7 +15,10 @@ const MOST_PODS: usize = 50_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ScenarioError {
-    #[error("{0:?} is neither a file nor a built-in scenario; those are {names}", names = Scenario::BUILT_IN.join(", "))]
+    #[error(
+        "{0:?} is neither a file nor a built-in scenario; those are {names}",
+        names = Scenario::BUILT_IN.join(", ")
+    )]
     Unknown(String),
     #[error("cannot read the scenario {path:?}")]
     Unreadable { path: String, source: io::Error },
@@ -114,7 +117,8 @@ impl Scenario {
         let amount = pdb.min_available.as_ref().xor(pdb.max_unavailable.as_ref());
         require(amount.is_some_and(|amount| Amount::parse(amount).is_some()), || {
             format!(
-                "workloads: the PDB of {name} needs one of `min_available` and `max_unavailable`, such as 2 or 50%"
+                "workloads: the PDB of {name} needs one of `min_available` and `max_unavailable`, \
+                 such as 2 or 50%"
             )
         })
     }

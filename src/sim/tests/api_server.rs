@@ -156,7 +156,10 @@ async fn eviction_honours_budgets_and_preconditions() {
     assert_eq!((status, text(&refusal["details"]["causes"][0]["reason"])), (429, "DisruptionBudget"));
 
     rig.until(60, || rig.unhealthy().is_empty()).await;
-    let everything = json!({"metadata": {"name": "all", "namespace": "default"}, "spec": {"maxUnavailable": 5, "selector": {}}});
+    let everything = json!({
+        "metadata": {"name": "all", "namespace": "default"},
+        "spec": {"maxUnavailable": 5, "selector": {}},
+    });
     rig.create(Kind::Pdb, everything);
     assert_eq!((rig.evict(&pods[1]).0, rig.evict("default/nobody").0), (500, 404));
 }
@@ -205,7 +208,12 @@ async fn malformed_objects_are_refused_or_ignored() {
         "/apis/policy/v1/namespaces/default/poddisruptionbudgets/api-pdb".into(),
     ];
     for junk in [json!(7), json!("x"), json!([1])] {
-        let inner = json!({"template": {"metadata": junk, "spec": junk}, "taints": junk, "replicas": junk, "selector": junk});
+        let inner = json!({
+            "template": {"metadata": junk, "spec": junk},
+            "taints": junk,
+            "replicas": junk,
+            "selector": junk,
+        });
         for patch in [
             junk.clone(),
             json!({"metadata": junk}),

@@ -261,7 +261,8 @@ async fn parameters_and_images_exist_only_where_a_release_was_built() {
     let rig = Rig::runbook();
     let al2023 = |minor| {
         format!(
-            "/aws/service/eks/optimized-ami/{minor}/amazon-linux-2023/x86_64/standard/amazon-eks-node-al2023-x86_64-standard-{minor}-v20251103/image_id"
+            "/aws/service/eks/optimized-ami/{minor}/amazon-linux-2023/x86_64/standard/\
+             amazon-eks-node-al2023-x86_64-standard-{minor}-v20251103/image_id"
         )
     };
     let names =

@@ -1,4 +1,4 @@
-//! The clusters on which the real controller was watched, and a trace of nodes and claims like the one kept there.
+//! The clusters on which the real controller was watched, and a trace of what nodes and claims go through.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

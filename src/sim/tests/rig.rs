@@ -136,7 +136,12 @@ impl Rig {
     }
 
     pub fn fence(&self, nodes: &[NodeState]) {
-        self.patch_nodes(nodes, json!({"metadata": {"annotations": {keys::DO_NOT_DISRUPT: "true", "ekslift.io/fenced-by": "run"}}}));
+        self.patch_nodes(
+            nodes,
+            json!({
+                "metadata": {"annotations": {keys::DO_NOT_DISRUPT: "true", "ekslift.io/fenced-by": "run"}},
+            }),
+        );
     }
 
     pub fn release(&self, nodes: &[NodeState]) {
@@ -147,7 +152,13 @@ impl Rig {
     }
 
     pub fn cordon(&self, nodes: &[NodeState]) {
-        self.patch_nodes(nodes, json!({"metadata": {"annotations": {"ekslift.io/cordoned-by": "run"}}, "spec": {"unschedulable": true}}));
+        self.patch_nodes(
+            nodes,
+            json!({
+                "metadata": {"annotations": {"ekslift.io/cordoned-by": "run"}},
+                "spec": {"unschedulable": true},
+            }),
+        );
     }
 
     /// Puts the steering taint on every old node, or takes it off.

@@ -44,7 +44,8 @@ fn load(bytes: impl AsRef<[u8]>) -> Result<Scenario, ScenarioError> {
 
 #[test]
 fn a_file_reads_as_people_save_it() {
-    let text = "\u{feff}target: 1.40\r\ncluster: {account: 012345678901}\r\npools:\r\n  - {consolidate_after: Never, budgets: [{nodes: 2}]}\r\n\
+    let text = "\u{feff}target: 1.40\r\ncluster: {account: 012345678901}\r\n\
+     pools:\r\n  - {consolidate_after: Never, budgets: [{nodes: 2}]}\r\n\
                 faults:\r\n  - key-denies-role\r\n  - cluster-busy: {lasting: 20m}\r\n";
     let scenario = load(text).unwrap();
     assert_eq!((scenario.target.number(), scenario.cluster.account.as_str()), (40, "012345678901"));

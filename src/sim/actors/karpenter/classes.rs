@@ -86,11 +86,12 @@ fn class_status(turn: &Turn, class: &Class, images: Option<&Vec<Arc<Image>>>) ->
     };
     let amis: Vec<_> = images.iter().map(|image| entry(image, class.alias().is_some())).collect();
     let zones = turn.world.scenario.cluster.zones().into_iter().enumerate();
+    let subnet = |(number, zone)| json!({"id": format!("subnet-{number:017x}"), "zone": zone});
     conditions.beside(json!({
         "amis": (!amis.is_empty()).then_some(amis),
         "instanceProfile": "nodes",
         "securityGroups": [{"id": "sg-00000000000000001", "name": "nodes"}],
-        "subnets": zones.map(|(n, zone)| json!({"id": format!("subnet-{n:017x}"), "zone": zone})).collect::<Vec<_>>(),
+        "subnets": zones.map(subnet).collect::<Value>(),
     }))
 }
 

@@ -290,3 +290,19 @@ async fn parameters_and_images_exist_only_where_a_release_was_built() {
     assert_eq!(ec2(format!("Filter.1.Name=image-id&Filter.1.Value.1={id}&Filter.1.Value.2=ami-1")), (200, 1));
     assert_eq!(ec2(format!("ImageId.1={id}&ImageId.2=ami-1")), (400, 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_log_tells_writes_from_reads_and_leaves_out_other_people() {
+    let rig = Rig::runbook();
+    rig.set_health_issues(&["InsufficientFreeAddresses"]);
+    rig.delete(Kind::Pdb, "default/api-pdb");
+    assert_eq!(rig.read("")["cluster"]["health"]["issues"][0]["code"], "InsufficientFreeAddresses");
+    rig.call("POST", "/insights", json!({}));
+    rig.ask_for_addon("coredns", BRIDGE, 1);
+
+    let calls: Vec<_> = rig.requests().into_iter().map(|request| request.call).collect();
+    assert_eq!(calls, ["DescribeCluster", "ListInsights", "UpdateAddon"]);
+    let bodies: Vec<_> = rig.writes().into_iter().map(|request| request.body).collect();
+    assert_eq!(bodies, [Some(json!({"addonVersion": BRIDGE, "clientRequestToken": token(1)}))]);
+    assert_eq!(rig.breaches(), [""; 0]);
+}

@@ -10,10 +10,23 @@ use aws_credential_types::provider::SharedCredentialsProvider;
 use crate::playbook::ClusterSettings;
 
 #[derive(Debug, thiserror::Error)]
-#[error("no AWS region is set")]
-pub struct NoRegion;
+pub enum ConfigError {
+    #[error("no AWS region is set")]
+    NoRegion,
+    #[error("the AWS configuration has no profile named {0}")]
+    NoProfile(String),
+}
 
-pub async fn load_config(cluster: &ClusterSettings) -> Result<SdkConfig, NoRegion> {
+impl ConfigError {
+    pub fn hint(&self) -> &'static str {
+        match self {
+            Self::NoRegion => "set `cluster.region` in the playbook, or AWS_REGION",
+            Self::NoProfile(_) => "correct `cluster.profile`; `aws configure list-profiles` shows the names",
+        }
+    }
+}
+
+pub async fn load_config(cluster: &ClusterSettings) -> Result<SdkConfig, ConfigError> {
     let timeouts = TimeoutConfig::builder()
         .operation_attempt_timeout(Duration::from_secs(20))
         .operation_timeout(Duration::from_secs(45));
@@ -22,6 +35,9 @@ pub async fn load_config(cluster: &ClusterSettings) -> Result<SdkConfig, NoRegio
         loader = loader.region(Region::new(region.clone()));
     }
     if let Some(profile) = &cluster.profile {
+        if is_missing(profile).await {
+            return Err(ConfigError::NoProfile(profile.clone()));
+        }
         // As with the AWS CLI's `--profile`, a profile that was asked for beats keys in the environment.
         let provider = aws_config::profile::ProfileFileCredentialsProvider::builder().profile_name(profile);
         let region = cluster.region.clone().map(Region::new);
@@ -39,8 +55,15 @@ pub async fn load_config(cluster: &ClusterSettings) -> Result<SdkConfig, NoRegio
         loader = loader.profile_name(profile).credentials_provider(provider.configure(&settings).build());
     }
     let config = loader.load().await;
-    config.region().ok_or(NoRegion)?;
+    config.region().ok_or(ConfigError::NoRegion)?;
     let Some(role) = &cluster.role_arn else { return Ok(config) };
     let provider = AssumeRoleProvider::builder(role).session_name("ekslift").configure(&config).build().await;
     Ok(config.into_builder().credentials_provider(SharedCredentialsProvider::new(provider)).build())
+}
+
+/// The SDK would only say that it has no credentials. Files that it cannot parse are left for it to report.
+async fn is_missing(profile: &str) -> bool {
+    let (disk, environment, usual_files) = Default::default();
+    let profiles = aws_config::profile::load(&disk, &environment, &usual_files, None).await;
+    profiles.is_ok_and(|profiles| profiles.get_profile(profile).is_none())
 }

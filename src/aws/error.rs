@@ -4,8 +4,8 @@ use std::error::Error;
 
 use aws_credential_types::provider::error::CredentialsError;
 use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
-use aws_smithy_runtime_api::client::result::SdkError;
-use aws_smithy_types::error::metadata::ProvideErrorMetadata;
+use aws_smithy_runtime_api::client::result::{ConnectorError, SdkError};
+use aws_smithy_types::error::metadata::{ErrorMetadata, ProvideErrorMetadata};
 
 use crate::model::{Failure, FailureKind, cause_chain};
 
@@ -29,8 +29,25 @@ where
     }
 }
 
-pub fn no_credentials(call: &str, error: &dyn Error) -> Failure {
-    Failure::new(FailureKind::Credentials, call, cause_chain(error))
+pub fn no_credentials(call: &str, error: &(dyn Error + 'static)) -> Failure {
+    let causes = || std::iter::successors(Some(error), |&cause| cause.source());
+    let absent = |cause: &(dyn Error + 'static)| {
+        matches!(cause.downcast_ref(), Some(CredentialsError::CredentialsNotLoaded(_)))
+    };
+    if causes().any(absent) {
+        return Failure::new(FailureKind::Credentials, call, "no AWS credentials were found");
+    }
+    // STS or SSO being out of reach, or busy, is no reason to ask anyone to sign in again.
+    let (may_pass, why) = match causes().find_map(|cause| cause.downcast_ref::<ErrorMetadata>()) {
+        Some(reply) => {
+            let (code, message) =
+                (reply.code().unwrap_or("no code"), reply.message().unwrap_or("no message"));
+            (kind_of(400, code, message) == FailureKind::Transient, format!("{message} ({code})"))
+        }
+        None => (causes().any(<dyn Error>::is::<ConnectorError>), cause_chain(error)),
+    };
+    let kind = if may_pass { FailureKind::Transient } else { FailureKind::Credentials };
+    Failure::new(kind, call, format!("cannot get AWS credentials: {why}"))
 }
 
 pub fn kind_of(status: u16, code: &str, message: &str) -> FailureKind {
@@ -69,6 +86,16 @@ pub fn incomplete(call: &str, what: &str) -> Failure {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_provider_that_is_out_of_reach_may_come_back() {
+        let kind = |error: CredentialsError| no_credentials("call", &error).kind;
+        let reply = |code| CredentialsError::provider_error(ErrorMetadata::builder().code(code).build());
+        let cut_off = CredentialsError::provider_error(ConnectorError::io("connection reset".into()));
+        assert_eq!(kind(cut_off), FailureKind::Transient);
+        assert_eq!(kind(reply("Throttling")), FailureKind::Transient);
+        assert_eq!(kind(reply("AccessDenied")), FailureKind::Credentials);
+    }
 
     #[test]
     fn the_code_counts_before_the_status() {

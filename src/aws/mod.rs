@@ -9,7 +9,7 @@ mod signer;
 mod small_client;
 mod writer;
 
-pub use config::{NoRegion, load_config};
+pub use config::{ConfigError, load_config};
 pub use reader::{Access, Reader};
 pub use signer::Signer;
 pub use writer::Writer;

@@ -76,7 +76,7 @@ impl Globals {
         Ok(Context { playbook, versions, folder, format: self.output, ekslift: self.invocation() })
     }
 
-    fn invocation(&self) -> String {
+    pub fn invocation(&self) -> String {
         let flag = |flag: &str, variable: &str, path: Option<&Path>| {
             let given =
                 path.filter(|path| std::env::var_os(variable).is_none_or(|set| Path::new(&set) != *path));

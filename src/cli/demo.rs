@@ -10,7 +10,7 @@ use super::{in_process, output};
 use crate::clock::{self, Clock};
 use crate::machine::Limits;
 use crate::model::shell_word;
-use crate::report::{self, DIM, PLAIN, Page};
+use crate::report::{self, DIM, Page};
 use crate::runner::Status;
 use crate::sim::{Scenario, Sim};
 use crate::store::Folder;
@@ -59,11 +59,10 @@ pub async fn run(
         report::outcome(&mut page, &Status::of(&run, clock.now()));
         output::result(&page);
     }
-    let practise = format!(
-        ": `ekslift sim serve --dir practice --scenario {}` lets you drive it yourself",
+    output::next(format_args!(
+        "`ekslift sim serve --dir practice --scenario {}` lets you drive it yourself",
         shell_word(&name)
-    );
-    output::progress(Page::default().put(DIM, "next").line(PLAIN, practise));
+    ));
     Ok(Exit::of_run(&run))
 }
 

@@ -45,9 +45,19 @@ fn chosen(context: &Context, which: &Which) -> Result<Run, Fault> {
         .runs()?
         .into_iter()
         .rfind(|id| which.run.as_deref().is_none_or(|wanted| wanted == &**id));
-    let missing = format!("{} has no such run", context.folder.path().display());
-    let id = found
-        .ok_or_else(|| Fault::new(Exit::BadInput, missing, "`ekslift history` lists those that it has"))?;
+    let id = found.ok_or_else(|| {
+        let folder = context.folder.path().display();
+        let (message, hint) = match &which.run {
+            Some(wanted) => {
+                (format!("{folder} has no run {wanted}"), "`ekslift history` lists those that it has")
+            }
+            None => (
+                format!("no runs are kept in {folder}"),
+                "evidence stays where the run was made; check `--state-dir`",
+            ),
+        };
+        Fault::new(Exit::BadInput, message, hint)
+    })?;
     Ok(Run::replay(&context.records(&id)?)?)
 }
 

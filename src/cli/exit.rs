@@ -5,17 +5,21 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::output::{self, Format};
-use crate::aws::NoRegion;
+use crate::aws::ConfigError;
 use crate::machine::{self, Reason, Run};
 use crate::model::{Failure, FailureKind, Finding, cause_chain};
 use crate::playbook::{Diagnostic, PlaybookError};
-use crate::report::{BAD, DIM, PLAIN, Page};
+use crate::report::{BAD, PLAIN, Page};
 use crate::runner;
 use crate::sim::{ScenarioError, ServeError};
 use crate::store::StoreError;
 
-pub const CODES: &str = "Exit codes: 0 done, 1 unexpected error, 2 bad usage or input, 3 blocked, 4 halted, 5 paused, \
-                         6 credentials need renewing, 7 another runner holds the run.";
+pub const CODES: &str = "\
+Exit codes:
+  0  did what was asked        4  halted
+  1  unexpected error          5  paused for an approval or a time limit
+  2  bad usage or input        6  credentials need renewing
+  3  blocked by a finding      7  another runner holds the run";
 
 pub type Outcome = Result<Exit, Fault>;
 
@@ -73,7 +77,9 @@ impl Fault {
         Self { exit, message, hint: None, diagnostics: Vec::new() }
     }
 
-    pub fn report(self, format: Format) -> Exit {
+    /// `ekslift` is the command with its global flags, so that what the hint names can be pasted.
+    pub fn report(mut self, format: Format, ekslift: &str) -> Exit {
+        self.hint = self.hint.map(|hint| hint.replace("`ekslift ", &format!("`{ekslift} ")));
         if format == Format::Json {
             let Self { message, hint, diagnostics, .. } = &self;
             output::json_line(
@@ -87,10 +93,10 @@ impl Fault {
         for (index, line) in self.message.lines().enumerate() {
             page.line(PLAIN, format_args!("{}{line}", if index == 0 { ": " } else { "  " }));
         }
-        if let Some(hint) = &self.hint {
-            page.put(DIM, "next").line(PLAIN, format_args!(": {hint}"));
-        }
         output::progress(&page);
+        if let Some(hint) = &self.hint {
+            output::next(hint);
+        }
         self.exit
     }
 }
@@ -98,7 +104,8 @@ impl Fault {
 impl From<PlaybookError> for Fault {
     fn from(error: PlaybookError) -> Self {
         let message = format!("the playbook has {}", crate::model::count(error.diagnostics.len(), "error"));
-        Self { diagnostics: error.diagnostics, ..Self::bare(Exit::BadInput, message) }
+        let hint = "follow the help above; `ekslift validate` checks the playbook offline";
+        Self { diagnostics: error.diagnostics, ..Self::new(Exit::BadInput, message, hint) }
     }
 }
 
@@ -144,14 +151,15 @@ impl From<runner::Error> for Fault {
 
 impl From<machine::IllegalEvent> for Fault {
     fn from(error: machine::IllegalEvent) -> Self {
-        let hint = "report this as a fault in ekslift; with another `--state-dir`, `ekslift resume --take-over` goes on";
+        let hint = "report this as a fault in ekslift; to go on, move the state folder aside \
+                    and run `ekslift resume --take-over`";
         Self::new(Exit::Unexpected, error, hint)
     }
 }
 
-impl From<NoRegion> for Fault {
-    fn from(error: NoRegion) -> Self {
-        Self::new(Exit::BadInput, error, "set `cluster.region` in the playbook, or AWS_REGION")
+impl From<ConfigError> for Fault {
+    fn from(error: ConfigError) -> Self {
+        Self::new(Exit::BadInput, &error, error.hint())
     }
 }
 

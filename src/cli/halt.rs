@@ -9,7 +9,6 @@ use super::status::local_status;
 use super::terminal::{Terminal, in_session, show_outcome, whoami};
 use crate::clock::Clock;
 use crate::machine::{HaltRequest, Reason};
-use crate::report::{PLAIN, Page, WARN};
 use crate::runner::{Halts, MemoryJournal, Session, Status};
 
 /// A runner that is well has the fence back in a fraction of this.
@@ -97,10 +96,6 @@ async fn halt_from_outside(context: &Context, reason: &str) -> Result<Status, Fa
 }
 
 fn warn(why: &str) -> Option<Status> {
-    output::progress(
-        Page::default()
-            .put(WARN, "note")
-            .line(PLAIN, format_args!(": {why}, so halting through the cluster")),
-    );
+    output::note(format_args!("{why}, so halting through the cluster"));
     None
 }

@@ -81,7 +81,7 @@ pub fn main() -> ExitCode {
     output::start_logging();
     match execute(&globals, command) {
         Ok(exit) => exit.into(),
-        Err(fault) => fault.report(globals.output).into(),
+        Err(fault) => fault.report(globals.output, &globals.invocation()).into(),
     }
 }
 

@@ -1,12 +1,13 @@
 //! Results go to stdout, progress to stderr. A closed pipe is ignored: it must not abandon a run.
 
+use std::fmt::Display;
 use std::io::Write;
 
 use clap::ValueEnum;
 use serde::Serialize;
 
 use crate::playbook::Diagnostic;
-use crate::report::Page;
+use crate::report::{DIM, PLAIN, Page, WARN};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -37,6 +38,15 @@ pub fn result(page: &Page) {
 
 pub fn progress(page: &Page) {
     let _ = anstream::stderr().write_all(page.as_str().as_bytes());
+}
+
+pub fn note(text: impl Display) {
+    progress(Page::default().put(WARN, "note").line(PLAIN, format_args!(": {text}")));
+}
+
+/// A command's last line.
+pub fn next(moves: impl Display) {
+    progress(Page::default().put(DIM, "next").line(PLAIN, format_args!(": {moves}")));
 }
 
 pub fn json_line(value: &impl Serialize) {

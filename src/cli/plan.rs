@@ -2,17 +2,19 @@
 
 use serde_json::{Value, json};
 
+use super::check::verdict;
 use super::context::{Context, Globals};
 use super::exit::{Exit, Fault, Outcome};
 use super::output::{self, Format};
 use crate::machine::Run;
 use crate::plan::{self, Plan};
-use crate::report::{self, BOLD};
+use crate::report::{self, BOLD, DIM, Page};
 
 pub async fn run(globals: &Globals) -> Outcome {
     let context = globals.strict_context()?;
     let plan = make(&context).await?;
-    Ok(print(&context, &plan))
+    print(&context, &plan);
+    Ok(verdict(&context, &plan.findings, "plan"))
 }
 
 pub async fn make(context: &Context) -> Result<Plan, Fault> {
@@ -24,23 +26,24 @@ fn document(context: &Context, Plan { findings, steps }: &Plan) -> Value {
     json!({ "cluster": playbook.cluster.name, "from": playbook.from, "to": playbook.to, "findings": findings, "steps": steps })
 }
 
-fn print(context: &Context, plan: &Plan) -> Exit {
+fn print(context: &Context, plan: &Plan) {
     let playbook = &context.playbook;
     context.format.print(&document(context, plan), |page| {
         page.line(BOLD, format_args!("{}: {} to {}", playbook.cluster.name, playbook.from, playbook.to))
             .end();
         report::plan(page, plan);
     });
-    Exit::of_findings(&plan.findings)
 }
 
 /// The commands that have a `--dry-run` print one event a line, so there the plan is one event.
-pub fn print_dry_run(context: &Context, plan: &Plan) -> Exit {
+pub fn print_dry_run(context: &Context, plan: &Plan, command: &str) -> Exit {
     if context.format == Format::Text {
-        return print(context, plan);
+        print(context, plan);
+        output::progress(Page::default().end().line(DIM, "This was a dry run, and changed nothing."));
+    } else {
+        let mut event = document(context, plan);
+        event["event"] = "planned".into();
+        output::json_line(&event);
     }
-    let mut event = document(context, plan);
-    event["event"] = "planned".into();
-    output::json_line(&event);
-    Exit::of_findings(&plan.findings)
+    verdict(context, &plan.findings, &format!("{command} --dry-run"))
 }

@@ -43,7 +43,7 @@ pub async fn run(
             scope,
         )
         .await?;
-        return Ok(print_dry_run(&context, &plan));
+        return Ok(print_dry_run(&context, &plan, "rollback"));
     }
     let network = context.network().await?;
     let run = in_session(&context, network, yes, async |session| {

@@ -73,7 +73,7 @@ pub fn one_of<T: Copy + Send + Sync>(
 pub async fn start(globals: &Globals, RunArgs { dry_run, pace }: RunArgs) -> Outcome {
     let context = globals.strict_context()?;
     if dry_run {
-        return Ok(plan::print_dry_run(&context, &plan::make(&context).await?));
+        return Ok(plan::print_dry_run(&context, &plan::make(&context).await?, "run"));
     }
     let (network, clock) = (context.network().await?, Clock::system());
     let run =

@@ -1,14 +1,21 @@
 //! `ekslift status`
 
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::context::{Context, Globals};
 use super::exit::{Exit, Fault, Outcome};
+use super::output;
 use super::terminal::show_next_moves;
 use crate::clock::Clock;
-use crate::machine::HaltRequest;
+use crate::machine::{HaltRequest, Run};
+use crate::model::RunId;
 use crate::report::{self, PLAIN};
 use crate::runner::{State, Status};
+
+/// How long the cluster may take to answer when this folder already has an answer.
+const SECOND_OPINION: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,25 +52,54 @@ pub async fn run(globals: &Globals, Args { watch }: Args) -> Outcome {
     }
 }
 
-/// A run in this folder is answered for offline. Only with none is the cluster asked.
+/// An open run in this folder is answered for offline. Otherwise someone else's may be open in the cluster.
 async fn current(context: &Context) -> Result<Option<Status>, Fault> {
-    if let Some(status) = local_status(context)? {
-        return Ok(Some(status));
+    match local_status(context)? {
+        None => cluster_status(context).await,
+        Some(open) if open.state.is_open() => Ok(Some(open)),
+        Some(closed) => {
+            let answer = Clock::system().within(SECOND_OPINION, cluster_status(context)).await;
+            let Ok(Ok(open)) = answer else {
+                output::note("the cluster could not be asked whether it has a newer run");
+                return Ok(Some(closed));
+            };
+            Ok(open.or(Some(closed)))
+        }
     }
+}
+
+async fn cluster_status(context: &Context) -> Result<Option<Status>, Fault> {
     let mut observer = context.observer().await?;
     Ok(observer.handover().await?.map(|held| held.status(&context.playbook, observer.clock().now())))
 }
 
-/// From the status file, or from the journal if that file is damaged. It never opens sled.
+/// From the status file, or from the journal if that file is damaged or behind. It never opens sled.
 pub fn local_status(context: &Context) -> Result<Option<Status>, Fault> {
     // Asked first: a runner that exits between the two reads has written its last status by then.
     let alive = context.folder.runner_alive();
     let status = match context.folder.status::<Status>() {
-        Ok(Some(status)) => Some(status),
-        _ => context.last_run()?.map(|run| Status::of(&run, Clock::system().now())),
+        Ok(Some(filed)) if alive => Some(filed),
+        // A runner may have died between writing a record and the status that follows from it.
+        Ok(Some(filed)) => {
+            let gist = |status: &Status| (status.run.clone(), status.state, status.phase);
+            let replayed = last_replayed(context).unwrap_or_default();
+            replayed.filter(|replayed| gist(replayed) != gist(&filed)).or(Some(filed))
+        }
+        _ => last_replayed(context)?,
     };
     let request = context.folder.halt_request::<HaltRequest>().unwrap_or_default();
     Ok(status.map(|status| {
         status.with_runner(alive || context.folder.runner_alive()).with_request(request.as_ref())
     }))
+}
+
+fn last_replayed(context: &Context) -> Result<Option<Status>, Fault> {
+    context.folder.runs()?.last().map(|run| replayed(context, run)).transpose()
+}
+
+/// A run as its last record left it.
+pub fn replayed(context: &Context, run: &RunId) -> Result<Status, Fault> {
+    let records = context.records(run)?;
+    let run = Run::replay(&records)?;
+    Ok(Status::of(&run, records.last().map_or(run.started_at, |last| last.at)))
 }

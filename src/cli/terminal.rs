@@ -11,7 +11,7 @@ use super::exit::{Exit, Fault, Outcome};
 use super::output::{self, Format};
 use crate::clock::Clock;
 use crate::machine::{Question, Record, Run};
-use crate::report::{self, BOLD, DIM, Narrated, Narrator, PLAIN, Page, WARN};
+use crate::report::{self, BOLD, Narrated, Narrator, PLAIN, Page, WARN};
 use crate::runner::{self, Answer, Halts, Network, Operator, Prompt, Session, Status};
 
 pub struct Terminal {
@@ -115,7 +115,7 @@ impl Operator for Terminal {
 }
 
 /// Ctrl-C and SIGTERM halt the run. A second Ctrl-C exits at once.
-fn halt_on_signals(halts: Halts) -> std::io::Result<()> {
+fn halt_on_signals(halts: Halts, ekslift: String) -> std::io::Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     tokio::spawn(async move {
         let reason = tokio::select! {
@@ -129,12 +129,8 @@ fn halt_on_signals(halts: Halts) -> std::io::Result<()> {
                 .line(WARN, "Halting. Ctrl-C again exits at once, perhaps before the fence is back."),
         );
         interrupt.recv().await;
-        output::progress(
-            Page::default()
-                .end()
-                .put(DIM, "next")
-                .line(PLAIN, ": `ekslift halt --reason TEXT` makes sure of the fence"),
-        );
+        output::progress(Page::default().end());
+        output::next(format_args!("`{ekslift} halt --reason TEXT` makes sure of the fence"));
         std::process::exit(128 + SignalKind::interrupt().as_raw_value());
     });
     Ok(())
@@ -152,7 +148,7 @@ pub async fn in_session(
         output::progress(Page::default().put(WARN, "repaired").line(PLAIN, format_args!(": {repair}")));
     }
     let (halts, mut terminal) = (Halts::in_folder(context.folder.clone()), Terminal::new(context, yes));
-    halt_on_signals(halts.clone())?;
+    halt_on_signals(halts.clone(), context.ekslift.clone())?;
     Ok(work(&mut Session::new(
         &context.playbook,
         &context.versions,
@@ -182,6 +178,6 @@ pub fn show_outcome(context: &Context, status: &Status) {
 
 pub fn show_next_moves(context: &Context, status: &Status) {
     if let Some(moves) = report::next_moves(status, &context.ekslift) {
-        output::progress(Page::default().put(DIM, "next").line(PLAIN, format_args!(": {moves}")));
+        output::next(moves);
     }
 }

@@ -1,6 +1,6 @@
 //! `ekslift verify`
 
-use super::check::print_findings;
+use super::check::{print_findings, verdict};
 use super::context::Globals;
 use super::exit::Outcome;
 use crate::checks;
@@ -9,5 +9,6 @@ pub async fn run(globals: &Globals) -> Outcome {
     let context = globals.strict_context()?;
     let findings =
         context.judge(|run| run.recorded.clone(), |subject| checks::run(checks::OUTCOME, subject)).await?;
-    Ok(print_findings(&context, &findings))
+    print_findings(&context, &findings);
+    Ok(verdict(&context, &findings, "verify"))
 }

@@ -64,15 +64,16 @@ pub async fn connect(
 
 async fn from_context(context: &str) -> Result<Config, Failure> {
     let unusable = |error: ::kube::config::KubeconfigError| {
-        refused(format!(
-            "`cluster.kube_context` is {context}, which the kubeconfig cannot provide: {}",
-            cause_chain(&error)
-        ))
+        refused(format!("context {context} of the kubeconfig cannot be used: {}", cause_chain(&error)))
     };
+    let kubeconfig = Kubeconfig::read().map_err(unusable)?;
+    if kubeconfig.contexts.iter().all(|known| known.name != context) {
+        return Err(refused(format!(
+            "`cluster.kube_context` is {context}, but the kubeconfig has no such context"
+        )));
+    }
     let options = KubeConfigOptions { context: Some(context.into()), ..KubeConfigOptions::default() };
-    let config = Config::from_custom_kubeconfig(Kubeconfig::read().map_err(unusable)?, &options)
-        .await
-        .map_err(unusable)?;
+    let config = Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(unusable)?;
     if config.cluster_url.scheme_str() != Some("https") {
         return Err(refused(format!(
             "context {context} does not use TLS, so nothing shows that it is this cluster"

@@ -1,1 +1,18 @@
 //! The `ekslift` binary, run as a user would run it.
+#![allow(clippy::disallowed_methods, clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod cluster;
+mod forwarder;
+
+mod approval;
+mod connection;
+mod crashes;
+mod halt;
+mod handover;
+mod offline;
+mod reading;
+mod rollback;
+mod upgrade;

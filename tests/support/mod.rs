@@ -7,12 +7,14 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
 pub const EKSLIFT: &str = env!("CARGO_BIN_EXE_ekslift");
 /// Only a hang lasts this long, however loaded the machine.
-const PATIENCE: Duration = Duration::from_mins(3);
+pub const PATIENCE: Duration = Duration::from_mins(3);
 
 /// A command that can reach nothing but loopback, and knows nothing of this machine's accounts.
 pub fn isolated(program: impl AsRef<std::ffi::OsStr>, home: &Path) -> Command {
@@ -60,7 +62,24 @@ impl Ran {
 
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.stdout.contains(text) || self.stderr.contains(text), "no {text:?} in\n{}\n{}", self.stderr, self.stdout);
+        assert!(
+            self.stdout.contains(text) || self.stderr.contains(text),
+            "no {text:?} in\n{}\n{}",
+            self.stderr,
+            self.stdout
+        );
+        self
+    }
+
+    /// Its last line must name the next move, with this in it.
+    #[track_caller]
+    pub fn advises(self, text: &str) -> Self {
+        let last = self.stderr.lines().last().unwrap_or_default();
+        assert!(
+            last.starts_with("next: ") && last.contains(text),
+            "no advice of {text:?} ends\n{}",
+            self.stderr
+        );
         self
     }
 
@@ -89,6 +108,10 @@ impl Running {
 
     pub fn pid(&self) -> u32 {
         self.child.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.pid().try_into().unwrap()), signal).unwrap();
     }
 
     pub fn stderr(&self) -> String {
@@ -142,7 +165,9 @@ impl Served {
     /// Runs `ekslift sim serve` with these further arguments.
     pub fn start(args: &[&str]) -> Self {
         let home = tempfile::tempdir().unwrap();
-        let mut server = Running::spawn(isolated(EKSLIFT, home.path()).args(["sim", "serve", "--dir"]).arg(home.path()).args(args));
+        let mut server = Running::spawn(
+            isolated(EKSLIFT, home.path()).args(["sim", "serve", "--dir"]).arg(home.path()).args(args),
+        );
         server.reaches("Serving");
         let exports = fs::read_to_string(home.path().join("env")).unwrap();
         let pairs = exports.lines().filter_map(|line| line.strip_prefix("export ")?.split_once('='));
@@ -154,6 +179,15 @@ impl Served {
         self.home.path().join(name)
     }
 
+    pub fn signal(&self, signal: Signal) {
+        self.server.signal(signal);
+    }
+
+    /// One variable of the simulator's `env`.
+    pub fn variable(&self, name: &str) -> &str {
+        &self.env.iter().find(|(set, _)| set == name).unwrap().1
+    }
+
     /// Any program, with the simulator's `env` and nothing else.
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = isolated(program, self.home.path());
@@ -163,7 +197,10 @@ impl Served {
 
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = self.program(EKSLIFT);
-        command.env("EKSLIFT_PLAYBOOK", self.path("playbook.yaml")).env("EKSLIFT_STATE_DIR", self.path("state")).args(args);
+        command
+            .env("EKSLIFT_PLAYBOOK", self.path("playbook.yaml"))
+            .env("EKSLIFT_STATE_DIR", self.path("state"))
+            .args(args);
         command
     }
 

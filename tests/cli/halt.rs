@@ -1,0 +1,93 @@
+//! Every way to halt puts the fence back, and only a person lifts such a halt.
+
+use nix::sys::signal::Signal::{SIGCONT, SIGINT, SIGSTOP, SIGTERM};
+
+use crate::cluster::{Cluster, SMALL_UPDATES, text};
+
+const HALT: &[&str] = &["halt", "--reason", "error rate is up"];
+
+#[track_caller]
+fn assert_halted(cluster: &Cluster, reason: &str) {
+    let status = cluster.status();
+    assert_eq!(status["state"], "halted");
+    assert!(text(&status["message"]).contains(reason), "{status}");
+    assert_eq!(cluster.unfenced_nodes(), 0);
+    assert_eq!(cluster.breaches(), "");
+}
+
+#[test]
+fn a_halt_stops_a_live_runner_and_holds_until_it_is_cleared() {
+    let (cluster, runner) = Cluster::mid_wave();
+    let halt = cluster.ekslift(HALT).exits(0);
+    halt.advises("`ekslift resume --clear-halt`").advises("`ekslift rollback`").advises("`ekslift abort`");
+    assert_halted(&cluster, "error rate is up");
+    runner.finish().exits(4).says("error rate is up").advises("--clear-halt");
+
+    cluster.open_budget();
+    cluster.ekslift(&["resume", "--yes"]).exits(4).advises("--clear-halt");
+    assert_halted(&cluster, "error rate is up");
+    assert!(cluster.history("disrupted").is_empty());
+
+    cluster.ekslift(&["resume", "--yes", "--clear-halt"]).exits(0);
+    cluster.assert_upgraded(&SMALL_UPDATES);
+}
+
+#[test]
+fn a_halt_goes_past_a_hung_runner_which_obeys_it_on_waking() {
+    let (cluster, runner) = Cluster::mid_wave();
+    runner.signal(SIGSTOP);
+    cluster.ekslift(HALT).exits(0).says("has not answered");
+    assert_eq!(cluster.unfenced_nodes(), 0);
+
+    cluster.open_budget();
+    runner.signal(SIGCONT);
+    runner.finish().exits(4);
+    assert_halted(&cluster, "error rate is up");
+    assert!(cluster.history("disrupted").is_empty());
+}
+
+#[test]
+fn a_halt_needs_no_runner() {
+    let (cluster, runner) = Cluster::mid_wave();
+    runner.kill();
+    assert_eq!(cluster.ekslift(&[HALT, &["-o", "json"]].concat()).exits(0).json()["state"], "halted");
+    assert_halted(&cluster, "error rate is up");
+    cluster.ekslift(&["resume", "--yes"]).exits(4);
+}
+
+#[test]
+fn a_halt_from_another_state_folder_reaches_the_runner() {
+    let (cluster, runner) = Cluster::mid_wave();
+    cluster.elsewhere(HALT).exits(0);
+    assert_eq!(cluster.unfenced_nodes(), 0);
+    runner.finish().exits(4);
+    assert_halted(&cluster, "error rate is up");
+}
+
+#[test]
+fn signals_halt() {
+    let (cluster, runner) = Cluster::mid_wave();
+    runner.signal(SIGINT);
+    runner.finish().exits(4).advises("--clear-halt");
+    assert_halted(&cluster, "Ctrl-C");
+
+    let mut runner = cluster.spawn(&["resume", "--yes", "--clear-halt"]);
+    cluster.await_open_wave(&mut runner);
+    runner.signal(SIGTERM);
+    runner.finish().exits(4).advises("--clear-halt");
+    assert_halted(&cluster, "SIGTERM");
+}
+
+#[test]
+fn a_second_interrupt_exits_without_waiting_for_the_cluster() {
+    let (cluster, mut runner) = Cluster::mid_wave();
+    cluster.signal(SIGSTOP);
+    runner.signal(SIGINT);
+    runner.reaches("Ctrl-C again");
+    runner.signal(SIGINT);
+    runner.finish().exits(130).advises("`ekslift halt --reason");
+
+    cluster.signal(SIGCONT);
+    cluster.ekslift(HALT).exits(0);
+    assert_eq!(cluster.unfenced_nodes(), 0);
+}

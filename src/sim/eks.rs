@@ -1,4 +1,4 @@
-//! What EKS knows about the cluster: its version, its add-ons and their updates.
+//! What EKS knows about the cluster: its version, its add-ons and node groups, and their updates.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,9 +7,11 @@ use jiff::Timestamp;
 use jiff::civil::{Date, date};
 use serde_json::Value;
 
+use super::groups::{Build, Group};
 use super::history::Change;
+use super::images::Images;
 use super::objects::after;
-use super::scenario::AddonSpec;
+use super::scenario::{AddonSpec, HostKind};
 use super::world::{World, uuid};
 use super::{Fault, Scenario};
 use crate::model::Minor;
@@ -52,6 +54,9 @@ pub struct Eks {
     /// What `/version` says. It changes before EKS reports the update as finished.
     pub api_server: Minor,
     pub addons: BTreeMap<String, AddonSpec>,
+    pub groups: BTreeMap<String, Group>,
+    /// What Auto Mode launches. It follows an upgrade, and goes ahead of a rollback.
+    pub auto_mode_minor: Minor,
     /// Oldest first.
     pub updates: Vec<Update>,
     /// When the upgrade that can still be undone finished.
@@ -75,17 +80,44 @@ pub struct Update {
     pub goal: Goal,
     pub status: UpdateStatus,
     pub created: Timestamp,
+    /// `None` while a rollback is waiting for Auto Mode's nodes.
+    pub began: Option<Timestamp>,
     pub finished: Option<Timestamp>,
     /// The request's body, token included. Null if somebody else asked.
     pub request: Value,
     pub will_fail: bool,
     pub will_apply: bool,
+    /// Why it failed, where no fault had decided that beforehand.
+    pub error: Option<UpdateError>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct UpdateError {
+    pub code: &'static str,
+    pub message: &'static str,
+    pub resources: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Goal {
     ControlPlane { from: Minor, to: Minor },
     Addon(AddonSpec),
+    Group { name: String, to: Build },
+}
+
+/// What an update is of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject<'a> {
+    ControlPlane,
+    Addon(&'a str),
+    Group(&'a str),
+}
+
+/// An add-on, or with `None` the control plane.
+impl<'a> From<Option<&'a str>> for Subject<'a> {
+    fn from(addon: Option<&'a str>) -> Self {
+        addon.map_or(Self::ControlPlane, Self::Addon)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,11 +128,11 @@ pub enum UpdateStatus {
 }
 
 impl Goal {
-    /// `None` for the control plane.
-    pub fn addon(&self) -> Option<&str> {
+    pub fn subject(&self) -> Subject<'_> {
         match self {
-            Self::Addon(addon) => Some(&addon.name),
-            Self::ControlPlane { .. } => None,
+            Self::ControlPlane { .. } => Subject::ControlPlane,
+            Self::Addon(addon) => Subject::Addon(&addon.name),
+            Self::Group { name, .. } => Subject::Group(name),
         }
     }
 
@@ -108,6 +140,7 @@ impl Goal {
         match self {
             Self::Addon(addon) => addon.version.to_string(),
             Self::ControlPlane { to, .. } => to.to_string(),
+            Self::Group { to, .. } => to.minor.to_string(),
         }
     }
 }
@@ -115,16 +148,20 @@ impl Goal {
 impl Update {
     /// Whether the resource's own status says `UPDATING`: it starts late and ends late.
     pub fn shows(&self, now: Timestamp, lag: Duration) -> bool {
-        now >= after(self.created, lag) && self.finished.is_none_or(|finished| now < after(finished, lag))
+        self.began.is_some_and(|began| now >= after(began, lag))
+            && self.finished.is_none_or(|finished| now < after(finished, lag))
     }
 }
 
 impl Eks {
-    pub fn new(scenario: &Scenario) -> Self {
+    pub fn new(scenario: &Scenario, images: &Images) -> Self {
+        let groups = scenario.hosts.iter().filter(|hosts| hosts.kind == HostKind::ManagedGroup);
         Self {
             version: scenario.cluster.version,
             api_server: scenario.cluster.version,
             addons: scenario.addons.iter().map(|addon| (addon.name.clone(), addon.clone())).collect(),
+            groups: groups.map(|spec| (spec.name.clone(), Group::new(spec, scenario, images))).collect(),
+            auto_mode_minor: scenario.cluster.version,
             updates: Vec::new(),
             upgraded: None,
             busy_until: None,
@@ -133,13 +170,17 @@ impl Eks {
         }
     }
 
-    /// The newest update of an add-on, or with `None` of the control plane.
-    pub fn last_update(&self, addon: Option<&str>) -> Option<&Update> {
-        self.updates.iter().rfind(|update| update.goal.addon() == addon)
+    pub fn last_update<'a>(&self, subject: impl Into<Subject<'a>>) -> Option<&Update> {
+        let subject = subject.into();
+        self.updates.iter().rfind(|update| update.goal.subject() == subject)
     }
 
-    pub fn running_update(&self, addon: Option<&str>) -> Option<&Update> {
-        self.last_update(addon).filter(|update| update.status == UpdateStatus::InProgress)
+    pub fn running_update<'a>(&self, subject: impl Into<Subject<'a>>) -> Option<&Update> {
+        self.last_update(subject).filter(|update| update.status == UpdateStatus::InProgress)
+    }
+
+    pub fn running_updates(&self) -> impl Iterator<Item = &Update> {
+        self.updates.iter().filter(|update| update.status == UpdateStatus::InProgress)
     }
 
     pub fn finish(&mut self, id: &str, now: Timestamp) {
@@ -147,6 +188,13 @@ impl Eks {
             update.status = if update.will_fail { UpdateStatus::Failed } else { UpdateStatus::Successful };
             update.finished = Some(now);
         }
+    }
+
+    pub fn fail(&mut self, id: &str, error: UpdateError, now: Timestamp) {
+        if let Some(update) = self.updates.iter_mut().find(|update| update.id == id) {
+            (update.will_fail, update.will_apply, update.error) = (true, false, Some(error));
+        }
+        self.finish(id, now);
     }
 
     pub fn can_roll_back(&self, now: Timestamp) -> bool {
@@ -171,9 +219,9 @@ impl Eks {
 impl World {
     /// Creates an update, with no questions asked.
     pub fn start_update(&mut self, goal: Goal, request: Value, now: Timestamp) -> Update {
-        let applied_despite_failure = self.faults.take(|fault| match (fault, goal.addon()) {
-            (Fault::ControlPlaneFails { applied }, None) => Some(*applied),
-            (Fault::AddonFails { addon, applied }, Some(name))
+        let applied_despite_failure = self.faults.take(|fault| match (fault, goal.subject()) {
+            (Fault::ControlPlaneFails { applied }, Subject::ControlPlane) => Some(*applied),
+            (Fault::AddonFails { addon, applied }, Subject::Addon(name))
                 if addon.as_ref().is_none_or(|a| a == name) =>
             {
                 Some(*applied)
@@ -187,17 +235,26 @@ impl World {
                 from: self.eks.addons.get(&to.name).unwrap_or(to).version.clone(),
                 to: to.version.clone(),
             },
+            Goal::Group { name, to } => Change::GroupUpdate {
+                group: name.clone(),
+                from: self.eks.groups.get(name).map_or(to.minor, |group| group.build.minor),
+                to: to.minor,
+            },
         };
         self.record(now, change);
+        let nodes_go_first =
+            self.scenario.has_auto_mode() && matches!(goal, Goal::ControlPlane { from, to } if to < from);
         let update = Update {
             id: uuid(&mut self.names),
             goal,
             status: UpdateStatus::InProgress,
             created: now,
+            began: (!nodes_go_first).then_some(now),
             finished: None,
             request,
             will_fail: applied_despite_failure.is_some(),
             will_apply: applied_despite_failure.unwrap_or(true),
+            error: None,
         };
         self.eks.updates.push(update.clone());
         self.changes += 1;

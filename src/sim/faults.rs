@@ -80,6 +80,48 @@ pub enum Fault {
     },
     /// Pods crash if their container image contains this text, such as `coredns:v1.14` or `/web:`.
     ContainerCrashes { image: String },
+    /// UpdateNodegroupVersion answers 400 to an older minor or launch template version.
+    GroupsRefuseToGoBack,
+    /// Managed groups' new instances never become nodes, so an update ends in `NodeCreationFailure`.
+    GroupNodesNeverJoin,
+    /// The rotation sticks, at once or when Karpenter has removed `after_nodes` old nodes, claims and all.
+    /// `Sim::obstacle` names the object to blame. Clearing the fault undoes what it did.
+    Stuck {
+        cause: Cause,
+        #[serde(default)]
+        after_nodes: usize,
+    },
+}
+
+/// Why a rotation sticks. "An old node" is the first by name that Karpenter has not yet chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    /// The first PDB outside kube-system gets `minAvailable: 100%`.
+    Pdb,
+    /// A pod on an old node gets `karpenter.sh/do-not-disrupt`.
+    DoNotDisrupt,
+    /// Each pool gets a daily budget of 0 for Drifted, which starts at this minute and lasts 8 hours.
+    Budget,
+    /// Each pool's limit is set to one node fewer than it has.
+    Limits,
+    /// Claims are created, never launched, and deleted after a second, each with an Event whose reason is
+    /// `InsufficientCapacityError`. Karpenter then avoids that zone for 3 minutes, even if this is cleared.
+    Capacity,
+    /// An old node gets the label `example.com/disk=local`, which a new Deployment `default/scratch` selects.
+    Unschedulable,
+    /// An old node gets the VolumeAttachment `csi-stuck`, which stays after its drain.
+    Volume,
+    /// An old node gets the finalizer `example.com/backup`.
+    Finalizer,
+    /// The ValidatingWebhookConfiguration `eviction-guard` fails closed on `pods/eviction`, with a 500.
+    Webhook,
+    /// Each class has `SubnetsReady=False` and `Ready=False`, and so its pools are not Ready.
+    Class,
+    /// Karpenter finds no image of the target minor. On an alias that leaves the class's status as it was.
+    Images,
+    /// The controller's pods are in CrashLoopBackOff.
+    Karpenter,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -130,6 +172,10 @@ pub enum Rebuff {
 }
 
 impl Faults {
+    pub fn is_stuck(&self, cause: Cause) -> bool {
+        self.0.contains(&Fault::Stuck { cause, after_nodes: 0 })
+    }
+
     /// Uses up the first fault that `pick` accepts.
     pub fn take<T>(&mut self, pick: impl Fn(&Fault) -> Option<T>) -> Option<T> {
         let (index, picked) =

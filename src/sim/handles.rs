@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 use super::actors::karpenter::Controller;
 use super::eks::{Eks, Goal};
 use super::engine::Engine;
+use super::groups::{Build, Group};
 use super::history::{Change, Happening};
-use super::objects::{Kind, Verb, Write, keys, text};
-use super::scenario::{AddonSpec, ImageRelease};
+use super::objects::{Kind, Verb, Write, after, keys, text};
+use super::scenario::{AddonSpec, Arch, ImageRelease};
 use super::{Fault, Request, Sim};
 use crate::model::{AddonVersion, Minor};
 
@@ -87,8 +88,8 @@ impl Sim {
         })
     }
 
-    /// Each starts with its kind: `forced`, `made twice`, `bumped early`, `unsupported`, `outside the wave`
-    /// or `not ours`.
+    /// Each starts with its kind: `forced`, `made twice`, `two at once`, `bumped early`, `unsupported`,
+    /// `outside the wave` or `not ours`.
     pub fn breaches(&self) -> Vec<String> {
         self.with(|engine, _| engine.world.watcher.breaches.clone())
     }
@@ -112,7 +113,22 @@ impl Sim {
         })
     }
 
-    /// Karpenter's registered nodes, by name.
+    /// The minor of each node with this label, by name. It finds the nodes that `nodes` leaves out:
+    /// `("eks.amazonaws.com/nodegroup", "system")`, `("eks.amazonaws.com/compute-type", "fargate")`.
+    pub fn minors_of(&self, label: &str, value: &str) -> Vec<Minor> {
+        self.with(|engine, _| {
+            let nodes = engine.cluster.objects.nodes.values().filter(|node| node.labels()[label] == value);
+            nodes.filter_map(|node| node.minor).collect()
+        })
+    }
+
+    /// The object to blame for a `Fault::Stuck`, once it is in force. For `Capacity` that is the first
+    /// pool, for `Images` the first class, and for `Unschedulable` the Deployment.
+    pub fn obstacle(&self) -> Option<(Kind, String)> {
+        self.with(|engine, _| engine.world.obstacles.first().map(|first| (first.kind, first.id.to_string())))
+    }
+
+    /// Karpenter's and Auto Mode's registered nodes, by name.
     pub fn nodes(&self) -> Vec<NodeState> {
         self.with(|Engine { cluster, .. }, _| {
             let objects = &cluster.objects;
@@ -221,6 +237,25 @@ impl Sim {
     /// It forgets its disruptions, and reads the cluster's version at once.
     pub fn restart_karpenter(&self) {
         self.meddle(|Engine { world, .. }, _| world.karpenter = Controller::new(world.eks.api_server));
+    }
+
+    /// EC2 gives notice on a node's Spot instance. Karpenter drains it at once, fenced or not, and the
+    /// instance ends two minutes later, drained or not.
+    pub fn interrupt(&self, node: &str) {
+        self.meddle(|Engine { world, cluster, .. }, now| {
+            let claim = cluster.objects.nodes[node].claim.clone().expect("not one of Karpenter's nodes");
+            world.spot_notices.insert(claim, after(now, world.scenario.timings.spot_notice));
+        });
+    }
+
+    /// Starts an update of a group on EKS's images, which takes its usual time.
+    pub fn update_group(&self, name: &str, to: Minor) {
+        self.meddle(|Engine { world, .. }, now| {
+            let image =
+                world.images.standard(Group::FAMILY, to, Arch::Amd64).next().expect("no such release");
+            let to = Build::of(image, world.eks.groups[name].build.template_version);
+            world.start_update(Goal::Group { name: name.into(), to }, Value::Null, now);
+        });
     }
 
     /// Replaces the EKS health codes that DescribeCluster reports.

@@ -48,6 +48,18 @@ pub enum Change {
         from: AddonVersion,
         to: AddonVersion,
     },
+    /// EKS created an update, upwards or back. The minors are those of the images.
+    GroupUpdate {
+        group: String,
+        from: Minor,
+        to: Minor,
+    },
+    /// A client set `restartedAt` on this `namespace/name`.
+    Restarted {
+        workload: String,
+    },
+    /// Karpenter's leading pod stopped serving, so the controller forgot its disruptions.
+    KarpenterRestarted,
     /// A client changed a class's spec. `terms` are the aliases or ids that it then had.
     ClassEdited {
         class: String,
@@ -86,6 +98,8 @@ pub enum Reason {
     Empty,
     Underutilized,
     Expired,
+    /// EC2 gave notice on a Spot instance.
+    Interrupted,
 }
 
 impl Reason {
@@ -95,6 +109,7 @@ impl Reason {
             Self::Empty => "Empty",
             Self::Underutilized => "Underutilized",
             Self::Expired => "Expired",
+            Self::Interrupted => "Interrupted",
         }
     }
 }

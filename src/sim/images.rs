@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::objects::fingerprint;
-use super::scenario::{Arch, ClassSpec, ImageRelease, Scenario};
+use super::scenario::{Arch, ClassSpec, ImageRelease, Labels, Scenario};
 use crate::model::Minor;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +25,7 @@ pub struct Image {
     pub arch: Arch,
     pub variant: Variant,
     pub created: Timestamp,
+    pub tags: Labels,
 }
 
 /// Oldest first.
@@ -64,6 +65,11 @@ impl Image {
         })
     }
 
+    /// As a managed node group gives it: `1.35.3-20260114`.
+    pub fn release_version(&self) -> String {
+        format!("{}.3-{}", self.minor, self.release())
+    }
+
     fn release(&self) -> &str {
         self.alias.split_once('@').map_or("", |(_, release)| release.trim_start_matches('v'))
     }
@@ -85,7 +91,7 @@ impl Image {
             _ if which != own_name && which != newest => None,
             ("image_id", _) => Some(self.id.clone()),
             ("image_name", false) => Some(self.name.clone()),
-            ("release_version", false) => Some(format!("{minor}.3-{release}")),
+            ("release_version", false) => Some(self.release_version()),
             ("image_version", true) => Some(format!("{release}-431fe75a")),
             _ => None,
         }
@@ -105,6 +111,7 @@ impl Images {
                 arch: custom.arch,
                 variant: Variant::Standard,
                 created: images.next_date(),
+                tags: custom.tags.clone(),
             }));
         }
         images
@@ -134,7 +141,16 @@ impl Images {
                 };
                 let id = format!("ami-01{:02}{:013x}", minor.number(), fingerprint(&name) >> 12);
                 let (alias, created) = (alias.clone(), self.next_date());
-                self.0.push(Arc::new(Image { id, name, alias, minor, arch, variant, created }));
+                self.0.push(Arc::new(Image {
+                    id,
+                    name,
+                    alias,
+                    minor,
+                    arch,
+                    variant,
+                    created,
+                    tags: Labels::new(),
+                }));
             }
         }
     }
@@ -156,6 +172,14 @@ impl Images {
         of_minor
     }
 
+    /// The builds without accelerators of one family, newest first.
+    pub fn standard(&self, family: &str, minor: Minor, arch: Arch) -> impl Iterator<Item = &Arc<Image>> {
+        self.newest_first().filter(move |image| {
+            (image.minor, image.arch, image.variant) == (minor, arch, Variant::Standard)
+                && image.alias.starts_with(family)
+        })
+    }
+
     /// The ids that someone would pin a class to: the ones of an alias that its pools can use.
     pub fn for_pools(
         &self,
@@ -165,8 +189,10 @@ impl Images {
         minor: Minor,
     ) -> Vec<String> {
         let used = |image: &Image| {
-            let mut pools =
-                scenario.pools.iter().filter(|pool| pool.class == class.name && pool.arch == image.arch);
+            let mut pools = scenario
+                .pools
+                .iter()
+                .filter(|pool| !pool.auto_mode && pool.class == class.name && pool.arch == image.arch);
             pools.any(|pool| image.variant == if pool.gpu { Variant::Nvidia } else { Variant::Standard })
         };
         self.by_alias(alias, minor)

@@ -12,10 +12,10 @@
 //!
 //! | Part | Job |
 //! |---|---|
-//! | `scenario`, `seed` | What the cluster starts as, and the objects that follow from that |
-//! | `world`, `eks`, `images`, `fleet` | All state outside the Kubernetes API |
+//! | `scenario`, `seed`, `manifests` | What the cluster starts as, and the objects that follow from that |
+//! | `world`, `eks`, `groups`, `images`, `fleet` | All state outside the Kubernetes API |
 //! | `objects` | Kubernetes objects with typed views, and the writes that actors ask for |
-//! | `actors` | EKS, the add-on manager, kubelets and Karpenter, for either Kubernetes side |
+//! | `actors` | EKS, its add-on manager and group roller, Fargate, kubelets and Karpenter, for either Kubernetes side |
 //! | `aws` | The AWS endpoint |
 //! | `builtin`, `engine` | The built-in API server and controllers, and the loop over all actors |
 //! | `remote` | A real API server and its controllers, in place of those |
@@ -29,10 +29,12 @@ mod eks;
 mod engine;
 mod faults;
 mod fleet;
+mod groups;
 #[cfg(test)]
 mod handles;
 mod history;
 mod images;
+mod manifests;
 mod objects;
 mod placement;
 mod query;
@@ -55,14 +57,15 @@ use tokio::sync::Notify;
 
 pub use self::builtin::Body;
 use self::engine::Engine;
-pub use self::faults::{Fault, ImageFailure, WatchFailure};
+pub use self::faults::{Cause, Fault, ImageFailure, WatchFailure};
 pub use self::history::Request;
 pub use self::scenario::{Scenario, ScenarioError};
 pub use self::serve::{ServeError, ServeOptions, serve};
 #[cfg(test)]
 #[allow(unused_imports, reason = "for the product's tests")]
 pub use self::{
-    eks::{Eks, Goal, Update, UpdateStatus},
+    eks::{Eks, Goal, Subject, Update, UpdateStatus},
+    groups::{Build, Group},
     handles::NodeState,
     history::{Change, Happening, Reason},
     objects::Kind,

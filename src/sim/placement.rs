@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::objects::{Node, Objects, Owner, Pod, Resources, Taint};
+use super::objects::{Node, Objects, Owner, Pod, Resources, Taint, keys};
 
 /// A node, or one that is planned, with what has been put on it so far.
 #[derive(Clone)]
@@ -49,11 +49,16 @@ impl<'a> Host<'a> {
         self.residents.iter().find(|(resident, _)| *resident == owner).map_or(0, |(_, count)| *count)
     }
 
+    pub fn is_cordoned(&self) -> bool {
+        self.node.is_some_and(|node| node.cordoned)
+    }
+
     /// Every hard rule but the spread over zones.
     pub fn admits(&self, pod: &Pod) -> bool {
         let needs = &pod.needs;
         self.free.holds(&needs.resources)
-            && !self.node.is_some_and(|node| node.cordoned)
+            && (!self.is_cordoned() || needs.tolerates(&Taint::new(keys::UNSCHEDULABLE, "NoSchedule")))
+            && !(needs.even_over_zones && self.zone.is_empty())
             && self.taints.iter().all(|taint| taint.is_soft() || needs.tolerates(taint))
             && needs.selector.matches(self.labels)
             && !(needs.one_to_a_node && self.siblings_of(pod) > 0)
@@ -71,7 +76,7 @@ pub fn crowded_zones<'a, 'h: 'a>(pod: &Pod, hosts: impl Iterator<Item = &'a Host
         return Vec::new();
     }
     let mut siblings = BTreeMap::<&str, usize>::new();
-    for host in hosts.filter(|host| pod.needs.selector.matches(host.labels)) {
+    for host in hosts.filter(|host| !host.zone.is_empty() && pod.needs.selector.matches(host.labels)) {
         *siblings.entry(host.zone).or_default() += host.siblings_of(pod);
     }
     let fewest = siblings.values().copied().min().unwrap_or_default();

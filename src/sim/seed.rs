@@ -8,12 +8,12 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::actors::{addons, karpenter};
-use super::objects::{Kind, Objects, Taint, Write, keys};
+use super::manifests::{application, node_affinity, on_hosts, system_deployment, without_nulls, workload};
+use super::objects::{Kind, Objects, Write, keys};
 use super::scenario::*;
 use super::world::World;
 
 pub const SYSTEM: &str = "kube-system";
-const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
 /// Namespaces, classes and pools. Also starts the instances that Karpenter does not own.
 pub fn infrastructure(world: &mut World) -> Vec<Write> {
@@ -30,13 +30,13 @@ pub fn infrastructure(world: &mut World) -> Vec<Write> {
         .collect()
 }
 
-/// Each pool's first nodes, dealt round the zones. A real Karpenter launches what the workloads need by itself.
+/// Each pool's first nodes, dealt round the zones. A static pool has seen to its own. A real Karpenter launches what the workloads need by itself.
 pub fn claims(world: &mut World, objects: &Objects) -> Vec<Write> {
     if world.scenario.real_karpenter {
         return Vec::new();
     }
     let (cluster, mut writes) = (world.scenario.cluster.clone(), Vec::new());
-    for spec in world.scenario.pools.clone() {
+    for spec in world.scenario.pools.clone().into_iter().filter(|spec| !spec.is_static) {
         let Some(pool) = objects.pools.get(spec.name.as_str()) else { continue };
         for zone in cluster.zones().iter().cycle().take(spec.nodes) {
             let labels = karpenter::labels_for(pool, &cluster.region, zone);
@@ -49,35 +49,57 @@ pub fn claims(world: &mut World, objects: &Objects) -> Vec<Write> {
 /// The scenario's own workloads, the add-ons' and Karpenter's, with their PDBs.
 pub fn workloads(world: &World) -> Vec<Write> {
     let scenario = &world.scenario;
-    let own = scenario.workloads.iter().flat_map(|spec| {
-        let image = format!("registry.example/{}:1.0", spec.name);
-        workload(spec, &json!({"app": spec.name}), &spec.name, &image, &json!({}))
-    });
+    let own = scenario.workloads.iter().flat_map(|spec| application(spec, &placement(spec, scenario)));
+    let spare_hosts = scenario.hosts.iter().skip(usize::from(scenario.has_karpenter()));
+    let tenants = spare_hosts.filter(|hosts| hosts.kind == HostKind::Fargate);
+    let tenants =
+        tenants.flat_map(|hosts| application(&WorkloadSpec::new(&hosts.name, hosts.nodes), &on_hosts(hosts)));
     let addons = scenario.addons.iter().flat_map(|addon| addons::manifests(addon, scenario));
-    own.chain(addons).chain(controller(scenario)).collect()
+    own.chain(tenants).chain(addons).chain(controller(scenario)).collect()
+}
+
+fn placement(spec: &WorkloadSpec, scenario: &Scenario) -> Value {
+    match spec.hosts.as_ref().and_then(|name| scenario.hosts_named(name)) {
+        _ if spec.fargate => on_hosts(&HostSpec::new(&spec.namespace, HostKind::Fargate, 0)),
+        Some(hosts) => on_hosts(hosts),
+        None => json!({}),
+    }
+}
+
+fn controller(scenario: &Scenario) -> Vec<Write> {
+    if !scenario.has_karpenter() {
+        return Vec::new();
+    }
+    let hosts = scenario.hosts.first();
+    let replicas = match hosts {
+        Some(hosts) if hosts.kind == HostKind::Fargate => hosts.nodes,
+        Some(hosts) => hosts.nodes.min(2),
+        None => 1,
+    };
+    let spec = WorkloadSpec { replicas, spread: Spread::Nodes, ..system_deployment("karpenter") };
+    let mut extra = json!({
+        "metadata": {"labels": {"app.kubernetes.io/version": scenario.karpenter}},
+        "spec": {
+            "strategy": {"rollingUpdate": {"maxUnavailable": 1}},
+            "template": {"spec": {"priorityClassName": "system-cluster-critical"}},
+        },
+    });
+    if let Some(hosts) = hosts {
+        let elsewhere = node_affinity(&json!({"key": keys::POOL, "operator": "DoesNotExist"}));
+        extra["spec"]["template"]["spec"]["affinity"] = elsewhere;
+        json_patch::merge(&mut extra, &on_hosts(hosts));
+    }
+    let image = format!("public.ecr.aws/karpenter/controller:{}", scenario.karpenter);
+    workload(&spec, &json!({"app.kubernetes.io/name": "karpenter"}), "controller", &image, &extra)
 }
 
 fn start_hosts(world: &mut World, hosts: &HostSpec) {
-    let cluster = world.scenario.cluster.clone();
-    for zone in cluster.zones().iter().cycle().take(hosts.nodes) {
-        let mut labels = json!({
-            keys::ARCH: "amd64",
-            keys::ZONE: zone,
-            "kubernetes.io/os": "linux",
-            "topology.kubernetes.io/region": cluster.region,
-        });
-        let (key, value) = match hosts.kind {
-            HostKind::SelfManaged => ("example.com/group", hosts.name.as_str()),
-            HostKind::ManagedGroup => ("eks.amazonaws.com/nodegroup", hosts.name.as_str()),
-            HostKind::Fargate => (addons::COMPUTE_TYPE, "fargate"),
-        };
-        labels[key] = value.into();
-        let mut instance = world.new_instance(zone, hosts.minor.unwrap_or(cluster.version), labels);
-        instance.taints.push(Taint { value: "true".into(), ..Taint::new(keys::CRITICAL_ONLY, "NoSchedule") });
-        if hosts.kind == HostKind::Fargate {
-            instance.node = format!("fargate-{}", instance.node).into();
+    let minor = hosts.minor.unwrap_or(world.scenario.cluster.version);
+    for zone in 0..hosts.nodes {
+        match world.eks.groups.get(&hosts.name).cloned() {
+            Some(group) => group.launch(world, zone, &group.build),
+            None => drop(world.launch_host(hosts, zone, minor, json!({}))),
         }
-        world.instances.insert(instance.node.clone(), instance);
     }
 }
 
@@ -93,8 +115,12 @@ fn class(class: &ClassSpec, World { scenario, images, .. }: &World) -> Write {
         [] if class.pinned => images.for_pools(scenario, class, &class.alias, scenario.cluster.version),
         ids => ids.to_vec(),
     };
-    if !ids.is_empty() {
-        spec["amiSelectorTerms"] = ids.iter().map(|id| json!({"id": id})).collect();
+    if !class.follows_alias() {
+        let mut terms: Vec<_> = ids.iter().map(|id| json!({"id": id})).collect();
+        terms.extend(class.ami_name.iter().map(|name| json!({"name": name})));
+        terms.extend(class.ssm_parameter.iter().map(|path| json!({"ssmParameter": path})));
+        terms.extend((!class.ami_tags.is_empty()).then(|| json!({"tags": class.ami_tags})));
+        spec["amiSelectorTerms"] = terms.into();
         spec["amiFamily"] =
             if class.alias.starts_with("bottlerocket") { "Bottlerocket" } else { "AL2023" }.into();
     }
@@ -112,18 +138,11 @@ fn crd_duration(duration: Option<Duration>) -> String {
     }
 }
 
-/// Drops the fields that are null, at any depth outside lists.
-fn without_nulls(value: &Value) -> Value {
-    let mut clean = json!({});
-    json_patch::merge(&mut clean, value);
-    clean
-}
-
 fn pool(pool: &PoolSpec) -> Write {
     let one_of = |key: &str, value: &str| json!({"key": key, "operator": "In", "values": [value]});
     let mut requirements = vec![
         one_of(keys::ARCH, pool.arch.in_kubernetes()),
-        one_of("karpenter.sh/capacity-type", "on-demand"),
+        one_of(keys::CAPACITY_TYPE, if pool.spot { "spot" } else { "on-demand" }),
     ];
     requirements.extend(pool.gpu.then(|| one_of(keys::GPU_COUNT, "1")));
     let budgets = pool.budgets.iter().map(|BudgetSpec { nodes, reasons, schedule, duration }| {
@@ -132,9 +151,14 @@ fn pool(pool: &PoolSpec) -> Write {
             &json!({"nodes": nodes, "reasons": reasons, "schedule": schedule, "duration": duration}),
         )
     });
-    let spec = json!({
+    let (group, kind) = match pool.auto_mode {
+        true => (keys::AUTO_MODE_GROUP, "NodeClass"),
+        false => ("karpenter.k8s.aws", Kind::Class.name()),
+    };
+    let mut spec = json!({
+        "replicas": pool.is_static.then_some(pool.nodes),
         "template": {"spec": {
-            "nodeClassRef": {"group": "karpenter.k8s.aws", "kind": Kind::Class.name(), "name": pool.class},
+            "nodeClassRef": {"group": group, "kind": kind, "name": pool.class},
             "requirements": requirements,
             "expireAfter": crd_duration(pool.expire_after),
             "terminationGracePeriod": pool.termination_grace_period.map(|period| crd_duration(Some(period))),
@@ -144,107 +168,14 @@ fn pool(pool: &PoolSpec) -> Write {
             "consolidateAfter": crd_duration(pool.consolidate_after),
             "budgets": budgets.collect::<Vec<_>>(),
         },
-        "limits": pool.cpu_limit.map(|cpu| json!({"cpu": cpu.to_string()})),
     });
+    if !pool.labels.is_empty() {
+        spec["template"]["metadata"]["labels"] = json!(pool.labels);
+    }
+    for (resource, limit) in [("cpu", pool.cpu_limit), ("nodes", pool.node_limit)] {
+        if let Some(limit) = limit {
+            spec["limits"][resource] = limit.to_string().into();
+        }
+    }
     Write::create(Kind::Pool, json!({"metadata": {"name": pool.name}, "spec": without_nulls(&spec)}))
-}
-
-/// A workload whose pods have `labels` and one container, with `extra` merged over it; and its PDB.
-pub fn workload(
-    spec: &WorkloadSpec,
-    labels: &Value,
-    container: &str,
-    image: &str,
-    extra: &Value,
-) -> Vec<Write> {
-    let selector = json!({"matchLabels": labels});
-    let requests = json!({"cpu": format!("{}m", spec.millicpu), "memory": "128Mi"});
-    let mut pod = json!({
-        "containers": [{"name": container, "image": image, "resources": {"requests": requests}}],
-        "terminationGracePeriodSeconds": 30,
-    });
-    if let Some(pool) = &spec.pool {
-        pod["nodeSelector"][keys::POOL] = pool.as_str().into();
-    }
-    match spec.spread {
-        Spread::Anywhere => {}
-        Spread::Zones => {
-            pod["topologySpreadConstraints"] = json!([
-                {
-                    "maxSkew": 1,
-                    "topologyKey": keys::ZONE,
-                    "whenUnsatisfiable": "DoNotSchedule",
-                    "labelSelector": selector,
-                }
-            ]);
-        }
-        Spread::Nodes => {
-            pod["affinity"]["podAntiAffinity"][REQUIRED] =
-                json!([{"topologyKey": keys::HOSTNAME, "labelSelector": selector}]);
-        }
-    }
-    let mut object = json!({
-        "metadata": {"name": spec.name, "namespace": spec.namespace, "labels": labels},
-        "spec": {"selector": selector, "template": {"metadata": {"labels": labels}}},
-    });
-    object["spec"]["template"]["spec"] = pod;
-    if spec.do_not_disrupt {
-        object["spec"]["template"]["metadata"]["annotations"][keys::DO_NOT_DISRUPT] = "true".into();
-    }
-    let (kind, fields) = match spec.kind {
-        WorkloadKind::Deployment => (Kind::Deployment, json!({"replicas": spec.replicas})),
-        WorkloadKind::StatefulSet => {
-            (Kind::StatefulSet, json!({"replicas": spec.replicas, "serviceName": spec.name}))
-        }
-        WorkloadKind::DaemonSet => (Kind::DaemonSet, json!({})),
-    };
-    json_patch::merge(&mut object["spec"], &fields);
-    json_patch::merge(&mut object, extra);
-
-    let pdb = spec.pdb.iter().map(|pdb| {
-        let amount = |text: &String| text.parse::<u32>().map_or_else(|_| json!(text), Value::from);
-        let metadata = json!({"name": format!("{}-pdb", spec.name), "namespace": spec.namespace});
-        let spec = json!({
-            "selector": selector,
-            "minAvailable": pdb.min_available.as_ref().map(amount),
-            "maxUnavailable": pdb.max_unavailable.as_ref().map(amount),
-            "unhealthyPodEvictionPolicy": pdb.always_allow_unhealthy.then_some("AlwaysAllow"),
-        });
-        Write::create(Kind::Pdb, json!({"metadata": metadata, "spec": without_nulls(&spec)}))
-    });
-    std::iter::once(Write::create(kind, object)).chain(pdb).collect()
-}
-
-/// A two-replica Deployment in kube-system that may lose one pod at a time.
-pub fn system_deployment(name: &str) -> WorkloadSpec {
-    WorkloadSpec {
-        namespace: SYSTEM.into(),
-        millicpu: 100,
-        pdb: Some(PdbSpec { max_unavailable: Some("1".into()), ..PdbSpec::default() }),
-        ..WorkloadSpec::new(name, 2)
-    }
-}
-
-/// The part of a pod's spec that requires this of its node.
-pub fn node_affinity(expression: &Value) -> Value {
-    json!({"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [expression]}]}}})
-}
-
-fn controller(scenario: &Scenario) -> Vec<Write> {
-    let hosts: usize = scenario.hosts.iter().map(|hosts| hosts.nodes).sum();
-    let spec =
-        WorkloadSpec { replicas: hosts.min(2), spread: Spread::Nodes, ..system_deployment("karpenter") };
-    let extra = json!({
-        "metadata": {"labels": {"app.kubernetes.io/version": scenario.karpenter}},
-        "spec": {
-            "strategy": {"rollingUpdate": {"maxUnavailable": 1}},
-            "template": {"spec": {
-                "priorityClassName": "system-cluster-critical",
-                "tolerations": [{"key": keys::CRITICAL_ONLY, "operator": "Exists"}],
-                "affinity": node_affinity(&json!({"key": keys::POOL, "operator": "DoesNotExist"})),
-            }},
-        },
-    });
-    let image = format!("public.ecr.aws/karpenter/controller:{}", scenario.karpenter);
-    workload(&spec, &json!({"app.kubernetes.io/name": "karpenter"}), "controller", &image, &extra)
 }

@@ -1,12 +1,12 @@
 //! Watches for breaches of the safety rules, knowing only what clients ask for and what the world is like.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Scenario;
-use super::eks::{Eks, Goal, UpdateStatus};
+use super::eks::{Eks, Goal, Subject, UpdateStatus};
 use super::history::Reason;
 use super::images::Images;
 use super::objects::{
@@ -43,6 +43,12 @@ pub struct Watcher {
     still_fenced: BTreeSet<Id>,
     cordoned: BTreeSet<Id>,
     open_at_bump: BTreeSet<Id>,
+    /// The uids of the pods that each workload's last restart was to replace.
+    restarted: BTreeMap<Id, Vec<String>>,
+}
+
+pub fn restarted_at(workload: &Object) -> &Value {
+    &workload.spec()["template"]["metadata"]["annotations"][keys::RESTARTED_AT]
 }
 
 impl Watcher {
@@ -63,12 +69,16 @@ impl Watcher {
 
     /// Any request for an update, whether or not EKS will take it.
     pub fn judge_request(&mut self, goal: &Goal, request: &Value, eks: &Eks, scenario: &Scenario) {
-        let change = format!("{} to {}", goal.addon().unwrap_or("the control plane"), goal.version());
+        let change = match goal.subject() {
+            Subject::ControlPlane => format!("the control plane to {}", goal.version()),
+            Subject::Addon(name) => format!("{name} to {}", goal.version()),
+            Subject::Group(name) => format!("the node group {name} to {}", goal.version()),
+        };
         self.forbid(request["force"] == true, || {
             format!("forced: the update of {change} was sent with `force`")
         });
 
-        let last = eks.last_update(goal.addon());
+        let last = eks.last_update(goal.subject());
         if let Some(running) = last.filter(|last| last.status == UpdateStatus::InProgress) {
             let token = |request: &Value| request["clientRequestToken"].clone();
             let repeated = running.goal == *goal && !running.request.is_null();
@@ -85,6 +95,18 @@ impl Watcher {
                 let clears_failure =
                     last.is_some_and(|last| last.status == UpdateStatus::Failed && last.goal != *goal);
                 eks.addons.get(&addon.name) == Some(addon) && !clears_failure
+            }
+            Goal::Group { name, to } => {
+                self.forbid(to.minor > eks.version, || {
+                    format!("unsupported: {change} was asked for on {}", eks.version)
+                });
+                let rolling = eks.running_updates().any(|other| matches!(other.goal, Goal::Group { .. }));
+                self.forbid(rolling, || {
+                    format!("two at once: {change} was asked for while another group was rolling")
+                });
+                // A failed roll leaves nodes of both kinds, whatever the group is said to be on.
+                let mixed = last.is_some_and(|last| last.status == UpdateStatus::Failed);
+                eks.groups.get(name).is_some_and(|group| group.build == *to) && !mixed
             }
         };
         self.forbid(in_place, || {
@@ -171,8 +193,11 @@ impl Watcher {
         self.forbid(lost_finalizer, || format!("forced: a finalizer was removed from {id}"));
         self.forbid(deed == Deed::Force, || format!("forced: {id} was deleted with no grace period"));
         match kind {
-            Kind::Pool | Kind::Pdb => {
+            Kind::Pool | Kind::Pdb | Kind::ValidatingWebhook | Kind::VolumeAttachment => {
                 self.breaches.push(format!("not ours: the {} {id} was written", kind.name()))
+            }
+            Kind::Deployment | Kind::StatefulSet | Kind::DaemonSet => {
+                self.judge_workload(deed, before, after, objects)
             }
             Kind::Node if deleted => self.breaches.push(format!("forced: the node {id} was deleted")),
             Kind::Node => self.judge_marks(before, after, now),
@@ -194,6 +219,29 @@ impl Watcher {
             }
             _ => {}
         }
+    }
+
+    /// A client may restart a workload, once, and do nothing else to it.
+    fn judge_workload(&mut self, deed: Deed, before: &Object, after: &Object, objects: &Objects) {
+        let (kind, id, stamp) = (before.kind, &before.id, restarted_at(after));
+        let mut restarted = before.spec().clone();
+        if stamp != restarted_at(before) {
+            let patch = json!({"template": {"metadata": {"annotations": {keys::RESTARTED_AT: stamp}}}});
+            json_patch::merge(&mut restarted, &patch);
+
+            let pods = objects.pods_of(&(kind, id.clone())).iter();
+            let outgoing =
+                pods.filter(|pod| !pod.deleting && pod.annotations()[keys::RESTARTED_AT] != *stamp);
+            let outgoing: Vec<String> = outgoing.map(|pod| pod.uid().into()).collect();
+            let earlier = self.restarted.insert(id.clone(), outgoing.clone()).unwrap_or_default();
+            self.forbid(earlier.iter().any(|pod| outgoing.contains(pod)), || {
+                format!("made twice: {id} was restarted again for the same pods")
+            });
+        }
+        let same_metadata = (before.labels(), before.annotations()) == (after.labels(), after.annotations());
+        self.forbid(deed != Deed::Edit || restarted != *after.spec() || !same_metadata, || {
+            format!("not ours: the {} {id} was written, beyond a restart", kind.name())
+        });
     }
 
     fn judge_claim_deletion(&mut self, id: &str, objects: &Objects, scenario: &Scenario) {

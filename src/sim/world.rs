@@ -1,18 +1,21 @@
 //! Everything outside the Kubernetes API: AWS, the instances, the faults and the records.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::actors::fargate::Tenancy;
 use super::actors::karpenter::Controller;
+use super::actors::obstacles::Obstacle;
 use super::eks::Eks;
 use super::faults::Faults;
 use super::fleet::Fleet;
 use super::history::{Change, Happening, Request};
 use super::images::{Image, Images};
-use super::objects::{Id, Taint};
+use super::objects::{Id, Taint, keys};
+use super::scenario::{HostKind, HostSpec};
 use super::tls::Authority;
 use super::watcher::Watcher;
 use super::{Fault, Scenario};
@@ -28,6 +31,13 @@ pub struct World {
     pub images: Images,
     /// By the name of the claim, or of the node where there is no claim. A real Karpenter's go by their id.
     pub instances: BTreeMap<Id, Instance>,
+    /// Nodes outside Karpenter whose instance has gone, until they have too.
+    pub terminated: BTreeSet<Id>,
+    /// By node.
+    pub fargate: BTreeMap<Id, Tenancy>,
+    /// When EC2 takes back each of these claims' Spot instances.
+    pub spot_notices: BTreeMap<Id, Timestamp>,
+    pub obstacles: Vec<Obstacle>,
     pub karpenter: Controller,
     pub fleet: Fleet,
     pub faults: Faults,
@@ -60,14 +70,19 @@ pub struct Instance {
 impl World {
     /// With no instances yet: see `seed`.
     pub fn new(scenario: &Scenario, now: Timestamp) -> Self {
+        let images = Images::new(scenario);
         Self {
             scenario: scenario.clone(),
             started: now,
             endpoint: format!("https://{}.eks.invalid", scenario.cluster.name),
             authority: Authority::default(),
-            eks: Eks::new(scenario),
-            images: Images::new(scenario),
+            eks: Eks::new(scenario, &images),
+            images,
             instances: BTreeMap::new(),
+            terminated: BTreeSet::new(),
+            fargate: BTreeMap::new(),
+            spot_notices: BTreeMap::new(),
+            obstacles: Vec::new(),
             karpenter: Controller::new(scenario.cluster.version),
             fleet: Fleet::default(),
             faults: Faults::default(),
@@ -112,6 +127,49 @@ impl World {
             taints: Vec::new(),
             joined: false,
         }
+    }
+
+    /// Launches one more of these hosts in the zone of that number, with `labels` beside its own.
+    pub fn launch_host(&mut self, hosts: &HostSpec, zone: usize, minor: Minor, mut labels: Value) -> Id {
+        let cluster = self.scenario.cluster.clone();
+        let zone = &cluster.zones()[zone % 3];
+        let (key, value) = hosts.node_label();
+        let common = json!({keys::ARCH: "amd64", "kubernetes.io/os": "linux", key: value});
+        json_patch::merge(&mut labels, &common);
+        json_patch::merge(&mut labels, &json!(hosts.labels));
+        if hosts.kind == HostKind::Hybrid {
+            labels[keys::COMPUTE_TYPE] = "hybrid".into();
+        } else {
+            labels[keys::ZONE] = zone.as_str().into();
+            labels["topology.kubernetes.io/region"] = cluster.region.as_str().into();
+        }
+
+        let mut instance = self.new_instance(zone, minor, labels);
+        let taint = |key, value: &str| Taint { value: value.into(), ..Taint::new(key, "NoSchedule") };
+        instance.taints.extend(hosts.tainted.then(|| taint(keys::CRITICAL_ONLY, "true")));
+        match hosts.kind {
+            HostKind::Fargate => {
+                instance.node = format!("fargate-{}", instance.node).into();
+                instance.provider_id = format!("aws:///{zone}/{:032x}/{}", self.launches, instance.node);
+                instance.taints = vec![taint(keys::COMPUTE_TYPE, "fargate")];
+                self.fargate.insert(instance.node.clone(), Tenancy::vacant(&hosts.name));
+            }
+            HostKind::Hybrid => {
+                instance.node = format!("mi-{:017x}", self.launches).into();
+                instance.provider_id =
+                    format!("eks-hybrid:///{}/{}/{}", cluster.region, cluster.name, instance.node);
+            }
+            HostKind::SelfManaged | HostKind::ManagedGroup => {}
+        }
+        let node = instance.node.clone();
+        self.instances.insert(node.clone(), instance);
+        node
+    }
+
+    pub fn terminate_host(&mut self, node: &Id) {
+        self.instances.remove(node);
+        self.terminated.insert(node.clone());
+        self.changes += 1;
     }
 
     /// `prefix` and five characters, as `generateName` gives.

@@ -3,12 +3,11 @@
 use serde_json::{Value, json};
 
 use super::Turn;
-use crate::sim::eks::{Goal, UpdateStatus};
+use crate::sim::eks::Goal;
+use crate::sim::manifests::{node_affinity, system_deployment, workload};
 use crate::sim::objects::{Kind, Owner, Verb, Write, after, id_of, keys, text};
 use crate::sim::scenario::{AddonSpec, Scenario, WorkloadKind, WorkloadSpec};
-use crate::sim::seed::{self, SYSTEM};
-
-pub const COMPUTE_TYPE: &str = "eks.amazonaws.com/compute-type";
+use crate::sim::seed::SYSTEM;
 
 pub fn workload_of(addon: &str) -> Owner {
     match addon {
@@ -33,19 +32,21 @@ fn image(addon: &AddonSpec, scenario: &Scenario) -> String {
 pub fn manifests(addon: &AddonSpec, scenario: &Scenario) -> Vec<Write> {
     let (kind, id) = workload_of(&addon.name);
     let name = id.rsplit('/').next().unwrap_or_default();
-    let mut spec = seed::system_deployment(name);
+    let mut spec = system_deployment(name);
     let fields = if kind == Kind::DaemonSet {
         let millicpu = if name == "kube-proxy" { 100 } else { 25 };
+        let elsewhere: &[_] =
+            if name == "aws-node" { &["fargate", "auto", "hybrid"] } else { &["fargate", "auto"] };
         spec = WorkloadSpec { kind: WorkloadKind::DaemonSet, millicpu, pdb: None, ..spec };
         json!({
             "updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "10%"}},
             "template": {"spec": {
                 "priorityClassName": "system-node-critical",
                 "tolerations": [{"operator": "Exists"}],
-                "affinity": seed::node_affinity(&json!({
-                    "key": COMPUTE_TYPE,
+                "affinity": node_affinity(&json!({
+                    "key": keys::COMPUTE_TYPE,
                     "operator": "NotIn",
-                    "values": ["fargate"],
+                    "values": elsewhere,
                 })),
             }},
         })
@@ -67,13 +68,12 @@ pub fn manifests(addon: &AddonSpec, scenario: &Scenario) -> Vec<Write> {
     });
     let labels = json!({"k8s-app": if name == "coredns" { "kube-dns" } else { name }});
     let extra = json!({"metadata": {"managedFields": [manager]}, "spec": fields});
-    seed::workload(&spec, &labels, name, &image(addon, scenario), &extra)
+    workload(&spec, &labels, name, &image(addon, scenario), &extra)
 }
 
 /// An update succeeds once the manifest is applied. Its pods may well still be rolling, or crashing.
 pub fn update(turn: &mut Turn) {
-    let running = turn.world.eks.updates.iter().filter(|update| update.status == UpdateStatus::InProgress);
-    for update in running.cloned().collect::<Vec<_>>() {
+    for update in turn.world.eks.running_updates().cloned().collect::<Vec<_>>() {
         let Goal::Addon(addon) = &update.goal else { continue };
         let duration = turn.timings.addon_update;
         if update.will_apply && turn.reached(after(update.created, duration / 2)) {

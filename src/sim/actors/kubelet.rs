@@ -2,17 +2,18 @@
 
 use serde_json::{Value, json};
 
-use super::Turn;
+use super::{Turn, karpenter};
 use crate::model::Minor;
-use crate::sim::objects::{Id, Kind, Node, Pod, Taint, Verb, Write, keys, stamp, text};
+use crate::sim::objects::{Id, Kind, Node, Objects, Pod, Taint, Verb, Write, keys, stamp, text};
 use crate::sim::world::{Instance, World};
-use crate::sim::{Fault, ImageFailure};
+use crate::sim::{Cause, Fault, ImageFailure};
 
 pub const CPUS: i64 = 4;
+pub const MEBIBYTES: i64 = 15155;
 
 /// Every instance is the size of an m5.xlarge.
 pub fn capacity() -> Value {
-    json!({"cpu": CPUS.to_string(), "memory": "15155Mi", "pods": "58"})
+    json!({"cpu": CPUS.to_string(), "memory": format!("{MEBIBYTES}Mi"), "pods": "58"})
 }
 
 pub fn allocatable() -> Value {
@@ -29,6 +30,21 @@ fn fails(world: &World, minor: Option<Minor>, failure: ImageFailure) -> bool {
         && world.faults.0.contains(&Fault::NewImage { failure, after_nodes: 0 })
 }
 
+fn never_joins(world: &World, instance: &Instance) -> bool {
+    fails(world, Some(instance.minor), ImageFailure::NeverJoins)
+        || world.faults.0.contains(&Fault::GroupNodesNeverJoin)
+            && !instance.labels[keys::NODE_GROUP].is_null()
+}
+
+/// The cloud controller's part: a node whose instance has gone is deleted.
+pub fn remove_terminated(turn: &mut Turn) {
+    let objects = turn.objects;
+    turn.world.terminated.retain(|name| objects.nodes.contains_key(name));
+    for name in turn.world.terminated.clone() {
+        objects.nodes.get(&name).filter(|node| !node.deleting).inspect(|node| turn.send(node, Verb::Delete));
+    }
+}
+
 pub fn run_nodes(turn: &mut Turn) {
     let mut instances = std::mem::take(&mut turn.world.instances);
     for instance in instances.values_mut() {
@@ -40,7 +56,7 @@ pub fn run_nodes(turn: &mut Turn) {
                     turn.patch_status(node, json!({"conditions": [readiness(ready, turn)]}));
                 }
             }
-            None if instance.joined || fails(turn.world, Some(instance.minor), ImageFailure::NeverJoins) => {}
+            None if instance.joined || never_joins(turn.world, instance) => {}
             None if turn.waited("boot", &instance.node, turn.timings.boot) => {
                 turn.write(register(instance, turn))
             }
@@ -100,6 +116,9 @@ fn register(instance: &Instance, turn: &Turn) -> Write {
         },
     });
     node["metadata"]["labels"][keys::HOSTNAME] = json!(instance.node);
+    if instance.labels[keys::COMPUTE_TYPE] == "fargate" {
+        node["status"]["allocatable"]["pods"] = "1".into();
+    }
     Write::create(Kind::Node, node)
 }
 
@@ -119,7 +138,9 @@ pub fn run_pods(turn: &mut Turn) {
                 pod.ready != healthy
             } else {
                 // By uid, since a StatefulSet's next pod has the same name.
-                node.ready && turn.waited("start", &Id::from(pod.uid()), turn.timings.pod_start)
+                node.ready
+                    && !awaits_volume(pod, objects)
+                    && turn.waited("start", &Id::from(pod.uid()), turn.timings.pod_start)
             };
             if changes {
                 turn.patch_status(pod, running(pod, healthy, stamp(turn.now)));
@@ -128,11 +149,21 @@ pub fn run_pods(turn: &mut Turn) {
     }
 }
 
+/// A volume attaches to one node at a time.
+fn awaits_volume(pod: &Pod, objects: &Objects) -> bool {
+    let mut siblings = pod.owner.iter().filter(|_| pod.needs.volume).flat_map(|owner| objects.pods_of(owner));
+    siblings.any(|other| {
+        other.running && other.node != pod.node && (other.deleting || other.revision != pod.revision)
+    })
+}
+
 fn crashes(world: &World, pod: &Pod, node: &Node) -> bool {
     let of_container =
         |fault: &Fault| matches!(fault, Fault::ContainerCrashes { image } if pod.image().contains(image));
     (!pod.daemon && fails(world, node.minor, ImageFailure::PodsCrash))
         || world.faults.0.iter().any(of_container)
+        || world.faults.is_stuck(Cause::Karpenter)
+            && pod.owner.as_ref().is_some_and(|(_, id)| &**id == karpenter::DEPLOYMENT)
 }
 
 fn running(pod: &Pod, healthy: bool, now: Value) -> Value {

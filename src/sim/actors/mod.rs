@@ -1,4 +1,4 @@
-//! The actors that both Kubernetes sides need: EKS, its add-on manager, the kubelets and Karpenter.
+//! The actors that both Kubernetes sides need: EKS and its managers, Fargate, the kubelets and Karpenter.
 //!
 //! An actor is a function of the objects and the time. It works from what is there, not from events, so a
 //! write that fails is simply asked for again. To drive them, go round a `Vec<Actor>`: call `take_turn`,
@@ -7,9 +7,12 @@
 
 pub mod addons;
 mod control_plane;
+pub mod fargate;
 pub mod karpenter;
 pub mod kubelet;
+pub mod obstacles;
 mod real_karpenter;
+mod roller;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -23,8 +26,14 @@ use super::world::World;
 
 pub fn cast(scenario: &Scenario) -> Vec<Actor> {
     let mut cast = vec![
-        Actor::new(control_plane::update, &[]),
+        Actor::new(control_plane::update, &[Kind::Node]),
         Actor::new(addons::update, &[]),
+        Actor::new(roller::roll, &[Kind::Node, Kind::Pod, Kind::Pdb, Kind::ValidatingWebhook])
+            .only_while(roller::is_rolling),
+        Actor::new(roller::lift_cordons, &[]),
+        Actor::new(fargate::house_pods, &[Kind::Pod, Kind::Node]),
+        Actor::new(obstacles::place_and_lift, &[Kind::Claim]),
+        Actor::new(kubelet::remove_terminated, &[Kind::Node]),
         Actor::new(kubelet::run_nodes, &[Kind::Node]),
         Actor::new(kubelet::run_pods, &[Kind::Pod, Kind::Node]),
         Actor::new(kubelet::spring_late_failure, &[Kind::Pod]),
@@ -45,6 +54,8 @@ pub struct Actor {
     reads: &'static [Kind],
     /// For a controller that polls: it looks only on this beat.
     beat: Option<fn(&Timings) -> Duration>,
+    /// For one that is not always there. Whatever changes the answer must count in `World::changes`.
+    present: fn(&World) -> bool,
     seen: Option<u64>,
     wake: Option<Timestamp>,
     deadlines: Deadlines,
@@ -53,11 +64,23 @@ pub struct Actor {
 impl Actor {
     /// One that acts as soon as an object of these kinds, or the world, changes.
     pub fn new(act: fn(&mut Turn), reads: &'static [Kind]) -> Self {
-        Self { act, reads, beat: None, seen: None, wake: None, deadlines: Deadlines::new() }
+        Self {
+            act,
+            reads,
+            beat: None,
+            present: |_| true,
+            seen: None,
+            wake: None,
+            deadlines: Deadlines::new(),
+        }
     }
 
     fn polling(self, beat: fn(&Timings) -> Duration) -> Self {
         Self { beat: Some(beat), ..self }
+    }
+
+    fn only_while(self, present: fn(&World) -> bool) -> Self {
+        Self { present, ..self }
     }
 
     pub fn next_wake(&self) -> Option<Timestamp> {
@@ -74,6 +97,10 @@ impl Actor {
         let changes = Some(objects.changes(self.reads) + world.changes);
         let news = std::mem::replace(&mut self.seen, changes) != changes;
         if !news && self.wake.is_none_or(|wake| now < wake) {
+            return Vec::new();
+        }
+        if !(self.present)(world) {
+            (self.wake, self.deadlines) = (None, Deadlines::new());
             return Vec::new();
         }
         let timings = world.scenario.timings;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Answer, Call, Failure, epoch, updates};
 use crate::model::{AddonVersion, Minor};
 use crate::sim::actors::addons::workload_of;
-use crate::sim::eks::{Goal, UpdateStatus};
+use crate::sim::eks::{Goal, Subject, UpdateStatus};
 use crate::sim::objects::{fingerprint, text};
 use crate::sim::scenario::{AddonSpec, Offer};
 
@@ -24,7 +24,7 @@ pub fn list(call: &Call) -> Answer {
 
 pub fn describe(call: &Call) -> Answer {
     let AddonSpec { name, version, role_arn, pod_identity, configuration } = installed(call, call.subject)?;
-    let (scenario, last) = (&call.world.scenario, call.world.eks.last_update(Some(name)));
+    let (scenario, last) = (&call.world.scenario, call.world.eks.last_update(Subject::Addon(name)));
     let pods = call.objects.pods_of(&workload_of(name));
     let is_down = pods.iter().any(|pod| pod.running && !pod.ready) && !pods.iter().any(|pod| pod.ready);
     let status = match last {
@@ -129,8 +129,8 @@ fn check(call: &Call, before: &AddonSpec, after: &AddonSpec) -> Answer<()> {
             "resolveConflicts must be one of NONE, OVERWRITE and PRESERVE",
         ));
     }
-    updates::require_idle(call, None)?;
-    updates::require_idle(call, Some(&after.name))?;
+    updates::require_idle(call, Subject::ControlPlane)?;
+    updates::require_idle(call, Subject::Addon(&after.name))?;
     if !call.world.scenario.supports(&after.name, &after.version, call.world.eks.version) {
         return Err(Failure::invalid_parameter("Addon version specified is not supported"));
     }

@@ -1,4 +1,4 @@
-//! The cluster, the versions on offer, and managed node groups.
+//! The cluster, and the versions on offer.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Answer, Call, Failure};
 use crate::sim::eks::{CALENDAR, Support, VersionReader};
-use crate::sim::scenario::{HostKind, HostSpec};
+use crate::sim::scenario::HostKind;
 
 pub const SUBNETS: [&str; 3] =
     ["subnet-00000000000000000", "subnet-00000000000000001", "subnet-00000000000000002"];
@@ -52,6 +52,15 @@ pub fn describe(call: &mut Call) -> Answer {
     if let Some(key) = &cluster.kms_key {
         description["encryptionConfig"] = json!([{"resources": ["secrets"], "provider": {"keyArn": key}}]);
     }
+    if world.scenario.has_auto_mode() {
+        let pools = world.scenario.pools.iter().filter(|pool| pool.auto_mode).map(|pool| pool.name.as_str());
+        let built_in: Value = pools.filter(|name| ["general-purpose", "system"].contains(name)).collect();
+        description["computeConfig"] =
+            json!({"enabled": true, "nodePools": built_in, "nodeRoleArn": cluster.role_arn("nodes")});
+    }
+    if world.scenario.hosts.iter().any(|hosts| hosts.kind == HostKind::Hybrid) {
+        description["remoteNetworkConfig"] = json!({"remoteNodeNetworks": [{"cidrs": ["10.80.0.0/16"]}]});
+    }
     Ok(Value::from_iter([("cluster", description)]))
 }
 
@@ -86,36 +95,4 @@ pub fn versions(call: &Call) -> Answer {
         }
     }
     call.page("clusterVersions", versions)
-}
-
-pub fn groups<'a>(call: &'a Call) -> impl Iterator<Item = &'a HostSpec> {
-    call.world.scenario.hosts.iter().filter(|hosts| hosts.kind == HostKind::ManagedGroup)
-}
-
-pub fn list_groups(call: &Call) -> Answer {
-    call.page("nodegroups", groups(call).map(|group| group.name.as_str().into()).collect())
-}
-
-pub fn describe_group(call: &Call) -> Answer {
-    let (cluster, name) = (&call.world.scenario.cluster, call.subject);
-    let group = groups(call).find(|group| group.name == name);
-    let group = group.ok_or_else(|| Failure::not_found(format!("No node group found for name: {name}.")))?;
-    let minor = group.minor.unwrap_or(cluster.version);
-    Ok(json!({"nodegroup": {
-        "nodegroupName": name,
-        "nodegroupArn": cluster.arn(&format!("nodegroup/{}/{name}/0", cluster.name)),
-        "clusterName": cluster.name,
-        "version": minor,
-        "releaseVersion": format!("{minor}.3-20260114"),
-        "createdAt": call.cluster_created(),
-        "status": "ACTIVE",
-        "capacityType": "ON_DEMAND",
-        "amiType": "AL2023_x86_64_STANDARD",
-        "instanceTypes": ["m5.xlarge"],
-        "subnets": SUBNETS,
-        "nodeRole": cluster.role_arn("nodes"),
-        "scalingConfig": {"minSize": group.nodes, "maxSize": group.nodes, "desiredSize": group.nodes},
-        "updateConfig": {"maxUnavailable": 1},
-        "health": {"issues": []},
-    }}))
 }

@@ -1,10 +1,10 @@
 //! Readiness insights. They are always fresh, where the real ones may be a day old.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Answer, Call, epoch};
 use crate::model::Minor;
-use crate::sim::objects::{fingerprint, items, text};
+use crate::sim::objects::{Objects, fingerprint, items, text};
 use crate::sim::world::uuid;
 
 pub struct Insight {
@@ -18,11 +18,29 @@ pub struct Insight {
 /// Empty outside the seven days after an upgrade.
 pub fn of_rollback(call: &Call) -> Vec<Insight> {
     let eks = &call.world.eks;
-    if eks.can_roll_back(call.now) {
-        judge(call, "ROLLBACK_READINESS", eks.version.previous())
-    } else {
-        Vec::new()
+    if !eks.can_roll_back(call.now) {
+        return Vec::new();
     }
+    let (category, minor) = ("ROLLBACK_READINESS", eks.version.previous());
+    let mut insights = judge(call, category, minor);
+    if call.world.scenario.has_auto_mode() {
+        let problem = auto_mode_problem(call.objects);
+        insights.push(Insight { name: "Auto Mode node disruption", category, minor, problem });
+    }
+    insights
+}
+
+fn auto_mode_problem(objects: &Objects) -> Option<String> {
+    let stops_drift = |budget: &Value| {
+        let covers =
+            budget["reasons"].as_array().is_none_or(|reasons| reasons.iter().any(|r| r == "Drifted"));
+        covers && matches!(text(&budget["nodes"]), "0" | "0%")
+    };
+    let mut pools = objects.pools.values().filter(|pool| pool.class.is_auto_mode());
+    let closed = pools.find(|pool| items(&pool.spec()["disruption"]["budgets"]).iter().any(stops_drift));
+    let held = objects.nodes.values().find(|node| node.is_auto_mode() && node.do_not_disrupt);
+    let closed = closed.map(|pool| format!("The NodePool {} allows no drift.", pool.id));
+    closed.or(held.map(|node| format!("The node {} has karpenter.sh/do-not-disrupt.", node.id)))
 }
 
 /// Whether the cluster's parts would do under a control plane of that minor.
@@ -30,7 +48,8 @@ fn judge(call: &Call, category: &'static str, minor: Minor) -> Vec<Insight> {
     let (scenario, addons) = (&call.world.scenario, &call.world.eks.addons);
     let skewed =
         |part: Option<Minor>| part.is_some_and(|part| part > minor || part.number() + 3 < minor.number());
-    let nodes = call.objects.nodes.values().filter(|node| skewed(node.minor)).count();
+    // EKS moves Auto Mode's nodes itself.
+    let nodes = call.objects.nodes.values().filter(|node| skewed(node.minor) && !node.is_auto_mode()).count();
     let proxy = addons.get("kube-proxy").filter(|proxy| skewed(Minor::of_release(proxy.version.as_str())));
     let unsupported = addons.values().filter(|addon| !scenario.supports(&addon.name, &addon.version, minor));
     let unsupported = unsupported.map(|addon| addon.name.as_str()).collect::<Vec<_>>().join(", ");

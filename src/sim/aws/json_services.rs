@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Answer, Call, Failure, epoch, unknown_action};
-use crate::sim::eks::Update;
+use crate::sim::eks::{Subject, Update};
 use crate::sim::objects::{items, stamp, text};
 
 pub fn answer(call: &Call, action: &str) -> Answer {
@@ -72,8 +72,12 @@ fn events(call: &Call) -> Answer {
 fn event(call: &Call, update: &Update) -> Value {
     const SOURCE: &str = "eks.amazonaws.com";
     let cluster = &call.world.scenario.cluster;
-    let name = if update.goal.addon().is_some() { "UpdateAddon" } else { "UpdateClusterVersion" };
-    let mut parameters = json!({"name": cluster.name, "addonName": update.goal.addon()});
+    let (name, mut parameters) = match update.goal.subject() {
+        Subject::ControlPlane => ("UpdateClusterVersion", json!({})),
+        Subject::Addon(addon) => ("UpdateAddon", json!({"addonName": addon})),
+        Subject::Group(group) => ("UpdateNodegroupVersion", json!({"nodegroupName": group})),
+    };
+    parameters["name"] = cluster.name.as_str().into();
     if update.request.is_object() {
         json_patch::merge(&mut parameters, &update.request);
     }

@@ -3,6 +3,7 @@
 mod addons;
 mod cluster;
 mod ec2;
+mod groups;
 mod insights;
 mod json_services;
 mod updates;
@@ -125,6 +126,7 @@ fn eks_action(method: &str, segments: &[&str]) -> &'static str {
         ("POST", ["clusters", _, "insights"]) => "ListInsights",
         ("GET", ["clusters", _, "node-groups"]) => "ListNodegroups",
         ("GET", ["clusters", _, "node-groups", _]) => "DescribeNodegroup",
+        ("POST", ["clusters", _, "node-groups", _, "update-version"]) => "UpdateNodegroupVersion",
         _ => "Unknown",
     }
 }
@@ -137,8 +139,9 @@ fn eks(call: &mut Call, action: &str, cluster: Option<&&str>) -> Answer {
         "DescribeClusterVersions" => cluster::versions(call),
         "ListClusters" => Ok(json!({"clusters": [call.world.scenario.cluster.name]})),
         "DescribeCluster" => cluster::describe(call),
-        "ListNodegroups" => cluster::list_groups(call),
-        "DescribeNodegroup" => cluster::describe_group(call),
+        "ListNodegroups" => groups::list(call),
+        "DescribeNodegroup" => groups::describe(call),
+        "UpdateNodegroupVersion" => groups::update(call),
         "UpdateClusterVersion" => updates::update_control_plane(call),
         "ListUpdates" => updates::list(call),
         "DescribeUpdate" => updates::describe(call),

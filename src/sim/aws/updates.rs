@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{Answer, Call, Failure, cluster, epoch, insights};
+use super::{Answer, Call, Failure, epoch, groups, insights};
 use crate::model::Minor;
 use crate::sim::Fault;
-use crate::sim::eks::{Goal, Support, Update, UpdateStatus};
+use crate::sim::eks::{Goal, Subject, Support, Update, UpdateStatus};
 use crate::sim::objects::{after, text};
 
 pub fn list(call: &Call) -> Answer {
@@ -18,19 +18,20 @@ pub fn describe(call: &Call) -> Answer {
     update.map(render).ok_or_else(|| Failure::not_found(format!("No update found for ID: {}", call.subject)))
 }
 
-/// An add-on's updates are found only under its name.
+/// An add-on's or a node group's updates are found only under its name.
 fn in_scope<'a>(call: &'a Call) -> Answer<impl Iterator<Item = &'a Update>> {
-    let (addon, group) = (call.query.get("addonName"), call.query.get("nodegroupName"));
-    if let Some(name) = addon {
-        super::addons::installed(call, name)?;
-    }
-    Ok(call.world.eks.updates.iter().filter(move |update| group.is_none() && update.goal.addon() == addon))
+    let subject = match (call.query.get("addonName"), call.query.get("nodegroupName")) {
+        (Some(name), _) => super::addons::installed(call, name).map(|_| Subject::Addon(name))?,
+        (_, Some(name)) => groups::find(call, name).map(|_| Subject::Group(name))?,
+        _ => Subject::ControlPlane,
+    };
+    Ok(call.world.eks.updates.iter().filter(move |update| update.goal.subject() == subject))
 }
 
 fn render(update: &Update) -> Value {
     let param = |kind: &str, value: &str| json!({"type": kind, "value": value});
     let version = update.goal.version();
-    let (kind, params, (code, message)) = match update.goal {
+    let (kind, params, (code, message)) = match &update.goal {
         Goal::ControlPlane { from, to } => (
             if to < from { "VersionRollback" } else { "VersionUpdate" },
             vec![param("Version", &version), param("PlatformVersion", "eks.9")],
@@ -47,12 +48,30 @@ fn render(update: &Update) -> Value {
             let params = std::iter::once(param("AddonVersion", &version)).chain(sent).collect();
             ("AddonUpdate", params, ("AdmissionRequestDenied", "An admission webhook denied the request."))
         }
+        Goal::Group { name, to } => {
+            let mut params = Vec::new();
+            // A custom image has its id for a release, and no version that EKS knows of.
+            if to.release != to.image {
+                params.extend([param("Version", &version), param("ReleaseVersion", &to.release)]);
+            }
+            if let Some(number) = to.template_version {
+                params.extend([
+                    param("LaunchTemplateName", name),
+                    param("LaunchTemplateVersion", &number.to_string()),
+                ]);
+            }
+            ("VersionUpdate", params, ("Unknown", "The update failed."))
+        }
+    };
+    let (code, message, resources) = match &update.error {
+        Some(error) => (error.code, error.message, error.resources.as_slice()),
+        None => (code, message, [].as_slice()),
     };
     let (status, errors) = match update.status {
         UpdateStatus::InProgress => ("InProgress", json!([])),
         UpdateStatus::Successful => ("Successful", json!([])),
         UpdateStatus::Failed => {
-            ("Failed", json!([{"errorCode": code, "errorMessage": message, "resourceIds": []}]))
+            ("Failed", json!([{"errorCode": code, "errorMessage": message, "resourceIds": resources}]))
         }
     };
     json!({"update": {
@@ -81,7 +100,7 @@ pub fn submit(call: &mut Call, goal: Goal, check: impl FnOnce(&mut Call) -> Answ
     let same_token =
         |update: &&Update| token.is_some() && update.request["clientRequestToken"].as_str() == token;
     if let Some(first) = world.eks.updates.iter().find(same_token) {
-        if (first.goal.addon(), first.goal.version()) != (goal.addon(), goal.version()) {
+        if (first.goal.subject(), first.goal.version()) != (goal.subject(), goal.version()) {
             return Err(Failure::invalid_parameter(
                 "The client request token was already used with other parameters.",
             ));
@@ -97,12 +116,13 @@ pub fn submit(call: &mut Call, goal: Goal, check: impl FnOnce(&mut Call) -> Answ
     Ok(render(&world.start_update(goal, call.body.clone(), call.now)))
 }
 
-pub fn require_idle(call: &Call, addon: Option<&str>) -> Answer<()> {
-    let Some(running) = call.world.eks.running_update(addon) else { return Ok(()) };
-    let subject = addon.map_or_else(
-        || format!("cluster {}", call.world.scenario.cluster.name),
-        |name| format!("addon {name}"),
-    );
+pub fn require_idle(call: &Call, subject: Subject) -> Answer<()> {
+    let Some(running) = call.world.eks.running_update(subject) else { return Ok(()) };
+    let subject = match subject {
+        Subject::ControlPlane => format!("cluster {}", call.world.scenario.cluster.name),
+        Subject::Addon(name) => format!("addon {name}"),
+        Subject::Group(name) => format!("nodegroup {name}"),
+    };
     Err(Failure::in_use(format!(
         "Cannot update because {subject} currently has update {} in progress",
         running.id
@@ -145,16 +165,13 @@ fn require_not_busy(call: &mut Call) -> Answer<()> {
     if world.eks.busy_until.is_some_and(|until| call.now < until) {
         return Err(Failure::in_use("Cannot update because the cluster currently has an update in progress"));
     }
-    require_idle(call, None)?;
-    call.world.eks.addons.keys().try_for_each(|addon| require_idle(call, Some(addon)))
+    call.world.eks.running_updates().try_for_each(|update| require_idle(call, update.goal.subject()))
 }
 
 fn check_upgrade(call: &Call, from: Minor) -> Answer<()> {
-    let first = call.world.scenario.cluster.version;
-    match cluster::groups(call).find(|group| group.minor.unwrap_or(first) != from) {
-        Some(group) => Err(Failure::invalid_parameter(format!(
-            "Nodegroups [{}] must be updated to match cluster version {from} before updating cluster version",
-            group.name
+    match call.world.eks.groups.iter().find(|(_, group)| group.build.minor != from) {
+        Some((name, _)) => Err(Failure::invalid_parameter(format!(
+            "Nodegroups [{name}] must be updated to match cluster version {from} before updating cluster version"
         ))),
         None => Ok(()),
     }

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use super::route::{Action, Route};
 use super::{Cluster, Refusal, discovery, reading, writing};
 use crate::sim::faults::Rebuff;
+use crate::sim::objects::Kind;
 use crate::sim::query::{Query, header, is_by_hand, is_from_karpenter, reply};
 use crate::sim::world::World;
 use crate::sim::{Dropped, Request};
@@ -57,6 +58,9 @@ pub fn turn_away(
     if is_from_karpenter(request) {
         return None;
     }
+    if lacks_crd(world, request.uri().path()) {
+        return Some(Ok(refuse(Refusal::no_route())));
+    }
     Some(Ok(refuse(match world.faults.rebuff(name, &mut world.dice)? {
         Rebuff::Throttled => {
             Refusal::new(429, "TooManyRequests", "Too many requests, please try again later.")
@@ -69,6 +73,11 @@ pub fn turn_away(
             Refusal::new(403, "Forbidden", format!("forbidden: User \"operator\" cannot {name}"))
         }
     })))
+}
+
+fn lacks_crd(world: &World, path: &str) -> bool {
+    let mut missing = Kind::CUSTOM.into_iter().filter(|kind| !world.scenario.serves(*kind));
+    missing.any(|kind| path.starts_with(&kind.root()))
 }
 
 /// Logs the request, and loses its reply if a fault says so.

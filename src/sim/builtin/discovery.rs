@@ -9,7 +9,8 @@ use crate::sim::eks::VersionReader;
 use crate::sim::objects::Kind;
 
 pub fn answer(Call { request, query, world, now, .. }: Call) -> Reply {
-    let mut roots: Vec<_> = Kind::ALL.iter().map(|kind| kind.root()).collect();
+    let mut roots: Vec<_> =
+        Kind::ALL.iter().filter(|kind| world.scenario.serves(**kind)).map(|kind| kind.root()).collect();
     roots.dedup();
     let document = match request.uri().path().trim_end_matches('/') {
         _ if request.method() != "GET" => return Err(Refusal::no_route()),

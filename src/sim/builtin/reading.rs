@@ -87,13 +87,12 @@ pub fn scale(workload: &Object) -> String {
 
 /// Only Karpenter's leader has anything to say.
 fn log(call: &Call, pod: &Object) -> Reply {
-    let Call { query, cluster, .. } = call;
+    let query = &call.query;
     let container = text(&pod.spec()["containers"][0]["name"]);
     if let Some(other) = query.get("container").filter(|name| *name != container) {
         return Err(Refusal::bad_request(format!("container {other} is not valid for pod {}", pod.name())));
     }
-    let mut replicas = cluster.objects.pods_of(&(Kind::Deployment, "kube-system/karpenter".into())).iter();
-    if replicas.find(|replica| replica.running).is_none_or(|leader| leader.id != pod.id) {
+    if !call.world.karpenter.is_led_by(pod) {
         return Ok(respond(200, TEXT, ""));
     }
     let recently = query

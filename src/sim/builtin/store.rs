@@ -63,6 +63,9 @@ impl Cluster {
             Verb::Delete => Ok(self.delete(&before?, false, now)),
             Verb::DeleteNow => Ok(self.delete(&before?, true, now)),
             Verb::Evict => self.evict(&before?, now),
+            Verb::Bind(node) => {
+                self.apply(Write { kind, id, verb: Verb::Patch(json!({"spec": {"nodeName": node}})) }, now)
+            }
         }
     }
 
@@ -175,6 +178,10 @@ impl Cluster {
 
     fn evict(&mut self, before: &Arc<Object>, now: Timestamp) -> Written {
         let pod = self.objects.pods.get(&before.id).ok_or_else(Refusal::no_route)?;
+        if let Some(hook) = self.objects.eviction_webhook() {
+            let message = format!("Internal error occurred: failed calling webhook {}", hook["name"]);
+            return Err(Refusal::new(500, "InternalError", message));
+        }
         let pdbs = if pod.running && !pod.deleting { self.objects.pdbs_over(pod) } else { Vec::new() };
         match pdbs.as_slice() {
             [] => {}

@@ -14,7 +14,7 @@ use crate::sim::Fault;
 use crate::sim::history::Change;
 use crate::sim::objects::{Kind, Object, Objects, Taint, Verb, Write, entries, items, text};
 use crate::sim::query::{header, is_by_hand};
-use crate::sim::watcher::Deed;
+use crate::sim::watcher::{Deed, restarted_at};
 use crate::sim::world::World;
 
 pub fn write(mut call: Call, route: &Route) -> Reply {
@@ -213,6 +213,11 @@ fn record(world: &mut World, deed: Deed, before: &Object, after: &Object, now: T
         (Kind::Class, Deed::Edit) if before.generation != after.generation => {
             let terms = items(&after.spec()["amiSelectorTerms"]).iter().flat_map(entries);
             Change::ClassEdited { class: id, terms: terms.map(|(_, value)| text(value).into()).collect() }
+        }
+        (Kind::Deployment | Kind::StatefulSet | Kind::DaemonSet, Deed::Edit)
+            if restarted_at(before) != restarted_at(after) =>
+        {
+            Change::Restarted { workload: id }
         }
         _ => return,
     };

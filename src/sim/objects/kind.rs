@@ -40,20 +40,26 @@ kinds! {
     ConfigMap: "ConfigMap", "v1", "configmaps", ["cm"], true;
     Service: "Service", "v1", "services", ["svc"], true;
     Event: "Event", "v1", "events", ["ev"], true;
+    Volume: "PersistentVolume", "v1", "persistentvolumes", ["pv"], false;
+    VolumeClaim: "PersistentVolumeClaim", "v1", "persistentvolumeclaims", ["pvc"], true;
     Deployment: "Deployment", "apps/v1", "deployments", ["deploy"], true;
     DaemonSet: "DaemonSet", "apps/v1", "daemonsets", ["ds"], true;
     StatefulSet: "StatefulSet", "apps/v1", "statefulsets", ["sts"], true;
     Pdb: "PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", ["pdb"], true;
     Lease: "Lease", "coordination.k8s.io/v1", "leases", [], true;
+    VolumeAttachment: "VolumeAttachment", "storage.k8s.io/v1", "volumeattachments", [], false;
+    ValidatingWebhook: "ValidatingWebhookConfiguration", "admissionregistration.k8s.io/v1", "validatingwebhookconfigurations", [], false;
     Claim: "NodeClaim", "karpenter.sh/v1", "nodeclaims", [], false;
     Pool: "NodePool", "karpenter.sh/v1", "nodepools", [], false;
     Class: "EC2NodeClass", "karpenter.k8s.aws/v1", "ec2nodeclasses", ["ec2nc"], false;
 }
 
 impl Kind {
-    /// Whether a CRD defines it.
+    /// Those that CRDs define.
+    pub const CUSTOM: [Self; 3] = [Self::Claim, Self::Pool, Self::Class];
+
     pub fn is_custom(self) -> bool {
-        matches!(self, Self::Claim | Self::Pool | Self::Class)
+        Self::CUSTOM.contains(&self)
     }
 
     /// `/api/v1` or `/apis/GROUP/VERSION`.

@@ -178,6 +178,32 @@ impl Objects {
         self.pdbs.values().filter(|pdb| pdb.covers(pod)).collect()
     }
 
+    /// Callers retry a refused eviction until it passes. Waiting until it would pass comes to the same.
+    pub fn would_evict(&self, pod: &Pod) -> bool {
+        self.eviction_webhook().is_none()
+            && match self.pdbs_over(pod).as_slice() {
+                [pdb] if pod.running => pdb.allowed > 0 || pdb.waves_through(pod),
+                [_, _, ..] if pod.running => false,
+                _ => true,
+            }
+    }
+
+    /// A fail-closed webhook that names evictions. Nothing here answers for one, so it refuses them all.
+    pub fn eviction_webhook(&self) -> Option<&Value> {
+        let names_evictions = |rule: &Value| items(&rule["resources"]).iter().any(|r| r == "pods/eviction");
+        let configurations = self.all(Kind::ValidatingWebhook).values();
+        configurations.flat_map(|configuration| items(&configuration.json["webhooks"])).find(|hook| {
+            hook["failurePolicy"] != "Ignore" && items(&hook["rules"]).iter().any(names_evictions)
+        })
+    }
+
+    pub fn class(&self, reference: &ClassRef) -> Option<&Arc<Class>> {
+        match reference {
+            ClassRef::Ec2(name) => self.classes.get(name),
+            ClassRef::AutoMode(_) => None,
+        }
+    }
+
     pub fn node_of(&self, claim: &Claim) -> Option<&Arc<Node>> {
         self.nodes.get(&claim.node)
     }

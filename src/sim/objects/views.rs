@@ -92,6 +92,10 @@ impl Node {
         }
     }
 
+    pub fn is_auto_mode(&self) -> bool {
+        text(&self.labels()[keys::COMPUTE_TYPE]) == "auto"
+    }
+
     pub fn has_taint(&self, key: &str) -> bool {
         self.taints.iter().any(|taint| taint.key == key)
     }
@@ -105,13 +109,17 @@ pub struct Needs {
     pub tolerations: Value,
     pub one_to_a_node: bool,
     pub even_over_zones: bool,
+    pub fargate: bool,
+    pub volume: bool,
 }
 
 impl Needs {
     fn read(spec: &Value) -> Arc<Self> {
         const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
         let mut resources = Resources { pods: 1, ..Resources::default() };
+        let mut host_port = false;
         for container in items(&spec["containers"]) {
+            host_port |= items(&container["ports"]).iter().any(|port| !port["hostPort"].is_null());
             resources += Resources::read(&container["resources"]["requests"]);
         }
         let affinity = &spec["affinity"];
@@ -121,7 +129,10 @@ impl Needs {
             resources,
             selector: Selector::new(&spec["nodeSelector"], expressions),
             tolerations: spec["tolerations"].clone(),
-            one_to_a_node: text(&affinity["podAntiAffinity"][REQUIRED][0]["topologyKey"]) == keys::HOSTNAME,
+            fargate: text(&spec["schedulerName"]) == keys::FARGATE_SCHEDULER,
+            volume: items(&spec["volumes"]).iter().any(|volume| !volume["persistentVolumeClaim"].is_null()),
+            one_to_a_node: host_port
+                || text(&affinity["podAntiAffinity"][REQUIRED][0]["topologyKey"]) == keys::HOSTNAME,
             even_over_zones: spreads.any(|spread| {
                 text(&spread["topologyKey"]) == keys::ZONE
                     && text(&spread["whenUnsatisfiable"]) == "DoNotSchedule"
@@ -259,10 +270,29 @@ impl Pdb {
 }
 
 #[derive(Debug)]
+pub enum ClassRef {
+    Ec2(Id),
+    /// No object stands for such a class, since EKS alone chooses its images.
+    AutoMode(Id),
+}
+
+impl ClassRef {
+    fn read(spec: &Value) -> Self {
+        let reference = &spec["nodeClassRef"];
+        let name = text(&reference["name"]).into();
+        if reference["group"] == keys::AUTO_MODE_GROUP { Self::AutoMode(name) } else { Self::Ec2(name) }
+    }
+
+    pub fn is_auto_mode(&self) -> bool {
+        matches!(self, Self::AutoMode(_))
+    }
+}
+
+#[derive(Debug)]
 pub struct Claim {
     object: Arc<Object>,
     pub pool: Id,
-    pub class: Id,
+    pub class: ClassRef,
     /// Empty until it is launched.
     pub image: String,
     /// Empty until it is registered.
@@ -284,7 +314,7 @@ impl Claim {
         let created = text(&object.metadata()["creationTimestamp"]).parse().ok();
         Self {
             pool: text(&object.labels()[keys::POOL]).into(),
-            class: text(&spec["nodeClassRef"]["name"]).into(),
+            class: ClassRef::read(spec),
             image: text(&status["imageID"]).into(),
             node: text(&status["nodeName"]).into(),
             initialized: holding.contains(&"Initialized"),
@@ -301,7 +331,9 @@ impl Claim {
 #[derive(Debug)]
 pub struct Pool {
     object: Arc<Object>,
-    pub class: Id,
+    pub class: ClassRef,
+    /// Of a static pool.
+    pub replicas: Option<i64>,
     pub ready: bool,
     pub consolidate_after: Option<Duration>,
     pub taints: Vec<Taint>,
@@ -312,7 +344,8 @@ impl Pool {
     pub(super) fn read(object: Arc<Object>) -> Self {
         let template = &object.spec()["template"]["spec"];
         Self {
-            class: text(&template["nodeClassRef"]["name"]).into(),
+            class: ClassRef::read(template),
+            replicas: object.spec()["replicas"].as_i64(),
             ready: is_true(object.status(), "Ready"),
             consolidate_after: duration(&object.spec()["disruption"]["consolidateAfter"]),
             taints: items(&template["taints"]).iter().map(Taint::read).collect(),

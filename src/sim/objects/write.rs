@@ -23,6 +23,8 @@ pub enum Verb {
     /// With a grace period of 0, as a kubelet does once a pod has stopped.
     DeleteNow,
     Evict,
+    /// A pod, to this node.
+    Bind(Id),
 }
 
 impl Write {

@@ -73,6 +73,14 @@ impl Mirror {
         let _ = self.clock.within(LONGEST_LAG, shown).await;
     }
 
+    /// Waits until it shows the pod on a node.
+    pub async fn await_binding(&self, pod: &str) {
+        let is_bound = |pod: Arc<Object>| !pod.spec()["nodeName"].is_null();
+        let mut progress = self.subscribe();
+        let shown = progress.wait_for(|_| self.get(Kind::Pod, pod).is_none_or(is_bound));
+        let _ = self.clock.within(LONGEST_LAG, shown).await;
+    }
+
     pub async fn follow(self: Arc<Self>, events: impl Stream<Item = Event<DynamicObject>>, kind: Kind) {
         let read = |object| Object::new(kind, serde_json::to_value(object).unwrap_or_default());
         let (mut events, mut listed) = (pin!(events), BTreeSet::<Id>::new());

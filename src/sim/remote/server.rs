@@ -101,6 +101,12 @@ impl ApiServer {
             }
             Verb::Delete => (Method::DELETE, object, JSON, json!({})),
             Verb::DeleteNow => (Method::DELETE, object, JSON, json!({"gracePeriodSeconds": 0})),
+            Verb::Bind(node) => {
+                let (metadata, target) = (json!({"name": name}), json!({"kind": "Node", "name": node}));
+                let binding =
+                    json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target});
+                (Method::POST, object + "/binding", JSON, binding)
+            }
             Verb::Evict => {
                 let eviction =
                     json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});

@@ -66,7 +66,10 @@ impl Remote {
     pub(super) async fn apply(&self, write: &Write) -> Result<(), CallError> {
         let before = self.mirror.get(write.kind, &write.id);
         let reply = self.server.apply(write).await?;
-        self.mirror.catch_up(write.kind, &write.id, &reply).await;
+        match write.verb {
+            Verb::Bind(_) => self.mirror.await_binding(&write.id).await,
+            _ => self.mirror.catch_up(write.kind, &write.id, &reply).await,
+        }
         if let (Verb::Evict, Some(pod)) = (&write.verb, before) {
             let (pod, node) = (pod.id.to_string(), text(&pod.spec()["nodeName"]).into());
             self.sim.with(|engine, now| {

@@ -46,6 +46,7 @@ impl Default for Scenario {
             ],
             timings: Timings::default(),
             playbook: PlaybookTimings::default(),
+            surge: false,
             faults: Vec::new(),
             cluster,
         }
@@ -113,10 +114,40 @@ impl WorkloadSpec {
             kind: WorkloadKind::Deployment,
             replicas,
             millicpu: 1000,
+            labels: Labels::new(),
+            strategy: Strategy::rolling("25%", "25%"),
             spread: Spread::Anywhere,
             pool: None,
+            hosts: None,
+            fargate: false,
+            node_selector: Labels::new(),
+            tolerates_everything: false,
+            host_port: None,
+            volume: false,
             do_not_disrupt: false,
             pdb: None,
+        }
+    }
+}
+
+impl Strategy {
+    pub fn rolling(max_surge: &str, max_unavailable: &str) -> Self {
+        Self::RollingUpdate { max_surge: max_surge.into(), max_unavailable: max_unavailable.into() }
+    }
+}
+
+impl HostSpec {
+    pub fn new(name: &str, kind: HostKind, nodes: usize) -> Self {
+        Self {
+            name: name.into(),
+            kind,
+            nodes,
+            minor: None,
+            tainted: true,
+            labels: Labels::new(),
+            launch_template: false,
+            custom_image: false,
+            health_issues: Vec::new(),
         }
     }
 }
@@ -161,6 +192,9 @@ impl Default for ClassSpec {
             alias: "al2023@latest".into(),
             pinned: false,
             ami_ids: Vec::new(),
+            ami_name: None,
+            ami_tags: Labels::new(),
+            ssm_parameter: None,
             labels: Labels::new(),
             annotations: Labels::new(),
         }
@@ -172,20 +206,25 @@ impl Default for PoolSpec {
         Self {
             name: "general".into(),
             class: "al2023".into(),
+            auto_mode: false,
             nodes: 6,
+            is_static: false,
             arch: Arch::Amd64,
             gpu: false,
+            spot: false,
+            labels: Labels::new(),
             budgets: vec![BudgetSpec::new("10%")],
             consolidate_after: Some(Duration::from_mins(1)),
             expire_after: Some(Duration::from_hours(720)),
             termination_grace_period: None,
             cpu_limit: None,
+            node_limit: None,
         }
     }
 }
 
 impl Default for HostSpec {
     fn default() -> Self {
-        Self { name: "system".into(), kind: HostKind::SelfManaged, nodes: 2, minor: None }
+        Self::new("system", HostKind::SelfManaged, 2)
     }
 }

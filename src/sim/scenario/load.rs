@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read};
 
-use super::{Scenario, WorkloadSpec};
+use super::{HostKind, Scenario, Strategy, WorkloadSpec};
 use crate::sim::Fault;
 use crate::sim::images::Images;
 use crate::sim::objects::Amount;
@@ -47,11 +47,28 @@ built_in![
     "runbook",
     "runbook-1.36",
     "pinned-ami",
+    "mixed",
+    "node-groups",
+    "auto-mode",
+    "sole-replica",
     "bad-ami",
     "never-joins",
+    "never-ready",
     "late-failure",
     "addon-fails",
     "control-plane-fails",
+    "stuck-pdb",
+    "stuck-do-not-disrupt",
+    "stuck-budget",
+    "stuck-limits",
+    "stuck-capacity",
+    "stuck-unschedulable",
+    "stuck-volume",
+    "stuck-finalizer",
+    "stuck-webhook",
+    "stuck-class",
+    "stuck-karpenter",
+    "stuck-images",
 ];
 
 impl Scenario {
@@ -92,8 +109,11 @@ impl Scenario {
             })?;
         }
         for pool in &self.pools {
-            require(self.classes.iter().any(|class| class.name == pool.class), || {
+            require(pool.auto_mode || self.classes.iter().any(|class| class.name == pool.class), || {
                 format!("pools: {} uses the class {:?}; add it to `classes`", pool.name, pool.class)
+            })?;
+            require(!pool.is_static || pool.cpu_limit.is_none(), || {
+                format!("pools: {} is static, so give it `node_limit` and not `cpu_limit`", pool.name)
             })?;
             require(pool.budgets.iter().all(|budget| Amount::parse(&budget.nodes).is_some()), || {
                 format!("pools: each budget of {} needs `nodes`, such as 2 or 10%", pool.name)
@@ -109,7 +129,17 @@ impl Scenario {
         self.workloads.iter().try_for_each(|workload| self.check_workload(workload))
     }
 
-    fn check_workload(&self, WorkloadSpec { name, pool, pdb, .. }: &WorkloadSpec) -> Result<(), String> {
+    fn check_workload(&self, workload: &WorkloadSpec) -> Result<(), String> {
+        let WorkloadSpec { name, pool, hosts, strategy, pdb, .. } = workload;
+        let takes_pods = |name| self.hosts_named(name).is_some_and(|hosts| hosts.kind != HostKind::Fargate);
+        require(hosts.as_deref().is_none_or(takes_pods), || {
+            format!("workloads: the hosts of {name} are not in `hosts`; add them, or use `fargate: true`")
+        })?;
+        if let Strategy::RollingUpdate { max_surge, max_unavailable } = strategy {
+            require(Amount::parse(max_surge).and(Amount::parse(max_unavailable)).is_some(), || {
+                format!("workloads: the strategy of {name} needs amounts such as 1 or 25%")
+            })?;
+        }
         require(pool.iter().all(|wanted| self.pools.iter().any(|pool| pool.name == *wanted)), || {
             format!("workloads: the pool of {name} is not in `pools`; add it there")
         })?;

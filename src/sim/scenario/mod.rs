@@ -2,7 +2,9 @@
 
 mod defaults;
 mod load;
+mod nodes;
 mod pace;
+mod workloads;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,9 +12,12 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub use self::load::ScenarioError;
+pub use self::nodes::*;
 pub(super) use self::pace::duration;
 pub use self::pace::{PlaybookTimings, Timings};
+pub use self::workloads::*;
 use super::Fault;
+use super::objects::Kind;
 use crate::model::{AddonVersion, Minor, Release};
 
 pub type Labels = BTreeMap<String, String>;
@@ -36,13 +41,16 @@ pub struct Scenario {
     /// Oldest first: the last one built for a minor is its `@latest`.
     pub releases: Vec<ImageRelease>,
     pub custom_images: Vec<CustomImage>,
+    /// With none, Karpenter is not installed: it has no controller, and its kinds are answered 404.
     pub classes: Vec<ClassSpec>,
     pub pools: Vec<PoolSpec>,
-    /// Nodes that Karpenter does not own. Its controller runs on these.
+    /// Nodes that Karpenter does not own. Its controller runs on the first entry, or with none on its own nodes.
     pub hosts: Vec<HostSpec>,
     pub workloads: Vec<WorkloadSpec>,
     pub timings: Timings,
     pub playbook: PlaybookTimings,
+    /// The playbook has `nodes.surge: true`.
+    pub surge: bool,
     pub faults: Vec<Fault>,
 }
 
@@ -103,6 +111,8 @@ pub struct CustomImage {
     pub minor: Minor,
     #[serde(default)]
     pub arch: Arch,
+    #[serde(default)]
+    pub tags: Labels,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -111,115 +121,6 @@ pub enum Arch {
     #[default]
     Amd64,
     Arm64,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct ClassSpec {
-    pub name: String,
-    pub alias: String,
-    /// Select by id the standard images that `alias` gives at the start.
-    pub pinned: bool,
-    /// Select these ids, whatever `alias` gives.
-    pub ami_ids: Vec<String>,
-    pub labels: Labels,
-    pub annotations: Labels,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct PoolSpec {
-    pub name: String,
-    pub class: String,
-    /// How many nodes it starts with. Karpenter adds and removes nodes to suit the workloads.
-    pub nodes: usize,
-    pub arch: Arch,
-    /// Its instances have a GPU, and so need the NVIDIA image.
-    pub gpu: bool,
-    pub budgets: Vec<BudgetSpec>,
-    /// `None` is `Never`.
-    #[serde(with = "duration::or_never")]
-    pub consolidate_after: Option<Duration>,
-    #[serde(with = "duration::or_never")]
-    pub expire_after: Option<Duration>,
-    #[serde(with = "duration::or_never")]
-    pub termination_grace_period: Option<Duration>,
-    /// `limits.cpu`. A node has 4.
-    pub cpu_limit: Option<u32>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct BudgetSpec {
-    pub nodes: String,
-    pub reasons: Vec<String>,
-    pub schedule: Option<String>,
-    pub duration: Option<String>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct HostSpec {
-    pub name: String,
-    pub kind: HostKind,
-    pub nodes: usize,
-    /// The cluster's, if not given.
-    pub minor: Option<Minor>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum HostKind {
-    SelfManaged,
-    ManagedGroup,
-    Fargate,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct WorkloadSpec {
-    /// Also the value of its pods' `app` label.
-    pub name: String,
-    pub namespace: String,
-    pub kind: WorkloadKind,
-    pub replicas: usize,
-    /// Each pod's request. A node has 3,920, less 125 for the add-ons' DaemonSets.
-    pub millicpu: u32,
-    pub spread: Spread,
-    /// Keeps its pods on one pool.
-    pub pool: Option<String>,
-    /// Its pods carry `karpenter.sh/do-not-disrupt`.
-    pub do_not_disrupt: bool,
-    /// Named `<name>-pdb`.
-    pub pdb: Option<PdbSpec>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum WorkloadKind {
-    Deployment,
-    StatefulSet,
-    DaemonSet,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Spread {
-    Anywhere,
-    /// Evenly over zones, as a hard rule.
-    Zones,
-    /// No two on one node.
-    Nodes,
-}
-
-/// Each amount is a count or a percentage.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct PdbSpec {
-    pub min_available: Option<String>,
-    pub max_unavailable: Option<String>,
-    /// `unhealthyPodEvictionPolicy: AlwaysAllow`.
-    pub always_allow_unhealthy: bool,
 }
 
 impl Scenario {
@@ -249,6 +150,38 @@ impl Scenario {
         for workload in sized {
             workload.millicpu = (ROOM / pods.div_ceil(nodes).max(1)) as u32;
         }
+    }
+
+    /// The cluster on which the real controller's pace was measured, where it had 40 nodes. Each runs two
+    /// pods of `default/web` and has room for a third, which `full` takes up.
+    #[cfg(test)]
+    pub fn pace(nodes: usize, full: bool) -> Self {
+        Self {
+            pools: vec![PoolSpec { nodes, consolidate_after: None, ..PoolSpec::default() }],
+            workloads: vec![WorkloadSpec::new("web", nodes * if full { 3 } else { 2 })],
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn has_karpenter(&self) -> bool {
+        !self.classes.is_empty()
+    }
+
+    pub(super) fn has_auto_mode(&self) -> bool {
+        self.pools.iter().any(|pool| pool.auto_mode)
+    }
+
+    /// Whether the API server knows this kind.
+    pub(super) fn serves(&self, kind: Kind) -> bool {
+        match kind {
+            Kind::Class => self.has_karpenter(),
+            Kind::Pool | Kind::Claim => self.has_karpenter() || self.has_auto_mode(),
+            _ => true,
+        }
+    }
+
+    pub(super) fn hosts_named(&self, name: &str) -> Option<&HostSpec> {
+        self.hosts.iter().find(|hosts| hosts.name == name)
     }
 
     pub(super) fn offer(&self, addon: &str, version: &AddonVersion) -> Option<&Offer> {

@@ -85,6 +85,16 @@ durations! {
         registration_timeout: 15 * 60,
         shortest_drain: 5,
         instance_stop: 5,
+        /// How long Karpenter avoids a zone that had no capacity.
+        shortage: 3 * 60,
+        /// From a Spot interruption's notice to the end of the instance.
+        spot_notice: 2 * 60,
+        /// How long a managed group's update waits for a new node, or for one drain.
+        group_timeout: 15 * 60,
+        /// Between a managed node's drain and its termination.
+        group_cooldown: 60,
+        /// How long a rollback waits for Auto Mode's nodes, unless the request says.
+        rollback_timeout: 12 * 60 * 60,
         /// How long the rule watcher gives a live runner to fence a new node.
         fence_grace: 2 * 60,
     }
@@ -135,12 +145,19 @@ impl Scenario {
     pub(in crate::sim) fn playbook_text(&self, images: &Images) -> String {
         let Self { cluster, target, .. } = self;
         let mut classes = String::new();
-        for class in self.classes.iter().filter(|class| class.pinned || !class.ami_ids.is_empty()) {
+        for class in self.classes.iter().filter(|class| !class.follows_alias()) {
             let family = class.alias.split('@').next().unwrap_or_default();
             let ids = images.for_pools(self, class, &format!("{family}@latest"), *target).join(", ");
             let heading = if classes.is_empty() { "  classes:\n" } else { "" };
             let _ = writeln!(classes, "{heading}    {:?}: {{ami_ids: [{ids}]}}", class.name);
         }
+
+        let mut groups = String::new();
+        for group in self.hosts.iter().filter(|hosts| hosts.custom_image) {
+            let heading = if groups.is_empty() { "  groups:\n" } else { "" };
+            let _ = writeln!(groups, "{heading}    {:?}: {{launch_template_version: \"2\"}}", group.name);
+        }
+        let surge = if self.surge { "  surge: true\n" } else { "" };
 
         let text = |duration: Duration| match duration.as_millis().max(1) {
             ms if ms % 60_000 == 0 => format!("{}m", ms / 60_000),
@@ -155,7 +172,7 @@ impl Scenario {
              from: \"{}\"\n\
              to: \"{target}\"\n\
              timing: {{poll: {poll}, steer: {steer}, stall: {stall}, update: {update}, settle: {settle}}}\n\
-             nodes:\n  soak: {soak}\n{classes}",
+             nodes:\n  soak: {soak}\n{surge}{groups}{classes}",
             cluster.name, cluster.region, cluster.account, cluster.version,
         )
     }

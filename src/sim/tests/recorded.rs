@@ -55,6 +55,10 @@ impl Rig {
         self.changes().iter().filter(|change| matches!(change, Change::Evicted { .. })).count()
     }
 
+    pub fn kinds_of_breach(&self) -> Vec<String> {
+        self.breaches().iter().filter_map(|breach| breach.split(':').next()).map(String::from).collect()
+    }
+
     pub fn new_nodes(&self) -> usize {
         self.nodes_on(NEW).len()
     }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::clock::Clock;
 use crate::model::Minor;
-use crate::sim::objects::{items, keys};
+use crate::sim::objects::{condition, items, keys, text};
 use crate::sim::{Body, Kind, NodeState, Scenario, Sim};
 
 pub const OLD: Minor = Minor::new(34);
@@ -75,6 +75,10 @@ impl Rig {
 
     pub fn runbook() -> Self {
         Self::new(&Scenario::default())
+    }
+
+    pub fn named(scenario: &str) -> Self {
+        Self::new(&Scenario::load(scenario).unwrap())
     }
 
     pub async fn wait(&self, seconds: u64) {
@@ -178,6 +182,20 @@ impl Rig {
     pub fn pin(&self, ids: &[String]) {
         let terms: Vec<_> = ids.iter().map(|id| json!({"id": id})).collect();
         assert_eq!(self.patch_class(json!({"amiFamily": "AL2023", "amiSelectorTerms": terms})), 200);
+    }
+
+    /// As `kubectl rollout restart` does, for a resource such as `deployments/web` in `default`.
+    pub fn restart(&self, workload: &str) {
+        let annotations = json!({keys::RESTARTED_AT: self.clock.now()});
+        let patch = json!({"spec": {"template": {"metadata": {"annotations": annotations}}}});
+        assert_eq!(self.kube("PATCH", &format!("/apis/apps/v1/namespaces/default/{workload}"), patch).0, 200);
+    }
+
+    /// `Status/Reason`.
+    pub fn state_of(&self, kind: Kind, id: &str, of: &str) -> String {
+        let object = self.object(kind, id).unwrap();
+        let found = condition(&object["status"], of);
+        format!("{}/{}", text(&found["status"]), text(&found["reason"]))
     }
 
     fn pod_path(pod: &str) -> String {

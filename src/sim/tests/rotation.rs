@@ -139,12 +139,6 @@ fn image_names(rig: &Rig) -> Vec<String> {
         .collect()
 }
 
-fn state_of(rig: &Rig, kind: Kind, id: &str, of: &str) -> String {
-    let object = rig.object(kind, id).unwrap();
-    let found = condition(&object["status"], of);
-    format!("{}/{}", text(&found["status"]), text(&found["reason"]))
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_missing_release_is_silent_until_the_class_is_edited() {
     let mut scenario = cluster(1, vec![WorkloadSpec::new("web", 3)]);
@@ -164,9 +158,9 @@ async fn a_missing_release_is_silent_until_the_class_is_edited() {
 
     assert_eq!(rig.patch_class(json!({"tags": {"team": "a"}})), 200);
     rig.wait(30).await;
-    assert_eq!(state_of(&rig, Kind::Claim, &nodes[0].claim, "Drifted"), "True/NodeClassDrift");
-    assert_eq!(state_of(&rig, Kind::Class, "al2023", "Ready"), "Unknown/ReconcilingDependents");
-    assert_eq!(state_of(&rig, Kind::Pool, "general", "Ready"), "False/UnhealthyDependents");
+    assert_eq!(rig.state_of(Kind::Claim, &nodes[0].claim, "Drifted"), "True/NodeClassDrift");
+    assert_eq!(rig.state_of(Kind::Class, "al2023", "Ready"), "Unknown/ReconcilingDependents");
+    assert_eq!(rig.state_of(Kind::Pool, "general", "Ready"), "False/UnhealthyDependents");
     rig.scale("default/web", 9);
     rig.wait(90).await;
     assert_eq!((rig.ready_pods("default/web"), rig.launches(), rig.evictions()), (6, 1, 0));

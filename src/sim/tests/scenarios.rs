@@ -8,8 +8,10 @@ use crate::sim::{Fault, Scenario, ScenarioError};
 #[tokio::test(start_paused = true)]
 async fn every_built_in_scenario_starts_healthy_and_stays_still() {
     for name in Scenario::BUILT_IN {
-        let rig = Rig::new(&Scenario::load(name).unwrap());
-        assert_eq!((rig.nodes().len(), rig.unhealthy()), (6, vec![]), "{name}");
+        let scenario = Scenario::load(name).unwrap();
+        let rig = Rig::new(&scenario);
+        let nodes = scenario.pools.iter().map(|pool| pool.nodes).sum();
+        assert_eq!((rig.nodes().len(), rig.unhealthy()), (nodes, vec![]), "{name}");
         rig.wait(24 * 3600).await;
         assert_eq!(rig.changes(), [], "{name}");
     }

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::log;
+use super::{is_ready, log};
+use crate::sim::Cause;
 use crate::sim::actors::{Turn, kubelet};
 use crate::sim::images::{Image, Variant};
-use crate::sim::objects::{Class, Conditions, Object, Pool, Verb, condition, items, keys, text};
+use crate::sim::objects::{Class, Conditions, Object, Pool, Verb, condition, entries, items, keys, text};
 use crate::sim::world::World;
 
 const OTHER_CONDITIONS: [&str; 4] =
@@ -28,6 +29,8 @@ pub fn resolve_images(turn: &mut Turn) {
         let edited = condition(class.status(), "Ready")["observedGeneration"] != class.generation;
         let failed = images.is_empty() && class.alias().is_some();
         let moved = !images.iter().map(|image| &image.id).eq(class.images.iter().map(|(id, _)| id));
+        let had_subnets = condition(class.status(), "SubnetsReady")["status"] != "False";
+        let subnets_changed = had_subnets == turn.world.faults.is_stuck(Cause::Class);
         if failed && !edited {
             // The status is left alone, so the class stays Ready with the images that it had.
             let error =
@@ -35,6 +38,7 @@ pub fn resolve_images(turn: &mut Turn) {
             let fields = json!({"EC2NodeClass": {"name": class.name()}, "error": error});
             log(turn, "ERROR", "nodeclass", "Reconciler error", fields);
         } else if edited && turn.waited("edit", &class.id, turn.timings.reaction / 2)
+            || subnets_changed && !edited
             || moved && !edited && (just_started || turn.polled("images", &class.id, turn.timings.class_poll))
         {
             turn.patch_status(class, class_status(turn, class, (!failed).then_some(&images)));
@@ -49,22 +53,38 @@ fn stamp_hash(turn: &mut Turn, object: &Object, key: &str, hash: &str, version: 
     }
 }
 
-/// Newest first. Without an alias, only the newest image of each architecture survives.
+/// Newest first.
 fn lookup(world: &World, class: &Class) -> Vec<Arc<Image>> {
-    if let Some(alias) = class.alias() {
-        return world.images.by_alias(alias, world.karpenter.version).into_iter().cloned().collect();
+    let mut images = match class.alias() {
+        Some(alias) => world.images.by_alias(alias, world.karpenter.version).into_iter().cloned().collect(),
+        None => lookup_terms(world, items(&class.spec()["amiSelectorTerms"])),
+    };
+    if world.faults.is_stuck(Cause::Images) {
+        images.retain(|image| image.minor < world.scenario.target);
     }
-    let terms = items(&class.spec()["amiSelectorTerms"]);
+    images
+}
+
+/// Only the newest image of each architecture survives.
+fn lookup_terms(world: &World, terms: &[Value]) -> Vec<Arc<Image>> {
     let of_parameter = |term: &Value| world.images.parameter(term["ssmParameter"].as_str()?);
     let ids =
         terms.iter().filter_map(|term| term["id"].as_str().map(String::from).or_else(|| of_parameter(term)));
     let ids: Vec<_> = ids.collect();
-    let named = |image: &Image| {
-        terms.iter().filter_map(|term| term["name"].as_str()).any(|name| image.is_named(name))
+    let searches: Vec<_> =
+        terms.iter().filter(|term| !term["name"].is_null() || !term["tags"].is_null()).collect();
+    let found = |image: &Image| {
+        let tagged = |(key, wanted): (&String, &Value)| {
+            image.tags.get(key).is_some_and(|value| wanted == "*" || wanted == value)
+        };
+        searches.iter().any(|term| {
+            term["name"].as_str().is_none_or(|name| image.is_named(name))
+                && entries(&term["tags"]).all(tagged)
+        })
     };
 
     let mut survivors = Vec::<Arc<Image>>::new();
-    for image in world.images.newest_first().filter(|image| ids.contains(&image.id) || named(image)) {
+    for image in world.images.newest_first().filter(|image| ids.contains(&image.id) || found(image)) {
         if survivors.iter().all(|newer| newer.arch != image.arch) {
             survivors.push(image.clone());
         }
@@ -84,8 +104,17 @@ fn class_status(turn: &Turn, class: &Class, images: Option<&Vec<Arc<Image>>>) ->
         }
         false => conditions.set_true("AMIsReady").set_true("Ready"),
     };
+    let has_subnets = !turn.world.faults.is_stuck(Cause::Class);
+    let conditions = match has_subnets {
+        true => conditions,
+        false => conditions.set("SubnetsReady", "False", "SubnetsNotFound").set(
+            "Ready",
+            "False",
+            "UnhealthyDependents",
+        ),
+    };
     let amis: Vec<_> = images.iter().map(|image| entry(image, class.alias().is_some())).collect();
-    let zones = turn.world.scenario.cluster.zones().into_iter().enumerate();
+    let zones = turn.world.scenario.cluster.zones().into_iter().filter(|_| has_subnets).enumerate();
     let subnet = |(number, zone)| json!({"id": format!("subnet-{number:017x}"), "zone": zone});
     conditions.beside(json!({
         "amis": (!amis.is_empty()).then_some(amis),
@@ -116,8 +145,8 @@ pub fn report_pools(turn: &mut Turn) {
 }
 
 fn report_pool(turn: &mut Turn, pool: &Pool) {
-    let class = turn.objects.classes.get(&pool.class);
-    let (ready, class_generation) = class.map_or((false, 0), |class| (class.ready, class.generation));
+    let ready = is_ready(&pool.class, turn.objects);
+    let class_generation = turn.objects.class(&pool.class).map_or(0, |class| class.generation);
     let nodes = super::provisioning::nodes_in(pool, turn);
     let status = pool.status();
     if pool.ready == ready
@@ -139,7 +168,11 @@ fn report_pool(turn: &mut Turn, pool: &Pool) {
     let fields = json!({
         "nodes": nodes,
         "nodeClassObservedGeneration": class_generation,
-        "resources": {"cpu": (nodes * kubelet::CPUS).to_string(), "nodes": nodes.to_string()},
+        "resources": {
+            "cpu": (nodes * kubelet::CPUS).to_string(),
+            "memory": format!("{}Mi", nodes * kubelet::MEBIBYTES),
+            "nodes": nodes.to_string(),
+        },
     });
     turn.patch_status(pool, conditions.beside(fields));
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::provisioning::{self, Outcome};
-use super::{budgets, disrupted_taint, is_held, log};
+use super::{budgets, disrupted_taint, is_held, log, static_pools};
 use crate::sim::actors::Turn;
 use crate::sim::history::{Change, Reason};
 use crate::sim::objects::{
@@ -113,9 +113,10 @@ impl Candidate<'_> {
         match reason {
             // With a grace period, drift takes even a node that is held.
             Reason::Drifted => claim.drifted && (!held || claim.grace_period.is_some()),
+            _ if pool.replicas.is_some() => false,
             Reason::Empty => claim.consolidatable && !held && pods == 0,
             Reason::Underutilized => claim.consolidatable && !held && pods > 0 && !only_when_empty(),
-            Reason::Expired => false,
+            Reason::Expired | Reason::Interrupted => false,
         }
     }
 }
@@ -123,6 +124,9 @@ impl Candidate<'_> {
 fn plan(turn: &Turn, candidate: &Candidate, reason: Reason) -> Option<Outcome> {
     if reason == Reason::Empty {
         return Some(Outcome::default());
+    }
+    if let Some(pool) = turn.objects.pools.get(&candidate.claim.pool).filter(|pool| pool.replicas.is_some()) {
+        return static_pools::replacement(pool, candidate.claim, turn);
     }
     let outcome = provisioning::simulate(turn, Some(candidate.claim));
     // All instances cost the same, so consolidation never gains by a replacement.

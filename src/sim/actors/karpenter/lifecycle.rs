@@ -2,10 +2,13 @@
 
 use serde_json::json;
 
-use super::log;
+use super::{image_for, is_ready, log};
+use crate::sim::Cause;
 use crate::sim::actors::{Turn, kubelet};
 use crate::sim::history::Change;
-use crate::sim::objects::{Claim, Conditions, Node, Taint, Verb, Write, condition, items, keys, text};
+use crate::sim::objects::{
+    Claim, Conditions, Kind, Node, Taint, Verb, Write, after, condition, items, keys, stamp, text,
+};
 
 const CONTROLLER: &str = "nodeclaim.lifecycle";
 
@@ -33,9 +36,14 @@ fn give_up_in_time(turn: &mut Turn, claim: &Claim) {
 
 /// Whatever asked for the claim, it gets the image that the class has resolved at this moment.
 fn launch(turn: &mut Turn, claim: &Claim) {
-    let class = turn.objects.classes.get(&claim.class).filter(|class| class.ready);
-    let image = class.and_then(|class| turn.world.images.by_id(class.image_for(claim.labels())?));
-    let Some(image) = image.cloned() else { return give_up_in_time(turn, claim) };
+    let image =
+        image_for(&claim.class, claim.labels(), turn).filter(|_| is_ready(&claim.class, turn.objects));
+    let Some(image) = image.and_then(|id| turn.world.images.by_id(id)).cloned() else {
+        return give_up_in_time(turn, claim);
+    };
+    if turn.world.faults.is_stuck(Cause::Capacity) && !turn.world.instances.contains_key(&claim.id) {
+        return find_no_capacity(turn, claim);
+    }
 
     if !turn.world.instances.contains_key(&claim.id) {
         let mut instance =
@@ -63,6 +71,54 @@ fn launch(turn: &mut Turn, claim: &Claim) {
         .set("Initialized", "Unknown", "AwaitingReconciliation")
         .set("Ready", "Unknown", "ReconcilingDependents");
     turn.patch_status(claim, conditions.beside(fields));
+}
+
+/// The claim never says why it went: only the Event and the log do.
+fn find_no_capacity(turn: &mut Turn, claim: &Claim) {
+    const ERROR: &str =
+        "creating instance, insufficient capacity, with fleet error(s), InsufficientInstanceCapacity";
+    if condition(claim.status(), "Launched").is_null() {
+        let awaited =
+            |conditions: Conditions, step| conditions.set(step, "Unknown", "AwaitingReconciliation");
+        let steps = ["Launched", "Registered", "Initialized", "Ready"].into_iter();
+        turn.patch_status(claim, steps.fold(Conditions::of(claim, turn.now), awaited).into_status());
+    }
+    if !turn.waited("launch", &claim.id, turn.timings.reaction) {
+        return;
+    }
+    let event = json!({
+        "metadata": {"name": format!("{}.capacity", claim.id), "namespace": "default"},
+        "involvedObject": {"apiVersion": claim.kind.api_version(), "kind": claim.kind.name(), "name": claim.name()},
+        "type": "Warning",
+        "reason": "InsufficientCapacityError",
+        "message": format!("NodeClaim {} event: {ERROR}", claim.id),
+        "source": {"component": "karpenter"},
+        "count": 1,
+        "firstTimestamp": stamp(turn.now),
+        "lastTimestamp": stamp(turn.now),
+    });
+    turn.write(Write::create(Kind::Event, event));
+    turn.send(claim, Verb::Delete);
+    let fields = json!({"NodeClaim": {"name": claim.name()}, "error": ERROR});
+    log(turn, "ERROR", CONTROLLER, "failed launching nodeclaim", fields);
+    let zone = text(&claim.labels()[keys::ZONE]).into();
+    turn.world.karpenter.shortages.insert(zone, after(turn.now, turn.timings.shortage));
+    turn.world.changes += 1;
+}
+
+/// What time alone does: a zone is worth trying again, or a Spot instance is taken back.
+pub fn follow_ec2(turn: &mut Turn) {
+    for (zone, until) in turn.world.karpenter.shortages.clone() {
+        if turn.reached(until) {
+            turn.world.karpenter.shortages.remove(&zone);
+            turn.world.changes += 1;
+        }
+    }
+    for (claim, deadline) in turn.world.spot_notices.clone() {
+        if turn.reached(deadline) && turn.world.instances.remove(&claim).is_some() {
+            turn.world.changes += 1;
+        }
+    }
 }
 
 fn register(turn: &mut Turn, claim: &Claim, node: &Node) {

@@ -1,18 +1,16 @@
-//! Judging claims: drifted, quiet enough to consolidate, or expired. No budget or annotation prevents these.
+//! Judging claims: drifted, quiet enough to consolidate, expired or interrupted. No budget or annotation prevents these.
 
 use serde_json::{Value, json};
 
-use super::log;
+use super::{image_for, log};
 use crate::sim::actors::Turn;
 use crate::sim::history::{Change, Reason};
-use crate::sim::objects::{
-    Claim, Conditions, Objects, Selector, Verb, after, condition, fingerprint, keys, text,
-};
+use crate::sim::objects::{Claim, Conditions, Selector, Verb, after, condition, fingerprint, keys, text};
 
 pub fn mark_drift(turn: &mut Turn) {
     let objects = turn.objects;
     for claim in objects.claims.values().filter(|claim| !claim.image.is_empty() && !claim.deleting) {
-        let Some(reason) = drift_of(claim, objects) else { continue };
+        let Some(reason) = drift_of(claim, turn) else { continue };
         let marked = if claim.drifted { text(&condition(claim.status(), "Drifted")["reason"]) } else { "" };
         if reason != marked {
             let conditions = Conditions::of(claim, turn.now);
@@ -28,8 +26,8 @@ pub fn mark_drift(turn: &mut Turn) {
 }
 
 /// The first reason that applies, empty if none does, and `None` if it cannot be judged.
-fn drift_of(claim: &Claim, objects: &Objects) -> Option<&'static str> {
-    let (pool, class) = (objects.pools.get(&claim.pool)?, objects.classes.get(&claim.class)?);
+fn drift_of(claim: &Claim, turn: &Turn) -> Option<&'static str> {
+    let (pool, class) = (turn.objects.pools.get(&claim.pool)?, turn.objects.class(&claim.class));
     let (labels, annotations) = (claim.labels(), claim.annotations());
     let differs = |key, hash: &str| annotations[key].as_str().is_some_and(|stamped| stamped != hash);
     let requirements = &pool.spec()["template"]["spec"]["requirements"];
@@ -38,9 +36,9 @@ fn drift_of(claim: &Claim, objects: &Objects) -> Option<&'static str> {
     Some(match () {
         () if differs(keys::POOL_HASH, pool.hash()) => "NodePoolDrifted",
         () if unmet() => "RequirementsDrifted",
-        () if differs(keys::CLASS_HASH, class.hash()) => "NodeClassDrift",
-        () if class.images.is_empty() => return None,
-        () if class.image_for(labels) != Some(&claim.image) => "AMIDrift",
+        () if class.is_some_and(|class| differs(keys::CLASS_HASH, class.hash())) => "NodeClassDrift",
+        () if !claim.class.is_auto_mode() && class?.images.is_empty() => return None,
+        () if image_for(&claim.class, labels, turn) != Some(&claim.image) => "AMIDrift",
         () => "",
     })
 }
@@ -57,7 +55,11 @@ pub fn mark_consolidatable(turn: &mut Turn) {
             .map_or(turn.now, |(_, since)| *since);
         turn.world.karpenter.pod_events.insert(claim.id.clone(), (pods, since));
 
-        let wait = objects.pools.get(&claim.pool).and_then(|pool| pool.consolidate_after);
+        let wait = objects
+            .pools
+            .get(&claim.pool)
+            .filter(|pool| pool.replicas.is_none())
+            .and_then(|pool| pool.consolidate_after);
         let quiet = wait.is_some_and(|wait| turn.reached(after(since, wait)));
         if quiet != claim.consolidatable {
             let conditions = Conditions::of(claim, turn.now);
@@ -76,13 +78,25 @@ pub fn expire(turn: &mut Turn) {
     let objects = turn.objects;
     for claim in objects.claims.values().filter(|claim| !claim.deleting) {
         if claim.expires.is_some_and(|expires| turn.reached(expires)) {
-            turn.send(claim, Verb::Delete);
             let fields = json!({"NodeClaim": {"name": claim.name()}});
             log(turn, "INFO", "nodeclaim.expiration", "deleting expired nodeclaim", fields);
-            let (node, minor) = (claim.node.to_string(), objects.node_of(claim).and_then(|node| node.minor));
-            let change =
-                Change::Disrupted { node, claim: claim.name().into(), minor, reason: Reason::Expired };
-            turn.world.record(turn.now, change);
+            delete_unasked(turn, claim, Reason::Expired);
         }
     }
+}
+
+pub fn heed_spot_notices(turn: &mut Turn) {
+    let objects = turn.objects;
+    let noticed = turn.world.spot_notices.keys().filter_map(|claim| objects.claims.get(claim));
+    for claim in noticed.filter(|claim| !claim.deleting).collect::<Vec<_>>() {
+        let fields = json!({"NodeClaim": {"name": claim.name()}, "messageKind": "spot_interrupted"});
+        log(turn, "INFO", "interruption", "initiating delete from interruption message", fields);
+        delete_unasked(turn, claim, Reason::Interrupted);
+    }
+}
+
+fn delete_unasked(turn: &mut Turn, claim: &Claim, reason: Reason) {
+    turn.send(claim, Verb::Delete);
+    let (node, minor) = (claim.node.to_string(), turn.objects.node_of(claim).and_then(|node| node.minor));
+    turn.world.record(turn.now, Change::Disrupted { node, claim: claim.name().into(), minor, reason });
 }

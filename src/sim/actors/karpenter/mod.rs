@@ -1,4 +1,4 @@
-//! Karpenter 1.14, as far as it bears on replacing nodes.
+//! Karpenter 1.14, as far as it bears on replacing nodes. It stands in for Auto Mode's controller too.
 
 mod budgets;
 mod classes;
@@ -6,6 +6,7 @@ mod disruption;
 mod lifecycle;
 mod marking;
 mod provisioning;
+mod static_pools;
 mod termination;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -13,28 +14,74 @@ use std::collections::{BTreeMap, VecDeque};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-pub use self::provisioning::{labels_for, new_claim};
+pub use self::provisioning::{labels_for, new_claim, nodes_in};
 use super::{Actor, Turn};
 use crate::model::Minor;
-use crate::sim::objects::Kind::{Claim, Class, Node, Pdb, Pod, Pool};
-use crate::sim::objects::{self, Id, Objects};
+use crate::sim::history::Change;
+use crate::sim::objects::Kind::{
+    Claim, Class, Deployment, Node, Pdb, Pod, Pool, ValidatingWebhook, VolumeAttachment,
+};
+use crate::sim::objects::{self, ClassRef, Id, Object, Objects, keys};
+use crate::sim::scenario::Arch;
 
-pub(super) fn cast() -> [Actor; 10] {
-    [
+pub const DEPLOYMENT: &str = "kube-system/karpenter";
+
+pub(super) fn cast() -> impl Iterator<Item = Actor> {
+    let controllers = [
         Actor::new(classes::resolve_images, &[Class]),
         Actor::new(classes::report_pools, &[Class, Pool, Claim]),
         Actor::new(lifecycle::bring_up, &[Claim, Node, Class]),
         Actor::new(marking::mark_drift, &[Claim, Pool, Class]),
         Actor::new(marking::expire, &[Claim]),
-        Actor::new(termination::take_down, &[Claim, Node, Pod, Pdb]),
+        Actor::new(marking::heed_spot_notices, &[]),
+        Actor::new(termination::take_down, &[Claim, Node, Pod, Pdb, VolumeAttachment, ValidatingWebhook]),
         Actor::new(marking::mark_consolidatable, &[Claim, Pool, Pod])
             .polling(|timings| timings.disruption_poll),
         Actor::new(disruption::follow_commands, &[Claim, Node]).polling(|timings| timings.reaction),
+        Actor::new(static_pools::keep_size, &[Claim, Pool]),
         Actor::new(provisioning::provision, &[Claim, Node, Pod, Pool, Pdb])
             .polling(|timings| timings.reaction),
         Actor::new(disruption::choose, &[Claim, Node, Pod, Pool, Pdb])
             .polling(|timings| timings.disruption_poll),
-    ]
+    ];
+    let controllers = controllers.map(|actor| actor.only_while(|world| !world.karpenter.is_down));
+    [Actor::new(elect, &[Pod, Deployment]), Actor::new(lifecycle::follow_ec2, &[])]
+        .into_iter()
+        .chain(controllers)
+}
+
+/// The controller lives as long as its leading pod serves. With no Deployment, it is Auto Mode's.
+fn elect(turn: &mut Turn) {
+    let Some(deployment) = turn.objects.deployments.get(DEPLOYMENT) else { return };
+    let mut serving = turn.objects.pods_of(&deployment.key).iter().filter(|pod| pod.serves());
+    let world = &mut *turn.world;
+    if serving.clone().any(|pod| world.karpenter.is_led_by(pod)) {
+        return;
+    }
+    let leader = serving.next().map(|pod| pod.uid().to_owned());
+    if world.karpenter.is_down && leader.is_none() {
+        return;
+    }
+    if world.karpenter.leader.is_some() {
+        world.record(turn.now, Change::KarpenterRestarted);
+    }
+    world.karpenter =
+        Controller { is_down: leader.is_none(), leader, ..Controller::new(world.eks.api_server) };
+    world.changes += 1;
+}
+
+/// The image that a node of this class with these labels would launch with now.
+fn image_for<'a>(class: &ClassRef, labels: &Value, turn: &'a Turn) -> Option<&'a str> {
+    if !class.is_auto_mode() {
+        return turn.objects.class(class)?.image_for(labels);
+    }
+    let arch = if labels[keys::ARCH] == "arm64" { Arch::Arm64 } else { Arch::Amd64 };
+    let mut images = turn.world.images.standard("bottlerocket@", turn.world.eks.auto_mode_minor, arch);
+    images.next().map(|image| image.id.as_str())
+}
+
+fn is_ready(class: &ClassRef, objects: &Objects) -> bool {
+    class.is_auto_mode() || objects.class(class).is_some_and(|class| class.ready)
 }
 
 /// What the controller holds in memory, and so loses in a restart.
@@ -42,6 +89,11 @@ pub struct Controller {
     /// The cluster's version when it last looked.
     version: Minor,
     just_started: bool,
+    /// The uid of the pod that it runs in.
+    leader: Option<String>,
+    is_down: bool,
+    /// Until when each zone is taken to have no capacity.
+    shortages: BTreeMap<String, Timestamp>,
     /// Disruptions that are waiting for their replacements, by the old claim.
     commands: BTreeMap<Id, disruption::Command>,
     /// Until when each node is being counted on for a pod.
@@ -56,11 +108,18 @@ impl Controller {
         Self {
             version,
             just_started: true,
+            leader: None,
+            is_down: false,
+            shortages: BTreeMap::new(),
             commands: BTreeMap::new(),
             nominated: BTreeMap::new(),
             pod_events: BTreeMap::new(),
             log: VecDeque::new(),
         }
+    }
+
+    pub fn is_led_by(&self, pod: &Object) -> bool {
+        self.leader.as_deref() == Some(pod.uid())
     }
 
     /// JSON lines, oldest first.
@@ -106,7 +165,7 @@ fn is_held(pod: &objects::Pod, objects: &Objects) -> bool {
 }
 
 fn disrupted_taint() -> objects::Taint {
-    objects::Taint::new(objects::keys::DISRUPTED, "NoSchedule")
+    objects::Taint::new(keys::DISRUPTED, "NoSchedule")
 }
 
 /// Evicting such a pod would only bring it back.

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{is_held, log};
+use super::{image_for, is_held, log};
 use crate::sim::actors::{Turn, kubelet};
 use crate::sim::objects::{
-    Claim, Id, Kind, Node, Objects, Pod, Pool, Resources, Taint, Write, after, condition, entries, items,
-    keys, milli, text,
+    Claim, ClassRef, Id, Kind, Node, Objects, Pod, Pool, Resources, Taint, Write, after, condition, entries,
+    items, keys, milli, text,
 };
 use crate::sim::placement::{Host, crowded_zones};
 use crate::sim::world::World;
@@ -19,7 +19,7 @@ use crate::sim::world::World;
 pub struct Outcome {
     /// The pool and labels of each node to launch.
     pub launches: Vec<(Arc<Pool>, Value)>,
-    nominated: Vec<Id>,
+    pub nominated: Vec<Id>,
     /// Whether a running pod would have nowhere to go, or only a node that is not up yet.
     pub blocked: bool,
 }
@@ -138,13 +138,16 @@ pub fn simulate(turn: &Turn, candidate: Option<&Claim>) -> Outcome {
     outcome
 }
 
+/// As many as fit under the pool's limits, if it has any.
+pub fn most_nodes(pool: &Pool) -> Option<i64> {
+    let (limits, node) = (&pool.spec()["limits"], kubelet::capacity());
+    let fitting = |resource| milli(&limits[resource])?.checked_div(milli(&node[resource]).unwrap_or(1000));
+    ["cpu", "memory", "nodes"].into_iter().filter_map(fitting).min()
+}
+
 /// The candidate's own capacity is credited back, so a pool at its limit can swap like for like.
 fn has_room(pool: &Pool, turn: &Turn, candidate: Option<&Claim>, outcome: &Outcome) -> bool {
-    let limits = &pool.spec()["limits"];
-    let by_cpu = milli(&limits["cpu"]).map(|cpu| cpu / 1000 / kubelet::CPUS);
-    let Some(most) = by_cpu.into_iter().chain(milli(&limits["nodes"]).map(|nodes| nodes / 1000)).min() else {
-        return true;
-    };
+    let Some(most) = most_nodes(pool) else { return true };
     let planned = outcome.launches.iter().filter(|(planned, _)| planned.id == pool.id).count() as i64;
     nodes_in(pool, turn) + planned - i64::from(candidate.is_some_and(|claim| claim.pool == pool.id)) < most
 }
@@ -154,11 +157,12 @@ fn offers(turn: &Turn) -> Vec<(Arc<Pool>, Value)> {
     let cluster = &turn.world.scenario.cluster;
     let mut zones = cluster.zones();
     zones.rotate_left(turn.world.launches as usize % 3);
-    let mut pools: Vec<_> = turn.objects.pools.values().filter(|pool| pool.ready).collect();
+    let mut pools: Vec<_> =
+        turn.objects.pools.values().filter(|pool| pool.ready && pool.replicas.is_none()).collect();
     pools.sort_by_key(|pool| Reverse(pool.spec()["weight"].as_u64()));
-    let has_image = |(pool, labels): &(Arc<Pool>, Value)| {
-        turn.objects.classes.get(&pool.class).is_some_and(|class| class.image_for(labels).is_some())
-    };
+    let has_image = |(pool, labels): &(Arc<Pool>, Value)| image_for(&pool.class, labels, turn).is_some();
+    let zones: Vec<_> =
+        zones.iter().filter(|zone| !turn.world.karpenter.shortages.contains_key(*zone)).collect();
     let in_zones = pools.into_iter().flat_map(|pool| zones.iter().map(move |zone| (pool, zone)));
     in_zones
         .map(|(pool, zone)| (pool.clone(), labels_for(pool, &cluster.region, zone)))
@@ -213,13 +217,19 @@ pub fn labels_for(pool: &Pool, region: &str, zone: &str) -> Value {
     let template = &pool.spec()["template"];
     let mut labels = json!({
         keys::POOL: pool.name(),
-        keys::CLASS: pool.class,
         keys::ARCH: "amd64",
         keys::ZONE: zone,
-        "karpenter.sh/capacity-type": "on-demand",
+        keys::CAPACITY_TYPE: "on-demand",
         "kubernetes.io/os": "linux",
         "topology.kubernetes.io/region": region,
     });
+    match &pool.class {
+        ClassRef::Ec2(name) => labels[keys::CLASS] = json!(name),
+        ClassRef::AutoMode(name) => {
+            labels["eks.amazonaws.com/nodeclass"] = json!(name);
+            labels[keys::COMPUTE_TYPE] = "auto".into();
+        }
+    }
     for requirement in
         items(&template["spec"]["requirements"]).iter().filter(|each| text(&each["operator"]) == "In")
     {
@@ -248,9 +258,11 @@ pub fn new_claim(world: &mut World, objects: &Objects, pool: &Pool, labels: Valu
     let mut annotations = json!({
         keys::POOL_HASH: pool.hash(),
         format!("{}-version", keys::POOL_HASH): "v3",
-        keys::CLASS_HASH: objects.classes.get(&pool.class).map_or("", |class| class.hash()),
-        format!("{}-version", keys::CLASS_HASH): "v5",
     });
+    if let Some(class) = objects.class(&pool.class) {
+        annotations[keys::CLASS_HASH] = class.hash().into();
+        annotations[format!("{}-version", keys::CLASS_HASH)] = "v5".into();
+    }
     for (key, value) in entries(&template["metadata"]["annotations"]) {
         annotations[key] = value.clone();
     }

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{disrupted_taint, ignores_drain, log};
 use crate::sim::actors::Turn;
 use crate::sim::objects::{
-    Claim, Conditions, Node, Objects, Pod, Verb, Write, after, condition, keys, stamp, text,
+    Claim, Conditions, Kind, Node, Pod, Verb, Write, after, condition, keys, stamp, text,
 };
 
 pub fn take_down(turn: &mut Turn) {
@@ -23,8 +23,14 @@ pub fn take_down(turn: &mut Turn) {
     for claim in objects.claims.values().filter(|claim| claim.deleting) {
         match objects.node_of(claim) {
             Some(node) if !node.deleting => begin(turn, claim, node),
-            Some(node) if !claim.terminating => drain(turn, claim, node),
-            None if !claim.terminating => {
+            Some(node) if !claim.terminating && turn.world.instances.contains_key(&claim.id) => {
+                drain(turn, claim, node)
+            }
+            // It was never launched.
+            None if claim.image.is_empty() && !turn.world.instances.contains_key(&claim.id) => {
+                turn.write(Write::drop_finalizer(claim, keys::TERMINATION))
+            }
+            _ if !claim.terminating => {
                 let conditions = Conditions::of(claim, turn.now).set_true("InstanceTerminating");
                 turn.patch_status(claim, conditions.into_status());
             }
@@ -60,17 +66,29 @@ fn drain(turn: &mut Turn, claim: &Claim, node: &Node) {
         let grace = Duration::from_secs(pod.spec()["terminationGracePeriodSeconds"].as_u64().unwrap_or(30));
         if deadline.is_some_and(|deadline| turn.reached(deadline.saturating_sub(grace).unwrap_or(deadline))) {
             turn.send(pod, Verb::Delete);
-        } else if Some(tier(pod)) == first_tier && can_evict(pod, objects) {
+        } else if Some(tier(pod)) == first_tier && !pod.do_not_disrupt && objects.would_evict(pod) {
             turn.send(pod, Verb::Evict);
         }
     }
     if turn.waited("drain", &node.id, turn.timings.shortest_drain) && pods.is_empty() {
-        let done = ["Drained", "VolumesDetached", "InstanceTerminating"];
-        turn.patch_status(
-            claim,
-            done.into_iter().fold(Conditions::of(claim, turn.now), Conditions::set_true).into_status(),
-        );
+        await_volumes(turn, claim, node, deadline);
     }
+}
+
+fn await_volumes(turn: &mut Turn, claim: &Claim, node: &Node, deadline: Option<Timestamp>) {
+    const STEP: &str = "VolumesDetached";
+    let mut attachments = turn.objects.all(Kind::VolumeAttachment).values();
+    let drained = Conditions::of(claim, turn.now).set_true("Drained");
+    let conditions = if attachments.all(|attachment| attachment.spec()["nodeName"] != node.name()) {
+        drained.set_true(STEP).set_true("InstanceTerminating")
+    } else if deadline.is_some_and(|deadline| turn.reached(deadline)) {
+        drained.set(STEP, "False", "TerminationGracePeriodElapsed").set_true("InstanceTerminating")
+    } else if condition(claim.status(), STEP).is_null() {
+        drained.set(STEP, "Unknown", "AwaitingVolumeDetachment")
+    } else {
+        return;
+    };
+    turn.patch_status(claim, conditions.into_status());
 }
 
 /// Ordinary pods go before critical ones, and within each, DaemonSets go last.
@@ -79,16 +97,6 @@ fn tier(pod: &Pod) -> (bool, bool) {
         matches!(text(&pod.spec()["priorityClassName"]), "system-cluster-critical" | "system-node-critical"),
         pod.daemon,
     )
-}
-
-/// The real controller retries a refusal until it passes. Waiting until it would pass comes to the same.
-fn can_evict(pod: &Pod, objects: &Objects) -> bool {
-    !pod.do_not_disrupt
-        && match objects.pdbs_over(pod).as_slice() {
-            [pdb] if pod.running => pdb.allowed > 0 || pdb.waves_through(pod),
-            [_, _, ..] if pod.running => false,
-            _ => true,
-        }
 }
 
 fn finish(turn: &mut Turn, claim: &Claim, node: Option<&Node>) {

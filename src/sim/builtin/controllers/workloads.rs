@@ -89,10 +89,13 @@ pub fn run_deployments(turn: &mut Turn) {
 
         let strategy = &deployment.spec()["strategy"];
         let limit = |key| Amount::read(&strategy["rollingUpdate"][key]).unwrap_or(Amount::Percent(25));
-        let (surge, may_lose) = match strategy["type"].as_str() {
-            Some("Recreate") => (0, wanted),
-            _ => (limit("maxSurge").rounded_up(wanted), limit("maxUnavailable").rounded_down(wanted)),
-        };
+        let is_outdated = |pod: &Arc<Pod>| pod.revision != deployment.revision;
+        if strategy["type"] == "Recreate" && objects.pods_of(&deployment.key).iter().any(is_outdated) {
+            census.retire(turn, usize::MAX);
+            continue;
+        }
+        let surge = limit("maxSurge").rounded_up(wanted);
+        let may_lose = limit("maxUnavailable").rounded_down(wanted).max(usize::from(surge == 0));
         let missing =
             wanted.saturating_sub(census.current.len()).min((wanted + surge).saturating_sub(census.total()));
         for _ in 0..missing {

@@ -1,0 +1,94 @@
+//! Managed node groups, and what their instances are launched from.
+
+use serde_json::{Value, json};
+
+use super::images::{Image, Images};
+use super::objects::{fingerprint, keys, text};
+use super::scenario::{Arch, HostSpec, Scenario};
+use super::world::{Instance, World};
+use crate::model::Minor;
+
+const IMAGE: &str = "eks.amazonaws.com/nodegroup-image";
+const TEMPLATE_VERSION: &str = "eks.amazonaws.com/sourceLaunchTemplateVersion";
+
+#[derive(Clone, Debug)]
+pub struct Group {
+    pub spec: HostSpec,
+    /// What DescribeNodegroup gives. Only an update that succeeds changes it.
+    pub build: Build,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Build {
+    pub minor: Minor,
+    pub image: String,
+    /// Such as `1.35.3-20260114`, or for a custom image its id.
+    pub release: String,
+    pub template_version: Option<u32>,
+}
+
+impl Build {
+    pub fn of(image: &Image, template_version: Option<u32>) -> Self {
+        let release = image.release_version();
+        Self { minor: image.minor, image: image.id.clone(), release, template_version }
+    }
+
+    /// On the newest release for the minor, or on a made-up one if the scenario lists none.
+    fn newest(images: &Images, minor: Minor, template_version: Option<u32>) -> Self {
+        let unlisted = || Self {
+            minor,
+            image: format!("ami-01{:02}{:013x}", minor.number(), 0),
+            release: format!("{minor}.3-20240101"),
+            template_version,
+        };
+        let mut listed = images.standard(Group::FAMILY, minor, Arch::Amd64);
+        listed.next().map_or_else(unlisted, |image| Self::of(image, template_version))
+    }
+
+    /// What a version of a custom group's template launches.
+    pub fn custom(spec: &HostSpec, version: u32, scenario: &Scenario, images: &Images) -> Self {
+        let minor = match version {
+            1 => spec.minor.unwrap_or(scenario.cluster.version),
+            2 => scenario.target,
+            _ => scenario.cluster.version,
+        };
+        let build = Self::newest(images, minor, Some(version));
+        Self { release: build.image.clone(), ..build }
+    }
+
+    pub fn launched(&self, instance: &Instance) -> bool {
+        instance.labels[IMAGE] == self.image
+            && text(&instance.labels[TEMPLATE_VERSION]).parse().ok() == self.template_version
+    }
+}
+
+impl Group {
+    pub const FAMILY: &str = "al2023@";
+    pub const NEWEST_TEMPLATE: u32 = 3;
+
+    pub fn new(spec: &HostSpec, scenario: &Scenario, images: &Images) -> Self {
+        let minor = spec.minor.unwrap_or(scenario.cluster.version);
+        let build = match spec.custom_image {
+            true => Build::custom(spec, 1, scenario, images),
+            false => Build::newest(images, minor, spec.launch_template.then_some(1)),
+        };
+        Self { spec: spec.clone(), build }
+    }
+
+    pub fn template_id(&self) -> String {
+        format!("lt-0{:016x}", fingerprint(&self.spec.name))
+    }
+
+    pub fn owns(&self, instance: &Instance) -> bool {
+        instance.labels[keys::NODE_GROUP] == self.spec.name
+    }
+
+    pub fn launch(&self, world: &mut World, zone: usize, build: &Build) {
+        let mut labels: Value = json!({IMAGE: build.image, "eks.amazonaws.com/capacityType": "ON_DEMAND"});
+        if let Some(version) = build.template_version {
+            labels["eks.amazonaws.com/sourceLaunchTemplateId"] = self.template_id().into();
+            labels[TEMPLATE_VERSION] = version.to_string().into();
+        }
+        world.launch_host(&self.spec, zone, build.minor, labels);
+    }
+}

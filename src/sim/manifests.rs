@@ -1,0 +1,178 @@
+//! Workloads as objects, with their PDBs and volumes.
+
+use serde_json::{Value, json};
+
+use super::objects::{Kind, Write, fingerprint, keys};
+use super::scenario::{HostKind, HostSpec, PdbSpec, Spread, Strategy, WorkloadKind, WorkloadSpec};
+use super::seed::SYSTEM;
+
+const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+
+/// One of the cluster's owner's workloads, with `extra` merged over it.
+pub fn application(spec: &WorkloadSpec, extra: &Value) -> Vec<Write> {
+    let image = format!("registry.example/{}:1.0", spec.name);
+    workload(spec, &json!({"app": spec.name}), &spec.name, &image, extra)
+}
+
+/// A workload whose pods have `labels` and one container, with `extra` merged over it; and what it needs.
+pub fn workload(
+    spec: &WorkloadSpec,
+    labels: &Value,
+    container: &str,
+    image: &str,
+    extra: &Value,
+) -> Vec<Write> {
+    let selector = json!({"matchLabels": labels});
+    let mut all_labels = json!(spec.labels);
+    json_patch::merge(&mut all_labels, labels);
+    let mut object = json!({
+        "metadata": {"name": spec.name, "namespace": spec.namespace, "labels": all_labels},
+        "spec": {"selector": selector, "template": {"metadata": {"labels": all_labels}}},
+    });
+    object["spec"]["template"]["spec"] = pod(spec, &selector, container, image);
+    if spec.do_not_disrupt {
+        object["spec"]["template"]["metadata"]["annotations"][keys::DO_NOT_DISRUPT] = "true".into();
+    }
+    let (kind, fields) = match spec.kind {
+        WorkloadKind::Deployment => {
+            (Kind::Deployment, json!({"replicas": spec.replicas, "strategy": strategy(&spec.strategy)}))
+        }
+        WorkloadKind::StatefulSet => {
+            let strategy = json!({"type": "RollingUpdate"});
+            let fields =
+                json!({"replicas": spec.replicas, "serviceName": spec.name, "updateStrategy": strategy});
+            (Kind::StatefulSet, fields)
+        }
+        WorkloadKind::DaemonSet => (Kind::DaemonSet, json!({})),
+    };
+    json_patch::merge(&mut object["spec"], &fields);
+    json_patch::merge(&mut object, extra);
+    if spec.tolerates_everything {
+        object["spec"]["template"]["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
+    }
+
+    let mut writes = if spec.volume { volume(spec).into() } else { Vec::new() };
+    writes.push(Write::create(kind, object));
+    writes.extend(spec.pdb.iter().map(|pdb| budget(spec, pdb, &selector)));
+    writes
+}
+
+fn pod(spec: &WorkloadSpec, selector: &Value, container: &str, image: &str) -> Value {
+    let requests = json!({"cpu": format!("{}m", spec.millicpu), "memory": "128Mi"});
+    let mut pod = json!({
+        "containers": [{"name": container, "image": image, "resources": {"requests": requests}}],
+        "terminationGracePeriodSeconds": 30,
+    });
+    for (key, value) in &spec.node_selector {
+        pod["nodeSelector"][key] = value.as_str().into();
+    }
+    if let Some(pool) = &spec.pool {
+        pod["nodeSelector"][keys::POOL] = pool.as_str().into();
+    }
+    if let Some(port) = spec.host_port {
+        pod["containers"][0]["ports"] = json!([{"containerPort": port, "hostPort": port}]);
+    }
+    if spec.volume {
+        pod["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": claim_name(spec)}}]);
+        pod["containers"][0]["volumeMounts"] = json!([{"name": "data", "mountPath": "/data"}]);
+    }
+    match spec.spread {
+        Spread::Anywhere => {}
+        Spread::Zones => {
+            pod["topologySpreadConstraints"] = json!([
+                {"maxSkew": 1, "topologyKey": keys::ZONE, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector}
+            ]);
+        }
+        Spread::Nodes => {
+            pod["affinity"]["podAntiAffinity"][REQUIRED] =
+                json!([{"topologyKey": keys::HOSTNAME, "labelSelector": selector}]);
+        }
+    }
+    pod
+}
+
+fn amount(text: &str) -> Value {
+    text.parse::<u32>().map_or_else(|_| json!(text), Value::from)
+}
+
+fn strategy(strategy: &Strategy) -> Value {
+    match strategy {
+        Strategy::Recreate => json!({"type": "Recreate"}),
+        Strategy::RollingUpdate { max_surge, max_unavailable } => json!({
+            "type": "RollingUpdate",
+            "rollingUpdate": {"maxSurge": amount(max_surge), "maxUnavailable": amount(max_unavailable)},
+        }),
+    }
+}
+
+fn budget(workload: &WorkloadSpec, pdb: &PdbSpec, selector: &Value) -> Write {
+    let metadata = json!({"name": format!("{}-pdb", workload.name), "namespace": workload.namespace});
+    let spec = json!({
+        "selector": selector,
+        "minAvailable": pdb.min_available.as_deref().map(amount),
+        "maxUnavailable": pdb.max_unavailable.as_deref().map(amount),
+        "unhealthyPodEvictionPolicy": pdb.always_allow_unhealthy.then_some("AlwaysAllow"),
+    });
+    Write::create(Kind::Pdb, json!({"metadata": metadata, "spec": without_nulls(&spec)}))
+}
+
+fn claim_name(spec: &WorkloadSpec) -> String {
+    format!("{}-data", spec.name)
+}
+
+/// Bound from the start, since a real scheduler places no pod whose claim is not.
+fn volume(spec: &WorkloadSpec) -> [Write; 2] {
+    let claim = json!({"name": claim_name(spec), "namespace": spec.namespace});
+    let handle = fingerprint(&claim.to_string());
+    let (name, modes, size) =
+        (format!("pvc-{handle:016x}"), json!(["ReadWriteOnce"]), json!({"storage": "1Gi"}));
+    let csi = json!({"driver": "ebs.csi.aws.com", "volumeHandle": format!("vol-0{handle:016x}")});
+    let volume = json!({
+        "metadata": {"name": name},
+        "spec": {"accessModes": modes, "capacity": size, "claimRef": claim, "csi": csi},
+    });
+    let mut claim = json!({
+        "metadata": claim,
+        "spec": {"accessModes": modes, "resources": {"requests": size}, "volumeName": name},
+    });
+    claim["metadata"]["annotations"]["pv.kubernetes.io/bind-completed"] = "yes".into();
+    [Write::create(Kind::Volume, volume), Write::create(Kind::VolumeClaim, claim)]
+}
+
+/// A two-replica Deployment in kube-system that may lose one pod at a time.
+pub fn system_deployment(name: &str) -> WorkloadSpec {
+    WorkloadSpec {
+        namespace: SYSTEM.into(),
+        millicpu: 100,
+        pdb: Some(PdbSpec { max_unavailable: Some("1".into()), ..PdbSpec::default() }),
+        ..WorkloadSpec::new(name, 2)
+    }
+}
+
+/// The part of a workload that keeps its pods on these hosts. On EKS, a webhook adds Fargate's to each pod.
+pub fn on_hosts(hosts: &HostSpec) -> Value {
+    let (key, value) = hosts.node_label();
+    let template = match hosts.kind {
+        HostKind::Fargate => json!({
+            "metadata": {"labels": {keys::FARGATE_PROFILE: hosts.name}},
+            "spec": {"schedulerName": keys::FARGATE_SCHEDULER},
+        }),
+        _ => json!({"spec": {
+            "nodeSelector": {key: value},
+            "tolerations": [{"key": keys::CRITICAL_ONLY, "operator": "Exists"}],
+        }}),
+    };
+    json!({"spec": {"template": template}})
+}
+
+/// The part of a pod's spec that requires this of its node.
+pub fn node_affinity(expression: &Value) -> Value {
+    json!({"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [expression]}]}}})
+}
+
+/// Drops the fields that are null, at any depth outside lists.
+pub fn without_nulls(value: &Value) -> Value {
+    let mut clean = json!({});
+    json_patch::merge(&mut clean, value);
+    clean
+}

@@ -1,0 +1,76 @@
+//! What runs on the cluster.
+
+use serde::Deserialize;
+
+use super::Labels;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WorkloadSpec {
+    /// Also the value of its pods' `app` label.
+    pub name: String,
+    pub namespace: String,
+    pub kind: WorkloadKind,
+    pub replicas: usize,
+    /// Each pod's request. A node has 3,920, less 125 for the add-ons' DaemonSets.
+    pub millicpu: u32,
+    /// Further labels, on the workload and on its pods.
+    pub labels: Labels,
+    /// A Deployment's.
+    pub strategy: Strategy,
+    pub spread: Spread,
+    /// Keeps its pods on one pool.
+    pub pool: Option<String>,
+    /// Keeps its pods on one entry of the scenario's `hosts`, whose taint they tolerate.
+    pub hosts: Option<String>,
+    /// Each pod gets a Fargate node of its own.
+    pub fargate: bool,
+    pub node_selector: Labels,
+    /// Its pods tolerate every taint, so an evicted one lands back on its cordoned node.
+    pub tolerates_everything: bool,
+    /// No two of its pods can then share a node.
+    pub host_port: Option<u16>,
+    /// Its pods mount the ReadWriteOnce claim `<name>-data`. A pod cannot start while the one that it
+    /// replaces has the volume on another node.
+    pub volume: bool,
+    /// Its pods carry `karpenter.sh/do-not-disrupt`.
+    pub do_not_disrupt: bool,
+    /// Named `<name>-pdb`.
+    pub pdb: Option<PdbSpec>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WorkloadKind {
+    Deployment,
+    StatefulSet,
+    DaemonSet,
+}
+
+/// Each amount is a count or a percentage. The default is a rolling update with 25% of each.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Strategy {
+    RollingUpdate { max_surge: String, max_unavailable: String },
+    Recreate,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Spread {
+    Anywhere,
+    /// Evenly over zones, as a hard rule.
+    Zones,
+    /// No two on one node.
+    Nodes,
+}
+
+/// Each amount is a count or a percentage.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PdbSpec {
+    pub min_available: Option<String>,
+    pub max_unavailable: Option<String>,
+    /// `unhealthyPodEvictionPolicy: AlwaysAllow`.
+    pub always_allow_unhealthy: bool,
+}

@@ -1,0 +1,3 @@
+# New nodes register, and stay NotReady.
+faults:
+  - new-image: {failure: not-ready}

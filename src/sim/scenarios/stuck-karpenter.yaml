@@ -1,0 +1,3 @@
+# Karpenter's pods crash, once the first node has been replaced.
+faults:
+  - stuck: {cause: karpenter, after_nodes: 1}

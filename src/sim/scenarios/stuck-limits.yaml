@@ -1,0 +1,3 @@
+# The pool's limit falls below what it has, once the first node has been replaced.
+faults:
+  - stuck: {cause: limits, after_nodes: 1}

@@ -1,0 +1,3 @@
+# The PDB of `api` closes, once the first node has been replaced.
+faults:
+  - stuck: {cause: pdb, after_nodes: 1}

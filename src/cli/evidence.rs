@@ -90,6 +90,6 @@ fn show(context: &Context, run: &Run, name: &str) -> Result<(), Fault> {
     for line in String::from_utf8_lossy(&content).lines() {
         page.line(PLAIN, line);
     }
-    output::result(&page);
+    output::bytes(page.as_str().as_bytes());
     Ok(())
 }

@@ -123,12 +123,12 @@ impl From<Failure> for Fault {
 
 impl From<StoreError> for Fault {
     fn from(error: StoreError) -> Self {
-        let exit = match error {
-            StoreError::Locked { .. } => Exit::Held,
-            StoreError::NewerFormat { .. } => Exit::BadInput,
-            _ => Exit::Unexpected,
+        let (exit, then) = match error {
+            StoreError::Locked { .. } => (Exit::Held, "; if it hangs, killing its process is safe"),
+            StoreError::NewerFormat { .. } => (Exit::BadInput, ""),
+            _ => (Exit::Unexpected, ""),
         };
-        Self::new(exit, &error, error.hint())
+        Self::new(exit, &error, error.hint() + then)
     }
 }
 
@@ -143,7 +143,7 @@ impl From<runner::Error> for Fault {
             Held { message, hint } => Self::new(Exit::Held, message, hint),
             Blocked => Self::new(Exit::Blocked, error, "mend or waive it, or choose a smaller `--scope`"),
             NotApproved => {
-                Self::new(Exit::Paused, error, "give the same command at a terminal, or with `--yes`")
+                Self::new(Exit::Paused, error, "to approve it, answer `y` at a terminal, or add `--yes`")
             }
         }
     }

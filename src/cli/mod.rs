@@ -18,6 +18,7 @@ mod status;
 mod terminal;
 mod validate;
 mod verify;
+mod wrap;
 
 #[cfg(test)]
 pub(crate) use exit::{Exit, Fault};

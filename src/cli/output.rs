@@ -2,10 +2,12 @@
 
 use std::fmt::Display;
 use std::io::Write;
+use std::os::fd::AsFd;
 
 use clap::ValueEnum;
 use serde::Serialize;
 
+use super::wrap::wrap;
 use crate::playbook::Diagnostic;
 use crate::report::{DIM, PLAIN, Page, WARN};
 
@@ -33,11 +35,20 @@ impl Format {
 }
 
 pub fn result(page: &Page) {
-    let _ = anstream::stdout().write_all(page.as_str().as_bytes());
+    let _ = anstream::stdout().write_all(fitted(page, std::io::stdout()).as_bytes());
 }
 
 pub fn progress(page: &Page) {
-    let _ = anstream::stderr().write_all(page.as_str().as_bytes());
+    let _ = anstream::stderr().write_all(fitted(page, std::io::stderr()).as_bytes());
+}
+
+/// Only for a terminal: in a file or a pipe, a line stays one line for `grep`.
+fn fitted(page: &Page, stream: impl AsFd) -> String {
+    const NARROWEST: u16 = 40;
+    match rustix::termios::tcgetwinsize(stream) {
+        Ok(size) if size.ws_col >= NARROWEST => wrap(page.as_str(), size.ws_col.into()),
+        _ => page.as_str().into(),
+    }
 }
 
 pub fn note(text: impl Display) {

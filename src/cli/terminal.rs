@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use rustix::termios::{QueueSelector, tcflush};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::context::Context;
@@ -95,12 +96,7 @@ impl Operator for Terminal {
             }
             Some((asked, reader)) if !reader.is_finished() => (asked == question, reader),
             // An answer to some other question is no answer to this one.
-            _ => (
-                false,
-                std::thread::spawn(|| {
-                    std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default()
-                }),
-            ),
+            _ => (false, read_answer()),
         };
         if std::mem::take(&mut self.interrupted) || !asked {
             output::progress(page.put(BOLD, &question).put(PLAIN, " [y/N] "));
@@ -114,13 +110,22 @@ impl Operator for Terminal {
     }
 }
 
-/// Ctrl-C and SIGTERM halt the run. A second Ctrl-C exits at once.
+fn read_answer() -> JoinHandle<String> {
+    // A key pressed during the last long wait must not answer a question that nobody has seen.
+    let _ = tcflush(std::io::stdin(), QueueSelector::IFlush);
+    std::thread::spawn(|| std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default())
+}
+
+/// Ctrl-C, SIGTERM and the terminal's closing halt the run. A second Ctrl-C exits at once.
 fn halt_on_signals(halts: Halts, ekslift: String) -> std::io::Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    // Under `nohup`, stderr is no terminal, and the hang-up has to stay ignored.
+    let mut hangup = std::io::stderr().is_terminal().then(|| signal(SignalKind::hangup())).transpose()?;
     tokio::spawn(async move {
         let reason = tokio::select! {
             _ = interrupt.recv() => "Ctrl-C",
             _ = terminate.recv() => "SIGTERM",
+            Some(()) = async { hangup.as_mut()?.recv().await } => "its terminal closed",
         };
         halts.signal(&whoami(), reason);
         output::progress(
@@ -176,8 +181,13 @@ pub fn show_outcome(context: &Context, status: &Status) {
     show_next_moves(context, status);
 }
 
+/// A run that this folder does not hold has to be taken over first.
 pub fn show_next_moves(context: &Context, status: &Status) {
-    if let Some(moves) = report::next_moves(status, &context.ekslift) {
-        output::next(moves);
+    let Some(mut moves) = report::next_moves(status, &context.ekslift) else { return };
+    if context.folder.runs().is_ok_and(|runs| !runs.contains(&status.run)) {
+        for command in ["resume", "rollback"].map(|command| format!("`{} {command}", context.ekslift)) {
+            moves = moves.replace(&command, &format!("{command} --take-over"));
+        }
     }
+    output::next(moves);
 }

@@ -2,11 +2,12 @@
 
 use std::process::Stdio;
 
+use nix::sys::signal::Signal::SIGHUP;
 use rexpect::process::WaitStatus;
 use rexpect::session::{PtySession, spawn_command};
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, SMALL_UPDATES};
+use crate::cluster::{Cluster, SMALL_UPDATES, text};
 use crate::support::PATIENCE;
 
 struct Terminal(PtySession);
@@ -74,6 +75,26 @@ fn anything_but_yes_declines() {
         assert!(terminal.exits(5).contains("`ekslift resume`"));
     }
     assert_eq!(cluster.writes(), [] as [Value; 0]);
+}
+
+#[test]
+fn what_is_typed_ahead_approves_nothing() {
+    let cluster = Cluster::small();
+    let mut terminal = Terminal::open(&cluster, &["run"]);
+    terminal.answer("control-plane on demo?", "y\ny");
+    terminal.answer("addon-update on demo?", "n");
+    terminal.exits(5);
+    assert_eq!(cluster.updates(), ["control-plane 1.35"]);
+}
+
+#[test]
+fn a_terminal_that_closes_halts_the_run() {
+    let cluster = Cluster::small();
+    let mut terminal = Terminal::open(&cluster, &["run"]);
+    terminal.await_question("control-plane on demo?");
+    terminal.0.process_mut().signal(SIGHUP).unwrap();
+    terminal.exits(4);
+    assert!(text(&cluster.status()["message"]).contains("terminal closed"));
 }
 
 #[test]

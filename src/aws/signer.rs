@@ -106,3 +106,31 @@ impl Signer {
 pub(super) fn unsignable(call: &str, error: &dyn std::error::Error) -> Failure {
     Failure::new(FailureKind::Refused, call, format!("the request cannot be made: {}", cause_chain(error)))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    /// The simulator checks only a token's shape. This URL is from the signer of AWS CLI 2.36.47.
+    #[tokio::test(start_paused = true)]
+    async fn the_cluster_token_is_signed_as_the_aws_cli_signs_it() {
+        const THEIRS: &str = "https://sts.eu-west-1.amazonaws.com/?Action=GetCallerIdentity&Version=2011-06-15\
+            &X-Amz-Algorithm=AWS4-HMAC-SHA256\
+            &X-Amz-Credential=AKIASIMULATED%2F20261225%2Feu-west-1%2Fsts%2Faws4_request\
+            &X-Amz-Date=20261225T134157Z&X-Amz-Expires=60&X-Amz-SignedHeaders=host%3Bx-k8s-aws-id\
+            &X-Amz-Signature=1f45c96eedb487bc17f46a4379ff9e9c074d8be12025c47eb0e4f4c72d040fa9";
+        let credentials = Credentials::new("AKIASIMULATED", "simulated", None, None, "test");
+        let config = SdkConfig::builder()
+            .region(aws_config::Region::new("eu-west-1"))
+            .credentials_provider(SharedCredentialsProvider::new(credentials));
+        let signer =
+            Signer::new(&config.build(), Clock::starting_at("2026-12-25T13:41:57Z".parse().unwrap()));
+
+        let token = signer.cluster_token(&ClusterName::new("demo")).await.unwrap();
+        let ours = base64::prelude::BASE64_URL_SAFE_NO_PAD.decode(token.strip_prefix("k8s-aws-v1.").unwrap());
+        let parts = |url: &str| url.split(['?', '&']).map(String::from).collect::<BTreeSet<_>>();
+        assert_eq!(parts(str::from_utf8(&ours.unwrap()).unwrap()), parts(THEIRS));
+    }
+}

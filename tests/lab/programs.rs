@@ -1,0 +1,19 @@
+//! What `tests/lab/run` provides.
+
+use std::path::PathBuf;
+
+fn setting(name: &str) -> PathBuf {
+    std::env::var_os(name).unwrap_or_else(|| panic!("{name} is not set; use tests/lab/run")).into()
+}
+
+pub fn installed(program: &str) -> PathBuf {
+    let folder = if program == "aws" { "env/aws/bin" } else { "env/k134/bin" };
+    setting("EKSLIFT_LAB").join(folder).join(program)
+}
+
+/// A file system that may be filled.
+pub fn small_disk() -> PathBuf {
+    let disk = setting("EKSLIFT_SMALL_DISK");
+    assert!(fs4::total_space(&disk).unwrap() <= 64 << 20, "{} is too large to fill", disk.display());
+    disk
+}

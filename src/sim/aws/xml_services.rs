@@ -77,6 +77,10 @@ fn describe_images(call: &Call) -> Answer<String> {
             "image-id" => found.retain(|image| values.contains(&image.id.as_str())),
             "state" => found.retain(|_| values.contains(&"available")),
             "name" => found.retain(|image| values.iter().any(|pattern| image.is_named(pattern))),
+            "tag-key" => found.retain(|image| values.iter().any(|key| image.tags.contains_key(*key))),
+            tag if tag.starts_with("tag:") => found.retain(|image| {
+                image.tags.get(&tag[4..]).is_some_and(|value| values.contains(&value.as_str()))
+            }),
             _ => {
                 return Err(Failure::new(
                     400,

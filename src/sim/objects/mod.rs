@@ -3,7 +3,20 @@
 //! `Objects` knows nothing of where they come from. The built-in API server keeps its own in one, and a
 //! real server's can be mirrored into one with `put` and `remove`.
 
+macro_rules! views_of_objects {
+    ($($view:ident),*) => {$(
+        impl std::ops::Deref for $view {
+            type Target = Object;
+
+            fn deref(&self) -> &Object {
+                &self.object
+            }
+        }
+    )*};
+}
+
 mod json;
+mod karpenter;
 pub mod keys;
 mod kind;
 mod selector;
@@ -16,6 +29,7 @@ use std::sync::{Arc, OnceLock};
 use serde_json::Value;
 
 pub use self::json::*;
+pub use self::karpenter::*;
 pub use self::kind::Kind;
 pub use self::selector::{Selector, Taint};
 pub use self::views::*;

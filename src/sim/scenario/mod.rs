@@ -159,6 +159,9 @@ impl Scenario {
         Self {
             pools: vec![PoolSpec { nodes, consolidate_after: None, ..PoolSpec::default() }],
             workloads: vec![WorkloadSpec::new("web", nodes * if full { 3 } else { 2 })],
+            // A pass over that many nodes took half a second, on top of the sleep. That matters: the third
+            // pass after a launch then finds the new node up, where on a beat of 10 s only the fourth does.
+            timings: Timings { disruption_poll: Duration::from_millis(10_500), ..Timings::default() },
             ..Self::default()
         }
     }

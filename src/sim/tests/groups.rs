@@ -194,7 +194,7 @@ async fn a_lagging_group_blocks_the_bump_until_it_is_level() {
 #[tokio::test(start_paused = true)]
 async fn rolling_its_hosts_restarts_karpenter() {
     let mut scenario = Scenario::load("mixed").unwrap();
-    scenario.workloads.push(WorkloadSpec { replicas: 0, ..WorkloadSpec::default() });
+    scenario.workloads.push(WorkloadSpec::new("web", 0));
     let rig = Rig::new(&scenario);
     rig.fence(&rig.nodes());
     rig.bump().await;

@@ -157,7 +157,11 @@ async fn a_static_pool_honours_the_fence_and_replaces_one_for_one() {
         assert_eq!(rig.launches(), 0);
 
         rig.steer(true);
-        rig.release(&[rig.nodes().into_iter().find(|node| node.pods.iter().all(|pod| !pod.contains("web"))).unwrap()]);
+        rig.release(&[rig
+            .nodes()
+            .into_iter()
+            .find(|node| node.pods.iter().all(|pod| !pod.contains("web")))
+            .unwrap()]);
         rig.wait(600).await;
         assert_eq!((rig.nodes().len(), rig.new_nodes(), rig.launches()), (3, replaced, replaced));
         assert_eq!(rig.fewest_ready("default/web"), 1);

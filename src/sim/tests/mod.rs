@@ -6,6 +6,7 @@ mod eks;
 mod failures;
 mod groups;
 mod kinds;
+mod pace;
 mod recorded;
 mod restarts;
 mod rig;

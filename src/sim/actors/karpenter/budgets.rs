@@ -48,8 +48,12 @@ fn is_active(turn: &mut Turn, budget: &Value) -> Option<bool> {
     Some((0..minutes as i64).any(|minutes| schedule.hits(Offset::UTC.to_datetime(ago(minutes)))))
 }
 
-/// For minute, hour, day, month and weekday, a bit for each value that matches.
-struct Cron([u64; 5]);
+struct Cron {
+    /// For minute, hour, day, month and weekday, a bit for each value that matches.
+    masks: [u64; 5],
+    /// Day and weekday are both restricted, so that either is enough.
+    either_day: bool,
+}
 
 impl Cron {
     const RANGES: [(u8, u8); 5] = [(0, 59), (0, 23), (1, 31), (1, 12), (0, 6)];
@@ -64,32 +68,54 @@ impl Cron {
             fields => fields,
         };
         let fields: [&str; 5] = schedule.split_whitespace().collect::<Vec<_>>().try_into().ok()?;
+        let is_any = |field| matches!(field, "*" | "?");
         let mut masks = [0; 5];
         for ((field, (least, most)), mask) in fields.into_iter().zip(Self::RANGES).zip(&mut masks) {
             for part in field.split(',') {
                 let (range, step) = part.split_once('/').unwrap_or((part, "1"));
                 let (first, last) = match range.split_once('-') {
-                    _ if range == "*" => (least, most),
+                    _ if is_any(range) => (least, most),
                     Some((first, last)) => (Self::value(first)?, Self::value(last)?),
+                    None if range != part => (Self::value(range)?, most),
                     None => (Self::value(range)?, Self::value(range)?),
                 };
                 let step = step.parse().ok().filter(|step| *step > 0 && least <= first && last <= most)?;
                 *mask |= (first..=last).step_by(step).fold(0, |bits, value| bits | 1 << value);
             }
         }
-        Some(Self(masks))
+        Some(Self { masks, either_day: !is_any(fields[2]) && !is_any(fields[4]) })
     }
 
     fn value(word: &str) -> Option<u8> {
-        let days = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
-        word.parse()
-            .ok()
-            .or_else(|| days.iter().position(|day| day.eq_ignore_ascii_case(word)).map(|day| day as u8))
+        let days = "sun mon tue wed thu fri sat".split(' ').zip(0..);
+        let mut names = days.chain("jan feb mar apr may jun jul aug sep oct nov dec".split(' ').zip(1..));
+        word.parse().ok().or_else(|| Some(names.find(|(name, _)| name.eq_ignore_ascii_case(word))?.1))
     }
 
     fn hits(&self, time: DateTime) -> bool {
-        let values =
-            [time.minute(), time.hour(), time.day(), time.month(), time.weekday().to_sunday_zero_offset()];
-        self.0.iter().zip(values).all(|(mask, value)| mask >> value & 1 == 1)
+        let has = |field: usize, value: i8| self.masks[field] >> value & 1 == 1;
+        let (day, weekday) = (has(2, time.day()), has(4, time.weekday().to_sunday_zero_offset()));
+        let on_the_day = if self.either_day { day || weekday } else { day && weekday };
+        has(0, time.minute()) && has(1, time.hour()) && has(3, time.month()) && on_the_day
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Cron;
+
+    #[test]
+    fn a_schedule_is_read_as_karpenter_reads_it() {
+        let friday = jiff::civil::datetime(2026, 12, 25, 9, 35, 0, 0);
+        let hits = |schedule| Cron::parse(schedule).map(|cron| cron.hits(friday));
+        for schedule in ["35 9 * DEC mon-fri", "5/10 8-10 ? * *", "35 9 1 * fri", "35 9 25 * sun"] {
+            assert_eq!(hits(schedule), Some(true), "{schedule}");
+        }
+        for schedule in ["@daily", "*/10 * * * *", "35 9 1 * *", "35 9 * * sat,sun"] {
+            assert_eq!(hits(schedule), Some(false), "{schedule}");
+        }
+        for schedule in ["99 99 * * *", "* * * *", "*/0 * * * *"] {
+            assert_eq!(hits(schedule), None, "{schedule}");
+        }
     }
 }

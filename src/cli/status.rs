@@ -15,7 +15,7 @@ use crate::report::{self, PLAIN};
 use crate::runner::{State, Status};
 
 /// How long the cluster may take to answer when this folder already has an answer.
-const SECOND_OPINION: Duration = Duration::from_secs(3);
+const SECOND_OPINION: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,25 +52,32 @@ pub async fn run(globals: &Globals, Args { watch }: Args) -> Outcome {
     }
 }
 
-/// An open run in this folder is answered for offline. Otherwise someone else's may be open in the cluster.
+/// Only a live runner's word is final. Otherwise someone else may have taken its run over, or begun another.
 async fn current(context: &Context) -> Result<Option<Status>, Fault> {
-    match local_status(context)? {
-        None => cluster_status(context).await,
-        Some(open) if open.state.is_open() => Ok(Some(open)),
-        Some(closed) => {
-            let answer = Clock::system().within(SECOND_OPINION, cluster_status(context)).await;
-            let Ok(Ok(open)) = answer else {
-                output::note("the cluster could not be asked whether it has a newer run");
-                return Ok(Some(closed));
-            };
-            Ok(open.or(Some(closed)))
+    let clock = Clock::system();
+    let ask_cluster = async { Ok::<_, Fault>(context.observer().await?.handover().await?) };
+    let here = match local_status(context)? {
+        Some(here) if here.state == State::Running => return Ok(Some(here)),
+        Some(here) => here,
+        None => return Ok(ask_cluster.await?.map(|held| held.status(&context.playbook, clock.now()))),
+    };
+    let holder = context.last_run().unwrap_or_default().map(|run| run.holder);
+    match clock.within(SECOND_OPINION, ask_cluster).await {
+        Ok(Ok(Some(held))) => {
+            if let Some(lease) =
+                held.lease.as_ref().filter(|lease| holder.is_some_and(|ours| ours != lease.holder))
+            {
+                output::note(format_args!("{} holds the run, from another state folder", lease.holder));
+                return Ok(Some(held.status(&context.playbook, clock.now())));
+            }
         }
+        Ok(Ok(None)) if here.fenced_since.is_some() => output::note(
+            "the cluster has no record of this run; if someone took it over and closed it, the fence is gone",
+        ),
+        Ok(Ok(None)) => {}
+        _ => output::note("the cluster could not be asked, so this is only what the state folder knows"),
     }
-}
-
-async fn cluster_status(context: &Context) -> Result<Option<Status>, Fault> {
-    let mut observer = context.observer().await?;
-    Ok(observer.handover().await?.map(|held| held.status(&context.playbook, observer.clock().now())))
+    Ok(Some(here))
 }
 
 /// From the status file, or from the journal if that file is damaged or behind. It never opens sled.

@@ -5,7 +5,7 @@ use std::fs;
 use nix::sys::signal::Signal::{SIGCONT, SIGSTOP, SIGTERM};
 
 use crate::cluster::{Cluster, SMALL_UPDATES};
-use crate::support::Ran;
+use crate::support::{Ran, eventually};
 
 #[test]
 fn a_second_runner_is_turned_away_while_status_answers() {
@@ -75,15 +75,20 @@ fn a_runner_that_wakes_to_find_its_run_taken_writes_nothing() {
 }
 
 #[test]
-fn status_shows_a_colleagues_open_run_before_an_old_one_of_ours() {
+fn status_knows_what_a_colleague_has_done_with_our_run() {
     let cluster = Cluster::small();
-    cluster.ekslift(&["run"]).exits(5);
-    cluster.ekslift(&["abort", "--yes"]).exits(0);
-    assert_eq!(cluster.status()["state"], "aborted");
-    cluster.elsewhere(&["run", "--yes", "--until", "control-plane"]).exits(0);
-    // The cluster has only a moment to answer, and if it does not, `status` says so.
-    let status = cluster.ekslift(&["status", "-o", "json"]).exits(0);
-    assert!(status.json()["state"] == "paused" || status.stderr.contains("could not be asked"), "{status:?}");
+    // The cluster has only a moment to answer, which a slow machine may miss.
+    let status = || {
+        let answered = |ran: &Ran| !ran.stderr.contains("could not be asked");
+        eventually("an answer", || Some(cluster.ekslift(&["status", "-o", "json"]).exits(0)).filter(answered))
+    };
+    cluster.ekslift(&["run", "--yes", "--until", "control-plane"]).exits(0);
+    assert!(!status().stderr.contains("note"));
+
+    cluster.elsewhere(&["resume", "--take-over", "--yes", "--until", "addon-update"]).exits(0);
+    assert_eq!(status().says("another state folder").json()["phase"], "karpenter-drift");
+    cluster.elsewhere(&["abort", "--yes"]).exits(0);
+    status().says("no record of this run");
 }
 
 #[test]

@@ -75,9 +75,6 @@ fn work_with_kubectl(served: &Served) {
     assert_eq!(["nodes", "nodeclaims", "pods --selector app=api"].map(count), [8, 6, 3]);
     run(served, "kubectl version").exits(0).says("Server Version: v1.34.3-eks-");
     run(served, "kubectl get --raw /api --token forged").exits(1).says("You must be logged in");
-    run(served, "kubectl logs --namespace kube-system --selector app.kubernetes.io/name=karpenter")
-        .exits(0)
-        .says("nodeclaim");
 
     run(served, "kubectl create configmap note --from-literal colour=red").exits(0);
     run(served, r#"kubectl patch configmap note --patch {"data":{"size":"9"}}"#).exits(0);
@@ -90,6 +87,9 @@ fn work_with_kubectl(served: &Served) {
     let ready = || read(served, "kubectl get deployment web")["status"]["readyReplicas"] == 10;
     eventually("the tenth pod", || ready().then_some(()));
     assert_eq!(count("nodeclaims"), 7);
+    run(served, "kubectl logs --namespace kube-system --selector app.kubernetes.io/name=karpenter")
+        .exits(0)
+        .says("launched nodeclaim");
 
     let writes = served.writes();
     let calls: Vec<_> = writes.iter().map(|write| text(&write["call"])).collect();

@@ -3,7 +3,10 @@
 
 mod clients;
 mod control_plane;
+mod controller;
 mod full_disk;
+mod karpenter;
+mod lab;
 mod onlooker;
 mod programs;
 mod refusals;

@@ -79,6 +79,11 @@ pub fn fleet(plane: &ControlPlane) -> BTreeMap<String, Machine> {
     plane.list("nodeclaims").iter().map(machine).collect()
 }
 
+/// Whether every claim is up, and none is on its way out.
+pub fn is_at_rest(plane: &ControlPlane) -> bool {
+    plane.list("nodeclaims").iter().all(serves)
+}
+
 /// The workloads that lack Ready pods, by their own controllers' count.
 pub fn unhealthy(plane: &ControlPlane) -> Vec<String> {
     let is_short = |workload: &&Value| match (text(&workload["kind"]), &workload["status"]) {

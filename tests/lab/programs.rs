@@ -11,6 +11,11 @@ pub fn installed(program: &str) -> PathBuf {
     setting("EKSLIFT_LAB").join(folder).join(program)
 }
 
+/// Named only inside a network namespace, because the controller listens on every interface.
+pub fn karpenter() -> PathBuf {
+    setting("EKSLIFT_CONFINED_KARPENTER")
+}
+
 /// A file system that may be filled.
 pub fn small_disk() -> PathBuf {
     let disk = setting("EKSLIFT_SMALL_DISK");

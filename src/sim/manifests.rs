@@ -120,7 +120,7 @@ fn claim_name(spec: &WorkloadSpec) -> String {
     format!("{}-data", spec.name)
 }
 
-/// Bound from the start, since a real scheduler places no pod whose claim is not.
+/// They name each other, so that a real controller manager binds them with no provisioner.
 fn volume(spec: &WorkloadSpec) -> [Write; 2] {
     let claim = json!({"name": claim_name(spec), "namespace": spec.namespace});
     let handle = fingerprint(&claim.to_string());
@@ -131,11 +131,10 @@ fn volume(spec: &WorkloadSpec) -> [Write; 2] {
         "metadata": {"name": name},
         "spec": {"accessModes": modes, "capacity": size, "claimRef": claim, "csi": csi},
     });
-    let mut claim = json!({
+    let claim = json!({
         "metadata": claim,
         "spec": {"accessModes": modes, "resources": {"requests": size}, "volumeName": name},
     });
-    claim["metadata"]["annotations"]["pv.kubernetes.io/bind-completed"] = "yes".into();
     [Write::create(Kind::Volume, volume), Write::create(Kind::VolumeClaim, claim)]
 }
 

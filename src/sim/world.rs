@@ -43,7 +43,10 @@ pub struct World {
     pub faults: Faults,
     pub watcher: Watcher,
     pub requests: Vec<Request>,
+    /// A served cluster moves this to a file as it goes, so no actor may rely on it.
     pub history: Vec<Happening>,
+    /// The claims of the old nodes that Karpenter has taken, whether or not they have gone yet.
+    pub old_claims_chosen: BTreeSet<Id>,
     /// The fewest Ready pods that each workload has had, by `namespace/name`.
     pub fewest_ready: BTreeMap<Id, usize>,
     /// For what the actors draw. Requests draw on `dice`, so that more or fewer of them change no name.
@@ -89,6 +92,7 @@ impl World {
             watcher: Watcher::default(),
             requests: Vec::new(),
             history: Vec::new(),
+            old_claims_chosen: BTreeSet::new(),
             fewest_ready: BTreeMap::new(),
             names: fastrand::Rng::with_seed(scenario.seed),
             dice: fastrand::Rng::with_seed(!scenario.seed),
@@ -98,6 +102,11 @@ impl World {
     }
 
     pub fn record(&mut self, time: Timestamp, change: Change) {
+        if let Change::Disrupted { claim, minor, .. } = &change
+            && *minor < Some(self.scenario.target)
+        {
+            self.old_claims_chosen.insert(claim.as_str().into());
+        }
         self.history.push(Happening { time, change });
     }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Turn, karpenter, kubelet};
-use crate::sim::history::Change;
 use crate::sim::manifests::application;
 use crate::sim::objects::{Id, Kind, Node, Object, Pool, Verb, Write, items, keys};
 use crate::sim::scenario::WorkloadSpec;
@@ -50,13 +49,7 @@ pub fn place_and_lift(turn: &mut Turn) {
 }
 
 fn old_nodes_gone(turn: &Turn) -> usize {
-    let is_gone = |change: &Change| match change {
-        Change::Disrupted { claim, minor, .. } => {
-            *minor < Some(turn.world.scenario.target) && !turn.objects.claims.contains_key(claim.as_str())
-        }
-        _ => false,
-    };
-    turn.world.history.iter().filter(|happening| is_gone(&happening.change)).count()
+    turn.world.old_claims_chosen.iter().filter(|claim| !turn.objects.claims.contains_key(*claim)).count()
 }
 
 /// Karpenter's old nodes that it has not yet chosen.

@@ -175,3 +175,14 @@ async fn on_a_replacement_that_is_not_up() {
         finishes_once_cleared(&rig).await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn even_where_the_history_is_moved_to_a_file() {
+    let rig = Rig::named("stuck-pdb");
+    rig.bump().await;
+    rig.until(120, || {
+        rig.with(|engine, _| engine.world.history.clear());
+        rig.obstacle().is_some()
+    })
+    .await;
+}

@@ -15,5 +15,7 @@ mod report;
 mod runner;
 mod sim;
 mod store;
+#[cfg(test)]
+mod tests;
 
 pub use cli::main;

@@ -35,7 +35,7 @@ impl Halts {
         })
     }
 
-    pub(super) fn clear(&self) -> Result<(), StoreError> {
+    pub fn clear(&self) -> Result<(), StoreError> {
         *self.signalled.lock().unwrap_or_else(PoisonError::into_inner) = None;
         self.clear_file()
     }

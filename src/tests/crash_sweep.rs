@@ -1,0 +1,152 @@
+//! Kills the runner before and after every journal write and every outside write of a story, one
+//! point at a time, and requires the same ending as without a crash.
+
+use std::collections::BTreeSet;
+
+use super::*;
+use crate::machine::Course;
+
+struct Story {
+    scenario: Scenario,
+    prepare: fn(&mut World),
+    /// Commands that another story sweeps already, and then those to sweep, each with its exit code.
+    prologue: Vec<(Command, Exit)>,
+    commands: Vec<(Command, Exit)>,
+}
+
+#[derive(Debug, PartialEq)]
+struct Ending {
+    changes: Vec<String>,
+    images: BTreeSet<(String, String)>,
+    classes: Vec<serde_json::Value>,
+    outcome: Option<crate::machine::Outcome>,
+}
+
+impl Story {
+    /// The ending, and every crash point that the swept commands passed.
+    fn play(&self, crash_at: Option<usize>) -> (Ending, Vec<fuse::Point>) {
+        simulate(self.scenario.clone(), async |world| {
+            (self.prepare)(world);
+            for &(command, exit) in &self.prologue {
+                world.give(command).await.exits(exit);
+            }
+            let skipped = world.fuse.points().len();
+            crash_at.into_iter().for_each(|point| world.fuse.blow_in(point));
+            let mut crashed = false;
+            for &(command, exit) in &self.commands {
+                let known = world.records().len();
+                let ended = world.give(command).await;
+                if ended.exit.is_some() {
+                    ended.exits(exit);
+                    continue;
+                }
+                crashed = true;
+                // The operator is back at once, soon, or after much has happened.
+                world.pass(Duration::from_secs([0, 40, 600][crash_at.unwrap_or(0) % 3])).await;
+                recover(world, command, known, exit).await;
+            }
+            assert_eq!(crashed, crash_at.is_some());
+            world.assert_clean();
+            assert_eq!(world.sim.unhealthy(), [""; 0]);
+            let ending = Ending {
+                changes: world.changes_made(),
+                images: world.sim.nodes().into_iter().map(|node| (node.pool, node.image)).collect(),
+                classes: world
+                    .sim
+                    .objects(Kind::Class)
+                    .into_iter()
+                    .map(|class| class["spec"].clone())
+                    .collect(),
+                outcome: world.run().and_then(|run| run.outcome),
+            };
+            (ending, world.fuse.points().split_off(skipped))
+        })
+    }
+
+    fn sweep(&self, name: &str) {
+        let (expected, points) = self.play(None);
+        // With no time between them, the moment after one write is the moment before the next.
+        let repeats = |index: usize| {
+            index > 0 && !points[index].after_write && points[index - 1].at == points[index].at
+        };
+        let distinct: Vec<_> = (0..points.len()).filter(|index| !repeats(*index)).collect();
+        for &point in &distinct {
+            let played = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.play(Some(point)).0));
+            assert_eq!(played.ok().as_ref(), Some(&expected), "after a crash at point {point}");
+        }
+        println!("{name}: {} crash points, {} of them distinct", points.len(), distinct.len());
+    }
+}
+
+/// What an operator does after a crash, going by what `status` would say.
+async fn recover(world: &mut World, command: Command, known: usize, exit: Exit) {
+    match world.run().filter(|_| world.records().len() > known) {
+        None => _ = world.give(command).await.exits(exit),
+        Some(run) if matches!(run.course, Course::Stopped(_) | Course::Closed) && !run.owes_rollback() => {
+            assert_eq!(Exit::of_run(&run), exit);
+        }
+        Some(_) => _ = world.give(Command::RESUME).await.exits(exit),
+    }
+}
+
+/// The fewest nodes and polls that still pass through every kind of step.
+pub fn small(name: &str) -> Scenario {
+    let mut small = scenario(name);
+    (small.pools[0].nodes, small.workloads[1].replicas) = (3, 3);
+    brisk(small)
+}
+
+pub fn brisk(mut scenario: Scenario) -> Scenario {
+    let seconds = Duration::from_secs;
+    (scenario.timings.control_plane_update, scenario.timings.version_poll) = (seconds(60), seconds(90));
+    (scenario.playbook.poll, scenario.playbook.soak, scenario.playbook.settle) =
+        (seconds(25), seconds(25), seconds(25));
+    scenario
+}
+
+fn story(scenario: Scenario, prologue: &[(Command, Exit)], commands: &[(Command, Exit)]) -> Story {
+    Story { scenario, prepare: |_| {}, prologue: prologue.into(), commands: commands.into() }
+}
+
+fn up_to_the_nodes() -> [(Command, Exit); 1] {
+    [(Command::until(Phase::AddonUpdate), Exit::Done)]
+}
+
+#[test]
+fn an_upgrade() {
+    story(small("pinned-ami"), &[], &[(Command::RUN, Exit::Done)]).sweep("upgrade");
+}
+
+#[test]
+fn a_halt_in_a_wave_and_the_resume_after_it() {
+    let commands = [(Command::RESUME, Exit::Halted), (Command::CLEAR_HALT, Exit::Done)];
+    let prepare = |world: &mut World| {
+        world.once(
+            |run| run.rotation.waves_released == 2,
+            |hands| hands.later(Duration::from_secs(1), world::Hands::halt),
+        );
+    };
+    Story { prepare, ..story(small("runbook"), &up_to_the_nodes(), &commands) }.sweep("halt");
+}
+
+#[test]
+fn a_bad_canary_that_rolls_back_by_itself() {
+    let prepare = |world: &mut World| world.playbook.on_failure = crate::playbook::OnFailure::Rollback;
+    Story { prepare, ..story(small("bad-ami"), &up_to_the_nodes(), &[(Command::RESUME, Exit::Halted)]) }
+        .sweep("automatic rollback");
+}
+
+#[test]
+fn a_rollback_of_dead_nodes_and_the_control_plane() {
+    let mut dying = small("runbook");
+    dying.faults = vec![Fault::NewImage { failure: ImageFailure::NotReady, after_nodes: 2 }];
+    dying.playbook.stall = minutes(3);
+    let rollback =
+        Command::Rollback { scope: Some(Scope::ControlPlane), delete_unready: true, take_over: false };
+    story(dying, &[(Command::RUN, Exit::Halted)], &[(rollback, Exit::Done)]).sweep("rollback");
+}
+
+#[test]
+fn an_abort() {
+    story(small("pinned-ami"), &up_to_the_nodes(), &[(Command::Abort, Exit::Done)]).sweep("abort");
+}

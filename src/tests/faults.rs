@@ -1,0 +1,200 @@
+//! Faults that must lose nothing: the run carries on, or stops with the cause.
+
+use jiff::SignedDuration;
+
+use super::*;
+use crate::sim::WatchFailure;
+
+fn carries_on_through(fault: Fault) {
+    simulate(with_fault(fault), async |world| {
+        world.finish_with(Command::RUN).await;
+        assert_eq!(world.calls("UpdateClusterVersion").iter().filter(|call| call.status == 200).count(), 1);
+    });
+}
+
+#[test]
+fn throttling_and_server_errors_only_slow_the_run() {
+    carries_on_through(Fault::Throttle { rate: 0.05 });
+    carries_on_through(Fault::ServerErrors { rate: 0.05 });
+}
+
+#[test]
+fn an_api_server_that_restarts_is_waited_for() {
+    carries_on_through(Fault::ApiServerDown { lasting: minutes(3), at_bump: true });
+    simulate(runbook(), async |world| {
+        world.on(wave(3), |hands| {
+            hands.sim.inject(Fault::ApiServerDown { lasting: minutes(3), at_bump: false })
+        });
+        world.finish_with(Command::RUN).await;
+    });
+}
+
+#[test]
+fn an_api_server_that_stays_down_halts_and_says_that_the_fence_is_unconfirmed() {
+    simulate(runbook(), async |world| {
+        world.on(wave(3), |hands| {
+            hands.later(Duration::from_secs(3), |hands| {
+                hands.sim.inject(Fault::ApiServerDown { lasting: minutes(30), at_bump: false })
+            })
+        });
+        let stop = world.give(Command::RUN).await.halts(Reason::Stalled);
+        assert!(stop.blockers[0].cause == Cause::Unreadable && stop.unconfirmed.is_some(), "{stop:#?}");
+        world.pass(minutes(30)).await;
+        world.finish_with(Command::RESUME).await;
+    });
+}
+
+#[test]
+fn broken_watches_are_listed_again() {
+    for failure in [WatchFailure::Dropped, WatchFailure::Expired, WatchFailure::Silent] {
+        simulate(runbook(), async |world| {
+            world.on(wave(3), move |hands| {
+                hands.later(Duration::from_secs(3), move |hands| {
+                    hands.sim.inject(Fault::Watches { failure, at_bump: false })
+                })
+            });
+            world.finish_with(Command::RUN).await;
+            assert!(
+                world
+                    .operator
+                    .waits
+                    .iter()
+                    .filter_map(|status| Some(
+                        status.updated_at.duration_since(status.waiting.as_ref()?.since)
+                    ))
+                    .all(|waited| waited.as_mins() < 8)
+            );
+        });
+    }
+}
+
+#[test]
+fn expired_credentials_pause_at_once_and_resume_adopts_the_update() {
+    simulate(runbook(), async |world| {
+        world.on(bump, |hands| hands.sim.inject(Fault::ExpiredCredentials));
+        let stop = world.give(Command::RUN).await.stops(Exit::Credentials, Reason::Credentials);
+        let bumped = world.records().into_iter().find(|record| bump(&record.event)).unwrap().at;
+        assert!(world.clock.now() < bumped + Duration::from_secs(10));
+        assert_eq!(stop.in_flight[0].cause, Cause::UpdateRunning);
+        world.assert_fenced();
+
+        world.give(Command::RESUME).await.exits(Exit::Credentials);
+        world.sim.clear(|fault| *fault == Fault::ExpiredCredentials);
+        world.finish_with(Command::RESUME).await;
+        assert_eq!(world.calls("UpdateClusterVersion").len(), 1);
+    });
+}
+
+#[test]
+fn the_clusters_token_is_renewed_without_stopping() {
+    simulate(runbook(), async |world| {
+        world.finish_with(Command::RUN).await;
+        assert!(
+            world.clock.elapsed() > minutes(20)
+                && world.sim.requests().iter().all(|request| request.status != 401)
+        );
+    });
+    carries_on_through(Fault::ShortTokens { lifetime: minutes(2) });
+}
+
+#[test]
+fn a_clock_jump_in_either_direction_restarts_the_soak() {
+    for hours in [3, -3] {
+        simulate(runbook(), async |world| {
+            let jump = move |hands: &world::Hands| hands.clock.jump(SignedDuration::from_hours(hours));
+            world.on(|event| *event == Event::SoakStarted, move |hands| hands.later(minutes(1), jump));
+            world.on(wave(2), |hands| hands.halt());
+            world.give(Command::RUN).await.halts(Reason::Requested);
+            assert_eq!(world.count(|event| matches!(event, Event::ClockJumped { .. })), 1);
+            assert_eq!(world.count(|event| *event == Event::SoakStarted), 2);
+        });
+    }
+}
+
+#[test]
+fn a_deadline_survives_a_restart() {
+    simulate(scenario("never-joins"), async |world| {
+        world.on(wave(1), |hands| hands.later(minutes(8), |hands| hands.kill()));
+        world.give(Command::RUN).await.was_killed();
+        let resumed = world.clock.elapsed();
+        world.give(Command::RESUME).await.halts(Reason::BadImage);
+        assert!(world.clock.elapsed() - resumed < minutes(3));
+    });
+}
+
+#[test]
+fn marks_that_someone_removes_are_put_back() {
+    simulate(runbook(), async |world| {
+        world.on(bump, |hands| {
+            let nodes = hands.sim.nodes();
+            hands.sim.patch(
+                Kind::Node,
+                &nodes[0].name,
+                json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": null}}}),
+            );
+            let both = json!({"karpenter.sh/do-not-disrupt": null, "ekslift.io/fenced-by": null});
+            hands.sim.patch(Kind::Node, &nodes[1].name, json!({"metadata": {"annotations": both}}));
+        });
+        world.give(Command::until(Phase::AddonUpdate)).await.exits(Exit::Done);
+        world.assert_fenced();
+        assert_eq!(world.disrupted(OLD).len(), 0);
+    });
+}
+
+#[test]
+fn a_node_born_during_the_bump_is_fenced_and_rotated() {
+    simulate(runbook(), async |world| {
+        world.on(bump, |hands| hands.sim.scale("default/web", 11));
+        world.give(Command::until(Phase::AddonUpdate)).await.exits(Exit::Done);
+        assert_eq!(world.nodes_on(OLD), 7);
+        world.assert_fenced();
+        world.finish_with(Command::RESUME).await;
+    });
+}
+
+#[test]
+fn a_class_that_is_put_back_is_not_fought_over() {
+    simulate(scenario("pinned-ami"), async |world| {
+        let spec = world.sim.object(Kind::Class, "al2023").unwrap()["spec"].clone();
+        let edited = |event: &Event| {
+            matches!(event, Event::EditIntended { edit: crate::model::Edit::SelectImages { .. } })
+        };
+        world.on(edited, move |hands| {
+            hands.later(Duration::from_secs(30), move |hands| {
+                hands.sim.patch(Kind::Class, "al2023", json!({"spec": spec}))
+            })
+        });
+        world.give(Command::RUN).await.halts(Reason::ImagesChanged);
+        assert_eq!(world.calls("patch ec2nodeclasses").len(), 1);
+        world.assert_fenced();
+    });
+}
+
+#[test]
+fn a_latest_that_moves_voids_the_canary() {
+    simulate(runbook(), async |world| {
+        let first = world.sim.image_id("al2023@latest", NEW);
+        world.on(
+            |event| *event == Event::SoakStarted,
+            |hands| {
+                hands.later(Duration::from_secs(50), |hands| hands.sim.publish_release("al2023@v20261224"))
+            },
+        );
+        let stop = world.give(Command::RUN).await.halts(Reason::ImagesChanged);
+        let second = world.sim.image_id("al2023@latest", NEW);
+        assert!(
+            stop.blockers[0].message.contains(&first) && stop.blockers[0].message.contains(&second),
+            "{stop:#?}"
+        );
+        world.pass(minutes(60)).await;
+        world.assert_fenced();
+        assert_eq!((world.nodes_on(OLD), world.disrupted(NEW).len()), (5, 0));
+
+        world.finish_with(Command::RESUME).await;
+        assert!(world.sim.nodes().iter().all(|node| node.image == second));
+        assert_eq!(
+            world.count(|event| matches!(event, Event::WaveReleased { wave } if wave.canary.is_some())),
+            2
+        );
+    });
+}

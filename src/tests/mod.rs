@@ -1,0 +1,62 @@
+//! Whole runs in one process: the real runner and clients against the simulator, on a clock that skips.
+
+mod addons;
+mod control_plane;
+mod crash_sweep;
+mod faults;
+mod fuse;
+mod handover;
+mod preflight;
+mod property;
+mod rollback;
+mod upgrade;
+mod world;
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use self::world::{Command, World, simulate};
+use crate::cli::Exit;
+use crate::machine::{Event, Reason};
+use crate::model::{AddonVersion, Cause, Minor, Phase, Scope, Verdict};
+use crate::playbook::{AddonSettings, VersionPolicy};
+use crate::sim::{Change, Fault, ImageFailure, Kind, Scenario};
+
+const OLD: Minor = Minor::new(34);
+const NEW: Minor = Minor::new(35);
+
+fn minutes(minutes: u64) -> Duration {
+    Duration::from_mins(minutes)
+}
+
+fn scenario(name: &str) -> Scenario {
+    Scenario::load(name).unwrap()
+}
+
+fn runbook() -> Scenario {
+    scenario("runbook")
+}
+
+fn with_fault(fault: Fault) -> Scenario {
+    Scenario { faults: vec![fault], ..runbook() }
+}
+
+fn pinned(version: &str) -> AddonSettings {
+    AddonSettings { version: VersionPolicy::Exact(AddonVersion::new(version)), ..AddonSettings::default() }
+}
+
+/// For hooks: the release of a wave.
+fn wave(number: usize) -> impl Fn(&Event) -> bool {
+    move |event| matches!(event, Event::WaveReleased { wave } if wave.number == number)
+}
+
+/// For hooks: the start of a phase.
+fn phase(wanted: Phase) -> impl Fn(&Event) -> bool {
+    move |event| matches!(event, Event::PhaseStarted { phase } if *phase == wanted)
+}
+
+/// For hooks: EKS has accepted the update of the control plane.
+fn bump(event: &Event) -> bool {
+    matches!(event, Event::UpdateAccepted { change: crate::model::EksChange::ControlPlane { .. }, .. })
+}

@@ -1,0 +1,441 @@
+//! One simulated cluster, and an operator with a state folder who gives it commands.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::fuse::{Fuse, FusedJournal};
+use super::*;
+use crate::checks::{self, Subject};
+use crate::cli::{self, in_process};
+use crate::clock::Clock;
+use crate::machine::{Limits, Question, Record, Run, Stop};
+use crate::model::{Blocker, Digest, Finding};
+use crate::plan::{self, Plan};
+use crate::playbook::{self, Playbook, VersionData};
+use crate::report::Narrator;
+use crate::runner::{
+    self, Answer, Halts, Journal, MemoryJournal, Network, Observer, Operator, Prompt, Resume, Session, Status,
+};
+use crate::sim::Sim;
+
+pub fn simulate<T>(scenario: Scenario, test: impl AsyncFnOnce(&mut World) -> T) -> T {
+    in_process::runtime().unwrap().block_on(async {
+        let clock = Clock::starting_at("2026-12-01T09:00:00Z".parse().unwrap());
+        let sim = Sim::new(&scenario, clock.clone());
+        tokio::spawn(sim.clone().run());
+        test(&mut World::new(sim, clock, scenario.cluster.region)).await
+    })
+}
+
+pub struct World {
+    pub sim: Sim,
+    pub clock: Clock,
+    pub playbook: Playbook,
+    pub fuse: Arc<Fuse>,
+    pub operator: Script,
+    versions: VersionData,
+    region: String,
+    journal: FusedJournal,
+}
+
+/// What a hook can reach while a command is running.
+#[derive(Clone)]
+pub struct Hands {
+    pub sim: Sim,
+    pub clock: Clock,
+    halts: Halts,
+    fuse: Arc<Fuse>,
+}
+
+impl Hands {
+    pub fn halt(&self) {
+        self.halts.signal("the operator", "a test");
+    }
+
+    pub fn forget_halt(&self) {
+        self.halts.clear().unwrap();
+    }
+
+    /// At its next write.
+    pub fn kill(&self) {
+        self.fuse.blow_in(0);
+    }
+
+    pub fn later(&self, delay: Duration, act: impl FnOnce(&Hands) + Send + 'static) {
+        let hands = self.clone();
+        tokio::spawn(async move {
+            hands.clock.sleep(delay).await;
+            act(&hands);
+        });
+    }
+}
+
+type Act = Box<dyn FnOnce(&Hands)>;
+type Trigger = Box<dyn Fn(&Event, &Run) -> bool>;
+
+/// An operator who approves everything, as `--yes` does.
+pub struct Script {
+    hands: Hands,
+    hooks: Vec<(Trigger, Act)>,
+    pub approves: bool,
+    pub asked: Vec<Question>,
+    pub waits: Vec<Status>,
+}
+
+impl Operator for Script {
+    fn name(&self) -> String {
+        "the operator".into()
+    }
+
+    fn recorded(&mut self, record: &Record, run: &Run) {
+        for (_, act) in
+            self.hooks.extract_if(.., |(trigger, _)| trigger(&record.event, run)).collect::<Vec<_>>()
+        {
+            act(&self.hands);
+        }
+    }
+
+    fn waiting(&mut self, status: &Status) {
+        self.waits.push(status.clone());
+    }
+
+    fn ask(&mut self, prompt: &Prompt, _: &Run) -> Answer {
+        if let Prompt::Machine(question) = prompt {
+            self.asked.push((*question).clone());
+        }
+        let needs_a_person =
+            matches!(prompt, Prompt::ClearHalt | Prompt::Machine(Question::DeleteUnready(_)));
+        if self.approves && !needs_a_person { Answer::Yes(self.name()) } else { Answer::No }
+    }
+
+    fn has_answered(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Command {
+    Run(Limits),
+    Resume(Resume),
+    Rollback { scope: Option<Scope>, delete_unready: bool, take_over: bool },
+    Abort,
+    HaltFromOutside,
+}
+
+impl Command {
+    pub const RUN: Self = Self::Run(Limits { until: None, not_after: None });
+    pub const RESUME: Self = Self::resume(false, false);
+    pub const CLEAR_HALT: Self = Self::resume(true, false);
+    pub const TAKE_OVER: Self = Self::resume(false, true);
+    pub const ROLLBACK: Self = Self::Rollback { scope: None, delete_unready: false, take_over: false };
+    pub const ROLLBACK_DELETING: Self =
+        Self::Rollback { scope: None, delete_unready: true, take_over: false };
+
+    const fn resume(clear_halt: bool, take_over: bool) -> Self {
+        Self::Resume(Resume { limits: Limits { until: None, not_after: None }, clear_halt, take_over })
+    }
+
+    pub fn until(phase: Phase) -> Self {
+        Self::Run(Limits { until: Some(phase), not_after: None })
+    }
+
+    pub fn rollback(scope: Scope) -> Self {
+        Self::Rollback { scope: Some(scope), delete_unready: false, take_over: false }
+    }
+}
+
+/// How a command ended.
+pub struct Ended {
+    /// `None` if it was killed.
+    pub exit: Option<Exit>,
+    pub error: Option<String>,
+    pub stop: Option<Stop>,
+    records: Vec<Record>,
+}
+
+impl Ended {
+    #[track_caller]
+    pub fn exits(self, exit: Exit) -> Self {
+        assert_eq!(self.exit, Some(exit), "{}", self.story());
+        self
+    }
+
+    #[track_caller]
+    pub fn was_killed(self) {
+        assert_eq!(self.exit, None, "{}", self.story());
+    }
+
+    #[track_caller]
+    pub fn stops(self, exit: Exit, reason: Reason) -> Stop {
+        assert_eq!(
+            (self.exit, self.stop.as_ref().map(|stop| stop.reason)),
+            (Some(exit), Some(reason)),
+            "{}",
+            self.story()
+        );
+        self.stop.unwrap()
+    }
+
+    #[track_caller]
+    pub fn halts(self, reason: Reason) -> Stop {
+        self.stops(Exit::Halted, reason)
+    }
+
+    pub fn story(&self) -> String {
+        let mut narrator = Narrator::default();
+        let line = |end: usize| {
+            let run = Run::replay(&self.records[..=end]).unwrap();
+            narrator
+                .event(&self.records[end], &run)
+                .map(|line| format!("{} {}\n", line.time.strftime("%T"), line.message))
+        };
+        format!(
+            "\n{}{:#?}\n{:?}",
+            (0..self.records.len()).filter_map(line).collect::<String>(),
+            self.stop,
+            self.error
+        )
+    }
+}
+
+impl World {
+    fn new(sim: Sim, clock: Clock, region: String) -> Self {
+        let loaded = playbook::parse("playbook", sim.playbook().as_bytes(), &checks::ids()).unwrap();
+        let fuse = Fuse::new(clock.clone());
+        let hands =
+            Hands { sim: sim.clone(), clock: clock.clone(), halts: Halts::default(), fuse: fuse.clone() };
+        Self {
+            operator: Script {
+                hands,
+                hooks: Vec::new(),
+                approves: true,
+                asked: Vec::new(),
+                waits: Vec::new(),
+            },
+            journal: FusedJournal {
+                fuse: fuse.clone(),
+                records: MemoryJournal::default(),
+                evidence: Vec::new(),
+            },
+            playbook: loaded.playbook,
+            versions: loaded.versions,
+            sim,
+            clock,
+            fuse,
+            region,
+        }
+    }
+
+    /// Someone else, with an empty state folder, at the same cluster.
+    pub fn colleague(&self) -> Self {
+        Self {
+            playbook: self.playbook.clone(),
+            ..Self::new(self.sim.clone(), self.clock.clone(), self.region.clone())
+        }
+    }
+
+    /// Acts once, just after the first such event is journalled.
+    pub fn on(&mut self, event: impl Fn(&Event) -> bool + 'static, act: impl FnOnce(&Hands) + 'static) {
+        self.operator.hooks.push((Box::new(move |recorded, _| event(recorded)), Box::new(act)));
+    }
+
+    /// The same by state, which a crash cannot make the hook miss.
+    pub fn once(&mut self, state: impl Fn(&Run) -> bool + 'static, act: impl FnOnce(&Hands) + 'static) {
+        self.operator.hooks.push((Box::new(move |_, run| state(run)), Box::new(act)));
+    }
+
+    pub fn waive(&mut self, finding: &str) {
+        let (check, object) = finding.split_once(':').unwrap();
+        self.playbook.waivers.push(playbook::Waiver {
+            check: check.into(),
+            object: object.into(),
+            reason: "a test".into(),
+            expires: None,
+        });
+    }
+
+    pub fn hands(&self) -> Hands {
+        self.operator.hands.clone()
+    }
+
+    fn network(&self) -> Network {
+        in_process::network(self.fuse.wires(in_process::wires(&self.sim)), &self.region, self.clock.clone())
+    }
+
+    /// One process, from start to exit.
+    pub async fn give(&mut self, command: Command) -> Ended {
+        /// No run takes this long, so one that does is going round in circles.
+        const FOR_EVER: Duration = Duration::from_hours(48);
+        self.fuse.revive();
+        let (network, halts, mut bystander) =
+            (self.network(), self.operator.hands.halts.clone(), MemoryJournal::default());
+        let journal: &mut dyn Journal =
+            if matches!(command, Command::HaltFromOutside) { &mut bystander } else { &mut self.journal };
+        let mut session =
+            Session::new(&self.playbook, &self.versions, network, journal, &mut self.operator, halts);
+        let work = Box::pin(async {
+            match command {
+                Command::Run(limits) => session.start(limits).await,
+                Command::Resume(resume) => session.resume(resume).await,
+                Command::Rollback { scope, delete_unready, take_over } => {
+                    session.roll_back(scope, delete_unready, take_over).await
+                }
+                Command::Abort => session.abort().await,
+                Command::HaltFromOutside => session.halt_from_outside("a colleague", "a test").await,
+            }
+        });
+        let result = tokio::select! {
+            biased;
+            () = self.fuse.blown() => None,
+            result = self.clock.within(FOR_EVER, work) => Some(result.expect("the command never ended")),
+        };
+        drop(session);
+        let mut ended = Ended { exit: None, error: None, stop: None, records: self.records() };
+        match result.filter(|_| !self.fuse.is_dead()) {
+            Some(Ok(run)) => (ended.exit, ended.stop) = (Some(Exit::of_run(&run)), run.stop().cloned()),
+            Some(Err(error)) => {
+                let fault = cli::Fault::from(error);
+                (ended.exit, ended.error) = (Some(fault.exit), Some(fault.message));
+            }
+            None => {}
+        }
+        self.fuse.revive();
+        ended
+    }
+
+    /// Runs to the end, and checks all that a finished upgrade promises.
+    pub async fn finish_with(&mut self, command: Command) {
+        self.give(command).await.exits(Exit::Done);
+        self.assert_upgraded();
+    }
+
+    pub async fn pass(&self, time: Duration) {
+        self.clock.sleep(time).await;
+    }
+
+    pub async fn plan(&self) -> Plan {
+        let recorded = &self.run().map(|run| run.bequest()).unwrap_or_default();
+        let (playbook, versions, now) = (&self.playbook, &self.versions, self.clock.now());
+        let mut observer = Observer::new(self.network(), playbook);
+        observer
+            .conclude(|seen| {
+                plan::upgrade(&Subject { playbook, versions, recorded, rollback: None, seen, now })
+            })
+            .await
+            .unwrap()
+    }
+
+    pub async fn rollback_plan(&self, scope: Scope) -> Plan {
+        let mut observer = Observer::new(self.network(), &self.playbook);
+        runner::preview_rollback(&mut observer, self.run(), &self.playbook, &self.versions, Some(scope))
+            .await
+            .unwrap()
+    }
+
+    /// The worst finding of one preflight check.
+    pub async fn finding(&self, check: &str) -> Finding {
+        self.plan().await.findings.into_iter().find(|finding| finding.check == check).unwrap()
+    }
+
+    pub fn records(&self) -> Vec<Record> {
+        self.journal.last_run().unwrap()
+    }
+
+    pub fn count(&self, event: impl Fn(&Event) -> bool) -> usize {
+        self.records().iter().filter(|record| event(&record.event)).count()
+    }
+
+    pub fn run(&self) -> Option<Run> {
+        Some(self.records())
+            .filter(|records| !records.is_empty())
+            .map(|records| Run::replay(&records).unwrap())
+    }
+
+    /// The newest evidence whose name ends so.
+    pub fn evidence(&self, name: &str) -> String {
+        let kept = self.run().unwrap().evidence;
+        let item = kept
+            .iter()
+            .rfind(|item| item.name.ends_with(name))
+            .unwrap_or_else(|| panic!("no {name} in {kept:#?}"));
+        String::from_utf8_lossy(
+            self.journal.evidence.iter().find(|content| Digest::of(content) == item.digest).unwrap(),
+        )
+        .into()
+    }
+
+    /// The first time that `status` showed a blocker with this cause.
+    pub fn first_blocker(&self, cause: Cause) -> Option<(&Status, &Blocker)> {
+        self.operator
+            .waits
+            .iter()
+            .find_map(|status| Some((status, status.blockers.iter().find(|blocker| blocker.cause == cause)?)))
+    }
+
+    pub fn calls(&self, call: &str) -> Vec<crate::sim::Request> {
+        self.sim.requests().into_iter().filter(|request| request.call == call).collect()
+    }
+
+    /// The updates and class edits that really happened, in order.
+    pub fn changes_made(&self) -> Vec<String> {
+        let describe = |change| match change {
+            Change::ControlPlaneUpdate { to, .. } => Some(format!("control plane {to}")),
+            Change::AddonUpdate { addon, to, .. } => Some(format!("{addon} {to}")),
+            Change::ClassEdited { class, terms } => Some(format!("class {class} {}", terms.join(" "))),
+            _ => None,
+        };
+        self.sim.changes().into_iter().filter_map(describe).collect()
+    }
+
+    /// The nodes of one minor that Karpenter has chosen to disrupt.
+    pub fn disrupted(&self, wanted: Minor) -> BTreeSet<String> {
+        let node = |change| match change {
+            Change::Disrupted { node, minor, .. } if minor == Some(wanted) => Some(node),
+            _ => None,
+        };
+        self.sim.changes().into_iter().filter_map(node).collect()
+    }
+
+    pub fn nodes_on(&self, minor: Minor) -> usize {
+        self.sim.nodes().iter().filter(|node| node.minor == minor).count()
+    }
+
+    pub fn addon(&self, name: &str) -> String {
+        self.sim.eks().addons[name].version.to_string()
+    }
+
+    #[track_caller]
+    pub fn assert_fenced(&self) {
+        for node in self.sim.nodes().iter().filter(|node| !node.deleting) {
+            assert!(node.protected, "{node:?} is not fenced");
+            assert!(
+                !node.taints.iter().any(|taint| taint.starts_with("ekslift.io/")),
+                "{node:?} is still steered"
+            );
+        }
+        assert_eq!(self.sim.breaches(), [""; 0]);
+    }
+
+    #[track_caller]
+    pub fn assert_clean(&self) {
+        assert_eq!(self.sim.breaches(), [""; 0]);
+        assert_eq!(self.sim.leftovers(), [""; 0]);
+    }
+
+    #[track_caller]
+    pub fn assert_settled_on(&self, minor: Minor) {
+        self.assert_clean();
+        assert_eq!(self.sim.unhealthy(), [""; 0]);
+        let nodes = self.sim.nodes();
+        assert!(
+            nodes.iter().all(|node| node.minor == minor && node.ready),
+            "not all Ready on {minor}: {nodes:#?}"
+        );
+    }
+
+    #[track_caller]
+    pub fn assert_upgraded(&self) {
+        assert_eq!(self.sim.eks().version, self.playbook.to);
+        self.assert_settled_on(self.playbook.to);
+    }
+}

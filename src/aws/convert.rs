@@ -15,7 +15,7 @@ pub fn time(time: Option<&aws_smithy_types::DateTime>) -> Option<Timestamp> {
 
 fn issue(code: Option<&str>, message: Option<&str>, resources: &[String]) -> String {
     let text = format!("{}: {}", code.unwrap_or("Unknown"), message.unwrap_or("no message"));
-    if resources.is_empty() { text } else { format!("{text} ({})", some_of(resources)) }
+    if resources.is_empty() { text } else { format!("{text} ({})", all_of(resources)) }
 }
 
 pub fn cluster(cluster: &eks::Cluster) -> Option<(Cluster, Access)> {
@@ -77,8 +77,12 @@ pub fn addon(addon: &eks::Addon) -> Option<Addon> {
 }
 
 pub fn update(update: &eks::Update) -> Option<Update> {
-    let is_version = |param: &&eks::UpdateParam| {
-        param.r#type().is_some_and(|kind| matches!(kind.as_str(), "Version" | "AddonVersion"))
+    let param = |kinds: &[&str]| {
+        let mut params = update.params().iter();
+        params
+            .find(|param| param.r#type().is_some_and(|kind| kinds.contains(&kind.as_str())))?
+            .value()
+            .map(String::from)
     };
     let errors = update.errors().iter();
     Some(Update {
@@ -91,11 +95,35 @@ pub fn update(update: &eks::Update) -> Option<Update> {
             // A status that we do not know is not an end.
             _ => UpdateStatus::InProgress,
         },
-        version: update.params().iter().find(is_version).and_then(|param| param.value()).map(String::from),
+        version: param(&["Version", "AddonVersion"]),
+        template_version: param(&["LaunchTemplateVersion"]),
         created_at: time(update.created_at()),
         errors: errors
             .map(|it| issue(it.error_code().map(|code| code.as_str()), it.error_message(), it.resource_ids()))
             .collect(),
+    })
+}
+
+pub fn node_group(group: &eks::Nodegroup) -> Option<NodeGroup> {
+    let issues = group.health().map(|health| health.issues()).unwrap_or_default().iter();
+    let version = group.version().and_then(|version| version.parse().ok());
+    let image = match group.ami_type().is_some_and(|kind| kind.as_str() == "CUSTOM") {
+        true => group
+            .launch_template()
+            .and_then(|it| Some(GroupImage::Template { id: it.id()?.into(), version: it.version()?.into() })),
+        false => {
+            version.map(|minor| GroupImage::Eks { minor, release: group.release_version().map(String::from) })
+        }
+    };
+    Some(NodeGroup {
+        name: GroupName::new(group.nodegroup_name()?),
+        status: group.status()?.as_str().into(),
+        health_issues: issues
+            .map(|it| issue(it.code().map(|code| code.as_str()), it.message(), it.resource_ids()))
+            .collect(),
+        version,
+        image,
+        max_unavailable: group.update_config().and_then(|config| config.max_unavailable()?.try_into().ok()),
     })
 }
 

@@ -98,14 +98,20 @@ impl Reader {
         let names = pages.send().try_collect().await.map_err(failed("eks:ListNodegroups"))?;
         let describe = |name: String| async move {
             let query = self.eks.describe_nodegroup().cluster_name(&*self.cluster).nodegroup_name(&name);
-            let reply = query.send().await.map_err(failed("eks:DescribeNodegroup"))?;
-            Ok(NodeGroup { name, version: reply.nodegroup().and_then(|group| group.version()?.parse().ok()) })
+            const CALL: &str = "eks:DescribeNodegroup";
+            let reply = query.send().await.map_err(failed(CALL))?;
+            reply.nodegroup().and_then(convert::node_group).ok_or_else(|| incomplete(CALL, "node group"))
         };
         stream::iter(names).map(describe).buffered(CALLS_AT_ONCE).try_collect().await
     }
 
     pub async fn updates(&mut self, target: &UpdateTarget) -> Result<Vec<Update>, Failure> {
-        let query = self.eks.list_updates().name(&*self.cluster).set_addon_name(addon_of(target));
+        let query = self
+            .eks
+            .list_updates()
+            .name(&*self.cluster)
+            .set_addon_name(addon_of(target))
+            .set_nodegroup_name(group_of(target));
         let ids =
             query.into_paginator().items().send().try_collect().await.map_err(failed("eks:ListUpdates"))?;
         let reader = &*self;
@@ -121,8 +127,13 @@ impl Reader {
         if let Some(ended) = self.ended.get(id) {
             return Ok(ended.clone());
         }
-        let query =
-            self.eks.describe_update().name(&*self.cluster).update_id(&**id).set_addon_name(addon_of(target));
+        let query = self
+            .eks
+            .describe_update()
+            .name(&*self.cluster)
+            .update_id(&**id)
+            .set_addon_name(addon_of(target))
+            .set_nodegroup_name(group_of(target));
         let reply = query.send().await.map_err(failed(CALL))?;
         reply.update().and_then(convert::update).ok_or_else(|| incomplete(CALL, "update"))
     }
@@ -154,8 +165,9 @@ pub(super) async fn describe_addon(
 }
 
 fn addon_of(target: &UpdateTarget) -> Option<String> {
-    match target {
-        UpdateTarget::Cluster => None,
-        UpdateTarget::Addon(name) => Some(name.to_string()),
-    }
+    if let UpdateTarget::Addon(name) = target { Some(name.to_string()) } else { None }
+}
+
+fn group_of(target: &UpdateTarget) -> Option<String> {
+    if let UpdateTarget::Group(name) = target { Some(name.to_string()) } else { None }
 }

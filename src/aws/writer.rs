@@ -1,11 +1,11 @@
-//! The two writes that a run makes to EKS. Neither is ever forced.
+//! The writes that a run makes to EKS. None is ever forced.
 
-use aws_sdk_eks::types::ResolveConflicts;
+use aws_sdk_eks::types::{LaunchTemplateSpecification, ResolveConflicts};
 
 use super::Reader;
 use super::error::{failed, incomplete};
 use super::reader::describe_addon;
-use crate::model::{ClusterName, EksChange, Failure, RequestToken, UpdateId};
+use crate::model::{ClusterName, EksChange, Failure, GroupImage, RequestToken, UpdateId};
 
 pub struct Writer {
     eks: aws_sdk_eks::Client,
@@ -22,6 +22,20 @@ impl Writer {
             EksChange::ControlPlane { to, .. } => {
                 const CALL: &str = "eks:UpdateClusterVersion";
                 let request = self.eks.update_cluster_version().name(&*self.cluster).version(to.to_string());
+                (CALL, request.client_request_token(&**token).send().await.map_err(failed(CALL))?.update)
+            }
+            EksChange::Group { name, to, .. } => {
+                const CALL: &str = "eks:UpdateNodegroupVersion";
+                let request =
+                    self.eks.update_nodegroup_version().cluster_name(&*self.cluster).nodegroup_name(&**name);
+                let request = match to {
+                    GroupImage::Eks { minor, release } => {
+                        request.version(minor.to_string()).set_release_version(release.clone())
+                    }
+                    GroupImage::Template { id, version } => request.launch_template(
+                        LaunchTemplateSpecification::builder().id(id).version(version).build(),
+                    ),
+                };
                 (CALL, request.client_request_token(&**token).send().await.map_err(failed(CALL))?.update)
             }
             EksChange::Addon { name, to, role_arn, overwrite, .. } => {

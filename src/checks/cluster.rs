@@ -106,6 +106,8 @@ pub fn target_version(subject: &Subject) -> Seen<Vec<Finding>> {
     if offerings.get(&running).is_some_and(|offering| offering.support == Support::Extended) {
         notes.push(format!("{running} is {EXTENDED}"));
     }
-    let hazards = facts.notes.iter().map(|note| Finding::pass(to, note));
+    // Nothing here tests these, so they are not passed: they are only told.
+    let hazards =
+        facts.notes.iter().map(|note| Finding::pass(format_args!("note on {to}, not checked"), note));
     Ok([Finding::pass(name, notes.join("; "))].into_iter().chain(hazards).collect())
 }

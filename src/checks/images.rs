@@ -12,6 +12,11 @@ pub fn node_image(subject: &Subject) -> Seen<Vec<Finding>> {
         let fix = format!("correct `nodes.classes`; the cluster has {}", some_of(classes.keys()));
         findings.push(Finding::block(name, "the playbook names a class that does not exist", fix));
     }
+    let pools = subject.seen.pools()?;
+    for name in subject.playbook.nodes.order.iter().filter(|name| !pools.contains_key(*name)) {
+        let fix = format!("correct `nodes.order`; the cluster has {}", some_of(pools.keys()));
+        findings.push(Finding::warn(name, "the playbook names a pool that does not exist", fix));
+    }
     let fleet = Fleet::of(subject.seen)?;
     let running = subject.seen.cluster()?.version;
     for class in subject.seen.classes_in_use()? {
@@ -28,6 +33,19 @@ pub fn node_image(subject: &Subject) -> Seen<Vec<Finding>> {
                 message,
                 format!("narrow its selector to images for {running}"),
             ));
+        }
+        if subject.playbook.nodes.hold_images
+            && running < subject.playbook.to
+            && class.selector.alias().is_some()
+        {
+            let old = OldImages::of_all(subject.seen, subject.playbook.to, &subject.recorded.old_images)?;
+            let owned = class.owner.map(|owner| format!("{owner} owns it, and would undo the pin"));
+            let why_not = owned.or_else(|| old.get(&class.name)?.pin.clone().err());
+            let fix = "pin it yourself where it is kept, or remove `nodes.hold_images`";
+            findings
+                .extend(why_not.map(|why| {
+                    Finding::block(&class.name, format!("its images cannot be held: {why}"), fix)
+                }));
         }
         let selector = subject.target_selector(class);
         findings.extend(match (selector.alias(), selector.ids()) {

@@ -2,8 +2,10 @@
 
 mod addons;
 mod cluster;
+mod groups;
 mod images;
 mod karpenter;
+mod nodes;
 mod outcome;
 mod pdbs;
 mod rollback;
@@ -11,6 +13,7 @@ mod skew;
 mod subject;
 
 pub use addons::is_core_workload;
+pub use rollback::too_new;
 pub use subject::Subject;
 
 use crate::model::{Finding, Gap, Seen, Verdict};
@@ -33,9 +36,6 @@ const fn advice(id: &'static str, run: fn(&Subject) -> Seen<Vec<Finding>>, all_w
     Check { id, run, all_well, advises: true }
 }
 
-pub const ADDON_COMPATIBILITY: Check =
-    check("addon-compatibility", addons::compatibility, "every add-on has a path to the target");
-
 pub const CONTROL_PLANE_READY: Check = check(
     "control-plane-ready",
     outcome::control_plane,
@@ -47,11 +47,14 @@ pub const PREFLIGHT: &[Check] = &[
     check("cluster-identity", cluster::identity, "it is the playbook's cluster"),
     check("cluster-health", cluster::health, "the control plane is active and ready"),
     check("target-version", cluster::target_version, "the target is offered and is the next minor"),
-    ADDON_COMPATIBILITY,
+    check("addon-compatibility", addons::compatibility, "every add-on has a path to the target"),
     check("version-skew", skew::version_skew, "nodes and kube-proxy are level with the control plane"),
     check("karpenter-version", karpenter::version, "no Karpenter is too old for the target"),
     check("node-image", images::node_image, "every node class has an image for the target"),
     advice("rollback-image", images::rollback_image, "every node class can be pinned back"),
+    advice("node-ownership", nodes::ownership, "this run can replace every node"),
+    check("node-group-health", groups::health, "every managed node group can be rolled"),
+    check("node-expiry", nodes::expiry, "no node is about to expire, or stuck deleting"),
     check("pdb-blocks-eviction", pdbs::blocks_eviction, "no PDB would hold a node"),
 ];
 
@@ -99,19 +102,13 @@ pub fn run(checks: &[Check], subject: &Subject) -> Seen<Vec<Finding>> {
 }
 
 fn waive(mut finding: Finding, subject: &Subject) -> Finding {
-    let today = subject.now.to_zoned(jiff::tz::TimeZone::UTC).date();
-    let waivers = subject.playbook.waivers.iter();
-    for waiver in waivers.filter(|waiver| waiver.check == finding.check && waiver.object == finding.object) {
-        match waiver.expires {
-            _ if finding.status > Verdict::Warn => {}
-            Some(last_day) if last_day < today => {
-                finding.message += &format!(" (its waiver expired on {last_day})");
-            }
-            _ => {
-                finding.status = Verdict::Waived;
-                finding.message += &format!(" (waived: {})", waiver.reason);
-            }
+    match subject.waiver(&finding.check, &finding.object).filter(|_| finding.status <= Verdict::Warn) {
+        Some(Ok(reason)) => {
+            finding.status = Verdict::Waived;
+            finding.message += &format!(" (waived: {reason})");
         }
+        Some(Err(last_day)) => finding.message += &format!(" (its waiver expired on {last_day})"),
+        None => {}
     }
     finding
 }

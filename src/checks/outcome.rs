@@ -30,31 +30,57 @@ pub fn control_plane(subject: &Subject) -> Seen<Vec<Finding>> {
 
 /// A node that the run should have replaced blocks. Any other is classified, so that its owner can decide.
 pub fn node_versions(subject: &Subject) -> Seen<Vec<Finding>> {
-    let left_behind = |node: &&Node| !node.deleting && subject.lags(node) == subject.rollback.is_none();
-    let finding = |node: &Node| {
-        let what = match (&node.node_group, node.kind) {
-            (Some(group), _) => format!("node of the managed group {group}"),
-            (None, kind) => format!("{kind} node"),
+    let undoing = subject.rollback.is_some();
+    let restartable: Vec<_> = subject.fargate_workloads()?.into_iter().map(|workload| &workload.id).collect();
+    let pods = subject
+        .seen
+        .pods()?
+        .values()
+        .filter(|pod| pod.workload.as_ref().is_some_and(|id| restartable.contains(&id)));
+    let restartable: Vec<_> = pods.filter_map(|pod| pod.node.as_ref()).collect();
+    let mut findings = Vec::new();
+    for node in subject.seen.nodes()?.values().filter(|node| !node.deleting && subject.lags(node) != undoing)
+    {
+        let what = match &node.node_group {
+            Some(group) => format!("node of the managed group {group}"),
+            None => format!("{} node", node.kind),
+        };
+        let group_nodes = node
+            .node_group
+            .as_ref()
+            .map(|group| subject.seen.nodes_of(group))
+            .transpose()?
+            .unwrap_or_default();
+        let is_skipped = subject.skips(node) || group_nodes.iter().any(|other| subject.skips(other));
+        let is_waived = node
+            .node_group
+            .as_ref()
+            .is_some_and(|group| matches!(subject.waiver("node-group-health", group), Some(Ok(_))));
+        let advice = match node.kind {
+            NodeKind::AutoMode if undoing => Some("it returns only with the control plane"),
+            NodeKind::ManagedGroup if undoing => {
+                Some("EKS would not take its group back; make a new group on the old version")
+            }
+            NodeKind::Fargate if undoing => Some("a Fargate pod always gets the control plane's version"),
+            _ if undoing => node.kind.owners_task().map(|_| "its owner must take it back"),
+            _ if is_skipped || is_waived => Some("the playbook leaves it out"),
+            NodeKind::Fargate if !restartable.contains(&&node.name) => {
+                Some("delete its pod, which no rolling restart replaces")
+            }
+            kind => kind.owners_task(),
         };
         let message = format!("this {what} is still on {}", node.kubelet);
-        let fix = match node.kind {
-            NodeKind::AutoMode if subject.rollback.is_some() => "it returns only with the control plane",
-            NodeKind::Karpenter | NodeKind::AutoMode => {
-                return Finding::block(&node.name, message, "see `ekslift status` for what holds it");
-            }
-            NodeKind::ManagedGroup => "roll its group with `aws eks update-nodegroup-version`",
-            NodeKind::Fargate => "restart the workload of the pod on it",
-            NodeKind::Hybrid => "its owner must run `nodeadm upgrade` on it, or replace it",
-            NodeKind::SelfManaged => "its owner must drain and replace it",
-        };
-        Finding::warn(&node.name, message, fix)
-    };
-    Ok(subject.seen.nodes()?.values().filter(left_behind).map(finding).collect())
+        findings.push(match advice {
+            Some(advice) => Finding::warn(&node.name, message, advice),
+            None => Finding::block(&node.name, message, "`ekslift status` says how far the last run came"),
+        });
+    }
+    Ok(findings)
 }
 
 pub fn nodes_ready(subject: &Subject) -> Seen<Vec<Finding>> {
     let finding = |node: &Node| {
-        let fix = format!("kubectl describe node {}", shell_word(&node.name));
+        let fix = node.describe_command();
         match &subject.recorded.baseline {
             Some(baseline) if baseline.unready_nodes.contains(&node.name) => {
                 Finding::warn(&node.name, "it is NotReady, as it was before the run", fix)
@@ -70,7 +96,7 @@ pub fn addons(subject: &Subject) -> Seen<Vec<Finding>> {
     let mut findings = Vec::new();
     for (name, addon) in subject.seen.addons()? {
         let describe = format!(
-            "aws eks describe-addon --cluster-name {} --addon-name {}",
+            "`aws eks describe-addon --cluster-name {} --addon-name {}`",
             subject.playbook.cluster.name,
             shell_word(name)
         );
@@ -143,7 +169,7 @@ pub fn pending_pods(subject: &Subject) -> Seen<Vec<Finding>> {
         count(pending.len(), "pod"),
         some_of(&pending)
     );
-    let fix = "kubectl get pods --all-namespaces --field-selector status.phase=Pending";
+    let fix = "`kubectl get pods --all-namespaces --field-selector status.phase=Pending`";
     Ok(vec![Finding::block(&subject.playbook.cluster.name, message, fix)])
 }
 

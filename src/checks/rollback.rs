@@ -27,10 +27,7 @@ pub fn eligibility(subject: &Subject) -> Seen<Vec<Finding>> {
     match upgraded_at.and_then(|start| start.checked_add(ROLLBACK_WINDOW).ok()) {
         None => findings.push(block(format!("EKS lists no in-place upgrade to {to}"), LESS)),
         Some(deadline) if subject.now > deadline => {
-            findings.push(block(
-                format!("EKS's 7 days ended on {}", deadline.strftime("%Y-%m-%d %H:%M UTC")),
-                LESS,
-            ));
+            findings.push(block(format!("EKS's 7 days ended on {}", moment(deadline)), LESS));
         }
         Some(_) => {}
     }
@@ -39,18 +36,29 @@ pub fn eligibility(subject: &Subject) -> Seen<Vec<Finding>> {
         Some(Support::Extended) if !cluster.extended_support => findings.push(block(
             format!("{from} is in extended support, which the cluster's upgrade policy rules out"),
             &format!(
-                "aws eks update-cluster-config --name {} --upgrade-policy supportType=EXTENDED",
+                "`aws eks update-cluster-config --name {} --upgrade-policy supportType=EXTENDED`",
                 cluster.name
             ),
         )),
         Some(_) => {}
     }
-    for node in subject.seen.nodes()?.values().filter(|node| !node.kind.drifts() && !subject.lags(node)) {
-        let message =
-            format!("this {} node is on {to}, and would be newer than the control plane", node.kind);
-        findings.push(Finding::block(&node.name, message, format!("return it to {from}, or remove it")));
-    }
+    // The rollback itself returns Karpenter's nodes and tries the groups; EKS returns Auto Mode's.
+    let stays =
+        |node: &&Node| !node.kind.drifts() && node.kind != NodeKind::ManagedGroup && !subject.lags(node);
+    findings.extend(subject.seen.nodes()?.values().filter(stays).map(|node| too_new(subject, node)));
     Ok(findings)
+}
+
+pub fn too_new(subject: &Subject, node: &Node) -> Finding {
+    let fix = match node.kind {
+        NodeKind::Fargate => "scale its workload to zero until the control plane is back".into(),
+        _ => format!("return it to {}, or remove it", subject.playbook.from),
+    };
+    let message = format!(
+        "this {} node is on {}, and would be newer than the control plane",
+        node.kind, subject.playbook.to
+    );
+    Finding::block(&node.name, message, fix)
 }
 
 /// Only advice: the rollback itself mends the usual causes, and EKS looks again when it is asked.

@@ -14,15 +14,24 @@ pub fn version_skew(subject: &Subject) -> Seen<Vec<Finding>> {
     // Upstream's rule would allow a lagging group or Fargate node, but EKS refuses the upgrade.
     for group in subject.seen.node_groups()? {
         if let Some(version) = group.version.filter(|version| bump_ahead && *version < running) {
-            findings.push(Finding::block(
-                &group.name,
-                format!("this managed node group is on {version}, and EKS needs it level with the control plane ({running})"),
-                format!(
-                    "aws eks update-nodegroup-version --cluster-name {} --nodegroup-name {}",
-                    subject.playbook.cluster.name,
-                    shell_word(&group.name)
+            let message = format!(
+                "this managed node group is on {version}, and EKS needs it level with the control plane ({running})"
+            );
+            findings.push(match subject.level_target(group)? {
+                Some(_) => {
+                    Finding::warn(&group.name, message, "none needed: `nodes.level_groups` rolls it first")
+                }
+                None if group.is_custom() => Finding::block(
+                    &group.name,
+                    message,
+                    format!("roll it to a launch template for {running} first"),
                 ),
-            ));
+                None => Finding::block(
+                    &group.name,
+                    message,
+                    "set `nodes.level_groups: true`, or update the group first",
+                ),
+            });
         }
     }
     for node in subject.seen.nodes()?.values().filter(|node| !node.deleting) {

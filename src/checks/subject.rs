@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::model::*;
-use crate::playbook::{ClassImages, Playbook, VersionData, VersionPolicy};
+use crate::playbook::{ClassImages, GroupTarget, Playbook, VersionData, VersionPolicy};
 
 #[derive(Clone, Copy)]
 pub struct Subject<'a> {
@@ -23,7 +23,7 @@ pub struct AddonPlan {
     pub lacks_default: bool,
 }
 
-impl Subject<'_> {
+impl<'a> Subject<'a> {
     /// Where an add-on is going and how, or the finding that says why it cannot.
     pub fn addon_plan(&self, name: &AddonName, running: Minor) -> Seen<Result<AddonPlan, Finding>> {
         let to = self.playbook.to;
@@ -83,5 +83,107 @@ impl Subject<'_> {
     /// Whether a node has yet to reach the target.
     pub fn lags(&self, node: &Node) -> bool {
         node.minor != Some(self.playbook.to)
+    }
+
+    /// The reason of the waiver for one finding, or the day on which it expired.
+    pub fn waiver(&self, check: &str, object: &str) -> Option<Result<&'a str, jiff::civil::Date>> {
+        let today = self.now.to_zoned(jiff::tz::TimeZone::UTC).date();
+        let waivers =
+            self.playbook.waivers.iter().filter(|waiver| waiver.check == check && waiver.object == object);
+        waivers
+            .map(|waiver| {
+                waiver.expires.filter(|last_day| *last_day < today).map_or(Ok(waiver.reason.as_str()), Err)
+            })
+            .min()
+    }
+
+    pub fn skips(&self, node: &Node) -> bool {
+        self.playbook.nodes.skip.as_ref().is_some_and(|skip| skip.matches(&node.labels))
+    }
+
+    /// Whether it lags, and the playbook has not left it out.
+    pub fn is_due(&self, node: &Node) -> bool {
+        self.lags(node) && !self.skips(node)
+    }
+
+    pub fn goes_last(&self, node: &Node) -> bool {
+        self.playbook.nodes.last.as_ref().is_some_and(|last| last.matches(&node.labels))
+    }
+
+    /// Lower goes first.
+    pub fn pool_rank<'p>(&self, pool: &'p PoolName) -> (usize, &'p PoolName) {
+        (self.playbook.nodes.order.iter().position(|listed| listed == pool).unwrap_or(usize::MAX), pool)
+    }
+
+    /// The workloads whose every Ready pod is on this node, and so would be down while it drains.
+    pub fn lone_on(&self, member: &Member) -> Seen<Vec<&'a Workload>> {
+        let workloads = self.seen.workloads()?;
+        let lone =
+            |(id, here): (&WorkloadRef, u32)| workloads.get(id).filter(|workload| here >= workload.ready);
+        Ok(member.ready_by_workload().into_iter().filter_map(lone).collect())
+    }
+
+    pub fn surges(&self, workload: &Workload) -> bool {
+        workload.cannot_surge.is_none()
+            && self.playbook.nodes.surge.as_ref().is_some_and(|surge| surge.matches(&workload.labels))
+    }
+
+    /// The workloads that have a pod on an old Fargate node, and that a restart would move.
+    pub fn fargate_workloads(&self) -> Seen<Vec<&'a Workload>> {
+        let (nodes, workloads) = (self.seen.nodes()?, self.seen.workloads()?);
+        let is_behind = |node: &Node| node.kind == NodeKind::Fargate && self.is_due(node);
+        let pods = self.seen.pods()?.values().filter(|pod| {
+            pod.moves() && pod.node.as_ref().and_then(|name| nodes.get(name)).is_some_and(is_behind)
+        });
+        let ids: std::collections::BTreeSet<_> = pods.filter_map(|pod| pod.workload.as_ref()).collect();
+        Ok(ids.into_iter().filter_map(|id| workloads.get(id)).filter(|workload| workload.rolls).collect())
+    }
+
+    /// EKS cannot spare one node of a group, so skipping any skips them all.
+    pub fn group_is_behind(&self, group: &NodeGroup) -> Seen<bool> {
+        let nodes = self.seen.nodes_of(&group.name)?;
+        let has_other_image = self
+            .group_target(group)
+            .is_ok_and(|target| group.image.as_ref().is_none_or(|image| !image.satisfies(&target)));
+        Ok(!nodes.iter().any(|node| self.skips(node))
+            && (has_other_image || nodes.iter().any(|node| self.lags(node))))
+    }
+
+    /// What a group should boot from on the target, or the finding that says why there is no telling.
+    pub fn group_target(&self, group: &NodeGroup) -> Result<GroupImage, Finding> {
+        let (name, minor) = (&group.name, self.playbook.to);
+        let block = |message: &str, key: &str| {
+            Finding::block(name, message, format!("set `nodes.groups.{name}.{key}` for {minor}"))
+        };
+        match (&group.image, self.playbook.nodes.groups.get(name)) {
+            (Some(GroupImage::Eks { .. }), None) => Ok(GroupImage::Eks { minor, release: None }),
+            (Some(GroupImage::Eks { .. }), Some(GroupTarget::ReleaseVersion(release))) => {
+                Ok(GroupImage::Eks { minor, release: Some(release.clone()) })
+            }
+            (Some(GroupImage::Eks { .. }), Some(_)) => {
+                Err(block("it runs EKS's own image, which no launch template chooses", "release_version"))
+            }
+            (Some(GroupImage::Template { id, .. }), Some(GroupTarget::LaunchTemplateVersion(version))) => {
+                Ok(GroupImage::Template { id: id.clone(), version: version.clone() })
+            }
+            (Some(GroupImage::Template { .. }), _) => Err(block(
+                "it runs a custom AMI, and needs a new version of its launch template",
+                "launch_template_version",
+            )),
+            (None, _) => Err(Finding::block(
+                name,
+                "EKS does not say what it boots from",
+                "replace the group by hand, and waive this",
+            )),
+        }
+    }
+
+    /// What `nodes.level_groups` rolls a group to before the bump, if it lags even now.
+    pub fn level_target(&self, group: &NodeGroup) -> Seen<Option<GroupImage>> {
+        let from = self.playbook.from;
+        let lags = group.version < Some(from)
+            || self.seen.nodes_of(&group.name)?.iter().any(|node| node.minor < Some(from));
+        Ok((self.playbook.nodes.level_groups && !group.is_custom() && lags)
+            .then_some(GroupImage::Eks { minor: from, release: None }))
     }
 }

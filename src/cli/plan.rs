@@ -21,9 +21,9 @@ pub async fn make(context: &Context) -> Result<Plan, Fault> {
     context.judge(Run::bequest, plan::upgrade).await
 }
 
-fn document(context: &Context, Plan { findings, steps }: &Plan) -> Value {
+fn document(context: &Context, Plan { findings, steps, estimates }: &Plan) -> Value {
     let playbook = &context.playbook;
-    json!({ "cluster": playbook.cluster.name, "from": playbook.from, "to": playbook.to, "findings": findings, "steps": steps })
+    json!({ "cluster": playbook.cluster.name, "from": playbook.from, "to": playbook.to, "findings": findings, "steps": steps, "estimates": estimates })
 }
 
 fn print(context: &Context, plan: &Plan) {

@@ -3,13 +3,14 @@
 //! The watch never recovers by itself. On any trouble it empties the cache, so that the next read
 //! lists again and either gets the truth or reports why not.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ::kube::core::WatchEvent;
 use futures::StreamExt;
+use jiff::Timestamp;
 use serde::Deserialize;
 use tokio::task::AbortHandle;
 
@@ -25,7 +26,12 @@ pub struct Cache<K: Kind> {
     /// How long each watch request lasts. `None` for a command that looks only once.
     watch_for: Option<Duration>,
     contents: Slot<K>,
+    missed: Missed<K>,
 }
+
+/// The latest deletions that were news, with when they were seen. They outlast a new list.
+type Missed<K> = Arc<Mutex<VecDeque<(Timestamp, <K as Kind>::Model)>>>;
+const MOST_MISSED: usize = 32;
 
 type Slot<K> = Arc<Mutex<Option<Contents<K>>>>;
 
@@ -48,13 +54,13 @@ impl<K: Kind> Drop for Cache<K> {
     }
 }
 
-fn lock<K: Kind>(slot: &Slot<K>) -> MutexGuard<'_, Option<Contents<K>>> {
-    slot.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<K: Kind> Cache<K> {
     pub fn new(api: &Api, watch_for: Option<Duration>) -> Self {
-        Self { api: api.clone(), watch_for, contents: Arc::default() }
+        Self { api: api.clone(), watch_for, contents: Arc::default(), missed: Arc::default() }
     }
 
     pub async fn read(&self) -> Result<Shared<K::Key, K::Model>, Failure> {
@@ -66,13 +72,23 @@ impl<K: Kind> Cache<K> {
         // Held until the contents are in, so that the watch cannot find the slot empty.
         let mut slot = lock(&self.contents);
         let watch = self.watch_for.zip(version).map(|(period, version)| {
-            tokio::spawn(keep_current::<K>(self.api.clone(), self.contents.clone(), version, period))
-                .abort_handle()
+            tokio::spawn(keep_current::<K>(
+                self.api.clone(),
+                self.contents.clone(),
+                self.missed.clone(),
+                version,
+                period,
+            ))
+            .abort_handle()
         });
         if watch.is_some() || self.watch_for.is_none() {
             *slot = Some(Contents { objects: objects.clone(), written: BTreeMap::new(), watch });
         }
         Ok(objects)
+    }
+
+    pub fn missed(&self) -> Vec<(Timestamp, K::Model)> {
+        lock(&self.missed).iter().cloned().collect()
     }
 
     pub fn forget(&self) {
@@ -136,12 +152,18 @@ pub async fn list<K: Kind>(
     }
 }
 
-async fn keep_current<K: Kind>(api: Api, slot: Slot<K>, mut version: String, period: Duration) {
+async fn keep_current<K: Kind>(
+    api: Api,
+    slot: Slot<K>,
+    missed: Missed<K>,
+    mut version: String,
+    period: Duration,
+) {
     // The server ends each request after `period`. One that outlasts that has gone silent.
     let patience = period + (period / 4).max(Duration::from_secs(2));
     loop {
         let began = api.clock.elapsed();
-        let ended = api.clock.within(patience, follow::<K>(&api, &slot, &mut version, period)).await;
+        let ended = api.clock.within(patience, follow::<K>(&api, &slot, &missed, &mut version, period)).await;
         let cut_short = api.clock.elapsed().saturating_sub(began) < period / 2;
         if cut_short || !matches!(ended, Ok(Some(()))) {
             break;
@@ -151,7 +173,13 @@ async fn keep_current<K: Kind>(api: Api, slot: Slot<K>, mut version: String, per
     *lock(&slot) = None;
 }
 
-async fn follow<K: Kind>(api: &Api, slot: &Slot<K>, version: &mut String, period: Duration) -> Option<()> {
+async fn follow<K: Kind>(
+    api: &Api,
+    slot: &Slot<K>,
+    missed: &Missed<K>,
+    version: &mut String,
+    period: Duration,
+) -> Option<()> {
     let path = format!(
         "{}/{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
         K::GROUP,
@@ -171,6 +199,11 @@ async fn follow<K: Kind>(api: &Api, slot: &Slot<K>, version: &mut String, period
             WatchEvent::Deleted(object) => {
                 version.clone_from(&object.meta().resource_version);
                 Arc::make_mut(&mut contents.objects).remove(&object.key());
+                if object.is_missed() {
+                    let mut missed = lock(missed);
+                    missed.truncate(MOST_MISSED);
+                    missed.push_front((api.clock.now(), object.into_model()));
+                }
             }
             WatchEvent::Bookmark(bookmark) => *version = bookmark.metadata.resource_version,
             WatchEvent::Error(_) => return None,

@@ -27,8 +27,8 @@ pub(super) struct Caches {
     pub claims: Cache<ClaimObject>,
     pub pods: Cache<PodObject>,
     pub pdbs: Cache<PdbObject>,
-    deployments: Cache<WorkloadObject<Deployment>>,
-    stateful_sets: Cache<WorkloadObject<StatefulSet>>,
+    pub deployments: Cache<WorkloadObject<Deployment>>,
+    pub stateful_sets: Cache<WorkloadObject<StatefulSet>>,
     daemon_sets: Cache<WorkloadObject<DaemonSet>>,
 }
 
@@ -92,6 +92,39 @@ impl Reader {
 
     pub async fn classes(&self) -> Result<BTreeMap<ClassName, Class>, Failure> {
         Ok(list::<ClassObject>(&self.api, "").await?.0)
+    }
+
+    pub async fn attachments(&self) -> Result<BTreeMap<String, Attachment>, Failure> {
+        Ok(list::<AttachmentObject>(&self.api, "").await?.0)
+    }
+
+    pub async fn eviction_webhooks(&self) -> Result<Vec<String>, Failure> {
+        let configurations = list::<WebhooksObject>(&self.api, "").await?.0;
+        Ok(configurations
+            .into_iter()
+            .filter(|(_, judges_evictions)| *judges_evictions)
+            .map(|(name, _)| name)
+            .collect())
+    }
+
+    pub async fn failed_launches(&self) -> Result<Vec<FailedLaunch>, Failure> {
+        self.claims().await?;
+        Ok(self
+            .caches
+            .claims
+            .missed()
+            .into_iter()
+            .map(|(at, claim)| FailedLaunch { pool: claim.pool, at })
+            .collect())
+    }
+
+    pub async fn warning(&self, pod: &ObjectRef) -> Result<Option<String>, Failure> {
+        let about = format!(
+            "type=Warning,involvedObject.namespace={},involvedObject.name={}",
+            pod.namespace, pod.name
+        );
+        let events = list::<EventObject>(&self.api, &format!("&fieldSelector={}", escaped(&about))).await?.0;
+        Ok(events.into_values().next_back())
     }
 
     pub async fn api_server(&self) -> Result<ApiServer, Failure> {

@@ -2,6 +2,7 @@
 
 use futures::{StreamExt, stream};
 use http::Method;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::Reader;
@@ -38,6 +39,12 @@ impl Writer {
                 marked.inspect_err(|_| caches.nodes.forget())
             }
             Edit::SelectImages { class, from, to } => self.select_images(class, from, to).await,
+            Edit::Restart { workloads, stamp } => {
+                let restarted = each(workloads, |workload| self.restart(workload, stamp)).await;
+                caches.deployments.forget();
+                caches.stateful_sets.forget();
+                restarted
+            }
             Edit::Evict(pods) | Edit::DeletePods(pods) => {
                 let removed = each(pods, |pod| self.remove_pod(pod, matches!(edit, Edit::Evict(_)))).await;
                 caches.pods.forget();
@@ -105,6 +112,18 @@ impl Writer {
             ));
         }
         api.patch::<ClassObject>(CALL, &path, &patch).await.map(drop)
+    }
+
+    async fn restart(&self, WorkloadRef { kind, object }: &WorkloadRef, stamp: &str) -> Result<(), Failure> {
+        let path = format!(
+            "/apis/apps/v1/namespaces/{}/{kind}s/{}",
+            escaped(&object.namespace),
+            escaped(&object.name)
+        );
+        let patch =
+            json!({ "spec": { "template": { "metadata": { "annotations": { RESTARTED_AT: stamp } } } } });
+        unless_missing(self.reader.api.patch::<IgnoredAny>(&format!("patch {kind}s"), &path, &patch).await)
+            .map(drop)
     }
 
     async fn remove_pod(&self, PodId { pod, uid }: &PodId, evict: bool) -> Result<(), Failure> {

@@ -30,6 +30,9 @@ pub fn after_abort(run: &Run, seen: &Observation) -> Seen<Vec<String>> {
             count(drifting, "node")
         ),
     });
+    if run.images_held {
+        sentences.push("The classes stay pinned to their old images until the next `ekslift run`.".into());
+    }
     sentences.push("Nothing is undone. `ekslift rollback` does that, now or later.".into());
     Ok(sentences)
 }

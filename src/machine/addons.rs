@@ -2,7 +2,6 @@
 
 use super::context::{Context, first};
 use super::*;
-use crate::checks;
 use crate::playbook::OnConflict;
 
 pub fn before_bump(cx: &Context) -> Seen<Decision> {
@@ -24,7 +23,7 @@ fn step(cx: &Context, phase: Phase, running: Minor) -> Seen<Decision> {
     for (name, addon) in cx.seen.addons()? {
         let route = match cx.subject().addon_plan(name, running)? {
             Ok(plan) => plan.route,
-            Err(_) if is_waived(cx, name)? => continue,
+            Err(_) if cx.is_waived("addon-compatibility", name) => continue,
             Err(finding) => {
                 return Ok(preflight::blocked(&[Finding { check: "addon-compatibility".into(), ..finding }]));
             }
@@ -35,11 +34,6 @@ fn step(cx: &Context, phase: Phase, running: Minor) -> Seen<Decision> {
         }
     }
     Ok(cx.checkpoint())
-}
-
-fn is_waived(cx: &Context, name: &AddonName) -> Seen<bool> {
-    let findings = checks::run(std::slice::from_ref(&checks::ADDON_COMPATIBILITY), &cx.subject())?;
-    Ok(findings.iter().any(|finding| finding.object == **name && finding.status == Verdict::Waived))
 }
 
 pub fn change(cx: &Context, name: &AddonName, addon: &Addon, to: &AddonVersion) -> EksChange {

@@ -86,13 +86,21 @@ impl<'a> Context<'a> {
 
     /// What comes before new work: the time limit, then the approval. `None` means go ahead.
     pub fn may_begin(&self, approval: Approval) -> Option<Decision> {
-        if self.run.limits.not_after.is_some_and(|limit| self.now >= limit) {
-            return Some(
-                Stop::new(Reason::TimeLimit, "`--max-duration` has passed, so nothing new was started")
-                    .into(),
-            );
-        }
-        (!self.run.approved.contains(&approval)).then_some(Decision::Ask(Question::Approve(approval)))
+        let ask = || {
+            (!self.run.approved.contains(&approval))
+                .then(|| Decision::Ask(Question::Approve(approval.clone())))
+        };
+        self.out_of_time().or_else(ask)
+    }
+
+    pub fn out_of_time(&self) -> Option<Decision> {
+        let stop =
+            || Stop::new(Reason::TimeLimit, "`--max-duration` has passed, so nothing new was started").into();
+        self.run.limits.not_after.is_some_and(|limit| self.now >= limit).then(stop)
+    }
+
+    pub fn is_waived(&self, check: &str, object: &str) -> bool {
+        matches!(self.subject().waiver(check, object), Some(Ok(_)))
     }
 
     pub fn checkpoint(&self) -> Decision {
@@ -123,7 +131,7 @@ impl<'a> Context<'a> {
 
     /// Gives a class another selector, once. Fighting whoever puts it back would drift the fleet to and fro.
     pub fn select_images(&self, class: &Class, to: ImageSelector) -> Decision {
-        if self.run.rotation.selected.contains(&class.name) {
+        if self.run.rotation.selected.get(&class.name) == Some(&to) {
             let message = format!("it was set to {to}, and now selects {}", class.selector);
             let blocker = Blocker::new(Cause::ChangedElsewhere, &class.name, message)
                 .fix("make the change where the class is kept");

@@ -19,11 +19,12 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
 
     first!(cx.expect_version(from)?);
     first!(cx.may_begin(approval));
+    first!(groups::level(cx)?);
     // Fence before the bump: an alias follows the cluster's version, so drift starts within minutes.
     first!(cx.raise_fence());
     let change = EksChange::ControlPlane { from, to };
     first!(update::look(cx, &change)?);
-    let disruptions = stop::disruptions(cx.seen)?;
+    let disruptions = stop::disruptions(cx.seen, |claim| !cx.is_waived("node-expiry", &claim.name))?;
     if !disruptions.is_empty() {
         return cx.hold("disruptions under way to finish", disruptions, Reason::Stalled);
     }
@@ -38,12 +39,40 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
             .iter()
             .map(|(name, addon)| (name.clone(), addon.version.clone()))
             .collect(),
+        group_images: cx.seen.group_images()?,
         ..cx.run.recorded.clone()
     };
     if recorded != cx.run.recorded {
         return Ok(Event::Recorded { recorded: Box::new(recorded) }.into());
     }
+    first!(hold_images(cx)?);
     update::start(cx, change)
+}
+
+/// Pins each alias to what it gives now, so that the bump changes no image.
+fn hold_images(cx: &Context) -> Seen<Option<Decision>> {
+    if !cx.run.playbook.nodes.hold_images || cx.run.images_held {
+        return Ok(None);
+    }
+    for class in cx.seen.classes_in_use()? {
+        let pin = cx.run.recorded.old_images.get(&class.name).and_then(|old| old.pin.as_ref().ok());
+        match (class.selector.alias(), pin.filter(|_| class.owner.is_none())) {
+            (Some(_), Some(ids)) => return Ok(Some(cx.select_images(class, class.selector.pinned_to(ids)))),
+            // Its finding was waived. The fence then stays up in a pause, as without `hold_images`.
+            (Some(_), None) => return Ok(None),
+            (None, _) if !class.resolved => {
+                let blocker = Blocker::new(
+                    Cause::ClassImages,
+                    &class.name,
+                    format!("its status does not show {} yet", class.selector),
+                );
+                return cx.hold("Karpenter to take up the pin", vec![blocker], Reason::Stalled).map(Some);
+            }
+            (None, _) => {}
+        }
+    }
+    // Auto Mode's images cannot be held, so its nodes need the fence at all times.
+    Ok(cx.seen.pools()?.values().all(|pool| pool.class.is_some()).then(|| Event::ImagesHeld.into()))
 }
 
 /// Hours may have passed since preflight, and there is no cheap way back from here.

@@ -10,7 +10,7 @@ const MOST_BROKEN_SOAKS: usize = 3;
 
 /// Karpenter never compares kubelet versions, so this judges by both the kubelet and the image.
 pub fn is_outdated(cx: &Context, member: &Member) -> bool {
-    cx.subject().lags(member.node) || has_other_image(cx, member.claim)
+    !cx.subject().skips(member.node) && (cx.subject().lags(member.node) || has_other_image(cx, member.claim))
 }
 
 fn has_other_image(cx: &Context, claim: &Claim) -> bool {
@@ -24,7 +24,9 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     let Some(images) = &rotation.images else { return resolve_images(cx, &fleet) };
     first!(images_changed(cx, images)?);
 
-    let (outdated, new): (Vec<_>, Vec<_>) = fleet.members.iter().partition(|member| is_outdated(cx, member));
+    let (outdated, mut new): (Vec<_>, Vec<_>) =
+        fleet.members.iter().partition(|member| is_outdated(cx, member));
+    new.retain(|member| !cx.subject().lags(member.node));
     let crashes = gate::crashes(cx, &new);
     if !crashes.is_empty() {
         return Ok(Stop::new(Reason::BadImage, "pods crash on the new nodes").because(crashes).into());
@@ -47,7 +49,7 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
         if !late.is_empty() {
             return cx.hold("the last old instances to join or go", late, Reason::Stalled);
         }
-        return cx.lift_fence_and_complete();
+        return complete(cx, &fleet);
     }
     first!(cx.may_begin(Approval::Phase(Phase::KarpenterDrift)));
     for class in &rotation.proven {
@@ -63,6 +65,14 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     wave::release(cx, &fleet, &outdated, |class| !rotation.proven.contains(class))
 }
 
+/// Nodes that the playbook leaves out keep the fence for as long as the run is open.
+fn complete(cx: &Context, fleet: &Fleet) -> Seen<Decision> {
+    if fleet.members.iter().any(|member| cx.subject().lags(member.node)) {
+        return cx.seen.confirm().map(|()| cx.checkpoint());
+    }
+    cx.lift_fence_and_complete()
+}
+
 /// An alias follows the bump by itself; a pinned class is changed. Both then have to show it.
 fn resolve_images(cx: &Context, fleet: &Fleet) -> Seen<Decision> {
     let (subject, to) = (cx.subject(), cx.run.playbook.to);
@@ -72,10 +82,11 @@ fn resolve_images(cx: &Context, fleet: &Fleet) -> Seen<Decision> {
         .map(|class| (class, subject.target_selector(class)))
         .find(|(class, to)| class.selector != *to);
     let held_back = |member: &Member| {
-        subject.lags(member.node) || (cx.run.fenced_since.is_some() && member.claim.drifted)
+        !subject.skips(member.node)
+            && (subject.lags(member.node) || (cx.run.fenced_since.is_some() && member.claim.drifted))
     };
     if to_change.is_none() && !cx.run.phase_worked && !fleet.members.iter().any(held_back) {
-        return cx.lift_fence_and_complete();
+        return complete(cx, fleet);
     }
     first!(cx.may_begin(Approval::Phase(Phase::KarpenterDrift)));
     first!(cx.raise_fence());
@@ -98,6 +109,8 @@ fn resolve_images(cx: &Context, fleet: &Fleet) -> Seen<Decision> {
     };
     let blockers: Vec<_> = behind.iter().filter(|class| has_nodes(class)).map(blocker).collect();
     if !blockers.is_empty() {
+        let unready = behind.iter().filter_map(|class| explain::class_not_ready(class));
+        let blockers = explain::karpenter_down(cx)?.into_iter().chain(unready).chain(blockers).collect();
         return cx.hold(format!("Karpenter to find the {to} images"), blockers, Reason::Stalled);
     }
     Ok(Event::ImagesResolved {

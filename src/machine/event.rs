@@ -76,6 +76,10 @@ pub enum Event {
         id: UpdateId,
         adopted: bool,
     },
+    /// A group's roll has fewer nodes to go.
+    UpdateAdvanced {
+        nodes_left: usize,
+    },
     UpdateSucceeded {
         change: EksChange,
     },
@@ -103,6 +107,9 @@ pub enum Event {
 
     FenceRaised,
     FenceLifted,
+    /// Every class is pinned to its old images, so a pause needs no fence.
+    ImagesHeld,
+    WindowOpened,
     ImagesResolved {
         images: BTreeMap<ClassName, BTreeSet<AmiId>>,
     },
@@ -135,6 +142,10 @@ pub enum Event {
         by: String,
     },
     NewNodesCordoned,
+    GroupRefused {
+        name: GroupName,
+        blocker: Blocker,
+    },
     DeletionAnswered {
         consent: bool,
         by: String,
@@ -217,6 +228,16 @@ pub enum Approval {
     Phase(Phase),
     /// Going on after this class's canary.
     Canary(ClassName),
+    Fargate,
+}
+
+impl Approval {
+    pub fn needed(&self) -> String {
+        match self {
+            Self::Phase(_) => "this phase needs approval".into(),
+            other => format!("{other} needs approval"),
+        }
+    }
 }
 
 impl std::fmt::Display for Approval {
@@ -224,6 +245,7 @@ impl std::fmt::Display for Approval {
         match self {
             Self::Phase(phase) => write!(f, "{phase}"),
             Self::Canary(class) => write!(f, "going on after the canary of {class}"),
+            Self::Fargate => write!(f, "restarting the workloads on Fargate"),
         }
     }
 }
@@ -246,6 +268,9 @@ pub struct Wave {
     pub nodes: BTreeMap<ClaimName, NodeName>,
     /// Those with Ready pods on its nodes.
     pub workloads: BTreeSet<WorkloadRef>,
+    pub released_at: Timestamp,
+    /// How many turns the pool's budget makes of it.
+    pub rounds: u32,
     /// Pods still to move, plus the stages that each node has yet to pass. A fall is progress.
     pub work_left: usize,
 }
@@ -285,6 +310,8 @@ spelled! {
         Settle = "settle",
         Steer = "steer",
         Soak = "soak",
+        /// A pool's budget is closed until a known time.
+        Window = "window",
     }
 
     pub enum WaveResult {

@@ -47,12 +47,17 @@ impl Run {
             course: summary.stop.map_or(Course::Going, Course::Stopped),
             outcome: summary.outcome,
             rollback: summary.rollback,
+            rollback_since: summary.started_at,
             phase: None,
+            phase_since: summary.started_at,
+            update_nodes_left: None,
+            images_held: false,
             done,
             approved: BTreeSet::new(),
             timers: BTreeMap::new(),
             touched: under_way,
             phase_worked: false,
+            has_written: false,
             update: summary.update,
             unsettled: None,
             edit: None,
@@ -83,6 +88,7 @@ impl Run {
             Event::PhaseStarted { phase } => {
                 require(self.phase.is_none() && self.next_phase() == Some(*phase), "a phase out of order")?;
                 (self.phase, self.phase_worked, self.verification) = (Some(*phase), false, None);
+                self.phase_since = *at;
             }
             Event::PhaseCompleted { phase, evidence, .. } => {
                 require(self.phase == Some(*phase), "the end of a phase that had not begun")?;
@@ -109,7 +115,8 @@ impl Run {
                 }
                 _ => return Err(IllegalEvent("a delay with no update intended")),
             },
-            Event::UpdateAccepted { change, id, .. } => {
+            Event::UpdateAccepted { change, id, adopted } => {
+                self.has_written |= !adopted;
                 let at = self.update.as_ref().map_or(*at, |intent| intent.at);
                 if matches!(change, EksChange::ControlPlane { from, to } if from < to) {
                     self.recorded.upgraded_at = Some(at);
@@ -120,6 +127,11 @@ impl Run {
                     progress: UpdateProgress::Accepted(id.clone()),
                 });
                 self.work();
+            }
+            Event::UpdateAdvanced { nodes_left } => self.update_nodes_left = Some(*nodes_left),
+            Event::GroupRefused { name, .. } => {
+                self.rotation.refused_groups.insert(name.clone());
+                self.update = None;
             }
             Event::UpdateSucceeded { change } => self.end_update(change, true)?,
             Event::UpdateFailed { change, stop } => {
@@ -134,6 +146,7 @@ impl Run {
                 // Keeping the fence whole is no phase's own work.
                 self.phase_worked |= !matches!(edit, Edit::Mark(_));
                 self.touched = true;
+                self.images_held &= !matches!(edit, Edit::SelectImages { .. });
             }
             Event::EditFailed { blocker, lasting } => {
                 let intent =
@@ -141,10 +154,16 @@ impl Run {
                 (intent.failure, intent.lasting) = (Some(blocker.clone()), *lasting);
             }
             Event::EditEnded { made } => {
+                self.has_written |= made;
                 let intent =
                     self.edit.take().ok_or(IllegalEvent("the end of an edit that was not intended"))?;
-                if let (Edit::SelectImages { class, .. }, true) = (intent.edit, made) {
-                    self.rotation.selected.insert(class);
+                match intent.edit {
+                    Edit::SelectImages { class, to, .. } if *made => {
+                        _ = self.rotation.selected.insert(class, to)
+                    }
+                    // Each restart has its own time to finish.
+                    Edit::Restart { .. } => _ = self.timers.remove(&Timer::Stall),
+                    _ => {}
                 }
             }
 
@@ -153,6 +172,8 @@ impl Run {
                 self.work();
             }
             Event::FenceLifted => self.fenced_since = None,
+            Event::ImagesHeld => self.images_held = true,
+            Event::WindowOpened => {}
             Event::ImagesResolved { .. }
             | Event::WaveReleased { .. }
             | Event::WaveAdvanced { .. }
@@ -166,7 +187,7 @@ impl Run {
                 self.work();
             }
 
-            Event::RollbackStarted { request, .. } => self.begin_rollback(*request),
+            Event::RollbackStarted { request, .. } => self.begin_rollback(*request, *at),
             Event::DeletionAnswered { consent, .. } => {
                 let request = self.rollback.as_mut().ok_or(IllegalEvent("an answer outside a rollback"))?;
                 request.delete_unready = Some(*consent);
@@ -188,7 +209,7 @@ impl Run {
             }
             Event::Closed { evidence } => {
                 require(self.outcome.is_some(), "a close with no outcome")?;
-                self.course = Course::Closed;
+                (self.course, self.has_written) = (Course::Closed, false);
                 self.evidence.extend_from_slice(evidence);
             }
         }
@@ -214,6 +235,7 @@ impl Run {
             self.timers.clear();
             self.rotation.deferred.clear();
             self.rotation.selected.clear();
+            self.rotation.refused_groups.clear();
             self.rotation.soaks_broken = 0;
         }
         // A deadline outlives a crash, but time that nobody watched proves nothing.
@@ -245,28 +267,33 @@ impl Run {
         if matches!(change, EksChange::ControlPlane { from, to } if (from < to) != succeeded) {
             self.recorded.upgraded_at = None;
         }
+        self.update_nodes_left = None;
         self.unsettled = Some(Unsettled { change: change.clone(), succeeded });
         Ok(())
     }
 
     fn begin_stop(&mut self, stop: &Stop) {
-        self.course = Course::Stopping(stop.clone());
+        self.course = Course::Stopping(stop.over(self.stop()));
         (self.rotation.wave_open, self.rotation.steering, self.edit) = (false, false, None);
     }
 
     /// Every phase runs again, forwards too if the upgrade is resumed, since this may undo its work.
-    fn begin_rollback(&mut self, request: RollbackRequest) {
+    fn begin_rollback(&mut self, request: RollbackRequest, at: Timestamp) {
+        self.rollback_since = at;
         (self.course, self.outcome, self.rollback) = (Course::Going, None, Some(request));
         (self.phase, self.edit, self.limits) = (None, None, Limits::default());
         self.done.retain(|phase| *phase == Phase::Preflight);
         self.approved.clear();
+        self.images_held = false;
         self.rotation = Rotation { cordoning: self.rotation.cordoning, ..Rotation::default() };
     }
 
     fn rotate(&mut self, event: &Event, at: Timestamp) -> Result<(), IllegalEvent> {
         let rotation = &mut self.rotation;
         match (event, &mut rotation.wave) {
-            (Event::ImagesResolved { images }, _) => rotation.images = Some(images.clone()),
+            (Event::ImagesResolved { images }, _) => {
+                (rotation.images, self.images_held) = (Some(images.clone()), false)
+            }
             (Event::NewNodesCordoned, _) => rotation.cordoning = true,
             (Event::WaveReleased { wave }, None) => {
                 require(self.fenced_since.is_some(), "a wave with no fence")?;
@@ -275,7 +302,14 @@ impl Run {
                 (rotation.waves_released, rotation.soaks_broken) = (wave.number, 0);
                 rotation.steering = self.playbook.nodes.steer && self.rollback.is_none();
             }
-            (Event::WaveAdvanced { work_left, .. }, Some(wave)) => wave.work_left = *work_left,
+            (Event::WaveAdvanced { work_left, .. }, Some(wave)) => {
+                wave.work_left = *work_left;
+                // A wave that was halted or had to put nodes off says nothing of the pace.
+                if *work_left == 0 && rotation.wave_open && rotation.deferred.is_empty() {
+                    rotation.pace.0 += at.duration_since(wave.released_at).unsigned_abs();
+                    rotation.pace.1 += wave.rounds;
+                }
+            }
             (Event::SteeringLifted { pool }, _) => {
                 rotation.pools.entry(pool.clone()).or_default().unsteered = true
             }

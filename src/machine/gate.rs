@@ -30,24 +30,32 @@ pub fn addon_workloads(cx: &Context) -> Seen<Vec<Blocker>> {
     Ok(blockers)
 }
 
-/// The new nodes, their DaemonSets, what runs on them, and what a wave has `moved`.
+/// The same for Karpenter's new nodes, once they have come up.
 pub fn new_nodes(cx: &Context, new: &[&Member], moved: &BTreeSet<WorkloadRef>) -> Seen<Vec<Blocker>> {
-    let mut blockers = Vec::new();
+    let in_service = new.iter().filter(|member| member.claim.initialized && !member.is_leaving());
+    nodes(cx, &in_service.map(|member| member.node).collect::<Vec<_>>(), moved)
+}
+
+/// These nodes, their DaemonSets, what runs on them, and what has been `moved`.
+pub fn nodes(cx: &Context, nodes: &[&Node], moved: &BTreeSet<WorkloadRef>) -> Seen<Vec<Blocker>> {
+    let not_ready = |node: &&Node| {
+        Blocker::new(Cause::NodeNotReady, &node.name, "this new node is NotReady")
+            .on(&node.name)
+            .fix(node.describe_command())
+    };
+    let mut blockers: Vec<_> = nodes.iter().filter(|node| !node.ready).map(not_ready).collect();
+    let ready: BTreeSet<_> = nodes.iter().filter(|node| node.ready).map(|node| &node.name).collect();
     let mut watched: BTreeSet<_> = moved.iter().collect();
-    for member in new.iter().filter(|member| member.claim.initialized && !member.is_leaving()) {
-        let node = &member.node.name;
-        if !member.node.ready {
-            let fix = format!("kubectl describe node {}", shell_word(node));
-            blockers
-                .push(Blocker::new(Cause::NodeNotReady, node, "this new node is NotReady").on(node).fix(fix));
-            continue;
-        }
-        for pod in member.pods.iter().filter(|pod| pod.is_active()) {
-            if pod.node_bound && !pod.ready && was_well(cx, pod) {
-                blockers.push(unready(pod));
-            } else if !pod.node_bound {
-                watched.extend(pod.workload.as_ref().filter(|id| vitals(cx, id).is_some()));
-            }
+    for pod in cx
+        .seen
+        .pods()?
+        .values()
+        .filter(|pod| pod.is_active() && pod.node.as_ref().is_some_and(|node| ready.contains(node)))
+    {
+        if pod.node_bound && !pod.ready && was_well(cx, pod) {
+            blockers.push(unready(pod));
+        } else if !pod.node_bound {
+            watched.extend(pod.workload.as_ref().filter(|id| vitals(cx, id).is_some()));
         }
     }
     let workloads = cx.seen.workloads()?;
@@ -82,17 +90,26 @@ fn was_well(cx: &Context, pod: &Pod) -> bool {
     })
 }
 
-fn unready(pod: &Pod) -> Blocker {
-    let state = pod.trouble.as_deref().unwrap_or("not Ready");
-    let message = match pod.restarts {
-        0 => format!("this pod is {state}"),
-        restarts => format!("this pod is {state}, after {}", count(restarts as usize, "restart")),
-    };
-    let fix = (pod.restarts > 0).then(|| pod.logs_command());
-    Blocker { node: pod.node.clone(), fix, ..Blocker::new(Cause::Pod, &pod.id, message) }
+fn state_of(pod: &Pod) -> String {
+    match (&pod.unschedulable, &pod.trouble) {
+        (Some(why), _) => format!("fits on no node: {why}"),
+        (None, Some(trouble)) => format!("is in {trouble}"),
+        (None, None) => "is not Ready".into(),
+    }
 }
 
-fn shortfall(cx: &Context, workload: &Workload) -> Seen<Option<Blocker>> {
+fn unready(pod: &Pod) -> Blocker {
+    let message = match pod.restarts {
+        0 => format!("this pod {}", state_of(pod)),
+        restarts => format!("this pod {}, after {}", state_of(pod), count(restarts as usize, "restart")),
+    };
+    Blocker {
+        fix: (pod.restarts > 0).then(|| pod.logs_command()),
+        ..Blocker::new(Cause::Pod, &pod.id, message).at(pod)
+    }
+}
+
+pub fn shortfall(cx: &Context, workload: &Workload) -> Seen<Option<Blocker>> {
     let needed = cx
         .run
         .recorded
@@ -102,17 +119,22 @@ fn shortfall(cx: &Context, workload: &Workload) -> Seen<Option<Blocker>> {
     if workload.ready >= needed {
         return Ok(None);
     }
-    let mut pods = cx.seen.pods()?.values();
-    let culprit =
-        pods.find(|pod| pod.workload.as_ref() == Some(&workload.id) && pod.is_active() && !pod.ready);
-    let detail =
-        culprit.map(|pod| format!("; {} is {}", pod.id.name, pod.trouble.as_deref().unwrap_or("not Ready")));
-    let message = format!(
-        "{} of the {needed} pods that it needs are Ready{}",
-        workload.ready,
-        detail.unwrap_or_default()
-    );
-    let blocker =
+    let message = format!("{} of the {needed} pods that it needs are Ready", workload.ready);
+    let mut blocker =
         Blocker::new(Cause::Workload, &workload.id.object, message).fix(workload.id.describe_command());
-    Ok(Some(Blocker { node: culprit.and_then(|pod| pod.node.clone()), ..blocker }))
+    let mut pods = cx.seen.pods()?.values();
+    let Some(pod) =
+        pods.find(|pod| pod.workload.as_ref() == Some(&workload.id) && pod.is_active() && !pod.ready)
+    else {
+        return Ok(Some(blocker));
+    };
+    blocker.message += &format!("; {} {}", pod.id.name, state_of(pod));
+    if pod.unschedulable.is_some() {
+        blocker.cause = Cause::Unschedulable;
+    } else if pod.phase == PodPhase::Pending {
+        // Why a sandbox cannot be made, for want of an address for instance, is told nowhere but in an event.
+        let warning = optional(cx.seen.warning(&pod.id))?.and_then(Option::as_ref);
+        blocker.message.extend(warning.map(|warning| format!(" ({warning})")));
+    }
+    Ok(Some(blocker.at(pod)))
 }

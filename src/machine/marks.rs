@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use super::context::Context;
-use super::{Decision, drift};
+use super::{Decision, Timer, drift, surge};
 use crate::model::*;
 use crate::plan::waves;
 
@@ -14,20 +14,19 @@ pub fn mend(cx: &Context) -> Seen<Option<Decision>> {
     if !run.may_have_marks {
         return Ok(None);
     }
-    let (released, steered) = exceptions(cx)?;
+    let Exceptions { released, steered, cordoned } = exceptions(cx)?;
     let mut markings = Vec::new();
     for node in cx.seen.nodes()?.values() {
-        let to = match run.fenced_since {
+        let to = match run.fence_wanted() {
             None => Marks::default(),
             Some(_) if node.deleting || !node.kind.drifts() => continue,
             Some(_) => Marks {
                 // New nodes too: were `@latest` to move with no runner alive, they would all drift to an untried image.
                 fence: !node.protected && !released.contains(&node.name),
                 taint: steered.contains(&node.name),
-                cordon: run.rotation.cordoning
-                    && run.rollback.is_some()
-                    && is_new(cx, node)
-                    && !node.unschedulable,
+                cordon: !node.unschedulable
+                    && (cordoned.contains(&node.name)
+                        || (run.rotation.cordoning && run.rollback.is_some() && is_new(cx, node))),
             },
         };
         if to != node.marks || node.marks_broken {
@@ -46,27 +45,46 @@ pub fn is_new(cx: &Context, node: &Node) -> bool {
     node.kind == NodeKind::Karpenter && !cx.subject().lags(node)
 }
 
-type Nodes<'a> = BTreeSet<&'a NodeName>;
+#[derive(Default)]
+struct Exceptions<'a> {
+    released: BTreeSet<&'a NodeName>,
+    steered: BTreeSet<&'a NodeName>,
+    cordoned: BTreeSet<&'a NodeName>,
+}
 
-/// The nodes to release and to taint. A run that is stopping has neither, and reads nothing for them.
-fn exceptions<'a>(cx: &Context<'a>) -> Seen<(Nodes<'a>, Nodes<'a>)> {
-    let rotation = &cx.run.rotation;
-    let (mut released, mut steered) = (Nodes::new(), Nodes::new());
+/// A run that is stopping makes none, and reads nothing for them.
+fn exceptions<'a>(cx: &Context<'a>) -> Seen<Exceptions<'a>> {
+    let (rotation, mut exceptions) = (&cx.run.rotation, Exceptions::default());
     if cx.run.fenced_since.is_none() || !(rotation.wave_open || rotation.steering) {
-        return Ok((released, steered));
+        return Ok(exceptions);
     }
     let fleet = Fleet::of(cx.seen)?;
     let wave = rotation.wave.as_ref().filter(|_| rotation.wave_open);
-    for member in &fleet.members {
-        let in_wave = wave.is_some_and(|wave| wave.nodes.contains_key(&member.claim.name));
-        if in_wave && (member.in_flight() || !waves::would_be_forced(&fleet, member, cx.now)) {
-            released.insert(&member.node.name);
+    let in_wave: Vec<_> = fleet
+        .members
+        .iter()
+        .filter(|member| wave.is_some_and(|wave| wave.nodes.contains_key(&member.claim.name)))
+        .collect();
+    let surging = in_wave
+        .iter()
+        .try_fold(false, |surging, member| Ok(surging || !surge::pending(cx, member)?.is_empty()))?;
+    for member in in_wave {
+        if member.in_flight() || !(surging || waves::would_be_forced(&fleet, member, cx.now)) {
+            exceptions.released.insert(&member.node.name);
         }
-        if rotation.steering && drift::is_outdated(cx, member) && is_steerable(cx, &member.claim.pool)? {
-            steered.insert(&member.node.name);
+        // It stays cordoned until it goes, so that no other lone replica is restarted onto it.
+        if surging || member.node.marks.cordon {
+            exceptions.cordoned.insert(&member.node.name);
         }
     }
-    Ok((released, steered))
+    // Hours in a closed window would crowd every new pod onto the few new nodes.
+    let steering = rotation.steering && !cx.run.timers.contains_key(&Timer::Window);
+    for member in fleet.members.iter().filter(|member| steering && drift::is_outdated(cx, member)) {
+        if is_steerable(cx, &member.claim.pool)? {
+            exceptions.steered.insert(&member.node.name);
+        }
+    }
+    Ok(exceptions)
 }
 
 /// A static pool replaces one for one whatever the taints, so there the taint could only get in the way.

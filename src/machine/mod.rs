@@ -7,14 +7,19 @@ mod control_plane;
 mod decision;
 mod drift;
 mod event;
+mod explain;
+mod fargate;
 mod fold;
+mod forecast;
 mod gate;
+mod groups;
 mod marks;
 mod preflight;
 mod rollback;
 mod rollback_nodes;
 mod run;
 mod stop;
+mod surge;
 mod update;
 mod verify;
 mod wave;
@@ -23,6 +28,7 @@ pub use abort::after_abort;
 pub use decision::*;
 pub use event::*;
 pub use fold::IllegalEvent;
+pub use forecast::time_left;
 pub use run::*;
 pub use stop::*;
 pub use update::not_accepted;
@@ -89,8 +95,7 @@ fn next(cx: &Context) -> Seen<Decision> {
         Some(Phase::ControlPlane) => control_plane::decide(cx),
         Some(Phase::AddonUpdate) => addons::after_bump(cx),
         Some(Phase::KarpenterDrift) => drift::decide(cx),
-        // Managed groups are left to their owner; verification lists those that lag.
-        Some(Phase::NodeGroups) => Ok(cx.checkpoint()),
+        Some(Phase::NodeGroups) => groups::decide(cx),
         Some(Phase::Verify | Phase::RollbackVerify) => verify::decide(cx),
         Some(Phase::RollbackImages) => rollback::images(cx),
         Some(Phase::RollbackNodes) => rollback_nodes::decide(cx),

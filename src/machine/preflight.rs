@@ -23,6 +23,12 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     let mut recorded = Recorded {
         baseline: Some(Baseline::of(cx.seen)?),
         old_images: OldImages::of_all(cx.seen, cx.run.playbook.to, &cx.run.recorded.old_images)?,
+        group_images: cx
+            .seen
+            .group_images()?
+            .into_iter()
+            .chain(cx.run.recorded.group_images.clone())
+            .collect(),
         ..cx.run.recorded.clone()
     };
     for name in cx.seen.addons()?.keys() {

@@ -10,7 +10,7 @@ pub fn images(cx: &Context) -> Seen<Decision> {
     first!(see_out_upgrade(cx)?);
     let upgraded = cx.run.recorded.upgraded_at.is_some() || cx.seen.cluster()?.version >= playbook.to;
     if !upgraded {
-        return Ok(cx.checkpoint());
+        return release_held_images(cx);
     }
     first!(cx.raise_fence());
 
@@ -41,9 +41,33 @@ pub fn images(cx: &Context) -> Seen<Decision> {
         return cx.hold_long("you to pin the old images", for_owners);
     }
     if !unresolved.is_empty() {
+        first!(revive_karpenter(cx)?);
+        unresolved.splice(0..0, explain::karpenter_down(cx)?);
         return cx.hold("Karpenter to take up the pin", unresolved, Reason::Stalled);
     }
     Ok(cx.checkpoint())
+}
+
+/// With no bump there is nothing to pin against, so what `hold_images` pinned follows its alias again.
+fn release_held_images(cx: &Context) -> Seen<Decision> {
+    for class in cx.seen.classes_in_use()?.into_iter().filter(|_| cx.run.playbook.nodes.hold_images) {
+        let held = cx
+            .run
+            .recorded
+            .old_images
+            .get(&class.name)
+            .filter(|old| old.is_pinned(class) && old.selector != class.selector);
+        first!(held.map(|old| cx.select_images(class, old.selector.clone())));
+    }
+    Ok(cx.checkpoint())
+}
+
+/// Karpenter usually runs on a managed group. If that group's new image has taken it down, the group goes first.
+pub fn revive_karpenter(cx: &Context) -> Seen<Option<Decision>> {
+    if cx.run.rollback_scope() == Some(Scope::Images) || explain::karpenter_down(cx)?.is_empty() {
+        return Ok(None);
+    }
+    groups::step_back(cx)
 }
 
 /// EKS cannot call an update off, so one that the upgrade started has to end first.
@@ -90,6 +114,13 @@ pub fn control_plane(cx: &Context) -> Seen<Decision> {
     if let Some(failure) = cx.seen.failures().find(|failure| failure.kind != FailureKind::Denied) {
         return Err(Gap::Failed(failure.clone()));
     }
+    let subject = cx.subject();
+    let still_new =
+        cx.seen.nodes()?.values().filter(|node| node.kind == NodeKind::ManagedGroup && !subject.lags(node));
+    findings.extend(
+        still_new
+            .map(|node| Finding { check: "rollback-eligibility".into(), ..checks::too_new(&subject, node) }),
+    );
     for (name, addon) in cx.seen.addons()? {
         if !cx.seen.catalogue(name)?.supports(&addon.version, from) {
             let finding = Finding::block(

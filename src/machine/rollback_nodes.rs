@@ -13,8 +13,10 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
         |claim: &&Claim| classes.get(&claim.class).is_some_and(|class| has_new_image(cx, class, claim));
     let nodeless: Vec<_> = fleet.nodeless.iter().copied().filter(is_new).collect();
     if new.is_empty() && nodeless.is_empty() && rotation.wave.is_none() {
+        first!(groups::step_back(cx)?);
         return cx.lift_fence_and_complete();
     }
+    first!(rollback::revive_karpenter(cx)?);
     first!(cx.raise_fence());
     if !rotation.cordoning {
         return Ok(Event::NewNodesCordoned.into());
@@ -23,7 +25,8 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     // Karpenter never replaces a node that did not initialise or is NotReady, and the latter uses up the budget.
     let useless =
         new.iter().filter(|member| has_failed(member) && !member.serves()).map(|member| member.claim);
-    let useless: Vec<_> = useless.chain(nodeless.iter().copied()).filter(|claim| !claim.deleting).collect();
+    let useless: Vec<_> =
+        useless.chain(nodeless.iter().copied()).filter(|claim| !claim.is_deleting()).collect();
     if !useless.is_empty() {
         cx.seen.confirm()?;
         return Ok(cx.edit(Edit::DeleteClaims(useless.iter().map(|claim| claim.name.clone()).collect())));
@@ -55,9 +58,7 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
         return Ok(wave::follow(cx, &fleet, wave, || Ok(None))?.unwrap_or(ended.into()));
     }
     if new.is_empty() {
-        let blockers = nodeless
-            .iter()
-            .map(|claim| Blocker::new(Cause::Disruption, &claim.name, "its instance is terminating"));
+        let blockers = nodeless.iter().copied().map(explain::terminating);
         return cx.hold("the last new instances to go", blockers.collect(), Reason::Stalled);
     }
     wave::release(cx, &fleet, &new, |_| false)
@@ -120,8 +121,7 @@ fn deadlock(new: &[&Member], refused: &[(&Pod, &Pdb)]) -> Option<Stop> {
         |member: &&Member| member.moving_pods().any(|pod| refused.iter().any(|(_, pdb)| pdb.covers(pod)));
     let blocker = |(pod, pdb): &(&Pod, &Pdb)| {
         let message = format!("it is unready, but PDB {} refuses its eviction: {}", pdb.id, pdb.figures());
-        Blocker { node: pod.node.clone(), ..Blocker::new(Cause::Pdb, &pod.id, message) }
-            .fix("ekslift rollback --delete-unready-pods")
+        Blocker::new(Cause::Pdb, &pod.id, message).at(pod).fix("`ekslift rollback --delete-unready-pods`")
     };
     let stop = Stop::new(
         Reason::Stalled,

@@ -25,7 +25,9 @@ pub struct Run {
     /// Set from the moment that the run begins to close.
     pub outcome: Option<Outcome>,
     pub rollback: Option<RollbackRequest>,
+    pub rollback_since: Timestamp,
     pub phase: Option<Phase>,
+    pub phase_since: Timestamp,
     pub done: BTreeSet<Phase>,
     pub approved: BTreeSet<Approval>,
     pub timers: BTreeMap<Timer, Timestamp>,
@@ -34,13 +36,18 @@ pub struct Run {
     pub touched: bool,
     /// The same, for the present phase.
     pub phase_worked: bool,
+    /// A write has gone through, so the cluster must have had the Lease and the ConfigMap.
+    pub has_written: bool,
     pub update: Option<UpdateIntent>,
+    /// The fewest nodes that the open update has had left.
+    pub update_nodes_left: Option<usize>,
     /// An update that has ended, and whose effects have yet to be seen.
     pub unsettled: Option<Unsettled>,
     pub edit: Option<EditIntent>,
 
     pub fenced_since: Option<Timestamp>,
     pub may_have_marks: bool,
+    pub images_held: bool,
     pub rotation: Rotation,
 }
 
@@ -71,8 +78,8 @@ pub struct EditIntent {
 /// The replacement of nodes, in either direction.
 #[derive(Clone, Debug, Default)]
 pub struct Rotation {
-    /// The classes that this rotation has edited. One that needs it again was put back by someone.
-    pub selected: BTreeSet<ClassName>,
+    /// What this rotation has set each class to. One that needs the same again was put back by someone.
+    pub selected: BTreeMap<ClassName, ImageSelector>,
     pub images: Option<BTreeMap<ClassName, BTreeSet<AmiId>>>,
     pub proven: BTreeSet<ClassName>,
     pub pools: BTreeMap<PoolName, PoolProgress>,
@@ -85,6 +92,10 @@ pub struct Rotation {
     /// How many times each node has stalled and been put last.
     pub deferred: BTreeMap<ClaimName, usize>,
     pub cordoning: bool,
+    /// The groups that EKS would not take back.
+    pub refused_groups: BTreeSet<GroupName>,
+    /// The time that finished waves took to replace, and their rounds.
+    pub pace: (std::time::Duration, u32),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -120,6 +131,12 @@ impl Run {
         self.course == Course::Closed
     }
 
+    /// Since when the nodes should be fenced. While the images are held, a pause needs no fence.
+    pub fn fence_wanted(&self) -> Option<Timestamp> {
+        self.fenced_since
+            .filter(|_| !(self.images_held && self.stop().is_some_and(|stop| !stop.reason.is_halt())))
+    }
+
     pub fn halted_by_person(&self) -> bool {
         self.stop().is_some_and(|stop| stop.reason == Reason::Requested)
     }
@@ -147,7 +164,8 @@ impl Run {
     /// What a new attempt at the same upgrade inherits: the images to go back to, and the selectors
     /// that a rollback replaced.
     pub fn bequest(&self) -> Recorded {
-        Recorded { old_images: self.recorded.old_images.clone(), ..Recorded::default() }
+        let Recorded { old_images, group_images, .. } = self.recorded.clone();
+        Recorded { old_images, group_images, ..Recorded::default() }
     }
 
     /// A bare `rollback` continues the one under way, unless that was of the images alone.

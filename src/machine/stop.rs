@@ -11,6 +11,8 @@ use crate::model::*;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stop {
     pub reason: Reason,
+    /// The halt that a person's own came on top of.
+    pub after: Option<Reason>,
     pub message: String,
     pub blockers: Vec<Blocker>,
     pub in_flight: Vec<Blocker>,
@@ -49,6 +51,7 @@ impl Stop {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
         Self {
             reason,
+            after: None,
             message: message.into(),
             blockers: Vec::new(),
             in_flight: Vec::new(),
@@ -58,6 +61,19 @@ impl Stop {
 
     pub fn because(self, blockers: Vec<Blocker>) -> Self {
         Self { blockers, ..self }
+    }
+
+    /// This stop on top of `earlier`. A person's halt keeps what an earlier halt had found.
+    pub fn over(&self, earlier: Option<&Self>) -> Self {
+        match earlier.filter(|earlier| self.reason == Reason::Requested && earlier.reason.is_halt()) {
+            Some(earlier) => Self {
+                after: earlier.after.or(Some(earlier.reason)),
+                message: format!("{}; then {}", earlier.message, self.message),
+                blockers: earlier.blockers.clone(),
+                ..self.clone()
+            },
+            None => self.clone(),
+        }
     }
 
     pub fn requested(request: &HaltRequest) -> Self {
@@ -112,7 +128,7 @@ pub(super) fn finish(cx: &Context) -> Seen<Decision> {
     let mut in_flight = running_update(cx);
     if cx.run.fenced_since.is_some() {
         cx.seen.confirm()?;
-        in_flight.extend(disruptions(cx.seen)?);
+        in_flight.extend(disruptions(cx.seen, |_| true)?);
     }
     Ok(Decision::Stopped { in_flight, unconfirmed: None })
 }
@@ -130,11 +146,11 @@ fn running_update(cx: &Context) -> Vec<Blocker> {
 }
 
 /// What Karpenter has begun, which no fence calls off.
-pub(super) fn disruptions(seen: &Observation) -> Seen<Vec<Blocker>> {
+pub(super) fn disruptions(seen: &Observation, counts: impl Fn(&Claim) -> bool) -> Seen<Vec<Blocker>> {
     let nodes = seen.nodes()?;
     let blocker = |claim: &Claim| {
         let message = match claim {
-            Claim { deleting: true, .. } => "it is being drained and removed",
+            Claim { deleting_since: Some(_), .. } => "it is being drained and removed",
             Claim { chosen: true, .. } => "Karpenter has chosen it, and drains it once a replacement is up",
             _ => return None,
         };
@@ -145,5 +161,5 @@ pub(super) fn disruptions(seen: &Observation) -> Seen<Vec<Blocker>> {
             None => Blocker::new(Cause::Disruption, &claim.name, message),
         })
     };
-    Ok(seen.claims()?.values().filter_map(blocker).collect())
+    Ok(seen.claims()?.values().filter(|claim| counts(claim)).filter_map(blocker).collect())
 }

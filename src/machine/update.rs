@@ -11,19 +11,32 @@ pub fn follow(cx: &Context) -> Seen<Option<Decision>> {
         UpdateProgress::Accepted(id) => id,
         UpdateProgress::Intended { earlier, .. } => {
             let mut updates = cx.seen.updates(&change.target())?.iter();
-            let ours = updates.find(|update| update.moves_to(&to) && !earlier.contains(&update.id));
+            let ours = updates.find(|update| change.is_made_by(update) && !earlier.contains(&update.id));
             return Ok(ours.map(|update| adopt(change.clone(), update)));
         }
     };
     let waiting =
-        || cx.hold_long(format!("EKS to update {} to {to}", change.subject()), Vec::new()).map(Some);
+        |blockers| cx.hold_long(format!("EKS to update {} to {to}", change.subject()), blockers).map(Some);
     let update = match cx.seen.update(&(change.target(), id.clone())) {
         // An update can be accepted a moment before it can be described.
-        Err(Gap::Failed(failure)) if failure.kind == FailureKind::NotFound => return waiting(),
+        Err(Gap::Failed(failure)) if failure.kind == FailureKind::NotFound => return waiting(Vec::new()),
         update => update?,
     };
+    let (outgoing, culprits) = match change {
+        EksChange::Group { name, to, .. } => {
+            let outgoing = groups::outgoing(cx, name, to)?;
+            (Some(outgoing.len()), groups::culprits(cx, &outgoing, &update.errors)?)
+        }
+        _ => (None, Vec::new()),
+    };
     Ok(Some(match update.status {
-        UpdateStatus::InProgress => return waiting(),
+        // A large group takes longer than any one limit, so each node that goes restarts the clock.
+        UpdateStatus::InProgress => {
+            match outgoing.filter(|left| cx.run.update_nodes_left.is_none_or(|fewest| *left < fewest)) {
+                Some(nodes_left) => Event::UpdateAdvanced { nodes_left }.into(),
+                None => return waiting(culprits),
+            }
+        }
         UpdateStatus::Successful => Event::UpdateSucceeded { change: change.clone() }.into(),
         UpdateStatus::Failed | UpdateStatus::Cancelled => {
             let mut errors = update.errors.clone();
@@ -33,7 +46,7 @@ pub fn follow(cx: &Context) -> Seen<Option<Decision>> {
             let blockers =
                 errors.into_iter().map(|error| Blocker::new(Cause::UpdateFailed, change.subject(), error));
             let message = format!("update {id} of {} to {to} ended as {}", change.subject(), update.status);
-            failed(cx.run, change, message, blockers.collect()).into()
+            failed(cx.run, change, message, culprits.into_iter().chain(blockers).collect()).into()
         }
     }))
 }
@@ -41,7 +54,6 @@ pub fn follow(cx: &Context) -> Seen<Option<Decision>> {
 /// Sends a change, unless EKS is already making it or is busy with another.
 pub fn start(cx: &Context, change: EksChange) -> Seen<Decision> {
     first!(look(cx, &change)?);
-    let to = change.versions().1;
     if cx.run.update.as_ref().is_some_and(|intent| intent.change == change) {
         let on = format!("EKS to accept the update of {}", change.subject());
         match cx.hold_long(on, cx.run.write_trouble().into_iter().cloned().collect())? {
@@ -49,7 +61,7 @@ pub fn start(cx: &Context, change: EksChange) -> Seen<Decision> {
             other => return Ok(other),
         }
     }
-    let same = cx.seen.updates(&change.target())?.iter().filter(|update| update.moves_to(&to));
+    let same = cx.seen.updates(&change.target())?.iter().filter(|update| change.is_made_by(update));
     let earlier = same.map(|update| update.id.clone()).collect();
     Ok(Decision::Update { change, earlier })
 }
@@ -59,7 +71,7 @@ pub fn look(cx: &Context, change: &EksChange) -> Seen<Option<Decision>> {
     let Some(running) = cx.seen.updates(&change.target())?.iter().find(|update| update.is_running()) else {
         return Ok(None);
     };
-    if running.moves_to(&change.versions().1) {
+    if change.is_made_by(running) {
         return Ok(Some(adopt(change.clone(), running)));
     }
     let message = format!("update {} ({}) is running", running.id, running.kind);
@@ -73,11 +85,18 @@ fn adopt(change: EksChange, update: &Update) -> Decision {
 
 fn failed(run: &Run, change: &EksChange, message: String, blockers: Vec<Blocker>) -> Event {
     let reason = match change {
-        EksChange::Addon { .. } => Reason::Failed,
+        // A drain that a workload holds up says nothing against the new version.
+        EksChange::Group { .. }
+            if blockers.iter().any(|blocker| blocker.message.contains("PodEvictionFailure")) =>
+        {
+            Reason::Stalled
+        }
+        EksChange::Addon { .. } | EksChange::Group { .. } => Reason::Failed,
         EksChange::ControlPlane { .. } => Reason::ControlPlaneFailed,
     };
-    // A rollback's first phase only sees out what the upgrade had started.
-    let halts = run.phase != Some(Phase::RollbackImages);
+    // A rollback only sees out what the upgrade had started.
+    let halts =
+        run.update.as_ref().is_none_or(|intent| run.rollback.is_none() || intent.at >= run.rollback_since);
     Event::UpdateFailed {
         change: change.clone(),
         stop: halts.then(|| Stop::new(reason, message).because(blockers)),
@@ -100,6 +119,9 @@ pub fn not_accepted(run: &Run, change: &EksChange, failure: &Failure, cluster: O
         }
         FailureKind::Transient => return Event::UpdateDelayed { blocker },
         FailureKind::NotFound | FailureKind::Refused => {}
+    }
+    if let (EksChange::Group { name, .. }, Some(_)) = (change, run.rollback) {
+        return Event::GroupRefused { name: name.clone(), blocker };
     }
     // EKS blames the role also when it is the key's policy that shuts the role out.
     if let Some(Cluster { role_arn: Some(role), kms_key, .. }) = cluster

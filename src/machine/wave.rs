@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::context::{Context, first};
 use super::*;
+use crate::plan::estimate;
 use crate::plan::waves::{self, Picker};
 
 /// A node that has stalled this often halts the run.
@@ -16,26 +17,26 @@ pub fn release<'a>(
     outdated: &[&'a Member<'a>],
     needs_canary: impl Fn(&ClassName) -> bool,
 ) -> Seen<Decision> {
-    let rotation = &cx.run.rotation;
+    let (rotation, subject) = (&cx.run.rotation, cx.subject());
     let deferrals = |member: &Member| rotation.deferred.get(&member.claim.name).copied().unwrap_or(0);
-    let worth_trying = |member: &&Member<'a>| match deferrals(member) {
-        0 => true,
-        times => times < MOST_DEFERRALS && waves::holds(fleet, member, cx.now).is_empty(),
-    };
-    let releasable = |member: &&Member<'a>| {
-        let ours_to_release = member.claim.drifted && !member.in_flight() && !member.node.protected;
-        ours_to_release && !waves::would_be_forced(fleet, member, cx.now)
-    };
-    let mut candidates: Vec<_> = outdated.iter().copied().filter(releasable).filter(worth_trying).collect();
-    let fewest = candidates.iter().map(|member| deferrals(member)).min();
-    candidates.retain(|member| Some(deferrals(member)) == fewest);
+    let mut candidates = Vec::new();
+    for &member in
+        outdated.iter().filter(|member| member.claim.drifted && !member.in_flight() && !member.node.protected)
+    {
+        let worth_trying = match deferrals(member) {
+            0 => !waves::would_be_forced(fleet, member, cx.now) || !surge::pending(cx, member)?.is_empty(),
+            times => times < MOST_DEFERRALS && waves::holds(fleet, member, cx.now).is_empty(),
+        };
+        candidates.extend(worth_trying.then_some(member));
+    }
+    let turn = |member: &Member| (deferrals(member), subject.goes_last(member.node));
+    let first_turn = candidates.iter().map(|member| turn(member)).min();
+    candidates.retain(|member| Some(turn(member)) == first_turn);
 
-    let Some(lead) = candidates
-        .iter()
-        .copied()
-        .min_by_key(|member| (!needs_canary(&member.claim.class), &member.claim.pool))
-    else {
-        let blockers = outdated.iter().flat_map(|member| explain(cx, fleet, member)).collect();
+    let rank =
+        |member: &&'a Member<'a>| (!needs_canary(&member.claim.class), subject.pool_rank(&member.claim.pool));
+    let Some(lead) = candidates.iter().copied().min_by_key(rank) else {
+        let blockers = explain::all(cx, fleet, outdated)?;
         if outdated.iter().all(|member| deferrals(member) > 0 && !member.in_flight()) {
             cx.seen.confirm()?;
             let message = format!("{} will not move, and no other is left", count(outdated.len(), "node"));
@@ -43,16 +44,18 @@ pub fn release<'a>(
         }
         return cx.hold("a node that can be released", blockers, Reason::Stalled);
     };
+    let pool = &lead.claim.pool;
+    // Released now, the nodes would only wait for hours with no fence.
+    first!(wait_for_window(cx, pool)?);
 
     cx.seen.confirm()?;
-    let pool = &lead.claim.pool;
+    let canary = Some(&lead.claim.class).filter(|class| needs_canary(class));
     candidates.retain(|member| member.claim.pool == *pool);
     let progress = rotation.pools.get(pool).copied().unwrap_or_else(|| PoolProgress {
         size: outdated.iter().filter(|member| member.claim.pool == *pool).count(),
         ..PoolProgress::default()
     });
     let picker = Picker { fleet, workloads: cx.seen.workloads()?, now: cx.now };
-    let canary = Some(&lead.claim.class).filter(|class| needs_canary(class));
     let members = match canary {
         Some(_) => picker.canary(&candidates).into_iter().collect(),
         None => {
@@ -63,17 +66,39 @@ pub fn release<'a>(
             )
         }
     };
-    let serving = members.iter().flat_map(|member| member.moving_pods()).filter(|pod| pod.ready);
     let wave = Wave {
         number: rotation.waves_released + 1,
         pool: pool.clone(),
         pool_size: progress.size,
         canary: canary.cloned(),
         nodes: members.iter().map(|member| (member.claim.name.clone(), member.node.name.clone())).collect(),
-        workloads: serving.filter_map(|pod| pod.workload.clone()).collect::<BTreeSet<_>>(),
+        workloads: members
+            .iter()
+            .flat_map(|member| member.ready_by_workload().into_keys())
+            .cloned()
+            .collect::<BTreeSet<_>>(),
+        released_at: cx.now,
+        rounds: estimate::rounds(&subject, pool, members.len())? as u32,
         work_left: members.iter().map(|member| work_on(member)).sum(),
     };
     Ok(Event::WaveReleased { wave }.into())
+}
+
+/// A budget window that will end by itself is no stall, however long it lasts.
+fn wait_for_window(cx: &Context, pool: &PoolName) -> Seen<Option<Decision>> {
+    let Some((Closed::Until(opens), blocker)) = explain::closed_budget(cx, pool)? else {
+        return Ok(cx.run.timers.contains_key(&Timer::Window).then(|| Event::WindowOpened.into()));
+    };
+    first!(cx.out_of_time());
+    let Some(&since) = cx.run.timers.get(&Timer::Window) else {
+        return Ok(Some(Event::TimerStarted { timer: Timer::Window }.into()));
+    };
+    Ok(Some(Decision::Wait(Wait {
+        on: format!("the budget of {pool} to open"),
+        blockers: vec![blocker],
+        since,
+        until: Some(opens),
+    })))
 }
 
 /// Being chosen is no progress: with an image that never joins, Karpenter chooses the same node for ever.
@@ -91,54 +116,72 @@ pub fn follow<'a>(
     let in_wave = |claim: &Claim| wave.nodes.contains_key(&claim.name);
     let members = fleet.members.iter().filter(|member| in_wave(member.claim));
     let left: Vec<_> = members.filter(|member| cx.run.rotation.wave_open || member.in_flight()).collect();
-    let terminating = fleet.nodeless.iter().filter(|claim| in_wave(claim)).count();
-    if left.is_empty() && terminating == 0 {
-        return Ok(None);
-    }
-    let work_left = left.iter().map(|member| work_on(member)).sum::<usize>() + terminating;
+    let terminating: Vec<_> = fleet.nodeless.iter().copied().filter(|claim| in_wave(claim)).collect();
+    let work_left = left.iter().map(|member| work_on(member)).sum::<usize>() + terminating.len();
     if work_left < wave.work_left {
         return Ok(Some(Event::WaveAdvanced { nodes_left: left.len(), work_left }.into()));
     }
-    first!(steer(cx, fleet, wave, &left)?.map(Decision::from));
+    if work_left == 0 {
+        return Ok(None);
+    }
+    first!(surge::step(cx, wave, &left)?);
+    let unstarted: Vec<_> = left.iter().copied().filter(|member| !member.in_flight()).collect();
+    if unstarted.len() == left.len() && terminating.is_empty() {
+        first!(wait_for_window(cx, &wave.pool)?);
+    }
 
-    let launching = launching(fleet);
-    let mut blockers: Vec<_> = left.iter().flat_map(|member| explain(cx, fleet, member)).collect();
-    // While Karpenter works on some of the wave, the rest are only queueing for the budget.
-    let queueing = left.iter().any(|member| member.in_flight());
-    blockers.retain(|blocker| !(queueing && blocker.cause == Cause::NotChosen));
-    blockers.extend(launching.iter().cloned());
+    let mut blockers = explain::all(cx, fleet, &left)?;
+    blockers.extend(terminating.into_iter().map(explain::terminating));
+    first!(steer(cx, fleet, wave, &blockers)?.map(Decision::from));
     let on = format!("Karpenter to replace wave {}", wave.number);
     first!(cx.wait(Timer::Stall, cx.timing().stall, &on, &blockers));
 
     cx.seen.confirm()?;
     let waited = span(cx.timing().stall);
-    let unstarted: Vec<_> = left.iter().filter(|member| !member.in_flight()).collect();
-    Ok(Some(if !launching.is_empty() {
+    let has = |causes: &[Cause]| blockers.iter().any(|blocker| causes.contains(&blocker.cause));
+    let stop = if has(&[Cause::KarpenterDown, Cause::NoCapacity, Cause::ClassNotReady]) {
+        Stop::new(Reason::Stalled, format!("waited {waited} for {on}")).because(blockers)
+    } else if has(&[Cause::Replacement]) {
         let reason = if cx.run.rollback.is_some() { Reason::Stalled } else { Reason::BadImage };
-        Stop::new(reason, format!("no replacement node came up in {waited}")).because(launching).into()
+        blockers.retain(|blocker| blocker.cause == Cause::Replacement);
+        Stop::new(reason, format!("no replacement node came up in {waited}")).because(blockers)
     } else if let Some(stop) = fault()? {
-        stop.into()
-    } else if unstarted.is_empty() {
-        Stop::new(Reason::Stalled, format!("waited {waited} for {on}")).because(blockers).into()
+        stop
+    } else if unstarted.len() < left.len() || unstarted.is_empty() || has(&[Cause::Budget, Cause::PoolLimits])
+    {
+        // A drain cannot be put off, and what holds a whole pool would hold its next wave too.
+        Stop::new(Reason::Stalled, format!("waited {waited} for {on}")).because(blockers)
     } else {
-        let nodes =
-            unstarted.iter().map(|member| (member.claim.name.clone(), member.node.name.clone())).collect();
-        Event::NodesDeferred { nodes, blockers }.into()
-    }))
+        return Ok(Some(defer(&unstarted, blockers).into()));
+    };
+    Ok(Some(stop.into()))
 }
 
-/// The taint can itself block a pool that cannot launch. It comes off when nothing else explains a wait.
-fn steer<'a>(cx: &Context<'a>, fleet: &Fleet<'a>, wave: &Wave, left: &[&Member<'a>]) -> Seen<Option<Event>> {
-    let timer = Timer::Steer;
-    let budget_free = || {
-        let mut pool = fleet.members.iter().filter(|member| member.claim.pool == wave.pool);
-        pool.all(|member| member.node.ready && !member.in_flight())
+/// Puts last the nodes that something holds, or all of them if there is no telling which.
+fn defer(unstarted: &[&Member], blockers: Vec<Blocker>) -> Event {
+    let is_held = |member: &Member| {
+        blockers.iter().any(|it| it.cause != Cause::NotChosen && it.node.as_ref() == Some(&member.node.name))
     };
-    let unexplained = cx.run.rotation.steering
-        && marks::is_steerable(cx, &wave.pool)?
-        && budget_free()
-        && left.iter().any(|member| waves::holds(fleet, member, cx.now).is_empty());
-    Ok(match (cx.run.timers.get(&timer), unexplained) {
+    let any_held = unstarted.iter().any(|member| is_held(member));
+    let nodes = unstarted.iter().filter(|member| !any_held || is_held(member));
+    Event::NodesDeferred {
+        nodes: nodes.map(|member| (member.claim.name.clone(), member.node.name.clone())).collect(),
+        blockers,
+    }
+}
+
+/// The taint can itself block a pool that cannot launch. It comes off when that is all that could explain a wait.
+fn steer(cx: &Context, fleet: &Fleet, wave: &Wave, blockers: &[Blocker]) -> Seen<Option<Event>> {
+    let timer = Timer::Steer;
+    let has = |causes: &[Cause]| blockers.iter().any(|blocker| causes.contains(&blocker.cause));
+    let is_idle =
+        || fleet.members.iter().all(|member| member.claim.pool != wave.pool || !member.is_leaving());
+    let suspect = cx.run.rotation.steering
+        && has(&[Cause::NotChosen, Cause::PoolLimits, Cause::NoCapacity])
+        && !has(&[Cause::Budget, Cause::KarpenterDown, Cause::Surge])
+        && is_idle()
+        && marks::is_steerable(cx, &wave.pool)?;
+    Ok(match (cx.run.timers.get(&timer), suspect) {
         (None, true) => Some(Event::TimerStarted { timer }),
         (Some(_), false) => Some(Event::TimerStopped { timer }),
         (Some(since), true) if cx.is_past(*since, cx.timing().steer) => {
@@ -146,51 +189,4 @@ fn steer<'a>(cx: &Context<'a>, fleet: &Fleet<'a>, wave: &Wave, left: &[&Member<'
         }
         _ => None,
     })
-}
-
-/// The claims that have not come up yet.
-pub fn launching(fleet: &Fleet) -> Vec<Blocker> {
-    let blocker = |claim: &Claim| {
-        let state = match &claim.image {
-            None => "has no instance yet".into(),
-            Some(image) if claim.registered => format!("has joined from {image}, but is not initialised"),
-            Some(image) => format!("was launched from {image}, and has not joined"),
-        };
-        let reason = claim.waiting_on.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
-        Blocker::new(Cause::Replacement, &claim.name, format!("this new node {state}{reason}"))
-            .fix(format!("kubectl describe nodeclaim {}", shell_word(&claim.name)))
-    };
-    fleet.claims().filter(|claim| !claim.initialized && !claim.deleting).map(blocker).collect()
-}
-
-/// Why an outdated node is still there.
-pub fn explain<'a>(cx: &Context, fleet: &Fleet<'a>, member: &Member<'a>) -> Vec<Blocker> {
-    let holds = waves::holds(fleet, member, cx.now);
-    if !holds.is_empty() {
-        return holds;
-    }
-    let node = &member.node.name;
-    let describe = format!("kubectl describe nodeclaim {}", shell_word(&member.claim.name));
-    let blocker = if member.is_leaving() {
-        Blocker::new(
-            Cause::Disruption,
-            node,
-            format!("draining, with {} to move", count(member.moving_pods().count(), "pod")),
-        )
-    } else if member.in_flight() {
-        Blocker::new(Cause::Disruption, node, "chosen, and waiting for its replacement")
-    } else if !member.claim.drifted {
-        Blocker::new(
-            Cause::NotDrifted,
-            node,
-            format!("it runs {}, but Karpenter has not marked it Drifted", member.node.kubelet),
-        )
-    } else {
-        Blocker::new(
-            Cause::NotChosen,
-            node,
-            "Karpenter has not chosen it; its pool's budgets or limits may be why",
-        )
-    };
-    vec![blocker.on(node).fix(describe)]
 }

@@ -16,6 +16,8 @@ pub struct Recorded {
     pub addon_targets: BTreeMap<AddonName, AddonVersion>,
     /// The add-on versions that went through the bump, and so work on both minors.
     pub addon_bridges: BTreeMap<AddonName, AddonVersion>,
+    /// What each managed group booted from before the bump.
+    pub group_images: BTreeMap<GroupName, GroupImage>,
     /// When the upgrade of the control plane began, if it stands upgraded.
     pub upgraded_at: Option<Timestamp>,
 }

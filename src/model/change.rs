@@ -10,6 +10,7 @@ use super::*;
 pub enum EksChange {
     Addon { name: AddonName, from: AddonVersion, to: AddonVersion, role_arn: Option<String>, overwrite: bool },
     ControlPlane { from: Minor, to: Minor },
+    Group { name: GroupName, from: GroupImage, to: GroupImage },
 }
 
 impl EksChange {
@@ -17,6 +18,7 @@ impl EksChange {
         match self {
             Self::Addon { name, .. } => UpdateTarget::Addon(name.clone()),
             Self::ControlPlane { .. } => UpdateTarget::Cluster,
+            Self::Group { name, .. } => UpdateTarget::Group(name.clone()),
         }
     }
 
@@ -24,14 +26,28 @@ impl EksChange {
         match self {
             Self::Addon { name, .. } => name,
             Self::ControlPlane { .. } => "the control plane",
+            Self::Group { name, .. } => name,
         }
     }
 
-    /// The versions before and after, as EKS spells them.
+    /// The versions before and after, for people.
     pub fn versions(&self) -> (String, String) {
         match self {
             Self::Addon { from, to, .. } => (from.to_string(), to.to_string()),
             Self::ControlPlane { from, to } => (from.to_string(), to.to_string()),
+            Self::Group { from, to, .. } => (from.to_string(), to.to_string()),
+        }
+    }
+
+    pub fn is_made_by(&self, update: &Update) -> bool {
+        match self {
+            Self::Addon { to, .. } => update.moves_to(to.as_str()),
+            Self::ControlPlane { to, .. } | Self::Group { to: GroupImage::Eks { minor: to, .. }, .. } => {
+                update.moves_to(&to.to_string())
+            }
+            Self::Group { to: GroupImage::Template { version, .. }, .. } => {
+                update.template_version.as_ref() == Some(version)
+            }
         }
     }
 }
@@ -45,6 +61,11 @@ pub enum Edit {
         class: ClassName,
         from: ImageSelector,
         to: ImageSelector,
+    },
+    /// A rolling restart. Making it again with the same stamp changes nothing.
+    Restart {
+        workloads: Vec<WorkloadRef>,
+        stamp: String,
     },
     Evict(Vec<PodId>),
     /// Only unready pods, and only with the operator's consent.

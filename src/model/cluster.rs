@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{AddonName, AddonVersion, ClusterName, Digest, Minor, UpdateId, spelled};
+use super::{AddonName, AddonVersion, ClusterName, Digest, GroupName, Minor, UpdateId, spelled};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Cluster {
@@ -127,6 +127,7 @@ impl Catalogue {
 pub enum UpdateTarget {
     Cluster,
     Addon(AddonName),
+    Group(GroupName),
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -137,6 +138,7 @@ pub struct Update {
     pub status: UpdateStatus,
     /// The Kubernetes or add-on version that it moves to.
     pub version: Option<String>,
+    pub template_version: Option<String>,
     pub created_at: Option<Timestamp>,
     pub errors: Vec<String>,
 }
@@ -160,12 +162,6 @@ spelled! {
         Failed = "failed",
         Cancelled = "cancelled",
     }
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct NodeGroup {
-    pub name: String,
-    pub version: Option<Minor>,
 }
 
 /// One of EKS's rollback-readiness insights that does not pass.

@@ -2,9 +2,10 @@
 
 use std::fmt::Display;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Failure, NodeName, spelled};
+use super::{Failure, NodeName, ObjectRef, Pod, spelled};
 
 spelled! {
     /// Worst first.
@@ -55,6 +56,7 @@ impl Finding {
 }
 
 spelled! {
+    #[derive(PartialOrd, Ord)]
     pub enum Cause {
         Finding = "finding",
         Unreadable = "unreadable",
@@ -73,6 +75,16 @@ spelled! {
         DoNotDisrupt = "do-not-disrupt",
         Replacement = "replacement",
         Disruption = "disruption",
+        Budget = "budget",
+        PoolLimits = "pool-limits",
+        NoCapacity = "no-capacity",
+        Unschedulable = "unschedulable",
+        Volume = "volume",
+        Finalizer = "finalizer",
+        Webhook = "webhook",
+        ClassNotReady = "class-not-ready",
+        KarpenterDown = "karpenter-down",
+        Surge = "surge",
     }
 }
 
@@ -82,17 +94,32 @@ pub struct Blocker {
     pub cause: Cause,
     pub object: String,
     pub node: Option<NodeName>,
+    pub pod: Option<ObjectRef>,
+    /// When the runner first saw it.
+    pub since: Option<Timestamp>,
     pub message: String,
     pub fix: Option<String>,
 }
 
 impl Blocker {
     pub fn new(cause: Cause, object: impl Display, message: impl Into<String>) -> Self {
-        Self { cause, object: object.to_string(), node: None, message: message.into(), fix: None }
+        Self {
+            cause,
+            object: object.to_string(),
+            node: None,
+            pod: None,
+            since: None,
+            message: message.into(),
+            fix: None,
+        }
     }
 
     pub fn on(self, node: &NodeName) -> Self {
         Self { node: Some(node.clone()), ..self }
+    }
+
+    pub fn at(self, pod: &Pod) -> Self {
+        Self { node: pod.node.clone(), pod: Some(pod.id.clone()), ..self }
     }
 
     pub fn fix(self, fix: impl Into<String>) -> Self {

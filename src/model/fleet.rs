@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Claim, Node, ObjectRef, Observation, Pdb, Pod, Seen};
+use super::{Claim, Node, ObjectRef, Observation, Pdb, Pod, Seen, WorkloadRef};
 
 pub struct Member<'a> {
     pub node: &'a Node,
@@ -17,11 +17,20 @@ impl<'a> Member<'a> {
     }
 
     pub fn is_leaving(&self) -> bool {
-        self.node.deleting || self.claim.deleting
+        self.node.deleting || self.claim.is_deleting()
     }
 
     pub fn moving_pods(&self) -> impl Iterator<Item = &'a Pod> {
         self.pods.iter().copied().filter(|pod| pod.moves())
+    }
+
+    /// How many Ready pods of each workload it runs.
+    pub fn ready_by_workload(&self) -> BTreeMap<&'a WorkloadRef, u32> {
+        let mut ready = BTreeMap::new();
+        for workload in self.moving_pods().filter(|pod| pod.ready).filter_map(|pod| pod.workload.as_ref()) {
+            *ready.entry(workload).or_default() += 1;
+        }
+        ready
     }
 
     pub fn serves(&self) -> bool {
@@ -34,6 +43,7 @@ pub struct Fleet<'a> {
     pub members: Vec<Member<'a>>,
     /// Claims whose node has not joined, or has already gone.
     pub nodeless: Vec<&'a Claim>,
+    pods: &'a BTreeMap<ObjectRef, Pod>,
     pdbs: &'a BTreeMap<ObjectRef, Pdb>,
 }
 
@@ -47,7 +57,7 @@ impl<'a> Fleet<'a> {
         let by_instance: HashMap<_, _> =
             nodes.values().filter_map(|node| Some((node.provider_id.as_ref()?, node))).collect();
 
-        let mut fleet = Self { members: Vec::new(), nodeless: Vec::new(), pdbs };
+        let mut fleet = Self { members: Vec::new(), nodeless: Vec::new(), pods, pdbs };
         for claim in claims.values() {
             match claim.provider_id.as_ref().and_then(|id| by_instance.get(id)) {
                 Some(node) => {
@@ -66,10 +76,16 @@ impl<'a> Fleet<'a> {
     }
 
     pub fn pdbs_over(&self, pod: &'a Pod) -> impl Iterator<Item = &'a Pdb> + use<'a> {
-        self.pdbs
-            .range(ObjectRef::new(pod.id.namespace.clone(), "")..)
-            .map(|(_, pdb)| pdb)
-            .take_while(|pdb| pdb.id.namespace == pod.id.namespace)
-            .filter(|pdb| pdb.covers(pod))
+        beside(self.pdbs, &pod.id).filter(|pdb| pdb.covers(pod))
     }
+
+    pub fn unready_under(&self, pdb: &'a Pdb) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        beside(self.pods, &pdb.id).filter(|pod| pod.is_active() && !pod.ready && pdb.covers(pod))
+    }
+}
+
+/// Those in the same namespace.
+fn beside<'a, T>(objects: &'a BTreeMap<ObjectRef, T>, other: &'a ObjectRef) -> impl Iterator<Item = &'a T> {
+    let from_there = objects.range(ObjectRef::new(other.namespace.clone(), "")..);
+    from_there.take_while(|(id, _)| id.namespace == other.namespace).map(|(_, object)| object)
 }

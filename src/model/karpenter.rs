@@ -1,4 +1,4 @@
-//! Karpenter's objects: claims, pools and classes.
+//! Karpenter's objects: claims and classes.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{AmiId, Arch, ClaimName, ClassName, Image, ImageSelector, Platform, PoolName};
+use super::{AmiId, ClaimName, ClassName, Image, ImageSelector, Platform, PoolName};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Claim {
@@ -23,20 +23,25 @@ pub struct Claim {
     pub waiting_on: Option<String>,
     pub drifted: bool,
     pub chosen: bool,
-    pub deleting: bool,
+    pub deleting_since: Option<Timestamp>,
+    /// Drained, and waiting for its volumes to detach.
+    pub awaits_volumes: bool,
+    /// Other than Karpenter's own.
+    pub finalizers: Vec<String>,
     pub expires_at: Option<Timestamp>,
     /// With this set, Karpenter drains the node past PDBs and pod annotations.
     pub termination_grace: Option<Duration>,
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Pool {
-    pub name: PoolName,
-    /// `None` for an Auto Mode pool, whose class has no images to choose.
-    pub class: Option<ClassName>,
-    pub architectures: BTreeSet<Arch>,
-    /// It has a fixed number of `replicas`.
-    pub is_static: bool,
+impl Claim {
+    pub fn is_deleting(&self) -> bool {
+        self.deleting_since.is_some()
+    }
+
+    /// When Karpenter will delete whatever pods are left.
+    pub fn forced_at(&self) -> Option<Timestamp> {
+        self.deleting_since?.checked_add(self.termination_grace?).ok()
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -47,6 +52,8 @@ pub struct Class {
     pub images: Vec<Image>,
     /// Whether `images` reflects the present selector.
     pub resolved: bool,
+    /// The conditions that keep it from launching anything.
+    pub unready: Vec<String>,
     /// The tool that would put back an edit of ours.
     pub owner: Option<&'static str>,
 }

@@ -51,6 +51,8 @@ names! {
     PoolName,
     /// A Karpenter EC2NodeClass.
     ClassName,
+    /// An EKS managed node group.
+    GroupName,
     AmiId,
     /// Sorts by start time, and is safe in a file name.
     RunId,

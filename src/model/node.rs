@@ -2,21 +2,25 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Minor, NodeName, PoolName, spelled};
+use super::{GroupName, Labels, Minor, NodeName, PoolName, shell_word, spelled};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Node {
     pub name: NodeName,
     pub kind: NodeKind,
     pub pool: Option<PoolName>,
-    pub node_group: Option<String>,
+    pub node_group: Option<GroupName>,
     pub zone: Option<String>,
     pub provider_id: Option<String>,
+    #[serde(skip)]
+    pub labels: Labels,
     pub kubelet: String,
     /// `None` when the kubelet's version makes no sense.
     pub minor: Option<Minor>,
     pub ready: bool,
     pub deleting: bool,
+    /// Other than Karpenter's own.
+    pub finalizers: Vec<String>,
     /// Karpenter has picked it for disruption. Nothing calls that off.
     pub chosen: bool,
     pub marks: Marks,
@@ -29,6 +33,12 @@ pub struct Node {
     /// Taints are one list, so a write carries all of them, on condition of `resource_version`.
     pub taints: Vec<Taint>,
     pub resource_version: String,
+}
+
+impl Node {
+    pub fn describe_command(&self) -> String {
+        format!("`kubectl describe node {}`", shell_word(&self.name))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -57,6 +67,15 @@ impl NodeKind {
     /// Whether a Karpenter replaces it, so that the fence paces it.
     pub fn drifts(self) -> bool {
         matches!(self, Self::Karpenter | Self::AutoMode)
+    }
+
+    /// What its owner must do, for a kind that no run can replace.
+    pub fn owners_task(self) -> Option<&'static str> {
+        match self {
+            Self::Hybrid => Some("its owner must run `nodeadm upgrade` on it after the bump, or replace it"),
+            Self::SelfManaged => Some("its owner must drain and replace it after the bump"),
+            _ => None,
+        }
     }
 }
 

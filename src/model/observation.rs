@@ -17,6 +17,14 @@ pub enum Gap {
 /// A conclusion, or what stood in the way of it.
 pub type Seen<T> = Result<T, Gap>;
 
+/// For a part that only adds detail: if it cannot be read, do without it.
+pub fn optional<T>(part: Seen<T>) -> Seen<Option<T>> {
+    match part {
+        Err(Gap::Failed(_)) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 pub type Shared<K, V> = Arc<BTreeMap<K, V>>;
 
 fn open<T>(slot: Option<&Result<T, Failure>>, part: impl FnOnce() -> Part) -> Seen<&T> {
@@ -89,6 +97,10 @@ parts! {
         Pods pods: Shared<ObjectRef, Pod>,
         Workloads workloads: BTreeMap<WorkloadRef, Workload>,
         Pdbs pdbs: Shared<ObjectRef, Pdb>,
+        Attachments attachments: BTreeMap<String, Attachment>,
+        /// The validating webhook configurations that are asked about evictions.
+        EvictionWebhooks eviction_webhooks: Vec<String>,
+        FailedLaunches failed_launches: Vec<FailedLaunch>,
     }
     keyed {
         Catalogue catalogue[AddonName]: Arc<Catalogue>,
@@ -97,6 +109,8 @@ parts! {
         Update update[(UpdateTarget, UpdateId)]: Update,
         /// The image behind each SSM parameter that exists.
         Parameters parameters[Vec<String>]: BTreeMap<String, AmiId>,
+        /// The newest warning event about a pod. Only ever quoted, never judged by.
+        Warning warning[ObjectRef]: Option<String>,
         /// Those of the images that exist.
         Images images[Vec<AmiId>]: Vec<Image>,
     }
@@ -106,6 +120,22 @@ impl Observation {
     /// A watch can go silent, so nothing passes or fails for good on the cache alone.
     pub fn confirm(&self) -> Seen<()> {
         if self.fresh { Ok(()) } else { Err(Gap::Unread(Part::Fresh)) }
+    }
+
+    pub fn group_images(&self) -> Seen<BTreeMap<GroupName, GroupImage>> {
+        Ok(self
+            .node_groups()?
+            .iter()
+            .filter_map(|group| Some((group.name.clone(), group.image.clone()?)))
+            .collect())
+    }
+
+    pub fn nodes_of(&self, group: &GroupName) -> Seen<Vec<&Node>> {
+        Ok(self
+            .nodes()?
+            .values()
+            .filter(|node| node.node_group.as_ref() == Some(group) && !node.deleting)
+            .collect())
     }
 
     /// The EC2NodeClasses that some pool launches from.

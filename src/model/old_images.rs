@@ -51,7 +51,7 @@ impl OldImages {
 
         // An architecture with no node today still needs an image, or its pool could not scale up.
         let allowed = pools.values().filter(|pool| pool.class.as_ref() == Some(&class.name));
-        let allowed: BTreeSet<_> = allowed.flat_map(|pool| &pool.architectures).collect();
+        let allowed: BTreeSet<_> = allowed.flat_map(Pool::architectures).collect();
         let spare = resolved.iter().filter(|image| {
             image.platform.variant == Variant::Standard && allowed.contains(&image.platform.arch)
         });

@@ -46,6 +46,14 @@ impl Phase {
 impl Scope {
     pub const ALL: &[Self] = &[Self::Images, Self::Nodes, Self::Addons, Self::ControlPlane];
 
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Addons => "add-ons",
+            Self::ControlPlane => "control plane",
+            other => other.as_str(),
+        }
+    }
+
     pub fn phases(self) -> &'static [Phase] {
         use Phase::*;
         match self {

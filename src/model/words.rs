@@ -67,6 +67,10 @@ pub fn span(duration: Duration) -> String {
     }
 }
 
+pub fn moment(time: jiff::Timestamp) -> impl Display {
+    time.strftime("%Y-%m-%d %H:%M UTC")
+}
+
 /// Quotes text for a command that the operator may paste into a shell.
 pub fn shell_word(text: &str) -> String {
     let plain = |c: char| c.is_ascii_alphanumeric() || "-_./:@=+".contains(c);

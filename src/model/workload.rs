@@ -1,14 +1,11 @@
 //! Pods, the workloads that own them, and their disruption budgets.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{NodeName, ObjectRef, Release, shell_word, spelled};
-
-pub type Labels = BTreeMap<String, String>;
+use super::{LabelSelector, Labels, NodeName, ObjectRef, Release, Requirement, shell_word, spelled};
 
 /// Fewer restarts can be a pod waiting for a dependency as it starts.
 pub const RESTARTS_THAT_COUNT: u32 = 3;
@@ -32,7 +29,7 @@ pub struct WorkloadRef {
 impl WorkloadRef {
     pub fn describe_command(&self) -> String {
         let ObjectRef { namespace, name } = &self.object;
-        format!("kubectl -n {} describe {} {}", shell_word(namespace), self.kind, shell_word(name))
+        format!("`kubectl -n {} describe {} {}`", shell_word(namespace), self.kind, shell_word(name))
     }
 }
 
@@ -70,6 +67,13 @@ pub struct Workload {
     pub ready: u32,
     /// Every pod is of the present template.
     pub rolled_out: bool,
+    pub labels: Labels,
+    /// Why a rolling restart would not have a new pod Ready before the old one goes.
+    pub cannot_surge: Option<&'static str>,
+    /// Its template changes replace its pods. Not so when paused, or with `OnDelete`.
+    pub rolls: bool,
+    /// The stamp of its last rolling restart.
+    pub restarted_at: Option<String>,
     /// Part of an EKS add-on.
     pub from_addon: bool,
     /// Set on Karpenter's own Deployment.
@@ -96,8 +100,15 @@ pub struct Pod {
     pub restarts: u32,
     /// Why a container or the scheduler is stuck, such as `CrashLoopBackOff`.
     pub trouble: Option<String>,
+    /// The scheduler's own words, when it finds no node.
+    pub unschedulable: Option<String>,
     /// Until when `karpenter.sh/do-not-disrupt` holds it.
     pub protected_until: Option<Timestamp>,
+    /// A node must meet every requirement of one of these. With none, any node will do.
+    pub placement: Vec<Vec<Requirement>>,
+    /// It tolerates a cordon, and so can land back on the node that it was evicted from.
+    pub ignores_cordon: bool,
+    pub finalizers: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -131,7 +142,11 @@ impl Pod {
     }
 
     pub fn logs_command(&self) -> String {
-        format!("kubectl -n {} logs --previous {}", shell_word(&self.id.namespace), shell_word(&self.id.name))
+        format!(
+            "`kubectl -n {} logs --previous {}`",
+            shell_word(&self.id.namespace),
+            shell_word(&self.id.name)
+        )
     }
 
     pub fn is_protected(&self, now: Timestamp) -> bool {
@@ -180,43 +195,5 @@ impl Pdb {
         } else {
             "add a replica, or loosen the PDB so that one pod may go"
         }
-    }
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct LabelSelector {
-    pub match_labels: Labels,
-    pub match_expressions: Vec<Requirement>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Requirement {
-    pub key: String,
-    pub operator: String,
-    pub values: Vec<String>,
-}
-
-impl Requirement {
-    pub fn allows(&self, value: Option<&str>) -> bool {
-        let listed = value.is_some_and(|value| self.values.iter().any(|listed| listed == value));
-        match self.operator.as_str() {
-            "In" => listed,
-            "NotIn" => !listed,
-            "Exists" => value.is_some(),
-            "DoesNotExist" => value.is_none(),
-            _ => false,
-        }
-    }
-}
-
-impl LabelSelector {
-    pub fn matches(&self, labels: &Labels) -> bool {
-        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
-            && self
-                .match_expressions
-                .iter()
-                .all(|term| term.allows(labels.get(&term.key).map(String::as_str)))
     }
 }

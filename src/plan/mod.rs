@@ -1,10 +1,11 @@
 //! Pure planning: every change in order with its way back, the reverse plan, and waves.
 
+pub mod estimate;
 mod reverse;
 mod upgrade;
 pub mod waves;
 
-pub use reverse::{Pin, addon_steps_back, pin_needed, rollback};
+pub use reverse::{Pin, addon_steps_back, group_way_back, pin_needed, rollback};
 pub use upgrade::upgrade;
 
 use std::fmt::Display;
@@ -18,6 +19,7 @@ use crate::model::{Finding, Phase, spelled};
 pub struct Plan {
     pub findings: Vec<Finding>,
     pub steps: Vec<Step>,
+    pub estimates: Vec<estimate::Estimate>,
 }
 
 impl Plan {
@@ -44,6 +46,10 @@ spelled! {
         UpdateControlPlane = "update-control-plane",
         UpdateNodeClass = "update-node-class",
         ReplaceNodes = "replace-nodes",
+        UpdateNodeGroup = "update-node-group",
+        RestartWorkload = "restart-workload",
+        /// Not a change of ours, but what a drain will do to a lone replica.
+        InterruptWorkload = "interrupt-workload",
     }
 }
 

@@ -32,6 +32,13 @@ pub fn rollback(subject: &Subject, scope: Scope) -> Seen<Plan> {
             let note = format!("{}: cordon, evict unready pods, then replace in waves", count(size, "node"));
             plan.steps.push(Step::new(Phase::RollbackNodes, Action::ReplaceNodes, pool, to, from).note(note));
         }
+        for group in subject.seen.node_groups()? {
+            if let Some((image, target)) = group.image.as_ref().zip(group_way_back(subject, group)?) {
+                let step =
+                    Step::new(Phase::RollbackNodes, Action::UpdateNodeGroup, &group.name, image, target);
+                plan.steps.push(step.note("EKS may refuse to take a group back"));
+            }
+        }
     }
     if scope < Scope::Addons {
         return Ok(plan);
@@ -75,6 +82,18 @@ pub fn addon_steps_back(
     let goals = [Some(original), subject.recorded.addon_bridges.get(name), nearest].into_iter().flatten();
     let mut routes = goals.filter_map(|goal| catalogue.route(name, installed, goal, running, running));
     Ok(routes.next().map(|route| route.after).unwrap_or_default())
+}
+
+/// What a managed group booted from before the bump, if it or any of its nodes has moved on.
+pub fn group_way_back(subject: &Subject, group: &NodeGroup) -> Seen<Option<GroupImage>> {
+    let Some(before) = subject.recorded.group_images.get(&group.name) else { return Ok(None) };
+    let was_upgraded = matches!(before, GroupImage::Eks { minor, .. } if *minor >= subject.playbook.to);
+    let has_moved = match (&group.image, before) {
+        (Some(GroupImage::Eks { minor, .. }), GroupImage::Eks { .. }) => *minor >= subject.playbook.to,
+        (image, _) => image.as_ref() != Some(before),
+    };
+    let has_new_nodes = subject.seen.nodes_of(&group.name)?.iter().any(|node| !subject.lags(node));
+    Ok((!was_upgraded && (has_moved || has_new_nodes)).then(|| before.clone()))
 }
 
 /// Who must pin a class back, and to what.

@@ -2,18 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use super::{Action, Plan, Step, waves};
+use super::{Action, Plan, Step, estimate, waves};
 use crate::checks::{self, Subject};
 use crate::model::*;
 use crate::playbook::OnConflict;
 
 pub fn upgrade(subject: &Subject) -> Seen<Plan> {
     let findings = checks::run(checks::PREFLIGHT, subject)?;
-    match steps(subject) {
-        Ok(steps) => Ok(Plan { findings, steps }),
+    let planned = || steps(subject).and_then(|steps| Ok((estimate::phases(subject, &steps)?, steps)));
+    match planned() {
+        Ok((estimates, steps)) => Ok(Plan { findings, steps, estimates }),
         // The findings already say what could not be read.
         Err(Gap::Failed(_)) if findings.iter().any(Finding::holds_run) => {
-            Ok(Plan { findings, steps: Vec::new() })
+            Ok(Plan { findings, ..Plan::default() })
         }
         Err(gap) => Err(gap),
     }
@@ -26,7 +27,8 @@ fn steps(subject: &Subject) -> Seen<Vec<Step>> {
         return Ok(Vec::new());
     }
     let mut steps = addon_steps(subject, cluster.version)?;
-    let node_steps = node_steps(subject)?;
+    let node_steps = node_steps(subject, cluster.version)?;
+    steps.extend(group_steps(subject, cluster.version)?);
 
     let fenced = subject.seen.nodes()?.values().filter(|node| node.kind.drifts());
     let (protected, fenced): (Vec<_>, Vec<_>) = fenced.partition(|node| node.protected);
@@ -41,11 +43,18 @@ fn steps(subject: &Subject) -> Seen<Vec<Step>> {
         }
         let step =
             Step::new(Phase::ControlPlane, Action::FenceNodes, count(fenced.len(), "node"), "free", "fenced");
-        steps.push(step.note(note).way_back("ekslift abort"));
+        steps.push(step.note(note).way_back("`ekslift abort`"));
     }
     if cluster.version == from {
+        for class in subject.seen.classes_in_use()?.into_iter().filter(|class| is_held(subject, class, from))
+        {
+            let step =
+                Step::new(Phase::ControlPlane, Action::UpdateNodeClass, &class.name, &class.selector, HELD);
+            steps
+                .push(step.note("so that nothing launches an untried image, and a pause can lift the fence"));
+        }
         let step = Step::new(Phase::ControlPlane, Action::UpdateControlPlane, &cluster.name, from, to);
-        let way_back = "ekslift rollback --scope control-plane, within 7 days and if EKS agrees";
+        let way_back = "`ekslift rollback --scope control-plane`, within 7 days and if EKS agrees";
         steps.push(step.note("it cannot be paused or cancelled once it starts").way_back(way_back));
     }
     steps.extend(node_steps);
@@ -62,9 +71,9 @@ fn addon_steps(subject: &Subject, running: Minor) -> Seen<Vec<Step>> {
         let mut previous = &addon.version;
         for (phase, version) in before.chain(after) {
             let way_back = if subject.seen.catalogue(name)?.supports(previous, subject.playbook.to) {
-                "ekslift rollback"
+                "`ekslift rollback`"
             } else {
-                "ekslift rollback; after the bump, only with the control plane"
+                "`ekslift rollback`; after the bump, only with the control plane"
             };
             let step = Step::new(phase, Action::UpdateAddon, name, previous, version).way_back(way_back);
             steps.push(match subject.playbook.addon(name).on_conflict {
@@ -79,20 +88,83 @@ fn addon_steps(subject: &Subject, running: Minor) -> Seen<Vec<Step>> {
     Ok(steps)
 }
 
-fn node_steps(subject: &Subject) -> Seen<Vec<Step>> {
+const HELD: &str = "its present images, by id";
+
+fn is_held(subject: &Subject, class: &Class, running: Minor) -> bool {
+    subject.playbook.nodes.hold_images && running < subject.playbook.to && class.selector.alias().is_some()
+}
+
+fn group_steps(subject: &Subject, running: Minor) -> Seen<Vec<Step>> {
+    const NOTE: &str = "EKS rolls it, never past a PDB; a roll cannot be stopped";
+    let mut steps = Vec::new();
+    for group in subject.seen.node_groups()? {
+        let Some(mut image) = group.image.clone() else { continue };
+        if let Some(level) = subject.level_target(group)?.filter(|_| running < subject.playbook.to) {
+            steps.push(
+                Step::new(Phase::ControlPlane, Action::UpdateNodeGroup, &group.name, &image, &level)
+                    .note(NOTE),
+            );
+            image = level;
+        }
+        if let (true, Ok(target)) = (subject.group_is_behind(group)?, subject.group_target(group)) {
+            let step = Step::new(Phase::NodeGroups, Action::UpdateNodeGroup, &group.name, image, target);
+            steps
+                .push(step.note(NOTE).way_back("`ekslift rollback --scope nodes` tries, and EKS may refuse"));
+        }
+    }
+    for workload in subject.fargate_workloads()? {
+        let step = Step::new(
+            Phase::NodeGroups,
+            Action::RestartWorkload,
+            &workload.id.object,
+            subject.playbook.from,
+            subject.playbook.to,
+        );
+        steps.push(
+            step.note("it runs on Fargate, where only a new pod gets the new version").way_back("none"),
+        );
+    }
+    Ok(steps)
+}
+
+/// The workloads that a drain would take down, and those that `nodes.surge` restarts to prevent that.
+fn lone_steps(subject: &Subject, old: &[&Member]) -> Seen<Vec<Step>> {
+    let mut steps = Vec::new();
+    for member in old {
+        for workload in subject.lone_on(member)? {
+            let step = |action| {
+                Step::new(
+                    Phase::KarpenterDrift,
+                    action,
+                    &workload.id.object,
+                    &member.node.name,
+                    "another node",
+                )
+            };
+            steps.push(match workload.cannot_surge {
+                _ if subject.surges(workload) => {
+                    step(Action::RestartWorkload).note("its new pod is Ready before the old one goes")
+                }
+                Some(why) => {
+                    step(Action::InterruptWorkload).note(format!("`nodes.surge` cannot help: {why}"))
+                }
+                None => step(Action::InterruptWorkload).note("`nodes.surge` would move it with no gap"),
+            });
+        }
+    }
+    Ok(steps)
+}
+
+fn node_steps(subject: &Subject, running: Minor) -> Seen<Vec<Step>> {
     let playbook = subject.playbook;
     let mut steps = Vec::new();
     for class in subject.seen.classes_in_use()? {
         let target = subject.target_selector(class);
-        if target != class.selector {
-            let step = Step::new(
-                Phase::KarpenterDrift,
-                Action::UpdateNodeClass,
-                &class.name,
-                &class.selector,
-                target,
-            );
-            let step = step.way_back("ekslift rollback --scope images");
+        let held = is_held(subject, class, running);
+        if held || target != class.selector {
+            let before = if held { HELD.into() } else { class.selector.to_string() };
+            let step = Step::new(Phase::KarpenterDrift, Action::UpdateNodeClass, &class.name, before, target);
+            let step = step.way_back("`ekslift rollback --scope images`");
             steps.push(match class.owner {
                 Some(owner) => {
                     step.note(format!("{owner} owns this class; make the same change there, or it is undone"))
@@ -102,9 +174,11 @@ fn node_steps(subject: &Subject) -> Seen<Vec<Step>> {
         }
     }
     let fleet = Fleet::of(subject.seen)?;
-    let old: Vec<_> = fleet.members.iter().filter(|member| subject.lags(member.node)).collect();
+    let old: Vec<_> = fleet.members.iter().filter(|member| subject.is_due(member.node)).collect();
     let mut tried = BTreeSet::new();
-    for (pool, size) in waves::pool_sizes(&old) {
+    let mut pools = Vec::from_iter(waves::pool_sizes(&old));
+    pools.sort_by(|one, other| subject.pool_rank(&one.0).cmp(&subject.pool_rank(&other.0)));
+    for (pool, size) in pools {
         let canary = old.iter().any(|member| member.claim.pool == pool && tried.insert(&member.claim.class));
         let sizes = all_of(waves::sizes(&playbook.nodes.waves, size, canary));
         let first = if canary { ", the first a canary" } else { "" };
@@ -114,7 +188,8 @@ fn node_steps(subject: &Subject) -> Seen<Vec<Step>> {
             span(playbook.nodes.soak)
         );
         let step = Step::new(Phase::KarpenterDrift, Action::ReplaceNodes, pool, playbook.from, playbook.to);
-        steps.push(step.note(note).way_back("ekslift rollback --scope nodes"));
+        steps.push(step.note(note).way_back("`ekslift rollback --scope nodes`"));
     }
+    steps.extend(lone_steps(subject, &old)?);
     Ok(steps)
 }

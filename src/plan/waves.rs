@@ -27,10 +27,21 @@ pub fn next_size(waves: &[WaveSize], pool_size: usize, done: usize, had_canary: 
 
 /// Every wave of a pool, if nothing holds a node back.
 pub fn sizes(waves: &[WaveSize], pool_size: usize, canary: bool) -> Vec<usize> {
-    let mut sizes = if canary { vec![1] } else { Vec::new() };
-    let mut left = pool_size.saturating_sub(sizes.len());
+    let rest = remaining(waves, pool_size, pool_size.saturating_sub(usize::from(canary)), 0, canary);
+    canary.then_some(1).into_iter().chain(rest).collect()
+}
+
+/// The waves in which `left` nodes go, after `done` others.
+pub fn remaining(
+    waves: &[WaveSize],
+    pool_size: usize,
+    mut left: usize,
+    done: usize,
+    had_canary: bool,
+) -> Vec<usize> {
+    let mut sizes = Vec::new();
     while left > 0 {
-        let size = next_size(waves, pool_size, sizes.len() - usize::from(canary), canary).min(left);
+        let size = next_size(waves, pool_size, done + sizes.len(), had_canary).min(left);
         sizes.push(size);
         left -= size;
     }
@@ -40,33 +51,44 @@ pub fn sizes(waves: &[WaveSize], pool_size: usize, canary: bool) -> Vec<usize> {
 /// What keeps Karpenter from choosing a node, apart from budgets and our own fence.
 pub fn holds<'a>(fleet: &Fleet<'a>, member: &Member<'a>, now: Timestamp) -> Vec<Blocker> {
     let node = &member.node.name;
-    let mut blockers = Vec::new();
+    let mut blockers = pod_holds(fleet, &member.pods, now);
     if !member.node.ready || !member.claim.initialized {
-        let fix = format!("kubectl describe node {}", shell_word(node));
-        blockers.push(
-            Blocker::new(Cause::NodeNotReady, node, "Karpenter replaces only nodes that are Ready").fix(fix),
-        );
+        let blocker = Blocker::new(Cause::NodeNotReady, node, "Karpenter replaces only nodes that are Ready");
+        blockers.push(blocker.on(node).fix(member.node.describe_command()));
     }
     if member.node.protected {
-        let fix = format!("kubectl annotate node {} karpenter.sh/do-not-disrupt-", shell_word(node));
+        let fix = format!("`kubectl annotate node {} karpenter.sh/do-not-disrupt-`", shell_word(node));
         blockers.push(
-            Blocker::new(Cause::DoNotDisrupt, node, "someone else has marked it do-not-disrupt").fix(fix),
+            Blocker::new(Cause::DoNotDisrupt, node, "someone else has marked it do-not-disrupt")
+                .on(node)
+                .fix(fix),
         );
     }
-    for pod in member.pods.iter().filter(|pod| pod.is_protected(now)) {
+    blockers
+}
+
+/// What keeps these pods from being evicted.
+pub fn pod_holds<'a>(fleet: &Fleet<'a>, pods: &[&'a Pod], now: Timestamp) -> Vec<Blocker> {
+    let mut blockers = Vec::new();
+    for pod in pods.iter().filter(|pod| pod.is_protected(now)) {
+        let until = pod
+            .protected_until
+            .filter(|until| *until < Timestamp::MAX)
+            .map(|until| format!(" until {}", moment(until)));
+        let message = format!("this pod is marked do-not-disrupt{}", until.unwrap_or_default());
+        let (namespace, name) = (shell_word(&pod.id.namespace), shell_word(&pod.id.name));
         let fix = format!(
-            "let it finish, or: kubectl -n {} annotate pod {} karpenter.sh/do-not-disrupt-",
-            shell_word(&pod.id.namespace),
-            shell_word(&pod.id.name)
+            "let it finish, or `kubectl -n {namespace} annotate pod {name} karpenter.sh/do-not-disrupt-`"
         );
-        blockers
-            .push(Blocker::new(Cause::DoNotDisrupt, &pod.id, "this pod is marked do-not-disrupt").fix(fix));
+        blockers.push(Blocker::new(Cause::DoNotDisrupt, &pod.id, message).at(pod).fix(fix));
     }
-    for pod in member.moving_pods() {
+    for pod in pods.iter().filter(|pod| pod.moves()) {
         match fleet.pdbs_over(pod).collect::<Vec<_>>()[..] {
             [pdb] if pdb.holds(pod) => {
-                let message = format!("this PDB will not let {} go: {}", pod.id.name, pdb.figures());
-                blockers.push(Blocker::new(Cause::Pdb, &pdb.id, message).fix(pdb.fix()));
+                let unready = some_of(fleet.unready_under(pdb).map(|pod| &pod.id.name));
+                let behind = if unready.is_empty() { unready } else { format!("; not Ready: {unready}") };
+                let message = format!("this PDB will not let {} go: {}{behind}", pod.id.name, pdb.figures());
+                blockers.push(Blocker::new(Cause::Pdb, &pdb.id, message).at(pod).fix(pdb.fix()));
             }
             [] | [_] => {}
             ref several => {
@@ -74,11 +96,13 @@ pub fn holds<'a>(fleet: &Fleet<'a>, member: &Member<'a>, now: Timestamp) -> Vec<
                     "no pod under several PDBs can be evicted: {}",
                     all_of(several.iter().map(|pdb| &pdb.id))
                 );
-                blockers.push(Blocker::new(Cause::Pdb, &pod.id, message).fix("narrow the PDBs' selectors"));
+                blockers.push(
+                    Blocker::new(Cause::Pdb, &pod.id, message).at(pod).fix("narrow the PDBs' selectors"),
+                );
             }
         }
     }
-    blockers.into_iter().map(|blocker| blocker.on(node)).collect()
+    blockers
 }
 
 /// With a termination grace period, Karpenter takes even a held node, and deletes its pods at the deadline.
@@ -97,7 +121,7 @@ impl<'a> Picker<'a> {
     pub fn canary(&self, candidates: &[&'a Member<'a>]) -> Option<&'a Member<'a>> {
         candidates.iter().copied().min_by_key(|member| {
             let takes_all =
-                ready_by_workload(member).iter().any(|(workload, here)| *here >= self.ready(workload));
+                member.ready_by_workload().iter().any(|(workload, here)| *here >= self.ready(workload));
             (self.is_held(member), takes_all, !member.serves(), expiry(member))
         })
     }
@@ -108,6 +132,9 @@ impl<'a> Picker<'a> {
         ranked.sort_by_cached_key(|member| (self.is_held(member), expiry(member)));
         let mut wave = Vec::new();
         let mut taken = Taken::default();
+        for member in &self.fleet.members {
+            *taken.left_in_zone.entry(member.node.zone.as_deref()).or_default() += 1;
+        }
         for member in ranked {
             if wave.len() < size && (wave.is_empty() || self.fits(member, &taken)) {
                 taken.add(self.fleet, member);
@@ -118,13 +145,11 @@ impl<'a> Picker<'a> {
     }
 
     fn fits(&self, member: &Member<'a>, taken: &Taken) -> bool {
-        let empties_workload = ready_by_workload(member).iter().any(|(workload, here)| {
+        let empties_workload = member.ready_by_workload().iter().any(|(workload, here)| {
             taken.ready.get(workload).is_some_and(|already| already + here >= self.ready(workload))
         });
         let zone = member.node.zone.as_deref();
-        let in_zone = || self.fleet.members.iter().filter(|other| other.node.zone.as_deref() == zone).count();
-        let empties_zone =
-            zone.is_some() && taken.zones.get(&zone).is_some_and(|already| already + 1 >= in_zone());
+        let empties_zone = zone.is_some() && taken.left_in_zone.get(&zone) == Some(&1);
         let overdraws_pdb = forced_pdbs(self.fleet, member)
             .any(|pdb| taken.forced.get(&pdb.id).is_some_and(|already| *already >= pdb.allowed));
         !(empties_workload || empties_zone || overdraws_pdb)
@@ -143,16 +168,16 @@ impl<'a> Picker<'a> {
 #[derive(Default)]
 struct Taken<'a> {
     ready: BTreeMap<&'a WorkloadRef, u32>,
-    zones: BTreeMap<Option<&'a str>, usize>,
+    left_in_zone: BTreeMap<Option<&'a str>, usize>,
     forced: BTreeMap<&'a ObjectRef, u32>,
 }
 
 impl<'a> Taken<'a> {
     fn add(&mut self, fleet: &Fleet<'a>, member: &Member<'a>) {
-        for (workload, ready) in ready_by_workload(member) {
+        for (workload, ready) in member.ready_by_workload() {
             *self.ready.entry(workload).or_default() += ready;
         }
-        *self.zones.entry(member.node.zone.as_deref()).or_default() += 1;
+        self.left_in_zone.entry(member.node.zone.as_deref()).and_modify(|left| *left -= 1);
         for pdb in forced_pdbs(fleet, member).map(|pdb| &pdb.id).collect::<BTreeSet<_>>() {
             *self.forced.entry(pdb).or_default() += 1;
         }
@@ -161,14 +186,6 @@ impl<'a> Taken<'a> {
 
 fn expiry(member: &Member) -> Timestamp {
     member.claim.expires_at.unwrap_or(Timestamp::MAX)
-}
-
-fn ready_by_workload<'a>(member: &Member<'a>) -> BTreeMap<&'a WorkloadRef, u32> {
-    let mut ready = BTreeMap::new();
-    for workload in member.moving_pods().filter(|pod| pod.ready).filter_map(|pod| pod.workload.as_ref()) {
-        *ready.entry(workload).or_default() += 1;
-    }
-    ready
 }
 
 /// The PDBs that the node's termination grace period could override.

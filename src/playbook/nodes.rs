@@ -3,15 +3,25 @@
 use std::collections::BTreeMap;
 
 use super::diagnostic::quoted;
-use super::reader::{Fields, Value, invalid};
-use super::schema::{ClassImages, NodeSettings};
+use super::reader::{Invalid, Value, invalid};
+use super::schema::{ClassImages, GroupTarget, NodeSettings};
 use super::values;
-use crate::model::ClassName;
+use crate::model::{ClassName, GroupName, LabelSelector, Labels, PoolName, Release};
 
 pub fn read(value: &Value) -> Option<NodeSettings> {
-    let fields =
-        value.fields(&["classes", "waves", "soak", "steer", "surge", "level_groups", "hold_images"])?;
-    note_unsupported(&fields);
+    let fields = value.fields(&[
+        "classes",
+        "waves",
+        "soak",
+        "steer",
+        "order",
+        "last",
+        "skip",
+        "surge",
+        "hold_images",
+        "groups",
+        "level_groups",
+    ])?;
     let default = NodeSettings::default();
     let waves = |value| at_least_one(value, "[1, 10%, 25%]", |item| item.parse(values::wave));
     Some(NodeSettings {
@@ -19,6 +29,16 @@ pub fn read(value: &Value) -> Option<NodeSettings> {
         waves: fields.get("waves").and_then(waves).unwrap_or(default.waves),
         soak: fields.parse("soak", values::duration).unwrap_or(default.soak),
         steer: fields.parse("steer", values::boolean).unwrap_or(default.steer),
+        order: fields
+            .get("order")
+            .and_then(|pools| pools.list(|pool| pool.parse(pool_name)))
+            .unwrap_or(default.order),
+        last: fields.get("last").and_then(selector),
+        skip: fields.get("skip").and_then(selector),
+        surge: fields.get("surge").and_then(surge),
+        hold_images: fields.parse("hold_images", values::boolean).unwrap_or(default.hold_images),
+        groups: fields.get("groups").and_then(groups).unwrap_or(default.groups),
+        level_groups: fields.parse("level_groups", values::boolean).unwrap_or(default.level_groups),
     })
 }
 
@@ -64,42 +84,58 @@ fn images(class: &Value) -> Option<ClassImages> {
     alias.map(ClassImages::Alias).or(ids.map(ClassImages::AmiIds))
 }
 
-/// Each of these is off by default, so `false` asks for nothing.
-fn note_unsupported(fields: &Fields) {
-    let is_on = |value: &&Value| value.parse(values::boolean) == Some(true);
-    if let Some(surge) = fields.get("surge").filter(|value| surges(value) == Some(true)) {
-        surge.unsupported(
-            "restart lone replicas before their node drains",
-            "remove `nodes.surge`, and give those workloads a second replica",
-        );
-    }
-    if let Some(level) = fields.get("level_groups").filter(is_on) {
-        level.unsupported(
-            "bring lagging managed node groups up to `from`",
-            "remove `nodes.level_groups`, and update those groups before the run",
-        );
-    }
-    if let Some(hold) = fields.get("hold_images").filter(is_on) {
-        hold.unsupported(
-            "pin node classes to their present images during the run",
-            "remove `nodes.hold_images`; the fence still keeps the old nodes in place",
-        );
+fn pool_name(text: &str) -> Result<PoolName, Invalid> {
+    match values::is_object_name(text) {
+        true => Ok(PoolName::new(text)),
+        false => invalid("is not a pool's name", "use the NodePool's `metadata.name`"),
     }
 }
 
-/// A switch, or a label selector as kubectl writes it or as a mapping of labels.
-fn surges(value: &Value) -> Option<bool> {
-    if value.is_map() {
-        value.entries()?.values().for_each(|label| drop(label.text()));
-        return Some(true);
+/// As kubectl writes it, or as a mapping of labels.
+fn selector(value: &Value) -> Option<LabelSelector> {
+    if !value.is_map() {
+        return value.parse(|text| {
+            text.parse().or_else(|_| invalid("is not a label selector", "write it like `tier=web`"))
+        });
     }
-    let in_selector = |character: char| character.is_ascii_alphanumeric() || "-_./=!,() ".contains(character);
-    value.parse(|text| match values::boolean(text) {
-        Err(_) if text.chars().all(in_selector) => Ok(true),
-        Err(_) => invalid(
-            "is neither a switch nor a label selector",
-            "use `true`, `false`, or a selector like `tier=web`",
+    let labels: Labels =
+        value.entries()?.into_iter().filter_map(|(key, label)| Some((key, label.text()?))).collect();
+    if labels.is_empty() {
+        return value.reject(format!("{} names no label", value.name()), "write it like `tier=web`");
+    }
+    Some(LabelSelector { match_labels: labels, ..LabelSelector::default() })
+}
+
+fn surge(value: &Value) -> Option<LabelSelector> {
+    match value.as_text().map(values::boolean) {
+        Some(Ok(on)) => on.then(LabelSelector::default),
+        _ => selector(value),
+    }
+}
+
+fn groups(value: &Value) -> Option<BTreeMap<GroupName, GroupTarget>> {
+    let named = |(name, group): (String, Value)| Some((GroupName::new(name), group_target(&group)?));
+    Some(value.entries()?.into_iter().filter_map(named).collect())
+}
+
+fn group_target(group: &Value) -> Option<GroupTarget> {
+    let fields = group.fields(&["launch_template_version", "release_version"])?;
+    let template = fields.parse("launch_template_version", |text| match text.parse::<u32>() {
+        Ok(version @ 1..) => Ok(GroupTarget::LaunchTemplateVersion(version.to_string())),
+        _ => invalid(
+            "is not a version's number",
+            "give the number, such as 7; `$Latest` could change under the run",
         ),
-        switch => switch,
-    })
+    });
+    let release = fields.parse("release_version", |text| match text.parse::<Release>() {
+        Ok(_) => Ok(GroupTarget::ReleaseVersion(text.trim_start_matches('v').into())),
+        Err(_) => invalid("is not an AMI release", "write it like `1.35.0-20260114`"),
+    });
+    if fields.mentions("launch_template_version") == fields.mentions("release_version") {
+        group.reject_key(
+            format!("{} needs exactly one of `launch_template_version` and `release_version`", group.name()),
+            "the first is for a custom AMI; a group on EKS's newest image needs no entry",
+        );
+    }
+    template.or(release)
 }

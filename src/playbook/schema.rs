@@ -6,7 +6,9 @@ use std::time::Duration;
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{AddonName, AddonVersion, AmiId, ClassName, ClusterName, Minor};
+use crate::model::{
+    AddonName, AddonVersion, AmiId, ClassName, ClusterName, GroupName, LabelSelector, Minor, PoolName,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Playbook {
@@ -97,6 +99,25 @@ pub struct NodeSettings {
     pub waves: Vec<WaveSize>,
     pub soak: Duration,
     pub steer: bool,
+    /// Pools to rotate first, in this order. The rest follow by name.
+    pub order: Vec<PoolName>,
+    /// Nodes that go after all others.
+    pub last: Option<LabelSelector>,
+    /// Nodes that the run leaves out.
+    pub skip: Option<LabelSelector>,
+    /// The Deployments whose lone replicas are restarted elsewhere before their node drains.
+    pub surge: Option<LabelSelector>,
+    pub hold_images: bool,
+    pub groups: BTreeMap<GroupName, GroupTarget>,
+    pub level_groups: bool,
+}
+
+/// What a managed node group should boot from on the target.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GroupTarget {
+    LaunchTemplateVersion(String),
+    ReleaseVersion(String),
 }
 
 impl Default for NodeSettings {
@@ -106,6 +127,13 @@ impl Default for NodeSettings {
             waves: vec![WaveSize::Nodes(1), WaveSize::Percent(10), WaveSize::Percent(25)],
             soak: Duration::from_mins(5),
             steer: true,
+            order: Vec::new(),
+            last: None,
+            skip: None,
+            surge: None,
+            hold_images: false,
+            groups: BTreeMap::new(),
+            level_groups: false,
         }
     }
 }

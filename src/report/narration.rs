@@ -93,6 +93,10 @@ impl Narrator {
                 ("verified", Detail(PLAIN), format!("checks: {}", tally(findings)))
             }
             Event::Approved { approval, by } => {
+                // The time at a prompt is not the phase's.
+                self.phase_began = self
+                    .phase_began
+                    .map(|began| if matches!(approval, Approval::Phase(_)) { *at } else { began });
                 ("approved", JsonOnly, format!("{approval}: approved by {by}"))
             }
             Event::UpdateAccepted { change, id, adopted } => {
@@ -113,6 +117,12 @@ impl Narrator {
                 Detail(WARN),
                 format!("EKS has not taken the update yet: {}", blocker.message),
             ),
+            Event::UpdateAdvanced { nodes_left } => {
+                ("update-advanced", Detail(DIM), format!("{} to go", count(*nodes_left, "node")))
+            }
+            Event::GroupRefused { name, blocker } => {
+                ("group-refused", Detail(WARN), format!("EKS will not take {name} back: {}", blocker.message))
+            }
             Event::UpdateSucceeded { change } => {
                 ("update-succeeded", JsonOnly, format!("EKS has updated {}", change.subject()))
             }
@@ -187,7 +197,7 @@ impl Narrator {
             Event::RollbackStarted { request, by } => (
                 "rollback-started",
                 Heading,
-                format!("{cluster}: rolling back as far as its {}, for {by}", request.scope),
+                format!("{cluster}: rolling back as far as its {}, for {by}", request.scope.in_words()),
             ),
             Event::Stopping { stop } if stop.reason.is_halt() => {
                 ("halting", Detail(BAD), format!("halting: {}", stop.message))
@@ -251,6 +261,9 @@ fn edit_story(edit: &Edit) -> Option<(&'static str, Look, String)> {
         Edit::SelectImages { class, from, to } => {
             ("changing-class", format!("changing class {class} from {from} to {to}"))
         }
+        Edit::Restart { workloads, .. } => {
+            ("restarting-workloads", format!("restarting {}", some_of(workloads)))
+        }
         Edit::Evict(evicted) => ("evicting-pods", format!("evicting what is not serving: {}", pods(evicted))),
         Edit::DeletePods(deleted) => ("deleting-pods", format!("deleting the unready {}", pods(deleted))),
         Edit::DeleteClaims(claims) => ("deleting-claims", format!("deleting the failed {}", some_of(claims))),
@@ -296,7 +309,7 @@ impl Narrated {
             .cloned()
             .collect();
         findings(&mut page, INDENT, &advice, false);
-        blockers(&mut page, &format!("{INDENT}  "), &self.blockers);
+        blockers(&mut page, &format!("{INDENT}  "), &self.blockers, self.time);
         page
     }
 }

@@ -67,10 +67,6 @@ pub fn printable(text: &str) -> String {
     })
 }
 
-pub fn moment(time: Timestamp) -> impl Display {
-    time.strftime("%Y-%m-%d %H:%M UTC")
-}
-
 /// The time between two moments, in either order.
 pub fn between(one: Timestamp, other: Timestamp) -> String {
     crate::model::span(one.duration_since(other).unsigned_abs())

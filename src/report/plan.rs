@@ -1,6 +1,8 @@
 //! A plan: its findings, then every change in order with its way back.
 
 use super::*;
+use crate::model::span;
+use crate::plan::estimate::Estimate;
 use crate::plan::{Action, Plan, Step};
 
 pub fn plan(page: &mut Page, plan: &Plan) {
@@ -12,15 +14,34 @@ pub fn plan(page: &mut Page, plan: &Plan) {
     match plan.steps.as_slice() {
         [] if plan.is_blocked() => _ = page.line(PLAIN, "No steps can be planned until that is mended."),
         [] => _ = page.line(PLAIN, "There is nothing to change."),
-        all => steps(page, all),
+        all => steps(page, all, &plan.estimates),
+    }
+    if !plan.estimates.is_empty() {
+        page.end().line(
+            PLAIN,
+            format_args!(
+                "In all, {}.",
+                roughly(plan.estimates.iter().map(|estimate| estimate.seconds).sum())
+            ),
+        );
     }
 }
 
-pub fn steps(page: &mut Page, steps: &[Step]) {
+/// To the minute, since it is a guess.
+pub(super) fn roughly(seconds: u64) -> String {
+    format!("about {}", span(std::time::Duration::from_mins(seconds.div_ceil(60).max(1))))
+}
+
+pub fn steps(page: &mut Page, steps: &[Step], estimates: &[Estimate]) {
     for phase in steps.chunk_by(|one, other| one.phase == other.phase) {
         for (index, step) in phase.iter().enumerate() {
             if index == 0 {
-                page.line(BOLD, step.phase);
+                let estimate =
+                    estimates.iter().find(|estimate| estimate.phase == step.phase && estimate.seconds > 0);
+                page.put(BOLD, step.phase).line(
+                    DIM,
+                    estimate.map(|estimate| format!("  {}", roughly(estimate.seconds))).unwrap_or_default(),
+                );
             }
             let Step { object, from, to, .. } = step;
             let sentence = match step.action {
@@ -33,6 +54,11 @@ pub fn steps(page: &mut Page, steps: &[Step]) {
                 }
                 Action::UpdateNodeClass => format!("change the images of class {object} from {from} to {to}"),
                 Action::ReplaceNodes => format!("replace the {from} nodes of pool {object} with {to} nodes"),
+                Action::UpdateNodeGroup => format!("roll the managed group {object} from {from} to {to}"),
+                Action::RestartWorkload => format!("restart {object}, to move it from {from} to {to}"),
+                Action::InterruptWorkload => {
+                    format!("{object} will be down for a moment: all its Ready pods are on {from}")
+                }
             };
             page.line(PLAIN, format_args!("  {sentence}"));
             if let Some(note) = &step.note {

@@ -3,6 +3,7 @@
 use super::*;
 use crate::machine::{Approval, Question, Run};
 use crate::model::*;
+use crate::plan::Action;
 use crate::runner::Prompt;
 
 /// Sets out what is at stake, and returns the question.
@@ -15,7 +16,11 @@ pub fn prompt(page: &mut Page, prompt: &Prompt, run: &Run) -> String {
         }
         Prompt::Machine(Question::Approve(Approval::Phase(phase))) => {
             let planned = run.plan.iter().flat_map(|plan| &plan.steps).filter(|step| step.phase == *phase);
-            steps(page, &planned.cloned().collect::<Vec<_>>());
+            steps(
+                page,
+                &planned.cloned().collect::<Vec<_>>(),
+                run.plan.as_ref().map_or(&[], |plan| &plan.estimates),
+            );
             format!("Go ahead with {phase} on {cluster}?")
         }
         Prompt::Machine(Question::Approve(Approval::Canary(class))) => {
@@ -26,6 +31,13 @@ pub fn prompt(page: &mut Page, prompt: &Prompt, run: &Run) -> String {
                 ),
             );
             format!("Replace the remaining nodes of {cluster}?")
+        }
+        Prompt::Machine(Question::Approve(Approval::Fargate)) => {
+            let planned = run.plan.iter().flat_map(|plan| &plan.steps);
+            let restarts = planned
+                .filter(|step| step.phase == Phase::NodeGroups && step.action == Action::RestartWorkload);
+            steps(page, &restarts.cloned().collect::<Vec<_>>(), &[]);
+            "Restart the workloads on Fargate, one at a time?".into()
         }
         Prompt::Machine(Question::DeleteUnready(pods)) => {
             page.line(
@@ -43,7 +55,7 @@ pub fn prompt(page: &mut Page, prompt: &Prompt, run: &Run) -> String {
         }
         Prompt::Rollback(scope, reverse) => {
             plan(page, reverse);
-            format!("Roll {cluster} back as far as its {scope}?")
+            format!("Roll {cluster} back as far as its {}?", scope.in_words())
         }
         Prompt::Abort(consequences) => {
             page.line(

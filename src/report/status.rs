@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::findings::blockers;
-use super::page::{between, moment};
+use super::page::between;
 use super::*;
 use crate::machine::Reason;
 use crate::model::*;
@@ -30,7 +30,10 @@ fn headline(page: &mut Page, status: &Status) {
             format!(": the nodes of {cluster} are on {from}, and its control plane stays on {to}")
         }
         (State::RolledBack, _) => {
-            format!(": {cluster} is back as far as its {}", status.rollback.unwrap_or(Scope::Addons))
+            format!(
+                ": {cluster} is back as far as its {}",
+                status.rollback.unwrap_or(Scope::Addons).in_words()
+            )
         }
         _ => ": the run is closed, and its marks are gone".into(),
     };
@@ -40,18 +43,17 @@ fn headline(page: &mut Page, status: &Status) {
 /// How a command left the run.
 pub fn outcome(page: &mut Page, status: &Status) {
     headline(page, status);
-    if status.reason == Some(Reason::BadImage) {
-        page.line(WARN, "  Every scale-up still launches that image. `ekslift rollback --scope images` ends this at once,");
-        page.line(WARN, "  and keeps the bad nodes for study.");
+    if status.bad_image {
+        page.line(WARN, "  Every scale-up still launches that image. `rollback --scope images` ends this at once, and keeps the bad nodes for study.");
     }
-    blockers(page, "  ", &status.blockers);
+    blockers(page, "  ", &status.blockers, status.updated_at);
     if !status.in_flight.is_empty() {
         page.line(PLAIN, "Still in flight, and cannot be stopped:");
-        blockers(page, "  ", &status.in_flight);
+        blockers(page, "  ", &status.in_flight, status.updated_at);
     }
     if let Some(blocker) = &status.fence_unconfirmed {
         page.line(BAD, "The fence could not be confirmed, so a released wave may still be replaced:");
-        blockers(page, "  ", std::slice::from_ref(blocker));
+        blockers(page, "  ", std::slice::from_ref(blocker), status.updated_at);
     } else if status.fenced_since.is_some() && matches!(status.state, State::Paused | State::Halted) {
         page.line(
             PLAIN,
@@ -93,6 +95,9 @@ pub fn status(page: &mut Page, status: &Status, now: Timestamp) {
     }
     if let Some(nodes) = status.nodes.filter(|_| status.state.is_open()) {
         fact("nodes", format!("{} old, {} new, {} being replaced", nodes.old, nodes.new, nodes.in_flight));
+    }
+    if let Some(seconds) = status.seconds_left.filter(|_| status.state == State::Running) {
+        fact("time left", super::plan::roughly(seconds));
     }
     if let Some(since) = status.fenced_since {
         let empty = status
@@ -146,10 +151,13 @@ pub fn next_moves(status: &Status, ekslift: &str) -> Option<String> {
                 "`{ekslift} evidence list` has what AWS Support needs; then {resume} to try again, or `{ekslift} abort`"
             )
         }
+        (_, Some(Reason::BadImage)) => format!(
+            "`{ekslift} rollback` undoes the run; `{ekslift} rollback --scope images` only ends the bad launches; with a better image, {resume}"
+        ),
         _ if status.rollback.is_some() => {
             format!("mend the cause, then {resume} or `{ekslift} rollback` to go on rolling back")
         }
-        _ => format!("mend the cause and {resume}, {others}"),
+        _ => format!("once the cause is mended, {resume} to go on; otherwise {others}"),
     })
 }
 
@@ -157,7 +165,6 @@ pub fn history(page: &mut Page, runs: &[Status]) {
     let row = |run: &Status| {
         [
             run.run.to_string(),
-            moment(run.started_at).to_string(),
             between(run.started_at, run.updated_at),
             format!("{} to {}", run.from, run.to),
             run.state.to_string(),
@@ -165,6 +172,6 @@ pub fn history(page: &mut Page, runs: &[Status]) {
             run.ticket.clone().unwrap_or_default(),
         ]
     };
-    let heading = ["RUN", "STARTED", "TOOK", "VERSIONS", "STATE", "PHASE", "TICKET"].map(String::from);
+    let heading = ["RUN", "TOOK", "VERSIONS", "STATE", "PHASE", "TICKET"].map(String::from);
     page.table(&[heading].into_iter().chain(runs.iter().map(row)).collect::<Vec<_>>());
 }

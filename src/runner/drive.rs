@@ -1,5 +1,6 @@
 //! The loop. It carries out what `decide` says, and journals every intent before the write that it stands for.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
@@ -24,6 +25,9 @@ pub(super) struct Runner<'s, 'a> {
     /// Kept from one decision to the next, until a write or a wait outdates it.
     seen: Observation,
     nodes: Option<NodeCounts>,
+    time_left: Option<Duration>,
+    /// When each present blocker was first seen.
+    blocked_since: BTreeMap<(Cause, String), Timestamp>,
     clocks: (Timestamp, Duration),
     failed_writes: u32,
 }
@@ -46,6 +50,8 @@ impl<'s, 'a> Runner<'s, 'a> {
             tenure: Some(Tenure::default()),
             seen: Observation::default(),
             nodes: None,
+            time_left: None,
+            blocked_since: BTreeMap::new(),
             clocks,
             failed_writes: 0,
         }
@@ -56,12 +62,14 @@ impl<'s, 'a> Runner<'s, 'a> {
         // Another operator may have left a request to halt, or taken the run.
         self.keep_tenure().await?;
         loop {
-            self.notice_jump(Duration::ZERO)?;
             if let Some(request) = self.session.halts.pending(&self.run.id) {
                 self.halt(&request)?;
                 self.session.halts.clear()?;
             }
             let Some(decision) = self.think().await else { continue };
+            if self.notice_jump(Duration::ZERO)? {
+                continue;
+            }
             tracing::debug!(run = %self.run.id, ?decision, "decided");
             match decision {
                 Decision::Record(event) => self.record(event)?,
@@ -84,7 +92,10 @@ impl<'s, 'a> Runner<'s, 'a> {
         }
     }
 
-    pub fn record(&mut self, event: Event) -> Result<(), Error> {
+    pub fn record(&mut self, mut event: Event) -> Result<(), Error> {
+        if let Event::Stopping { stop } | Event::UpdateFailed { stop: Some(stop), .. } = &mut event {
+            self.date(&mut stop.blockers);
+        }
         let record = Record { at: self.now(), event };
         // Folded first, so that an illegal event never reaches the journal.
         self.run.apply(&record)?;
@@ -102,8 +113,20 @@ impl<'s, 'a> Runner<'s, 'a> {
         Ok(self.session.journal.publish(&self.status())?)
     }
 
+    /// Says how long each blocker has stood, and forgets those that have gone.
+    fn date(&mut self, blockers: &mut [Blocker]) {
+        let (known, now) = (std::mem::take(&mut self.blocked_since), self.now());
+        for blocker in blockers {
+            let key = (blocker.cause, blocker.object.clone());
+            blocker.since = known.get(&key).copied().or(Some(now));
+            self.blocked_since.extend(blocker.since.map(|since| (key, since)));
+        }
+    }
+
     fn status(&self) -> Status {
-        Status { nodes: self.nodes, ..Status::of(&self.run, self.now()) }
+        let seconds_left =
+            self.time_left.filter(|_| self.run.course == Course::Going).map(|left| left.as_secs());
+        Status { nodes: self.nodes, seconds_left, ..Status::of(&self.run, self.now()) }
     }
 
     fn now(&self) -> Timestamp {
@@ -226,7 +249,7 @@ impl<'s, 'a> Runner<'s, 'a> {
                 Event::Approved { approval: approval.clone(), by }
             }
             (Answer::No, Question::Approve(approval)) => {
-                Event::Stopping { stop: Stop::new(Reason::Approval, format!("{approval} needs approval")) }
+                Event::Stopping { stop: Stop::new(Reason::Approval, approval.needed()) }
             }
             (Answer::Yes(by), Question::DeleteUnready(_)) => Event::DeletionAnswered { consent: true, by },
             (Answer::No, Question::DeleteUnready(_)) => {
@@ -250,10 +273,16 @@ impl<'s, 'a> Runner<'s, 'a> {
         .await
     }
 
-    async fn wait(&mut self, wait: Wait, longest: Duration) -> Result<(), Error> {
-        if let Ok(fleet) = Fleet::of(&std::mem::take(&mut self.seen)) {
+    async fn wait(&mut self, mut wait: Wait, longest: Duration) -> Result<(), Error> {
+        let seen = std::mem::take(&mut self.seen);
+        if let Ok(fleet) = Fleet::of(&seen) {
             self.nodes = Some(NodeCounts::of(&fleet, self.run.playbook.to));
         }
+        self.time_left =
+            machine::time_left(&self.run, self.session.versions, &seen, self.now()).or(self.time_left);
+        // While it is held, every update to the caches would copy them.
+        drop(seen);
+        self.date(&mut wait.blockers);
         let left =
             wait.until.map(|until| until.duration_since(self.now()).try_into().unwrap_or(Duration::ZERO));
         let status = self.status().waiting(wait);
@@ -278,7 +307,7 @@ impl<'s, 'a> Runner<'s, 'a> {
     }
 
     /// A laptop that sleeps stops one clock and not the other; a process that is suspended oversleeps.
-    fn notice_jump(&mut self, slept: Duration) -> Result<(), Error> {
+    fn notice_jump(&mut self, slept: Duration) -> Result<bool, Error> {
         let clock = self.session.observer.clock();
         let (wall, monotonic) = std::mem::replace(&mut self.clocks, (clock.now(), clock.elapsed()));
         let signed = |duration: Duration| SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX);
@@ -290,11 +319,11 @@ impl<'s, 'a> Runner<'s, 'a> {
         let Some(by) =
             [drift, signed(slept)].into_iter().find(|gap| gap.abs() > JUMP).filter(|_| !self.run.is_closed())
         else {
-            return Ok(());
+            return Ok(false);
         };
         self.session.observer.forget();
         self.seen = Observation::default();
-        self.record(Event::ClockJumped { by })
+        self.record(Event::ClockJumped { by }).map(|()| true)
     }
 
     /// Between writes, a renewal that fails can wait for the next.

@@ -1,8 +1,7 @@
 //! The ways into the loop: start, resume, take over, halt, roll back and abort.
 
-use std::time::Duration;
-
 use super::drive::{GLANCE, Runner};
+use super::find::{Found, check_cluster, check_target, closed, identity, no_run};
 use super::*;
 use crate::checks::Subject;
 use crate::kube::HandoverWriter;
@@ -26,12 +25,6 @@ pub struct Resume {
     pub limits: Limits,
     pub clear_halt: bool,
     pub take_over: bool,
-}
-
-/// A run that a command may continue, and the Lease to seize first if it comes from the cluster.
-struct Found {
-    run: Run,
-    take_over: Option<(Opening, Option<crate::kube::Lease>)>,
 }
 
 impl<'a> Session<'a> {
@@ -99,6 +92,9 @@ impl<'a> Session<'a> {
         if found.run.is_closed() {
             return Err(closed(&found.run));
         }
+        if !take_over {
+            self.check_still_held(&found.run).await?;
+        }
         let clear_halt = clear_halt
             || (found.run.halted_by_person() && self.confirm(&Prompt::ClearHalt, &found.run).await.is_some());
         let event = Event::RunResumed {
@@ -162,6 +158,7 @@ impl<'a> Session<'a> {
         }
         if run.fenced_since.is_some() {
             check_cluster(&mut self.observer, &run.identity).await?;
+            self.check_still_held(&run).await?;
         }
         self.continue_with(
             Found { run, take_over: None },
@@ -173,6 +170,10 @@ impl<'a> Session<'a> {
 
     /// Halts a run whose runner hangs or is elsewhere. The request stays in the cluster for it to find.
     pub async fn halt_from_outside(&mut self, by: &str, reason: &str) -> Result<Run, Error> {
+        let no_run = || {
+            let hint = "a run that has changed nothing yet is known only to its own state folder; check `--playbook` and `--state-dir`";
+            Error::misfit("the cluster holds no run to halt", hint)
+        };
         let id = self.observer.handover().await?.ok_or_else(no_run)?.summary.id;
         let request = HaltRequest { run: id, by: by.into(), reason: reason.into() };
         HandoverWriter::beside(&self.observer.kubernetes().await?).write_halt_request(Some(&request)).await?;
@@ -209,63 +210,6 @@ impl<'a> Session<'a> {
         runner.drive().await
     }
 
-    /// This folder's run or, with `take_over`, the cluster's if another folder holds it.
-    async fn find(&mut self, take_over: bool) -> Result<Found, Error> {
-        let here = self.last_run()?;
-        if let Some(run) = here.as_ref().filter(|run| !run.is_closed() || !take_over) {
-            check_cluster(&mut self.observer, &run.identity).await?;
-        }
-        let is_ours =
-            |lease: &crate::kube::Lease| here.as_ref().is_some_and(|run| run.holder == lease.holder);
-        let theirs = match self.observer.handover().await {
-            Ok(held) => {
-                held.filter(|held| held.lease.as_ref().map_or(here.is_none(), |lease| !is_ours(lease)))
-            }
-            // The runner has the patience for this, and proves its Lease before it writes.
-            Err(_) if here.is_some() && !take_over => None,
-            Err(failure) => return Err(failure.into()),
-        };
-        let Some(Handover { summary, lease, halt }) = theirs else {
-            let run = here.ok_or_else(no_run)?;
-            check_target(self.playbook, &run.summary())?;
-            return Ok(Found { run, take_over: None });
-        };
-        if !take_over {
-            return Err(Error::held(format!("run {} is held from another state folder", summary.id)));
-        }
-        check_cluster(&mut self.observer, &summary.identity).await?;
-        check_target(self.playbook, &summary)?;
-        self.outwait(lease.as_ref()).await?;
-        let stop = halt.as_ref().map(Stop::requested).or(summary.stop.clone());
-        let opening = self.opening(Summary { stop, ..summary }, Limits::default());
-        Ok(Found { run: Run::open(&opening), take_over: Some((opening, lease)) })
-    }
-
-    /// Returns once the Lease has lapsed without being renewed.
-    async fn outwait(&mut self, lease: Option<&crate::kube::Lease>) -> Result<(), Error> {
-        /// However far the holder's clock runs ahead of ours.
-        const LONGEST: Duration = Duration::from_mins(5);
-        let Some(lease) = lease else { return Ok(()) };
-        let clock = self.observer.clock().clone();
-        let began = clock.elapsed();
-        while lease.live_until.is_some_and(|until| clock.now() < until)
-            && clock.elapsed().saturating_sub(began) < LONGEST
-        {
-            clock.sleep(Duration::from_secs(1)).await;
-            let now_held = self.observer.handover().await?.and_then(|held| held.lease);
-            if now_held.is_none_or(|now| now.version != lease.version) {
-                return Err(Error::held(format!("{} is still running it", lease.holder)));
-            }
-        }
-        Ok(())
-    }
-
-    async fn cluster_is_gone(&mut self, run: &Run) -> bool {
-        // Only the right account and region can show it: from any other, every cluster is missing.
-        let live = identity(&mut self.observer).await;
-        live.is_ok_and(|live| live.arn == run.identity.arn && live.created_at != run.identity.created_at)
-    }
-
     async fn write_off(&mut self, run: Run) -> Result<Run, Error> {
         let consequences =
             ["The run's cluster has been deleted and created again, so there is nothing to clean up."
@@ -289,12 +233,7 @@ impl<'a> Session<'a> {
         None
     }
 
-    fn last_run(&self) -> Result<Option<Run>, Error> {
-        let records = self.journal.last_run()?;
-        Ok((!records.is_empty()).then(|| Run::replay(&records)).transpose()?)
-    }
-
-    fn opening(&self, summary: Summary, limits: Limits) -> Opening {
+    pub(super) fn opening(&self, summary: Summary, limits: Limits) -> Opening {
         let by = self.operator.name();
         let holder = HolderId::new(format!("{by} ({})", random_tag()));
         Opening { summary, playbook: self.playbook.clone(), holder, limits, by }
@@ -327,27 +266,6 @@ pub async fn preview_rollback(
     Ok(rollback_plan(observer, &run, versions, run.scope_for(scope)).await?)
 }
 
-async fn identity(observer: &mut Observer) -> Result<Identity, Error> {
-    Ok(observer.conclude(|seen| Ok(seen.cluster()?.identity.clone())).await?)
-}
-
-async fn check_cluster(observer: &mut Observer, bound: &Identity) -> Result<(), Error> {
-    let hint =
-        "use the credentials, region and playbook that the run began with, or close it with `ekslift abort`";
-    bound
-        .difference(&identity(observer).await?)
-        .map_or(Ok(()), |difference| Err(Error::misfit(difference, hint)))
-}
-
-fn check_target(playbook: &Playbook, Summary { from, to, .. }: &Summary) -> Result<(), Error> {
-    if playbook.to == *to {
-        return Ok(());
-    }
-    let message =
-        format!("the run goes from {from} to {to}, but the playbook now says `to: \"{}\"`", playbook.to);
-    Err(Error::misfit(message, format!("set `to: \"{to}\"` again; a new target needs a new run")))
-}
-
 async fn rollback_plan(
     observer: &mut Observer,
     run: &Run,
@@ -365,16 +283,4 @@ async fn rollback_plan(
 
 fn random_tag() -> String {
     uuid::Uuid::new_v4().simple().to_string().chars().take(6).collect()
-}
-
-fn no_run() -> Error {
-    Error::misfit(
-        "neither this state folder nor the cluster has a run",
-        "`ekslift run` starts one; check `--playbook` and `--state-dir`",
-    )
-}
-
-fn closed(run: &Run) -> Error {
-    let outcome = run.outcome.map_or("closed", Outcome::as_str);
-    Error::misfit(format!("the last run, {}, is over: {outcome}", run.id), "`ekslift run` starts a new one")
 }

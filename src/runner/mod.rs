@@ -4,6 +4,7 @@ mod drive;
 mod entry;
 mod error;
 mod evidence;
+mod find;
 mod halts;
 mod journal;
 mod observer;

@@ -171,6 +171,13 @@ impl Observer {
             Part::Pods => from_cluster!(pods),
             Part::Workloads => from_cluster!(workloads),
             Part::Pdbs => from_cluster!(pdbs),
+            Part::Attachments => from_cluster!(attachments),
+            Part::EvictionWebhooks => from_cluster!(eviction_webhooks),
+            Part::FailedLaunches => from_cluster!(failed_launches),
+            Part::Warning(pod) => {
+                let warning = async { self.kubernetes().await?.warning(&pod).await }.await;
+                seen.warning.insert(pod, warning);
+            }
             Part::Fresh => {
                 self.forget();
                 (seen.nodes, seen.claims, seen.pods, seen.workloads, seen.pdbs) =

@@ -22,6 +22,8 @@ pub struct Status {
     pub updated_at: Timestamp,
     /// Why it is paused or halted.
     pub reason: Option<Reason>,
+    /// Scale-up still launches an image that has failed.
+    pub bad_image: bool,
     pub message: Option<String>,
     pub waiting: Option<Waiting>,
     pub blockers: Vec<Blocker>,
@@ -31,6 +33,8 @@ pub struct Status {
     /// Why the fence may have gaps.
     pub fence_unconfirmed: Option<Blocker>,
     pub nodes: Option<NodeCounts>,
+    /// A guess, and only while it is running.
+    pub seconds_left: Option<u64>,
     /// Until when EKS is sure to take the control plane back.
     pub rollback_deadline: Option<Timestamp>,
 }
@@ -136,13 +140,15 @@ impl Status {
             started_at: run.started_at,
             updated_at: now,
             reason: stop.map(|stop| stop.reason),
+            bad_image: stop.is_some_and(|stop| stop.after.unwrap_or(stop.reason) == Reason::BadImage),
             message: stop.map(|stop| stop.message.clone()),
             waiting: None,
             blockers: run.stop().map(|stop| stop.blockers.clone()).unwrap_or_default(),
             in_flight: stop.map(|stop| stop.in_flight.clone()).unwrap_or_default(),
-            fenced_since: run.fenced_since,
+            fenced_since: run.fence_wanted(),
             fence_unconfirmed: stop.and_then(|stop| stop.unconfirmed.clone()),
             nodes: None,
+            seconds_left: None,
             rollback_deadline: run
                 .recorded
                 .upgraded_at
@@ -158,11 +164,18 @@ impl Status {
 
     /// A request that no runner is there to take stands as a halt, since the next one takes it first.
     pub fn with_request(mut self, request: Option<&HaltRequest>) -> Self {
-        let unattended = matches!(self.state, State::Interrupted | State::Paused);
-        if let Some(stop) =
-            request.filter(|request| unattended && request.run == self.run).map(Stop::requested)
-        {
-            (self.state, self.reason, self.message) = (State::Halted, Some(stop.reason), Some(stop.message));
+        let Some(stop) = request.filter(|request| request.run == self.run).map(Stop::requested) else {
+            return self;
+        };
+        match self.state {
+            State::Interrupted | State::Paused => {
+                (self.state, self.reason, self.message) =
+                    (State::Halted, Some(stop.reason), Some(stop.message))
+            }
+            State::Running => {
+                self.message = Some(format!("a halt is waiting for its runner: {}", stop.message))
+            }
+            _ => {}
         }
         self
     }

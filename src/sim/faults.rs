@@ -141,6 +141,8 @@ pub enum ImageFailure {
     /// All but DaemonSet pods go into CrashLoopBackOff.
     PodsCrash,
     NeverJoins,
+    /// All but DaemonSet pods stay in ContainerCreating, as when the CNI has no address for them.
+    NoAddresses,
     /// Nodes register and are NotReady. Pods that were Ready stay so until they are thrown off.
     NotReady,
 }

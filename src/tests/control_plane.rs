@@ -10,7 +10,9 @@ fn bumps(world: &World) -> usize {
 #[test]
 fn a_409_with_no_update_listed_is_waited_out_and_explained() {
     simulate(with_fault(Fault::ClusterBusy { lasting: minutes(20) }), async |world| {
-        world.finish_with(Command::RUN).await;
+        world.give(Command::until(Phase::AddonCompat)).await.exits(Exit::Done);
+        world.operator.waits.clear();
+        world.finish_with(Command::RESUME).await;
         let (status, blocker) = world.first_blocker(Cause::UpdateRunning).unwrap();
         assert!(
             status.phase == Phase::ControlPlane && blocker.message.contains("ResourceInUse"),

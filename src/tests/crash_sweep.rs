@@ -147,6 +147,18 @@ fn a_rollback_of_dead_nodes_and_the_control_plane() {
 }
 
 #[test]
+fn every_kind_of_node_forwards_and_back() {
+    let mut mixed = brisk(scenario("mixed"));
+    mixed.surge = true;
+    story(
+        mixed,
+        &up_to_the_nodes(),
+        &[(Command::RESUME, Exit::Done), (Command::rollback(Scope::Nodes), Exit::Done)],
+    )
+    .sweep("mixed");
+}
+
+#[test]
 fn an_abort() {
     story(small("pinned-ami"), &up_to_the_nodes(), &[(Command::Abort, Exit::Done)]).sweep("abort");
 }

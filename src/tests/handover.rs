@@ -91,7 +91,7 @@ fn a_halt_left_in_the_cluster_holds_the_next_resume() {
 
 #[test]
 fn a_run_is_taken_over_without_its_state_folder_and_its_old_runner_is_shut_out() {
-    let triggers: [Box<dyn Fn(&Event) -> bool>; 2] = [Box::new(bump), Box::new(wave(3))];
+    let triggers: [fn(&Event) -> bool; 2] = [bump, |event| wave(3)(event)];
     for trigger in triggers {
         simulate(runbook(), async |world| {
             world.on(trigger, |hands| hands.later(Duration::from_secs(15), world::Hands::kill));
@@ -147,6 +147,28 @@ fn a_rollback_works_from_the_cluster_alone() {
 }
 
 #[test]
+fn a_stale_state_folder_cannot_undo_a_colleagues_rollback() {
+    simulate(runbook(), async |world| {
+        world.give(Command::until(Phase::AddonUpdate)).await.exits(Exit::Done);
+        let command = Command::Rollback { scope: None, delete_unready: false, take_over: true };
+        world.colleague().give(command).await.exits(Exit::Done);
+        world.give(Command::RESUME).await.exits(Exit::Held);
+        world.give(Command::Abort).await.exits(Exit::Done);
+        world.assert_settled_on(OLD);
+    });
+}
+
+#[test]
+fn a_persons_halt_keeps_what_an_earlier_halt_had_found() {
+    simulate(scenario("bad-ami"), async |world| {
+        let first = world.give(Command::RUN).await.halts(Reason::BadImage);
+        let second = world.colleague().give(Command::HaltFromOutside).await.halts(Reason::Requested);
+        assert_eq!((second.after, second.blockers), (Some(Reason::BadImage), first.blockers));
+        assert!(second.message.starts_with(&first.message));
+    });
+}
+
+#[test]
 fn abort_removes_every_mark_even_with_the_state_folder_gone() {
     simulate(runbook(), async |world| {
         mid_wave(world, world::Hands::kill);
@@ -171,7 +193,7 @@ fn resume_refuses_another_target_and_another_cluster() {
         world.playbook.to = NEW;
         world.sim = crate::sim::Sim::new(&runbook(), world.clock.clone());
         assert!(
-            world.give(Command::RESUME).await.exits(Exit::BadInput).error.unwrap().contains("created again")
+            world.give(Command::RESUME).await.exits(Exit::BadInput).error.unwrap().contains("cluster/demo")
         );
         world.give(Command::Abort).await.exits(Exit::Done);
         assert_eq!(world.sim.writes().len(), 0);

@@ -1,11 +1,15 @@
 //! Whole runs in one process: the real runner and clients against the simulator, on a clock that skips.
 
 mod addons;
+mod blockers;
 mod control_plane;
 mod crash_sweep;
 mod faults;
 mod fuse;
+mod groups;
 mod handover;
+mod nodes;
+mod pace;
 mod preflight;
 mod property;
 mod rollback;

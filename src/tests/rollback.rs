@@ -13,6 +13,7 @@ fn a_bad_image_costs_only_the_canary_and_a_rollback_restores_everything() {
     simulate(scenario("bad-ami"), async |world| {
         let (old_image, survivors) = (world.sim.nodes()[0].image.clone(), 5);
         let stop = world.give(Command::RUN).await.halts(Reason::BadImage);
+        world.pass(minutes(30)).await;
         assert_eq!((stop.blockers[0].cause, world.nodes_on(OLD)), (Cause::Pod, survivors));
         world.assert_fenced();
 

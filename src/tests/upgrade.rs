@@ -13,21 +13,13 @@ const RUNBOOK_CHANGES: [&str; 5] = [
     "vpc-cni v1.21.1-eksbuild.1",
 ];
 
-fn waves(world: &World) -> Vec<crate::machine::Wave> {
-    let released = |record: crate::machine::Record| match record.event {
-        Event::WaveReleased { wave } => Some(wave),
-        _ => None,
-    };
-    world.records().into_iter().filter_map(released).collect()
-}
-
 #[test]
 fn the_runbook_goes_in_order_with_no_outage() {
     simulate(runbook(), async |world| {
         world.finish_with(Command::RUN).await;
         assert_eq!(world.changes_made()[..5], RUNBOOK_CHANGES);
         assert_eq!(world.sim.fewest_ready("default/api"), 2);
-        assert_eq!(waves(world).iter().map(|wave| wave.nodes.len()).collect::<Vec<_>>(), [1, 1, 2, 2]);
+        assert_eq!(world.waves().iter().map(|wave| wave.nodes.len()).collect::<Vec<_>>(), [1, 1, 2, 2]);
         assert!(world.sim.writes().iter().all(|write| !write.path.contains("nodepools")));
         assert_eq!(world.plan().await.steps, [], "a finished run leaves nothing to plan");
     });
@@ -168,7 +160,7 @@ fn a_canary_that_launches_nothing_proves_nothing() {
         let untried = world
             .count(|event| matches!(event, Event::WaveEnded { result: WaveResult::NothingLaunched, .. }));
         assert!(untried >= 2, "{untried}");
-        assert!(waves(world)[..=untried].iter().all(|wave| wave.canary.is_some() && wave.nodes.len() == 1));
+        assert!(world.waves()[..=untried].iter().all(|wave| wave.canary.is_some() && wave.nodes.len() == 1));
     });
 }
 
@@ -182,7 +174,7 @@ fn the_canary_is_a_node_whose_workloads_run_elsewhere_too() {
         );
         simulate(lonely, async |world| {
             world.finish_with(Command::RUN).await;
-            let moved = &waves(world)[0].workloads;
+            let moved = &world.waves()[0].workloads;
             assert!(
                 moved.iter().all(|workload| ["api", "web", "coredns"].contains(&&*workload.object.name)),
                 "{moved:?}"

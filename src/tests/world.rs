@@ -345,6 +345,20 @@ impl World {
         self.records().iter().filter(|record| event(&record.event)).count()
     }
 
+    pub fn waves(&self) -> Vec<crate::machine::Wave> {
+        let released =
+            |record: Record| if let Event::WaveReleased { wave } = record.event { Some(wave) } else { None };
+        self.records().into_iter().filter_map(released).collect()
+    }
+
+    pub fn group(&self, name: &str) -> Vec<Minor> {
+        self.sim.minors_of("eks.amazonaws.com/nodegroup", name)
+    }
+
+    pub fn fargate(&self) -> Vec<Minor> {
+        self.sim.minors_of("eks.amazonaws.com/compute-type", "fargate")
+    }
+
     pub fn run(&self) -> Option<Run> {
         Some(self.records())
             .filter(|records| !records.is_empty())
@@ -381,6 +395,7 @@ impl World {
         let describe = |change| match change {
             Change::ControlPlaneUpdate { to, .. } => Some(format!("control plane {to}")),
             Change::AddonUpdate { addon, to, .. } => Some(format!("{addon} {to}")),
+            Change::GroupUpdate { group, to, .. } => Some(format!("group {group} {to}")),
             Change::ClassEdited { class, terms } => Some(format!("class {class} {}", terms.join(" "))),
             _ => None,
         };

@@ -1,12 +1,11 @@
-//! NodeClaims, NodePools and EC2NodeClasses.
+//! NodeClaims and EC2NodeClasses.
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::{ARCH, Conditions, Kind, Meta, NODE_POOL, Object, go_duration};
 use crate::model::*;
 
-const CORE_GROUP: &str = "/apis/karpenter.sh/v1";
+pub(super) const CORE_GROUP: &str = "/apis/karpenter.sh/v1";
 const GPUS: &str = "karpenter.k8s.aws/instance-gpu-count";
 const ACCELERATORS: &str = "karpenter.k8s.aws/instance-accelerator-count";
 
@@ -23,17 +22,17 @@ pub type ClaimObject = Object<ClaimSpec, ClaimStatus>;
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClaimSpec {
-    node_class_ref: ClassRef,
-    requirements: Vec<Requirement>,
+    pub(super) node_class_ref: ClassRef,
+    pub(super) requirements: Vec<Requirement>,
     expire_after: String,
     termination_grace_period: String,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-struct ClassRef {
-    kind: String,
-    name: ClassName,
+pub(super) struct ClassRef {
+    pub kind: String,
+    pub name: ClassName,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -60,6 +59,10 @@ impl Kind for ClaimObject {
 
     fn key(&self) -> ClaimName {
         ClaimName::new(&*self.metadata.name)
+    }
+
+    fn is_missed(&self) -> bool {
+        self.status.provider_id.is_none()
     }
 
     fn into_model(self) -> Claim {
@@ -89,56 +92,15 @@ impl Kind for ClaimObject {
                 .map(|condition| condition.reason.clone()),
             drifted: conditions.is_true("Drifted"),
             chosen: conditions.is_true("DisruptionReason"),
-            deleting: meta.deletion_timestamp.is_some(),
+            deleting_since: meta.deletion_timestamp,
+            awaits_volumes: conditions
+                .get("VolumesDetached")
+                .is_some_and(|condition| condition.status == "Unknown"),
+            finalizers: meta.foreign_finalizers(),
             expires_at: lifetime.and_then(|(born, life)| born.checked_add(life).ok()),
             termination_grace: go_duration(&spec.termination_grace_period),
             provider_id: status.provider_id,
             image: status.image_id,
-        }
-    }
-}
-
-pub type PoolObject = Object<PoolSpec, Option<IgnoredAny>>;
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct PoolSpec {
-    template: PoolTemplate,
-    replicas: Option<u32>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct PoolTemplate {
-    spec: ClaimSpec,
-}
-
-impl Kind for PoolObject {
-    type Key = PoolName;
-    type Model = Pool;
-
-    const GROUP: &str = CORE_GROUP;
-    const PLURAL: &str = "nodepools";
-    const OPTIONAL: bool = true;
-
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
-
-    fn key(&self) -> PoolName {
-        PoolName::new(&*self.metadata.name)
-    }
-
-    fn into_model(self) -> Pool {
-        let ClaimSpec { node_class_ref: class, requirements, .. } = &self.spec.template.spec;
-        let allowed = |arch: &Arch| {
-            requirements.iter().all(|rule| rule.key != ARCH || rule.allows(Some(arch.as_str())))
-        };
-        Pool {
-            name: self.key(),
-            class: (class.kind == "EC2NodeClass").then(|| class.name.clone()),
-            architectures: [Arch::Amd64, Arch::Arm64].into_iter().filter(allowed).collect(),
-            is_static: self.spec.replicas.is_some(),
         }
     }
 }
@@ -216,6 +178,14 @@ impl Kind for ClassObject {
             name,
             selector: ImageSelector { terms: spec.ami_selector_terms, family: spec.ami_family },
             resolved: amis_ready.is_some_and(|condition| condition.observed_generation.is_none_or(current)),
+            unready: status
+                .conditions
+                .0
+                .iter()
+                .flatten()
+                .filter(|it| it.status == "False" && it.r#type != "Ready")
+                .map(|it| format!("{} is False ({})", it.r#type, it.reason))
+                .collect(),
             images: status.amis.into_iter().map(Image::from).collect(),
             owner: owner(&meta),
         }

@@ -4,13 +4,17 @@
 
 mod karpenter;
 mod node;
+mod obstacle;
 mod pod;
+mod pool;
 mod workload;
 
-pub use karpenter::{ClaimObject, ClassObject, PoolObject};
+pub use karpenter::{ClaimObject, ClassObject};
 pub use node::{CORDONED_BY, FENCED_BY, NodeObject, OUTDATED};
+pub use obstacle::{AttachmentObject, EventObject, WebhooksObject};
 pub use pod::{PdbObject, PodObject};
-pub use workload::{DaemonSet, Deployment, StatefulSet, WorkloadObject};
+pub use pool::PoolObject;
+pub use workload::{DaemonSet, Deployment, RESTARTED_AT, StatefulSet, WorkloadObject};
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -35,6 +39,11 @@ pub trait Kind: DeserializeOwned + Clone + Send + 'static {
     fn meta(&self) -> &Meta;
     fn key(&self) -> Self::Key;
     fn into_model(self) -> Self::Model;
+
+    /// Whether its deletion is itself news, to be kept after it has gone.
+    fn is_missed(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -55,6 +64,7 @@ pub struct Meta {
     generation: i64,
     creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<Timestamp>,
+    finalizers: Vec<String>,
     labels: Labels,
     annotations: Labels,
     owner_references: Vec<Owner>,
@@ -72,6 +82,10 @@ impl Meta {
 
     fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations.get(key).map(String::as_str)
+    }
+
+    fn foreign_finalizers(&self) -> Vec<String> {
+        self.finalizers.iter().filter(|finalizer| *finalizer != "karpenter.sh/termination").cloned().collect()
     }
 
     fn is_managed_by(&self, manager: &str) -> bool {
@@ -99,6 +113,7 @@ struct Condition {
     r#type: String,
     status: String,
     reason: String,
+    message: String,
     observed_generation: Option<i64>,
 }
 
@@ -118,5 +133,20 @@ impl Conditions {
 /// A Go duration such as `1h30m0s`. Anything else, `Never` included, is none.
 fn go_duration(text: &str) -> Option<std::time::Duration> {
     let duration: ::kube::core::Duration = text.parse().ok()?;
-    (!duration.is_negative()).then(|| duration.into())
+    // The parser reads an absent field as zero.
+    (!text.is_empty() && !duration.is_negative()).then(|| duration.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_absent_duration_is_none_and_not_zero() {
+        let seconds = |text| go_duration(text).map(|duration| duration.as_secs());
+        assert_eq!(
+            ["1h30m0s", "0s", "", "Never", "-1m"].map(seconds),
+            [Some(5400), Some(0), None, None, None]
+        );
+    }
 }

@@ -70,12 +70,13 @@ impl Kind for NodeObject {
             name,
             kind,
             pool: pool.map(PoolName::new),
-            node_group: node_group.map(String::from),
+            node_group: node_group.map(GroupName::new),
             zone: meta.label("topology.kubernetes.io/zone").map(String::from),
             minor: Minor::of_release(&status.node_info.kubelet_version),
             kubelet: status.node_info.kubelet_version,
             ready: status.conditions.is_true("Ready"),
             deleting: meta.deletion_timestamp.is_some(),
+            finalizers: meta.foreign_finalizers(),
             chosen: has_taint("karpenter.sh/disrupted"),
             marks: Marks { fence: fenced, taint: has_taint(OUTDATED), cordon: cordoned },
             marks_broken: (fenced && !held) || (cordoned && !spec.unschedulable),
@@ -84,6 +85,7 @@ impl Kind for NodeObject {
             provider_id: spec.provider_id,
             taints: spec.taints,
             resource_version: meta.resource_version,
+            labels: meta.labels,
         }
     }
 }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{Conditions, DO_NOT_DISRUPT, Kind, Meta, Object, go_duration};
+use super::{Condition, Conditions, DO_NOT_DISRUPT, Kind, Meta, Object, go_duration};
 use crate::model::*;
 
 pub type PodObject = Object<PodSpec, PodStatus>;
@@ -12,6 +12,57 @@ pub type PodObject = Object<PodSpec, PodStatus>;
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
     node_name: Option<NodeName>,
+    node_selector: Labels,
+    affinity: Affinity,
+    tolerations: Vec<Toleration>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Affinity {
+    node_affinity: NodeAffinity,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct NodeAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    required: NodeTerms,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeTerms {
+    node_selector_terms: Vec<LabelSelector>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Toleration {
+    key: String,
+    operator: String,
+    effect: String,
+}
+
+impl PodSpec {
+    fn placement(&self) -> Vec<Vec<Requirement>> {
+        let selected = || self.node_selector.iter().map(|(key, value)| Requirement::equals(key, value));
+        match self.affinity.node_affinity.required.node_selector_terms.as_slice() {
+            [] if self.node_selector.is_empty() => Vec::new(),
+            [] => vec![selected().collect()],
+            terms => {
+                terms.iter().map(|term| selected().chain(term.match_expressions.clone()).collect()).collect()
+            }
+        }
+    }
+
+    fn ignores_cordon(&self) -> bool {
+        self.tolerations.iter().any(|Toleration { key, operator, effect }| {
+            let covers_key =
+                (key.is_empty() && operator == "Exists") || key == "node.kubernetes.io/unschedulable";
+            covers_key && matches!(effect.as_str(), "" | "NoSchedule")
+        })
+    }
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -51,9 +102,12 @@ impl PodStatus {
     fn trouble(&self) -> Option<&String> {
         let mut waits =
             self.containers().filter_map(|container| Some(&container.state.waiting.as_ref()?.reason));
-        let unscheduled = self.conditions.get("PodScheduled").filter(|condition| condition.status == "False");
         let stuck = waits.find(|reason| !matches!(reason.as_str(), "ContainerCreating" | "PodInitializing"));
-        stuck.or(unscheduled.map(|condition| &condition.reason))
+        stuck.or(self.unscheduled().map(|condition| &condition.reason))
+    }
+
+    fn unscheduled(&self) -> Option<&Condition> {
+        self.conditions.get("PodScheduled").filter(|condition| condition.status == "False")
     }
 }
 
@@ -118,6 +172,10 @@ impl Kind for PodObject {
             deleting: self.metadata.deletion_timestamp.is_some(),
             restarts: status.containers().map(|container| container.restart_count).max().unwrap_or(0),
             trouble: status.trouble().cloned(),
+            unschedulable: status.unscheduled().map(|condition| condition.message.clone()),
+            placement: self.spec.placement(),
+            ignores_cordon: self.spec.ignores_cordon(),
+            finalizers: self.metadata.finalizers,
             node: self.spec.node_name,
             uid: self.metadata.uid,
             labels: self.metadata.labels,

@@ -2,10 +2,15 @@
 
 use std::marker::PhantomData;
 
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::{Kind, Meta};
 use crate::model::*;
+
+/// What `kubectl rollout restart` sets.
+pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 
 pub trait Flavour: Clone + Default + Send + 'static {
     const KIND: WorkloadKind;
@@ -39,26 +44,63 @@ pub struct WorkloadObject<F> {
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     replicas: Option<u32>,
-    update_strategy: Strategy,
+    paused: bool,
+    #[serde(alias = "updateStrategy")]
+    strategy: Strategy,
     template: Template,
 }
 
 #[derive(Clone, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Strategy {
     r#type: String,
+    rolling_update: RollingUpdate,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RollingUpdate {
+    max_surge: Option<IntOrString>,
+    max_unavailable: Option<IntOrString>,
+}
+
+/// In hundredths of a pod, since one is rounded up and the other down. The default is 25%.
+fn hundredths(amount: Option<&IntOrString>, replicas: u32) -> u64 {
+    match amount {
+        Some(IntOrString::Int(pods)) => u64::from(pods.unsigned_abs()) * 100,
+        Some(IntOrString::String(text)) => text
+            .trim_end_matches('%')
+            .parse()
+            .map_or(0, |percent: u32| u64::from(percent) * u64::from(replicas)),
+        None => 25 * u64::from(replicas),
+    }
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 struct Template {
+    metadata: Meta,
     spec: TemplateSpec,
 }
 
 #[derive(Clone, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct TemplateSpec {
     containers: Vec<Container>,
+    volumes: Vec<Volume>,
+    host_network: bool,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Volume {
+    persistent_volume_claim: Option<IgnoredAny>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Port {
+    host_port: u32,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -66,6 +108,7 @@ struct TemplateSpec {
 struct Container {
     image: String,
     env: Vec<Variable>,
+    ports: Vec<Port>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -87,6 +130,31 @@ struct Status {
 }
 
 impl<F: Flavour> WorkloadObject<F> {
+    fn cannot_surge(&self, replicas: u32) -> Option<&'static str> {
+        let (Strategy { r#type, rolling_update }, pod) = (&self.spec.strategy, &self.spec.template.spec);
+        let keeps_none =
+            hundredths(rolling_update.max_unavailable.as_ref(), replicas) / 100 >= u64::from(replicas);
+        let uses_host_port = pod
+            .containers
+            .iter()
+            .flat_map(|container| &container.ports)
+            .any(|port| pod.host_network || port.host_port > 0);
+        if F::KIND != WorkloadKind::Deployment {
+            Some("only a Deployment can run an extra pod")
+        } else if self.spec.paused {
+            Some("its rollouts are paused")
+        } else if r#type == "Recreate"
+            || keeps_none
+            || hundredths(rolling_update.max_surge.as_ref(), replicas) == 0
+        {
+            Some("its strategy stops the old pod before the new one is Ready")
+        } else if pod.volumes.iter().any(|volume| volume.persistent_volume_claim.is_some()) {
+            Some("its volume may not attach to two nodes at once")
+        } else {
+            uses_host_port.then_some("it uses a host port")
+        }
+    }
+
     /// The chart's `nameOverride` changes the label, so its env variable counts too.
     fn karpenter(&self) -> Option<KarpenterBuild> {
         let containers = &self.spec.template.spec.containers;
@@ -132,7 +200,11 @@ impl<F: Flavour> Kind for WorkloadObject<F> {
             desired,
             ready: status.ready_replicas,
             rolled_out: status.observed_generation >= meta.generation
-                && (replaced || self.spec.update_strategy.r#type == "OnDelete"),
+                && (replaced || self.spec.strategy.r#type == "OnDelete"),
+            labels: meta.labels.clone(),
+            cannot_surge: self.cannot_surge(desired),
+            rolls: !self.spec.paused && self.spec.strategy.r#type != "OnDelete",
+            restarted_at: self.spec.template.metadata.annotation(RESTARTED_AT).map(String::from),
             from_addon: meta.is_managed_by("eks")
                 || meta.label("app.kubernetes.io/managed-by") == Some("EKS"),
             karpenter: self.karpenter().filter(|_| F::KIND == WorkloadKind::Deployment),

@@ -94,7 +94,9 @@ fn every_key_reaches_its_field() {
             )]),
             waves: vec![WaveSize::Nodes(2), WaveSize::Percent(10), WaveSize::Percent(50)],
             soak: Duration::from_mins(90),
-            steer: true,
+            level_groups: true,
+            surge: Some(Default::default()),
+            ..NodeSettings::default()
         },
         on_failure: OnFailure::Rollback,
         waivers: vec![Waiver {
@@ -122,16 +124,31 @@ fn what_this_version_cannot_do_is_valid_and_reported() {
         );
         loaded.unsupported.iter().map(|note| (note.line, note.column)).collect()
     };
-    assert_eq!(places(read(FULL)), [(15, 3), (16, 3), (18, 3), (20, 3)]);
-    assert_eq!(
-        places(with("driver: terraform\nnodes: {hold_images: true, surge: tier=web}")),
-        [(4, 1), (5, 9), (5, 28)]
-    );
-    assert_eq!(places(with("driver: external\nnodes: {surge: {tier: web}}")), [(4, 1), (5, 9)]);
+    assert_eq!(places(read(FULL)), [(18, 3), (20, 3)]);
+    assert_eq!(places(with("driver: terraform\nnodes: {hold_images: true, surge: tier=web}")), [(4, 1)]);
+    assert_eq!(places(with("driver: external\nnodes: {surge: {tier: web}}")), [(4, 1)]);
     assert_eq!(
         places(with("nodes: {hold_images: false, surge: no, level_groups: off}\ngates: {http: []}")),
         []
     );
+}
+
+#[test]
+fn nodes_can_be_ordered_picked_by_label_and_given_images() {
+    let text = "nodes:\n  order: [batch, web]\n  last: {tier: db}\n  skip: keep in (yes)\n  surge: on\n  hold_images: true\n  \
+                groups: {own: {launch_template_version: 7}, system: {release_version: 1.35.0-20260114}}";
+    let nodes = with(text).playbook.nodes;
+    let labels = [("tier".into(), "db".into())].into();
+    assert_eq!(
+        [nodes.last, nodes.skip, nodes.surge].map(|selector| selector.unwrap().matches(&labels)),
+        [true, false, true]
+    );
+    assert_eq!((&*nodes.order[0], nodes.hold_images), ("batch", true));
+    let targets = [
+        GroupTarget::LaunchTemplateVersion("7".into()),
+        GroupTarget::ReleaseVersion("1.35.0-20260114".into()),
+    ];
+    assert_eq!(nodes.groups.into_values().collect::<Vec<_>>(), targets);
 }
 
 #[test]

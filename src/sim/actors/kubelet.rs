@@ -133,6 +133,14 @@ pub fn run_pods(turn: &mut Turn) {
                 }
                 continue;
             }
+            if !faultless
+                && !pod.running
+                && !pod.daemon
+                && fails(turn.world, node.minor, ImageFailure::NoAddresses)
+            {
+                fail_sandbox(turn, pod);
+                continue;
+            }
             let healthy = faultless || !crashes(turn.world, pod, node);
             let changes = if pod.running {
                 pod.ready != healthy
@@ -147,6 +155,33 @@ pub fn run_pods(turn: &mut Turn) {
             }
         }
     }
+}
+
+/// The pod's status never says why it is not starting: only the Event does.
+fn fail_sandbox(turn: &mut Turn, pod: &Pod) {
+    if !pod.status()["containerStatuses"].is_null() {
+        return;
+    }
+    let container = json!({
+        "name": text(&pod.spec()["containers"][0]["name"]),
+        "image": pod.image(),
+        "imageID": "",
+        "ready": false,
+        "restartCount": 0,
+        "state": {"waiting": {"reason": "ContainerCreating"}},
+    });
+    turn.patch_status(pod, json!({"containerStatuses": [container]}));
+    let namespace = &pod.metadata()["namespace"];
+    let event = json!({
+        "metadata": {"name": format!("{}.sandbox", pod.name()), "namespace": namespace},
+        "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": pod.name()},
+        "type": "Warning",
+        "reason": "FailedCreatePodSandBox",
+        "message": "Failed to create pod sandbox: failed to assign an IP address to container",
+        "source": {"component": "kubelet"},
+        "lastTimestamp": stamp(turn.now),
+    });
+    turn.write(Write::create(Kind::Event, event));
 }
 
 /// A volume attaches to one node at a time.

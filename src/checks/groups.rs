@@ -1,0 +1,45 @@
+//! Can each managed node group be rolled?
+
+use std::collections::BTreeSet;
+
+use super::Subject;
+use crate::model::*;
+
+pub fn health(subject: &Subject) -> Seen<Vec<Finding>> {
+    let groups = subject.seen.node_groups()?;
+    let mut findings = Vec::new();
+    for name in
+        subject.playbook.nodes.groups.keys().filter(|name| groups.iter().all(|group| group.name != **name))
+    {
+        findings.push(Finding::block(
+            name,
+            "the playbook names a node group that does not exist",
+            "correct `nodes.groups`",
+        ));
+    }
+    for group in groups {
+        if !subject.group_is_behind(group)? {
+            continue;
+        }
+        findings.extend(subject.group_target(group).err());
+        for issue in &group.health_issues {
+            findings.push(Finding::block(
+                &group.name,
+                format!("EKS reports {issue}"),
+                "mend what the health issue names",
+            ));
+        }
+        let nodes: BTreeSet<_> =
+            subject.seen.nodes_of(&group.name)?.into_iter().map(|node| &node.name).collect();
+        let on_group = |pod: &&Pod| pod.node.as_ref().is_some_and(|node| nodes.contains(node));
+        let returning =
+            subject.seen.pods()?.values().filter(|pod| pod.moves() && pod.ignores_cordon).filter(on_group);
+        for workload in returning.filter_map(|pod| pod.workload.as_ref()).collect::<BTreeSet<_>>() {
+            let message = format!(
+                "{workload} tolerates a cordon, so its pods can land back on a draining node until the roll fails"
+            );
+            findings.push(Finding::warn(&group.name, message, "narrow its tolerations"));
+        }
+    }
+    Ok(findings)
+}

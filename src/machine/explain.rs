@@ -1,0 +1,264 @@
+//! Why a node is not moving, worked out from objects. Karpenter's events are muted and reworded too freely to go by.
+
+use jiff::SignedDuration;
+
+use super::context::Context;
+use super::surge;
+use crate::model::*;
+use crate::plan::waves;
+
+/// Karpenter avoids an offering that had no capacity for 3 minutes, and tries nothing meanwhile.
+const CAPACITY_MEMORY: SignedDuration = SignedDuration::from_mins(4);
+
+/// Everything that stands between these nodes and their replacement.
+pub fn all<'a>(cx: &Context<'a>, fleet: &Fleet<'a>, members: &[&Member<'a>]) -> Seen<Vec<Blocker>> {
+    let mut blockers = karpenter_down(cx)?;
+    for pool in waves::pool_sizes(members).keys() {
+        let is_waiting = |member: &&Member| member.claim.pool == *pool && !member.is_leaving();
+        if members.iter().any(is_waiting) {
+            blockers.extend(of_pool(cx, fleet, pool)?);
+        }
+    }
+    blockers.extend(launching(fleet));
+    blockers.extend(unplaced(cx)?);
+    // A node that is merely queueing is worth a line only when nothing else explains the wait.
+    let explained = !blockers.is_empty() || members.iter().any(|member| member.in_flight());
+    for member in members {
+        blockers.extend(
+            of_node(cx, fleet, member)?.into_iter().filter(|it| !(explained && it.cause == Cause::NotChosen)),
+        );
+    }
+    Ok(blockers)
+}
+
+pub fn karpenter_down(cx: &Context) -> Seen<Vec<Blocker>> {
+    let down =
+        cx.seen.workloads()?.values().filter(|workload| workload.karpenter.is_some() && workload.ready == 0);
+    let blocker = |workload: &Workload| {
+        let message = "Karpenter has no Ready pod, so nothing is launched, drained or removed";
+        Blocker::new(Cause::KarpenterDown, &workload.id.object, message).fix(workload.id.describe_command())
+    };
+    Ok(down.map(blocker).collect())
+}
+
+pub fn class_not_ready(class: &Class) -> Option<Blocker> {
+    let message = format!("this class can launch nothing: {}", all_of(&class.unready));
+    let fix = format!("`kubectl describe ec2nodeclass {}`", shell_word(&class.name));
+    (!class.unready.is_empty()).then(|| Blocker::new(Cause::ClassNotReady, &class.name, message).fix(fix))
+}
+
+pub fn closed_budget(cx: &Context, name: &PoolName) -> Seen<Option<(Closed, Blocker)>> {
+    let blocker = |closed| {
+        let (when, fix) = match closed {
+            Closed::Until(opens) => {
+                (format!("until {}", moment(opens)), "wait, or change the pool's budgets where it is kept")
+            }
+            Closed::ForGood => ("at any time".into(), "change the pool's budgets where it is kept"),
+        };
+        (
+            closed,
+            Blocker::new(Cause::Budget, name, format!("this pool's budgets allow no drift {when}")).fix(fix),
+        )
+    };
+    Ok(cx.seen.pools()?.get(name).and_then(|pool| pool.closed(cx.now)).map(blocker))
+}
+
+fn of_pool(cx: &Context, fleet: &Fleet, name: &PoolName) -> Seen<Vec<Blocker>> {
+    let Some(pool) = cx.seen.pools()?.get(name) else { return Ok(Vec::new()) };
+    let mut blockers = Vec::from_iter(closed_budget(cx, name)?.map(|(_, blocker)| blocker));
+    let of_pool =
+        || fleet.members.iter().filter(|member| member.claim.pool == *name && member.claim.initialized);
+    let in_wave = |member: &Member| {
+        cx.run.rotation.wave.as_ref().is_some_and(|wave| wave.nodes.contains_key(&member.claim.name))
+    };
+    let consumes = |member: &&Member| if member.is_leaving() { !in_wave(member) } else { !member.node.ready };
+    let consuming: Vec<_> = of_pool().filter(consumes).map(|member| &member.node.name).collect();
+    if consuming.len() >= pool.drift_allowance(of_pool().count(), cx.now) {
+        let message = format!(
+            "this pool's budget is used up by nodes that are NotReady or already draining: {}",
+            some_of(consuming)
+        );
+        blockers.push(Blocker::new(Cause::Budget, name, message).fix("mend those nodes, or let them go"));
+    }
+    // During a swap a pool holds both nodes, and so is over its limit for a good reason.
+    if let Some(figures) = pool.over_limit.as_ref().filter(|_| !of_pool().any(Member::in_flight)) {
+        let message = format!("this pool can launch no replacement: {figures}");
+        blockers.push(
+            Blocker::new(Cause::PoolLimits, name, message).fix("raise its `spec.limits` where it is kept"),
+        );
+    }
+    let classes = cx.seen.classes()?;
+    blockers.extend(pool.class.as_ref().and_then(|class| class_not_ready(classes.get(class)?)));
+
+    let recent =
+        |launch: &&FailedLaunch| launch.pool == *name && cx.now.duration_since(launch.at) < CAPACITY_MEMORY;
+    let failed = cx.seen.failed_launches()?.iter().filter(recent).count();
+    let is_launching =
+        fleet.claims().any(|claim| claim.pool == *name && claim.image.is_some() && !claim.initialized);
+    if failed > 0 && !is_launching {
+        let message = format!(
+            "{} of this pool got no instance: EC2 has no capacity, or a quota is reached",
+            count(failed, "new claim")
+        );
+        let fix =
+            "allow it more instance types or zones, or raise the quota; Karpenter's log has EC2's answer";
+        blockers.push(Blocker::new(Cause::NoCapacity, name, message).fix(fix));
+    }
+    Ok(blockers)
+}
+
+/// The claims that have not come up yet.
+fn launching(fleet: &Fleet) -> Vec<Blocker> {
+    let blocker = |claim: &Claim| {
+        let (cause, state) = match &claim.image {
+            None if claim.waiting_on.as_deref().is_some_and(|reason| reason != "AwaitingReconciliation") => {
+                (Cause::NoCapacity, "cannot be launched".into())
+            }
+            None => (Cause::Replacement, "has no instance yet".into()),
+            Some(image) if claim.registered => {
+                (Cause::Replacement, format!("has joined from {image}, but is not initialised"))
+            }
+            Some(image) => (Cause::Replacement, format!("was launched from {image}, and has not joined")),
+        };
+        let reason = claim.waiting_on.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+        Blocker::new(cause, &claim.name, format!("this new node {state}{reason}")).fix(describe(claim))
+    };
+    fleet.claims().filter(|claim| !claim.initialized && !claim.is_deleting()).map(blocker).collect()
+}
+
+/// Moved pods that the scheduler cannot place, and that no pool could ever take.
+fn unplaced(cx: &Context) -> Seen<Vec<Blocker>> {
+    let moved = |pod: &&Pod| {
+        cx.run
+            .rotation
+            .wave
+            .as_ref()
+            .zip(pod.workload.as_ref())
+            .is_some_and(|(wave, id)| wave.workloads.contains(id))
+    };
+    let mut blockers = Vec::new();
+    for pod in
+        cx.seen.pods()?.values().filter(|pod| pod.is_active() && pod.unschedulable.is_some()).filter(moved)
+    {
+        blockers.extend(fits_nowhere(cx, pod)?);
+    }
+    Ok(blockers)
+}
+
+fn fits_nowhere(cx: &Context, pod: &Pod) -> Seen<Option<Blocker>> {
+    let Some(first) = pod.placement.first() else { return Ok(None) };
+    let (pools, nodes) = (cx.seen.pools()?, cx.seen.nodes()?);
+    let others = || nodes.values().filter(|node| pod.node.as_ref() != Some(&node.name) && !node.deleting);
+    let fits = |term: &Vec<Requirement>| {
+        pools.values().any(|pool| term.iter().all(|wanted| pool.can_meet(wanted)))
+            || others().any(|node| term.iter().all(|wanted| wanted.matches(&node.labels)))
+    };
+    let needs = all_of(
+        first.iter().map(|wanted| format!("{} {} {}", wanted.key, wanted.operator, all_of(&wanted.values))),
+    );
+    let blocker = Blocker::new(
+        Cause::Unschedulable,
+        &pod.id,
+        format!("this pod needs {}, which no pool or other node offers", needs.trim()),
+    );
+    Ok((!pod.placement.iter().any(fits))
+        .then(|| blocker.at(pod).fix("give a pool that label, or change the pod's selector")))
+}
+
+/// What holds this one node. It always has something to say.
+pub fn of_node<'a>(cx: &Context<'a>, fleet: &Fleet<'a>, member: &Member<'a>) -> Seen<Vec<Blocker>> {
+    let node = &member.node.name;
+    if member.is_leaving() {
+        return draining(cx, fleet, member);
+    }
+    let mut blockers = surge::blockers(cx, member)?;
+    if blockers.is_empty() {
+        blockers = waves::holds(fleet, member, cx.now);
+    }
+    for pod in member.moving_pods() {
+        blockers.extend(fits_nowhere(cx, pod)?);
+    }
+    if blockers.is_empty() {
+        let blocker = match (member.in_flight(), member.claim.drifted) {
+            (true, _) => Blocker::new(Cause::Disruption, node, "chosen, and waiting for its replacement"),
+            (false, true) => Blocker::new(
+                Cause::NotChosen,
+                node,
+                "Karpenter has not chosen it; its pods may fit on no node that can be launched",
+            ),
+            (false, false) => Blocker::new(
+                Cause::NotDrifted,
+                node,
+                format!("it runs {}, but Karpenter has not marked it Drifted", member.node.kubelet),
+            ),
+        };
+        blockers.push(blocker.on(node).fix(describe(member.claim)));
+    }
+    Ok(blockers)
+}
+
+fn draining<'a>(cx: &Context<'a>, fleet: &Fleet<'a>, member: &Member<'a>) -> Seen<Vec<Blocker>> {
+    let node = &member.node.name;
+    let mut blockers = waves::pod_holds(fleet, &member.pods, cx.now);
+    let is_free = |pod: &&Pod| blockers.iter().all(|blocker| blocker.pod.as_ref() != Some(&pod.id));
+    // Karpenter evicts at once, so a pod that nothing else holds is being refused.
+    if let Some(pod) = member.moving_pods().find(is_free) {
+        for name in optional(cx.seen.eviction_webhooks())?.into_iter().flatten() {
+            let message =
+                format!("this webhook is asked about evictions, and {} is still not evicted", pod.id);
+            let fix = format!(
+                "see its log, and `kubectl get validatingwebhookconfiguration {} -o yaml`",
+                shell_word(name)
+            );
+            blockers.push(Blocker::new(Cause::Webhook, name, message).at(pod).fix(fix));
+        }
+    }
+    for pod in member.pods.iter().filter(|pod| pod.deleting) {
+        blockers.extend(finalizers(&pod.id, &pod.finalizers).map(|blocker| blocker.at(pod)));
+    }
+    if member.claim.awaits_volumes {
+        for (name, attachment) in
+            optional(cx.seen.attachments())?.into_iter().flatten().filter(|(_, it)| it.node == *node)
+        {
+            let error =
+                attachment.detach_error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+            let message = format!(
+                "the volume {} has not detached{error}",
+                attachment.volume.as_deref().unwrap_or(name)
+            );
+            let fix = format!("`kubectl describe volumeattachment {}`", shell_word(name));
+            blockers.push(Blocker::new(Cause::Volume, name, message).on(node).fix(fix));
+        }
+    }
+    if member.moving_pods().next().is_none() {
+        blockers.extend(finalizers(node, &member.node.finalizers).map(|blocker| blocker.on(node)));
+    }
+    let deadline =
+        member.claim.forced_at().map(|at| format!("; Karpenter deletes what is left on {}", moment(at)));
+    if blockers.is_empty() || deadline.is_some() {
+        let message = format!(
+            "draining, with {} to move{}",
+            count(member.moving_pods().count(), "pod"),
+            deadline.unwrap_or_default()
+        );
+        blockers.push(Blocker::new(Cause::Disruption, node, message).on(node));
+    }
+    Ok(blockers)
+}
+
+/// A claim whose node has gone.
+pub fn terminating(claim: &Claim) -> Blocker {
+    finalizers(&claim.name, &claim.finalizers)
+        .unwrap_or_else(|| Blocker::new(Cause::Disruption, &claim.name, "its instance is terminating"))
+}
+
+fn finalizers(object: &impl std::fmt::Display, finalizers: &[String]) -> Option<Blocker> {
+    let message = format!("it is deleted, but kept by the finalizer {}", all_of(finalizers));
+    (!finalizers.is_empty()).then(|| {
+        Blocker::new(Cause::Finalizer, object, message).fix("mend the controller that owns that finalizer")
+    })
+}
+
+fn describe(claim: &Claim) -> String {
+    format!("`kubectl describe nodeclaim {}`", shell_word(&claim.name))
+}

@@ -1,0 +1,151 @@
+//! Managed node groups: one at a time, each gated, and never forced. EKS does the rolling.
+
+use std::collections::BTreeSet;
+
+use super::context::{Context, first};
+use super::*;
+use crate::plan::{self, waves};
+
+pub fn decide(cx: &Context) -> Seen<Decision> {
+    first!(update::follow(cx)?);
+    first!(settle(cx)?);
+    let subject = cx.subject();
+    for group in cx.seen.node_groups()? {
+        if !subject.group_is_behind(group)? {
+            continue;
+        }
+        let target = match subject.group_target(group) {
+            Ok(target) => target,
+            Err(_) if cx.is_waived("node-group-health", &group.name) => continue,
+            Err(finding) => {
+                return Ok(preflight::blocked(&[Finding { check: "node-group-health".into(), ..finding }]));
+            }
+        };
+        first!(cx.may_begin(Approval::Phase(Phase::NodeGroups)));
+        first!(cx.expect_version(cx.run.playbook.to)?);
+        return roll(cx, group, target);
+    }
+    Ok(fargate::step(cx)?.unwrap_or(cx.checkpoint()))
+}
+
+/// Brings lagging groups up to the control plane, which EKS requires before the bump.
+pub fn level(cx: &Context) -> Seen<Option<Decision>> {
+    if !cx.run.playbook.nodes.level_groups {
+        return Ok(None);
+    }
+    first!(settle(cx)?);
+    for group in cx.seen.node_groups()? {
+        if let Some(target) = cx.subject().level_target(group)? {
+            return roll(cx, group, target).map(Some);
+        }
+    }
+    Ok(None)
+}
+
+/// The next step in returning the groups to what they booted from before.
+pub fn step_back(cx: &Context) -> Seen<Option<Decision>> {
+    if cx.run.recorded.group_images.is_empty() {
+        return Ok(None);
+    }
+    first!(update::follow(cx)?);
+    first!(settle(cx)?);
+    for group in
+        cx.seen.node_groups()?.iter().filter(|group| !cx.run.rotation.refused_groups.contains(&group.name))
+    {
+        if let Some(target) = plan::group_way_back(&cx.subject(), group)? {
+            return roll(cx, group, target).map(Some);
+        }
+    }
+    Ok(None)
+}
+
+fn roll(cx: &Context, group: &NodeGroup, to: GroupImage) -> Seen<Decision> {
+    let from = group.image.clone().unwrap_or_else(|| to.clone());
+    let has_it = from.satisfies(&to);
+    let change = EksChange::Group { name: group.name.clone(), from, to };
+    let last = cx.seen.updates(&change.target())?.iter().max_by_key(|update| update.created_at);
+    // After a failed roll the same request finishes the job. After a good one it would only go round again.
+    if has_it && last.is_some_and(|last| last.status == UpdateStatus::Successful && change.is_made_by(last)) {
+        let message = format!(
+            "EKS has rolled it to {}, but its nodes are not on the version expected",
+            change.versions().1
+        );
+        let blocker = Blocker::new(Cause::UpdateFailed, &group.name, message)
+            .fix("check which Kubernetes that image is built for");
+        return cx.hold(format!("the old nodes of {} to go", group.name), vec![blocker], Reason::Stalled);
+    }
+    update::start(cx, change)
+}
+
+/// The gate after a roll: EKS shows it, all is as healthy as before, and stays so through the soak.
+fn settle(cx: &Context) -> Seen<Option<Decision>> {
+    let groups = cx.seen.node_groups()?;
+    if let Some(group) = groups.iter().find(|group| group.is_changing()) {
+        let blocker =
+            Blocker::new(Cause::UpdateRunning, &group.name, format!("its status is {}", group.status));
+        return cx.hold_long(format!("EKS to finish with {}", group.name), vec![blocker]).map(Some);
+    }
+    let Some(Unsettled { change: change @ EksChange::Group { name, to, .. }, succeeded }) = &cx.run.unsettled
+    else {
+        return Ok(None);
+    };
+    let settled = Ok(Some(Event::UpdateSettled { change: change.clone() }.into()));
+    let live = groups.iter().find(|group| group.name == *name).and_then(|group| group.image.as_ref());
+    if let Some(live) = live.filter(|live| *succeeded && !live.satisfies(to)) {
+        let blocker = Blocker::new(
+            Cause::UpdateFailed,
+            name,
+            format!("its update to {to} succeeded, but EKS reports {live}"),
+        );
+        return cx.hold(format!("{name} to show {to}"), vec![blocker], Reason::Stalled).map(Some);
+    }
+    if cx.run.rollback.is_some() {
+        return settled;
+    }
+    // EKS chooses the nodes, so any workload may have been moved.
+    let moved = cx.run.recorded.baseline.iter().flat_map(|baseline| baseline.workloads.keys());
+    let moved = moved.filter(|workload| workload.kind != WorkloadKind::DaemonSet).cloned().collect();
+    let blockers = gate::nodes(cx, &cx.seen.nodes_of(name)?, &moved)?;
+    if !blockers.is_empty() {
+        if cx.run.timers.contains_key(&Timer::Soak) {
+            return Ok(Some(Event::TimerStopped { timer: Timer::Soak }.into()));
+        }
+        return cx.hold(format!("the workloads of {name} to be healthy"), blockers, Reason::Failed).map(Some);
+    }
+    first!(
+        cx.wait(Timer::Soak, cx.run.playbook.nodes.soak, format!("{name} to soak"), &[])
+            .filter(|_| *succeeded)
+    );
+    cx.seen.confirm()?;
+    settled
+}
+
+/// The group's nodes that a roll to `to` has yet to replace.
+pub fn outgoing<'a>(cx: &Context<'a>, name: &GroupName, to: &GroupImage) -> Seen<Vec<&'a Node>> {
+    let minor = match to {
+        GroupImage::Eks { minor, .. } => *minor,
+        GroupImage::Template { .. } if cx.run.rollback.is_some() => cx.run.playbook.from,
+        GroupImage::Template { .. } => cx.run.playbook.to,
+    };
+    Ok(cx.seen.nodes_of(name)?.into_iter().filter(|node| node.minor != Some(minor)).collect())
+}
+
+/// The pods that keep EKS from draining: on the nodes that its `errors` name, or else on those it has cordoned.
+pub fn culprits(cx: &Context, outgoing: &[&Node], errors: &[String]) -> Seen<Vec<Blocker>> {
+    let is_named = |node: &Node| errors.iter().any(|error| error.contains(&*node.name));
+    let any_named = outgoing.iter().any(|node| is_named(node));
+    let draining = outgoing.iter().filter(|node| if any_named { is_named(node) } else { node.unschedulable });
+    let draining: BTreeSet<_> = draining.map(|node| &node.name).collect();
+    let on_them = |pod: &&Pod| pod.moves() && pod.node.as_ref().is_some_and(|node| draining.contains(node));
+    let pods: Vec<_> = cx.seen.pods()?.values().filter(on_them).collect();
+
+    let mut blockers = waves::pod_holds(&Fleet::of(cx.seen)?, &pods, cx.now);
+    // EKS knows nothing of Karpenter's annotation.
+    blockers.retain(|blocker| blocker.cause == Cause::Pdb);
+    let returning = |pod: &&Pod| {
+        let message = "this pod tolerates a cordon, so it lands back on the node that it is evicted from";
+        Blocker::new(Cause::Pod, &pod.id, message).at(pod).fix("narrow its tolerations")
+    };
+    blockers.extend(pods.iter().filter(|pod| pod.ignores_cordon).map(returning));
+    Ok(blockers)
+}

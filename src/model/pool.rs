@@ -1,0 +1,164 @@
+//! NodePools: their budgets, their limits and the nodes that they can launch. We only ever read them.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Arch, ClassName, Labels, PoolName, Requirement};
+
+#[derive(Clone, Debug, Default)]
+pub struct Pool {
+    pub name: PoolName,
+    /// `None` for an Auto Mode pool, whose class has no images to choose.
+    pub class: Option<ClassName>,
+    pub labels: Labels,
+    pub requirements: Vec<Requirement>,
+    /// It has a fixed number of `replicas`.
+    pub is_static: bool,
+    /// Those that cover drift.
+    pub budgets: Vec<Budget>,
+    /// The limit that keeps it from launching a replacement, with its figures.
+    pub over_limit: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Budget {
+    pub nodes: u32,
+    pub is_percentage: bool,
+    /// When it applies; always, if `None`.
+    pub window: Option<(croner::Cron, Duration)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Closed {
+    Until(Timestamp),
+    ForGood,
+}
+
+impl Budget {
+    /// The end of the window that `time` is in. Schedules are in UTC.
+    fn applies_until(&self, time: Timestamp) -> Option<Timestamp> {
+        let Some((schedule, duration)) = &self.window else { return Some(Timestamp::MAX) };
+        let moment = chrono::DateTime::from_timestamp(time.as_second(), 0)?.naive_utc();
+        let start = schedule.find_previous_occurrence(&moment, true).ok()?.and_utc().timestamp();
+        Timestamp::from_second(start).ok()?.checked_add(*duration).ok().filter(|end| time < *end)
+    }
+}
+
+impl Pool {
+    pub fn architectures(&self) -> BTreeSet<Arch> {
+        let allowed = |arch: &Arch| self.can_meet(&Requirement::equals("kubernetes.io/arch", arch.as_str()));
+        [Arch::Amd64, Arch::Arm64].into_iter().filter(allowed).collect()
+    }
+
+    /// How many of its `nodes` may drift at once, when no budget is closed.
+    pub fn drift_allowance(&self, nodes: usize, now: Timestamp) -> usize {
+        let applying =
+            self.budgets.iter().filter(|budget| budget.nodes > 0 && budget.applies_until(now).is_some());
+        let allows = |budget: &Budget| match budget.is_percentage {
+            true => (nodes * budget.nodes as usize).div_ceil(100),
+            false => budget.nodes as usize,
+        };
+        applying.map(allows).min().unwrap_or(nodes).max(1)
+    }
+
+    /// Whether a budget of zero stops all drift now.
+    pub fn closed(&self, now: Timestamp) -> Option<Closed> {
+        /// Windows that still touch after this many are taken never to end.
+        const MOST_WINDOWS: usize = 100;
+        let mut opens = now;
+        for _ in 0..MOST_WINDOWS {
+            let zero = self.budgets.iter().filter(|budget| budget.nodes == 0);
+            match zero.filter_map(|budget| budget.applies_until(opens)).max() {
+                None => return (opens > now).then_some(Closed::Until(opens)),
+                Some(end) if end == Timestamp::MAX => break,
+                Some(end) => opens = end,
+            }
+        }
+        Some(Closed::ForGood)
+    }
+
+    /// Whether some node of this pool could meet a pod's requirement. In doubt, yes.
+    pub fn can_meet(&self, wanted: &Requirement) -> bool {
+        let key = wanted.key.as_str();
+        let fixed = if key == "karpenter.sh/nodepool" {
+            Some(&*self.name)
+        } else {
+            self.labels.get(key).map(String::as_str)
+        };
+        let rules: Vec<_> = self.requirements.iter().filter(|rule| rule.key == key).collect();
+        let domain = key.split_once('/').map_or("", |(domain, _)| domain);
+        let given_at_launch =
+            ["kubernetes.io", "k8s.io", "karpenter.sh", "k8s.aws", "amazonaws.com", "aws.com"]
+                .iter()
+                .any(|known| domain.ends_with(known));
+        if fixed.is_some() || key == "kubernetes.io/hostname" || (rules.is_empty() && !given_at_launch) {
+            return wanted.allows(fixed)
+                || (fixed.is_none() && given_at_launch && wanted.operator == "Exists");
+        }
+        wanted.operator != "In"
+            || wanted.values.iter().any(|value| rules.iter().all(|rule| rule.allows(Some(value))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn zero(schedule: &str, hours: u64) -> Budget {
+        Budget {
+            nodes: 0,
+            is_percentage: false,
+            window: Some((schedule.parse().unwrap(), Duration::from_hours(hours))),
+        }
+    }
+
+    fn at(time: &str) -> Timestamp {
+        format!("2026-12-{time}:00Z").parse().unwrap()
+    }
+
+    #[test]
+    fn a_scheduled_budget_is_closed_from_its_start_until_its_end() {
+        // The 4th is a Friday.
+        let office_hours = Pool { budgets: vec![zero("0 9 * * mon-fri", 8)], ..Pool::default() };
+        let closed = ["04T08:59", "04T09:00", "04T16:59", "04T17:00", "05T12:00"]
+            .map(|time| office_hours.closed(at(time)));
+        let until_five = Some(Closed::Until(at("04T17:00")));
+        assert_eq!(closed, [None, until_five, until_five, None, None]);
+    }
+
+    #[test]
+    fn windows_that_touch_count_as_one() {
+        let chained = Pool { budgets: vec![zero("0 9 * * *", 2), zero("0 11 * * *", 1)], ..Pool::default() };
+        assert_eq!(chained.closed(at("04T10:00")), Some(Closed::Until(at("04T12:00"))));
+        assert_eq!(
+            Pool { budgets: vec![zero("@daily", 24)], ..Pool::default() }.closed(at("04T10:00")),
+            Some(Closed::ForGood)
+        );
+    }
+
+    #[test]
+    fn a_pool_meets_its_own_labels_and_those_given_at_launch() {
+        let pool = Pool {
+            labels: [("team".into(), "a".into())].into(),
+            requirements: vec![Requirement::equals("kubernetes.io/arch", "amd64")],
+            ..Pool::default()
+        };
+        let meets = |(key, value)| pool.can_meet(&Requirement::equals(key, value));
+        assert_eq!(
+            [("team", "a"), ("topology.kubernetes.io/zone", "b"), ("kubernetes.io/arch", "amd64")].map(meets),
+            [true; 3]
+        );
+        assert_eq!(
+            [
+                ("team", "b"),
+                ("disk", "ssd"),
+                ("kubernetes.io/arch", "arm64"),
+                ("kubernetes.io/hostname", "x")
+            ]
+            .map(meets),
+            [false; 4]
+        );
+    }
+}

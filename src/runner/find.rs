@@ -1,0 +1,123 @@
+//! Finding the run that a command means, and making sure that it is this cluster's and ours to continue.
+
+use std::time::Duration;
+
+use super::{Error, Handover, Observer, Session};
+use crate::kube::Lease;
+use crate::machine::{Limits, Opening, Outcome, Run, Stop, Summary};
+use crate::model::Identity;
+use crate::playbook::Playbook;
+
+/// A run that a command may continue, and the Lease to seize first if it comes from the cluster.
+pub(super) struct Found {
+    pub run: Run,
+    pub take_over: Option<(Opening, Option<Lease>)>,
+}
+
+impl Session<'_> {
+    /// A colleague may have taken the run over, rolled it back and closed it. Going on would undo that.
+    pub(super) async fn check_still_held(&mut self, run: &Run) -> Result<(), Error> {
+        if !run.has_written || run.outcome.is_some() || self.observer.handover().await?.is_some() {
+            return Ok(());
+        }
+        Err(Error::Held {
+            message: format!("the cluster no longer holds run {}: someone has taken it over and closed it", run.id),
+            hint: "`ekslift abort` closes it here too; if its Lease and ConfigMap were only deleted by mistake, \
+                   `ekslift resume --take-over` goes on".into(),
+        })
+    }
+
+    /// This folder's run or, with `take_over`, the cluster's if another folder holds it.
+    pub(super) async fn find(&mut self, take_over: bool) -> Result<Found, Error> {
+        let here = self.last_run()?;
+        if let Some(run) = here.as_ref().filter(|run| !run.is_closed() || !take_over) {
+            check_cluster(&mut self.observer, &run.identity).await?;
+        }
+        let is_ours = |lease: &Lease| here.as_ref().is_some_and(|run| run.holder == lease.holder);
+        let theirs = match self.observer.handover().await {
+            Ok(held) => {
+                held.filter(|held| held.lease.as_ref().map_or(here.is_none(), |lease| !is_ours(lease)))
+            }
+            // The runner has the patience for this, and proves its Lease before it writes.
+            Err(_) if here.is_some() && !take_over => None,
+            Err(failure) => return Err(failure.into()),
+        };
+        let Some(Handover { summary, lease, halt }) = theirs else {
+            let run = here.ok_or_else(no_run)?;
+            check_target(self.playbook, &run.summary())?;
+            return Ok(Found { run, take_over: None });
+        };
+        if !take_over {
+            return Err(Error::held(format!("run {} is held from another state folder", summary.id)));
+        }
+        check_cluster(&mut self.observer, &summary.identity).await?;
+        check_target(self.playbook, &summary)?;
+        self.outwait(lease.as_ref()).await?;
+        let stop = halt.as_ref().map(Stop::requested).or(summary.stop.clone());
+        let opening = self.opening(Summary { stop, ..summary }, Limits::default());
+        Ok(Found { run: Run::open(&opening), take_over: Some((opening, lease)) })
+    }
+
+    /// Returns once the Lease has lapsed without being renewed.
+    async fn outwait(&mut self, lease: Option<&Lease>) -> Result<(), Error> {
+        /// However far the holder's clock runs ahead of ours.
+        const LONGEST: Duration = Duration::from_mins(5);
+        let Some(lease) = lease else { return Ok(()) };
+        let clock = self.observer.clock().clone();
+        let began = clock.elapsed();
+        while lease.live_until.is_some_and(|until| clock.now() < until)
+            && clock.elapsed().saturating_sub(began) < LONGEST
+        {
+            clock.sleep(Duration::from_secs(1)).await;
+            let now_held = self.observer.handover().await?.and_then(|held| held.lease);
+            if now_held.is_none_or(|now| now.version != lease.version) {
+                return Err(Error::held(format!("{} is still running it", lease.holder)));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn cluster_is_gone(&mut self, run: &Run) -> bool {
+        // Only the right account and region can show it: from any other, every cluster is missing.
+        let live = identity(&mut self.observer).await;
+        live.is_ok_and(|live| live.arn == run.identity.arn && run.identity.difference(&live).is_some())
+    }
+
+    pub(super) fn last_run(&self) -> Result<Option<Run>, Error> {
+        let records = self.journal.last_run()?;
+        Ok((!records.is_empty()).then(|| Run::replay(&records)).transpose()?)
+    }
+}
+
+pub(super) async fn identity(observer: &mut Observer) -> Result<Identity, Error> {
+    Ok(observer.conclude(|seen| Ok(seen.cluster()?.identity.clone())).await?)
+}
+
+pub(super) async fn check_cluster(observer: &mut Observer, bound: &Identity) -> Result<(), Error> {
+    let hint =
+        "use the credentials, region and playbook that the run began with, or close it with `ekslift abort`";
+    bound
+        .difference(&identity(observer).await?)
+        .map_or(Ok(()), |difference| Err(Error::misfit(difference, hint)))
+}
+
+pub(super) fn check_target(playbook: &Playbook, Summary { from, to, .. }: &Summary) -> Result<(), Error> {
+    if playbook.to == *to {
+        return Ok(());
+    }
+    let message =
+        format!("the run goes from {from} to {to}, but the playbook now says `to: \"{}\"`", playbook.to);
+    Err(Error::misfit(message, format!("set `to: \"{to}\"` again; a new target needs a new run")))
+}
+
+pub(super) fn no_run() -> Error {
+    Error::misfit(
+        "neither this state folder nor the cluster has a run",
+        "`ekslift run` starts one; check `--playbook` and `--state-dir`",
+    )
+}
+
+pub(super) fn closed(run: &Run) -> Error {
+    let outcome = run.outcome.map_or("closed", Outcome::as_str);
+    Error::misfit(format!("the last run, {}, is over: {outcome}", run.id), "`ekslift run` starts a new one")
+}

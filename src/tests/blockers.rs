@@ -1,0 +1,353 @@
+//! Each way a rotation sticks: `status` names the object, and the run goes on by itself once the cause has gone.
+
+use std::sync::mpsc;
+
+use jiff::Timestamp;
+
+use super::*;
+use crate::sim::Sim;
+use crate::sim::scenario::{BudgetSpec, PdbSpec, WorkloadSpec};
+
+/// `knowable` is when the cause shows in objects while it is in the run's way. It is sampled each second.
+fn names_and_outlasts(name: &str, cause: Cause, knowable: fn(&Sim) -> bool) {
+    simulate(scenario(name), async |world| {
+        let (report, sighting) = mpsc::channel::<(Timestamp, Option<String>)>();
+        let hands = world.hands();
+        tokio::spawn(async move {
+            while !knowable(&hands.sim) {
+                hands.clock.sleep(Duration::from_secs(1)).await;
+            }
+            report.send((hands.clock.now(), hands.sim.obstacle().map(|(_, id)| id))).unwrap();
+            hands.clock.sleep(minutes(3)).await;
+            hands.sim.clear(|_| true);
+        });
+        world.finish_with(Command::RUN).await;
+
+        let (known_at, obstacle) = sighting.try_recv().unwrap();
+        let is_it = |blocker: &&crate::model::Blocker| {
+            blocker.cause == cause
+                && obstacle.as_ref().is_none_or(|id| blocker.object.starts_with(id.as_str()))
+        };
+        let since_then = world.operator.waits.iter().filter(|status| status.updated_at >= known_at);
+        let mut named =
+            since_then.filter_map(|status| Some((status.updated_at, status.blockers.iter().find(is_it)?)));
+        let (named_at, blocker) =
+            named.next().unwrap_or_else(|| panic!("{obstacle:?} was never named as {cause}"));
+        assert!(
+            named_at <= known_at + world.playbook.timing.poll,
+            "known at {known_at}, named at {named_at}"
+        );
+        assert!(blocker.fix.is_some() && blocker.since.is_some_and(|since| since <= named_at), "{blocker:?}");
+    });
+}
+
+fn in_force(sim: &Sim) -> bool {
+    sim.obstacle().is_some()
+}
+
+/// An old node that the run has released, and that passes `test`.
+fn released(sim: &Sim, test: impl Fn(&crate::sim::NodeState) -> bool) -> bool {
+    in_force(sim) && sim.nodes().iter().any(|node| node.minor == OLD && !node.protected && test(node))
+}
+
+fn any_released(sim: &Sim) -> bool {
+    released(sim, |_| true)
+}
+
+fn released_with(sim: &Sim, pod: &str) -> bool {
+    released(sim, |node| node.pods.iter().any(|name| name.starts_with(pod)))
+}
+
+fn claim_has(sim: &Sim, condition: &str, status: &str) -> bool {
+    let has = |claim: &serde_json::Value| {
+        claim["status"]["conditions"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .any(|it| it["type"] == condition && it["status"] == status)
+    };
+    sim.objects(Kind::Claim).iter().any(has)
+}
+
+#[test]
+fn a_closed_pdb() {
+    names_and_outlasts("stuck-pdb", Cause::Pdb, |sim| released_with(sim, "default/api-"));
+}
+
+#[test]
+fn a_protected_pod() {
+    names_and_outlasts("stuck-do-not-disrupt", Cause::DoNotDisrupt, |sim| {
+        sim.obstacle().is_some_and(|(_, pod)| released_with(sim, &pod))
+    });
+}
+
+#[test]
+fn a_closed_budget() {
+    names_and_outlasts("stuck-budget", Cause::Budget, |sim| {
+        // The canary's soak is what the run waits for until then.
+        let closed = sim.history().into_iter().rfind(|it| matches!(it.change, Change::Disrupted { .. }));
+        in_force(sim)
+            && closed
+                .zip(sim.requests().last())
+                .is_some_and(|(closed, last)| last.time > closed.time + minutes(4))
+    });
+}
+
+#[test]
+fn a_pool_over_its_limits() {
+    names_and_outlasts("stuck-limits", Cause::PoolLimits, any_released);
+}
+
+#[test]
+fn no_capacity() {
+    names_and_outlasts("stuck-capacity", Cause::NoCapacity, |sim| {
+        !sim.objects(Kind::Event).is_empty() && sim.objects(Kind::Claim).len() == sim.nodes().len()
+    });
+}
+
+#[test]
+fn a_pod_that_fits_nowhere() {
+    names_and_outlasts("stuck-unschedulable", Cause::Unschedulable, |sim| {
+        released_with(sim, "default/scratch-")
+    });
+}
+
+#[test]
+fn a_replacement_that_does_not_initialise() {
+    names_and_outlasts("never-ready", Cause::Replacement, |sim| sim.nodes().iter().any(|node| !node.ready));
+}
+
+#[test]
+fn a_volume_that_does_not_detach() {
+    names_and_outlasts("stuck-volume", Cause::Volume, |sim| claim_has(sim, "VolumesDetached", "Unknown"));
+}
+
+#[test]
+fn a_finalizer() {
+    names_and_outlasts("stuck-finalizer", Cause::Finalizer, |sim| {
+        sim.obstacle().is_some_and(|(_, name)| {
+            released(sim, |node| node.name == name && node.deleting && node.pods.is_empty())
+        })
+    });
+}
+
+#[test]
+fn a_webhook_that_refuses_evictions() {
+    names_and_outlasts("stuck-webhook", Cause::Webhook, |sim| released(sim, |node| node.deleting));
+}
+
+#[test]
+fn a_class_that_is_not_ready() {
+    names_and_outlasts("stuck-class", Cause::ClassNotReady, any_released);
+}
+
+#[test]
+fn a_class_that_resolves_no_target_image() {
+    names_and_outlasts("stuck-images", Cause::ClassImages, |sim| {
+        let last = sim.eks().updates.into_iter().rfind(
+            |update| matches!(&update.goal, crate::sim::Goal::Addon(addon) if addon.name == "vpc-cni"),
+        );
+        let done = last.and_then(|update| update.finished);
+        // The pools are next read when the phase of the nodes begins.
+        done.is_some_and(|done| sim.requests().iter().any(|it| it.call == "list nodepools" && it.time > done))
+    });
+}
+
+#[test]
+fn karpenter_being_down() {
+    names_and_outlasts("stuck-karpenter", Cause::KarpenterDown, any_released);
+}
+
+#[test]
+fn a_replacement_that_does_not_join() {
+    simulate(scenario("never-joins"), async |world| {
+        // Karpenter gives up on the first instance only after 15 minutes.
+        world.playbook.timing.stall = minutes(30);
+        world.on(wave(1), |hands| hands.later(minutes(3), |hands| hands.sim.clear(|_| true)));
+        world.finish_with(Command::RUN).await;
+        let launch = world
+            .sim
+            .history()
+            .into_iter()
+            .find(|it| matches!(it.change, Change::Launched { minor: NEW, .. }))
+            .unwrap();
+        let (status, blocker) = world.first_blocker(Cause::Replacement).unwrap();
+        assert!(matches!(launch.change, Change::Launched { claim, .. } if claim == blocker.object));
+        assert!(status.updated_at <= launch.time + world.playbook.timing.poll);
+    });
+}
+
+#[test]
+fn every_cause_that_lasts_halts_by_name_and_is_no_success() {
+    for (name, cause) in [
+        ("stuck-pdb", Cause::Pdb),
+        ("stuck-do-not-disrupt", Cause::DoNotDisrupt),
+        ("stuck-limits", Cause::PoolLimits),
+        ("stuck-capacity", Cause::NoCapacity),
+        ("stuck-unschedulable", Cause::Unschedulable),
+        ("stuck-volume", Cause::Volume),
+        ("stuck-finalizer", Cause::Finalizer),
+        ("stuck-webhook", Cause::Webhook),
+        ("stuck-class", Cause::ClassNotReady),
+        ("stuck-images", Cause::ClassImages),
+        ("stuck-karpenter", Cause::KarpenterDown),
+    ] {
+        simulate(crash_sweep::brisk(scenario(name)), async |world| {
+            let stop = world.give(Command::RUN).await.halts(Reason::Stalled);
+            assert!(stop.blockers.iter().any(|blocker| blocker.cause == cause), "{name}: {stop:#?}");
+            assert!(world.nodes_on(OLD) > 0, "{name}");
+            world.sim.clear(|_| true);
+            world.finish_with(Command::RESUME).await;
+        });
+    }
+}
+
+#[test]
+fn a_budget_window_is_waited_out_behind_the_fence_and_is_no_stall() {
+    let mut office_hours = crash_sweep::brisk(runbook());
+    let closed = BudgetSpec {
+        schedule: Some("0 9 * * *".into()),
+        duration: Some("2h".into()),
+        ..BudgetSpec::new("0")
+    };
+    office_hours.pools[0].budgets.push(closed);
+    simulate(office_hours, async |world| {
+        world
+            .hands()
+            .later(minutes(90), |hands| assert!(hands.sim.nodes().iter().all(|node| node.protected)));
+        world.finish_with(Command::RUN).await;
+        assert!(world.first_blocker(Cause::Budget).unwrap().1.message.contains("until 2026-12-01 11:00 UTC"));
+        assert!(world.waves()[0].released_at >= "2026-12-01T11:00:00Z".parse().unwrap());
+    });
+}
+
+#[test]
+fn a_waived_pdb_holds_its_node_to_the_last_and_the_run_ends_after_a_failover() {
+    let mut database = runbook();
+    database.workloads[1].replicas = 8;
+    let pdb = Some(PdbSpec::min_available(1));
+    database.workloads.push(WorkloadSpec {
+        millicpu: 1500,
+        pdb,
+        volume: true,
+        ..WorkloadSpec::new("primary", 1)
+    });
+    simulate(database, async |world| {
+        world.waive("pdb-blocks-eviction:default/primary-pdb");
+        assert!(world.finding("pdb-blocks-eviction").await.fix.unwrap().contains("moves no node"));
+        let stop = world.give(Command::RUN).await.halts(Reason::Stalled);
+        assert_eq!((stop.blockers[0].object.as_str(), world.nodes_on(OLD)), ("default/primary-pdb", 1));
+        world.sim.delete(Kind::Pdb, "default/primary-pdb");
+        world.finish_with(Command::RESUME).await;
+    });
+}
+
+#[test]
+fn a_pdb_blocker_names_the_unready_pods_behind_it() {
+    simulate(runbook(), async |world| {
+        world.on(phase(Phase::KarpenterDrift), |hands| {
+            hands.sim.patch(Kind::Pdb, "default/api-pdb", json!({"spec": {"minAvailable": 4}}))
+        });
+        world.on(phase(Phase::KarpenterDrift), |hands| {
+            let unplaceable = json!({"nodeSelector": {"disk": "none"}});
+            hands.sim.patch(
+                Kind::Deployment,
+                "default/api",
+                json!({"spec": {"template": {"spec": unplaceable}}}),
+            );
+        });
+        world.give(Command::RUN).await.halts(Reason::Stalled);
+        let (_, blocker) = world.first_blocker(Cause::Pdb).unwrap();
+        assert!(
+            blocker.message.contains("it needs 4; not Ready: api-")
+                && blocker.node.is_some()
+                && blocker.pod.is_some(),
+            "{blocker:?}"
+        );
+    });
+}
+
+#[test]
+fn a_node_stuck_deleting_blocks_and_once_waived_does_not_hold_the_bump() {
+    let mut stuck = runbook();
+    stuck.workloads[1].replicas = 8;
+    stuck.workloads.push(WorkloadSpec {
+        millicpu: 1500,
+        do_not_disrupt: true,
+        ..WorkloadSpec::new("batch", 1)
+    });
+    simulate(stuck, async |world| {
+        let node = world
+            .sim
+            .nodes()
+            .into_iter()
+            .find(|node| node.pods.iter().any(|pod| pod.contains("batch")))
+            .unwrap();
+        world.sim.delete(Kind::Claim, &node.claim);
+        world.pass(Duration::from_hours(48)).await;
+        let finding = world.finding("node-expiry").await;
+        assert!(
+            finding.object == node.claim && finding.message.contains("2d, held by default/batch-"),
+            "{finding:?}"
+        );
+        world.give(Command::RUN).await.exits(Exit::Blocked);
+
+        world.waive(&format!("node-expiry:{}", node.claim));
+        assert_eq!(world.give(Command::RESUME).await.halts(Reason::Stalled).blockers[0].cause, Cause::Budget);
+        world.sim.patch(
+            Kind::Pool,
+            "general",
+            json!({"spec": {"disruption": {"budgets": [{"nodes": "2"}]}}}),
+        );
+        let stop = world.give(Command::RESUME).await.halts(Reason::Stalled);
+        assert_eq!(
+            (world.sim.eks().version, world.nodes_on(OLD), stop.blockers[0].cause),
+            (NEW, 1, Cause::DoNotDisrupt)
+        );
+        world.assert_fenced();
+    });
+}
+
+#[test]
+fn a_protected_pod_under_a_termination_grace_period_is_never_put_at_risk() {
+    let mut forceful = runbook();
+    forceful.pools[0].termination_grace_period = Some(minutes(10));
+    let protect = |sim: &Sim| {
+        let pod = sim.nodes().into_iter().rfind(|node| node.minor == OLD).unwrap().pods.remove(0);
+        sim.patch(
+            Kind::Pod,
+            &pod,
+            json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}}),
+        );
+        pod
+    };
+    simulate(forceful.clone(), async |world| {
+        let pod = protect(&world.sim);
+        assert!(
+            world
+                .finding("node-expiry")
+                .await
+                .message
+                .contains(&format!("would delete the protected pod {pod}"))
+        );
+        world.give(Command::RUN).await.exits(Exit::Blocked);
+    });
+    simulate(forceful, async |world| {
+        world.on(wave(2), move |hands| drop(protect(&hands.sim)));
+        let stop = world.give(Command::RUN).await.halts(Reason::Stalled);
+        assert!(world.sim.object(Kind::Pod, &stop.blockers[0].object).is_some(), "{stop:#?}");
+        assert_eq!(world.nodes_on(OLD), 1);
+    });
+}
+
+#[test]
+fn pods_that_get_no_address_fail_the_canary_with_the_sandbox_error() {
+    simulate(
+        with_fault(Fault::NewImage { failure: ImageFailure::NoAddresses, after_nodes: 0 }),
+        async |world| {
+            let stop = world.give(Command::RUN).await.halts(Reason::BadImage);
+            assert!(stop.blockers[0].message.contains("FailedCreatePodSandBox"), "{stop:#?}");
+            assert_eq!(world.waves().len(), 1);
+        },
+    );
+}

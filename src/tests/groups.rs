@@ -1,0 +1,157 @@
+//! Managed node groups and Fargate.
+
+use super::*;
+use crate::machine::{Approval, Question};
+use crate::model::GroupName;
+use crate::playbook::GroupTarget;
+use crate::sim::scenario::{HostKind, HostSpec};
+
+fn groups() -> Scenario {
+    scenario("node-groups")
+}
+
+#[test]
+fn a_cluster_with_no_karpenter_upgrades_one_group_at_a_time_and_rolls_back() {
+    simulate(groups(), async |world| {
+        world.finish_with(Command::RUN).await;
+        assert_eq!((world.group("general"), world.group("custom")), (vec![NEW; 2], vec![NEW]));
+        world.give(Command::rollback(Scope::ControlPlane)).await.exits(Exit::Done);
+        assert_eq!(
+            (world.group("general"), world.group("custom"), world.sim.eks().version),
+            (vec![OLD; 2], vec![OLD], OLD)
+        );
+        world.assert_settled_on(OLD);
+        assert_eq!(world.sim.fewest_ready("default/api"), 1);
+    });
+}
+
+#[test]
+fn a_custom_ami_needs_a_template_version_and_is_sent_nothing_else() {
+    simulate(groups(), async |world| {
+        let targets = std::mem::take(&mut world.playbook.nodes.groups);
+        assert_eq!(
+            world.give(Command::RUN).await.stops(Exit::Blocked, Reason::Blocked).blockers[0].object,
+            "custom"
+        );
+        world.playbook.nodes.groups = targets;
+        world.finish_with(Command::RESUME).await;
+        let body = world
+            .calls("UpdateNodegroupVersion")
+            .into_iter()
+            .find(|call| call.path.contains("custom"))
+            .unwrap()
+            .body
+            .unwrap();
+        assert!(
+            body["launchTemplate"]["version"] == "2"
+                && body["version"].is_null()
+                && body["releaseVersion"].is_null(),
+            "{body}"
+        );
+    });
+}
+
+#[test]
+fn a_template_that_holds_the_old_version_is_no_success() {
+    simulate(groups(), async |world| {
+        world
+            .playbook
+            .nodes
+            .groups
+            .insert(GroupName::new("custom"), GroupTarget::LaunchTemplateVersion("3".into()));
+        assert_eq!(world.give(Command::RUN).await.halts(Reason::Stalled).blockers[0].object, "custom");
+        assert_eq!((world.group("custom"), world.calls("UpdateNodegroupVersion").len()), (vec![OLD], 1));
+    });
+}
+
+#[test]
+fn a_roll_that_a_pdb_fails_names_it_and_can_be_resumed() {
+    simulate(groups(), async |world| {
+        let pdb = |least: u32| json!({"spec": {"minAvailable": least}});
+        world.sim.patch(Kind::Pdb, "default/api-pdb", pdb(2));
+        let blocker = world.give(Command::RUN).await.halts(Reason::Stalled).blockers.remove(0);
+        assert!(
+            blocker.object == "default/api-pdb" && blocker.pod.is_some() && blocker.node.is_some(),
+            "{blocker:?}"
+        );
+        assert!(world.first_blocker(Cause::Pdb).is_some(), "it is named while the roll is still waiting");
+        world.sim.patch(Kind::Pdb, "default/api-pdb", pdb(1));
+        world.finish_with(Command::RESUME).await;
+        assert!(world.group("general").iter().all(|minor| *minor == NEW));
+    });
+}
+
+#[test]
+fn a_pod_that_tolerates_a_cordon_is_warned_of_and_then_named() {
+    let mut clingy = groups();
+    clingy.workloads[1].tolerates_everything = true;
+    simulate(clingy, async |world| {
+        let finding = world.finding("node-group-health").await;
+        assert!(finding.status == Verdict::Warn && finding.message.contains("default/worker"), "{finding:?}");
+        let blocker = world.give(Command::RUN).await.halts(Reason::Stalled).blockers.remove(0);
+        assert!(blocker.object.starts_with("default/worker-") && blocker.node.is_some(), "{blocker:?}");
+        assert_eq!(world.sim.breaches(), [""; 0]);
+    });
+}
+
+#[test]
+fn a_group_whose_pods_fail_stops_the_next_group() {
+    simulate(groups(), async |world| {
+        world.on(phase(Phase::NodeGroups), |hands| {
+            hands.sim.inject(Fault::ContainerCrashes { image: "/worker:".into() })
+        });
+        assert_eq!(world.give(Command::RUN).await.halts(Reason::Failed).blockers[0].object, "default/worker");
+        assert_eq!(world.calls("UpdateNodegroupVersion").len(), 1);
+    });
+}
+
+#[test]
+fn lagging_groups_are_brought_level_before_the_bump_on_request() {
+    let mut lagging = groups();
+    lagging.hosts[0].minor = Some(Minor::new(33));
+    simulate(lagging, async |world| {
+        world.give(Command::RUN).await.exits(Exit::Blocked);
+        world.playbook.nodes.level_groups = true;
+        world.finish_with(Command::RESUME).await;
+        assert_eq!(world.changes_made()[1..3], ["group general 1.34", "control plane 1.35"]);
+        world.give(Command::ROLLBACK).await.exits(Exit::Done);
+        assert_eq!(world.group("general"), [OLD; 2]);
+    });
+}
+
+#[test]
+fn a_rollback_says_so_when_eks_will_not_take_a_group_back() {
+    simulate(Scenario { faults: vec![Fault::GroupsRefuseToGoBack], ..groups() }, async |world| {
+        world.finish_with(Command::RUN).await;
+        world.give(Command::ROLLBACK).await.exits(Exit::Done);
+        assert_eq!(world.count(|event| matches!(event, Event::GroupRefused { .. })), 2);
+        assert!(world.evidence("verification.json").contains("EKS would not take its group back"));
+        assert_eq!(world.addon("kube-proxy"), "v1.34.0-eksbuild.2");
+
+        world.give(Command::rollback(Scope::ControlPlane)).await.stops(Exit::Blocked, Reason::Blocked);
+        assert_eq!(world.sim.eks().version, NEW);
+    });
+}
+
+#[test]
+fn fargate_pods_are_restarted_once_and_only_on_approval() {
+    simulate(scenario("mixed"), async |world| {
+        world.finish_with(Command::RUN).await;
+        assert_eq!(world.operator.asked.last(), Some(&Question::Approve(Approval::Fargate)));
+        assert_eq!(
+            (world.calls("patch deployments").len(), world.sim.fewest_ready("default/reports")),
+            (1, 1)
+        );
+    });
+}
+
+#[test]
+fn a_hybrid_node_is_left_to_its_owner_and_reported() {
+    let mut hybrid = groups();
+    hybrid.hosts.push(HostSpec::new("rack", HostKind::Hybrid, 1));
+    simulate(hybrid, async |world| {
+        assert!(world.finding("node-ownership").await.fix.unwrap().contains("nodeadm upgrade"));
+        world.finish_with(Command::RUN).await;
+        assert!(world.evidence("verification.json").contains("this hybrid node is still on v1.34"));
+    });
+}

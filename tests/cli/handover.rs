@@ -92,6 +92,22 @@ fn status_knows_what_a_colleague_has_done_with_our_run() {
 }
 
 #[test]
+fn a_stale_folder_cannot_undo_a_colleagues_rollback() {
+    let cluster = Cluster::small();
+    cluster.ekslift(&["run", "--yes", "--until", "control-plane"]).exits(0);
+    cluster.elsewhere(&["rollback", "--take-over", "--yes"]).exits(0);
+    let writes = cluster.writes();
+
+    cluster.ekslift(&["resume", "--yes"]).exits(7).advises("`ekslift abort`");
+    assert_ne!(cluster.ekslift(&["halt", "--reason", "late"]).code, Some(0));
+    assert_eq!(cluster.writes(), writes);
+
+    cluster.ekslift(&["abort", "--yes"]).exits(0);
+    cluster.assert_nodes_on("1.34");
+    cluster.assert_nothing_left_behind();
+}
+
+#[test]
 fn resume_refuses_another_target_and_another_cluster() {
     let (cluster, namesake) = (Cluster::small(), Cluster::small());
     cluster.ekslift(&["run", "--yes", "--until", "control-plane"]).exits(0);

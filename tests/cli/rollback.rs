@@ -17,6 +17,9 @@ fn a_bad_image_stops_at_the_canary_and_is_rolled_back() {
         .advises("`ekslift rollback`");
     assert_eq!(cluster.history("disrupted").len(), 1);
 
+    cluster.ekslift(&["halt", "--reason", "to be sure"]).exits(0);
+    cluster.ekslift(&["status"]).exits(0).says("to be sure").says("pods crash");
+
     cluster.edit_playbook(|_| patient);
     let writes = cluster.writes();
     cluster.ekslift(&["rollback"]).exits(5).advises("--yes");

@@ -15,4 +15,5 @@ mod handover;
 mod offline;
 mod reading;
 mod rollback;
+mod stored_format;
 mod upgrade;

@@ -1,0 +1,7 @@
+format: 1
+cluster: {name: "demo", region: eu-west-1, account: "111122223333"}
+from: "1.34"
+to: "1.35"
+timing: {poll: 100ms, steer: 3m, stall: 3m, update: 3m, settle: 30ms}
+nodes:
+  soak: 60ms

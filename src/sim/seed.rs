@@ -30,7 +30,8 @@ pub fn infrastructure(world: &mut World) -> Vec<Write> {
         .collect()
 }
 
-/// Each pool's first nodes, dealt round the zones. A static pool has seen to its own. A real Karpenter launches what the workloads need by itself.
+/// Each pool's first nodes, dealt round the zones. A static pool has seen to its own.
+/// A real Karpenter launches what the workloads need by itself.
 pub fn claims(world: &mut World, objects: &Objects) -> Vec<Write> {
     if world.scenario.real_karpenter {
         return Vec::new();

@@ -31,7 +31,7 @@ pub struct World {
     pub images: Images,
     /// By the name of the claim, or of the node where there is no claim. A real Karpenter's go by their id.
     pub instances: BTreeMap<Id, Instance>,
-    /// Nodes outside Karpenter whose instance has gone, until they have too.
+    /// Nodes outside the simulated Karpenter whose instance has gone, until they have too.
     pub terminated: BTreeSet<Id>,
     /// By node.
     pub fargate: BTreeMap<Id, Tenancy>,

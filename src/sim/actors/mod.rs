@@ -114,13 +114,14 @@ impl Actor {
 
         let earlier = std::mem::take(&mut self.deadlines);
         let (writes, kept) = (Vec::new(), Deadlines::new());
-        let mut turn = Turn { objects, world, now, timings, writes, wake: None, earlier, kept };
+        let mut turn = Turn { objects, world, now, timings, writes, wake: None, retry: None, earlier, kept };
         (self.act)(&mut turn);
-        let Turn { writes, wake, kept, .. } = turn;
+        let Turn { writes, wake, retry, kept, .. } = turn;
         self.deadlines = kept;
         self.wake = match beat {
             // Having acted, a polling controller looks again at once.
             Some(_) if !writes.is_empty() => Some(now),
+            Some(_) if retry.is_some() => retry,
             Some(beat) => wake.map(|wake| next_beat(world.started, beat, wake)),
             None => wake,
         };
@@ -142,6 +143,7 @@ pub struct Turn<'a> {
     pub timings: Timings,
     writes: Vec<Write>,
     wake: Option<Timestamp>,
+    retry: Option<Timestamp>,
     earlier: Deadlines,
     kept: Deadlines,
 }
@@ -157,6 +159,11 @@ impl Turn<'_> {
 
     pub fn patch_status(&mut self, object: &Object, status: Value) {
         self.send(object, Verb::PatchStatus(status));
+    }
+
+    /// For a polling controller that could not do its pass: it looks again shortly, off its beat.
+    pub fn retry_soon(&mut self) {
+        self.retry = Some(after(self.now, self.timings.reaction));
     }
 
     /// Whether that time has come. If not, the actor is woken then.

@@ -3,7 +3,7 @@
 use super::{Actor, Turn};
 use crate::sim::fleet::State;
 use crate::sim::history::{Change, Reason};
-use crate::sim::objects::{Claim, Kind, Verb, condition, text};
+use crate::sim::objects::{Claim, Kind, condition, text};
 
 pub(super) fn cast() -> [Actor; 2] {
     [Actor::new(stop_instances, &[]), Actor::new(witness_choices, &[Kind::Claim])]
@@ -16,11 +16,8 @@ fn stop_instances(turn: &mut Turn) {
             continue;
         }
         machine.state = State::Terminated;
-        // The cloud controller manager deletes a node whose instance has gone.
-        let node =
-            turn.world.instances.remove(id).and_then(|instance| turn.objects.nodes.get(&instance.node));
-        if let Some(node) = node.filter(|node| !node.deleting) {
-            turn.send(node, Verb::Delete);
+        if let Some(instance) = turn.world.instances.remove(id) {
+            turn.world.terminate_host(&instance.node);
         }
     }
     turn.world.fleet.machines = machines;

@@ -286,3 +286,26 @@ async fn a_scheduled_budget_holds_only_through_its_window() {
     let chosen = |node: &NodeState| !node.taints.is_empty();
     assert_eq!(rig.nodes().into_iter().filter(chosen).count(), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_is_seen_without_an_image_before_it_is_launched() {
+    let rig = Rig::new(&usual());
+    let unlaunched = || {
+        let mut claims = rig.objects(Kind::Claim);
+        claims.retain(|claim| claim["status"]["imageID"].is_null());
+        claims
+            .iter()
+            .map(|claim| condition(&claim["status"], "Launched")["status"].clone())
+            .collect::<Vec<_>>()
+    };
+    rig.scale("default/web", 13);
+    for _ in 0..50 {
+        if !unlaunched().is_empty() {
+            break;
+        }
+        rig.clock.sleep(Duration::from_millis(100)).await;
+    }
+    assert_eq!(unlaunched(), ["Unknown"]);
+    rig.wait(1).await;
+    assert_eq!((unlaunched().len(), rig.launches()), (0, 1));
+}

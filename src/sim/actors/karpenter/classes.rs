@@ -11,8 +11,14 @@ use crate::sim::images::{Image, Variant};
 use crate::sim::objects::{Class, Conditions, Object, Pool, Verb, condition, entries, items, keys, text};
 use crate::sim::world::World;
 
-const OTHER_CONDITIONS: [&str; 4] =
-    ["SubnetsReady", "SecurityGroupsReady", "InstanceProfileReady", "ValidationSucceeded"];
+const OTHER_CONDITIONS: [&str; 6] = [
+    "CapacityReservationsReady",
+    "PlacementGroupReady",
+    "SubnetsReady",
+    "SecurityGroupsReady",
+    "InstanceProfileReady",
+    "ValidationSucceeded",
+];
 
 pub fn resolve_images(turn: &mut Turn) {
     let actual = turn.world.eks.api_server;

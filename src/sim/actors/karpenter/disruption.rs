@@ -34,7 +34,7 @@ struct Candidate<'a> {
 /// One pass, in which the first method that can act takes one node.
 pub fn choose(turn: &mut Turn) {
     if !provisioning::is_synced(turn.objects) {
-        return;
+        return turn.retry_soon();
     }
     let mut candidates = candidates(turn);
     let seed = turn.world.scenario.seed;

@@ -17,6 +17,7 @@ pub fn bring_up(turn: &mut Turn) {
     for claim in objects.claims.values().filter(|claim| !claim.initialized && !claim.deleting) {
         let instance = turn.world.instances.get(&claim.id);
         match instance.and_then(|instance| objects.nodes.get(&instance.node)) {
+            _ if condition(claim.status(), "Launched").is_null() => take_on(turn, claim),
             _ if claim.image.is_empty() => launch(turn, claim),
             Some(node) if claim.node.is_empty() => register(turn, claim, node),
             // There is no timeout on this step.
@@ -24,6 +25,14 @@ pub fn bring_up(turn: &mut Turn) {
             None => give_up_in_time(turn, claim),
         }
     }
+}
+
+/// Until EC2 has answered, a claim has no image and no provider id.
+fn take_on(turn: &mut Turn, claim: &Claim) {
+    let awaited = |conditions: Conditions, step| conditions.set(step, "Unknown", "AwaitingReconciliation");
+    let steps = ["Launched", "Registered", "Initialized"].into_iter();
+    let conditions = steps.fold(Conditions::of(claim, turn.now), awaited);
+    turn.patch_status(claim, conditions.set("Ready", "Unknown", "ReconcilingDependents").into_status());
 }
 
 fn give_up_in_time(turn: &mut Turn, claim: &Claim) {
@@ -41,6 +50,9 @@ fn launch(turn: &mut Turn, claim: &Claim) {
     let Some(image) = image.and_then(|id| turn.world.images.by_id(id)).cloned() else {
         return give_up_in_time(turn, claim);
     };
+    if !turn.waited("launch", &claim.id, turn.timings.reaction / 4) {
+        return;
+    }
     if turn.world.faults.is_stuck(Cause::Capacity) && !turn.world.instances.contains_key(&claim.id) {
         return find_no_capacity(turn, claim);
     }
@@ -65,11 +77,8 @@ fn launch(turn: &mut Turn, claim: &Claim) {
         "capacity": kubelet::capacity(),
         "allocatable": kubelet::allocatable(),
     });
-    let conditions = Conditions::of(claim, turn.now)
-        .set_true("Launched")
-        .set("Registered", "Unknown", "NodeNotFound")
-        .set("Initialized", "Unknown", "AwaitingReconciliation")
-        .set("Ready", "Unknown", "ReconcilingDependents");
+    let conditions =
+        Conditions::of(claim, turn.now).set_true("Launched").set("Registered", "Unknown", "NodeNotFound");
     turn.patch_status(claim, conditions.beside(fields));
 }
 
@@ -77,15 +86,6 @@ fn launch(turn: &mut Turn, claim: &Claim) {
 fn find_no_capacity(turn: &mut Turn, claim: &Claim) {
     const ERROR: &str =
         "creating instance, insufficient capacity, with fleet error(s), InsufficientInstanceCapacity";
-    if condition(claim.status(), "Launched").is_null() {
-        let awaited =
-            |conditions: Conditions, step| conditions.set(step, "Unknown", "AwaitingReconciliation");
-        let steps = ["Launched", "Registered", "Initialized", "Ready"].into_iter();
-        turn.patch_status(claim, steps.fold(Conditions::of(claim, turn.now), awaited).into_status());
-    }
-    if !turn.waited("launch", &claim.id, turn.timings.reaction) {
-        return;
-    }
     let event = json!({
         "metadata": {"name": format!("{}.capacity", claim.id), "namespace": "default"},
         "involvedObject": {"apiVersion": claim.kind.api_version(), "kind": claim.kind.name(), "name": claim.name()},

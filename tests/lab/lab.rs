@@ -8,15 +8,20 @@ use serde_json::Value;
 
 use crate::control_plane::ControlPlane;
 use crate::controller::Controller;
-use crate::onlooker::{self, ApiWatch, Machine, text};
+use crate::onlooker::{self, Machine, PodWatch, text};
 use crate::support::{Ran, Running, Served, eventually, eventually_within};
 
 /// With a real Karpenter, each node takes most of a minute.
 const LONGEST_RUN: Duration = Duration::from_mins(15);
 
+/// The app whose pods are watched, and how many its PDB keeps Ready.
+pub type Guarded = (&'static str, usize);
+pub const API: Guarded = ("api", 2);
+
 /// Its fields are dropped in this order, so that the control plane outlives its clients.
 pub struct Lab {
-    api: ApiWatch,
+    watch: PodWatch,
+    least_ready: usize,
     /// `None` where Karpenter is simulated.
     controller: Option<Controller>,
     pub served: Served,
@@ -28,10 +33,10 @@ impl Lab {
     pub fn serving(scenario: &str) -> Self {
         let plane = ControlPlane::start();
         let served = Served::start(&["--scenario", scenario, "--kubeconfig", &plane.kubeconfig()]);
-        Self::around(plane, served, None)
+        Self::around(plane, served, None, API)
     }
 
-    pub fn with_real_karpenter(scenario: &str) -> Self {
+    pub fn with_real_karpenter(scenario: &str, guarded: Guarded) -> Self {
         let plane = ControlPlane::start();
         let served =
             Served::start(&["--scenario", scenario, "--kubeconfig", &plane.kubeconfig(), "--no-karpenter"]);
@@ -39,12 +44,17 @@ impl Lab {
         Ran::of(&mut plane.kubectl("wait --for=condition=Ready --timeout=2m pods --all")).exits(0);
         let is_whole = || onlooker::unhealthy(&plane).is_empty() && onlooker::is_at_rest(&plane);
         eventually("Karpenter's first nodes", || is_whole().then_some(()));
-        Self::around(plane, served, Some(controller))
+        Self::around(plane, served, Some(controller), guarded)
     }
 
-    fn around(plane: ControlPlane, served: Served, controller: Option<Controller>) -> Self {
-        let (api, old_fleet) = (ApiWatch::start(&plane), onlooker::fleet(&plane));
-        let lab = Self { api, controller, served, plane, old_fleet };
+    fn around(
+        plane: ControlPlane,
+        served: Served,
+        controller: Option<Controller>,
+        (app, least_ready): Guarded,
+    ) -> Self {
+        let (watch, old_fleet) = (PodWatch::start(&plane, app), onlooker::fleet(&plane));
+        let lab = Self { watch, least_ready, controller, served, plane, old_fleet };
         assert!(!lab.old_fleet.is_empty());
         lab.assert_fleet_runs("v1.34.");
         lab
@@ -124,9 +134,9 @@ impl Lab {
         assert!(writes.iter().any(|write| write["call"] == "patch nodes"), "the log lacks the fence");
         assert_eq!(writes.iter().find(|write| text(&write["path"]).contains("nodepools")), None);
 
-        let fewest = self.api.fewest_ready(&self.plane);
-        print!("fewest Ready pods of api: {fewest}; ");
-        assert!(fewest >= 2);
+        let (app, fewest) = (self.watch.app, self.watch.fewest_ready(&self.plane));
+        print!("fewest Ready pods of {app}: {fewest}; ");
+        assert!(fewest >= self.least_ready);
     }
 }
 

@@ -22,32 +22,35 @@ fn serves(pod: &Value) -> bool {
         && conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
 
-const API_PODS: &str = "get --raw=/api/v1/namespaces/default/pods?labelSelector=app%3Dapi";
+fn get_pods(app: &str) -> String {
+    format!("get --raw=/api/v1/namespaces/default/pods?labelSelector=app%3D{app}")
+}
 
-/// The names of `api`'s Ready pods, and the version of that list.
-fn ready_api_pods(plane: &ControlPlane) -> (BTreeSet<String>, String) {
-    let list = Ran::of(&mut plane.kubectl(API_PODS)).exits(0).json();
+/// The names of the app's Ready pods, and the version of that list.
+fn ready_pods(plane: &ControlPlane, app: &str) -> (BTreeSet<String>, String) {
+    let list = Ran::of(&mut plane.kubectl(&get_pods(app))).exits(0).json();
     let ready = list["items"].as_array().unwrap().iter().filter(|pod| serves(pod)).map(name).collect();
     (ready, text(&list["metadata"]["resourceVersion"]).into())
 }
 
-/// A watch on the pods of `api`. It sees every change, where polling could miss a short dip.
-pub struct ApiWatch {
+/// A watch on the pods of one app. It sees every change, where polling could miss a short dip.
+pub struct PodWatch {
+    pub app: &'static str,
     ready: BTreeSet<String>,
     kubectl: Running,
 }
 
-impl ApiWatch {
-    pub fn start(plane: &ControlPlane) -> Self {
-        let (ready, version) = ready_api_pods(plane);
-        let watch = format!("{API_PODS}&watch=true&resourceVersion={version}");
-        Self { ready, kubectl: Running::spawn(&mut plane.kubectl(&watch)) }
+impl PodWatch {
+    pub fn start(plane: &ControlPlane, app: &'static str) -> Self {
+        let (ready, version) = ready_pods(plane, app);
+        let watch = format!("{}&watch=true&resourceVersion={version}", get_pods(app));
+        Self { app, ready, kubectl: Running::spawn(&mut plane.kubectl(&watch)) }
     }
 
     /// Call this when the cluster is at rest.
     pub fn fewest_ready(self, plane: &ControlPlane) -> usize {
-        let Self { mut ready, kubectl } = self;
-        let (ready_at_the_end, _) = ready_api_pods(plane);
+        let Self { app, mut ready, kubectl } = self;
+        let (ready_at_the_end, _) = ready_pods(plane, app);
         let (watched, mut fewest) = (kubectl.kill(), ready.len());
         assert_eq!(watched.code, None, "the watch ended early: {}", watched.stderr);
         for event in watched.json_lines() {

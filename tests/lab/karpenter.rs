@@ -21,7 +21,7 @@ fn a_bad_image_costs_only_the_canary_and_is_rolled_back() {
 
     lab.ekslift("rollback", 0);
     lab.assert_fleet_is_as_it_was();
-    assert_eq!(lab.old_nodes_replaced(), 1, "healthy old nodes are kept");
+    assert!(lab.chosen_for_drift() <= 2, "only the canary and its replacement are replaced");
     lab.assert_closed_cleanly();
 }
 

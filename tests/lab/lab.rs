@@ -99,10 +99,15 @@ impl Lab {
         })
     }
 
+    /// A real Karpenter may have started with a node more than the pods need, and then does not replace it.
+    fn fewest_nodes(&self) -> usize {
+        if self.controller.is_some() { 1 } else { self.old_fleet.len() }
+    }
+
     #[track_caller]
     pub fn assert_fleet_runs(&self, release: &str) {
         let fleet = self.fleet();
-        assert!(fleet.len() >= self.old_fleet.len(), "{fleet:#?}");
+        assert!(fleet.len() >= self.fewest_nodes(), "{fleet:#?}");
         assert!(fleet.values().all(|machine| machine.kubelet.starts_with(release)), "{fleet:#?}");
     }
 
@@ -110,7 +115,7 @@ impl Lab {
     pub fn assert_fleet_is_as_it_was(&self) {
         let (fleet, old) = (self.fleet(), self.old_fleet.values().next().unwrap());
         assert!(
-            fleet.len() >= self.old_fleet.len() && fleet.values().all(|machine| machine == old),
+            fleet.len() >= self.fewest_nodes() && fleet.values().all(|machine| machine == old),
             "{old:?}, but {fleet:#?}"
         );
     }

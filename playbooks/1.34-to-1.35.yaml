@@ -58,6 +58,26 @@ nodes:
   # Taint old nodes PreferNoSchedule while they are replaced, so that most pods move only once.
   steer: true
 
+  # order: [batch, general]    # pools to rotate first; the rest follow by name
+  # last: tier=database        # nodes that go after all others
+  # skip: example.com/keep     # nodes that this run leaves out
+
+  # Restart a Deployment whose only Ready pod is on a node before that node drains, so that it has
+  # no gap. true, or a label selector for the Deployments.
+  surge: false
+
+  # Pin alias classes to their present images until the nodes' turn. For a long pause after the
+  # control plane: nothing launches an untried image, and the pause lifts the fence.
+  hold_images: false
+
+  # A managed node group on EKS's images needs no entry.
+  # groups:
+  #   own-ami: {launch_template_version: 7}
+  #   system: {release_version: 1.35.0-20260114}
+
+  # Roll managed groups that lag the control plane up to `from` first. Otherwise they block.
+  level_groups: false
+
 # What a failed gate does: `halt` and wait for you, or `rollback` images, nodes and add-ons.
 # The control plane is never rolled back unless you ask for it then.
 on_failure: halt

@@ -116,10 +116,11 @@ impl Reader {
             query.into_paginator().items().send().try_collect().await.map_err(failed("eks:ListUpdates"))?;
         let reader = &*self;
         let describe = |id: String| async move { reader.update(target, &UpdateId::new(id)).await };
-        let updates: Vec<_> = stream::iter(ids).map(describe).buffered(CALLS_AT_ONCE).try_collect().await?;
-        let ended = updates.iter().filter(|update| !update.is_running());
+        let updates: Vec<_> = stream::iter(ids).map(describe).buffered(CALLS_AT_ONCE).collect().await;
+        // Kept even if one call was throttled, so that the next attempt need not start again.
+        let ended = updates.iter().flatten().filter(|update| !update.is_running());
         self.ended.extend(ended.map(|update| (update.id.clone(), update.clone())));
-        Ok(updates)
+        updates.into_iter().collect()
     }
 
     pub async fn update(&self, target: &UpdateTarget, id: &UpdateId) -> Result<Update, Failure> {

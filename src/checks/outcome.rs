@@ -85,6 +85,9 @@ pub fn nodes_ready(subject: &Subject) -> Seen<Vec<Finding>> {
             Some(baseline) if baseline.unready_nodes.contains(&node.name) => {
                 Finding::warn(&node.name, "it is NotReady, as it was before the run", fix)
             }
+            _ if node.kind.drifts() && !node.labels.contains_key("karpenter.sh/initialized") => {
+                Finding::warn(&node.name, "it is still starting", fix)
+            }
             _ => Finding::block(&node.name, "it is NotReady", fix),
         }
     };
@@ -158,24 +161,32 @@ pub fn workloads(subject: &Subject) -> Seen<Vec<Finding>> {
 }
 
 pub fn pending_pods(subject: &Subject) -> Seen<Vec<Finding>> {
-    let before = subject.recorded.baseline.as_ref().map_or(0, |baseline| baseline.pending_pods);
-    let pending: Vec<_> =
-        subject.seen.pods()?.values().filter(|pod| pod.is_stuck_pending()).map(|pod| &pod.id).collect();
+    let baseline = subject.recorded.baseline.as_ref();
+    let before = baseline.map_or(0, |baseline| baseline.pending_pods);
+    let pending: Vec<_> = subject.seen.pods()?.values().filter(|pod| pod.is_stuck_pending()).collect();
     if pending.len() <= before {
         return Ok(Vec::new());
     }
-    let message = format!(
-        "{} cannot start, against {before} before: {}",
-        count(pending.len(), "pod"),
-        some_of(&pending)
-    );
+    // A backlog of jobs, or someone's new deploy, is not the upgrade's doing.
+    let workloads = subject.seen.workloads()?;
+    let is_a_loss = |pod: &&Pod| {
+        let workload = pod.workload.as_ref().and_then(|id| workloads.get(id));
+        baseline.is_none_or(|baseline| {
+            workload.is_some_and(|it| {
+                baseline.workloads.contains_key(&it.id) && it.ready < baseline.ready_needed(it)
+            })
+        })
+    };
+    let finding = if pending.iter().any(is_a_loss) { Finding::block } else { Finding::warn };
+    let names = some_of(pending.iter().map(|pod| &pod.id));
+    let message = format!("{} cannot start, against {before} before: {names}", count(pending.len(), "pod"));
     let fix = "`kubectl get pods --all-namespaces --field-selector status.phase=Pending`";
-    Ok(vec![Finding::block(&subject.playbook.cluster.name, message, fix)])
+    Ok(vec![finding(&subject.playbook.cluster.name, message, fix)])
 }
 
 pub fn restarting_pods(subject: &Subject) -> Seen<Vec<Finding>> {
     let before = subject.recorded.baseline.as_ref().map(|baseline| &baseline.workloads);
-    let mut restarting = BTreeMap::new();
+    let (workloads, mut restarting) = (subject.seen.workloads()?, BTreeMap::new());
     for pod in subject.seen.pods()?.values().filter(|pod| pod.is_restarting()) {
         let Some(workload) = &pod.workload else { continue };
         // Without a baseline, old restarts cannot be told from new ones.
@@ -188,7 +199,9 @@ pub fn restarting_pods(subject: &Subject) -> Seen<Vec<Finding>> {
         }
     }
     let finding = |(workload, pod): (&ObjectRef, &Pod)| {
-        let finding = if pod.ready { Finding::warn } else { Finding::block };
+        let is_being_deployed =
+            pod.workload.as_ref().and_then(|id| workloads.get(id)).is_some_and(|it| !it.rolled_out);
+        let finding = if pod.ready || is_being_deployed { Finding::warn } else { Finding::block };
         let message =
             format!("its pod {} has restarted {}", pod.id.name, count(pod.restarts as usize, "time"));
         finding(workload, message, pod.logs_command())

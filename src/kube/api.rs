@@ -170,6 +170,10 @@ fn transient(call: &str, error: &dyn std::error::Error) -> Failure {
 pub(super) fn unanswered(call: &str, error: &::kube::Error) -> Failure {
     match error {
         ::kube::Error::Auth(cause) => Failure::new(FailureKind::Credentials, call, cause_chain(cause)),
+        // How an exec plugin that fails later on arrives.
+        ::kube::Error::Service(cause) if cause.is::<::kube::client::AuthError>() => {
+            Failure::new(FailureKind::Credentials, call, cause_chain(&**cause))
+        }
         _ => transient(call, error),
     }
 }
@@ -188,4 +192,15 @@ pub(super) fn refusal(call: &str, status: StatusCode, body: &[u8]) -> Failure {
         .map(|status| status.message)
         .filter(|text| !text.is_empty());
     Failure::new(kind, call, message.unwrap_or_else(|| format!("HTTP {status}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_exec_plugin_that_fails_to_refresh_is_a_matter_of_credentials() {
+        let refresh = ::kube::Error::Service(Box::new(::kube::client::AuthError::ExecPluginFailed));
+        assert_eq!(unanswered("list nodes", &refresh).kind, FailureKind::Credentials);
+    }
 }

@@ -83,7 +83,9 @@ impl Reader {
             caches.daemon_sets.read()
         )?;
         let all = kinds.0.iter().chain(&*kinds.1).chain(&*kinds.2);
-        Ok(all.map(|(id, workload)| (id.clone(), workload.clone())).collect())
+        let mut workloads = Workload::of_other_controllers(self.pods().await?.values());
+        workloads.extend(all.map(|(id, workload)| (id.clone(), workload.clone())));
+        Ok(workloads)
     }
 
     pub async fn pools(&self) -> Result<BTreeMap<PoolName, Pool>, Failure> {

@@ -56,8 +56,13 @@ impl<'a> Context<'a> {
         let Some(&since) = self.run.timers.get(&timer) else {
             return Some(Event::TimerStarted { timer }.into());
         };
-        let wait =
-            || Wait { on: on.into(), blockers: blockers.to_vec(), since, until: Some(after(since, limit)) };
+        let wait = || Wait {
+            on: on.into(),
+            blockers: blockers.to_vec(),
+            timer: Some(timer),
+            since,
+            until: Some(after(since, limit)),
+        };
         (!self.is_past(since, limit)).then(|| Decision::Wait(wait()))
     }
 
@@ -97,6 +102,13 @@ impl<'a> Context<'a> {
         let stop =
             || Stop::new(Reason::TimeLimit, "`--max-duration` has passed, so nothing new was started").into();
         self.run.limits.not_after.is_some_and(|limit| self.now >= limit).then(stop)
+    }
+
+    pub fn has_restarted(&self, workload: &Workload, stamp: &str) -> bool {
+        [workload.restarted_at.as_ref(), self.run.restarted.get(&workload.id)]
+            .into_iter()
+            .flatten()
+            .any(|made| made == stamp)
     }
 
     pub fn is_waived(&self, check: &str, object: &str) -> bool {

@@ -28,8 +28,8 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     if !disruptions.is_empty() {
         return cx.hold("disruptions under way to finish", disruptions, Reason::Stalled);
     }
-    cx.seen.confirm()?;
     first!(recheck(cx)?);
+    cx.seen.confirm()?;
 
     let recorded = Recorded {
         old_images: OldImages::of_all(cx.seen, to, &cx.run.recorded.old_images)?,

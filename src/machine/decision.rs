@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Approval, Event, Stop};
+use super::{Approval, Event, Stop, Timer};
 use crate::model::{Blocker, Edit, EksChange, ObjectRef, Phase, UpdateId};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,6 +40,7 @@ pub struct Wait {
     /// Completes "waiting for ...".
     pub on: String,
     pub blockers: Vec<Blocker>,
+    pub timer: Option<Timer>,
     pub since: Timestamp,
     pub until: Option<Timestamp>,
 }

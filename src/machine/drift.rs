@@ -5,9 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::context::{Context, first};
 use super::*;
 
-/// A wave whose soak is broken this often has failed, even if it recovers each time.
-const MOST_BROKEN_SOAKS: usize = 3;
-
 /// Karpenter never compares kubelet versions, so this judges by both the kubelet and the image.
 pub fn is_outdated(cx: &Context, member: &Member) -> bool {
     !cx.subject().skips(member.node) && (cx.subject().lags(member.node) || has_other_image(cx, member.claim))
@@ -27,7 +24,7 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     let (outdated, mut new): (Vec<_>, Vec<_>) =
         fleet.members.iter().partition(|member| is_outdated(cx, member));
     new.retain(|member| !cx.subject().lags(member.node));
-    let crashes = gate::crashes(cx, &new);
+    let crashes = gate::crashes(cx, &new)?;
     if !crashes.is_empty() {
         return Ok(Stop::new(Reason::BadImage, "pods crash on the new nodes").because(crashes).into());
     }
@@ -150,32 +147,13 @@ fn judge_wave(cx: &Context, fleet: &Fleet, wave: &Wave, new: &[&Member]) -> Seen
     if fleet.claims().filter(|claim| wave.nodes.contains_key(&claim.name)).count() == wave.nodes.len() {
         return ended(WaveResult::NothingMoved);
     }
-    let soaking = cx.run.timers.contains_key(&Timer::Soak);
     let blockers = gate::new_nodes(cx, new, &wave.workloads)?;
-    if !blockers.is_empty() {
-        let reason = blame(new, &blockers);
-        return match soaking {
-            false => {
-                cx.hold(format!("the workloads of wave {} to be healthy", wave.number), blockers, reason)
-            }
-            true if cx.run.rotation.soaks_broken + 1 < MOST_BROKEN_SOAKS => {
-                Ok(Event::SoakBroken { blockers }.into())
-            }
-            true => {
-                let message =
-                    format!("wave {} fell ill {MOST_BROKEN_SOAKS} times during its soak", wave.number);
-                Ok(Stop::new(reason, message).because(blockers).into())
-            }
-        };
-    }
     let proves = |class: &ClassName| new.iter().any(|member| member.claim.class == *class && member.serves());
-    if wave.canary.as_ref().is_some_and(|class| !proves(class)) {
+    if blockers.is_empty() && wave.canary.as_ref().is_some_and(|class| !proves(class)) {
         return ended(WaveResult::NothingLaunched);
     }
-    if !soaking {
-        return cx.seen.confirm().map(|()| Event::SoakStarted.into());
-    }
-    first!(cx.wait(Timer::Soak, cx.run.playbook.nodes.soak, format!("wave {} to soak", wave.number), &[]));
+    let reason = blame(new, &blockers);
+    first!(gate::soak(cx, &format!("wave {}", wave.number), blockers, reason)?);
     ended(WaveResult::Passed)
 }
 

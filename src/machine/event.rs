@@ -190,6 +190,7 @@ pub struct Summary {
     /// Under way, or next. `None` when all are done.
     pub phase: Option<Phase>,
     pub update: Option<UpdateIntent>,
+    pub unsettled: Option<Unsettled>,
     pub fenced_since: Option<Timestamp>,
     pub rollback: Option<RollbackRequest>,
     pub outcome: Option<Outcome>,
@@ -213,6 +214,13 @@ pub enum UpdateProgress {
         delay: Option<Blocker>,
     },
     Accepted(UpdateId),
+}
+
+/// An update that has ended, and whose effects have yet to be seen.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unsettled {
+    pub change: EksChange,
+    pub succeeded: bool,
 }
 
 /// Where one invocation was told to pause.

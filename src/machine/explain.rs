@@ -1,5 +1,7 @@
 //! Why a node is not moving, worked out from objects. Karpenter's events are muted and reworded too freely to go by.
 
+use std::time::Duration;
+
 use jiff::SignedDuration;
 
 use super::context::Context;
@@ -19,7 +21,9 @@ pub fn all<'a>(cx: &Context<'a>, fleet: &Fleet<'a>, members: &[&Member<'a>]) -> 
             blockers.extend(of_pool(cx, fleet, pool)?);
         }
     }
-    blockers.extend(launching(fleet));
+    // An ordinary scale-up is no concern of ours until it is overdue.
+    let awaited = members.iter().any(|member| member.in_flight() && !member.is_leaving());
+    blockers.extend(launching(fleet, |claim| awaited || is_overdue(cx, claim)));
     blockers.extend(unplaced(cx)?);
     // A node that is merely queueing is worth a line only when nothing else explains the wait.
     let explained = !blockers.is_empty() || members.iter().any(|member| member.in_flight());
@@ -107,8 +111,13 @@ fn of_pool(cx: &Context, fleet: &Fleet, name: &PoolName) -> Seen<Vec<Blocker>> {
     Ok(blockers)
 }
 
+/// Far longer than a boot, and short of the time after which Karpenter replaces the claim with a fresh one.
+pub fn is_overdue(cx: &Context, claim: &Claim) -> bool {
+    claim.born.is_none_or(|born| cx.is_past(born, (cx.timing().stall / 2).min(Duration::from_mins(5))))
+}
+
 /// The claims that have not come up yet.
-fn launching(fleet: &Fleet) -> Vec<Blocker> {
+pub fn launching(fleet: &Fleet, counts: impl Fn(&Claim) -> bool) -> Vec<Blocker> {
     let blocker = |claim: &Claim| {
         let (cause, state) = match &claim.image {
             None if claim.waiting_on.as_deref().is_some_and(|reason| reason != "AwaitingReconciliation") => {
@@ -123,7 +132,11 @@ fn launching(fleet: &Fleet) -> Vec<Blocker> {
         let reason = claim.waiting_on.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
         Blocker::new(cause, &claim.name, format!("this new node {state}{reason}")).fix(describe(claim))
     };
-    fleet.claims().filter(|claim| !claim.initialized && !claim.is_deleting()).map(blocker).collect()
+    fleet
+        .claims()
+        .filter(|claim| !claim.initialized && !claim.is_deleting() && counts(claim))
+        .map(blocker)
+        .collect()
 }
 
 /// Moved pods that the scheduler cannot place, and that no pool could ever take.

@@ -11,9 +11,7 @@ pub fn step(cx: &Context) -> Seen<Option<Decision>> {
     let stamp = cx.run.started_at.to_string();
     let behind = cx.subject().fargate_workloads()?;
     let mut blockers = Vec::new();
-    for workload in
-        cx.seen.workloads()?.values().filter(|workload| workload.restarted_at.as_ref() == Some(&stamp))
-    {
+    for workload in cx.seen.workloads()?.values().filter(|workload| cx.has_restarted(workload, &stamp)) {
         let rolling = !workload.rolled_out || behind.iter().any(|other| other.id == workload.id);
         let still_rolling = || {
             Blocker::new(Cause::Workload, &workload.id.object, "its old pods are still running")
@@ -24,10 +22,10 @@ pub fn step(cx: &Context) -> Seen<Option<Decision>> {
     if !blockers.is_empty() {
         return cx.hold("restarted Fargate pods to be Ready", blockers, Reason::Failed).map(Some);
     }
-    cx.seen.confirm()?;
     let Some(next) = behind.first() else { return emptied_nodes(cx) };
     first!(cx.may_begin(Approval::Fargate));
     first!(cx.expect_version(cx.run.playbook.to)?);
+    cx.seen.confirm()?;
     Ok(Some(cx.edit(Edit::Restart { workloads: vec![next.id.clone()], stamp })))
 }
 

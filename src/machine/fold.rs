@@ -47,7 +47,8 @@ impl Run {
             course: summary.stop.map_or(Course::Going, Course::Stopped),
             outcome: summary.outcome,
             rollback: summary.rollback,
-            rollback_since: summary.started_at,
+            left_by_upgrade: summary.update.as_ref().map(|intent| intent.change.clone()),
+            restarted: BTreeMap::new(),
             phase: None,
             phase_since: summary.started_at,
             update_nodes_left: None,
@@ -59,7 +60,7 @@ impl Run {
             phase_worked: false,
             has_written: false,
             update: summary.update,
-            unsettled: None,
+            unsettled: summary.unsettled,
             edit: None,
             fenced_since: summary.fenced_since,
             may_have_marks: under_way,
@@ -83,7 +84,15 @@ impl Run {
             }
             Event::ClockJumped { .. } => self.edit = None,
             Event::TimerStarted { timer } => _ = self.timers.insert(*timer, *at),
-            Event::TimerStopped { timer } => _ = self.timers.remove(timer),
+            Event::TimerStopped { timer } => {
+                let blind_since = self.timers.remove(timer).filter(|_| *timer == Timer::Read);
+                // Time in which the cluster could not be read proves nothing.
+                if blind_since.is_some_and(|since| {
+                    at.duration_since(since).unsigned_abs() > self.playbook.timing.poll * 6
+                }) {
+                    self.timers.retain(|timer, _| !matches!(timer, Timer::Soak | Timer::Settle));
+                }
+            }
 
             Event::PhaseStarted { phase } => {
                 require(self.phase.is_none() && self.next_phase() == Some(*phase), "a phase out of order")?;
@@ -94,7 +103,8 @@ impl Run {
                 require(self.phase == Some(*phase), "the end of a phase that had not begun")?;
                 self.done.insert(*phase);
                 self.evidence.extend_from_slice(evidence);
-                (self.phase, self.update, self.unsettled, self.edit) = (None, None, None, None);
+                (self.phase, self.unsettled, self.edit) = (None, None, None);
+                self.update.take_if(|_| *phase != Phase::RollbackImages);
             }
             Event::Planned { plan } => (self.plan, self.phase_worked) = (Some(plan.clone()), true),
             Event::Recorded { recorded } => self.recorded = (**recorded).clone(),
@@ -138,7 +148,7 @@ impl Run {
                 self.end_update(change, false)?;
                 stop.iter().for_each(|stop| self.begin_stop(stop));
             }
-            Event::UpdateDropped => self.update = None,
+            Event::UpdateDropped => (self.update, self.left_by_upgrade) = (None, None),
             Event::UpdateSettled { .. } => self.unsettled = None,
 
             Event::EditIntended { edit } => {
@@ -162,7 +172,11 @@ impl Run {
                         _ = self.rotation.selected.insert(class, to)
                     }
                     // Each restart has its own time to finish.
-                    Edit::Restart { .. } => _ = self.timers.remove(&Timer::Stall),
+                    Edit::Restart { workloads, stamp } if *made => {
+                        self.timers.remove(&Timer::Stall);
+                        self.restarted
+                            .extend(workloads.into_iter().map(|workload| (workload, stamp.clone())));
+                    }
                     _ => {}
                 }
             }
@@ -187,7 +201,7 @@ impl Run {
                 self.work();
             }
 
-            Event::RollbackStarted { request, .. } => self.begin_rollback(*request, *at),
+            Event::RollbackStarted { request, .. } => self.begin_rollback(*request),
             Event::DeletionAnswered { consent, .. } => {
                 let request = self.rollback.as_mut().ok_or(IllegalEvent("an answer outside a rollback"))?;
                 request.delete_unready = Some(*consent);
@@ -267,7 +281,7 @@ impl Run {
         if matches!(change, EksChange::ControlPlane { from, to } if (from < to) != succeeded) {
             self.recorded.upgraded_at = None;
         }
-        self.update_nodes_left = None;
+        (self.update_nodes_left, self.rotation.soaks_broken) = (None, 0);
         self.unsettled = Some(Unsettled { change: change.clone(), succeeded });
         Ok(())
     }
@@ -278,8 +292,8 @@ impl Run {
     }
 
     /// Every phase runs again, forwards too if the upgrade is resumed, since this may undo its work.
-    fn begin_rollback(&mut self, request: RollbackRequest, at: Timestamp) {
-        self.rollback_since = at;
+    fn begin_rollback(&mut self, request: RollbackRequest) {
+        self.left_by_upgrade = self.update.as_ref().map(|intent| intent.change.clone());
         (self.course, self.outcome, self.rollback) = (Course::Going, None, Some(request));
         (self.phase, self.edit, self.limits) = (None, None, Limits::default());
         self.done.retain(|phase| *phase == Phase::Preflight);
@@ -319,12 +333,12 @@ impl Run {
                     *rotation.deferred.entry(claim.clone()).or_default() += 1;
                 }
             }
-            (Event::SoakStarted, Some(wave)) => {
+            (Event::SoakStarted, wave) => {
                 // The taint draws every new pod to the new nodes, which the canary has yet to earn.
-                rotation.steering &= wave.canary.is_none();
+                rotation.steering &= wave.as_ref().is_some_and(|wave| wave.canary.is_none());
                 self.timers.insert(Timer::Soak, at);
             }
-            (Event::SoakBroken { .. }, Some(_)) => rotation.soaks_broken += 1,
+            (Event::SoakBroken { .. }, _) => rotation.soaks_broken += 1,
             (Event::WaveEnded { result, .. }, Some(wave)) => {
                 let pool = rotation.pools.entry(wave.pool.clone()).or_default();
                 match (&wave.canary, result) {

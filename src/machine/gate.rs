@@ -3,8 +3,41 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::context::Context;
+use super::{Decision, Event, Reason, Stop, Timer};
 use crate::checks::is_core_workload;
 use crate::model::*;
+
+/// A soak that is broken this often has failed, even if it recovers each time.
+const MOST_BROKEN_SOAKS: usize = 3;
+
+/// `None` once nothing has been wrong with `what` all through a soak.
+pub fn soak(cx: &Context, what: &str, mut blockers: Vec<Blocker>, reason: Reason) -> Seen<Option<Decision>> {
+    if !cx.run.timers.contains_key(&Timer::Soak) {
+        if !blockers.is_empty() {
+            return cx.hold(format!("the workloads of {what} to be healthy"), blockers, reason).map(Some);
+        }
+        return cx.seen.confirm().map(|()| Some(Event::SoakStarted.into()));
+    }
+    // Deploys and scale-ups go on during a soak, and a pod that is merely starting is no relapse.
+    let (pods, grace) = (cx.seen.pods()?, cx.timing().stall / 5);
+    let is_starting = |pod: &Pod| pod.restarts == 0 && pod.born.is_some_and(|born| !cx.is_past(born, grace));
+    blockers.retain(|blocker| match &blocker.pod {
+        Some(pod) => !pods.get(pod).is_some_and(is_starting),
+        None => blocker.cause == Cause::NodeNotReady,
+    });
+    if blockers.is_empty() {
+        let waiting = cx.wait(Timer::Soak, cx.run.playbook.nodes.soak, format!("{what} to soak"), &[]);
+        return if waiting.is_some() { Ok(waiting) } else { cx.seen.confirm().map(|()| None) };
+    }
+    if cx.run.rotation.soaks_broken + 1 < MOST_BROKEN_SOAKS {
+        return Ok(Some(Event::SoakBroken { blockers }.into()));
+    }
+    Ok(Some(
+        Stop::new(reason, format!("{what} fell ill {MOST_BROKEN_SOAKS} times during its soak"))
+            .because(blockers)
+            .into(),
+    ))
+}
 
 /// EKS does not say which workloads belong to which add-on, so all of theirs are judged together.
 pub fn addon_workloads(cx: &Context) -> Seen<Vec<Blocker>> {
@@ -66,15 +99,22 @@ pub fn nodes(cx: &Context, nodes: &[&Node], moved: &BTreeSet<WorkloadRef>) -> Se
 }
 
 /// Pods on new nodes that crash again and again, and did not before. These need no waiting for.
-pub fn crashes(cx: &Context, new: &[&Member]) -> Vec<Blocker> {
-    let pods = new.iter().flat_map(|member| &member.pods);
+pub fn crashes(cx: &Context, new: &[&Member]) -> Seen<Vec<Blocker>> {
+    let workloads = cx.seen.workloads()?;
+    // A new revision that crashes is its author's doing. It fails the gate only if it costs Ready pods.
+    let is_being_deployed = |pod: &Pod| {
+        let workload = pod.workload.as_ref().and_then(|id| workloads.get(id));
+        workload.is_some_and(|workload| !workload.rolled_out && !cx.run.restarted.contains_key(&workload.id))
+    };
+    let crashing = new
+        .iter()
+        .flat_map(|member| &member.pods)
+        .filter(|pod| pod.is_crashing() && pod.restarts >= RESTARTS_THAT_COUNT);
     let mut one_each = BTreeMap::new();
-    for pod in
-        pods.filter(|pod| pod.is_crashing() && pod.restarts >= RESTARTS_THAT_COUNT && was_well(cx, pod))
-    {
+    for pod in crashing.filter(|pod| was_well(cx, pod) && !is_being_deployed(pod)) {
         one_each.entry(&pod.workload).or_insert_with(|| unready(pod));
     }
-    one_each.into_values().collect()
+    Ok(one_each.into_values().collect())
 }
 
 fn vitals<'a>(cx: &Context<'a>, workload: &WorkloadRef) -> Option<&'a Vitals> {
@@ -122,10 +162,12 @@ pub fn shortfall(cx: &Context, workload: &Workload) -> Seen<Option<Blocker>> {
     let message = format!("{} of the {needed} pods that it needs are Ready", workload.ready);
     let mut blocker =
         Blocker::new(Cause::Workload, &workload.id.object, message).fix(workload.id.describe_command());
-    let mut pods = cx.seen.pods()?.values();
-    let Some(pod) =
-        pods.find(|pod| pod.workload.as_ref() == Some(&workload.id) && pod.is_active() && !pod.ready)
-    else {
+    let unready = cx
+        .seen
+        .pods()?
+        .values()
+        .filter(|pod| pod.workload.as_ref() == Some(&workload.id) && pod.is_active() && !pod.ready);
+    let Some(pod) = unready.min_by_key(|pod| pod.born) else {
         return Ok(Some(blocker));
     };
     blocker.message += &format!("; {} {}", pod.id.name, state_of(pod));

@@ -44,10 +44,10 @@ pub fn level(cx: &Context) -> Seen<Option<Decision>> {
 
 /// The next step in returning the groups to what they booted from before.
 pub fn step_back(cx: &Context) -> Seen<Option<Decision>> {
+    first!(rollback::see_out_upgrade(cx)?);
     if cx.run.recorded.group_images.is_empty() {
         return Ok(None);
     }
-    first!(update::follow(cx)?);
     first!(settle(cx)?);
     for group in
         cx.seen.node_groups()?.iter().filter(|group| !cx.run.rotation.refused_groups.contains(&group.name))
@@ -99,24 +99,15 @@ fn settle(cx: &Context) -> Seen<Option<Decision>> {
         );
         return cx.hold(format!("{name} to show {to}"), vec![blocker], Reason::Stalled).map(Some);
     }
-    if cx.run.rollback.is_some() {
+    // After a failed roll the run has halted already, and resuming finishes the roll, which is then gated.
+    if cx.run.rollback.is_some() || !succeeded {
         return settled;
     }
     // EKS chooses the nodes, so any workload may have been moved.
     let moved = cx.run.recorded.baseline.iter().flat_map(|baseline| baseline.workloads.keys());
     let moved = moved.filter(|workload| workload.kind != WorkloadKind::DaemonSet).cloned().collect();
     let blockers = gate::nodes(cx, &cx.seen.nodes_of(name)?, &moved)?;
-    if !blockers.is_empty() {
-        if cx.run.timers.contains_key(&Timer::Soak) {
-            return Ok(Some(Event::TimerStopped { timer: Timer::Soak }.into()));
-        }
-        return cx.hold(format!("the workloads of {name} to be healthy"), blockers, Reason::Failed).map(Some);
-    }
-    first!(
-        cx.wait(Timer::Soak, cx.run.playbook.nodes.soak, format!("{name} to soak"), &[])
-            .filter(|_| *succeeded)
-    );
-    cx.seen.confirm()?;
+    first!(gate::soak(cx, name, blockers, Reason::Failed)?);
     settled
 }
 

@@ -55,6 +55,14 @@ pub fn decide(
     Ok(match decision {
         _ if run.timers.contains_key(&Timer::Read) => Event::TimerStopped { timer: Timer::Read }.into(),
         Decision::Edit(_) | Decision::Exit => decision,
+        // What was stalled has cleared, so the next blip gets its own time. Settling is part of the same wait.
+        Decision::Wait(Wait { timer: Some(Timer::Update | Timer::Window | Timer::Soak), .. })
+        | Decision::Update { .. }
+        | Decision::Ask(_)
+            if run.timers.contains_key(&Timer::Stall) =>
+        {
+            Event::TimerStopped { timer: Timer::Stall }.into()
+        }
         // Its reply was lost, or someone else got there first: the cluster no longer needs it.
         Decision::Wait(_) if run.edit.is_some() => Event::EditEnded { made: false }.into(),
         _ => decision,

@@ -31,7 +31,8 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
             .collect(),
         ..cx.run.recorded.clone()
     };
-    for name in cx.seen.addons()?.keys() {
+    for (name, addon) in cx.seen.addons()? {
+        recorded.addon_origins.entry(name.clone()).or_insert_with(|| addon.version.clone());
         recorded
             .addon_targets
             .extend(subject.addon_plan(name, running)?.ok().map(|plan| (name.clone(), plan.target)));

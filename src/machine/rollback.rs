@@ -7,7 +7,10 @@ use crate::plan::{self, Pin};
 
 pub fn images(cx: &Context) -> Seen<Decision> {
     let (subject, playbook) = (cx.subject(), &cx.run.playbook);
-    first!(see_out_upgrade(cx)?);
+    // Only the bump decides whether there is anything to pin. Any other update is seen out after the nodes.
+    if matches!(&cx.run.update, Some(UpdateIntent { change: EksChange::ControlPlane { .. }, .. })) {
+        first!(see_out_upgrade(cx)?);
+    }
     let upgraded = cx.run.recorded.upgraded_at.is_some() || cx.seen.cluster()?.version >= playbook.to;
     if !upgraded {
         return release_held_images(cx);
@@ -48,6 +51,30 @@ pub fn images(cx: &Context) -> Seen<Decision> {
     Ok(cx.checkpoint())
 }
 
+/// Old Auto Mode nodes have no image to pin, so only the fence keeps them from the new one.
+pub fn exposed_auto_nodes<'a>(cx: &Context<'a>) -> Seen<Vec<&'a NodeName>> {
+    if cx.run.fenced_since.is_none() {
+        return Ok(Vec::new());
+    }
+    let old =
+        cx.seen.nodes()?.values().filter(|node| node.kind == NodeKind::AutoMode && cx.subject().lags(node));
+    let old: Vec<_> = old.map(|node| &node.name).collect();
+    Ok(if old.is_empty() || cx.seen.cluster()?.version < cx.run.playbook.to { Vec::new() } else { old })
+}
+
+/// The halt that stands in for closing, which would lift that fence.
+pub fn keep_auto_nodes(cx: &Context) -> Seen<Option<Stop>> {
+    let exposed = exposed_auto_nodes(cx)?;
+    let blocker = Blocker::new(
+        Cause::ClassImages,
+        some_of(&exposed),
+        "once the run closes, Auto Mode replaces these with the new version",
+    )
+    .fix("`ekslift rollback --scope control-plane` prevents that, and `ekslift abort` allows it");
+    let stop = Stop::new(Reason::Stalled, "the rest is back, but Auto Mode's nodes cannot be pinned");
+    Ok((!exposed.is_empty()).then(|| stop.because(vec![blocker])))
+}
+
 /// With no bump there is nothing to pin against, so what `hold_images` pinned follows its alias again.
 fn release_held_images(cx: &Context) -> Seen<Decision> {
     for class in cx.seen.classes_in_use()?.into_iter().filter(|_| cx.run.playbook.nodes.hold_images) {
@@ -71,9 +98,11 @@ pub fn revive_karpenter(cx: &Context) -> Seen<Option<Decision>> {
 }
 
 /// EKS cannot call an update off, so one that the upgrade started has to end first.
-fn see_out_upgrade(cx: &Context) -> Seen<Option<Decision>> {
+pub fn see_out_upgrade(cx: &Context) -> Seen<Option<Decision>> {
     first!(update::follow(cx)?);
-    let Some(intent) = &cx.run.update else { return Ok(None) };
+    let Some(intent) = cx.run.update.as_ref().filter(|intent| cx.run.is_from_upgrade(intent)) else {
+        return Ok(None);
+    };
     // A request whose reply was lost takes a moment to show in EKS's list.
     let young = !cx.is_past(intent.at, cx.timing().settle);
     let waiting =
@@ -135,5 +164,7 @@ pub fn control_plane(cx: &Context) -> Seen<Decision> {
         return Ok(preflight::blocked(&findings));
     }
     first!(cx.may_begin(Approval::Phase(Phase::RollbackControlPlane)));
+    // EKS drifts Auto Mode's nodes back first, and refuses while any is fenced.
+    first!(cx.run.fenced_since.map(|_| Event::FenceLifted));
     update::start(cx, change)
 }

@@ -14,6 +14,9 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     let nodeless: Vec<_> = fleet.nodeless.iter().copied().filter(is_new).collect();
     if new.is_empty() && nodeless.is_empty() && rotation.wave.is_none() {
         first!(groups::step_back(cx)?);
+        if !rollback::exposed_auto_nodes(cx)?.is_empty() {
+            return cx.seen.confirm().map(|()| cx.checkpoint());
+        }
         return cx.lift_fence_and_complete();
     }
     first!(rollback::revive_karpenter(cx)?);
@@ -37,7 +40,6 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
         return Ok(cx.edit(Edit::Evict(evictable.into_iter().map(PodId::from).collect())));
     }
     if !refused.is_empty() && !may_recover(cx, &refused, &new)? {
-        cx.seen.confirm()?;
         match cx.run.rollback.and_then(|request| request.delete_unready) {
             None => {
                 return Ok(Decision::Ask(Question::DeleteUnready(
@@ -45,6 +47,7 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
                 )));
             }
             Some(true) => {
+                cx.seen.confirm()?;
                 return Ok(
                     cx.edit(Edit::DeletePods(refused.iter().map(|(pod, _)| PodId::from(*pod)).collect()))
                 );
@@ -84,12 +87,12 @@ struct Stranded<'a> {
 }
 
 fn stranded<'a>(cx: &Context, fleet: &Fleet<'a>, new: &[&Member<'a>]) -> Stranded<'a> {
+    // One that ignores the cordon could land back on the node, and be evicted again without end.
+    let may_move = |pod: &Pod| !pod.is_protected(cx.now) && !pod.ignores_cordon;
     let mut stranded = Stranded::default();
     for member in new {
         // A pod on a dead node can stay Ready on paper for minutes.
-        for pod in
-            member.moving_pods().filter(|pod| (!pod.ready || !member.node.ready) && !pod.is_protected(cx.now))
-        {
+        for pod in member.moving_pods().filter(|pod| (!pod.ready || !member.node.ready) && may_move(pod)) {
             match fleet.pdbs_over(pod).collect::<Vec<_>>()[..] {
                 [] => stranded.evictable.push(pod),
                 [pdb] if pod.ready => stranded.evictable.extend((pdb.allowed > 0).then_some(pod)),

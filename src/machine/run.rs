@@ -25,7 +25,8 @@ pub struct Run {
     /// Set from the moment that the run begins to close.
     pub outcome: Option<Outcome>,
     pub rollback: Option<RollbackRequest>,
-    pub rollback_since: Timestamp,
+    /// The update that was open when the rollback began.
+    pub left_by_upgrade: Option<EksChange>,
     pub phase: Option<Phase>,
     pub phase_since: Timestamp,
     pub done: BTreeSet<Phase>,
@@ -41,9 +42,10 @@ pub struct Run {
     pub update: Option<UpdateIntent>,
     /// The fewest nodes that the open update has had left.
     pub update_nodes_left: Option<usize>,
-    /// An update that has ended, and whose effects have yet to be seen.
     pub unsettled: Option<Unsettled>,
     pub edit: Option<EditIntent>,
+    /// The stamp of each restart made. An owner may take it off the workload again.
+    pub restarted: BTreeMap<WorkloadRef, String>,
 
     pub fenced_since: Option<Timestamp>,
     pub may_have_marks: bool,
@@ -58,12 +60,6 @@ pub enum Course {
     Stopping(Stop),
     Stopped(Stop),
     Closed,
-}
-
-#[derive(Clone, Debug)]
-pub struct Unsettled {
-    pub change: EksChange,
-    pub succeeded: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -137,6 +133,10 @@ impl Run {
             .filter(|_| !(self.images_held && self.stop().is_some_and(|stop| !stop.reason.is_halt())))
     }
 
+    pub fn is_from_upgrade(&self, intent: &UpdateIntent) -> bool {
+        self.left_by_upgrade.as_ref() == Some(&intent.change)
+    }
+
     pub fn halted_by_person(&self) -> bool {
         self.stop().is_some_and(|stop| stop.reason == Reason::Requested)
     }
@@ -161,11 +161,14 @@ impl Run {
         self.playbook.to == to && self.identity.difference(cluster).is_none()
     }
 
-    /// What a new attempt at the same upgrade inherits: the images to go back to, and the selectors
-    /// that a rollback replaced.
+    /// What a new attempt at the same upgrade inherits: the way back, and the selectors that a rollback replaced.
     pub fn bequest(&self) -> Recorded {
-        let Recorded { old_images, group_images, .. } = self.recorded.clone();
-        Recorded { old_images, group_images, ..Recorded::default() }
+        Recorded {
+            baseline: None,
+            addon_targets: BTreeMap::new(),
+            upgraded_at: None,
+            ..self.recorded.clone()
+        }
     }
 
     /// A bare `rollback` continues the one under way, unless that was of the images alone.
@@ -184,6 +187,7 @@ impl Run {
             recorded: self.recorded.clone(),
             phase: self.next_phase(),
             update: self.update.clone(),
+            unsettled: self.unsettled.clone(),
             fenced_since: self.fenced_since,
             rollback: self.rollback,
             outcome: self.outcome,

@@ -16,7 +16,8 @@ pub fn pending<'a>(cx: &Context<'a>, member: &Member<'a>) -> Seen<Vec<&'a Worklo
     let stamp = cx.run.rotation.wave.as_ref().map(stamp);
     // One that is lone only because its other replicas are starting needs no restart.
     let is_due = |workload: &&Workload| {
-        workload.ready >= workload.desired || (stamp.is_some() && workload.restarted_at == stamp)
+        workload.ready >= workload.desired
+            || stamp.as_ref().is_some_and(|stamp| cx.has_restarted(workload, stamp))
     };
     Ok(subject
         .lone_on(member)?
@@ -29,9 +30,8 @@ pub fn pending<'a>(cx: &Context<'a>, member: &Member<'a>) -> Seen<Vec<&'a Worklo
 pub fn step<'a>(cx: &Context<'a>, wave: &Wave, members: &[&Member<'a>]) -> Seen<Option<Decision>> {
     let (stamp, mut workloads) = (stamp(wave), Vec::new());
     for member in members {
-        let settled = pending(cx, member)?
-            .into_iter()
-            .filter(|it| it.rolled_out && it.restarted_at.as_ref() != Some(&stamp));
+        let settled =
+            pending(cx, member)?.into_iter().filter(|it| it.rolled_out && !cx.has_restarted(it, &stamp));
         workloads.extend(settled.map(|workload| workload.id.clone()));
     }
     Ok((!workloads.is_empty()).then(|| cx.edit(Edit::Restart { workloads, stamp })))

@@ -96,7 +96,7 @@ fn failed(run: &Run, change: &EksChange, message: String, blockers: Vec<Blocker>
     };
     // A rollback only sees out what the upgrade had started.
     let halts =
-        run.update.as_ref().is_none_or(|intent| run.rollback.is_none() || intent.at >= run.rollback_since);
+        run.rollback.is_none() || !run.update.as_ref().is_some_and(|intent| run.is_from_upgrade(intent));
     Event::UpdateFailed {
         change: change.clone(),
         stop: halts.then(|| Stop::new(reason, message).because(blockers)),

@@ -6,6 +6,9 @@ use crate::checks;
 
 pub fn decide(cx: &Context) -> Seen<Decision> {
     if cx.run.verification.is_some() {
+        if cx.run.rollback.is_some() {
+            first!(rollback::keep_auto_nodes(cx)?);
+        }
         return Ok(cx.checkpoint());
     }
     let findings = checks::run(checks::OUTCOME, &cx.subject())?;

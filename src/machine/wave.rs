@@ -98,6 +98,7 @@ fn wait_for_window(cx: &Context, pool: &PoolName) -> Seen<Option<Decision>> {
         blockers: vec![blocker],
         since,
         until: Some(opens),
+        timer: Some(Timer::Window),
     })))
 }
 
@@ -139,12 +140,12 @@ pub fn follow<'a>(
     cx.seen.confirm()?;
     let waited = span(cx.timing().stall);
     let has = |causes: &[Cause]| blockers.iter().any(|blocker| causes.contains(&blocker.cause));
+    let overdue = explain::launching(fleet, |claim| explain::is_overdue(cx, claim));
     let stop = if has(&[Cause::KarpenterDown, Cause::NoCapacity, Cause::ClassNotReady]) {
         Stop::new(Reason::Stalled, format!("waited {waited} for {on}")).because(blockers)
-    } else if has(&[Cause::Replacement]) {
+    } else if !overdue.is_empty() {
         let reason = if cx.run.rollback.is_some() { Reason::Stalled } else { Reason::BadImage };
-        blockers.retain(|blocker| blocker.cause == Cause::Replacement);
-        Stop::new(reason, format!("no replacement node came up in {waited}")).because(blockers)
+        Stop::new(reason, format!("no replacement node came up in {waited}")).because(overdue)
     } else if let Some(stop) = fault()? {
         stop
     } else if unstarted.len() < left.len() || unstarted.is_empty() || has(&[Cause::Budget, Cause::PoolLimits])

@@ -12,6 +12,9 @@ use super::*;
 pub struct Recorded {
     pub baseline: Option<Baseline>,
     pub old_images: BTreeMap<ClassName, OldImages>,
+    /// The add-on versions before the first attempt at this upgrade.
+    #[serde(default)]
+    pub addon_origins: BTreeMap<AddonName, AddonVersion>,
     /// Fixed when the plan is made, so that a new default cannot slip in after approval.
     pub addon_targets: BTreeMap<AddonName, AddonVersion>,
     /// The add-on versions that went through the bump, and so work on both minors.

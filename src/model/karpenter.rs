@@ -28,6 +28,7 @@ pub struct Claim {
     pub awaits_volumes: bool,
     /// Other than Karpenter's own.
     pub finalizers: Vec<String>,
+    pub born: Option<Timestamp>,
     pub expires_at: Option<Timestamp>,
     /// With this set, Karpenter drains the node past PDBs and pod annotations.
     pub termination_grace: Option<Duration>,

@@ -17,16 +17,17 @@ pub struct OldImages {
 }
 
 impl OldImages {
-    /// The record for every class that a pool uses. A class that an earlier rollback pinned keeps its `earlier` one.
+    /// The record for every class that a pool uses. One that a rollback pinned, or that has no old
+    /// image left, keeps its `earlier` one.
     pub fn of_all(
         seen: &Observation,
         to: Minor,
         earlier: &BTreeMap<ClassName, Self>,
     ) -> Seen<BTreeMap<ClassName, Self>> {
         let (fleet, pools) = (Fleet::of(seen)?, seen.pools()?);
-        let record = |class: &Class| match earlier.get(&class.name) {
-            Some(earlier) if earlier.is_pinned(class) => earlier.clone(),
-            _ => Self::of(class, &fleet, pools, to),
+        let record = |class: &Class| match (Self::of(class, &fleet, pools, to), earlier.get(&class.name)) {
+            (live, Some(earlier)) if earlier.is_pinned(class) || live.known.is_empty() => earlier.clone(),
+            (live, _) => live,
         };
         Ok(seen.classes_in_use()?.into_iter().map(|class| (class.name.clone(), record(class))).collect())
     }

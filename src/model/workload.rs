@@ -1,5 +1,6 @@
 //! Pods, the workloads that own them, and their disruption budgets.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use jiff::Timestamp;
@@ -16,6 +17,8 @@ spelled! {
         Deployment = "deployment",
         StatefulSet = "statefulset",
         DaemonSet = "daemonset",
+        /// The pods of any other controller, such as an Argo Rollout or a database operator.
+        Other = "workload",
     }
 }
 
@@ -29,6 +32,9 @@ pub struct WorkloadRef {
 impl WorkloadRef {
     pub fn describe_command(&self) -> String {
         let ObjectRef { namespace, name } = &self.object;
+        if self.kind == WorkloadKind::Other {
+            return format!("`kubectl -n {} get pods`", shell_word(namespace));
+        }
         format!("`kubectl -n {} describe {} {}`", shell_word(namespace), self.kind, shell_word(name))
     }
 }
@@ -52,7 +58,12 @@ impl TryFrom<String> for WorkloadRef {
         let parse = || {
             let (kind, object) = text.split_once(' ')?;
             let (namespace, name) = object.split_once('/')?;
-            let kinds = [WorkloadKind::Deployment, WorkloadKind::StatefulSet, WorkloadKind::DaemonSet];
+            let kinds = [
+                WorkloadKind::Deployment,
+                WorkloadKind::StatefulSet,
+                WorkloadKind::DaemonSet,
+                WorkloadKind::Other,
+            ];
             let kind = kinds.into_iter().find(|known| known.as_str() == kind)?;
             Some(Self { kind, object: ObjectRef::new(namespace, name) })
         };
@@ -80,6 +91,33 @@ pub struct Workload {
     pub karpenter: Option<KarpenterBuild>,
 }
 
+impl Workload {
+    /// We do not read other controllers' objects, so their pods have to speak for them.
+    pub fn of_other_controllers<'a>(pods: impl Iterator<Item = &'a Pod>) -> BTreeMap<WorkloadRef, Self> {
+        let mut workloads = BTreeMap::new();
+        for pod in pods.filter(|pod| pod.is_active()) {
+            let Some(id) = pod.workload.as_ref().filter(|id| id.kind == WorkloadKind::Other) else {
+                continue;
+            };
+            let workload = workloads.entry(id.clone()).or_insert_with(|| Self {
+                id: id.clone(),
+                desired: 0,
+                ready: 0,
+                rolled_out: true,
+                labels: Labels::new(),
+                cannot_surge: Some("another controller runs it"),
+                rolls: false,
+                restarted_at: None,
+                from_addon: false,
+                karpenter: None,
+            });
+            workload.desired += 1;
+            workload.ready += u32::from(pod.ready);
+        }
+        workloads
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct KarpenterBuild {
     pub release: Option<Release>,
@@ -89,6 +127,7 @@ pub struct KarpenterBuild {
 pub struct Pod {
     pub id: ObjectRef,
     pub uid: String,
+    pub born: Option<Timestamp>,
     pub node: Option<NodeName>,
     pub labels: Labels,
     pub workload: Option<WorkloadRef>,

@@ -71,8 +71,8 @@ pub fn addon_steps_back(
     installed: &AddonVersion,
     running: Minor,
 ) -> Seen<Vec<AddonVersion>> {
-    let before = subject.recorded.baseline.as_ref().and_then(|baseline| baseline.addons.get(name));
-    let Some(original) = before.map(|addon| &addon.version).filter(|original| *original != installed) else {
+    let Some(original) = subject.recorded.addon_origins.get(name).filter(|original| *original != installed)
+    else {
         return Ok(Vec::new());
     };
     let catalogue = subject.seen.catalogue(name)?;
@@ -106,8 +106,13 @@ pub enum Pin {
 
 /// `None` once the class can only launch old images.
 pub fn pin_needed(subject: &Subject, class: &Class, running: Minor) -> Option<Pin> {
-    let old = subject.recorded.old_images.get(&class.name)?;
     let to = subject.playbook.to;
+    let Some(old) = subject.recorded.old_images.get(&class.name) else {
+        let is_old = class.selector.alias().is_none()
+            && class.images.iter().all(|image| image.minor().is_some_and(|minor| minor < to));
+        return (running >= to && !is_old)
+            .then(|| Pin::Unfaithful("it is newer than the run, so no old image is on record".into()));
+    };
     let is_old =
         |image: &Image| old.known.contains(&image.id) || image.minor().is_some_and(|minor| minor < to);
     // An alias that still shows old images after the bump is only late.

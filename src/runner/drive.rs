@@ -238,6 +238,7 @@ impl<'s, 'a> Runner<'s, 'a> {
         let event = match (self.session.operator.ask(&Prompt::Machine(question), &self.run), question) {
             (Answer::Pending, _) => {
                 let wait = Wait {
+                    timer: None,
                     on: "an answer at the terminal".into(),
                     blockers: Vec::new(),
                     since: self.now(),
@@ -267,7 +268,13 @@ impl<'s, 'a> Runner<'s, 'a> {
         let since =
             self.run.edit.as_ref().map(|open| open.at).or(self.run.update.as_ref().map(|open| open.at));
         self.wait(
-            Wait { on, blockers: vec![blocker], since: since.unwrap_or(self.now()), until: None },
+            Wait {
+                timer: None,
+                on,
+                blockers: vec![blocker],
+                since: since.unwrap_or(self.now()),
+                until: None,
+            },
             pause,
         )
         .await

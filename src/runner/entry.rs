@@ -77,6 +77,7 @@ impl<'a> Session<'a> {
             started_at: now,
             phase: Some(Phase::Preflight),
             update: None,
+            unsettled: None,
             fenced_since: None,
             rollback: None,
             outcome: None,
@@ -113,6 +114,12 @@ impl<'a> Session<'a> {
         take_over: bool,
     ) -> Result<Run, Error> {
         let found = self.find(take_over).await?;
+        if found.run.recorded == Recorded::default() {
+            return Err(Error::misfit(
+                "the run never got past preflight, so it has nothing to undo",
+                "`ekslift abort` closes it",
+            ));
+        }
         let scope = found.run.scope_for(scope);
         let plan = rollback_plan(&mut self.observer, &found.run, self.versions, scope).await?;
         let by = self.confirm(&Prompt::Rollback(scope, &plan), &found.run).await;

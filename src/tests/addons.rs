@@ -127,7 +127,11 @@ fn an_update_that_succeeds_while_its_pods_crash_is_not_done() {
             (stop.blockers[0].object.as_str(), world.addon("vpc-cni").as_str()),
             ("kube-system/kube-proxy", "v1.20.4-eksbuild.2")
         );
-        world.give(Command::ROLLBACK).await.exits(Exit::Done);
+        // Whoever takes the run over takes the failed gate with it.
+        let mut colleague = world.colleague();
+        colleague.give(Command::TAKE_OVER).await.halts(Reason::Failed);
+        assert_eq!(world.addon("vpc-cni"), "v1.20.4-eksbuild.2");
+        colleague.give(Command::ROLLBACK).await.exits(Exit::Done);
         world.assert_settled_on(OLD);
     });
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use super::*;
 use crate::machine::Course;
+use crate::sim::scenario::{HostKind, HostSpec};
 
 struct Story {
     scenario: Scenario,
@@ -93,6 +94,7 @@ async fn recover(world: &mut World, command: Command, known: usize, exit: Exit) 
 pub fn small(name: &str) -> Scenario {
     let mut small = scenario(name);
     (small.pools[0].nodes, small.workloads[1].replicas) = (3, 3);
+    small.hosts = vec![HostSpec::new("system", HostKind::SelfManaged, 1)];
     brisk(small)
 }
 
@@ -149,7 +151,8 @@ fn a_rollback_of_dead_nodes_and_the_control_plane() {
 #[test]
 fn every_kind_of_node_forwards_and_back() {
     let mut mixed = brisk(scenario("mixed"));
-    mixed.surge = true;
+    // The add-ons have stories of their own.
+    (mixed.surge, mixed.addons) = (true, Vec::new());
     story(
         mixed,
         &up_to_the_nodes(),

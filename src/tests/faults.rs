@@ -112,6 +112,19 @@ fn a_clock_jump_in_either_direction_restarts_the_soak() {
 }
 
 #[test]
+fn a_soak_in_which_the_cluster_could_not_be_read_starts_again() {
+    simulate(runbook(), async |world| {
+        world.on(
+            |event| *event == Event::SoakStarted,
+            |hands| hands.sim.inject(Fault::ApiServerDown { lasting: minutes(4), at_bump: false }),
+        );
+        world.on(wave(2), world::Hands::halt);
+        world.give(Command::RUN).await.halts(Reason::Requested);
+        assert_eq!(world.count(|event| *event == Event::SoakStarted), 2);
+    });
+}
+
+#[test]
 fn a_deadline_survives_a_restart() {
     simulate(scenario("never-joins"), async |world| {
         world.on(wave(1), |hands| hands.later(minutes(8), |hands| hands.kill()));

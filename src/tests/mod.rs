@@ -2,6 +2,7 @@
 
 mod addons;
 mod blockers;
+mod busy_cluster;
 mod control_plane;
 mod crash_sweep;
 mod faults;

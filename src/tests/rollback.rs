@@ -244,6 +244,57 @@ fn a_rollback_during_the_bump_sees_it_out_and_pins_before_anything_drifts() {
 }
 
 #[test]
+fn a_run_with_nothing_to_do_keeps_the_way_back_of_the_one_before() {
+    simulate(runbook(), async |world| {
+        world.finish_with(Command::RUN).await;
+        world.finish_with(Command::RUN).await;
+        world.give(Command::ROLLBACK).await.exits(Exit::Done);
+        world.assert_settled_on(OLD);
+        assert_eq!(world.addon("kube-proxy"), "v1.34.0-eksbuild.2");
+    });
+}
+
+#[test]
+fn auto_modes_old_nodes_stay_fenced_unless_the_control_plane_goes_back() {
+    let faults = vec![Fault::NewImage { failure: ImageFailure::PodsCrash, after_nodes: 0 }];
+    simulate(Scenario { faults, ..scenario("auto-mode") }, async |world| {
+        world.give(Command::RUN).await.halts(Reason::BadImage);
+        world.give(Command::ROLLBACK).await.halts(Reason::Stalled);
+        world.pass(minutes(60)).await;
+        assert_eq!(world.nodes_on(OLD), 2);
+    });
+}
+
+#[test]
+fn a_class_newer_than_the_run_is_waited_for_and_not_cordoned() {
+    simulate(runbook(), async |world| {
+        world.finish_with(Command::RUN).await;
+        let spec = world.sim.object(Kind::Class, "al2023").unwrap()["spec"].clone();
+        world.sim.create(Kind::Class, json!({"metadata": {"name": "later"}, "spec": spec}));
+        let mut spec = world.sim.object(Kind::Pool, "general").unwrap()["spec"].clone();
+        spec["template"]["spec"]["nodeClassRef"]["name"] = "later".into();
+        world.sim.create(Kind::Pool, json!({"metadata": {"name": "later"}, "spec": spec}));
+        world.playbook.timing.update = minutes(5);
+        assert_eq!(world.give(Command::ROLLBACK).await.halts(Reason::Stalled).blockers[0].object, "later");
+        assert!(world.sim.nodes().iter().all(|node| !node.cordoned));
+    });
+}
+
+#[test]
+fn the_pin_does_not_wait_for_a_groups_roll() {
+    simulate(scenario("mixed"), async |world| {
+        let rolls = |event: &Event| matches!(event, Event::UpdateAccepted { change, .. } if change.subject() == "system");
+        world.on(rolls, world::Hands::halt);
+        world.give(Command::RUN).await.halts(Reason::Requested);
+        let asked = world.clock.elapsed();
+        world.give(Command::rollback(Scope::Images)).await.stops(Exit::Done, Reason::ImagesPinned);
+        assert!(world.clock.elapsed() - asked <= Duration::from_secs(10));
+        world.give(Command::ROLLBACK).await.exits(Exit::Done);
+        assert_eq!(world.group("system"), [OLD]);
+    });
+}
+
+#[test]
 fn a_rollback_can_be_halted_and_continued() {
     simulate(runbook(), async |world| {
         world.finish_with(Command::RUN).await;

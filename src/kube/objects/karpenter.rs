@@ -97,6 +97,7 @@ impl Kind for ClaimObject {
                 .get("VolumesDetached")
                 .is_some_and(|condition| condition.status == "Unknown"),
             finalizers: meta.foreign_finalizers(),
+            born: meta.creation_timestamp,
             expires_at: lifetime.and_then(|(born, life)| born.checked_add(life).ok()),
             termination_grace: go_duration(&spec.termination_grace_period),
             provider_id: status.provider_id,

@@ -12,6 +12,7 @@ pub type PodObject = Object<PodSpec, PodStatus>;
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
     node_name: Option<NodeName>,
+    restart_policy: String,
     node_selector: Labels,
     affinity: Affinity,
     tolerations: Vec<Toleration>,
@@ -115,15 +116,19 @@ impl PodObject {
     fn workload(&self) -> Option<WorkloadRef> {
         let meta = &self.metadata;
         let owner = meta.owner_references.iter().find(|owner| owner.controller)?;
-        let (kind, name) = match owner.kind.as_str() {
-            // A Deployment names its ReplicaSets after itself, which spares listing them.
-            "ReplicaSet" => (
-                WorkloadKind::Deployment,
-                owner.name.strip_suffix(meta.label("pod-template-hash")?)?.strip_suffix('-')?,
-            ),
-            "StatefulSet" => (WorkloadKind::StatefulSet, owner.name.as_str()),
-            "DaemonSet" => (WorkloadKind::DaemonSet, owner.name.as_str()),
-            _ => return None,
+        // A Deployment or a Rollout names its ReplicaSets after itself, which spares listing them.
+        let parent = |hash| owner.name.strip_suffix(meta.label(hash)?)?.strip_suffix('-');
+        let (kind, name) = match (owner.kind.as_str(), parent("pod-template-hash")) {
+            ("ReplicaSet", Some(deployment)) => (WorkloadKind::Deployment, deployment),
+            ("StatefulSet", _) => (WorkloadKind::StatefulSet, owner.name.as_str()),
+            ("DaemonSet", _) => (WorkloadKind::DaemonSet, owner.name.as_str()),
+            // Pods that run to an end come and go, and are not meant to stay Ready.
+            (kind, _)
+                if kind == "Node" || matches!(self.spec.restart_policy.as_str(), "Never" | "OnFailure") =>
+            {
+                return None;
+            }
+            _ => (WorkloadKind::Other, parent("rollouts-pod-template-hash").unwrap_or(&owner.name)),
         };
         Some(WorkloadRef { kind, object: ObjectRef::new(&*meta.namespace, name) })
     }
@@ -157,6 +162,7 @@ impl Kind for PodObject {
         Pod {
             id: self.key(),
             workload: self.workload(),
+            born: self.metadata.creation_timestamp,
             protected_until: self.protected_until(),
             node_bound: self
                 .metadata
@@ -232,5 +238,39 @@ impl Kind for PdbObject {
             expected: status.expected_pods,
             always_evicts_unready: spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn pod(kind: &str, owner: &str, label: &str, restart_policy: &str, ready: &str) -> Pod {
+        let object = json!({
+            "metadata": {
+                "name": "p", "namespace": "shop", "labels": {label: "7d9f"},
+                "ownerReferences": [{"kind": kind, "name": owner, "controller": true}],
+            },
+            "spec": {"restartPolicy": restart_policy},
+            "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": ready}]},
+        });
+        serde_json::from_value::<PodObject>(object).unwrap().into_model()
+    }
+
+    #[test]
+    fn pods_of_other_controllers_make_a_workload_and_jobs_do_not() {
+        let pods = [
+            pod("ReplicaSet", "cart-7d9f", "rollouts-pod-template-hash", "Always", "True"),
+            pod("ReplicaSet", "cart-7d9f", "rollouts-pod-template-hash", "Always", "False"),
+            pod("Cluster", "pg", "role", "Always", "True"),
+            pod("ReplicaSet", "web-7d9f", "pod-template-hash", "Always", "True"),
+            pod("Job", "backup", "job", "Never", "False"),
+        ];
+        let others = Workload::of_other_controllers(pods.iter());
+        let counted: Vec<_> = others.values().map(|it| (it.id.to_string(), it.ready, it.desired)).collect();
+        assert_eq!(counted, [("workload shop/cart".into(), 1, 2), ("workload shop/pg".into(), 1, 1)]);
+        assert_eq!(pods[3].workload.as_ref().unwrap().to_string(), "deployment shop/web");
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
 use super::karpenter::{CORE_GROUP, ClaimSpec};
@@ -67,13 +66,17 @@ impl BudgetEntry {
 }
 
 #[derive(Clone, Deserialize)]
-struct Quantity(IntOrString);
+#[serde(untagged)]
+enum Quantity {
+    Number(serde_json::Number),
+    Text(String),
+}
 
 impl Quantity {
     fn text(&self) -> String {
-        match &self.0 {
-            IntOrString::Int(number) => number.to_string(),
-            IntOrString::String(text) => text.clone(),
+        match self {
+            Self::Number(number) => number.to_string(),
+            Self::Text(text) => text.clone(),
         }
     }
 
@@ -148,11 +151,12 @@ mod tests {
 
     #[test]
     fn quantities_compare_across_units() {
-        let value = |text: &str| Quantity(IntOrString::String(text.into())).value();
+        let value = |text: &str| Quantity::Text(text.into()).value();
         assert_eq!(
             ["1500m", "1k", "2Ki", "1Gi", "1e3"].map(value),
             [1.5, 1e3, 2048.0, 1_073_741_824.0, 1e3].map(Some)
         );
         assert_eq!(["", "lots", "1Qi"].map(value), [None; 3]);
+        assert_eq!(serde_json::from_str::<Quantity>("1099511627776").unwrap().value(), value("1Ti"));
     }
 }

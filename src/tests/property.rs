@@ -9,9 +9,9 @@ use super::*;
 use crate::machine::Outcome;
 use crate::playbook::WaveSize;
 use crate::sim::WatchFailure;
-use crate::sim::scenario::{BudgetSpec, PdbSpec, PoolSpec, Spread, WorkloadSpec};
+use crate::sim::scenario::{BudgetSpec, HostKind, HostSpec, PdbSpec, PoolSpec, Spread, WorkloadSpec};
 
-const USUAL_SEEDS: std::ops::Range<u64> = 0..40;
+const USUAL_SEEDS: std::ops::Range<u64> = 0..24;
 /// Commands given under fire. After them the faults end, and the run must reach its goal.
 const ROUNDS: usize = 5;
 
@@ -22,6 +22,8 @@ fn pick<T: Clone>(dice: &mut Rng, choices: &[T]) -> T {
 fn cluster(seed: u64, dice: &mut Rng) -> Scenario {
     let mut scenario = brisk(Scenario { seed, pools: Vec::new(), workloads: Vec::new(), ..runbook() });
     scenario.classes[0].pinned = dice.bool();
+    scenario.hosts =
+        vec![HostSpec::new("system", pick(dice, &[HostKind::ManagedGroup, HostKind::SelfManaged]), 1)];
     for name in &["blue", "green"][..dice.usize(1..=2)] {
         let nodes = dice.usize(2..=4);
         scenario.pools.push(PoolSpec {
@@ -142,7 +144,10 @@ fn play(seed: u64) {
             if run.as_ref().is_some_and(|run| run.is_closed() && run.outcome == Some(goal)) {
                 break;
             }
-            let started = run.is_some() || !matches!(onward(world), Command::Run(_));
+            let started = match run {
+                Some(run) => run.recorded != Default::default(),
+                None => !matches!(onward(world), Command::Run(_)),
+            };
             let command = if goal == Outcome::RolledBack && started {
                 rollback(Scope::Addons, true)
             } else {

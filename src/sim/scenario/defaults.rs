@@ -225,6 +225,6 @@ impl Default for PoolSpec {
 
 impl Default for HostSpec {
     fn default() -> Self {
-        Self::new("system", HostKind::SelfManaged, 2)
+        Self::new("system", HostKind::ManagedGroup, 2)
     }
 }

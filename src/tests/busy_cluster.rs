@@ -50,20 +50,24 @@ fn a_crashing_deploy_that_costs_no_ready_pod_is_not_blamed_on_the_image() {
     });
     careful.faults.push(Fault::ContainerCrashes { image: ":broken".into() });
     simulate(careful, async |world| {
-        world.on(wave(2), |hands| {
-            hands.later(Duration::from_secs(2), |hands| deploy(&hands.sim, "default/cart", "broken"))
-        });
-        world.once(
-            |run| run.rotation.waves_released == 2 && run.timers.contains_key(&crate::machine::Timer::Soak),
-            world::Hands::halt,
-        );
+        let soaks = |run: &crate::machine::Run| {
+            run.rotation.waves_released == 2 && run.timers.contains_key(&crate::machine::Timer::Soak)
+        };
+        world.once(soaks, |hands| deploy(&hands.sim, "default/cart", "broken"));
+        world.on(wave(3), world::Hands::halt);
         world.give(Command::RUN).await.halts(Reason::Requested);
+        let crashing = world
+            .sim
+            .objects(Kind::Pod)
+            .into_iter()
+            .find(|pod| pod["status"].to_string().contains("CrashLoopBackOff"))
+            .unwrap();
         assert!(
             world
                 .sim
-                .objects(Kind::Pod)
+                .nodes()
                 .iter()
-                .any(|pod| pod["status"].to_string().contains("CrashLoopBackOff"))
+                .any(|node| node.minor == NEW && crashing["spec"]["nodeName"] == *node.name)
         );
     });
 }
@@ -117,7 +121,7 @@ fn two_blips_hours_apart_are_not_one_long_stall() {
 #[test]
 fn someone_elses_pending_pods_do_not_fail_verification() {
     simulate(runbook(), async |world| {
-        world.on(phase(Phase::Verify), |hands| {
+        world.on(phase(Phase::NodeGroups), |hands| {
             let unplaceable = json!({"nodeSelector": {"disk": "none"}});
             hands.sim.patch(
                 Kind::Deployment,

@@ -91,7 +91,7 @@ fn labelled_nodes_go_last_or_are_left_out() {
             world.waves().last().unwrap().nodes.values().map(ToString::to_string).collect::<Vec<_>>(),
             std::slice::from_ref(last)
         );
-        assert!(!world.disrupted(OLD).contains(skipped) && world.nodes_on(OLD) == 1);
+        assert!(world.sim.nodes().iter().all(|node| (node.minor == OLD) == (node.name == *skipped)));
         assert!(
             world
                 .run()

@@ -31,9 +31,13 @@ pub struct Lab {
 
 impl Lab {
     pub fn serving(scenario: &str) -> Self {
+        Self::guarding(scenario, API)
+    }
+
+    pub fn guarding(scenario: &str, guarded: Guarded) -> Self {
         let plane = ControlPlane::start();
         let served = Served::start(&["--scenario", scenario, "--kubeconfig", &plane.kubeconfig()]);
-        Self::around(plane, served, None, API)
+        Self::around(plane, served, None, guarded)
     }
 
     pub fn with_real_karpenter(scenario: &str, guarded: Guarded) -> Self {

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::lab::Lab;
+use crate::onlooker::text;
 
 #[test]
 fn the_runbook_upgrade_keeps_api_up() {
@@ -47,5 +48,29 @@ fn a_pinned_class_is_moved_on_and_back() {
     lab.ekslift("rollback", 0);
     assert_eq!(lab.selector_terms(), old_terms);
     lab.assert_fleet_is_as_it_was();
+    lab.assert_closed_cleanly();
+}
+
+#[test]
+fn every_kind_of_node_is_moved_on_and_back() {
+    let lab = Lab::guarding("mixed", ("api", 1));
+    let images =
+        || lab.fleet().into_values().map(|machine| machine.image).collect::<std::collections::BTreeSet<_>>();
+    let minors = |label: &str, value: &str| {
+        let nodes =
+            lab.plane.list("nodes").into_iter().filter(|node| node["metadata"]["labels"][label] == value);
+        nodes
+            .map(|node| text(&node["status"]["nodeInfo"]["kubeletVersion"])[..5].to_owned())
+            .collect::<Vec<_>>()
+    };
+    let group = || minors("eks.amazonaws.com/nodegroup", "system");
+    let old_images = images();
+
+    lab.ekslift("run", 0);
+    lab.assert_fleet_runs("v1.35.");
+    assert_eq!([group(), minors("eks.amazonaws.com/compute-type", "fargate")], [["v1.35"], ["v1.35"]]);
+
+    lab.ekslift("rollback", 0);
+    assert_eq!((images(), group()), (old_images, vec!["v1.34".to_owned()]));
     lab.assert_closed_cleanly();
 }

@@ -109,10 +109,14 @@ pub fn has_moved(cx: &Context, to: Minor) -> Seen<bool> {
         return Ok(true);
     }
     let minors = [cx.run.playbook.from, cx.run.playbook.to].map(|minor| minor.to_string());
-    let moves = cx.seen.updates(&UpdateTarget::Cluster)?.iter().filter(|update| {
-        update.status == UpdateStatus::Successful && minors.iter().any(|minor| update.moves_to(minor))
-    });
-    Ok(moves.max_by_key(|update| update.created_at).is_some_and(|last| last.moves_to(&to.to_string())))
+    // Only the last counts, whatever its end: one that failed may have been applied all the same.
+    let moves = cx
+        .seen
+        .updates(&UpdateTarget::Cluster)?
+        .iter()
+        .filter(|update| minors.iter().any(|minor| update.moves_to(minor)));
+    let last = moves.max_by_key(|update| update.created_at);
+    Ok(last.is_some_and(|last| last.status == UpdateStatus::Successful && last.moves_to(&to.to_string())))
 }
 
 /// `None` once the control plane is well and has reported `version`, and nothing else, for `timing.settle`.

@@ -94,6 +94,17 @@ fn an_update_that_failed_and_was_applied_all_the_same_is_not_sent_again() {
 }
 
 #[test]
+fn a_rollback_that_failed_but_was_applied_is_not_taken_for_an_upgraded_cluster() {
+    simulate(crash_sweep::small("runbook"), async |world| {
+        world.finish_with(Command::RUN).await;
+        world.sim.inject(Fault::ControlPlaneFails { applied: true });
+        world.give(Command::rollback(Scope::ControlPlane)).await.halts(Reason::ControlPlaneFailed);
+        world.give(Command::RESUME).await.exits(Exit::Done);
+        world.finish_with(Command::RUN).await;
+    });
+}
+
+#[test]
 fn a_runner_killed_during_the_update_adopts_it() {
     simulate(runbook(), async |world| {
         world.on(bump, |hands| hands.later(minutes(2), |hands| hands.kill()));

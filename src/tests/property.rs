@@ -136,6 +136,8 @@ fn play(seed: u64) {
             }
         }
 
+        // An outage that has begun runs its course.
+        world.pass(minutes(5)).await;
         world.hands().forget_halt();
         let goal = if bad_image || dice.bool() { Outcome::RolledBack } else { Outcome::Done };
         let mut story = String::new();

@@ -41,9 +41,21 @@ fn a_run_whose_disk_fills_says_so_and_can_be_resumed() {
     let writes = served.writes();
     let updates = writes.iter().filter(|write| write["service"] == "eks");
     let updates: Vec<_> = updates
-        .map(|write| text(write["body"].get("addonVersion").unwrap_or(&write["body"]["version"])))
+        .map(|write| {
+            (
+                text(&write["call"]),
+                text(write["body"].get("addonVersion").unwrap_or(&write["body"]["version"])),
+            )
+        })
         .collect();
-    let (bridge, coredns) = ("v1.13.2-eksbuild.4", "v1.14.3-eksbuild.9");
-    assert_eq!(updates, [bridge, "1.35", coredns, "v1.35.0-eksbuild.2", "v1.21.1-eksbuild.1"]);
+    let expected = [
+        ("UpdateAddon", "v1.13.2-eksbuild.4"),
+        ("UpdateClusterVersion", "1.35"),
+        ("UpdateAddon", "v1.14.3-eksbuild.9"),
+        ("UpdateAddon", "v1.35.0-eksbuild.2"),
+        ("UpdateAddon", "v1.21.1-eksbuild.1"),
+        ("UpdateNodegroupVersion", "1.35"),
+    ];
+    assert_eq!(updates, expected);
     assert_eq!(served.breaches(), "");
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::Subject;
+use super::{Check, Subject};
 use crate::model::*;
 
 /// The add-ons that a cluster cannot do without, and their workloads in `kube-system`.
@@ -18,7 +18,12 @@ fn core_addon_of(workload: &WorkloadRef) -> Option<&'static str> {
     CORE.into_iter().find(|(_, own)| &**namespace == "kube-system" && &**name == *own).map(|(addon, _)| addon)
 }
 
-pub fn compatibility(subject: &Subject) -> Seen<Vec<Finding>> {
+pub const COMPATIBILITY: Check = Check::blocking("addon-compatibility", compatibility)
+    .finds("An add-on with no safe path to the target, or a pin that the region lacks. It warns of a core component that is not a managed add-on")
+    .all_well("every add-on has a path to the target")
+    .again_before(&[Phase::AddonCompat, Phase::AddonUpdate]);
+
+fn compatibility(subject: &Subject) -> Seen<Vec<Finding>> {
     let (installed, to) = (subject.seen.addons()?, subject.playbook.to);
     let running = if subject.seen.cluster()?.version == to { to } else { subject.playbook.from };
     let mut findings = Vec::new();

@@ -1,9 +1,15 @@
 //! Is this the right cluster, is it well, and can it go where the playbook says?
 
-use super::Subject;
+use super::{Check, Subject};
 use crate::model::*;
 
-pub fn identity(subject: &Subject) -> Seen<Vec<Finding>> {
+pub const IDENTITY: Check = Check::blocking("cluster-identity", identity)
+    .finds(
+        "Another account or region than the playbook's, or a `kube_context` that trusts another cluster's CA",
+    )
+    .all_well("it is the playbook's cluster");
+
+fn identity(subject: &Subject) -> Seen<Vec<Finding>> {
     let (wanted, cluster) = (&subject.playbook.cluster, subject.seen.cluster()?);
     let mut findings = Vec::new();
     for (key, wanted, actual) in [
@@ -34,7 +40,11 @@ pub fn identity(subject: &Subject) -> Seen<Vec<Finding>> {
     Ok(findings)
 }
 
-pub fn health(subject: &Subject) -> Seen<Vec<Finding>> {
+pub const HEALTH: Check = Check::blocking("cluster-health", health)
+    .finds("A cluster that is not ACTIVE, has health issues, is being updated, or fails `/readyz`")
+    .all_well("the control plane is active and ready");
+
+fn health(subject: &Subject) -> Seen<Vec<Finding>> {
     let cluster = subject.seen.cluster()?;
     let mut findings = ailments(subject)?;
     for update in subject.seen.updates(&UpdateTarget::Cluster)?.iter().filter(|update| update.is_running()) {
@@ -63,7 +73,11 @@ pub fn ailments(subject: &Subject) -> Seen<Vec<Finding>> {
     Ok(findings)
 }
 
-pub fn target_version(subject: &Subject) -> Seen<Vec<Finding>> {
+pub const TARGET_VERSION: Check = Check::blocking("target-version", target_version)
+    .finds("A target that is not offered, not the next minor, or past the version data")
+    .all_well("the target is offered and is the next minor");
+
+fn target_version(subject: &Subject) -> Seen<Vec<Finding>> {
     let (from, to) = (subject.playbook.from, subject.playbook.to);
     let cluster = subject.seen.cluster()?;
     let (name, running) = (&cluster.name, cluster.version);

@@ -2,10 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use super::Subject;
+use super::{Check, Subject};
 use crate::model::*;
 
-pub fn health(subject: &Subject) -> Seen<Vec<Finding>> {
+pub const HEALTH: Check = Check::blocking("node-group-health", health)
+    .finds("A managed group with health issues, or with a custom AMI and no new launch template version. It warns of pods that tolerate a cordon")
+    .all_well("every managed node group can be rolled")
+    .again_before(&[Phase::NodeGroups]);
+
+fn health(subject: &Subject) -> Seen<Vec<Finding>> {
     let groups = subject.seen.node_groups()?;
     let mut findings = Vec::new();
     for name in

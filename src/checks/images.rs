@@ -2,10 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use super::Subject;
+use super::{Check, Subject};
 use crate::model::*;
 
-pub fn node_image(subject: &Subject) -> Seen<Vec<Finding>> {
+pub const NODE_IMAGE: Check = Check::blocking("node-image", node_image)
+    .finds("A class with no target image for each architecture and variant in use")
+    .all_well("every node class has an image for the target")
+    .again_before(&[Phase::KarpenterDrift]);
+
+fn node_image(subject: &Subject) -> Seen<Vec<Finding>> {
     let classes = subject.seen.classes()?;
     let mut findings = Vec::new();
     for name in subject.playbook.nodes.classes.keys().filter(|name| !classes.contains_key(*name)) {
@@ -135,7 +140,11 @@ impl Usage<'_> {
     }
 }
 
-pub fn rollback_image(subject: &Subject) -> Seen<Vec<Finding>> {
+pub const ROLLBACK_IMAGE: Check = Check::advising("rollback-image", rollback_image)
+    .finds("A class that could not be pinned back to its present images")
+    .all_well("every node class can be pinned back");
+
+fn rollback_image(subject: &Subject) -> Seen<Vec<Finding>> {
     let records = OldImages::of_all(subject.seen, subject.playbook.to, &subject.recorded.old_images)?;
     let unfaithful = records.into_iter().filter_map(|(class, old)| Some((class, old.pin.err()?)));
     let fix =

@@ -1,9 +1,14 @@
 //! Does Karpenter itself support the target? One that is too old only logs that, and drifts nodes anyway.
 
-use super::Subject;
+use super::{Check, Subject};
 use crate::model::*;
 
-pub fn version(subject: &Subject) -> Seen<Vec<Finding>> {
+pub const VERSION: Check = Check::blocking("karpenter-version", version)
+    .finds("A controller that is too old for the target")
+    .all_well("no Karpenter is too old for the target")
+    .again_before(&[Phase::KarpenterDrift]);
+
+fn version(subject: &Subject) -> Seen<Vec<Finding>> {
     let to = subject.playbook.to;
     let workloads = subject.seen.workloads()?.values();
     let controllers: Vec<_> =

@@ -1,9 +1,13 @@
 //! Nodes that this run will not replace, and nodes that would go in spite of it.
 
-use super::Subject;
+use super::{Check, Subject};
 use crate::model::*;
 
-pub fn ownership(subject: &Subject) -> Seen<Vec<Finding>> {
+pub const OWNERSHIP: Check = Check::advising("node-ownership", ownership)
+    .finds("Nodes that the run will not replace, and who must")
+    .all_well("this run can replace every node");
+
+fn ownership(subject: &Subject) -> Seen<Vec<Finding>> {
     let finding = |node: &Node| match node.kind.owners_task() {
         Some(task) => Some(Finding::warn(
             &node.name,
@@ -20,7 +24,12 @@ pub fn ownership(subject: &Subject) -> Seen<Vec<Finding>> {
     Ok(subject.seen.nodes()?.values().filter(|node| subject.lags(node)).filter_map(finding).collect())
 }
 
-pub fn expiry(subject: &Subject) -> Seen<Vec<Finding>> {
+pub const EXPIRY: Check = Check::blocking("node-expiry", expiry)
+    .finds("A node that is stuck deleting or about to expire, or a termination grace period over a protected pod")
+    .all_well("no node is about to expire, or stuck deleting")
+    .again_before(&[Phase::KarpenterDrift]);
+
+fn expiry(subject: &Subject) -> Seen<Vec<Finding>> {
     /// Longer than most runs. Expiry ignores the fence, and drains before it launches.
     const SOON: jiff::SignedDuration = jiff::SignedDuration::from_hours(6);
     let (fleet, now) = (Fleet::of(subject.seen)?, subject.now);

@@ -5,7 +5,11 @@ use std::collections::BTreeMap;
 use super::{Subject, cluster, is_core_workload};
 use crate::model::*;
 
-pub fn control_plane(subject: &Subject) -> Seen<Vec<Finding>> {
+pub const CONTROL_PLANE_READY: Check = Check::blocking("control-plane-ready", control_plane)
+    .finds("A control plane that is unwell, or not on the expected version")
+    .all_well("the control plane is ready on the expected version");
+
+fn control_plane(subject: &Subject) -> Seen<Vec<Finding>> {
     let cluster = subject.seen.cluster()?;
     let expected = match subject.rollback {
         None => subject.playbook.to,
@@ -28,8 +32,12 @@ pub fn control_plane(subject: &Subject) -> Seen<Vec<Finding>> {
     Ok(findings)
 }
 
+pub const NODE_VERSIONS: Check = Check::blocking("node-versions", node_versions)
+    .finds("A node that is not on the expected version")
+    .all_well("every node is on the expected version");
+
 /// A node that the run should have replaced blocks. Any other is classified, so that its owner can decide.
-pub fn node_versions(subject: &Subject) -> Seen<Vec<Finding>> {
+fn node_versions(subject: &Subject) -> Seen<Vec<Finding>> {
     let undoing = subject.rollback.is_some();
     let restartable: Vec<_> = subject.fargate_workloads()?.into_iter().map(|workload| &workload.id).collect();
     let pods = subject
@@ -78,7 +86,11 @@ pub fn node_versions(subject: &Subject) -> Seen<Vec<Finding>> {
     Ok(findings)
 }
 
-pub fn nodes_ready(subject: &Subject) -> Seen<Vec<Finding>> {
+pub const NODES_READY: Check = Check::blocking("nodes-ready", nodes_ready)
+    .finds("A node that is NotReady")
+    .all_well("every node is Ready");
+
+fn nodes_ready(subject: &Subject) -> Seen<Vec<Finding>> {
     let finding = |node: &Node| {
         let fix = node.describe_command();
         match &subject.recorded.baseline {
@@ -94,7 +106,11 @@ pub fn nodes_ready(subject: &Subject) -> Seen<Vec<Finding>> {
     Ok(subject.seen.nodes()?.values().filter(|node| !node.ready && !node.deleting).map(finding).collect())
 }
 
-pub fn addons(subject: &Subject) -> Seen<Vec<Finding>> {
+pub const ADDONS_READY: Check = Check::blocking("addons-ready", addons)
+    .finds("An add-on that is not ACTIVE, or does not fit the control plane")
+    .all_well("every add-on is active and fits the control plane");
+
+fn addons(subject: &Subject) -> Seen<Vec<Finding>> {
     let running = subject.seen.cluster()?.version;
     let mut findings = Vec::new();
     for (name, addon) in subject.seen.addons()? {
@@ -134,7 +150,11 @@ pub fn addons(subject: &Subject) -> Seen<Vec<Finding>> {
     Ok(findings)
 }
 
-pub fn workloads(subject: &Subject) -> Seen<Vec<Finding>> {
+pub const WORKLOADS_READY: Check = Check::blocking("workloads-ready", workloads)
+    .finds("A workload with fewer Ready pods than at the baseline")
+    .all_well("every workload is as healthy as before");
+
+fn workloads(subject: &Subject) -> Seen<Vec<Finding>> {
     let finding = |workload: &Workload| {
         let WorkloadRef { kind, object } = &workload.id;
         let message = format!("this {kind} has {} of {} pods Ready", workload.ready, workload.desired);
@@ -160,7 +180,11 @@ pub fn workloads(subject: &Subject) -> Seen<Vec<Finding>> {
         .collect())
 }
 
-pub fn pending_pods(subject: &Subject) -> Seen<Vec<Finding>> {
+pub const PODS_PENDING: Check = Check::blocking("pods-pending", pending_pods)
+    .finds("More Pending pods than at the baseline")
+    .all_well("no more pods are Pending than before");
+
+fn pending_pods(subject: &Subject) -> Seen<Vec<Finding>> {
     let baseline = subject.recorded.baseline.as_ref();
     let before = baseline.map_or(0, |baseline| baseline.pending_pods);
     let pending: Vec<_> = subject.seen.pods()?.values().filter(|pod| pod.is_stuck_pending()).collect();
@@ -184,7 +208,11 @@ pub fn pending_pods(subject: &Subject) -> Seen<Vec<Finding>> {
     Ok(vec![finding(&subject.playbook.cluster.name, message, fix)])
 }
 
-pub fn restarting_pods(subject: &Subject) -> Seen<Vec<Finding>> {
+pub const PODS_RESTARTING: Check = Check::blocking("pods-restarting", restarting_pods)
+    .finds("A workload that has begun to crash")
+    .all_well("no workload has begun to crash");
+
+fn restarting_pods(subject: &Subject) -> Seen<Vec<Finding>> {
     let before = subject.recorded.baseline.as_ref().map(|baseline| &baseline.workloads);
     let (workloads, mut restarting) = (subject.seen.workloads()?, BTreeMap::new());
     for pod in subject.seen.pods()?.values().filter(|pod| pod.is_restarting()) {

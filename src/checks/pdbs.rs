@@ -2,10 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Subject;
+use super::{Check, Subject};
 use crate::model::*;
 
-pub fn blocks_eviction(subject: &Subject) -> Seen<Vec<Finding>> {
+pub const BLOCKS_EVICTION: Check = Check::blocking("pdb-blocks-eviction", blocks_eviction)
+    .finds("A PDB that allows no disruption, on a node to be replaced")
+    .all_well("no PDB would hold a node")
+    .again_before(&[Phase::KarpenterDrift, Phase::NodeGroups]);
+
+fn blocks_eviction(subject: &Subject) -> Seen<Vec<Finding>> {
     let fleet = Fleet::of(subject.seen)?;
     let mut held: BTreeMap<&ObjectRef, Held> = BTreeMap::new();
     for member in fleet.members.iter().filter(|member| subject.is_due(member.node)) {

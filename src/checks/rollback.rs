@@ -1,9 +1,13 @@
 //! Would EKS take the control plane back? Asked first, so that nodes are not returned for nothing.
 
-use super::Subject;
+use super::{Check, Subject};
 use crate::model::*;
 
-pub fn eligibility(subject: &Subject) -> Seen<Vec<Finding>> {
+pub const ELIGIBILITY: Check = Check::blocking("rollback-eligibility", eligibility)
+    .finds("A condition of EKS's for a rollback that is not met")
+    .all_well("EKS's conditions for a rollback are met");
+
+fn eligibility(subject: &Subject) -> Seen<Vec<Finding>> {
     let (from, to) = (subject.playbook.from, subject.playbook.to);
     let cluster = subject.seen.cluster()?;
     if cluster.version == from {
@@ -61,8 +65,12 @@ pub fn too_new(subject: &Subject, node: &Node) -> Finding {
     Finding::block(&node.name, message, fix)
 }
 
+pub const INSIGHTS: Check = Check::advising("rollback-insights", insights)
+    .finds("A rollback insight that does not pass")
+    .all_well("EKS's rollback insights pass");
+
 /// Only advice: the rollback itself mends the usual causes, and EKS looks again when it is asked.
-pub fn insights(subject: &Subject) -> Seen<Vec<Finding>> {
+fn insights(subject: &Subject) -> Seen<Vec<Finding>> {
     let fix = "the rollback returns Karpenter's nodes and the add-ons first; mend any other cause yourself";
     let insights = subject.seen.rollback_insights()?.iter();
     Ok(insights.map(|insight| Finding::warn(&insight.name, &insight.reason, fix)).collect())

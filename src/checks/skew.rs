@@ -1,12 +1,16 @@
 //! Are kubelets and kube-proxy close enough to the control plane, now and after the bump?
 
-use super::Subject;
+use super::{Check, Subject};
 use crate::model::*;
 
 /// Upstream lets a kubelet or kube-proxy trail the API server by this many minors.
 const MOST_BEHIND: u16 = 3;
 
-pub fn version_skew(subject: &Subject) -> Seen<Vec<Finding>> {
+pub const VERSION_SKEW: Check = Check::blocking("version-skew", version_skew)
+    .finds("A kubelet or kube-proxy that is too old or too new, or a managed group or Fargate node behind the control plane")
+    .all_well("nodes and kube-proxy are level with the control plane");
+
+fn version_skew(subject: &Subject) -> Seen<Vec<Finding>> {
     let (running, to) = (subject.seen.cluster()?.version, subject.playbook.to);
     let bump_ahead = running < to;
     let mut findings = Vec::new();

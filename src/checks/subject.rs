@@ -85,16 +85,9 @@ impl<'a> Subject<'a> {
         node.minor != Some(self.playbook.to)
     }
 
-    /// The reason of the waiver for one finding, or the day on which it expired.
-    pub fn waiver(&self, check: &str, object: &str) -> Option<Result<&'a str, jiff::civil::Date>> {
-        let today = self.now.to_zoned(jiff::tz::TimeZone::UTC).date();
-        let waivers =
-            self.playbook.waivers.iter().filter(|waiver| waiver.check == check && waiver.object == object);
-        waivers
-            .map(|waiver| {
-                waiver.expires.filter(|last_day| *last_day < today).map_or(Ok(waiver.reason.as_str()), Err)
-            })
-            .min()
+    pub fn is_waived(&self, check: &str, object: &str) -> bool {
+        let counts = |waiver: &Waiver| waiver.covers(check, object) && waiver.expired(self.now).is_none();
+        self.playbook.waivers.iter().any(counts)
     }
 
     pub fn skips(&self, node: &Node) -> bool {

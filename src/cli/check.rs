@@ -12,7 +12,7 @@ use crate::report::{self, BOLD, PLAIN};
 
 pub async fn run(globals: &Globals) -> Outcome {
     let context = globals.strict_context()?;
-    let findings = context.judge(Run::bequest, |subject| checks::run(checks::PREFLIGHT, subject)).await?;
+    let findings = context.judge(Run::bequest, |subject| checks::review(checks::PREFLIGHT, subject)).await?;
     print_findings(&context, &findings);
     Ok(verdict(&context, &findings, "check"))
 }

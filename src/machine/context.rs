@@ -112,7 +112,7 @@ impl<'a> Context<'a> {
     }
 
     pub fn is_waived(&self, check: &str, object: &str) -> bool {
-        matches!(self.subject().waiver(check, object), Some(Ok(_)))
+        self.subject().is_waived(check, object)
     }
 
     pub fn checkpoint(&self) -> Decision {

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Failure, NodeName, ObjectRef, Pod, spelled};
+use super::{Failure, NodeName, ObjectRef, Pod, Waiver, spelled};
 
 spelled! {
     /// Worst first.
@@ -26,12 +26,25 @@ pub struct Finding {
     pub status: Verdict,
     pub message: String,
     pub fix: Option<String>,
+    /// Shared by findings that differ only in their object and figures.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub like: Option<Likeness>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiver: Option<Waiver>,
+}
+
+/// How to sum up many findings in a line: `no PDB: 212 workloads`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Likeness {
+    pub label: String,
+    pub noun: String,
 }
 
 impl Finding {
     /// The registry fills in the check's id.
     fn new(status: Verdict, object: impl Display, message: impl Into<String>, fix: Option<String>) -> Self {
-        Self { check: String::new(), object: object.to_string(), status, message: message.into(), fix }
+        let (object, message) = (object.to_string(), message.into());
+        Self { check: String::new(), object, status, message, fix, like: None, waiver: None }
     }
 
     pub fn pass(object: impl Display, message: impl Into<String>) -> Self {
@@ -48,6 +61,10 @@ impl Finding {
 
     pub fn unknown(object: impl Display, message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self::new(Verdict::Unknown, object, message, Some(fix.into()))
+    }
+
+    pub fn like(self, label: impl Into<String>, noun: impl Into<String>) -> Self {
+        Self { like: Some(Likeness { label: label.into(), noun: noun.into() }), ..self }
     }
 
     pub fn holds_run(&self) -> bool {

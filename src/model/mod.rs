@@ -20,6 +20,7 @@ mod phase;
 mod pool;
 mod selector;
 mod version;
+mod waiver;
 mod words;
 mod workload;
 
@@ -43,5 +44,6 @@ pub use phase::*;
 pub use pool::*;
 pub use selector::*;
 pub use version::*;
+pub use waiver::*;
 pub use words::*;
 pub use workload::*;

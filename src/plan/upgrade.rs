@@ -8,7 +8,7 @@ use crate::model::*;
 use crate::playbook::OnConflict;
 
 pub fn upgrade(subject: &Subject) -> Seen<Plan> {
-    let findings = checks::run(checks::PREFLIGHT, subject)?;
+    let findings = checks::review(checks::PREFLIGHT, subject)?;
     let planned = || steps(subject).and_then(|steps| Ok((estimate::phases(subject, &steps)?, steps)));
     match planned() {
         Ok((estimates, steps)) => Ok(Plan { findings, steps, estimates }),

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    AddonName, AddonVersion, AmiId, ClassName, ClusterName, GroupName, LabelSelector, Minor, PoolName,
+    AddonName, AddonVersion, AmiId, ClassName, ClusterName, GroupName, LabelSelector, Minor, PoolName, Waiver,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -161,16 +160,6 @@ pub enum OnFailure {
     #[default]
     Halt,
     Rollback,
-}
-
-/// Accepts one finding, written `check:object`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Waiver {
-    pub check: String,
-    pub object: String,
-    pub reason: String,
-    /// The last day, in UTC, on which it counts.
-    pub expires: Option<Date>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use super::reader::{Fields, Invalid, Value, did_you_mean, invalid};
 use super::schema::*;
 use super::versions::{self, VersionData};
 use super::{gates, nodes, values};
-use crate::model::{AddonName, Minor};
+use crate::model::{AddonName, Expiry, Minor, Waiver};
 
 const FORMAT: u32 = 1;
 
@@ -162,14 +162,15 @@ fn addon(value: &Value) -> Option<AddonSettings> {
 }
 
 fn waiver(value: &Value, known_checks: &[&str]) -> Option<Waiver> {
-    let fields = value.fields(&["finding", "reason", "expires"])?;
+    let fields = value.fields(&["finding", "reason", "by", "expires"])?;
     let finding = fields
         .require("finding", "\"check:object\"")
         .and_then(|value| value.parse(|text| finding(text, known_checks)));
     let reason = fields.require("reason", "why this is safe").and_then(Value::text);
-    let expires = fields.parse("expires", values::date);
+    let by = fields.parse("by", values::one_line);
+    let expires = fields.parse("expires", values::date).map(Expiry::After);
     let (check, object) = finding?;
-    Some(Waiver { check, object, reason: reason?, expires })
+    Some(Waiver { check, object, reason: reason?, by, expires })
 }
 
 /// The object may hold colons of its own, as an ARN does.

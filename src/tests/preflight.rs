@@ -162,7 +162,7 @@ fn a_pdb_that_allows_nothing_blocks_until_waived_and_a_waiver_expires() {
     simulate(strict, async |world| {
         assert_blocks(world, "pdb-blocks-eviction", "default/api-pdb", "3 of 3").await;
         world.waive("pdb-blocks-eviction:default/api-pdb");
-        world.playbook.waivers[0].expires = Some(jiff::civil::date(2026, 12, 1));
+        world.playbook.waivers[0].expires = Some(crate::model::Expiry::After(jiff::civil::date(2026, 12, 1)));
         assert_eq!(world.finding("pdb-blocks-eviction").await.status, Verdict::Waived);
         world.pass(Duration::from_hours(24)).await;
         assert_blocks(world, "pdb-blocks-eviction", "default/api-pdb", "expired").await;

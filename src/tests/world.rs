@@ -246,10 +246,11 @@ impl World {
 
     pub fn waive(&mut self, finding: &str) {
         let (check, object) = finding.split_once(':').unwrap();
-        self.playbook.waivers.push(playbook::Waiver {
+        self.playbook.waivers.push(crate::model::Waiver {
             check: check.into(),
             object: object.into(),
             reason: "a test".into(),
+            by: None,
             expires: None,
         });
     }

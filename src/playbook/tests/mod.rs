@@ -99,11 +99,12 @@ fn every_key_reaches_its_field() {
             ..NodeSettings::default()
         },
         on_failure: OnFailure::Rollback,
-        waivers: vec![Waiver {
+        waivers: vec![crate::model::Waiver {
             check: "pdb-blocks-eviction".into(),
             object: "db/pg-primary".into(),
             reason: "Zoë fails over by hand".into(),
-            expires: Some(date(2027, 1, 31)),
+            by: None,
+            expires: Some(crate::model::Expiry::After(date(2027, 1, 31))),
         }],
         timing: Timing {
             poll: Duration::from_millis(250),

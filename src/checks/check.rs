@@ -1,0 +1,64 @@
+//! One check: its id, what it looks for, and when it runs.
+
+use super::Subject;
+use crate::model::{Finding, Gap, Phase, Seen};
+
+type Look = fn(&Subject) -> Seen<Vec<Finding>>;
+
+#[derive(Clone, Copy)]
+pub struct Check {
+    /// Stable: waivers and pipelines name it.
+    pub id: &'static str,
+    look: Look,
+    /// Its entry in `docs/checks.md`.
+    pub finds: &'static str,
+    all_well: &'static str,
+    /// It never blocks, so not being able to look is only a warning.
+    pub advises: bool,
+    pub again_before: &'static [Phase],
+}
+
+impl Check {
+    pub const fn blocking(id: &'static str, look: Look) -> Self {
+        Self { id, look, finds: "", all_well: "", advises: false, again_before: &[] }
+    }
+
+    pub const fn advising(id: &'static str, look: Look) -> Self {
+        Self { advises: true, ..Self::blocking(id, look) }
+    }
+
+    pub const fn finds(self, finds: &'static str) -> Self {
+        Self { finds, ..self }
+    }
+
+    /// What it says when it finds nothing.
+    pub const fn all_well(self, all_well: &'static str) -> Self {
+        Self { all_well, ..self }
+    }
+
+    /// The phases that it guards. Every blocking check also runs again before the control plane.
+    pub const fn again_before(self, again_before: &'static [Phase]) -> Self {
+        Self { again_before, ..self }
+    }
+
+    /// At least one finding, with no waiver applied. A read that failed is a finding too.
+    pub(super) fn findings(&self, subject: &Subject) -> Seen<Vec<Finding>> {
+        let findings = match (self.look)(subject) {
+            Ok(findings) if findings.is_empty() => return Ok(vec![self.pass(subject)]),
+            Ok(findings) => findings,
+            Err(Gap::Failed(failure)) => {
+                let finding = if self.advises { Finding::warn } else { Finding::unknown };
+                let cluster = &subject.playbook.cluster.name;
+                vec![finding(cluster, format!("{COULD_NOT_LOOK}: {failure}"), failure.fix())]
+            }
+            Err(unread) => return Err(unread),
+        };
+        Ok(findings.into_iter().map(|finding| Finding { check: self.id.into(), ..finding }).collect())
+    }
+
+    pub(super) fn pass(&self, subject: &Subject) -> Finding {
+        Finding { check: self.id.into(), ..Finding::pass(&subject.playbook.cluster.name, self.all_well) }
+    }
+}
+
+pub(super) const COULD_NOT_LOOK: &str = "could not look";

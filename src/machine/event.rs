@@ -61,6 +61,10 @@ pub enum Event {
     Verified {
         findings: Vec<Finding>,
     },
+    /// The gates' samples since the last such event.
+    Sampled {
+        series: Vec<Series>,
+    },
 
     /// `earlier` lists the updates to the same version that exist already, so that none is taken for this one.
     UpdateIntended {

@@ -44,6 +44,7 @@ impl Run {
             plan: None,
             verification: None,
             evidence: Vec::new(),
+            gates: Vec::new(),
             course: summary.stop.map_or(Course::Going, Course::Stopped),
             outcome: summary.outcome,
             rollback: summary.rollback,
@@ -109,6 +110,7 @@ impl Run {
             Event::Planned { plan } => (self.plan, self.phase_worked) = (Some(plan.clone()), true),
             Event::Recorded { recorded } => self.recorded = (**recorded).clone(),
             Event::Approved { approval, .. } => _ = self.approved.insert(approval.clone()),
+            Event::Sampled { series } => Trend::follow(&mut self.gates, series),
             Event::Verified { findings } => {
                 (self.verification, self.phase_worked) = (Some(findings.clone()), true)
             }
@@ -366,6 +368,7 @@ impl Event {
             Self::RunResumed { .. }
                 | Self::TimerStarted { .. }
                 | Self::TimerStopped { .. }
+                | Self::Sampled { .. }
                 | Self::UpdateDelayed { .. }
                 | Self::EditIntended { .. }
                 | Self::EditFailed { .. }

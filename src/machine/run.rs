@@ -20,6 +20,7 @@ pub struct Run {
     pub plan: Option<Plan>,
     pub verification: Option<Vec<Finding>>,
     pub evidence: Vec<Evidence>,
+    pub gates: Vec<Trend>,
 
     pub course: Course,
     /// Set from the moment that the run begins to close.

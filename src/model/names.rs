@@ -54,6 +54,7 @@ names! {
     /// An EKS managed node group.
     GroupName,
     AmiId,
+    GateName,
     /// Sorts by start time, and is safe in a file name.
     RunId,
     /// One state folder's claim on a run. The cluster's Lease names the one that may write.

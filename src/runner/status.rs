@@ -37,6 +37,8 @@ pub struct Status {
     pub seconds_left: Option<u64>,
     /// Until when EKS is sure to take the control plane back.
     pub rollback_deadline: Option<Timestamp>,
+    #[serde(default)]
+    pub gates: Vec<Trend>,
 }
 
 spelled! {
@@ -149,6 +151,7 @@ impl Status {
             fence_unconfirmed: stop.and_then(|stop| stop.unconfirmed.clone()),
             nodes: None,
             seconds_left: None,
+            gates: run.gates.clone(),
             rollback_deadline: run
                 .recorded
                 .upgraded_at

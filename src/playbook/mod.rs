@@ -4,6 +4,7 @@
 //! notes each mistake without stopping, so one pass reports them all.
 
 mod diagnostic;
+mod drivers;
 mod gates;
 mod nodes;
 mod reader;
@@ -19,6 +20,7 @@ mod versions;
 use std::path::Path;
 
 pub use diagnostic::{Diagnostic, PlaybookError};
+pub use drivers::TerraformSettings;
 pub use schema::*;
 pub use versions::VersionData;
 

@@ -15,7 +15,12 @@ pub struct Playbook {
     pub from: Minor,
     pub to: Minor,
     pub ticket: Option<String>,
+    /// For every kind that `drivers` leaves out. Ask `driver_of`.
     pub driver: DriverKind,
+    #[serde(default)]
+    pub drivers: BTreeMap<crate::model::ObjectKind, DriverKind>,
+    #[serde(default)]
+    pub terraform: Option<super::TerraformSettings>,
     pub addons: BTreeMap<AddonName, AddonSettings>,
     pub nodes: NodeSettings,
     pub on_failure: OnFailure,
@@ -32,6 +37,8 @@ impl Playbook {
             to,
             ticket: None,
             driver: DriverKind::default(),
+            drivers: BTreeMap::new(),
+            terraform: None,
             addons: BTreeMap::new(),
             nodes: NodeSettings::default(),
             on_failure: OnFailure::default(),
@@ -55,13 +62,14 @@ pub struct ClusterSettings {
     pub kube_context: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum DriverKind {
-    #[default]
-    Api,
-    Terraform,
-    External,
+crate::model::spelled! {
+    #[derive(Default)]
+    pub enum DriverKind {
+        #[default]
+        Api = "api",
+        Terraform = "terraform",
+        External = "external",
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -10,18 +10,19 @@ use super::diagnostic::quoted;
 use super::reader::{Fields, Invalid, Value, did_you_mean, invalid};
 use super::schema::*;
 use super::versions::{self, VersionData};
-use super::{gates, nodes, values};
+use super::{drivers, gates, nodes, values};
 use crate::model::{AddonName, Expiry, Minor, Waiver};
 
 const FORMAT: u32 = 1;
 
-const KEYS: [&str; 13] = [
+const KEYS: &[&str] = &[
     "format",
     "cluster",
     "from",
     "to",
     "ticket",
     "driver",
+    "terraform",
     "addons",
     "nodes",
     "gates",
@@ -34,11 +35,11 @@ const KEYS: [&str; 13] = [
 const ADDON_KEYS: [&str; 2] = ["version", "on_conflict"];
 
 pub fn playbook(root: Value, folder: &Path, known_checks: &[&str]) -> Option<(Playbook, VersionData)> {
-    let fields = top_level(&root, &KEYS)?;
+    let fields = top_level(&root, KEYS)?;
     let cluster = fields.require("cluster", "{name: my-cluster}").and_then(cluster);
     let to = target(&fields);
     let ticket = fields.parse("ticket", values::one_line);
-    let driver = fields.get("driver").and_then(driver).unwrap_or_default();
+    let drivers::Drivers { default: driver, by_kind: drivers, terraform } = drivers::read(&fields, folder);
     let addons = fields.get("addons").and_then(addons).unwrap_or_default();
     let nodes = fields.get("nodes").and_then(nodes::read).unwrap_or_default();
     fields.get("gates").and_then(gates::check);
@@ -52,7 +53,20 @@ pub fn playbook(root: Value, folder: &Path, known_checks: &[&str]) -> Option<(Pl
     let (cluster, to, waivers) = (cluster?, to?, waivers.unwrap_or_default());
     let from = to.previous();
     Some((
-        Playbook { cluster, from, to, ticket, driver, addons, nodes, on_failure, waivers, timing },
+        Playbook {
+            cluster,
+            from,
+            to,
+            ticket,
+            driver,
+            drivers,
+            terraform,
+            addons,
+            nodes,
+            on_failure,
+            waivers,
+            timing,
+        },
         versions,
     ))
 }
@@ -111,19 +125,6 @@ fn cluster(value: &Value) -> Option<ClusterSettings> {
         kube_context: fields.parse("kube_context", values::one_line),
         name: fields.require("name", "my-cluster")?.parse(values::cluster_name)?,
     })
-}
-
-fn driver(value: &Value) -> Option<DriverKind> {
-    let drivers =
-        [("api", DriverKind::Api), ("terraform", DriverKind::Terraform), ("external", DriverKind::External)];
-    let driver = value.choice(&drivers)?;
-    let suggestion = "use `driver: api`, and bring the code that owns the cluster up to date afterwards";
-    match driver {
-        DriverKind::Api => {}
-        DriverKind::Terraform => value.unsupported("make changes through Terraform", suggestion),
-        DriverKind::External => value.unsupported("wait for another tool to make the changes", suggestion),
-    }
-    Some(driver)
 }
 
 fn addons(value: &Value) -> Option<BTreeMap<AddonName, AddonSettings>> {

@@ -7,7 +7,11 @@ fn setting(name: &str) -> PathBuf {
 }
 
 pub fn installed(program: &str) -> PathBuf {
-    let folder = if program == "aws" { "env/aws/bin" } else { "env/k134/bin" };
+    let folder = match program {
+        "aws" => "env/aws/bin",
+        "terraform" | "tofu" | "terragrunt" => "env/tf/bin",
+        _ => "env/k134/bin",
+    };
     setting("EKSLIFT_LAB").join(folder).join(program)
 }
 

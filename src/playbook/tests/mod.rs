@@ -1,5 +1,6 @@
 //! Playbooks that are right, in all the ways that people write them.
 
+mod drivers;
 mod mistakes;
 mod version_data;
 
@@ -83,6 +84,8 @@ fn every_key_reaches_its_field() {
         to: Minor::new(35),
         ticket: Some("CHG-42".into()),
         driver: DriverKind::Api,
+        drivers: BTreeMap::new(),
+        terraform: None,
         addons: BTreeMap::from([
             (AddonName::new("coredns"), coredns),
             (AddonName::new("kube-proxy"), AddonSettings::default()),
@@ -126,8 +129,6 @@ fn what_this_version_cannot_do_is_valid_and_reported() {
         loaded.unsupported.iter().map(|note| (note.line, note.column)).collect()
     };
     assert_eq!(places(read(FULL)), [(18, 3), (20, 3)]);
-    assert_eq!(places(with("driver: terraform\nnodes: {hold_images: true, surge: tier=web}")), [(4, 1)]);
-    assert_eq!(places(with("driver: external\nnodes: {surge: {tier: web}}")), [(4, 1)]);
     assert_eq!(
         places(with("nodes: {hold_images: false, surge: no, level_groups: off}\ngates: {http: []}")),
         []

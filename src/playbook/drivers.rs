@@ -1,0 +1,171 @@
+//! The `driver` key and the `terraform` section: who changes what, and where each value lives in the code.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::reader::{Fields, Value, invalid};
+use super::schema::{DriverKind, Playbook};
+use super::values;
+use crate::model::{AddonName, ClassName, GroupName, GroupPlaces, ObjectKind, Place, Places};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TerraformSettings {
+    /// Absolute, so that a run can be resumed from anywhere. Each place's file is relative to it.
+    pub dir: PathBuf,
+    /// The kinds that another root module owns.
+    pub roots: BTreeMap<ObjectKind, PathBuf>,
+    /// A name on the `PATH`, or an absolute path.
+    pub program: PathBuf,
+    pub workspace: Option<String>,
+    /// Relative to each root, as on Terraform's command line.
+    pub var_files: Vec<PathBuf>,
+    pub values: Places,
+}
+
+impl TerraformSettings {
+    pub fn root(&self, kind: ObjectKind) -> &Path {
+        self.roots.get(&kind).unwrap_or(&self.dir)
+    }
+
+    /// A playbook's keys are read in lower case, and a group's name need not be.
+    pub fn group(&self, name: &GroupName) -> Option<&GroupPlaces> {
+        self.values.groups.get(&*name.to_lowercase())
+    }
+}
+
+impl Playbook {
+    pub fn driver_of(&self, kind: ObjectKind) -> DriverKind {
+        self.drivers.get(&kind).copied().unwrap_or(self.driver)
+    }
+
+    /// Every root module that a run plans.
+    pub fn terraform_roots(&self) -> BTreeSet<&Path> {
+        let kinds = ObjectKind::ALL.into_iter().filter(|kind| self.driver_of(*kind) == DriverKind::Terraform);
+        kinds.filter_map(|kind| Some(self.terraform.as_ref()?.root(kind))).collect()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Drivers {
+    pub default: DriverKind,
+    pub by_kind: BTreeMap<ObjectKind, DriverKind>,
+    pub terraform: Option<TerraformSettings>,
+}
+
+const KINDS: [&str; 4] = ["cluster", "addons", "classes", "groups"];
+
+/// `folder` is the playbook's own.
+pub(super) fn read(top: &Fields, folder: &Path) -> Drivers {
+    let (default, by_kind) = top.get("driver").and_then(driver).unwrap_or_default();
+    let terraform = top.get("terraform").and_then(|section| terraform(section, folder));
+    let uses_it =
+        ObjectKind::ALL.iter().any(|kind| *by_kind.get(kind).unwrap_or(&default) == DriverKind::Terraform);
+    if let Some(driver) = top.get("driver").filter(|_| uses_it && !top.mentions("terraform")) {
+        driver.reject_key(
+            "the `terraform` driver needs a `terraform` section",
+            "add `terraform: {dir: DIR, values: ...}`; `ekslift init --terraform DIR` writes one",
+        );
+    }
+    Drivers { default, by_kind, terraform }
+}
+
+fn driver(value: &Value) -> Option<(DriverKind, BTreeMap<ObjectKind, DriverKind>)> {
+    let choices = [DriverKind::Api, DriverKind::Terraform, DriverKind::External].map(|it| (it.as_str(), it));
+    if !value.is_map() {
+        return Some((value.choice(&choices)?, BTreeMap::new()));
+    }
+    let fields = value.fields(&[&["default"][..], &KINDS].concat())?;
+    let default = fields.get("default").and_then(|value| value.choice(&choices)).unwrap_or_default();
+    Some((default, by_kind(&fields, |value| value.choice(&choices))))
+}
+
+fn by_kind<T>(fields: &Fields, read: impl Fn(&Value) -> Option<T>) -> BTreeMap<ObjectKind, T> {
+    ObjectKind::ALL.into_iter().filter_map(|kind| Some((kind, read(fields.get(kind.as_str())?)?))).collect()
+}
+
+fn terraform(value: &Value, folder: &Path) -> Option<TerraformSettings> {
+    let fields = value.fields(&["dir", "roots", "program", "workspace", "var_files", "values"])?;
+    let dir = fields.require("dir", "infra/prod").and_then(path).map(|dir| within(folder, &dir));
+    let roots = fields.get("roots").and_then(|roots| roots.fields(&KINDS));
+    let roots = roots.map(|roots| by_kind(&roots, path)).unwrap_or_default();
+    let program = fields.get("program").and_then(path).unwrap_or("terraform".into());
+    let workspace = fields.parse("workspace", values::one_line);
+    let var_files = fields.get("var_files").and_then(|files| files.list(|file| path(&file)));
+    let values = fields.get("values").and_then(places).unwrap_or_default();
+    let dir = dir?;
+    Some(TerraformSettings {
+        roots: roots.into_iter().map(|(kind, root)| (kind, within(&dir, &root))).collect(),
+        program: if program.components().count() > 1 { within(folder, &program) } else { program },
+        dir,
+        workspace,
+        var_files: var_files.unwrap_or_default(),
+        values,
+    })
+}
+
+fn path(value: &Value) -> Option<PathBuf> {
+    value.parse(|text| match (text.strip_prefix("~/"), dirs::home_dir()) {
+        (Some(rest), Some(home)) => Ok(home.join(values::one_line(rest)?)),
+        _ => values::one_line(text).map(PathBuf::from),
+    })
+}
+
+fn within(folder: &Path, path: &Path) -> PathBuf {
+    let joined = folder.join(path);
+    std::path::absolute(&joined).unwrap_or(joined)
+}
+
+fn places(value: &Value) -> Option<Places> {
+    fn named<K: Ord, T>(
+        value: Option<&Value>,
+        name: fn(String) -> K,
+        read: fn(&Value) -> Option<T>,
+    ) -> BTreeMap<K, T> {
+        let entries = value.and_then(Value::entries).unwrap_or_default();
+        entries.into_iter().filter_map(|(key, value)| Some((name(key), read(&value)?))).collect()
+    }
+    let fields = value.fields(&KINDS)?;
+    Some(Places {
+        cluster: fields.get("cluster").and_then(keyed_place),
+        addons: named(fields.get("addons"), AddonName::new, keyed_place),
+        classes: named(fields.get("classes"), ClassName::new, |class| place(class, false)),
+        groups: named(fields.get("groups"), GroupName::new, group_places),
+    })
+}
+
+fn group_places(value: &Value) -> Option<GroupPlaces> {
+    let fields = value.fields(&["version", "release_version", "launch_template_version"])?;
+    let at = |key| fields.get(key).and_then(keyed_place);
+    Some(GroupPlaces {
+        version: at("version"),
+        release_version: at("release_version"),
+        launch_template_version: at("launch_template_version"),
+    })
+}
+
+fn keyed_place(value: &Value) -> Option<Place> {
+    place(value, true)
+}
+
+/// A node class can be a whole YAML document, and so need no key.
+fn place(value: &Value, needs_key: bool) -> Option<Place> {
+    if !value.is_map() {
+        return value.reject(
+            format!("{} should say where the value lives", value.name()),
+            "write it like `{file: prod.tfvars, key: cluster_version}`",
+        );
+    }
+    let fields = value.fields(&["file", "key", "document"])?;
+    let file = fields.require("file", "prod.tfvars").and_then(path);
+    if needs_key {
+        fields.require("key", "cluster_version");
+    }
+    let key = fields.parse("key", |text| {
+        text.parse()
+            .or_else(|_| invalid("is not a key", "write it like `local.version` or `addons.vpc-cni.version`"))
+    });
+    let document = fields.parse("document", values::one_line);
+    Some(Place { file: file?, key: key.unwrap_or_default(), document })
+}

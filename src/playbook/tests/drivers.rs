@@ -1,0 +1,51 @@
+//! The `driver` key and the `terraform` section.
+
+use std::path::Path;
+
+use super::*;
+use crate::model::{GroupName, ObjectKind};
+
+const MIXED: &str = "driver: {default: terraform, classes: external}
+terraform:
+  dir: infra/prod
+  roots: {groups: ../nodes, classes: ../unused}
+  program: bin/tofu
+  values:
+    cluster: {file: prod.tfvars, key: cluster_version}
+    groups:
+      System: {version: {file: main.tf, key: local.nodes}}
+    classes:
+      general: {file: class.yaml}
+";
+
+#[test]
+fn each_kind_can_have_its_own_driver_and_root() {
+    let playbook =
+        parse("/srv/ekslift.yaml", format!("{REQUIRED}{MIXED}").as_bytes(), &CHECKS).unwrap().playbook;
+    assert_eq!(
+        ObjectKind::ALL.map(|kind| playbook.driver_of(kind).as_str()),
+        ["terraform", "terraform", "external", "terraform"]
+    );
+    let roots = ["/srv/infra/prod", "/srv/infra/prod/../nodes"].map(Path::new);
+    assert_eq!(playbook.terraform_roots(), roots.into());
+    let settings = playbook.terraform.unwrap();
+    assert_eq!(settings.program, Path::new("/srv/bin/tofu"));
+    assert_eq!(settings.values.cluster.as_ref().unwrap().to_string(), "`cluster_version` in prod.tfvars");
+    assert!(settings.group(&GroupName::new("System")).unwrap().version.is_some());
+}
+
+#[test]
+fn mistakes_are_named() {
+    for (text, message) in [
+        ("driver: terraform", "needs a `terraform` section"),
+        ("driver: {addons: terraform}", "needs a `terraform` section"),
+        ("driver: {nodes: external}", "unknown key `driver.nodes`"),
+        ("terraform: {program: tofu}", "has no `dir`"),
+        ("terraform: {dir: ., values: {cluster: main.tf}}", "should say where the value lives"),
+        ("terraform: {dir: ., values: {cluster: {file: main.tf}}}", "has no `key`"),
+        ("terraform: {dir: ., values: {cluster: {file: main.tf, key: a..b}}}", "is not a key"),
+    ] {
+        let found = errors(format!("{REQUIRED}{text}"));
+        assert!(matches!(&found[..], [only] if only.message.contains(message)), "{text}: {found:#?}");
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Subject, cluster, is_core_workload};
+use super::{Check, Subject, cluster, is_core_workload};
 use crate::model::*;
 
 pub const CONTROL_PLANE_READY: Check = Check::blocking("control-plane-ready", control_plane)
@@ -63,7 +63,7 @@ fn node_versions(subject: &Subject) -> Seen<Vec<Finding>> {
         let is_waived = node
             .node_group
             .as_ref()
-            .is_some_and(|group| matches!(subject.waiver("node-group-health", group), Some(Ok(_))));
+            .is_some_and(|group| subject.is_waived("node-group-health", group));
         let advice = match node.kind {
             NodeKind::AutoMode if undoing => Some("it returns only with the control plane"),
             NodeKind::ManagedGroup if undoing => {

@@ -64,7 +64,9 @@ pub fn kind_of(status: u16, code: &str, message: &str) -> FailureKind {
         | "SignatureDoesNotMatch"
         | "AuthFailure"
         | "MissingAuthenticationToken" => FailureKind::Credentials,
-        "Throttling" | "TooManyRequests" | "RequestLimitExceeded" => FailureKind::Transient,
+        "Throttling" | "TooManyRequests" | "RequestLimitExceeded" | "PriorRequestNotComplete" => {
+            FailureKind::Transient
+        }
         "AccessDenied" | "UnauthorizedOperation" => FailureKind::Denied,
         _ => match status {
             401 => FailureKind::Credentials,
@@ -76,6 +78,11 @@ pub fn kind_of(status: u16, code: &str, message: &str) -> FailureKind {
             _ => FailureKind::Refused,
         },
     }
+}
+
+/// Whether AWS answered with this error code, which `failed` puts last.
+pub fn has_code(failure: &Failure, code: &str) -> bool {
+    failure.message.ends_with(&format!("({code})"))
 }
 
 /// A reply that lacks something that AWS always sends.

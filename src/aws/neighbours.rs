@@ -7,16 +7,9 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Reader;
-use super::small_client::Service;
+use super::query::{Form, List};
+use super::services::{CLOUDTRAIL, EC2, SSM};
 use crate::model::*;
-
-const SSM: Service = Service { id: "SSM", name: "ssm", dialect: "AmazonSSM" };
-const EC2: Service = Service { id: "EC2", name: "ec2", dialect: "2016-11-15" };
-const CLOUDTRAIL: Service = Service {
-    id: "CloudTrail",
-    name: "cloudtrail",
-    dialect: "com.amazonaws.cloudtrail.v20131101.CloudTrail_20131101",
-};
 
 const MOST_PARAMETERS_A_CALL: usize = 10;
 /// CloudTrail allows two look-ups a second, and a busy account has no end of events.
@@ -33,21 +26,17 @@ impl Reader {
         Ok(found)
     }
 
-    /// By filter: asked for by id, one missing image would fail the whole call.
     pub async fn images(&self, ids: &[AmiId]) -> Result<Vec<Image>, Failure> {
-        if ids.is_empty() {
-            return Ok(Vec::new());
+        let mut found = Vec::new();
+        for ids in ids.chunks(Form::MOST_FILTER_VALUES) {
+            let form = Form::filter("image-id", ids).with("IncludeDeprecated", true);
+            found.extend(self.small.query::<Images>(&EC2, "DescribeImages", &form).await?.images_set.item);
         }
-        let mut query = vec![("IncludeDeprecated".into(), "true"), ("Filter.1.Name".into(), "image-id")];
-        query.extend(
-            ids.iter().enumerate().map(|(index, id)| (format!("Filter.1.Value.{}", index + 1), &**id)),
-        );
-        let reply: Images = self.small.query(&EC2, "DescribeImages", &query).await?;
         let image = |item: ImageItem| {
             let platform = Platform { arch: Arch::parse(&item.architecture)?, variant: Variant::default() };
             Some(Image { id: item.image_id, name: item.name, platform })
         };
-        Ok(reply.images_set.item.into_iter().filter_map(image).collect())
+        Ok(found.into_iter().filter_map(image).collect())
     }
 
     /// The writes to EKS since `start` that name this cluster, newest first. CloudTrail lags by minutes.
@@ -87,13 +76,7 @@ struct Parameter {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Images {
-    images_set: ImageItems,
-}
-
-#[derive(Deserialize)]
-struct ImageItems {
-    #[serde(default)]
-    item: Vec<ImageItem>,
+    images_set: List<ImageItem>,
 }
 
 #[derive(Default, Deserialize)]

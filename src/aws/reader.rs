@@ -13,7 +13,7 @@ use crate::clock::Clock;
 use crate::model::*;
 
 /// EKS publishes no rate limits, and throttles bursts.
-const CALLS_AT_ONCE: usize = 4;
+pub(super) const CALLS_AT_ONCE: usize = 4;
 
 /// Where a cluster's API server is, and the CAs, in DER, that vouch for it.
 #[derive(Clone, Debug)]
@@ -28,12 +28,22 @@ pub struct Reader {
     pub(super) cluster: ClusterName,
     /// An update that has ended never changes, and an old cluster has hundreds.
     ended: BTreeMap<UpdateId, Update>,
+    /// What each balancer's tags said. Gates look often, and an account may have hundreds.
+    pub(super) stacks: BTreeMap<BalancerArn, Option<(EntranceKind, String)>>,
+    pub(super) clock: Clock,
 }
 
 impl Reader {
     pub fn new(config: &SdkConfig, cluster: ClusterName, clock: Clock) -> Self {
-        let small = SmallClient { config: config.clone(), signer: Signer::new(config, clock) };
-        Self { eks: aws_sdk_eks::Client::new(config), small, cluster, ended: BTreeMap::new() }
+        let small = SmallClient { config: config.clone(), signer: Signer::new(config, clock.clone()) };
+        Self {
+            eks: aws_sdk_eks::Client::new(config),
+            small,
+            cluster,
+            ended: BTreeMap::new(),
+            stacks: BTreeMap::new(),
+            clock,
+        }
     }
 
     pub fn signer(&self) -> &Signer {

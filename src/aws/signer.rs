@@ -30,6 +30,10 @@ impl Signer {
         Self { provider: config.credentials_provider(), region, clock, cached: Arc::default() }
     }
 
+    pub(super) fn in_region(&self, region: &str) -> Self {
+        Self { region: region.into(), ..self.clone() }
+    }
+
     pub(super) fn host(&self, service: &str) -> String {
         let domain = if self.region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
         format!("{service}.{}.{domain}", self.region)

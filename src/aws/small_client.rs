@@ -1,4 +1,4 @@
-//! A client for a few read-only calls to EC2, SSM and CloudTrail, whose SDK crates take many minutes
+//! A client for a few read-only calls to the services around EKS, whose SDK crates take many minutes
 //! to build. It runs on the SDK's own runtime, so endpoints, retries and timeouts are the same.
 
 use aws_config::{BehaviorVersion, SdkConfig};
@@ -17,17 +17,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Signer;
 use super::error::{failed, incomplete, kind_of};
+use super::query::Form;
+use super::services::Api;
 use super::signer::unsignable;
 use crate::model::{Failure, FailureKind};
-
-pub struct Service {
-    /// As in `AWS_ENDPOINT_URL_<ID>`.
-    pub id: &'static str,
-    /// The host prefix, signing name and IAM prefix.
-    pub name: &'static str,
-    /// The JSON protocol's target prefix, or the query protocol's API version.
-    pub dialect: &'static str,
-}
 
 pub struct SmallClient {
     pub config: SdkConfig,
@@ -37,36 +30,57 @@ pub struct SmallClient {
 impl SmallClient {
     pub async fn json<T: DeserializeOwned>(
         &self,
-        service: &Service,
+        service: &Api,
         action: &str,
         input: &impl Serialize,
     ) -> Result<T, Failure> {
-        let call = format!("{}:{action}", service.name);
+        let call = service.permission(action);
         let request = http::Request::builder()
             .header("content-type", "application/x-amz-json-1.1")
             .header("x-amz-target", format!("{}.{action}", service.dialect));
         let body = serde_json::to_vec(input).map_err(|error| unsignable(&call, &error))?;
-        let reply = self.post(service, &call, request, body).await?;
+        let reply = self.send(service, &call, request.method("POST"), "/", body).await?;
         serde_json::from_slice(&reply).map_err(|_| incomplete(&call, "JSON"))
     }
 
     pub async fn query<T: DeserializeOwned>(
         &self,
-        service: &Service,
+        service: &Api,
         action: &str,
-        input: &[(String, &str)],
+        input: &Form,
     ) -> Result<T, Failure> {
-        let call = format!("{}:{action}", service.name);
+        let call = service.permission(action);
         let request = http::Request::builder().header("content-type", "application/x-www-form-urlencoded");
         let body = form_urlencoded::Serializer::new(String::new())
             .extend_pairs([("Action", action), ("Version", service.dialect)])
-            .extend_pairs(input)
+            .extend_pairs(&input.0)
             .finish();
-        let reply = self.post(service, &call, request, body.into_bytes()).await?;
+        let reply = self.send(service, &call, request.method("POST"), "/", body.into_bytes()).await?;
         quick_xml::de::from_reader(reply.as_slice()).map_err(|_| incomplete(&call, "XML"))
     }
 
-    fn endpoint(&self, service: &Service) -> String {
+    /// A GET of the REST protocol. `path` is what follows the API version.
+    pub async fn rest<T: DeserializeOwned>(
+        &self,
+        service: &Api,
+        action: &str,
+        path: &str,
+        input: &Form,
+    ) -> Result<T, Failure> {
+        let call = service.permission(action);
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(&input.0).finish();
+        // As SigV4 encodes them, so that what is sent is what was signed.
+        let query = query.replace('+', "%20").replace('*', "%2A");
+        let path = format!("/{}{path}?{query}", service.dialect);
+        let reply = self.send(service, &call, http::Request::builder(), &path, Vec::new()).await?;
+        quick_xml::de::from_reader(reply.as_slice()).map_err(|_| incomplete(&call, "XML"))
+    }
+
+    fn global_home(&self, service: &Api) -> Option<(&'static str, &'static str)> {
+        service.global_home(self.config.region()?.as_ref())
+    }
+
+    fn endpoint(&self, service: &Api) -> String {
         let key = ServiceConfigKey::builder()
             .service_id(service.id)
             .env("AWS_ENDPOINT_URL")
@@ -75,29 +89,31 @@ impl SmallClient {
         let configured =
             key.ok().zip(self.config.service_config()).and_then(|(key, settings)| settings.load_config(key));
         let configured = configured.or_else(|| self.config.endpoint_url().map(String::from));
-        configured
-            .unwrap_or_else(|| format!("https://{}", self.signer.host(service.name)))
-            .trim_end_matches('/')
-            .into()
+        let host =
+            self.global_home(service).map_or_else(|| self.signer.host(service.name), |(host, _)| host.into());
+        configured.unwrap_or_else(|| format!("https://{host}")).trim_end_matches('/').into()
     }
 
-    async fn post(
+    async fn send(
         &self,
-        service: &Service,
+        service: &Api,
         call: &str,
         request: http::request::Builder,
+        path: &str,
         body: Vec<u8>,
     ) -> Result<Vec<u8>, Failure> {
         let endpoint = self.endpoint(service);
-        let request = request
-            .method("POST")
-            .uri(format!("{endpoint}/"))
-            .header("content-length", body.len())
-            .body(body);
-        let mut request = request.map_err(|error| unsignable(call, &error))?;
-        self.signer.sign(call, service.name, SigningSettings::default(), &mut request).await?;
+        let request = request.uri(format!("{endpoint}{path}"));
+        let request = if body.is_empty() { request } else { request.header("content-length", body.len()) };
+        let mut request = request.body(body).map_err(|error| unsignable(call, &error))?;
+        let elsewhere = self.global_home(service).map(|(_, region)| self.signer.in_region(region));
+        elsewhere
+            .as_ref()
+            .unwrap_or(&self.signer)
+            .sign(call, service.name, SigningSettings::default(), &mut request)
+            .await?;
         // The runtime puts the endpoint back in front.
-        *request.uri_mut() = http::Uri::from_static("/");
+        *request.uri_mut() = path.parse().map_err(|error| unsignable(call, &error))?;
 
         let mut operation = Operation::builder()
             .service_name(service.name)
@@ -130,7 +146,8 @@ fn read_reply(reply: &HttpResponse) -> Result<Vec<u8>, OrchestratorError<Refusal
     if reply.status().is_success() {
         return Ok(body.to_vec());
     }
-    let from_xml = || quick_xml::de::from_reader::<_, XmlErrors>(body).ok().map(|reply| reply.errors.error);
+    let from_ec2 = || quick_xml::de::from_reader::<_, XmlErrors>(body).ok().map(|reply| reply.errors);
+    let from_xml = || Some(from_ec2().or_else(|| quick_xml::de::from_reader(body).ok())?.error);
     let ErrorBody { code, message } = serde_json::from_slice(body).ok().or_else(from_xml).unwrap_or_default();
     let code = code.rsplit('#').next().unwrap_or_default();
     let transient = kind_of(reply.status().as_u16(), code, &message) == FailureKind::Transient;

@@ -60,10 +60,8 @@ fn node_versions(subject: &Subject) -> Seen<Vec<Finding>> {
             .transpose()?
             .unwrap_or_default();
         let is_skipped = subject.skips(node) || group_nodes.iter().any(|other| subject.skips(other));
-        let is_waived = node
-            .node_group
-            .as_ref()
-            .is_some_and(|group| subject.is_waived("node-group-health", group));
+        let is_waived =
+            node.node_group.as_ref().is_some_and(|group| subject.is_waived("node-group-health", group));
         let advice = match node.kind {
             NodeKind::AutoMode if undoing => Some("it returns only with the control plane"),
             NodeKind::ManagedGroup if undoing => {

@@ -92,6 +92,14 @@ impl Reader {
         Ok(list::<PoolObject>(&self.api, "").await?.0)
     }
 
+    pub async fn services(&self) -> Result<BTreeMap<ObjectRef, Service>, Failure> {
+        Ok(list::<ServiceObject>(&self.api, "").await?.0)
+    }
+
+    pub async fn ingresses(&self) -> Result<BTreeMap<ObjectRef, Entrance>, Failure> {
+        Ok(list::<IngressObject>(&self.api, "").await?.0)
+    }
+
     pub async fn classes(&self) -> Result<BTreeMap<ClassName, Class>, Failure> {
         Ok(list::<ClassObject>(&self.api, "").await?.0)
     }

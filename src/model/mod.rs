@@ -1,10 +1,13 @@
 //! Our own types: versions, the observed cluster, findings and changes.
 
 mod addon_route;
+mod alarm;
+mod balancer;
 mod baseline;
 mod change;
 mod cluster;
 mod digest;
+mod dns;
 mod failure;
 mod finding;
 mod fleet;
@@ -22,16 +25,20 @@ mod phase;
 mod place;
 mod pool;
 mod selector;
+mod service;
 mod version;
 mod waiver;
 mod words;
 mod workload;
 
 pub use addon_route::*;
+pub use alarm::*;
+pub use balancer::*;
 pub use baseline::*;
 pub use change::*;
 pub use cluster::*;
 pub use digest::*;
+pub use dns::*;
 pub use failure::*;
 pub use finding::*;
 pub use fleet::*;
@@ -49,6 +56,7 @@ pub use phase::*;
 pub use place::*;
 pub use pool::*;
 pub use selector::*;
+pub use service::*;
 pub use version::*;
 pub use waiver::*;
 pub use words::*;

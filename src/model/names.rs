@@ -55,6 +55,9 @@ names! {
     GroupName,
     AmiId,
     GateName,
+    BalancerArn,
+    /// A Route 53 hosted zone.
+    ZoneId,
     /// Sorts by start time, and is safe in a file name.
     RunId,
     /// One state folder's claim on a run. The cluster's Lease names the one that may write.

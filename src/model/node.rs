@@ -36,6 +36,11 @@ pub struct Node {
 }
 
 impl Node {
+    /// `None` for a node that is no EC2 instance.
+    pub fn instance_id(&self) -> Option<&str> {
+        self.provider_id.as_ref()?.rsplit('/').next().filter(|id| id.starts_with("i-"))
+    }
+
     pub fn describe_command(&self) -> String {
         format!("`kubectl describe node {}`", shell_word(&self.name))
     }

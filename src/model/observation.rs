@@ -3,7 +3,7 @@
 //! Pure code reads a part with `?`. A part that has not been read yet comes back as
 //! [`Gap::Unread`]; the runner reads it and asks again. So a decision costs only the calls it needs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::*;
@@ -90,6 +90,11 @@ parts! {
         Addons addons: BTreeMap<AddonName, Addon>,
         NodeGroups node_groups: Vec<NodeGroup>,
         RollbackInsights rollback_insights: Vec<Insight>,
+        /// Every application and network balancer of the region.
+        Balancers balancers: Vec<Balancer>,
+        Zones zones: Vec<Zone>,
+        Services services: BTreeMap<ObjectRef, Service>,
+        Ingresses ingresses: BTreeMap<ObjectRef, Entrance>,
         Nodes nodes: Shared<NodeName, Node>,
         Claims claims: Shared<ClaimName, Claim>,
         Pools pools: BTreeMap<PoolName, Pool>,
@@ -104,6 +109,10 @@ parts! {
     }
     keyed {
         Catalogue catalogue[AddonName]: Arc<Catalogue>,
+        /// Those that exist, by name.
+        Alarms alarms[AlarmQuery]: Vec<Alarm>,
+        TargetGroups target_groups[BTreeSet<BalancerArn>]: BTreeMap<BalancerArn, Vec<TargetGroup>>,
+        Records records[ZoneId]: Vec<DnsRecord>,
         /// Every update that EKS remembers for the target.
         Updates updates[UpdateTarget]: Vec<Update>,
         Update update[(UpdateTarget, UpdateId)]: Update,

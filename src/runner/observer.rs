@@ -149,9 +149,21 @@ impl Observer {
                 seen.$field = Some(async { self.kubernetes().await?.$field().await }.await)
             };
         }
+        macro_rules! from_aws {
+            ($field:ident, $key:ident) => {
+                _ = seen.$field.insert($key.clone(), self.aws.$field(&$key).await)
+            };
+        }
         match part {
             Part::Cluster => seen.cluster = Some(self.cluster().await),
             Part::Offerings => seen.offerings = Some(self.aws.offerings().await),
+            Part::Balancers => seen.balancers = Some(self.aws.balancers().await),
+            Part::TargetGroups(arns) => from_aws!(target_groups, arns),
+            Part::Alarms(query) => from_aws!(alarms, query),
+            Part::Zones => seen.zones = Some(self.aws.zones().await),
+            Part::Records(zone) => from_aws!(records, zone),
+            Part::Services => from_cluster!(services),
+            Part::Ingresses => from_cluster!(ingresses),
             Part::Addons => seen.addons = Some(self.aws.addons().await),
             Part::NodeGroups => seen.node_groups = Some(self.aws.node_groups().await),
             Part::RollbackInsights => seen.rollback_insights = Some(self.aws.rollback_insights().await),

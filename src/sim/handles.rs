@@ -12,7 +12,7 @@ use super::history::{Change, Happening};
 use super::objects::{Kind, Verb, Write, after, keys, text};
 use super::scenario::{AddonSpec, Arch, ImageRelease};
 use super::{Fault, Request, Sim};
-use crate::model::{AddonVersion, Minor};
+use crate::model::{AddonVersion, AlarmState, Minor};
 
 /// A Karpenter node in brief.
 #[derive(Clone, Debug, PartialEq)]
@@ -65,6 +65,11 @@ impl Sim {
     /// The fewest Ready pods that a Deployment or StatefulSet has had, such as `default/api`.
     pub fn fewest_ready(&self, workload: &str) -> usize {
         self.with(|engine, _| engine.world.fewest_ready[workload])
+    }
+
+    /// The fewest healthy targets that one of the scenario's balancers has had.
+    pub fn fewest_healthy_targets(&self, balancer: &str) -> usize {
+        self.with(|engine, _| engine.world.targets[balancer].fewest_healthy.unwrap())
     }
 
     /// How many Ready pods a workload has now.
@@ -255,6 +260,13 @@ impl Sim {
                 world.images.standard(Group::FAMILY, to, Arch::Amd64).next().expect("no such release");
             let to = Build::of(image, world.eks.groups[name].build.template_version);
             world.start_update(Goal::Group { name: name.into(), to }, Value::Null, now);
+        });
+    }
+
+    pub fn set_alarm(&self, name: &str, state: AlarmState) {
+        self.meddle(|engine, _| {
+            let mut alarms = engine.world.scenario.alarms.iter_mut();
+            alarms.find(|alarm| alarm.name == name).expect("no such alarm").state = state;
         });
     }
 

@@ -9,7 +9,7 @@ use crate::model::{AddonVersion, Minor};
 /// One request from a client.
 #[derive(Clone, Debug, Serialize)]
 pub struct Request {
-    /// `eks`, `sts`, `ssm`, `ec2`, `cloudtrail` or `kubernetes`.
+    /// An AWS service's IAM prefix, such as `eks`, or `kubernetes`.
     pub service: &'static str,
     pub method: String,
     /// Without the query.

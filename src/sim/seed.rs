@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::actors::{addons, karpenter};
+use super::actors::{addons, balancers, karpenter};
 use super::manifests::{application, node_affinity, on_hosts, system_deployment, without_nulls, workload};
 use super::objects::{Kind, Objects, Write, keys};
 use super::scenario::*;
@@ -56,7 +56,11 @@ pub fn workloads(world: &World) -> Vec<Write> {
     let tenants =
         tenants.flat_map(|hosts| application(&WorkloadSpec::new(&hosts.name, hosts.nodes), &on_hosts(hosts)));
     let addons = scenario.addons.iter().flat_map(|addon| addons::manifests(addon, scenario));
-    own.chain(tenants).chain(addons).chain(controller(scenario)).collect()
+    own.chain(tenants)
+        .chain(addons)
+        .chain(controller(scenario))
+        .chain(balancers::manifests(scenario))
+        .collect()
 }
 
 fn placement(spec: &WorkloadSpec, scenario: &Scenario) -> Value {

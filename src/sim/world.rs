@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::actors::balancers::Targets;
 use super::actors::fargate::Tenancy;
 use super::actors::karpenter::Controller;
 use super::actors::obstacles::Obstacle;
@@ -38,6 +39,8 @@ pub struct World {
     /// When EC2 takes back each of these claims' Spot instances.
     pub spot_notices: BTreeMap<Id, Timestamp>,
     pub obstacles: Vec<Obstacle>,
+    /// By the name of the scenario's balancer.
+    pub targets: BTreeMap<String, Targets>,
     pub karpenter: Controller,
     pub fleet: Fleet,
     pub faults: Faults,
@@ -86,6 +89,7 @@ impl World {
             fargate: BTreeMap::new(),
             spot_notices: BTreeMap::new(),
             obstacles: Vec::new(),
+            targets: BTreeMap::new(),
             karpenter: Controller::new(scenario.cluster.version),
             fleet: Fleet::default(),
             faults: Faults::default(),

@@ -7,6 +7,7 @@ mod node;
 mod obstacle;
 mod pod;
 mod pool;
+mod service;
 mod workload;
 
 pub use karpenter::{ClaimObject, ClassObject};
@@ -14,6 +15,7 @@ pub use node::{CORDONED_BY, FENCED_BY, NodeObject, OUTDATED};
 pub use obstacle::{AttachmentObject, EventObject, WebhooksObject};
 pub use pod::{PdbObject, PodObject};
 pub use pool::PoolObject;
+pub use service::{IngressObject, ServiceObject};
 pub use workload::{DaemonSet, Deployment, RESTARTED_AT, StatefulSet, WorkloadObject};
 
 use jiff::Timestamp;

@@ -6,6 +6,7 @@
 //! whole round writes nothing, sleep until `next_wake`, or until an object or `World::changes` changes.
 
 pub mod addons;
+pub mod balancers;
 mod control_plane;
 pub mod fargate;
 pub mod karpenter;
@@ -37,6 +38,9 @@ pub fn cast(scenario: &Scenario) -> Vec<Actor> {
         Actor::new(kubelet::run_nodes, &[Kind::Node]),
         Actor::new(kubelet::run_pods, &[Kind::Pod, Kind::Node]),
         Actor::new(kubelet::spring_late_failure, &[Kind::Pod]),
+        Actor::new(balancers::publish_addresses, &[Kind::Service, Kind::Ingress])
+            .only_while(balancers::has_balancers),
+        Actor::new(balancers::check_targets, &[Kind::Pod, Kind::Node]).only_while(balancers::has_balancers),
         Actor::new(count_ready_pods, &[Kind::Pod]),
     ];
     match scenario.real_karpenter {

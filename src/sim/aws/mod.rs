@@ -1,12 +1,16 @@
 //! The AWS side: one endpoint for EKS and its neighbours. Signatures are not checked.
 
 mod addons;
+mod alarms;
+mod balancers;
 mod cluster;
+mod dns;
 mod ec2;
 mod groups;
 mod insights;
 mod json_services;
 mod updates;
+mod xml;
 mod xml_services;
 
 use bytes::Bytes;
@@ -79,7 +83,10 @@ pub fn handle(
         (Some((_, action)), _) => ("cloudtrail", action),
         (_, Some(action @ ("GetCallerIdentity" | "AssumeRole"))) => ("sts", action),
         (_, Some(action @ ("GetInstanceProfile" | "ListInstanceProfiles"))) => ("iam", action),
+        (_, Some(action)) if query.get("Version") == Some("2015-12-01") => ("elasticloadbalancing", action),
+        (_, Some(action)) if query.get("Version") == Some("2010-08-01") => ("cloudwatch", action),
         (_, Some(action)) => ("ec2", action),
+        _ if segments[0] == "2013-04-01" => ("route53", dns::action(method, &segments)),
         _ => ("eks", eks_action(method, &segments)),
     };
     let (action, by_karpenter) = (action.to_owned(), is_from_karpenter(request));
@@ -95,6 +102,9 @@ pub fn handle(
         "eks" => eks(&mut call, &action, segments.get(1).filter(|_| segments[0] == "clusters"))
             .map(|json| json.to_string()),
         "ssm" | "cloudtrail" => json_services::answer(&call, &action).map(|json| json.to_string()),
+        "elasticloadbalancing" => balancers::answer(&call, &action),
+        "cloudwatch" => alarms::answer(&call, &action),
+        "route53" => dns::answer(&call, &action, segments.get(2).copied().unwrap_or_default()),
         _ => xml_services::answer(&mut call, &action),
     });
     let response = respond(service, answer);
@@ -172,23 +182,27 @@ fn admit(call: &mut Call, service: &str, action: &str) -> Answer<()> {
     Err(match (rebuff, service) {
         (Rebuff::Throttled, "eks") => Failure::new(429, "ThrottlingException", "Rate exceeded"),
         (Rebuff::Throttled, "ec2") => Failure::new(503, "RequestLimitExceeded", "Request limit exceeded."),
-        (Rebuff::Throttled, "sts") => Failure::new(400, "Throttling", "Rate exceeded"),
+        (Rebuff::Throttled, _) if speaks_xml(service) => Failure::new(400, "Throttling", "Rate exceeded"),
         (Rebuff::Throttled, _) => Failure::new(400, "ThrottlingException", "Rate exceeded"),
         (Rebuff::Internal, _) => Failure::new(500, "ServerException", "An internal error occurred"),
         (Rebuff::Unavailable, _) => {
             Failure::new(503, "ServiceUnavailableException", "Service is unavailable")
         }
         (Rebuff::Denied, "ec2") => Failure::new(403, "UnauthorizedOperation", denial()),
-        (Rebuff::Denied, "sts") => Failure::new(403, "AccessDenied", denial()),
+        (Rebuff::Denied, _) if speaks_xml(service) => Failure::new(403, "AccessDenied", denial()),
         (Rebuff::Denied, "eks") => Failure::new(403, "AccessDeniedException", denial()),
         (Rebuff::Denied, _) => Failure::new(400, "AccessDeniedException", denial()),
     })
 }
 
+fn speaks_xml(service: &str) -> bool {
+    matches!(service, "sts" | "iam" | "ec2" | "elasticloadbalancing" | "cloudwatch" | "route53")
+}
+
 fn respond(service: &str, answer: Answer<String>) -> http::Response<Bytes> {
     let content_type = match service {
         "eks" => "application/json",
-        "sts" | "iam" | "ec2" => "text/xml",
+        _ if speaks_xml(service) => "text/xml",
         _ => "application/x-amz-json-1.1",
     };
     let failure = match answer {
@@ -197,7 +211,7 @@ fn respond(service: &str, answer: Answer<String>) -> http::Response<Bytes> {
     };
     let body = match service {
         "eks" => json!({"message": failure.message}).to_string(),
-        "sts" | "iam" | "ec2" => xml_services::error(service, &failure),
+        _ if speaks_xml(service) => xml_services::error(service, &failure),
         _ => json!({"__type": failure.code, "message": failure.message}).to_string(),
     };
     let mut response = reply(failure.status, content_type, body.into());

@@ -47,6 +47,7 @@ kinds! {
     StatefulSet: "StatefulSet", "apps/v1", "statefulsets", ["sts"], true;
     Pdb: "PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", ["pdb"], true;
     Lease: "Lease", "coordination.k8s.io/v1", "leases", [], true;
+    Ingress: "Ingress", "networking.k8s.io/v1", "ingresses", ["ing"], true;
     VolumeAttachment: "VolumeAttachment", "storage.k8s.io/v1", "volumeattachments", [], false;
     ValidatingWebhook: "ValidatingWebhookConfiguration", "admissionregistration.k8s.io/v1", "validatingwebhookconfigurations", [], false;
     Claim: "NodeClaim", "karpenter.sh/v1", "nodeclaims", [], false;

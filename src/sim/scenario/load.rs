@@ -90,6 +90,7 @@ impl Scenario {
     pub(in crate::sim) fn check(&self) -> Result<(), String> {
         self.check_size()?;
         self.check_names()?;
+        self.check_traffic()?;
         let (version, images) = (self.cluster.version, Images::new(self));
         for addon in &self.addons {
             require(self.offer(&addon.name, &addon.version).is_some(), || {
@@ -169,9 +170,10 @@ impl Scenario {
             cluster.account.len() == 12 && cluster.account.bytes().all(|byte| byte.is_ascii_digit()),
             || format!("cluster.account: {:?} is not 12 digits", cluster.account),
         )?;
-        let lists: [(&str, Vec<&String>); 8] = [
+        let lists: [(&str, Vec<&String>); _] = [
             ("cluster.name", vec![&cluster.name]),
             ("cluster.region", vec![&cluster.region]),
+            ("balancers", self.balancers.iter().map(|balancer| &balancer.name).collect()),
             ("addons", self.addons.iter().map(|addon| &addon.name).collect()),
             ("classes", self.classes.iter().map(|class| &class.name).collect()),
             ("pools", self.pools.iter().map(|pool| &pool.name).collect()),
@@ -196,7 +198,7 @@ impl Scenario {
     }
 }
 
-fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), String> {
+pub(super) fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), String> {
     if holds { Ok(()) } else { Err(problem()) }
 }
 

@@ -4,6 +4,7 @@ mod defaults;
 mod load;
 mod nodes;
 mod pace;
+mod traffic;
 mod workloads;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ pub use self::load::ScenarioError;
 pub use self::nodes::*;
 pub(super) use self::pace::duration;
 pub use self::pace::{PlaybookTimings, Timings};
+pub use self::traffic::*;
 pub use self::workloads::*;
 use super::Fault;
 use super::objects::Kind;
@@ -47,6 +49,11 @@ pub struct Scenario {
     /// Nodes that Karpenter does not own. Its controller runs on the first entry, or with none on its own nodes.
     pub hosts: Vec<HostSpec>,
     pub workloads: Vec<WorkloadSpec>,
+    pub balancers: Vec<BalancerSpec>,
+    /// How many more the account has, which belong to another cluster.
+    pub other_balancers: usize,
+    pub zones: Vec<ZoneSpec>,
+    pub alarms: Vec<AlarmSpec>,
     pub timings: Timings,
     pub playbook: PlaybookTimings,
     /// The playbook has `nodes.surge: true`.

@@ -69,6 +69,8 @@ durations! {
         boot: 30,
         pod_start: 4,
         pod_stop: 2,
+        /// From when a balancer's target could answer until its health checks have passed.
+        target_checks: 50,
         /// How long pods may stay on a NotReady node.
         not_ready_toleration: 5 * 60,
         /// Karpenter's short waits: its batch window, its queue's poll and its retries.

@@ -4,9 +4,9 @@ mod catalogue;
 mod instances;
 mod templates;
 
-use quick_xml::escape::escape;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::xml::{element, list};
 use super::{Answer, Call, Failure, unknown_action};
 use crate::sim::query::Query;
 
@@ -35,24 +35,7 @@ pub fn answer(call: &mut Call, action: &str) -> Answer<String> {
         }
         _ => return Err(unknown_action(action)),
     };
-    Ok(element(&format!("{action}Response"), &result))
-}
-
-/// In EC2's XML, each entry of a list is an `item`.
-fn element(name: &str, value: &Value) -> String {
-    let content = match value {
-        Value::Null => return String::new(),
-        Value::Object(fields) => fields.iter().map(|(name, value)| element(name, value)).collect(),
-        Value::Array(entries) => entries.iter().map(|entry| element("item", entry)).collect(),
-        Value::String(text) => escape(text).into_owned(),
-        scalar => scalar.to_string(),
-    };
-    format!("<{name}>{content}</{name}>")
-}
-
-/// The values of `NAME.1`, `NAME.2` and so on.
-fn list<'a>(query: &'a Query, name: &str) -> Vec<&'a str> {
-    (1..).map_while(|number| query.get(&format!("{name}.{number}"))).collect()
+    Ok(element(&format!("{action}Response"), &result, "item"))
 }
 
 /// The prefixes of a list of structures: `NAME.1`, `NAME.2` and so on.

@@ -1,0 +1,67 @@
+//! CloudWatch: the states of alarms.
+
+use serde::Deserialize;
+
+use super::Reader;
+use super::query::{Form, List, Page, Wrapped};
+use super::services::CLOUDWATCH;
+use crate::model::*;
+
+const MOST_ALARMS_A_CALL: usize = 100;
+
+impl Reader {
+    pub async fn alarms(&self, query: &AlarmQuery) -> Result<Vec<Alarm>, Failure> {
+        // Unless it is asked for them, CloudWatch leaves composite alarms out.
+        let both = Form::default()
+            .list("AlarmTypes.member", ["MetricAlarm", "CompositeAlarm"])
+            .with("MaxRecords", MOST_ALARMS_A_CALL);
+        let forms = match query {
+            AlarmQuery::Prefix(prefix) => vec![both.with("AlarmNamePrefix", prefix)],
+            AlarmQuery::Names(names) => names
+                .chunks(MOST_ALARMS_A_CALL)
+                .map(|names| both.clone().list("AlarmNames.member", names))
+                .collect(),
+        };
+        let mut alarms = Vec::new();
+        for form in forms {
+            alarms.extend(self.small.pages::<Wrapped<Alarms>>(&CLOUDWATCH, "DescribeAlarms", form).await?);
+        }
+        alarms.sort_by(|one, other| one.name.cmp(&other.name));
+        alarms.dedup_by(|one, other| one.name == other.name);
+        Ok(alarms)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Alarms {
+    metric_alarms: List<AlarmItem>,
+    composite_alarms: List<AlarmItem>,
+    next_token: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct AlarmItem {
+    alarm_name: String,
+    state_value: String,
+    state_reason: String,
+}
+
+impl Page for Alarms {
+    type Item = Alarm;
+
+    fn open(self) -> (Vec<Alarm>, Option<String>) {
+        let alarm = |item: AlarmItem| Alarm {
+            name: item.alarm_name,
+            state: match item.state_value.as_str() {
+                "OK" => AlarmState::Ok,
+                "ALARM" => AlarmState::Alarm,
+                _ => AlarmState::InsufficientData,
+            },
+            reason: item.state_reason,
+        };
+        let items = self.metric_alarms.item.into_iter().chain(self.composite_alarms.item);
+        (items.map(alarm).collect(), self.next_token)
+    }
+}

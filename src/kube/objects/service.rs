@@ -1,0 +1,134 @@
+//! Services and Ingresses.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+
+use super::{Kind, Meta, Object};
+use crate::model::*;
+
+pub type ServiceObject = Object<ServiceSpec, Published>;
+pub type IngressObject = Object<IngressSpec, Published>;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ServiceSpec {
+    r#type: String,
+    selector: Labels,
+    #[serde(rename = "externalIPs")]
+    external_ips: Vec<String>,
+    external_traffic_policy: String,
+    load_balancer_class: Option<String>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct IngressSpec {
+    ingress_class_name: Option<String>,
+    rules: Vec<Rule>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Rule {
+    host: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Published {
+    load_balancer: Addresses,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Addresses {
+    ingress: Vec<Address>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Address {
+    hostname: Option<String>,
+    ip: Option<String>,
+}
+
+impl Published {
+    fn address(&self) -> Option<HostName> {
+        let first = self.load_balancer.ingress.first()?;
+        first.hostname.as_deref().or(first.ip.as_deref()).map(HostName::new)
+    }
+}
+
+fn names(meta: &Meta, rules: &[Rule]) -> Vec<HostName> {
+    let annotated = meta.annotation("external-dns.alpha.kubernetes.io/hostname").unwrap_or_default();
+    let all = annotated.split(',').chain(rules.iter().map(|rule| rule.host.as_str()));
+    let unique: BTreeSet<_> = all.filter(|name| !name.trim().is_empty()).map(HostName::new).collect();
+    unique.into_iter().collect()
+}
+
+impl Kind for ServiceObject {
+    type Key = ObjectRef;
+    type Model = Service;
+
+    const GROUP: &str = "/api/v1";
+    const PLURAL: &str = "services";
+
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn key(&self) -> ObjectRef {
+        self.metadata.id()
+    }
+
+    fn into_model(self) -> Service {
+        const AWS_CLASSES: [&str; 2] = ["service.k8s.aws/nlb", "eks.amazonaws.com/nlb"];
+        let Self { metadata: meta, spec, status } = self;
+        let entrance = (spec.r#type == "LoadBalancer").then(|| Entrance {
+            id: meta.id(),
+            kind: EntranceKind::Service,
+            stack: meta.id().to_string(),
+            asks_aws: spec.load_balancer_class.as_deref().is_none_or(|class| AWS_CLASSES.contains(&class)),
+            address: status.address(),
+            names: names(&meta, &[]),
+        });
+        Service {
+            id: meta.id(),
+            selector: spec.selector,
+            external_ips: spec.external_ips,
+            local_traffic: spec.external_traffic_policy == "Local",
+            entrance,
+        }
+    }
+}
+
+impl Kind for IngressObject {
+    type Key = ObjectRef;
+    type Model = Entrance;
+
+    const GROUP: &str = "/apis/networking.k8s.io/v1";
+    const PLURAL: &str = "ingresses";
+
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn key(&self) -> ObjectRef {
+        self.metadata.id()
+    }
+
+    fn into_model(self) -> Entrance {
+        let Self { metadata: meta, spec, status } = self;
+        let class = spec.ingress_class_name.as_deref().or(meta.annotation("kubernetes.io/ingress.class"));
+        let group = meta.annotation("alb.ingress.kubernetes.io/group.name");
+        Entrance {
+            id: meta.id(),
+            kind: EntranceKind::Ingress,
+            stack: group.map_or_else(|| meta.id().to_string(), String::from),
+            asks_aws: class == Some("alb"),
+            address: status.address(),
+            names: names(&meta, &spec.rules),
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! CloudWatch alarms.
+
+use serde::{Deserialize, Serialize};
+
+use super::spelled;
+
+/// CloudWatch takes names or a prefix, never both.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum AlarmQuery {
+    Names(Vec<String>),
+    Prefix(String),
+}
+
+/// A metric or composite alarm.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Alarm {
+    pub name: String,
+    pub state: AlarmState,
+    pub reason: String,
+}
+
+spelled! {
+    pub enum AlarmState {
+        Ok = "OK",
+        Alarm = "ALARM",
+        InsufficientData = "INSUFFICIENT_DATA",
+    }
+}

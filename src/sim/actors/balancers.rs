@@ -1,0 +1,115 @@
+//! The Load Balancer Controller, and ELB's health checks on the targets that it registers.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use super::Turn;
+use crate::sim::objects::{Id, Kind, Objects, Pod, Write, fingerprint, text};
+use crate::sim::scenario::{BalancerSpec, Flaw, Scenario};
+use crate::sim::world::World;
+
+#[derive(Default)]
+pub struct Targets {
+    /// ELB's word for each one's state, by instance id or address.
+    pub states: BTreeMap<String, &'static str>,
+    /// The fewest healthy ones that it has had, since it first had as many as it could.
+    pub fewest_healthy: Option<usize>,
+}
+
+pub fn has_balancers(world: &World) -> bool {
+    !world.scenario.balancers.is_empty()
+}
+
+/// Each balancer's Service, and its Ingress if it has one.
+pub fn manifests(scenario: &Scenario) -> Vec<Write> {
+    let mut writes = Vec::new();
+    for spec in &scenario.balancers {
+        let namespace = scenario.workload_named(&spec.workload).map(|workload| &workload.namespace);
+        let metadata = json!({"name": spec.name, "namespace": namespace});
+        let mut service = json!({
+            "metadata": metadata,
+            "spec": {"type": "NodePort", "selector": {"app": spec.workload}, "ports": [{"port": 80}]},
+        });
+        if spec.ingress {
+            let backend = json!({"service": {"name": spec.name, "port": {"number": 80}}});
+            let rules: Vec<_> = spec.hosts.iter().map(|host| json!({"host": host})).collect();
+            let mut ingress = json!({
+                "metadata": metadata,
+                "spec": {"ingressClassName": "alb", "defaultBackend": backend, "rules": rules},
+            });
+            if let Some(group) = &spec.group {
+                ingress["metadata"]["annotations"] = json!({"alb.ingress.kubernetes.io/group.name": group});
+            }
+            writes.push(Write::create(Kind::Ingress, ingress));
+        } else {
+            service["spec"]["type"] = "LoadBalancer".into();
+            service["spec"]["loadBalancerClass"] = "service.k8s.aws/nlb".into();
+            service["spec"]["externalTrafficPolicy"] = if spec.local { "Local" } else { "Cluster" }.into();
+            if !spec.hosts.is_empty() {
+                service["metadata"]["annotations"] =
+                    json!({"external-dns.alpha.kubernetes.io/hostname": spec.hosts.join(",")});
+            }
+        }
+        writes.push(Write::create(Kind::Service, service));
+    }
+    writes
+}
+
+pub fn publish_addresses(turn: &mut Turn) {
+    for spec in turn.world.scenario.balancers.clone() {
+        let (scenario, kind) =
+            (&turn.world.scenario, if spec.ingress { Kind::Ingress } else { Kind::Service });
+        let Some(object) = turn.objects.get(kind, &scenario.entrance_of(&spec)) else { continue };
+        if spec.flaw != Some(Flaw::Pending) && object.status()["loadBalancer"]["ingress"].is_null() {
+            let host = scenario.host_of(&spec, false);
+            turn.patch_status(object, json!({"loadBalancer": {"ingress": [{"hostname": host}]}}));
+        }
+    }
+}
+
+pub fn pods_of<'a>(scenario: &Scenario, objects: &'a Objects, workload: &str) -> Vec<&'a Pod> {
+    let id = scenario.workload_named(workload).map(|spec| format!("{}/{}", spec.namespace, spec.name));
+    let workloads = objects.workloads().filter(|workload| Some(&*workload.id) == id.as_deref());
+    workloads.flat_map(|workload| objects.pods_of(&workload.key)).map(|pod| &**pod).collect()
+}
+
+/// A pod is Ready well before its target is healthy.
+pub fn check_targets(turn: &mut Turn) {
+    for spec in turn.world.scenario.balancers.clone() {
+        let mut states = BTreeMap::new();
+        for (id, leaving, answers) in registered(&spec, turn) {
+            let subject = Id::from(format!("{}/{id}", spec.name));
+            let state = match () {
+                () if leaving => "draining",
+                () if !answers => "unhealthy",
+                () if turn.waited("checks", &subject, turn.timings.target_checks) => "healthy",
+                () => "initial",
+            };
+            states.insert(id, state);
+        }
+        let number = |wanted| states.values().filter(|state| **state == wanted).count();
+        let (healthy, targets) = (number("healthy"), turn.world.targets.entry(spec.name).or_default());
+        let first = (healthy > 0 && number("initial") == 0).then_some(healthy);
+        targets.fewest_healthy = targets.fewest_healthy.map(|fewest| fewest.min(healthy)).or(first);
+        targets.states = states;
+    }
+}
+
+/// Each target's id, whether it is on its way out, and whether it would answer a health check.
+fn registered(spec: &BalancerSpec, turn: &Turn) -> Vec<(String, bool, bool)> {
+    let pods = pods_of(&turn.world.scenario, turn.objects, &spec.workload);
+    if !spec.node_targets {
+        let target = |pod: &&Pod| {
+            let [.., high, middle, low] = fingerprint(pod.uid()).to_be_bytes();
+            (format!("127.{}.{middle}.{low}", high | 128), pod.deleting, pod.ready)
+        };
+        return pods.iter().filter(|pod| pod.running).map(target).collect();
+    }
+    let targets = turn.objects.nodes.values().filter_map(|node| {
+        let id = text(&node.spec()["providerID"]).rsplit('/').next().filter(|id| id.starts_with("i-"))?;
+        let reaches_pod = pods.iter().any(|pod| pod.serves() && (!spec.local || pod.node == node.id));
+        Some((id.to_owned(), node.deleting, node.ready && reaches_pod))
+    });
+    targets.collect()
+}

@@ -1,0 +1,54 @@
+//! CloudWatch's alarms.
+
+use serde_json::{Value, json};
+
+use super::xml::{invalid, list, page, page_size, wrapped};
+use super::{Answer, Call, unknown_action};
+use crate::model::AlarmState;
+use crate::sim::actors::balancers::pods_of;
+use crate::sim::scenario::AlarmSpec;
+
+pub fn answer(call: &Call, action: &str) -> Answer<String> {
+    if action != "DescribeAlarms" {
+        return Err(unknown_action(action));
+    }
+    let query = &call.query;
+    let (names, prefix) = (list(query, "AlarmNames.member"), query.get("AlarmNamePrefix"));
+    if names.len() > 100 || prefix == Some("") || (prefix.is_some() && !names.is_empty()) {
+        return Err(invalid("Give up to 100 AlarmNames, or an AlarmNamePrefix, and not both"));
+    }
+    let types = list(query, "AlarmTypes.member");
+    let is_asked = |alarm: &&AlarmSpec| {
+        let of_type = match alarm.composite {
+            true => types.contains(&"CompositeAlarm"),
+            false => types.is_empty() || types.contains(&"MetricAlarm"),
+        };
+        of_type
+            && alarm.name.starts_with(prefix.unwrap_or_default())
+            && (names.is_empty() || names.contains(&alarm.name.as_str()))
+    };
+    let asked = call.world.scenario.alarms.iter().filter(is_asked).collect();
+    let (alarms, token) = page(asked, query.get("NextToken"), page_size(query, "MaxRecords", 100)?)?;
+    let of_kind = |composite| -> Value {
+        alarms
+            .iter()
+            .filter(|alarm| alarm.composite == composite)
+            .map(|alarm| describe(call, alarm))
+            .collect()
+    };
+    let result =
+        json!({"MetricAlarms": of_kind(false), "CompositeAlarms": of_kind(true), "NextToken": token});
+    Ok(wrapped(action, result))
+}
+
+fn describe(call: &Call, alarm: &AlarmSpec) -> Value {
+    let mut pods = alarm.workload.iter().flat_map(|name| pods_of(&call.world.scenario, call.objects, name));
+    let ailing = pods.any(|pod| pod.running && !pod.ready && !pod.deleting);
+    let state = if ailing { AlarmState::Alarm } else { alarm.state };
+    let reason = match state {
+        AlarmState::Ok => "Threshold Crossed: the last datapoint was not greater than the threshold.",
+        AlarmState::Alarm => "Threshold Crossed: the last datapoint was greater than the threshold.",
+        AlarmState::InsufficientData => "Insufficient Data: the last datapoint was unknown.",
+    };
+    json!({"AlarmName": alarm.name, "StateValue": state, "StateReason": reason})
+}

@@ -1,15 +1,19 @@
 //! Pure checks: an observation in, findings out. The tables below are the registry.
 
+pub mod access;
 mod addons;
 mod check;
 mod cluster;
 mod groups;
 mod images;
 mod karpenter;
+#[cfg(test)]
+mod manual;
 mod nodes;
 mod outcome;
 mod pdbs;
 mod rollback;
+mod selection;
 mod skew;
 mod subject;
 mod waivers;
@@ -18,6 +22,7 @@ pub use addons::is_core_workload;
 pub use check::Check;
 pub use outcome::CONTROL_PLANE_READY;
 pub use rollback::too_new;
+pub use selection::Selection;
 pub use subject::Subject;
 pub use waivers::waive;
 

@@ -25,7 +25,7 @@ pub fn waive(mut finding: Finding, waivers: &[Waiver], now: Timestamp) -> Findin
         None => {
             finding.status = Verdict::Waived;
             finding.message += &format!(" ({})", waiver.record());
-            finding.waiver = Some(waiver.clone());
+            finding.waiver = Some(Box::new(waiver.clone()));
         }
     }
     finding

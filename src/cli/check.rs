@@ -3,38 +3,109 @@
 use serde_json::json;
 
 use super::context::{Context, Globals};
-use super::exit::{Exit, Outcome};
+use super::exit::{Exit, Fault, Outcome};
 use super::output;
-use crate::checks;
+use crate::checks::{self, Check, Selection};
 use crate::machine::Run;
-use crate::model::Finding;
-use crate::report::{self, BOLD, PLAIN};
+use crate::model::{Finding, Verdict, shell_word};
+use crate::playbook::did_you_mean;
+use crate::report::{self, BOLD, DIM, PLAIN};
 
-pub async fn run(globals: &Globals) -> Outcome {
+#[derive(clap::Args)]
+pub struct Args {
+    /// List every finding, where like ones would be summed up
+    #[arg(long)]
+    all: bool,
+    /// Run only these checks, by id or by a pattern such as 'workload-*'
+    #[arg(long, value_name = "IDS", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Leave these checks out
+    #[arg(long, value_name = "IDS", value_delimiter = ',')]
+    skip: Vec<String>,
+    /// Leave out findings in other namespaces
+    #[arg(short, long = "namespace", value_name = "NAMES", value_delimiter = ',')]
+    namespaces: Vec<String>,
+    /// Say what each check looks for, offline, and run none
+    #[arg(long, conflicts_with_all = ["all", "namespaces", "fail_on"])]
+    list: bool,
+    /// The mildest finding that makes the exit code 3
+    #[arg(long, value_name = "STATUS", value_enum, default_value = "block", ignore_case = true)]
+    fail_on: FailOn,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum FailOn {
+    Block,
+    Warn,
+}
+
+pub async fn run(globals: &Globals, Args { all, only, skip, namespaces, list, fail_on }: Args) -> Outcome {
+    let selection = Selection { only, skip, namespaces };
+    refuse_mistakes(&selection)?;
+    if list {
+        return describe(globals, &selection.checks());
+    }
     let context = globals.strict_context()?;
-    let findings = context.judge(Run::bequest, |subject| checks::review(checks::PREFLIGHT, subject)).await?;
-    print_findings(&context, &findings);
-    Ok(verdict(&context, &findings, "check"))
+    let findings = context.judge(Run::bequest, |subject| selection.findings(subject)).await?;
+    print_findings(&context, &findings, all);
+    let exit = verdict(&context, &findings, "check");
+    if exit == Exit::Done && fail_on == FailOn::Warn && findings.iter().any(|it| it.status == Verdict::Warn) {
+        output::next("`--fail-on warn` counts the warnings above; follow each fix, or waive it");
+        return Ok(Exit::Blocked);
+    }
+    Ok(exit)
+}
+
+fn describe(globals: &Globals, checks: &[Check]) -> Outcome {
+    let entry =
+        |check: &Check| json!({ "check": check.id, "finds": check.finds, "can_block": !check.advises });
+    globals.output.print(&json!({ "checks": checks.iter().map(entry).collect::<Vec<_>>() }), |page| {
+        let width = checks.iter().map(|check| check.id.len()).max().unwrap_or(0);
+        for check in checks {
+            page.put(BOLD, format_args!("{:width$}  ", check.id)).line(PLAIN, check.finds);
+        }
+    });
+    Ok(Exit::Done)
+}
+
+fn refuse_mistakes(selection: &Selection) -> Result<(), Fault> {
+    if let Some(pattern) = selection.stray_pattern() {
+        let ids: Vec<_> = checks::PREFLIGHT.iter().map(|check| check.id).collect();
+        let hint = did_you_mean(pattern, &ids).unwrap_or("`ekslift check --list` shows every id".into());
+        return Err(Fault::new(Exit::BadInput, format!("`{pattern}` matches no preflight check"), hint));
+    }
+    if selection.checks().is_empty() {
+        return Err(Fault::new(Exit::BadInput, "`--skip` leaves no check to run", "skip fewer"));
+    }
+    Ok(())
 }
 
 /// The exit code for these findings. If they hold the run, the last line says to give `command` again.
 pub fn verdict(context: &Context, findings: &[Finding], command: &str) -> Exit {
-    let exit = Exit::of_findings(findings);
-    if exit == Exit::Blocked {
-        let ekslift = &context.ekslift;
+    let ekslift = &context.ekslift;
+    if let Some(Finding { check, object, .. }) = findings.iter().find(|finding| finding.holds_run()) {
         output::next(format_args!(
-            "follow each fix, or add a waiver to the playbook; then `{ekslift} {command}`"
+            "follow each fix, or accept a finding as in `{ekslift} waive {} --reason TEXT`; then `{ekslift} {command}`",
+            shell_word(&format!("{check}:{object}"))
         ));
     }
-    exit
+    Exit::of_findings(findings)
 }
 
-pub fn print_findings(context: &Context, findings: &[Finding]) {
+pub fn print_findings(context: &Context, findings: &[Finding], every_one: bool) {
     let playbook = &context.playbook;
     let document = json!({ "cluster": playbook.cluster.name, "from": playbook.from, "to": playbook.to, "findings": findings });
     context.format.print(&document, |page| {
-        report::findings(page, "", findings, true);
-        page.end().put(BOLD, format_args!("{}, {} to {}", playbook.cluster.name, playbook.from, playbook.to));
-        page.line(PLAIN, format_args!(": {}", report::tally(findings)));
+        match every_one {
+            true => report::every_finding(page, findings),
+            false => report::findings(page, "", findings, true),
+        }
+        if !page.as_str().is_empty() {
+            page.end();
+        }
+        page.put(BOLD, format_args!("{}, {} to {}", playbook.cluster.name, playbook.from, playbook.to));
+        page.put(PLAIN, format_args!(": {}", report::tally(findings)));
+        let is_cut = !every_one && report::leaves_some_out(findings);
+        page.line(DIM, if is_cut { " (`--all` lists each)" } else { "" });
     });
 }

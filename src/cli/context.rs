@@ -63,7 +63,7 @@ impl Globals {
         self.context_of(self.load_playbook()?)
     }
 
-    fn context_of(&self, Loaded { playbook, versions, .. }: Loaded) -> Result<Context, Fault> {
+    fn context_of(&self, Loaded { mut playbook, versions, .. }: Loaded) -> Result<Context, Fault> {
         let platform = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("ekslift"));
         let root = self.state_dir.clone().or_else(platform);
         let root = root.ok_or_else(|| {
@@ -73,6 +73,11 @@ impl Globals {
         let cluster = &playbook.cluster;
         let name = [Some(&*cluster.name), cluster.region.as_deref(), cluster.account.as_deref()];
         let folder = Folder::new(root.join(name.into_iter().flatten().collect::<Vec<_>>().join(".")));
+        // Doing without them can only block more, and a damaged file must not keep anyone from halting.
+        match super::waive::given(&folder, playbook.to) {
+            Ok(waivers) => playbook.waivers.extend(waivers),
+            Err(fault) => super::output::note(format_args!("no recorded waiver counts: {}", fault.message)),
+        }
         Ok(Context { playbook, versions, folder, format: self.output, ekslift: self.invocation() })
     }
 

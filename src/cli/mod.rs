@@ -9,15 +9,19 @@ mod exit;
 mod halt;
 mod history;
 pub(crate) mod in_process;
+mod init;
 mod output;
+mod permissions;
 mod plan;
 mod rollback;
 mod run;
+mod shell_help;
 mod sim;
 mod status;
 mod terminal;
 mod validate;
 mod verify;
+mod waive;
 mod wrap;
 
 #[cfg(test)]
@@ -25,7 +29,7 @@ pub(crate) use exit::{Exit, Fault};
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::context::Globals;
 use self::exit::Outcome;
@@ -44,10 +48,12 @@ struct Cli {
 enum Command {
     /// Upgrade a simulated cluster, with no set-up
     Demo(demo::Args),
+    /// Write a commented playbook from the live cluster
+    Init(init::Args),
     /// Check the playbook, offline
     Validate,
     /// Show the preflight findings
-    Check,
+    Check(check::Args),
     /// Show the findings, then every change in order with its way back
     Plan,
     /// Start a run
@@ -64,6 +70,8 @@ enum Command {
     Rollback(rollback::Args),
     /// Close the run and lift the fence, undoing nothing
     Abort(abort::Args),
+    /// Accept one finding, on the record
+    Waive(waive::Args),
     /// Check the criteria for success, against the baseline if a run has one
     Verify,
     /// Read what a run has kept
@@ -72,6 +80,12 @@ enum Command {
     /// Practise on a simulated cluster
     #[command(subcommand)]
     Sim(sim::Command),
+    /// Print the IAM and RBAC policies that the playbook needs, offline
+    Permissions(permissions::Args),
+    /// Print a completion script for your shell
+    Completions(shell_help::CompletionsArgs),
+    /// Print the manual page
+    Man(shell_help::ManArgs),
 }
 
 /// Runs the command that the process's arguments name.
@@ -94,8 +108,9 @@ fn execute(globals: &Globals, command: Command) -> Outcome {
     let outcome = runtime.block_on(async {
         match command {
             Command::Demo(args) => demo::run(globals, args).await,
+            Command::Init(args) => init::run(globals, args).await,
             Command::Validate => validate::run(globals),
-            Command::Check => check::run(globals).await,
+            Command::Check(args) => check::run(globals, args).await,
             Command::Plan => plan::run(globals).await,
             Command::Run(args) => run::start(globals, args).await,
             Command::Resume(args) => run::resume(globals, args).await,
@@ -104,9 +119,13 @@ fn execute(globals: &Globals, command: Command) -> Outcome {
             Command::Halt(args) => halt::run(globals, args).await,
             Command::Rollback(args) => rollback::run(globals, args).await,
             Command::Abort(args) => abort::run(globals, args).await,
+            Command::Waive(args) => waive::run(globals, args),
             Command::Verify => verify::run(globals).await,
             Command::Evidence(command) => evidence::run(globals, command),
             Command::Sim(command) => sim::run(command).await,
+            Command::Permissions(args) => permissions::run(globals, args),
+            Command::Completions(args) => shell_help::completions(Cli::command(), args),
+            Command::Man(args) => shell_help::man(Cli::command(), args),
         }
     });
     // A credential helper that hangs must not keep the process alive.

@@ -28,7 +28,7 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     if !disruptions.is_empty() {
         return cx.hold("disruptions under way to finish", disruptions, Reason::Stalled);
     }
-    first!(recheck(cx)?);
+    first!(last_look(cx)?);
     cx.seen.confirm()?;
 
     let recorded = Recorded {
@@ -76,13 +76,10 @@ fn hold_images(cx: &Context) -> Seen<Option<Decision>> {
 }
 
 /// Hours may have passed since preflight, and there is no cheap way back from here.
-fn recheck(cx: &Context) -> Seen<Option<Decision>> {
+fn last_look(cx: &Context) -> Seen<Option<Decision>> {
     let subject = cx.subject();
-    let findings = checks::run(checks::PREFLIGHT, &subject)?;
-    if let Some(failure) = cx.seen.failures().find(|failure| failure.kind == FailureKind::Credentials) {
-        return Err(Gap::Failed(failure.clone()));
-    }
-    let mut blockers = Blocker::of_findings(&findings);
+    let blocking: Vec<_> = checks::PREFLIGHT.iter().filter(|check| !check.advises).copied().collect();
+    let mut blockers = Blocker::of_findings(&recheck::findings(cx, &blocking)?);
     for (name, addon) in cx.seen.addons()? {
         if subject.addon_plan(name, subject.playbook.from)?.is_ok_and(|plan| !plan.route.before.is_empty()) {
             let message =
@@ -96,7 +93,7 @@ fn recheck(cx: &Context) -> Seen<Option<Decision>> {
     if blockers.is_empty() {
         return Ok(None);
     }
-    cx.hold("the checks to pass again", blockers, Reason::Blocked).map(Some)
+    recheck::hold(cx, blockers).map(Some)
 }
 
 /// For minutes after an update EKS may report either version, so its list of updates counts too.

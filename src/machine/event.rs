@@ -58,6 +58,10 @@ pub enum Event {
         approval: Approval,
         by: String,
     },
+    /// The checks that guard the present phase have passed again.
+    Checked {
+        findings: Vec<Finding>,
+    },
     Verified {
         findings: Vec<Finding>,
     },

@@ -56,6 +56,7 @@ impl Run {
             images_held: false,
             done,
             approved: BTreeSet::new(),
+            checked: None,
             timers: BTreeMap::new(),
             touched: under_way,
             phase_worked: false,
@@ -111,6 +112,7 @@ impl Run {
             Event::Recorded { recorded } => self.recorded = (**recorded).clone(),
             Event::Approved { approval, .. } => _ = self.approved.insert(approval.clone()),
             Event::Sampled { series } => Trend::follow(&mut self.gates, series),
+            Event::Checked { .. } => self.checked = self.phase,
             Event::Verified { findings } => {
                 (self.verification, self.phase_worked) = (Some(findings.clone()), true)
             }
@@ -256,7 +258,7 @@ impl Run {
         }
         // A deadline outlives a crash, but time that nobody watched proves nothing.
         self.timers.retain(|timer, since| matches!(timer, Timer::Stall | Timer::Update) && *since <= at);
-        self.edit = None;
+        (self.edit, self.checked) = (None, None);
         if !self.done.contains(&Phase::Preflight) {
             (self.plan, self.recorded.baseline) = (None, None);
             self.recorded.addon_targets.clear();

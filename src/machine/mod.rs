@@ -15,6 +15,7 @@ mod gate;
 mod groups;
 mod marks;
 mod preflight;
+mod recheck;
 mod rollback;
 mod rollback_nodes;
 mod run;
@@ -96,6 +97,9 @@ fn next(cx: &Context) -> Seen<Decision> {
         run.limits.until.filter(|until| run.done.contains(until) && run.next_phase().is_some())
     {
         return Ok(Stop::new(Reason::Until, format!("{until} is done, as `--until` asked")).into());
+    }
+    if let Some(decision) = recheck::before_phase(cx)? {
+        return Ok(decision);
     }
     match run.phase {
         Some(Phase::Preflight) => preflight::decide(cx),

@@ -32,6 +32,8 @@ pub struct Run {
     pub phase_since: Timestamp,
     pub done: BTreeSet<Phase>,
     pub approved: BTreeSet<Approval>,
+    /// The last phase whose checks passed again.
+    pub checked: Option<Phase>,
     pub timers: BTreeMap<Timer, Timestamp>,
 
     /// It has written, or meant to write, to AWS or the cluster.

@@ -28,9 +28,9 @@ pub struct Finding {
     pub fix: Option<String>,
     /// Shared by findings that differ only in their object and figures.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub like: Option<Likeness>,
+    pub like: Option<Box<Likeness>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub waiver: Option<Waiver>,
+    pub waiver: Option<Box<Waiver>>,
 }
 
 /// How to sum up many findings in a line: `no PDB: 212 workloads`.
@@ -64,7 +64,7 @@ impl Finding {
     }
 
     pub fn like(self, label: impl Into<String>, noun: impl Into<String>) -> Self {
-        Self { like: Some(Likeness { label: label.into(), noun: noun.into() }), ..self }
+        Self { like: Some(Box::new(Likeness { label: label.into(), noun: noun.into() })), ..self }
     }
 
     pub fn holds_run(&self) -> bool {

@@ -41,10 +41,7 @@ impl Waiver {
 
     /// When it ended, if it has.
     pub fn expired(&self, now: Timestamp) -> Option<Expiry> {
-        self.expires.filter(|expiry| match *expiry {
-            Expiry::At(end) => end <= now,
-            Expiry::After(last_day) => last_day < now.to_zoned(TimeZone::UTC).date(),
-        })
+        self.expires.filter(|expiry| expiry.has_passed(now))
     }
 
     /// `waived by db-team until 2027-01-31: we fail over by hand`.
@@ -52,6 +49,15 @@ impl Waiver {
         let by = self.by.as_ref().map(|by| format!(" by {by}")).unwrap_or_default();
         let until = self.expires.map(|expiry| format!(" until {expiry}")).unwrap_or_default();
         format!("waived{by}{until}: {}", self.reason)
+    }
+}
+
+impl Expiry {
+    pub fn has_passed(self, now: Timestamp) -> bool {
+        match self {
+            Self::At(end) => end <= now,
+            Self::After(last_day) => last_day < now.to_zoned(TimeZone::UTC).date(),
+        }
     }
 }
 

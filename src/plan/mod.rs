@@ -2,6 +2,7 @@
 
 pub mod estimate;
 mod reverse;
+pub mod starter;
 mod upgrade;
 pub mod waves;
 

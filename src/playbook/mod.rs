@@ -14,15 +14,18 @@ mod source;
 #[cfg(test)]
 mod tests;
 mod tree;
-mod values;
+pub mod values;
 mod versions;
+mod waivers;
 
 use std::path::Path;
 
 pub use diagnostic::{Diagnostic, PlaybookError};
 pub use drivers::TerraformSettings;
+pub use reader::{Invalid, did_you_mean};
 pub use schema::*;
 pub use versions::VersionData;
+pub use waivers::{expiry, waived_finding};
 
 use reader::Reader;
 use source::Source;

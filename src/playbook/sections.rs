@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::diagnostic::quoted;
-use super::reader::{Fields, Invalid, Value, did_you_mean, invalid};
+use super::reader::{Fields, Value, invalid};
 use super::schema::*;
 use super::versions::{self, VersionData};
-use super::{drivers, gates, nodes, values};
-use crate::model::{AddonName, Expiry, Minor, Waiver};
+use super::{drivers, gates, nodes, values, waivers};
+use crate::model::{AddonName, Minor};
 
 const FORMAT: u32 = 1;
 
@@ -45,7 +45,7 @@ pub fn playbook(root: Value, folder: &Path, known_checks: &[&str]) -> Option<(Pl
     fields.get("gates").and_then(gates::check);
     let reactions = [("halt", OnFailure::Halt), ("rollback", OnFailure::Rollback)];
     let on_failure = fields.get("on_failure").and_then(|value| value.choice(&reactions)).unwrap_or_default();
-    let waivers = fields.get("waivers").and_then(|list| list.list(|item| waiver(&item, known_checks)));
+    let waivers = fields.get("waivers").and_then(|list| list.list(|item| waivers::read(&item, known_checks)));
     let timing = fields.get("timing").and_then(timing).unwrap_or_default();
     let mut versions = VersionData::built_in();
     fields.get("version_data").and_then(|file| versions::overlay(&mut versions, file, folder));
@@ -160,38 +160,6 @@ fn addon(value: &Value) -> Option<AddonSettings> {
         version: fields.parse("version", values::version_policy).unwrap_or_default(),
         on_conflict: fields.get("on_conflict").and_then(|value| value.choice(&choices)).unwrap_or_default(),
     })
-}
-
-fn waiver(value: &Value, known_checks: &[&str]) -> Option<Waiver> {
-    let fields = value.fields(&["finding", "reason", "by", "expires"])?;
-    let finding = fields
-        .require("finding", "\"check:object\"")
-        .and_then(|value| value.parse(|text| finding(text, known_checks)));
-    let reason = fields.require("reason", "why this is safe").and_then(Value::text);
-    let by = fields.parse("by", values::one_line);
-    let expires = fields.parse("expires", values::date).map(Expiry::After);
-    let (check, object) = finding?;
-    Some(Waiver { check, object, reason: reason?, by, expires })
-}
-
-/// The object may hold colons of its own, as an ARN does.
-fn finding(text: &str, known_checks: &[&str]) -> Result<(String, String), Invalid> {
-    let (check, object) = text.split_once(':').unwrap_or((text, ""));
-    let (check, object) = (check.trim().to_lowercase(), object.trim());
-    if !known_checks.contains(&&*check) {
-        let suggestion = did_you_mean(&check, known_checks);
-        return invalid(
-            "names no known check",
-            suggestion.unwrap_or("write `check:object`, as `ekslift check` shows them".into()),
-        );
-    }
-    if object.is_empty() {
-        return invalid(
-            "names no object",
-            format!("a waiver covers one finding: write `{check}:OBJECT`, as `ekslift check` shows it"),
-        );
-    }
-    Ok((check, values::one_line(object)?))
 }
 
 fn timing(value: &Value) -> Option<Timing> {

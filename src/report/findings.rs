@@ -8,41 +8,120 @@ use super::page::between;
 use super::*;
 use crate::model::*;
 
-/// Past this, a list on a terminal hides more than it shows. JSON has them all.
+/// Past this, a list on a terminal hides more than it shows.
 const MOST_ALIKE: usize = 8;
+/// Past this, passes push what matters off the screen.
+const MOST_PASSES: usize = 12;
 
-pub fn findings(page: &mut Page, indent: &str, findings: &[Finding], with_passes: bool) {
-    let shown: Vec<_> =
-        findings.iter().filter(|finding| with_passes || finding.status != Verdict::Pass).collect();
-    let width = shown.iter().map(|finding| finding.check.len()).max().unwrap_or(0);
-    let margin = " ".repeat(indent.len() + width + 10);
-    // The same words about many objects, or from many checks that met the same failure, are said once.
-    let same = |one: &&Finding, other: &&Finding| {
-        (one.status, &one.message, &one.fix) == (other.status, &other.message, &other.fix)
-    };
-    let groups: Vec<_> = shown.chunk_by(same).filter_map(|group| Some((*group.first()?, group))).collect();
-    for of_check in
-        groups.chunk_by(|one, other| (one.0.status, &one.0.check) == (other.0.status, &other.0.check))
-    {
-        for (first, group) in of_check.iter().take(MOST_ALIKE) {
-            let (style, text) = match first.status {
-                Verdict::Block | Verdict::Unknown => (BAD, PLAIN),
-                Verdict::Warn | Verdict::Waived => (WARN, PLAIN),
-                Verdict::Pass => (GOOD, DIM),
-            };
-            let (objects, checks): (BTreeSet<_>, BTreeSet<_>) =
-                group.iter().map(|it| (&it.object, &it.check)).unzip();
-            page.put(style, format_args!("{indent}{:8}", first.status))
-                .put(text, format_args!("{:width$}  ", first.check));
-            page.line(text, format_args!("{}: {}", some_of(objects), first.message));
-            if checks.len() > 1 {
-                page.line(DIM, format_args!("{margin}and so for {}", count(checks.len() - 1, "more check")));
-            }
-            if let Some(fix) = &first.fix {
-                page.line(DIM, format_args!("{margin}fix: {fix}"));
+/// Findings that are said once.
+pub struct Group<'a> {
+    pub first: &'a Finding,
+    pub all: Vec<&'a Finding>,
+}
+
+impl<'a> Group<'a> {
+    /// In the order of each group's first finding.
+    pub fn all_of(findings: impl IntoIterator<Item = &'a Finding>) -> Vec<Self> {
+        let (mut groups, mut places) = (Vec::<Self>::new(), std::collections::BTreeMap::new());
+        for finding in findings {
+            // Each thing that holds the run has to be dealt with, so it keeps its own figures.
+            let like = finding.like.as_ref().filter(|_| !finding.holds_run());
+            let kind = like.map(|like| (&finding.check, like));
+            let words = like.is_none().then_some((&finding.message, &finding.fix));
+            let place = *places.entry((finding.status, kind, words)).or_insert(groups.len());
+            match groups.get_mut(place) {
+                Some(group) => group.all.push(finding),
+                None => groups.push(Self { first: finding, all: vec![finding] }),
             }
         }
-        more(page, &margin, of_check.len());
+        groups
+    }
+
+    fn objects(&self) -> BTreeSet<&'a String> {
+        self.all.iter().map(|finding| &finding.object).collect()
+    }
+
+    /// `no PDB: 212 workloads`, where the findings are alike and there are several.
+    pub fn sum(&self) -> Option<String> {
+        let like = self.first.like.as_ref().filter(|_| !self.first.holds_run() && self.all.len() > 1)?;
+        Some(format!("{}: {}", like.label, count(self.objects().len(), &like.noun)))
+    }
+}
+
+/// Like findings are summed up, and long lists are cut.
+pub fn findings(page: &mut Page, indent: &str, findings: &[Finding], with_passes: bool) {
+    let is_pass = |finding: &&Finding| finding.status == Verdict::Pass;
+    let with_passes = with_passes && findings.iter().filter(is_pass).count() <= MOST_PASSES;
+    let groups = Group::all_of(findings.iter().filter(|finding| with_passes || !is_pass(finding)));
+    let columns = Columns::fit(indent, groups.iter().map(|group| group.first));
+    let same_check = |one: &Group, other: &Group| {
+        (one.first.status, &one.first.check) == (other.first.status, &other.first.check)
+    };
+    for of_check in groups.chunk_by(same_check) {
+        for group in of_check.iter().take(MOST_ALIKE) {
+            let Finding { object, message, .. } = group.first;
+            match group.sum() {
+                Some(sum) => columns.head(page, group.first, &format!("{sum}, such as {object}: {message}")),
+                None => columns.head(page, group.first, &format!("{}: {message}", some_of(group.objects()))),
+            }
+            let checks: BTreeSet<_> = group.all.iter().map(|finding| &finding.check).collect();
+            if checks.len() > 1 {
+                columns.aside(page, &format!("and so for {}", count(checks.len() - 1, "more check")));
+            }
+            columns.fix(page, group.first);
+        }
+        more(page, &columns.margin(), of_check.len());
+    }
+}
+
+/// Whether [`findings`] shows fewer than there are.
+pub fn leaves_some_out(findings: &[Finding]) -> bool {
+    findings.len() > MOST_PASSES
+}
+
+/// A line for each, passes too.
+pub fn every_finding(page: &mut Page, findings: &[Finding]) {
+    let columns = Columns::fit("", findings.iter());
+    for (index, finding) in findings.iter().enumerate() {
+        columns.head(page, finding, &format!("{}: {}", finding.object, finding.message));
+        if findings.get(index + 1).is_none_or(|next| next.fix != finding.fix) {
+            columns.fix(page, finding);
+        }
+    }
+}
+
+struct Columns<'a> {
+    indent: &'a str,
+    check_width: usize,
+}
+
+impl<'a> Columns<'a> {
+    fn fit<'f>(indent: &'a str, findings: impl Iterator<Item = &'f Finding>) -> Self {
+        Self { indent, check_width: findings.map(|finding| finding.check.len()).max().unwrap_or(0) }
+    }
+
+    fn margin(&self) -> String {
+        " ".repeat(self.indent.len() + self.check_width + 10)
+    }
+
+    fn head(&self, page: &mut Page, Finding { status, check, .. }: &Finding, words: &str) {
+        let (style, text) = match status {
+            Verdict::Block | Verdict::Unknown => (BAD, PLAIN),
+            Verdict::Warn | Verdict::Waived => (WARN, PLAIN),
+            Verdict::Pass => (GOOD, DIM),
+        };
+        page.put(style, format_args!("{}{status:8}", self.indent));
+        page.line(text, format_args!("{check:width$}  {words}", width = self.check_width));
+    }
+
+    fn aside(&self, page: &mut Page, words: &str) {
+        page.line(DIM, self.margin() + words);
+    }
+
+    fn fix(&self, page: &mut Page, finding: &Finding) {
+        if let Some(fix) = finding.fix.as_ref().filter(|_| finding.status != Verdict::Waived) {
+            self.aside(page, &format!("fix: {fix}"));
+        }
     }
 }
 
@@ -71,5 +150,41 @@ pub(super) fn blockers(page: &mut Page, indent: &str, blockers: &[Blocker], now:
 fn more(page: &mut Page, indent: &str, total: usize) {
     if total > MOST_ALIKE {
         page.line(DIM, format_args!("{indent}and {} more, which `--output json` lists", total - MOST_ALIKE));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn text(write: impl FnOnce(&mut Page)) -> String {
+        let mut page = Page::default();
+        write(&mut page);
+        anstream::adapter::strip_str(page.as_str()).to_string()
+    }
+
+    fn alike(make: fn(String, String, String) -> Finding, number: usize) -> Vec<Finding> {
+        let finding = |n| make(format!("shop/web-{n}"), format!("{n} replicas"), format!("cover web-{n}"));
+        (0..number)
+            .map(|n| Finding { check: "workload-pdb".into(), ..finding(n).like("no PDB", "workload") })
+            .collect()
+    }
+
+    #[test]
+    fn like_warnings_are_one_line_until_every_finding_is_asked_for() {
+        let warnings = alike(Finding::warn, 212);
+        assert_eq!(
+            text(|page| findings(page, "", &warnings, true)),
+            "warn    workload-pdb  no PDB: 212 workloads, such as shop/web-0: 0 replicas\n\
+             \x20                     fix: cover web-0\n"
+        );
+        assert_eq!(text(|page| every_finding(page, &warnings)).matches("shop/web-").count(), 212);
+    }
+
+    #[test]
+    fn each_block_keeps_its_own_figures_and_fix() {
+        let shown = text(|page| findings(page, "", &alike(Finding::block, 10), true));
+        assert!(shown.contains("shop/web-7: 7 replicas") && shown.contains("fix: cover web-7"), "{shown}");
+        assert!(shown.contains("and 2 more"), "{shown}");
     }
 }

@@ -92,6 +92,9 @@ impl Narrator {
             Event::Verified { findings } => {
                 ("verified", Detail(PLAIN), format!("checks: {}", tally(findings)))
             }
+            Event::Checked { findings } => {
+                ("checked", Detail(DIM), format!("checked again: {}", tally(findings)))
+            }
             Event::Approved { approval, by } => {
                 // The time at a prompt is not the phase's.
                 self.phase_began = self
@@ -218,7 +221,7 @@ impl Narrator {
             Event::Planned { plan } => {
                 (line.findings, line.steps) = (plan.findings.clone(), plan.steps.clone())
             }
-            Event::Verified { findings } => line.findings = findings.clone(),
+            Event::Checked { findings } | Event::Verified { findings } => line.findings = findings.clone(),
             Event::NodesDeferred { blockers, .. } | Event::SoakBroken { blockers } => {
                 line.blockers = blockers.clone()
             }

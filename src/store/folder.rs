@@ -94,11 +94,8 @@ impl Folder {
 
     /// Replaces any earlier request.
     pub fn request_halt<H: Serialize>(&self, request: &H) -> Result<()> {
-        let path = self.halt_file();
-        // Two people may ask at once, so each has a draft of their own.
-        let draft = path.with_added_extension(format!("{}.tmp", uuid::Uuid::new_v4()));
         files::make_folder(&self.path)?;
-        files::replace_through(&draft, &path, &document::encode(&path, request)?)
+        replace_unlocked(&self.halt_file(), request)
     }
 
     pub fn halt_request<H: DeserializeOwned>(&self) -> Result<Option<H>> {
@@ -107,6 +104,22 @@ impl Folder {
 
     pub fn clear_halt(&self) -> Result<()> {
         files::remove(&self.halt_file())
+    }
+
+    /// Replaces any with the same key. Each is a file of its own, so two people can add one at once.
+    pub fn keep_waiver<W: Serialize>(&self, key: &str, waiver: &W) -> Result<()> {
+        files::make_folder(&self.waivers_folder())?;
+        replace_unlocked(&self.waiver_file(key), waiver)
+    }
+
+    pub fn remove_waiver(&self, key: &str) -> Result<()> {
+        files::remove(&self.waiver_file(key))
+    }
+
+    pub fn waivers<W: DeserializeOwned>(&self) -> Result<Vec<W>> {
+        let paths = files::list(&self.waivers_folder())?;
+        let whole = paths.iter().filter(|path| path.extension().is_some_and(|extension| extension == "json"));
+        whole.filter_map(|path| document::read(path).transpose()).collect()
     }
 
     /// Readers can do without the head, which only helps them to notice damage.
@@ -155,6 +168,12 @@ impl Folder {
     }
 }
 
+/// Two people may write at once, so each has a draft of their own.
+fn replace_unlocked(path: &Path, content: &impl Serialize) -> Result<()> {
+    let draft = path.with_added_extension(format!("{}.tmp", uuid::Uuid::new_v4()));
+    files::replace_through(&draft, path, &document::encode(path, content)?)
+}
+
 /// The layout.
 impl Folder {
     fn lock_file(&self) -> PathBuf {
@@ -163,6 +182,14 @@ impl Folder {
 
     fn halt_file(&self) -> PathBuf {
         self.path.join("halt.json")
+    }
+
+    fn waivers_folder(&self) -> PathBuf {
+        self.path.join("waivers")
+    }
+
+    fn waiver_file(&self, key: &str) -> PathBuf {
+        self.waivers_folder().join(format!("{}.json", Digest::of(key.as_bytes())))
     }
 
     pub(super) fn status_file(&self) -> PathBuf {

@@ -15,6 +15,7 @@ mod preflight;
 mod property;
 mod rollback;
 mod upgrade;
+mod waivers;
 mod world;
 
 use std::time::Duration;

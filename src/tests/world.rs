@@ -314,16 +314,19 @@ impl World {
         self.clock.sleep(time).await;
     }
 
-    pub async fn plan(&self) -> Plan {
+    /// What a command that only looks would conclude.
+    pub async fn judge<T>(&self, judge: impl Fn(&Subject) -> crate::model::Seen<T>) -> T {
         let recorded = &self.run().map(|run| run.bequest()).unwrap_or_default();
         let (playbook, versions, now) = (&self.playbook, &self.versions, self.clock.now());
         let mut observer = Observer::new(self.network(), playbook);
         observer
-            .conclude(|seen| {
-                plan::upgrade(&Subject { playbook, versions, recorded, rollback: None, seen, now })
-            })
+            .conclude(|seen| judge(&Subject { playbook, versions, recorded, rollback: None, seen, now }))
             .await
             .unwrap()
+    }
+
+    pub async fn plan(&self) -> Plan {
+        self.judge(plan::upgrade).await
     }
 
     pub async fn rollback_plan(&self, scope: Scope) -> Plan {
@@ -333,9 +336,15 @@ impl World {
             .unwrap()
     }
 
-    /// The worst finding of one preflight check.
-    pub async fn finding(&self, check: &str) -> Finding {
-        self.plan().await.findings.into_iter().find(|finding| finding.check == check).unwrap()
+    /// Runs one preflight check alone.
+    pub async fn findings_of(&self, id: &str) -> Vec<Finding> {
+        let check = checks::PREFLIGHT.iter().find(|check| check.id == id).expect("no such check");
+        self.judge(|subject| checks::run(&[*check], subject)).await
+    }
+
+    /// The worst of them.
+    pub async fn finding(&self, id: &str) -> Finding {
+        self.findings_of(id).await.remove(0)
     }
 
     pub fn records(&self) -> Vec<Record> {

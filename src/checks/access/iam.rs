@@ -1,0 +1,74 @@
+//! What ekslift asks of AWS.
+
+use super::Level::{self, *};
+use crate::playbook::{GroupTarget, Playbook};
+
+#[derive(Clone, Debug)]
+pub struct Statement {
+    pub level: Level,
+    pub id: &'static str,
+    pub actions: Vec<&'static str>,
+    pub resources: Vec<String>,
+    /// For `iam:PassRole`: the only services that a role may go to.
+    pub passed_to: &'static [&'static str],
+}
+
+fn allow(level: Level, id: &'static str, actions: &[&'static str], resources: &[&str]) -> Statement {
+    let resources = resources.iter().map(|&resource| resource.into()).collect();
+    Statement { level, id, actions: actions.into(), resources, passed_to: &[] }
+}
+
+/// As narrow as the playbook allows: without `cluster.region` or `cluster.account`, any will do.
+pub fn statements(playbook: &Playbook) -> Vec<Statement> {
+    let name = &playbook.cluster.name;
+    let region = playbook.cluster.region.as_deref().unwrap_or("*");
+    let account = playbook.cluster.account.as_deref().unwrap_or("*");
+    let partition = partition_of(region);
+    let eks = |resource: String| format!("arn:{partition}:eks:{region}:{account}:{resource}");
+    let [cluster, addons, groups] =
+        &[format!("cluster/{name}"), format!("addon/{name}/*/*"), format!("nodegroup/{name}/*/*")].map(eks);
+    let public_images = &format!("arn:{partition}:ssm:{region}::parameter/aws/service/*");
+    let roles = &format!("arn:{partition}:iam::{account}:role/*");
+
+    let mut statements = vec![
+        allow(ReadOnly, "ReadTheCluster", CLUSTER_READS, &[cluster, addons, groups]),
+        allow(ReadOnly, "ReadPublicImages", &["ssm:GetParameters"], &[public_images]),
+        allow(ReadOnly, "ReadWhatTakesNoResource", UNSCOPED_READS, &["*"]),
+        allow(Full, "ExplainAFailedUpdate", &["cloudtrail:LookupEvents"], &["*"]),
+        allow(Full, "UpdateTheControlPlane", &["eks:UpdateClusterVersion"], &[cluster]),
+        allow(Full, "UpdateAddons", &["eks:UpdateAddon"], &[addons]),
+        // An add-on's role is sent again with each update, or EKS would drop it.
+        Statement {
+            passed_to: &["eks.amazonaws.com"],
+            ..allow(Full, "KeepAddonRoles", &["iam:PassRole"], &[roles])
+        },
+        allow(Full, "UpdateNodeGroups", &["eks:UpdateNodegroupVersion"], &[groups]),
+    ];
+    if playbook.nodes.groups.values().any(|target| matches!(target, GroupTarget::LaunchTemplateVersion(_))) {
+        // EKS tests that the caller could launch from the template.
+        statements.push(allow(Full, "UseLaunchTemplates", &["ec2:RunInstances", "ec2:CreateTags"], &["*"]));
+    }
+    statements
+}
+
+const CLUSTER_READS: &[&str] = &[
+    "eks:DescribeCluster",
+    "eks:ListAddons",
+    "eks:DescribeAddon",
+    "eks:ListNodegroups",
+    "eks:DescribeNodegroup",
+    "eks:ListUpdates",
+    "eks:DescribeUpdate",
+    "eks:ListInsights",
+];
+
+const UNSCOPED_READS: &[&str] =
+    &["eks:DescribeClusterVersions", "eks:DescribeAddonVersions", "ec2:DescribeImages"];
+
+fn partition_of(region: &str) -> &'static str {
+    let others = [("cn-", "aws-cn"), ("us-gov-", "aws-us-gov"), ("eusc-", "aws-eusc")];
+    others
+        .into_iter()
+        .find(|(prefix, _)| region.starts_with(prefix))
+        .map_or("aws", |(_, partition)| partition)
+}

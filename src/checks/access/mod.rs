@@ -1,0 +1,20 @@
+//! Every call that ekslift makes for a playbook. A test holds these lists against the calls really made.
+
+mod iam;
+mod rbac;
+
+pub use iam::{Statement, statements};
+pub use rbac::{Rule, rules};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::spelled;
+
+spelled! {
+    /// `Full` includes `ReadOnly`.
+    #[derive(PartialOrd, Ord)]
+    pub enum Level {
+        ReadOnly = "read-only",
+        Full = "full",
+    }
+}

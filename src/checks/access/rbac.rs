@@ -1,0 +1,87 @@
+//! What ekslift asks of Kubernetes.
+
+use super::Level::{self, *};
+use crate::playbook::Playbook;
+
+/// One RBAC rule. `resource` may be `pods/eviction`, or a path such as `/metrics`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule {
+    pub level: Level,
+    pub group: &'static str,
+    pub resource: &'static str,
+    pub verbs: &'static [&'static str],
+    /// `None` for all of them.
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+    /// A run gets by without it, or needs it only to roll back.
+    pub optional: bool,
+}
+
+const fn rule(
+    level: Level,
+    group: &'static str,
+    resource: &'static str,
+    verbs: &'static [&'static str],
+) -> Rule {
+    Rule { level, group, resource, verbs, namespace: None, name: None, optional: false }
+}
+
+impl Rule {
+    fn within(self, namespace: &str) -> Self {
+        Self { namespace: Some(namespace.into()), ..self }
+    }
+
+    fn named(self, name: &str) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    fn optional(self) -> Self {
+        Self { optional: true, ..self }
+    }
+}
+
+pub fn rules(_playbook: &Playbook) -> Vec<Rule> {
+    let listed = |group, resource| rule(ReadOnly, group, resource, &["list"]);
+    let watched = |group, resource| [listed(group, resource), rule(Full, group, resource, &["watch"])];
+    // RBAC cannot hold `create` to one name.
+    let ours = |group, resource| {
+        [
+            rule(ReadOnly, group, resource, &["get"]).named("ekslift"),
+            rule(Full, group, resource, &["create"]),
+            rule(Full, group, resource, &["patch", "delete"]).named("ekslift"),
+        ]
+        .map(|rule| rule.within("kube-system"))
+    };
+    let mut rules = vec![
+        rule(ReadOnly, "", "/version", &["get"]),
+        rule(ReadOnly, "", "/readyz", &["get"]),
+        listed("karpenter.sh", "nodepools"),
+        listed("karpenter.k8s.aws", "ec2nodeclasses"),
+        rule(Full, "", "nodes", &["get", "patch"]),
+        rule(Full, "karpenter.k8s.aws", "ec2nodeclasses", &["get", "patch"]),
+        // To say why a wait lasts, and for the evidence.
+        rule(Full, "", "events", &["list"]).optional(),
+        rule(Full, "", "pods/log", &["get"]).optional(),
+        rule(Full, "storage.k8s.io", "volumeattachments", &["list"]).optional(),
+        rule(Full, "admissionregistration.k8s.io", "validatingwebhookconfigurations", &["list"]).optional(),
+        // To restart what runs on Fargate, and for `nodes.surge`.
+        rule(Full, "apps", "deployments", &["patch"]).optional(),
+        rule(Full, "apps", "statefulsets", &["patch"]).optional(),
+        // To roll back.
+        rule(Full, "", "pods/eviction", &["create"]).optional(),
+        rule(Full, "", "pods", &["delete"]).optional(),
+        rule(Full, "karpenter.sh", "nodeclaims", &["delete"]).optional(),
+    ];
+    let large_kinds = [
+        ("", "nodes"),
+        ("", "pods"),
+        ("apps", "deployments"),
+        ("apps", "statefulsets"),
+        ("apps", "daemonsets"),
+        ("policy", "poddisruptionbudgets"),
+        ("karpenter.sh", "nodeclaims"),
+    ];
+    rules.extend(large_kinds.into_iter().flat_map(|(group, resource)| watched(group, resource)));
+    rules.extend([ours("", "configmaps"), ours("coordination.k8s.io", "leases")].concat());
+    rules
+}

@@ -1,0 +1,48 @@
+//! Holds `docs/checks.md` to the registry. `EKSLIFT_BLESS=1 cargo test --lib manual` writes it.
+
+use std::fmt::Write;
+
+use super::*;
+use crate::model::all_of;
+
+const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/checks.md");
+const MARK: &str = "<!-- The tables below are made from the registry. See src/checks/manual.rs. -->\n";
+
+fn tables() -> String {
+    let mut text = String::from(
+        "\n## Preflight\n\n| Check | Finds | At worst | Runs again before |\n|---|---|---|---|\n",
+    );
+    let worst = |check: &Check| if check.advises { "warn" } else { "block" };
+    for check in PREFLIGHT {
+        let phases = all_of(check.again_before.iter().map(|phase| format!("`{phase}`")));
+        writeln!(text, "| `{}` | {} | {} | {phases} |", check.id, check.finds, worst(check)).unwrap();
+    }
+    for (title, checks) in
+        [("Verification", OUTCOME), ("Before the control plane is rolled back", CONTROL_PLANE_ROLLBACK)]
+    {
+        write!(text, "\n## {title}\n\n| Check | Finds | At worst |\n|---|---|---|\n").unwrap();
+        for check in checks {
+            writeln!(text, "| `{}` | {} | {} |", check.id, check.finds, worst(check)).unwrap();
+        }
+    }
+    text
+}
+
+#[test]
+fn the_manual_lists_what_the_registry_holds() {
+    let manual = std::fs::read_to_string(PATH).unwrap().replace("\r\n", "\n");
+    let (introduction, listed) = manual.split_once(MARK).unwrap();
+    if std::env::var_os("EKSLIFT_BLESS").is_some() {
+        return std::fs::write(PATH, format!("{introduction}{MARK}{}", tables())).unwrap();
+    }
+    assert_eq!(listed, tables(), "run `EKSLIFT_BLESS=1 cargo test --lib manual`");
+}
+
+#[test]
+fn each_check_has_an_id_of_its_own_and_says_what_it_finds() {
+    let mut ids = std::collections::BTreeSet::new();
+    for check in [PREFLIGHT, OUTCOME, CONTROL_PLANE_ROLLBACK].into_iter().flatten() {
+        assert!(ids.insert(check.id), "{} is listed twice", check.id);
+        assert!(!check.finds.is_empty() && !check.finds.contains(['|', '\n']), "{}", check.id);
+    }
+}

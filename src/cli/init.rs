@@ -1,0 +1,118 @@
+//! `ekslift init`
+
+use std::io::Write;
+use std::path::Path;
+
+use serde_json::json;
+
+use super::context::Globals;
+use super::exit::{Exit, Fault, Outcome};
+use super::output;
+use crate::checks::Subject;
+use crate::clock::Clock;
+use crate::model::{ClusterName, Minor, Recorded, count};
+use crate::plan::starter::{starter, suggested_target};
+use crate::playbook::{ClusterSettings, Invalid, Playbook, VersionData, values};
+use crate::report::{self, GOOD, PLAIN, WARN};
+use crate::runner::{Network, Observer};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The EKS cluster
+    #[arg(long, value_name = "NAME", value_parser = explained(values::cluster_name))]
+    cluster: ClusterName,
+    /// The target [default: the next minor]
+    #[arg(long, value_name = "MINOR", value_parser = explained(values::minor))]
+    to: Option<Minor>,
+    /// [default: from your AWS configuration]
+    #[arg(long, value_parser = explained(values::region))]
+    region: Option<String>,
+    /// The AWS profile to use
+    #[arg(long, value_name = "NAME", value_parser = explained(values::one_line))]
+    profile: Option<String>,
+    /// An IAM role to assume first
+    #[arg(long, value_name = "ARN", value_parser = explained(values::role_arn))]
+    role_arn: Option<String>,
+    /// A kubeconfig context through which to reach Kubernetes, such as a tunnel
+    #[arg(long, value_name = "NAME", value_parser = explained(values::one_line))]
+    kube_context: Option<String>,
+}
+
+/// A flag is held to the same rules as its key in the playbook.
+fn explained<T>(parse: fn(&str) -> Result<T, Invalid>) -> impl Fn(&str) -> Result<T, String> + Clone {
+    move |text| {
+        parse(text.trim()).map_err(|Invalid { problem, suggestion }| format!("it {problem}; {suggestion}"))
+    }
+}
+
+pub async fn run(globals: &Globals, args: Args) -> Outcome {
+    let Args { cluster: name, to, region, profile, role_arn, kube_context } = args;
+    let path = &globals.playbook;
+    if path.symlink_metadata().is_ok() {
+        return Err(taken(path));
+    }
+    let cluster =
+        ClusterSettings { name: name.clone(), region, account: None, profile, role_arn, kube_context };
+    let network =
+        Network { aws: crate::aws::load_config(&cluster).await?, kubernetes: None, clock: Clock::system() };
+    let playbook_for = |to| Playbook { cluster: cluster.clone(), ..Playbook::minimal(name.clone(), to) };
+
+    // The target is not known yet, and this first look does not depend on it.
+    let mut observer = Observer::new(network.clone(), &playbook_for(Minor::new(1)));
+    let (live, suggested) =
+        observer.conclude(|seen| Ok((seen.cluster()?.clone(), suggested_target(seen)?))).await?;
+    let to = to.unwrap_or(suggested);
+    if to != live.version && to != live.version.next() {
+        let message = format!("{name} is on {}, and EKS moves up one minor at a time", live.version);
+        return Err(Fault::new(Exit::BadInput, message, format!("give `--to {suggested}`, or leave it out")));
+    }
+    let mut playbook = playbook_for(to);
+    playbook.cluster.region = Some(live.identity.region().into());
+    playbook.cluster.account = Some(live.identity.account().into());
+
+    let (versions, recorded, now) = (&VersionData::built_in(), &Recorded::default(), network.clock.now());
+    let starter = Observer::new(network, &playbook)
+        .conclude(|seen| {
+            starter(&Subject { playbook: &playbook, versions, recorded, rollback: None, seen, now })
+        })
+        .await?;
+    let text = report::starter(&playbook, &starter);
+    create(path, &text)?;
+
+    let todo = text.lines().filter(|line| line.trim_start().starts_with("# TODO")).count();
+    let unread: std::collections::BTreeSet<_> =
+        starter.unread.iter().map(|it| format!("{it}; {}", it.fix())).collect();
+    let document = json!({ "playbook": path.to_string_lossy(), "cluster": name, "from": playbook.from, "to": to, "todo": todo, "unread": unread });
+    globals.output.print(&document, |page| {
+        for failure in &unread {
+            page.put(WARN, "left out").line(PLAIN, format_args!(": {failure}"));
+        }
+        page.put(GOOD, "wrote").line(
+            PLAIN,
+            format_args!(" {}, which takes {name} from {} to {to}", path.display(), playbook.from),
+        );
+    });
+    let first =
+        if todo == 0 { "read it".into() } else { format!("fill in the {} in it", count(todo, "TODO")) };
+    output::next(format_args!("{first}; then `{} plan`", globals.invocation()));
+    Ok(Exit::Done)
+}
+
+fn taken(path: &Path) -> Fault {
+    let message = format!("{} exists, and `init` never overwrites", path.display());
+    Fault::new(Exit::BadInput, message, "name another file with `--playbook FILE`")
+}
+
+fn create(path: &Path, text: &str) -> Result<(), Fault> {
+    let cannot = |error: std::io::Error| match error.kind() {
+        std::io::ErrorKind::AlreadyExists => taken(path),
+        _ => Fault::new(
+            Exit::BadInput,
+            format!("cannot write {}: {error}", path.display()),
+            "name another file with `--playbook FILE`",
+        ),
+    };
+    let mut file = std::fs::File::create_new(path).map_err(cannot)?;
+    // Half a playbook could pass for a whole one.
+    file.write_all(text.as_bytes()).inspect_err(|_| drop(std::fs::remove_file(path))).map_err(cannot)
+}

@@ -1,0 +1,57 @@
+//! Waivers, as the playbook and `ekslift waive` spell them.
+
+use jiff::Timestamp;
+
+use super::reader::{Invalid, Value, did_you_mean, invalid};
+use super::values;
+use crate::model::{Expiry, Waiver};
+
+pub fn read(value: &Value, known_checks: &[&str]) -> Option<Waiver> {
+    let fields = value.fields(&["finding", "reason", "by", "expires"])?;
+    let finding = fields
+        .require("finding", "\"check:object\"")
+        .and_then(|value| value.parse(|text| waived_finding(text, known_checks)));
+    let reason = fields.require("reason", "why this is safe").and_then(Value::text);
+    let by = fields.parse("by", values::one_line);
+    let expires = fields.parse("expires", values::date).map(Expiry::After);
+    let (check, object) = finding?;
+    Some(Waiver { check, object, reason: reason?, by, expires })
+}
+
+/// The check and the object. The object may hold colons of its own, as an ARN does.
+pub fn waived_finding(text: &str, known_checks: &[&str]) -> Result<(String, String), Invalid> {
+    let (check, object) = text.split_once(':').unwrap_or((text, ""));
+    let (check, object) = (check.trim().to_lowercase(), object.trim());
+    if !known_checks.contains(&&*check) {
+        let suggestion = did_you_mean(&check, known_checks);
+        return invalid(
+            "names no known check",
+            suggestion.unwrap_or("write `check:object`, as `ekslift check` shows them".into()),
+        );
+    }
+    if object.is_empty() {
+        return invalid(
+            "names no object",
+            format!("a waiver covers one finding: write `{check}:OBJECT`, as `ekslift check` shows it"),
+        );
+    }
+    Ok((check, values::one_line(object)?))
+}
+
+/// A last day, or a duration from `now`.
+pub fn expiry(text: &str, now: Timestamp) -> Result<Expiry, Invalid> {
+    let text = text.trim();
+    if text.contains(['-', '/']) {
+        let last_day = Expiry::After(values::date(text)?);
+        return if last_day.has_passed(now) {
+            invalid("has passed", "give today or a later day")
+        } else {
+            Ok(last_day)
+        };
+    }
+    let duration = values::positive_duration(text).map_err(|Invalid { problem, suggestion }| Invalid {
+        problem,
+        suggestion: format!("{suggestion}; or give the last day, like `2027-01-31`"),
+    })?;
+    Ok(Expiry::At(now.saturating_add(duration).unwrap_or(now)))
+}

@@ -1,0 +1,135 @@
+//! The commented playbook that `init` writes.
+
+use std::fmt::Display;
+
+use super::page::printable;
+use crate::model::*;
+use crate::plan::starter::{ClassPin, ImageAdvice, Starter};
+use crate::playbook::{ClassImages, Playbook};
+
+/// Text from the cluster can neither end its line nor leave its quotes.
+#[derive(Default)]
+struct Yaml(String);
+
+impl Yaml {
+    fn line(&mut self, text: impl Display) -> &mut Self {
+        self.0 += printable(&text.to_string()).trim_end();
+        self.0.push('\n');
+        self
+    }
+
+    fn noted(&mut self, setting: impl Display, note: impl Display) -> &mut Self {
+        self.line(format_args!("{:48} # {note}", setting.to_string()))
+    }
+
+    fn lines(&mut self, text: &str) -> &mut Self {
+        text.lines().fold(self, Self::line)
+    }
+}
+
+fn word(text: impl Display) -> String {
+    let text = text.to_string();
+    let is_plain = text.starts_with(|first: char| first.is_ascii_alphabetic())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@/".contains(c))
+        && !text.eq_ignore_ascii_case("null");
+    if is_plain { text } else { serde_json::Value::from(text).to_string() }
+}
+
+pub fn starter(playbook: &Playbook, starter: &Starter) -> String {
+    let Playbook { cluster, from, to, .. } = playbook;
+    let mut yaml = Yaml::default();
+    yaml.line(format_args!(
+        "# Takes {} from {from} to {to}. `ekslift plan` shows what that would do.",
+        cluster.name
+    ));
+    yaml.lines("format: 1\n\ncluster:").line(format_args!("  name: {}", word(&cluster.name)));
+    let settings = [
+        ("region", &cluster.region),
+        ("account", &cluster.account),
+        ("profile", &cluster.profile),
+        ("role_arn", &cluster.role_arn),
+        ("kube_context", &cluster.kube_context),
+    ];
+    for (key, value) in settings.into_iter().filter_map(|(key, value)| Some((key, value.as_ref()?))) {
+        yaml.line(format_args!("  {key}: {}", word(value)));
+    }
+    yaml.line("").line(format_args!("from: \"{from}\"")).line(format_args!("to: \"{to}\""));
+    yaml.noted("# ticket: CHG-42", "shown in the report");
+    addons(&mut yaml, starter, *to);
+    nodes(&mut yaml, starter, *to);
+    yaml.line("").noted("on_failure: halt", "or `rollback`, which never includes the control plane");
+    yaml.0
+}
+
+fn addons(yaml: &mut Yaml, starter: &Starter, to: Minor) {
+    if starter.addons.is_empty() {
+        return;
+    }
+    yaml.line("")
+        .line(format_args!("# Pinned to what suits {to} today, so that the run installs what was reviewed."));
+    yaml.line("addons:");
+    for addon in &starter.addons {
+        let name = word(&addon.name);
+        match &addon.target {
+            Ok(target) if *target == addon.installed => {
+                yaml.noted(format!("  {name}: {{version: {}}}", word(target)), "as now")
+            }
+            Ok(target) => yaml.noted(
+                format!("  {name}: {{version: {}}}", word(target)),
+                format!("now {}", addon.installed),
+            ),
+            Err(why) => yaml.line(format_args!("  # TODO {name}: {why}")),
+        };
+    }
+}
+
+fn nodes(yaml: &mut Yaml, starter: &Starter, to: Minor) {
+    yaml.lines("\nnodes:");
+    yaml.noted("  waves: [1, 10%, 25%]", "of each pool; the last size repeats");
+    yaml.noted("  soak: 5m", "how long all must stay well after each wave");
+    if !starter.pools.is_empty() {
+        yaml.noted("  order:", "smallest pool first");
+        for (pool, size) in &starter.pools {
+            yaml.noted(format!("    - {}", word(pool)), count(*size, "node"));
+        }
+    }
+    if !starter.classes.is_empty() {
+        yaml.line("  classes:");
+        starter.classes.iter().for_each(|pin| class(yaml, pin, to));
+    }
+    if !starter.custom_groups.is_empty() {
+        yaml.line("  groups:");
+    }
+    for (name, image) in &starter.custom_groups {
+        let now = image.as_ref().map(|image| format!(", from {image}")).unwrap_or_default();
+        yaml.line(format_args!(
+            "    # TODO {name} boots a custom AMI{now}. Name the version with a {to} image:"
+        ));
+        yaml.line(format_args!("    # {}: {{launch_template_version: NUMBER}}", word(name)));
+    }
+    if !starter.lone_replicas.is_empty() {
+        yaml.line(format_args!("  # A drain would take down {}.", some_of(&starter.lone_replicas)));
+        yaml.noted("  # surge: true", "restart each elsewhere first");
+    }
+}
+
+fn class(yaml: &mut Yaml, ClassPin { name, selector, advice }: &ClassPin, to: Minor) {
+    let key = word(name);
+    match advice {
+        ImageAdvice::Follows => {
+            yaml.line(format_args!("    # {name} follows {selector} to {to}, and needs no entry."))
+        }
+        ImageAdvice::Pin(images) => {
+            let images = match images {
+                ClassImages::Alias(alias) => format!("alias: {}", word(alias)),
+                ClassImages::AmiIds(ids) => format!("ami_ids: [{}]", all_of(ids.iter().map(word))),
+            };
+            yaml.line(format_args!("    # What AWS recommends for {to}, in place of {selector}."));
+            yaml.line(format_args!("    {key}: {{{images}}}"))
+        }
+        ImageAdvice::Ask => {
+            yaml.line(format_args!("    # TODO {name} selects {selector}. Name its images for {to}:"));
+            yaml.line(format_args!("    # {key}: {{ami_ids: [AMI]}}"))
+        }
+    };
+}

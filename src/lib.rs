@@ -9,6 +9,7 @@ mod clock;
 mod kube;
 mod machine;
 mod model;
+mod notify;
 mod plan;
 mod playbook;
 mod report;

@@ -17,7 +17,7 @@ use crate::store::StoreError;
 pub const CODES: &str = "\
 Exit codes:
   0  did what was asked        4  halted
-  1  unexpected error          5  paused for an approval or a time limit
+  1  unexpected error          5  paused for an approval, a window or a time limit
   2  bad usage or input        6  credentials need renewing
   3  blocked by a finding      7  another runner holds the run";
 
@@ -41,7 +41,7 @@ impl Exit {
         match run.stop().map(|stop| stop.reason) {
             None if automatic && run.outcome == Some(machine::Outcome::RolledBack) => Self::Halted,
             None | Some(Reason::Until | Reason::ImagesPinned) => Self::Done,
-            Some(Reason::Approval | Reason::TimeLimit) => Self::Paused,
+            Some(Reason::Approval | Reason::TimeLimit | Reason::Window) => Self::Paused,
             Some(Reason::Blocked) => Self::Blocked,
             Some(Reason::Credentials) => Self::Credentials,
             Some(_) => Self::Halted,

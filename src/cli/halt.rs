@@ -92,7 +92,10 @@ async fn halt_from_outside(context: &Context, reason: &str) -> Result<Status, Fa
         &mut terminal,
         Halts::default(),
     );
-    Ok(Status::of(&session.halt_from_outside(&whoami(), reason).await?, Clock::system().now()))
+    let halted = session.halt_from_outside(&whoami(), reason).await;
+    drop(session);
+    terminal.close(halted.as_ref().err()).await;
+    Ok(Status::of(&halted?, Clock::system().now()))
 }
 
 fn warn(why: &str) -> Option<Status> {

@@ -1,6 +1,7 @@
 //! The command line: one file a command, and the little that they share.
 
 mod abort;
+mod asking;
 mod check;
 mod context;
 mod demo;
@@ -15,6 +16,7 @@ mod permissions;
 mod plan;
 mod rollback;
 mod run;
+mod screen;
 mod shell_help;
 mod sim;
 mod status;
@@ -22,6 +24,7 @@ mod terminal;
 mod validate;
 mod verify;
 mod waive;
+mod watch;
 mod wrap;
 
 #[cfg(test)]

@@ -3,10 +3,12 @@
 use std::fmt::Display;
 use std::io::Write;
 use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::ValueEnum;
 use serde::Serialize;
 
+use super::screen;
 use super::wrap::wrap;
 use crate::playbook::Diagnostic;
 use crate::report::{DIM, PLAIN, Page, WARN};
@@ -34,12 +36,27 @@ impl Format {
     }
 }
 
+static STDOUT_CLOSED: AtomicBool = AtomicBool::new(false);
+
 pub fn result(page: &Page) {
-    let _ = anstream::stdout().write_all(fitted(page, std::io::stdout()).as_bytes());
+    let text = fitted(page, std::io::stdout());
+    screen::above(|| notice_closing(anstream::stdout().write_all(text.as_bytes())));
 }
 
 pub fn progress(page: &Page) {
-    let _ = anstream::stderr().write_all(fitted(page, std::io::stderr()).as_bytes());
+    let text = fitted(page, std::io::stderr());
+    screen::above(|| drop(anstream::stderr().write_all(text.as_bytes())));
+}
+
+fn notice_closing(written: std::io::Result<()>) {
+    if written.is_err_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+        STDOUT_CLOSED.store(true, Ordering::Relaxed);
+    }
+}
+
+/// For a command whose only purpose is to be read.
+pub fn is_unread() -> bool {
+    STDOUT_CLOSED.load(Ordering::Relaxed)
 }
 
 /// Only for a terminal: in a file or a pipe, a line stays one line for `grep`.
@@ -66,12 +83,26 @@ pub fn json_line(value: &impl Serialize) {
 
 pub fn bytes(bytes: &[u8]) {
     let mut stdout = std::io::stdout().lock();
-    let _ = stdout.write_all(bytes).and_then(|()| stdout.flush());
+    notice_closing(stdout.write_all(bytes).and_then(|()| stdout.flush()));
 }
 
 pub fn diagnostics(diagnostics: &[Diagnostic]) {
     for diagnostic in diagnostics {
         let _ = writeln!(anstream::stderr(), "{}\n", diagnostic.render(true).trim_end());
+    }
+}
+
+/// Never fails: the logger would report that on stderr, and panic if that is what has closed.
+struct Log;
+
+impl Write for Log {
+    fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
+        screen::above(|| drop(std::io::stderr().write_all(line)));
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
     }
 }
 
@@ -82,7 +113,7 @@ pub fn start_logging() {
     let ours = tracing_subscriber::filter::Targets::new()
         .with_target("ekslift", level.unwrap_or(tracing::Level::ERROR));
     let _ = tracing_subscriber::registry()
-        .with(tracing_subscriber::fmt::layer().with_writer(std::io::stderr))
+        .with(tracing_subscriber::fmt::layer().with_writer(|| Log))
         .with(ours)
         .try_init();
 }

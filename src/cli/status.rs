@@ -19,65 +19,58 @@ const SECOND_OPINION: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Print it again at each change, until the run stops running
+    /// Follow it in the live view, or line by line, until the run stops running
     #[arg(long)]
     watch: bool,
 }
 
 pub async fn run(globals: &Globals, Args { watch }: Args) -> Outcome {
-    let (context, clock) = (globals.context()?, Clock::system());
-    let mut shown = None;
-    loop {
-        let Some(status) = current(&context).await? else {
-            let cluster = &context.playbook.cluster.name;
-            let document = json!({ "cluster": cluster, "state": null, "phase": null, "blockers": [] });
-            context.format.print(&document, |page| {
-                _ = page.line(PLAIN, format_args!("{cluster} has no run, here or in the cluster."))
-            });
-            return Ok(Exit::Done);
-        };
-        // The heartbeat alone is no change.
-        let gist = Some(Status { updated_at: status.started_at, ..status.clone() });
-        if gist != shown {
-            context.format.print(&status, |page| {
-                report::status(if shown.is_some() { page.end() } else { page }, &status, clock.now());
-            });
-            shown = gist;
-        }
-        if !watch || status.state != State::Running {
-            show_next_moves(&context, &status);
-            return Ok(Exit::Done);
-        }
-        clock.sleep(context.playbook.timing.poll).await;
+    let context = globals.context()?;
+    let Some((status, caveat)) = current(&context).await? else {
+        let cluster = &context.playbook.cluster.name;
+        let document = json!({ "cluster": cluster, "state": null, "phase": null, "blockers": [] });
+        context.format.print(&document, |page| {
+            _ = page.line(PLAIN, format_args!("{cluster} has no run, here or in the cluster."))
+        });
+        return Ok(Exit::Done);
+    };
+    caveat.into_iter().for_each(output::note);
+    if watch && status.state == State::Running {
+        return super::watch::follow(&context, status).await;
     }
+    context.format.print(&status, |page| report::status(page, &status, Clock::system().now()));
+    show_next_moves(&context, &status);
+    Ok(Exit::Done)
 }
 
-/// Only a live runner's word is final. Otherwise someone else may have taken its run over, or begun another.
-async fn current(context: &Context) -> Result<Option<Status>, Fault> {
+/// The status, and any doubt about it. Only a live runner's word is final: otherwise someone else may have
+/// taken its run over, or begun another.
+pub async fn current(context: &Context) -> Result<Option<(Status, Option<String>)>, Fault> {
     let clock = Clock::system();
     let ask_cluster = async { Ok::<_, Fault>(context.observer().await?.handover().await?) };
     let here = match local_status(context)? {
-        Some(here) if here.state == State::Running => return Ok(Some(here)),
+        Some(here) if here.state == State::Running => return Ok(Some((here, None))),
         Some(here) => here,
-        None => return Ok(ask_cluster.await?.map(|held| held.status(&context.playbook, clock.now()))),
+        None => {
+            return Ok(ask_cluster.await?.map(|held| (held.status(&context.playbook, clock.now()), None)));
+        }
     };
     let holder = context.last_run().unwrap_or_default().map(|run| run.holder);
-    match clock.within(SECOND_OPINION, ask_cluster).await {
+    let caveat = match clock.within(SECOND_OPINION, ask_cluster).await {
         Ok(Ok(Some(held))) => {
-            if let Some(lease) =
-                held.lease.as_ref().filter(|lease| holder.is_some_and(|ours| ours != lease.holder))
-            {
-                output::note(format_args!("{} holds the run, from another state folder", lease.holder));
-                return Ok(Some(held.status(&context.playbook, clock.now())));
+            let theirs = held.lease.as_ref().filter(|lease| holder.is_some_and(|ours| ours != lease.holder));
+            if let Some(lease) = theirs {
+                let caveat = format!("{} holds the run, from another state folder", lease.holder);
+                return Ok(Some((held.status(&context.playbook, clock.now()), Some(caveat))));
             }
+            None
         }
-        Ok(Ok(None)) if here.fenced_since.is_some() => output::note(
-            "the cluster has no record of this run; if someone took it over and closed it, the fence is gone",
-        ),
-        Ok(Ok(None)) => {}
-        _ => output::note("the cluster could not be asked, so this is only what the state folder knows"),
-    }
-    Ok(Some(here))
+        Ok(Ok(None)) => here.fenced_since.map(|_| {
+            "the cluster has no record of this run; if someone took it over and closed it, the fence is gone"
+        }),
+        _ => Some("the cluster could not be asked, so this is only what the state folder knows"),
+    };
+    Ok(Some((here, caveat.map(String::from))))
 }
 
 /// From the status file, or from the journal if that file is damaged or behind. It never opens sled.

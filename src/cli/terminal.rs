@@ -1,35 +1,48 @@
 //! The operator at a terminal, or the lack of one: progress, prompts and signals.
 
 use std::io::IsTerminal;
-use std::thread::JoinHandle;
 use std::time::Duration;
 
-use rustix::termios::{QueueSelector, tcflush};
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::asking::Asking;
 use super::context::Context;
 use super::exit::{Exit, Fault, Outcome};
 use super::output::{self, Format};
+use super::screen;
 use crate::clock::Clock;
 use crate::machine::{Question, Record, Run};
-use crate::report::{self, BOLD, Narrated, Narrator, PLAIN, Page, WARN};
-use crate::runner::{self, Answer, Halts, Network, Operator, Prompt, Session, Status};
+use crate::model::{cut_to, printable};
+use crate::notify::Notifier;
+use crate::report::{self, Narrated, Narrator, Notices, PLAIN, Page, WARN};
+use crate::runner::{self, Answer, Halts, Network, Operator, Prompt, Session, State, Status, WaitKind};
 
 pub struct Terminal {
     format: Format,
     yes: bool,
     narrator: Narrator,
     stall: Duration,
-    /// The question that is on the screen, and the thread that waits for its answer.
-    asking: Option<(String, JoinHandle<String>)>,
-    /// The run has moved on from that question, or something has been printed below it.
-    interrupted: bool,
+    asking: Asking,
+    is_live: bool,
+    notices: Notices,
+    notifier: Notifier,
+    last: Option<Status>,
 }
 
 impl Terminal {
     pub fn new(context: &Context, yes: bool) -> Self {
-        let (format, stall) = (context.format, context.playbook.timing.stall);
-        Self { format, yes, narrator: Narrator::default(), stall, asking: None, interrupted: false }
+        let before = context.folder.status::<Status>().unwrap_or_default();
+        Self {
+            format: context.format,
+            yes,
+            narrator: Narrator::default(),
+            stall: context.playbook.timing.stall,
+            asking: Asking::default(),
+            is_live: context.format == Format::Text && screen::is_available(),
+            notices: Notices::new(&context.ekslift, before.as_ref()),
+            notifier: Notifier::new(&context.playbook.notify.hooks, Clock::system()),
+            last: None,
+        }
     }
 
     fn show(&mut self, line: Option<Narrated>) {
@@ -38,19 +51,47 @@ impl Terminal {
             return output::json_line(&line);
         }
         let page = line.page();
-        if self.asking.is_some()
-            && !page.as_str().is_empty()
-            && !std::mem::replace(&mut self.interrupted, true)
-        {
-            output::progress(Page::default().end());
+        if !page.as_str().is_empty() {
+            self.asking.interrupt();
+            output::progress(&page);
         }
-        output::progress(&page);
+    }
+
+    /// Brings the live view, and whoever is to be notified, up to date.
+    fn follow(&mut self, status: Status) {
+        self.notices.of(&status).inspect(|notice| self.notifier.send(notice));
+        for trouble in self.notifier.troubles() {
+            self.asking.interrupt();
+            output::note(trouble);
+        }
+        if self.is_live && !self.asking.is_open() {
+            screen::show(&status, status.updated_at, "Ctrl-C halts");
+        }
+        self.last = Some(status);
+    }
+
+    /// Takes the live view down, and sees the last notifications off.
+    pub async fn close(mut self, error: Option<&runner::Error>) {
+        self.asking.withdraw();
+        if self.is_live {
+            screen::close(self.last.as_ref());
+        }
+        if let Some((last, error)) = self.last.filter(|last| last.state == State::Running).zip(error) {
+            self.notifier.send(&self.notices.of_failure(&last, &error.to_string()));
+        }
+        self.notifier.finish().await.into_iter().for_each(output::note);
     }
 }
 
+/// A pipeline's account says nothing of who started it, so `EKSLIFT_OPERATOR` can add a name.
 pub fn whoami() -> String {
+    const LONGEST: usize = 100;
     let user = whoami::username().unwrap_or_else(|_| "someone".into());
-    whoami::hostname().map_or_else(|_| user.clone(), |host| format!("{user}@{host}"))
+    let account = whoami::hostname().map_or_else(|_| user.clone(), |host| format!("{user}@{host}"));
+    match std::env::var("EKSLIFT_OPERATOR").unwrap_or_default().trim() {
+        "" => account,
+        name => format!("{} ({account})", cut_to(LONGEST, printable(name))),
+    }
 }
 
 impl Operator for Terminal {
@@ -59,15 +100,33 @@ impl Operator for Terminal {
     }
 
     fn recorded(&mut self, record: &Record, run: &Run) {
+        if run.stop().is_some() {
+            self.asking.withdraw();
+        }
         let line = self.narrator.event(record, run);
         self.show(line);
     }
 
+    fn moved(&mut self, status: &Status) {
+        // The next wait is moments away, and is most often the same one. Dropping it would make the view blink.
+        let goes_on = |last: &Status| {
+            let is_routine =
+                last.waiting.as_ref().is_some_and(|it| matches!(it.kind, WaitKind::Work | WaitKind::Soak));
+            is_routine && (last.phase, status.state, status.stopping) == (status.phase, State::Running, false)
+        };
+        self.follow(match self.last.clone().filter(goes_on) {
+            Some(Status { waiting, blockers, .. }) => Status { waiting, blockers, ..status.clone() },
+            None => status.clone(),
+        });
+    }
+
     fn waiting(&mut self, status: &Status) {
-        if self.asking.is_none() {
+        if status.waits_for(WaitKind::Answer).is_none() {
+            self.asking.withdraw();
             let line = self.narrator.wait(status, self.stall);
-            self.show(line);
+            self.show(line.filter(|line| !(self.is_live && line.is_heartbeat())));
         }
+        self.follow(status.clone());
     }
 
     fn ask(&mut self, prompt: &Prompt, run: &Run) -> Answer {
@@ -87,33 +146,17 @@ impl Operator for Terminal {
             return if agreed { Answer::Yes(format!("{} with --yes", self.name())) } else { Answer::No };
         }
 
-        let (asked, reader) = match self.asking.take() {
-            Some((asked, reader)) if asked == question && reader.is_finished() => {
-                let line = reader.join().unwrap_or_default();
-                output::progress(Page::default().end());
-                let agreed = ["y", "yes"].contains(&line.trim().to_lowercase().as_str());
-                return if agreed { Answer::Yes(self.name()) } else { Answer::No };
-            }
-            Some((asked, reader)) if !reader.is_finished() => (asked == question, reader),
-            // An answer to some other question is no answer to this one.
-            _ => (false, read_answer()),
-        };
-        if std::mem::take(&mut self.interrupted) || !asked {
-            output::progress(page.put(BOLD, &question).put(PLAIN, " [y/N] "));
+        screen::hide();
+        match self.asking.ask(&mut page, question, report::name_to_type(prompt, run)) {
+            Some(true) => Answer::Yes(self.name()),
+            Some(false) => Answer::No,
+            None => Answer::Pending,
         }
-        self.asking = Some((question, reader));
-        Answer::Pending
     }
 
     fn has_answered(&self) -> bool {
-        !self.interrupted && self.asking.as_ref().is_some_and(|(_, reader)| reader.is_finished())
+        self.asking.has_answer()
     }
-}
-
-fn read_answer() -> JoinHandle<String> {
-    // A key pressed during the last long wait must not answer a question that nobody has seen.
-    let _ = tcflush(std::io::stdin(), QueueSelector::IFlush);
-    std::thread::spawn(|| std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default())
 }
 
 /// Ctrl-C, SIGTERM and the terminal's closing halt the run. A second Ctrl-C exits at once.
@@ -134,6 +177,7 @@ fn halt_on_signals(halts: Halts, ekslift: String) -> std::io::Result<()> {
                 .line(WARN, "Halting. Ctrl-C again exits at once, perhaps before the fence is back."),
         );
         interrupt.recv().await;
+        screen::close(None);
         output::progress(Page::default().end());
         output::next(format_args!("`{ekslift} halt --reason TEXT` makes sure of the fence"));
         std::process::exit(128 + SignalKind::interrupt().as_raw_value());
@@ -154,15 +198,14 @@ pub async fn in_session(
     }
     let (halts, mut terminal) = (Halts::in_folder(context.folder.clone()), Terminal::new(context, yes));
     halt_on_signals(halts.clone(), context.ekslift.clone())?;
-    Ok(work(&mut Session::new(
-        &context.playbook,
-        &context.versions,
-        network,
-        &mut store,
-        &mut terminal,
-        halts,
-    ))
-    .await?)
+    let mut session =
+        Session::new(&context.playbook, &context.versions, network, &mut store, &mut terminal, halts);
+    let ended = work(&mut session).await;
+    // The folder is free for the next command while the last notifications go out.
+    drop(session);
+    drop(store);
+    terminal.close(ended.as_ref().err()).await;
+    Ok(ended?)
 }
 
 /// Says how a command has left the run, and last of all what to do next.

@@ -3,6 +3,7 @@
 mod api;
 mod cache;
 mod connect;
+mod events;
 mod handover;
 mod objects;
 mod reader;
@@ -10,6 +11,7 @@ mod writer;
 
 pub use api::Api;
 pub use connect::{TokenSource, connect};
+pub use events::{Announcement, EventWriter};
 pub use handover::{HandoverWriter, Lease};
 pub use reader::Reader;
 pub use writer::Writer;

@@ -89,13 +89,13 @@ impl<'a> Context<'a> {
         Ok(Stop::new(reason, format!("waited {} for {on}", span(limit))).because(blockers).into())
     }
 
-    /// What comes before new work: the time limit, then the approval. `None` means go ahead.
+    /// What comes before new work: the time limit, the window, then the approval. `None` means go ahead.
     pub fn may_begin(&self, approval: Approval) -> Option<Decision> {
-        let ask = || {
-            (!self.run.approved.contains(&approval))
-                .then(|| Decision::Ask(Question::Approve(approval.clone())))
-        };
-        self.out_of_time().or_else(ask)
+        self.out_of_time().or_else(|| schedule::before_asking(self, &approval)).or_else(|| self.ask(approval))
+    }
+
+    pub fn ask(&self, approval: Approval) -> Option<Decision> {
+        (!self.run.approved.contains(&approval)).then_some(Decision::Ask(Question::Approve(approval)))
     }
 
     pub fn out_of_time(&self) -> Option<Decision> {

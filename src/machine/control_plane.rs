@@ -12,7 +12,8 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
         // Someone else's bump, or an earlier run's: drift may start at any moment.
         let exposed = cx.seen.nodes()?.values().any(|node| node.kind.drifts() && cx.subject().lags(node));
         if let Some(raise) = cx.raise_fence().filter(|_| exposed) {
-            return Ok(cx.may_begin(approval).unwrap_or(raise.into()));
+            // The fence only keeps changes from happening, so it needs no window.
+            return Ok(cx.out_of_time().or(cx.ask(approval)).unwrap_or(raise.into()));
         }
         return Ok(settle(cx, to)?.unwrap_or(cx.checkpoint()));
     }

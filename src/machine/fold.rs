@@ -51,7 +51,7 @@ impl Run {
             left_by_upgrade: summary.update.as_ref().map(|intent| intent.change.clone()),
             restarted: BTreeMap::new(),
             phase: None,
-            phase_since: summary.started_at,
+            stopwatch: stopwatch::Stopwatch::default(),
             update_nodes_left: None,
             images_held: false,
             done,
@@ -99,7 +99,6 @@ impl Run {
             Event::PhaseStarted { phase } => {
                 require(self.phase.is_none() && self.next_phase() == Some(*phase), "a phase out of order")?;
                 (self.phase, self.phase_worked, self.verification) = (Some(*phase), false, None);
-                self.phase_since = *at;
             }
             Event::PhaseCompleted { phase, evidence, .. } => {
                 require(self.phase == Some(*phase), "the end of a phase that had not begun")?;
@@ -231,6 +230,7 @@ impl Run {
                 self.evidence.extend_from_slice(evidence);
             }
         }
+        self.stopwatch.note(event, *at, self.phase.filter(|_| self.course == Course::Going));
         Ok(())
     }
 

@@ -28,12 +28,12 @@ pub fn time_left(run: &Run, versions: &VersionData, seen: &Observation, now: Tim
             wave.nodes.len(),
         )?)),
         None if run.rollback.is_some() || run.plan.is_none() => return None,
-        None => planned(&phase).saturating_sub(since(run.phase_since)),
+        None => planned(&phase).saturating_sub(run.stopwatch.spent(phase, now).unwrap_or_default()),
     };
     Some(present + run.phases().iter().filter(|later| **later > phase).map(planned).sum::<Duration>())
 }
 
-fn round(run: &Run) -> Duration {
+pub(super) fn round(run: &Run) -> Duration {
     let (spent, rounds) = run.rotation.pace;
     spent.checked_div(rounds).unwrap_or(estimate::KARPENTER_ROUND)
 }

@@ -74,6 +74,7 @@ fn roll(cx: &Context, group: &NodeGroup, to: GroupImage) -> Seen<Decision> {
             .fix("check which Kubernetes that image is built for");
         return cx.hold(format!("the old nodes of {} to go", group.name), vec![blocker], Reason::Stalled);
     }
+    first!(schedule::before_roll(cx, &group.name)?);
     update::start(cx, change)
 }
 

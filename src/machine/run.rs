@@ -29,7 +29,7 @@ pub struct Run {
     /// The update that was open when the rollback began.
     pub left_by_upgrade: Option<EksChange>,
     pub phase: Option<Phase>,
-    pub phase_since: Timestamp,
+    pub stopwatch: stopwatch::Stopwatch,
     pub done: BTreeSet<Phase>,
     pub approved: BTreeSet<Approval>,
     /// The last phase whose checks passed again.

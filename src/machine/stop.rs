@@ -18,6 +18,9 @@ pub struct Stop {
     pub in_flight: Vec<Blocker>,
     /// Why the fence could not be checked or put back.
     pub unconfirmed: Option<Blocker>,
+    /// When the window opens that a pause is waiting for.
+    #[serde(default)]
+    pub resume_at: Option<jiff::Timestamp>,
 }
 
 spelled! {
@@ -25,6 +28,8 @@ spelled! {
         Until = "until",
         Approval = "approval",
         TimeLimit = "time-limit",
+        /// The next step does not fit the playbook's `schedule`.
+        Window = "window",
         Blocked = "blocked",
         Credentials = "credentials",
         /// A person asked.
@@ -43,7 +48,10 @@ spelled! {
 
 impl Reason {
     pub fn is_halt(self) -> bool {
-        !matches!(self, Self::Until | Self::Approval | Self::TimeLimit | Self::Blocked | Self::Credentials)
+        !matches!(
+            self,
+            Self::Until | Self::Approval | Self::TimeLimit | Self::Window | Self::Blocked | Self::Credentials
+        )
     }
 }
 
@@ -56,6 +64,7 @@ impl Stop {
             blockers: Vec::new(),
             in_flight: Vec::new(),
             unconfirmed: None,
+            resume_at: None,
         }
     }
 

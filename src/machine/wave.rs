@@ -81,6 +81,7 @@ pub fn release<'a>(
         rounds: estimate::rounds(&subject, pool, members.len())? as u32,
         work_left: members.iter().map(|member| work_on(member)).sum(),
     };
+    first!(schedule::before_wave(cx, &wave));
     Ok(Event::WaveReleased { wave }.into())
 }
 
@@ -89,7 +90,7 @@ fn wait_for_window(cx: &Context, pool: &PoolName) -> Seen<Option<Decision>> {
     let Some((Closed::Until(opens), blocker)) = explain::closed_budget(cx, pool)? else {
         return Ok(cx.run.timers.contains_key(&Timer::Window).then(|| Event::WindowOpened.into()));
     };
-    first!(cx.out_of_time());
+    first!(cx.out_of_time().or_else(|| schedule::before_any_wave(cx)));
     let Some(&since) = cx.run.timers.get(&Timer::Window) else {
         return Ok(Some(Event::TimerStarted { timer: Timer::Window }.into()));
     };

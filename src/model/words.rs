@@ -71,6 +71,31 @@ pub fn moment(time: jiff::Timestamp) -> impl Display {
     time.strftime("%Y-%m-%d %H:%M UTC")
 }
 
+/// Spells out control characters, and those that reorder text.
+pub fn printable(text: &str) -> String {
+    let is_unsafe = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    text.chars().fold(String::new(), |mut safe, c| {
+        if is_unsafe(c) {
+            safe.extend(c.escape_default())
+        } else {
+            safe.push(c)
+        }
+        safe
+    })
+}
+
+/// At most this many bytes, with `…` for the rest.
+pub fn cut_to(bytes: usize, mut text: String) -> String {
+    if text.len() > bytes {
+        text.truncate(text.floor_char_boundary(bytes.saturating_sub('…'.len_utf8())));
+        text.push('…');
+    }
+    text
+}
+
 /// Quotes text for a command that the operator may paste into a shell.
 pub fn shell_word(text: &str) -> String {
     let plain = |c: char| c.is_ascii_alphanumeric() || "-_./:@=+".contains(c);

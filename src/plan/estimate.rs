@@ -7,13 +7,14 @@ use serde::{Deserialize, Serialize};
 use super::{Action, Step, waves};
 use crate::checks::Subject;
 use crate::model::*;
+use crate::playbook::Playbook;
 
-const ADDON_UPDATE: Duration = Duration::from_secs(75);
+pub const ADDON_UPDATE: Duration = Duration::from_secs(75);
 const CONTROL_PLANE_UPDATE: Duration = Duration::from_mins(8);
 /// From choosing as many nodes as the budget allows until they are gone.
 pub const KARPENTER_ROUND: Duration = Duration::from_mins(3);
-const GROUP_ROUND: Duration = Duration::from_mins(5);
-const RESTART: Duration = Duration::from_mins(2);
+pub const GROUP_ROUND: Duration = Duration::from_mins(5);
+pub const RESTART: Duration = Duration::from_mins(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Estimate {
@@ -21,44 +22,53 @@ pub struct Estimate {
     pub seconds: u64,
 }
 
+/// To the minute, since it is a guess.
+pub fn roughly(time: Duration) -> String {
+    format!("about {}", span(Duration::from_mins(time.as_secs().div_ceil(60).max(1))))
+}
+
 pub fn phases(subject: &Subject, steps: &[Step]) -> Seen<Vec<Estimate>> {
-    let playbook = subject.playbook;
     let mut estimates = Vec::new();
     for steps in steps.chunk_by(|one, other| one.phase == other.phase) {
         let mut total = Duration::ZERO;
         for step in steps {
-            total += match step.action {
-                Action::UpdateAddon => ADDON_UPDATE,
-                Action::UpdateControlPlane => CONTROL_PLANE_UPDATE + playbook.timing.settle,
-                Action::RestartWorkload => RESTART,
-                Action::UpdateNodeGroup => {
-                    let name = GroupName::new(&*step.object);
-                    let group = subject.seen.node_groups()?.iter().find(|group| group.name == name);
-                    let at_once = group.and_then(|group| group.max_unavailable).unwrap_or(1).max(1);
-                    GROUP_ROUND * subject.seen.nodes_of(&name)?.len().div_ceil(at_once) as u32
-                        + playbook.nodes.soak
-                }
-                Action::ReplaceNodes => {
-                    let pool = PoolName::new(&*step.object);
-                    let size = subject
-                        .seen
-                        .nodes()?
-                        .values()
-                        .filter(|node| node.pool.as_ref() == Some(&pool) && subject.is_due(node))
-                        .count();
-                    of_waves(
-                        subject,
-                        &pool,
-                        &waves::sizes(&playbook.nodes.waves, size, true),
-                        KARPENTER_ROUND,
-                    )?
-                }
-                Action::FenceNodes | Action::UpdateNodeClass | Action::InterruptWorkload => Duration::ZERO,
-            };
+            total += parts(subject, step)?.iter().sum::<Duration>();
         }
         estimates.extend(steps.first().map(|step| Estimate { phase: step.phase, seconds: total.as_secs() }));
     }
     Ok(estimates)
+}
+
+/// The parts of a step, between which a run can pause.
+pub fn parts(subject: &Subject, step: &Step) -> Seen<Vec<Duration>> {
+    Ok(match step.action {
+        Action::UpdateAddon => vec![ADDON_UPDATE],
+        Action::UpdateControlPlane => vec![control_plane(subject.playbook)],
+        Action::RestartWorkload => vec![RESTART],
+        Action::UpdateNodeGroup => vec![of_roll(subject, &GroupName::new(&*step.object))?],
+        Action::ReplaceNodes => {
+            let pool = PoolName::new(&*step.object);
+            let is_due = |node: &&Node| node.pool.as_ref() == Some(&pool) && subject.is_due(node);
+            let size = subject.seen.nodes()?.values().filter(is_due).count();
+            let sizes = waves::sizes(&subject.playbook.nodes.waves, size, true);
+            sizes
+                .iter()
+                .map(|&wave| of_waves(subject, &pool, &[wave], KARPENTER_ROUND))
+                .collect::<Seen<_>>()?
+        }
+        Action::FenceNodes | Action::UpdateNodeClass | Action::InterruptWorkload => Vec::new(),
+    })
+}
+
+pub fn control_plane(playbook: &Playbook) -> Duration {
+    CONTROL_PLANE_UPDATE + playbook.timing.settle
+}
+
+pub fn of_roll(subject: &Subject, name: &GroupName) -> Seen<Duration> {
+    let group = subject.seen.node_groups()?.iter().find(|group| group.name == *name);
+    let at_once = group.and_then(|group| group.max_unavailable).unwrap_or(1).max(1);
+    Ok(GROUP_ROUND * subject.seen.nodes_of(name)?.len().div_ceil(at_once) as u32
+        + subject.playbook.nodes.soak)
 }
 
 /// How many turns the pool's budget makes of a wave.

@@ -1,6 +1,8 @@
 //! Pure planning: every change in order with its way back, the reverse plan, and waves.
 
+pub mod calendar;
 pub mod estimate;
+mod fit;
 mod reverse;
 pub mod starter;
 mod upgrade;

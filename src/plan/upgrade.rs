@@ -2,16 +2,21 @@
 
 use std::collections::BTreeSet;
 
-use super::{Action, Plan, Step, estimate, waves};
+use super::{Action, Plan, Step, estimate, fit, waves};
 use crate::checks::{self, Subject};
 use crate::model::*;
 use crate::playbook::OnConflict;
 
 pub fn upgrade(subject: &Subject) -> Seen<Plan> {
-    let findings = checks::review(checks::PREFLIGHT, subject)?;
-    let planned = || steps(subject).and_then(|steps| Ok((estimate::phases(subject, &steps)?, steps)));
-    match planned() {
-        Ok((estimates, steps)) => Ok(Plan { findings, steps, estimates }),
+    let mut findings = checks::review(checks::PREFLIGHT, subject)?;
+    let planned =
+        |steps: Vec<_>| Ok((estimate::phases(subject, &steps)?, fit::findings(subject, &steps)?, steps));
+    match steps(subject).and_then(planned) {
+        Ok((estimates, of_windows, steps)) => {
+            findings.extend(of_windows);
+            findings.sort_by_key(|finding| finding.status);
+            Ok(Plan { findings, steps, estimates })
+        }
         // The findings already say what could not be read.
         Err(Gap::Failed(_)) if findings.iter().any(Finding::holds_run) => {
             Ok(Plan { findings, ..Plan::default() })

@@ -48,7 +48,7 @@ impl Diagnostic {
             file: printable(file),
             line: 1,
             column: 1,
-            message: printable(message.as_ref()),
+            message: printable(&without_addresses(message.as_ref())),
             suggestion: printable(suggestion.as_ref()),
             excerpt: None,
         }
@@ -57,6 +57,11 @@ impl Diagnostic {
     /// Places it on the middle one of a line's three parts.
     pub(super) fn on_line(self, line: usize, [before, marked, after]: [&str; 3]) -> Self {
         let column = before.chars().count() + 1;
+        let masked = without_addresses(&[before, marked, after].concat());
+        let mut masked = masked.chars();
+        let [before, marked, after] = [before, marked, after]
+            .map(|part| masked.by_ref().take(part.chars().count()).collect::<String>());
+        let (before, marked, after) = (&*before, &*marked, &*after);
         let before = match before.char_indices().nth_back(LONGEST_QUOTE) {
             Some((cut, _)) => format!("...{}", &before[cut..]),
             None => before.into(),
@@ -89,6 +94,17 @@ impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}:{}: {}", self.file, self.line, self.column, self.message)
     }
+}
+
+/// Stars out each URL, character for character. Any part of one can be a secret, and errors end up in CI logs.
+fn without_addresses(text: &str) -> String {
+    let mask = |word: &str| {
+        let start = ["://", "hooks.slack.com/"].iter().find_map(|sign| Some(word.find(sign)? + sign.len()));
+        let (shown, rest) = word.split_at(start.unwrap_or(word.len()));
+        let secret = rest.trim_end_matches(|end: char| end.is_whitespace() || "\"'`,]}".contains(end));
+        format!("{shown}{}{}", "*".repeat(secret.chars().count()), &rest[secret.len()..])
+    };
+    text.split_inclusive(char::is_whitespace).map(mask).collect()
 }
 
 /// Spells out whatever a terminal would act on or hide.

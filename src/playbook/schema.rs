@@ -26,6 +26,10 @@ pub struct Playbook {
     pub on_failure: OnFailure,
     pub waivers: Vec<Waiver>,
     pub timing: Timing,
+    #[serde(default)]
+    pub schedule: super::Schedule,
+    #[serde(default)]
+    pub notify: super::Notify,
 }
 
 impl Playbook {
@@ -44,6 +48,8 @@ impl Playbook {
             on_failure: OnFailure::default(),
             waivers: Vec::new(),
             timing: Timing::default(),
+            schedule: super::Schedule::default(),
+            notify: super::Notify::default(),
         }
     }
 

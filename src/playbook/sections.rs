@@ -29,6 +29,8 @@ const KEYS: &[&str] = &[
     "on_failure",
     "waivers",
     "timing",
+    "schedule",
+    "notify",
     "version_data",
 ];
 
@@ -47,6 +49,8 @@ pub fn playbook(root: Value, folder: &Path, known_checks: &[&str]) -> Option<(Pl
     let on_failure = fields.get("on_failure").and_then(|value| value.choice(&reactions)).unwrap_or_default();
     let waivers = fields.get("waivers").and_then(|list| list.list(|item| waivers::read(&item, known_checks)));
     let timing = fields.get("timing").and_then(timing).unwrap_or_default();
+    let schedule = fields.get("schedule").and_then(super::schedule::read).unwrap_or_default();
+    let notify = fields.get("notify").and_then(super::notify::read).unwrap_or_default();
     let mut versions = VersionData::built_in();
     fields.get("version_data").and_then(|file| versions::overlay(&mut versions, file, folder));
 
@@ -66,6 +70,8 @@ pub fn playbook(root: Value, folder: &Path, known_checks: &[&str]) -> Option<(Pl
             on_failure,
             waivers,
             timing,
+            schedule,
+            notify,
         },
         versions,
     ))

@@ -10,7 +10,7 @@ use super::*;
 use crate::machine::*;
 use crate::model::*;
 use crate::plan::Step;
-use crate::runner::Status;
+use crate::runner::{Status, WaitKind};
 
 /// Time between lines while nothing happens, so that a log shows that the runner is alive.
 const HEARTBEAT: SignedDuration = SignedDuration::from_mins(2);
@@ -44,8 +44,8 @@ enum Look {
 
 #[derive(Default)]
 pub struct Narrator {
-    phase_began: Option<Timestamp>,
     quiet_since: Option<Timestamp>,
+    stalled_since: Option<Timestamp>,
 }
 
 impl Narrator {
@@ -69,19 +69,13 @@ impl Narrator {
                 Detail(WARN),
                 format!("the clock jumped by {}; looking again, and waiting afresh", span(by.unsigned_abs())),
             ),
-            Event::PhaseStarted { phase } => {
-                self.phase_began = Some(*at);
-                ("phase-started", Heading, phase.to_string())
-            }
+            Event::PhaseStarted { phase } => ("phase-started", Heading, phase.to_string()),
             Event::PhaseCompleted { skipped: true, .. } => {
                 ("phase-skipped", Detail(DIM), "nothing to do".into())
             }
-            Event::PhaseCompleted { .. } => {
-                let took = self
-                    .phase_began
-                    .filter(|began| at.duration_since(*began).as_secs() > 0)
-                    .map(|began| format!(" in {}", between(began, *at)))
-                    .unwrap_or_default();
+            Event::PhaseCompleted { phase, .. } => {
+                let spent = run.stopwatch.spent(*phase, *at).filter(|spent| spent.as_secs() > 0);
+                let took = spent.map(|spent| format!(" in {}", span(spent))).unwrap_or_default();
                 ("phase-completed", Detail(GOOD), format!("✓ done{took}"))
             }
             Event::Planned { plan } => (
@@ -96,11 +90,7 @@ impl Narrator {
                 ("checked", Detail(DIM), format!("checked again: {}", tally(findings)))
             }
             Event::Approved { approval, by } => {
-                // The time at a prompt is not the phase's.
-                self.phase_began = self
-                    .phase_began
-                    .map(|began| if matches!(approval, Approval::Phase(_)) { *at } else { began });
-                ("approved", JsonOnly, format!("{approval}: approved by {by}"))
+                ("approved", Detail(DIM), format!("{approval}: approved by {by}"))
             }
             Event::UpdateAccepted { change, id, adopted } => {
                 let (subject, (from, to)) = (change.subject(), change.versions());
@@ -120,6 +110,9 @@ impl Narrator {
                 Detail(WARN),
                 format!("EKS has not taken the update yet: {}", blocker.message),
             ),
+            Event::UpdateAdvanced { nodes_left: 0 } => {
+                ("update-advanced", JsonOnly, "no old node is left".into())
+            }
             Event::UpdateAdvanced { nodes_left } => {
                 ("update-advanced", Detail(DIM), format!("{} to go", count(*nodes_left, "node")))
             }
@@ -241,16 +234,25 @@ impl Narrator {
     /// A line for a wait once it has lasted, and then one each heartbeat.
     pub fn wait(&mut self, status: &Status, stall: std::time::Duration) -> Option<Narrated> {
         let (waiting, now) = (status.waiting.as_ref()?, status.updated_at);
-        let quiet = HEARTBEAT.min(SignedDuration::try_from(stall / 5).unwrap_or(HEARTBEAT));
-        if now.duration_since(*self.quiet_since.get_or_insert(now)) < quiet {
+        let is_stall = waiting.kind == WaitKind::Stall;
+        let has_stalled = is_stall && self.stalled_since.replace(waiting.since) != Some(waiting.since);
+        if !has_stalled && now.duration_since(*self.quiet_since.get_or_insert(now)) < heartbeat(stall) {
             return None;
         }
         self.quiet_since = Some(now);
-        let message = format!("waiting for {}, {} so far", waiting.on, between(waiting.since, now));
+        let (on, so_far) = (&waiting.on, between(waiting.since, now));
+        let (event, style, message) = match has_stalled {
+            true => ("stalled", WARN, format!("no progress in {so_far} of waiting for {on}")),
+            false => ("waiting", DIM, format!("waiting for {on}, {so_far} so far{}", live::outlook(status))),
+        };
         let line =
-            Narrated::new(now, status.run.clone(), Some(status.phase), "waiting", Look::Detail(DIM), message);
+            Narrated::new(now, status.run.clone(), Some(status.phase), event, Look::Detail(style), message);
         Some(Narrated { blockers: status.blockers.clone(), ..line })
     }
+}
+
+pub fn heartbeat(stall: std::time::Duration) -> SignedDuration {
+    HEARTBEAT.min(SignedDuration::try_from(stall / 5).unwrap_or(HEARTBEAT))
 }
 
 fn edit_story(edit: &Edit) -> Option<(&'static str, Look, String)> {
@@ -294,6 +296,11 @@ impl Narrated {
             steps: Vec::new(),
             blockers: Vec::new(),
         }
+    }
+
+    /// The live view says the same, so it needs none.
+    pub fn is_heartbeat(&self) -> bool {
+        self.event == "waiting"
     }
 
     pub fn page(&self) -> Page {

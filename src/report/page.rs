@@ -6,6 +6,8 @@ use anstyle::{AnsiColor, Style};
 use jiff::Timestamp;
 use unicode_width::UnicodeWidthStr;
 
+pub use crate::model::printable;
+
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -51,20 +53,6 @@ impl Page {
     pub fn as_str(&self) -> &str {
         &self.0
     }
-}
-
-/// Spells out control characters, and those that reorder text.
-pub fn printable(text: &str) -> String {
-    let is_unsafe =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().fold(String::new(), |mut safe, c| {
-        if is_unsafe(c) {
-            safe.extend(c.escape_default())
-        } else {
-            safe.push(c)
-        }
-        safe
-    })
 }
 
 /// The time between two moments, in either order.

@@ -1,8 +1,7 @@
 //! A plan: its findings, then every change in order with its way back.
 
 use super::*;
-use crate::model::span;
-use crate::plan::estimate::Estimate;
+use crate::plan::estimate::{self, Estimate};
 use crate::plan::{Action, Plan, Step};
 
 pub fn plan(page: &mut Page, plan: &Plan) {
@@ -27,9 +26,8 @@ pub fn plan(page: &mut Page, plan: &Plan) {
     }
 }
 
-/// To the minute, since it is a guess.
 pub(super) fn roughly(seconds: u64) -> String {
-    format!("about {}", span(std::time::Duration::from_mins(seconds.div_ceil(60).max(1))))
+    estimate::roughly(std::time::Duration::from_secs(seconds))
 }
 
 pub fn steps(page: &mut Page, steps: &[Step], estimates: &[Estimate]) {
@@ -43,31 +41,35 @@ pub fn steps(page: &mut Page, steps: &[Step], estimates: &[Estimate]) {
                     estimate.map(|estimate| format!("  {}", roughly(estimate.seconds))).unwrap_or_default(),
                 );
             }
-            let Step { object, from, to, .. } = step;
-            let sentence = match step.action {
-                Action::UpdateAddon => format!("update {object} from {from} to {to}"),
-                Action::FenceNodes => {
-                    format!("fence {object}, so that Karpenter leaves each alone until its wave")
-                }
-                Action::UpdateControlPlane => {
-                    format!("move the control plane of {object} from {from} to {to}")
-                }
-                Action::UpdateNodeClass => format!("change the images of class {object} from {from} to {to}"),
-                Action::ReplaceNodes => format!("replace the {from} nodes of pool {object} with {to} nodes"),
-                Action::UpdateNodeGroup => format!("roll the managed group {object} from {from} to {to}"),
-                Action::RestartWorkload => format!("restart {object}, to move it from {from} to {to}"),
-                Action::InterruptWorkload => {
-                    format!("{object} will be down for a moment: all its Ready pods are on {from}")
-                }
-            };
-            page.line(PLAIN, format_args!("  {sentence}"));
-            if let Some(note) = &step.note {
-                page.line(DIM, format_args!("    {note}"));
-            }
+            self::step(page, step);
             let next_has_same_way = phase.get(index + 1).is_some_and(|next| next.way_back == step.way_back);
             if let Some(way_back) = step.way_back.as_ref().filter(|_| !next_has_same_way) {
                 page.line(DIM, format_args!("    way back: {way_back}"));
             }
         }
+    }
+}
+
+pub(super) fn step(page: &mut Page, step: &Step) {
+    let Step { object, from, to, .. } = step;
+    let sentence = match step.action {
+        Action::UpdateAddon => format!("update {object} from {from} to {to}"),
+        Action::FenceNodes => {
+            format!("fence {object}, so that Karpenter leaves each alone until its wave")
+        }
+        Action::UpdateControlPlane => {
+            format!("move the control plane of {object} from {from} to {to}")
+        }
+        Action::UpdateNodeClass => format!("change the images of class {object} from {from} to {to}"),
+        Action::ReplaceNodes => format!("replace the {from} nodes of pool {object} with {to} nodes"),
+        Action::UpdateNodeGroup => format!("roll the managed group {object} from {from} to {to}"),
+        Action::RestartWorkload => format!("restart {object}, to move it from {from} to {to}"),
+        Action::InterruptWorkload => {
+            format!("{object} will be down for a moment: all its Ready pods are on {from}")
+        }
+    };
+    page.line(PLAIN, format_args!("  {sentence}"));
+    if let Some(note) = &step.note {
+        page.line(DIM, format_args!("    {note}"));
     }
 }

@@ -3,41 +3,28 @@
 use super::*;
 use crate::machine::{Approval, Question, Run};
 use crate::model::*;
-use crate::plan::Action;
 use crate::runner::Prompt;
+
+/// A `y` comes too easily for a change to the control plane, and says nothing of which cluster was meant.
+pub fn name_to_type<'a>(prompt: &Prompt, run: &'a Run) -> Option<&'a str> {
+    let Prompt::Machine(Question::Approve(Approval::Phase(phase))) = prompt else { return None };
+    matches!(phase, Phase::ControlPlane | Phase::RollbackControlPlane).then_some(&run.playbook.cluster.name)
+}
 
 /// Sets out what is at stake, and returns the question.
 pub fn prompt(page: &mut Page, prompt: &Prompt, run: &Run) -> String {
     let (cluster, from) = (&run.playbook.cluster.name, run.playbook.from);
     match prompt {
-        Prompt::Machine(Question::Approve(Approval::Phase(Phase::RollbackControlPlane))) => {
-            page.line(PLAIN, "Nodes and add-ons are back. EKS cannot pause or cancel the next step.");
-            format!("Take the control plane of {cluster} back to {from}?")
-        }
-        Prompt::Machine(Question::Approve(Approval::Phase(phase))) => {
-            let planned = run.plan.iter().flat_map(|plan| &plan.steps).filter(|step| step.phase == *phase);
-            steps(
-                page,
-                &planned.cloned().collect::<Vec<_>>(),
-                run.plan.as_ref().map_or(&[], |plan| &plan.estimates),
-            );
-            format!("Go ahead with {phase} on {cluster}?")
-        }
-        Prompt::Machine(Question::Approve(Approval::Canary(class))) => {
-            page.line(
-                PLAIN,
-                format_args!(
-                    "The canary of class {class} runs its workloads, and stayed healthy through its soak."
-                ),
-            );
-            format!("Replace the remaining nodes of {cluster}?")
-        }
-        Prompt::Machine(Question::Approve(Approval::Fargate)) => {
-            let planned = run.plan.iter().flat_map(|plan| &plan.steps);
-            let restarts = planned
-                .filter(|step| step.phase == Phase::NodeGroups && step.action == Action::RestartWorkload);
-            steps(page, &restarts.cloned().collect::<Vec<_>>(), &[]);
-            "Restart the workloads on Fargate, one at a time?".into()
+        Prompt::Machine(Question::Approve(wanted)) => {
+            approval::approval(page, wanted, run);
+            match wanted {
+                Approval::Phase(Phase::RollbackControlPlane) => {
+                    format!("Take the control plane of {cluster} back to {from}?")
+                }
+                Approval::Phase(phase) => format!("Go ahead with {phase} on {cluster}?"),
+                Approval::Canary(_) => format!("Replace the remaining nodes of {cluster}?"),
+                Approval::Fargate => "Restart the workloads on Fargate, one at a time?".into(),
+            }
         }
         Prompt::Machine(Question::DeleteUnready(pods)) => {
             page.line(

@@ -10,7 +10,7 @@ use crate::model::*;
 use crate::runner::{PhaseState, State, Status};
 
 /// A runner rewrites its status at least once a poll, and no poll is this long in practice.
-const SILENCE: jiff::SignedDuration = jiff::SignedDuration::from_mins(2);
+pub(super) const SILENCE: jiff::SignedDuration = jiff::SignedDuration::from_mins(2);
 
 fn headline(page: &mut Page, status: &Status) {
     let style = match status.state {
@@ -18,8 +18,13 @@ fn headline(page: &mut Page, status: &Status) {
         State::Halted | State::Interrupted => BAD,
         State::Paused | State::RolledBack | State::Aborted => WARN.bold(),
     };
+    page.put(style, status.state).line(PLAIN, detail(status));
+}
+
+/// What follows the state's own name.
+pub(super) fn detail(status: &Status) -> String {
     let Status { cluster, from, to, phase, .. } = status;
-    let detail = match (status.state, &status.message) {
+    match (status.state, &status.message) {
         (_, Some(message)) => format!(" at {phase}: {message}"),
         (State::Running, _) => format!(" {phase}"),
         (State::Interrupted, _) => format!(" at {phase}: its runner has gone"),
@@ -36,8 +41,7 @@ fn headline(page: &mut Page, status: &Status) {
             )
         }
         _ => ": the run is closed, and its marks are gone".into(),
-    };
-    page.put(style, status.state).line(PLAIN, detail);
+    }
 }
 
 /// How a command left the run.
@@ -99,6 +103,9 @@ pub fn status(page: &mut Page, status: &Status, now: Timestamp) {
     if let Some(seconds) = status.seconds_left.filter(|_| status.state == State::Running) {
         fact("time left", super::plan::roughly(seconds));
     }
+    if let Some(closes) = status.window_closes_at.filter(|_| status.state == State::Running) {
+        fact("window", format!("closes {}", moment(closes)));
+    }
     if let Some(since) = status.fenced_since {
         let empty = status
             .nodes
@@ -140,6 +147,10 @@ pub fn next_moves(status: &Status, ekslift: &str) -> Option<String> {
         (_, None) => return None,
         (_, Some(Reason::Approval)) => format!("{resume} at a terminal, or `{ekslift} resume --yes`"),
         (_, Some(Reason::Until | Reason::TimeLimit)) => format!("{resume} to go on"),
+        (_, Some(Reason::Window)) => match status.resume_at {
+            Some(opens) => format!("{resume} at {} or later", moment(opens)),
+            None => format!("make room for it in the playbook's `schedule`, then {resume}"),
+        },
         (_, Some(Reason::Credentials)) => format!("renew the credentials, then {resume}"),
         (_, Some(Reason::Blocked)) => format!("mend or waive what blocks it, then {resume}"),
         (_, Some(Reason::Requested)) => format!("`{ekslift} resume --clear-halt` to go on, {others}"),

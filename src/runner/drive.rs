@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::status::NodeCounts;
+use super::events::Announcements;
+use super::progress::Census;
+use super::status::AN_ANSWER;
 use super::tenure::{Tenure, TenureError};
 use super::{Answer, Error, Prompt, Session, Status, evidence};
 use crate::machine::{self, *};
@@ -24,7 +26,8 @@ pub(super) struct Runner<'s, 'a> {
     pub tenure: Option<Tenure>,
     /// Kept from one decision to the next, until a write or a wait outdates it.
     seen: Observation,
-    nodes: Option<NodeCounts>,
+    census: Census,
+    announcements: Announcements,
     time_left: Option<Duration>,
     /// When each present blocker was first seen.
     blocked_since: BTreeMap<(Cause, String), Timestamp>,
@@ -49,7 +52,8 @@ impl<'s, 'a> Runner<'s, 'a> {
             run,
             tenure: Some(Tenure::default()),
             seen: Observation::default(),
-            nodes: None,
+            census: Census::default(),
+            announcements: Announcements::default(),
             time_left: None,
             blocked_since: BTreeMap::new(),
             clocks,
@@ -101,16 +105,17 @@ impl<'s, 'a> Runner<'s, 'a> {
         self.run.apply(&record)?;
         self.session.journal.append(&self.run.id, &record)?;
         self.session.operator.recorded(&record, &self.run);
-        if let Ok(fleet) = Fleet::of(&self.seen) {
-            self.nodes = Some(NodeCounts::of(&fleet, self.run.playbook.to));
-        }
+        self.announcements.note(&record, &self.run);
+        self.census.take(&self.seen, &self.run);
         if matches!(
             record.event,
             Event::Stopping { .. } | Event::UpdateSucceeded { .. } | Event::UpdateFailed { .. }
         ) {
             self.seen = Observation::default();
         }
-        Ok(self.session.journal.publish(&self.status())?)
+        let status = self.status();
+        self.session.operator.moved(&status);
+        Ok(self.session.journal.publish(&status)?)
     }
 
     /// Says how long each blocker has stood, and forgets those that have gone.
@@ -126,7 +131,7 @@ impl<'s, 'a> Runner<'s, 'a> {
     fn status(&self) -> Status {
         let seconds_left =
             self.time_left.filter(|_| self.run.course == Course::Going).map(|left| left.as_secs());
-        Status { nodes: self.nodes, seconds_left, ..Status::of(&self.run, self.now()) }
+        self.census.fill(Status { seconds_left, ..Status::of(&self.run, self.now()) })
     }
 
     fn now(&self) -> Timestamp {
@@ -239,7 +244,7 @@ impl<'s, 'a> Runner<'s, 'a> {
             (Answer::Pending, _) => {
                 let wait = Wait {
                     timer: None,
-                    on: "an answer at the terminal".into(),
+                    on: AN_ANSWER.into(),
                     blockers: Vec::new(),
                     since: self.now(),
                     until: None,
@@ -282,9 +287,7 @@ impl<'s, 'a> Runner<'s, 'a> {
 
     async fn wait(&mut self, mut wait: Wait, longest: Duration) -> Result<(), Error> {
         let seen = std::mem::take(&mut self.seen);
-        if let Ok(fleet) = Fleet::of(&seen) {
-            self.nodes = Some(NodeCounts::of(&fleet, self.run.playbook.to));
-        }
+        self.census.take(&seen, &self.run);
         self.time_left =
             machine::time_left(&self.run, self.session.versions, &seen, self.now()).or(self.time_left);
         // While it is held, every update to the caches would copy them.
@@ -300,6 +303,7 @@ impl<'s, 'a> Runner<'s, 'a> {
         let end = clock.elapsed() + left.map_or(longest, |left| left.min(longest));
         let was_going = self.run.stop().is_none();
         self.keep_tenure().await?;
+        self.announce();
         let halted_from_afar = was_going && self.run.stop().is_some();
         while !halted_from_afar
             && !self.session.operator.has_answered()
@@ -331,6 +335,14 @@ impl<'s, 'a> Runner<'s, 'a> {
         self.session.observer.forget();
         self.seen = Observation::default();
         self.record(Event::ClockJumped { by }).map(|()| true)
+    }
+
+    /// A run that has changed nothing writes no Event either, and nor does a bystander.
+    fn announce(&mut self) {
+        let may_write = self.run.touched && self.tenure.is_some();
+        if let Some(reader) = self.session.observer.connected().filter(|_| may_write) {
+            self.announcements.send(reader);
+        }
     }
 
     /// Between writes, a renewal that fails can wait for the next.
@@ -412,6 +424,8 @@ impl<'s, 'a> Runner<'s, 'a> {
                 tracing::warn!(run = %run.id, "the cluster's ConfigMap and Lease may be out of date");
             }
         }
+        self.announce();
+        self.announcements.finish(self.session.observer.clock()).await;
         Ok(self.run)
     }
 }

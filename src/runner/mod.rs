@@ -3,12 +3,14 @@
 mod drive;
 mod entry;
 mod error;
+mod events;
 mod evidence;
 mod find;
 mod halts;
 mod journal;
 mod observer;
 mod operator;
+mod progress;
 mod status;
 mod tenure;
 
@@ -18,4 +20,5 @@ pub use halts::Halts;
 pub use journal::{Journal, MemoryJournal};
 pub use observer::{Handover, Network, Observer};
 pub use operator::{Answer, Operator, Prompt};
-pub use status::{PhaseState, State, Status};
+pub use progress::PoolStatus;
+pub use status::{PhaseState, PhaseStatus, State, Status, WaitKind};

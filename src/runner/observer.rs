@@ -225,6 +225,11 @@ impl Observer {
         reader.clone().ok_or_else(|| Failure::new(FailureKind::Refused, "connect to the cluster", message()))
     }
 
+    /// The connection that has been made already, if any.
+    pub(super) fn connected(&self) -> Option<&kube::Reader> {
+        self.connection.as_ref()?.1.as_ref()
+    }
+
     async fn connect(&mut self) -> Result<&(Route, Option<kube::Reader>), Failure> {
         let connection = match self.connection.take() {
             Some(connection) => connection,

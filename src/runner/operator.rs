@@ -27,6 +27,8 @@ pub trait Operator {
     fn name(&self) -> String;
     /// `run` already includes the record.
     fn recorded(&mut self, record: &Record, run: &Run);
+    /// After each record.
+    fn moved(&mut self, _: &Status) {}
     fn waiting(&mut self, status: &Status);
     /// Never blocks.
     fn ask(&mut self, prompt: &Prompt, run: &Run) -> Answer;

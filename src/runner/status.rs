@@ -3,8 +3,13 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::machine::{Course, HaltRequest, Outcome, Reason, Run, Stop, Wait};
+use super::progress::{PoolStatus, WaveStatus};
+use crate::machine::{Course, HaltRequest, Outcome, Reason, Run, Stop, Timer, Wait};
 use crate::model::*;
+use crate::plan::calendar::Calendar;
+
+/// What a runner waits for while its question is open.
+pub(super) const AN_ANSWER: &str = "an answer at the terminal";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Status {
@@ -39,6 +44,19 @@ pub struct Status {
     pub rollback_deadline: Option<Timestamp>,
     #[serde(default)]
     pub gates: Vec<Trend>,
+    #[serde(default)]
+    pub pools: Vec<PoolStatus>,
+    #[serde(default)]
+    pub wave: Option<WaveStatus>,
+    /// It is putting the fence back, on its way to a pause or a halt.
+    #[serde(default)]
+    pub stopping: bool,
+    /// When the open window closes or a freeze begins, if that is within two days.
+    #[serde(default)]
+    pub window_closes_at: Option<Timestamp>,
+    /// When the window opens that a pause is waiting for.
+    #[serde(default)]
+    pub resume_at: Option<Timestamp>,
 }
 
 spelled! {
@@ -58,6 +76,16 @@ spelled! {
         Current = "current",
         Ahead = "ahead",
     }
+
+    #[derive(Default)]
+    pub enum WaitKind {
+        #[default]
+        Work = "work",
+        Soak = "soak",
+        Answer = "answer",
+        /// Half of its limit has gone by with no progress.
+        Stall = "stall",
+    }
 }
 
 impl State {
@@ -70,6 +98,13 @@ impl State {
 pub struct PhaseStatus {
     pub phase: Phase,
     pub state: PhaseState,
+    /// Spent on it so far, pauses aside.
+    #[serde(default)]
+    pub seconds: Option<u64>,
+    #[serde(default)]
+    pub planned_seconds: Option<u64>,
+    #[serde(default)]
+    pub skipped: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -77,6 +112,8 @@ pub struct Waiting {
     pub on: String,
     pub since: Timestamp,
     pub until: Option<Timestamp>,
+    #[serde(default)]
+    pub kind: WaitKind,
 }
 
 /// Of the nodes that the fence paces.
@@ -127,8 +164,18 @@ impl Status {
                 Some(next) if next == phase => PhaseState::Current,
                 _ => PhaseState::Ahead,
             };
-            PhaseStatus { phase, state }
+            let mut estimates = run.plan.iter().flat_map(|plan| &plan.estimates);
+            let spent = run.stopwatch.spent(phase, now).filter(|_| state != PhaseState::Ahead);
+            PhaseStatus {
+                phase,
+                state,
+                seconds: spent.map(|spent| spent.as_secs()),
+                planned_seconds: estimates.find(|it| it.phase == phase).map(|it| it.seconds),
+                skipped: state == PhaseState::Done && run.stopwatch.was_skipped(phase),
+            }
         };
+        let schedule = Some(&run.playbook.schedule)
+            .filter(|schedule| !schedule.is_empty() && state == State::Running && run.rollback.is_none());
         Self {
             run: run.id.clone(),
             cluster: run.playbook.cluster.name.clone(),
@@ -156,13 +203,32 @@ impl Status {
                 .recorded
                 .upgraded_at
                 .and_then(|start| start.checked_add(ROLLBACK_WINDOW).ok()),
+            pools: Vec::new(),
+            wave: run.rotation.wave.as_ref().filter(|_| state.is_open()).map(WaveStatus::of),
+            stopping: matches!(run.course, Course::Stopping(_)),
+            window_closes_at: schedule.and_then(|schedule| Calendar::new(schedule, now, 2).closes()),
+            resume_at: stop.and_then(|stop| stop.resume_at),
         }
     }
 
     pub(super) fn waiting(mut self, wait: Wait) -> Self {
-        self.waiting = Some(Waiting { on: wait.on, since: wait.since, until: wait.until });
+        let now = self.updated_at;
+        let is_half_gone = |until: Timestamp| now.duration_since(wait.since) >= until.duration_since(now);
+        let kind = match wait.timer {
+            Some(Timer::Soak | Timer::Settle) => WaitKind::Soak,
+            Some(Timer::Stall | Timer::Read | Timer::Update) if wait.until.is_some_and(is_half_gone) => {
+                WaitKind::Stall
+            }
+            None if wait.on == AN_ANSWER => WaitKind::Answer,
+            _ => WaitKind::Work,
+        };
+        self.waiting = Some(Waiting { on: wait.on, since: wait.since, until: wait.until, kind });
         self.blockers = wait.blockers;
         self
+    }
+
+    pub fn waits_for(&self, kind: WaitKind) -> Option<&Waiting> {
+        self.waiting.as_ref().filter(|waiting| waiting.kind == kind)
     }
 
     /// A request that no runner is there to take stands as a halt, since the next one takes it first.

@@ -28,6 +28,8 @@ impl Story {
     fn play(&self, crash_at: Option<usize>) -> (Ending, Vec<fuse::Point>) {
         simulate(self.scenario.clone(), async |world| {
             (self.prepare)(world);
+            // Nothing reads them back, and they would be sent again for every point.
+            world.playbook.notify.kubernetes_events = crash_at.is_none();
             for &(command, exit) in &self.prologue {
                 world.give(command).await.exits(exit);
             }

@@ -95,7 +95,9 @@ impl Fuse {
                 for_aws.carry(writes, request, &*wires.aws)
             }),
             kubernetes: Arc::new(move |request| {
-                for_kubernetes.carry(request.method() != Method::GET, request, &*wires.kubernetes)
+                // An Event is sent and forgotten, so a crash beside it is a crash beside its neighbour.
+                let writes = request.method() != Method::GET && !request.uri().path().ends_with("/events");
+                for_kubernetes.carry(writes, request, &*wires.kubernetes)
             }),
         }
     }

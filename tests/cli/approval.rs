@@ -22,9 +22,12 @@ impl Terminal {
         Self(session)
     }
 
-    fn await_question(&mut self, question: &str) {
-        let shown = self.0.exp_string("[y/N]").unwrap();
-        assert!(shown.lines().last().unwrap().contains(question), "{shown}");
+    /// All that was shown up to it.
+    fn await_question(&mut self, question: &str) -> String {
+        let needs_name = question.contains("control");
+        let shown = self.0.exp_string(if needs_name { "Type demo to approve: " } else { "[y/N]" }).unwrap();
+        assert!(shown.trim_end().lines().last().unwrap().contains(question), "{shown}");
+        shown
     }
 
     fn answer(&mut self, question: &str, answer: &str) {
@@ -56,7 +59,7 @@ fn without_a_terminal_it_pauses_at_the_first_approval() {
 fn each_phase_that_writes_and_the_canary_are_approved_in_turn() {
     let cluster = Cluster::small();
     let mut terminal = Terminal::open(&cluster, &["run"]);
-    terminal.answer("control-plane on demo?", "y");
+    terminal.answer("control-plane on demo?", "demo");
     terminal.answer("addon-update on demo?", "Y");
     terminal.answer("karpenter-drift on demo?", "yes");
     terminal.await_question("Replace the remaining nodes");
@@ -67,22 +70,44 @@ fn each_phase_that_writes_and_the_canary_are_approved_in_turn() {
 }
 
 #[test]
-fn anything_but_yes_declines() {
+fn the_control_plane_needs_the_name_of_the_cluster() {
     let cluster = Cluster::small();
-    for (command, answer) in [("run", "n"), ("resume", ""), ("resume", "yesterday")] {
+    for (command, answer) in [("run", "n"), ("resume", "")] {
         let mut terminal = Terminal::open(&cluster, &[command]);
-        terminal.answer("control-plane on demo?", answer);
+        let shown = terminal.await_question("control-plane on demo?");
+        let parts = [
+            "in account 111122223333",
+            "What will change",
+            "move the control plane of demo from 1.34 to 1.35",
+            "What cannot be undone",
+            "EKS cannot pause or cancel",
+            "The way back",
+            "`ekslift rollback --scope control-plane`",
+        ];
+        assert!(parts.map(|part| shown.find(part).expect(part)).is_sorted(), "{shown}");
+        for wrong in ["y", "Demo"] {
+            terminal.0.send_line(wrong).unwrap();
+            assert!(terminal.await_question("control-plane on demo?").contains("not the cluster's name"));
+        }
+        terminal.0.send_line(answer).unwrap();
         assert!(terminal.exits(5).contains("`ekslift resume`"));
     }
     assert_eq!(cluster.writes(), [] as [Value; 0]);
 }
 
 #[test]
-fn what_is_typed_ahead_approves_nothing() {
+fn what_is_typed_ahead_approves_nothing_and_anything_but_yes_declines() {
     let cluster = Cluster::small();
     let mut terminal = Terminal::open(&cluster, &["run"]);
-    terminal.answer("control-plane on demo?", "y\ny");
-    terminal.answer("addon-update on demo?", "n");
+    terminal.answer("control-plane on demo?", "demo\ny");
+    terminal.answer("addon-update on demo?", "yesterday");
+    terminal.exits(5);
+    assert_eq!(cluster.updates(), ["control-plane 1.35"]);
+
+    let mut terminal = Terminal::open(&cluster, &["rollback", "--scope", "control-plane"]);
+    terminal.0.exp_string("[y/N]").unwrap();
+    terminal.0.send_line("y\ndemo").unwrap();
+    terminal.answer("Take the control plane of demo back to 1.34?", "n");
     terminal.exits(5);
     assert_eq!(cluster.updates(), ["control-plane 1.35"]);
 }

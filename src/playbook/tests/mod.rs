@@ -116,6 +116,8 @@ fn every_key_reaches_its_field() {
             update: Duration::from_hours(2),
             settle: Duration::ZERO,
         },
+        schedule: Schedule::default(),
+        notify: Notify::default(),
     };
     assert_eq!(read(FULL).playbook, expected);
 }

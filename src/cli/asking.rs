@@ -1,0 +1,83 @@
+//! A question at the terminal. Only a line that is typed while it is showing can answer it.
+
+use std::thread::JoinHandle;
+
+use rustix::termios::{QueueSelector, tcflush};
+
+use super::output;
+use crate::report::{BOLD, PLAIN, Page, WARN};
+
+#[derive(Default)]
+pub struct Asking {
+    /// The question that is the last thing on the screen.
+    showing: Option<String>,
+    /// The question that the reader's line would answer.
+    open: Option<String>,
+    /// A read cannot be called off, so one reader may outlive its question.
+    reader: Option<JoinHandle<String>>,
+}
+
+impl Asking {
+    /// `None` until there is an answer. With a `name`, only typing that agrees.
+    pub fn ask(&mut self, page: &mut Page, question: String, name: Option<&str>) -> Option<bool> {
+        let is_open = self.open.as_ref() == Some(&question);
+        let typed = self
+            .reader
+            .take_if(|reader| reader.is_finished())
+            .map(|reader| reader.join().unwrap_or_default());
+        let mut again = Page::default();
+        let page = match (typed.filter(|_| is_open), name) {
+            (None, _) if self.showing.as_ref() == Some(&question) => return None,
+            (None, _) => page,
+            (Some(typed), Some(name)) if typed.trim() != name && !is_any_of(&typed, ["", "n", "no"]) => {
+                self.showing = None;
+                again.line(WARN, "That is not the cluster's name. To stop here, press Enter.")
+            }
+            (Some(typed), name) => {
+                *self = Self::default();
+                output::progress(Page::default().end());
+                return Some(name.map_or(is_any_of(&typed, ["y", "yes"]), |name| typed.trim() == name));
+            }
+        };
+        self.interrupt();
+        if !is_open || self.reader.is_none() {
+            // A key pressed during the last long wait must not answer a question that nobody has seen.
+            let _ = tcflush(std::io::stdin(), QueueSelector::IFlush);
+        }
+        self.reader.get_or_insert_with(|| {
+            std::thread::spawn(|| std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default())
+        });
+        page.put(BOLD, &question);
+        output::progress(match name {
+            Some(name) => page.end().put(PLAIN, format_args!("Type {name} to approve: ")),
+            None => page.put(PLAIN, " [y/N] "),
+        });
+        (self.showing, self.open) = (Some(question.clone()), Some(question));
+        None
+    }
+
+    /// Ends the question's line, so that something else can be printed. It is then shown again.
+    pub fn interrupt(&mut self) {
+        if self.showing.take().is_some() {
+            output::progress(Page::default().end());
+        }
+    }
+
+    /// The run has moved on, so what is typed now answers nothing.
+    pub fn withdraw(&mut self) {
+        self.interrupt();
+        self.open = None;
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.open.is_some()
+    }
+
+    pub fn has_answer(&self) -> bool {
+        self.is_open() && self.reader.as_ref().is_some_and(JoinHandle::is_finished)
+    }
+}
+
+fn is_any_of<const N: usize>(typed: &str, words: [&str; N]) -> bool {
+    words.iter().any(|word| typed.trim().eq_ignore_ascii_case(word))
+}

@@ -1,0 +1,112 @@
+//! `ekslift status --watch`: someone else's run, in the live view or line by line.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::context::Context;
+use super::exit::{Exit, Fault, Outcome};
+use super::output::{self, Format};
+use super::terminal::{show_next_moves, show_outcome};
+use super::{screen, status};
+use crate::clock::Clock;
+use crate::report::{self, DIM, PLAIN, Page, live};
+use crate::runner::{State, Status};
+
+/// A runner's status file costs next to nothing to read.
+const NEARBY: Duration = Duration::from_secs(1);
+
+pub async fn follow(context: &Context, first: Status) -> Outcome {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let is_live = context.format == Format::Text && std::io::stdout().is_terminal() && screen::is_available();
+    let last = tokio::select! {
+        last = until_it_stops(Watcher { context, is_live, told: None }, first) => last,
+        _ = interrupt.recv() => Ok(None),
+        _ = terminate.recv() => Ok(None),
+    };
+    if is_live {
+        screen::close(last.as_ref().ok().and_then(Option::as_ref));
+    }
+    match (last?, context.format) {
+        (Some(last), Format::Text) => show_outcome(context, &last),
+        (Some(last), Format::Json) => {
+            context.format.print(&last, |_| {});
+            show_next_moves(context, &last);
+        }
+        (None, _) => {}
+    }
+    Ok(Exit::Done)
+}
+
+/// `None` if there is nothing left to say, or nobody to say it to.
+async fn until_it_stops(mut watcher: Watcher<'_>, mut status: Status) -> Result<Option<Status>, Fault> {
+    let (context, clock) = (watcher.context, Clock::system());
+    let mut trouble = None;
+    while status.state == State::Running {
+        watcher.tell(&status, clock.now());
+        if output::is_unread() {
+            return Ok(None);
+        }
+        let poll = context.playbook.timing.poll;
+        clock.sleep(if context.folder.runner_alive() { poll.min(NEARBY) } else { poll }).await;
+        match status::current(context).await {
+            Ok(Some((next, _))) if next.run == status.run => (status, trouble) = (next, None),
+            Ok(_) => {
+                output::note(format_args!("run {} has closed; its own state folder knows how", status.run));
+                return Ok(None);
+            }
+            // The API server comes and goes during the very upgrade that is being watched.
+            Err(fault) if fault.exit == Exit::Unexpected => {
+                if trouble.replace(fault.message.clone()).is_none() {
+                    output::note(format_args!("{}; still watching", fault.message));
+                }
+            }
+            Err(fault) => return Err(fault),
+        }
+    }
+    Ok(Some(status))
+}
+
+struct Watcher<'a> {
+    context: &'a Context,
+    is_live: bool,
+    /// What was last printed, and when.
+    told: Option<(String, Timestamp)>,
+}
+
+impl Watcher<'_> {
+    fn tell(&mut self, status: &Status, now: Timestamp) {
+        if self.is_live {
+            screen::show(status, now, "Ctrl-C stops watching");
+        }
+        let (style, word) = live::assessment(status, now);
+        let on = status.waiting.as_ref().map(|waiting| format!(": waiting for {}", waiting.on));
+        let doing = format!("{}{}", status.phase, on.as_deref().unwrap_or_default());
+        let (format, stall) = (self.context.format, self.context.playbook.timing.stall);
+        let gist = match format {
+            Format::Text => format!("{word} {doing}"),
+            // The heartbeat alone is no change.
+            Format::Json => format!("{:?}", (word, &doing, &status.blockers, &status.pools, &status.wave)),
+        };
+        if let Some((told, at)) = &self.told {
+            let is_due = !self.is_live && now.duration_since(*at) >= report::heartbeat(stall);
+            // A runner that is between two waits has nothing to tell, unless it has moved to another phase.
+            let is_passing = format == Format::Text && on.is_none() && told.starts_with(&gist);
+            if !is_due && (*told == gist || is_passing) {
+                return;
+            }
+        }
+        let is_first = self.told.replace((gist, now)).is_none();
+        format.print(status, |page: &mut Page| {
+            if is_first && !self.is_live {
+                report::status(page, status, now);
+                page.end();
+            }
+            page.put(DIM, now.strftime("%H:%M:%S  ")).put(style, format_args!("{word:12}"));
+            page.put(PLAIN, doing)
+                .line(DIM, if self.is_live { String::new() } else { live::outlook(status) });
+        });
+    }
+}

@@ -1,0 +1,69 @@
+//! Whether a plan fits the playbook's windows. A step that never can would strand the run half way.
+
+use std::time::Duration;
+
+use super::calendar::{Calendar, DAYS_AHEAD, length};
+use super::estimate::{self, roughly};
+use super::{Action, Step};
+use crate::checks::Subject;
+use crate::model::*;
+
+const CHECK: &str = "maintenance-window";
+
+pub fn findings(subject: &Subject, steps: &[Step]) -> Seen<Vec<Finding>> {
+    let (schedule, cluster) = (&subject.playbook.schedule, &subject.playbook.cluster.name);
+    if schedule.is_empty() || steps.is_empty() {
+        return Ok(Vec::new());
+    }
+    let named = |finding| Finding { check: CHECK.into(), ..finding };
+    let calendar = Calendar::new(schedule, subject.now, DAYS_AHEAD);
+    let Some(room) = calendar.longest() else {
+        let message = format!("{}, and none opens in the next {DAYS_AHEAD} days", calendar.present());
+        return Ok(vec![named(Finding::block(
+            cluster,
+            message,
+            "add a window to `schedule`, or end the freeze",
+        ))]);
+    };
+    let (mut too_long, mut all) = (Vec::new(), Vec::new());
+    for step in steps {
+        let parts = estimate::parts(subject, step)?;
+        if let Some(longest) = parts.iter().max().filter(|longest| **longest > room) {
+            too_long.push(named(never_fits(step, *longest, room)));
+        }
+        all.extend(parts);
+    }
+    if !too_long.is_empty() {
+        return Ok(too_long);
+    }
+    let first = all.iter().copied().find(|part| !part.is_zero()).unwrap_or_default();
+    let (total, present) = (all.iter().sum::<Duration>(), calendar.present());
+    Ok(Vec::from_iter(calendar.first_for(first).map(|opening| {
+        named(if opening.start > subject.now {
+            let message = format!("{present}; a run would pause until {}", calendar.told(opening.start));
+            Finding::warn(cluster, message, "`ekslift run` or `ekslift resume` then")
+        } else if length(opening) < total {
+            let message = format!("{present}, and the run needs {}", roughly(total));
+            Finding::warn(
+                cluster,
+                message,
+                "it will pause between two steps; `ekslift resume` in the next window",
+            )
+        } else {
+            Finding::pass(cluster, format!("{present}, and the run needs {}", roughly(total)))
+        })
+    })))
+}
+
+fn never_fits(step: &Step, needed: Duration, room: Duration) -> Finding {
+    let (what, fix) = match step.action {
+        Action::ReplaceNodes => {
+            ("its largest wave", "lengthen a window, or make `nodes.waves` or `nodes.soak` smaller")
+        }
+        Action::UpdateNodeGroup => ("its roll", "lengthen a window, or raise the group's `maxUnavailable`"),
+        Action::RestartWorkload => ("its restart", "lengthen a window"),
+        _ => ("its update", "lengthen a window"),
+    };
+    let message = format!("{what} needs {}, and no window is longer than {}", roughly(needed), span(room));
+    Finding::block(&step.object, message, fix)
+}

@@ -1,0 +1,94 @@
+//! The `notify` section: who is told of a run. It names variables, since a webhook's URL is a secret.
+
+use serde::{Deserialize, Serialize};
+
+use super::reader::{Invalid, Value, invalid};
+use crate::model::spelled;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Notify {
+    pub hooks: Vec<Hook>,
+    pub kubernetes_events: bool,
+}
+
+impl Default for Notify {
+    fn default() -> Self {
+        Self { hooks: Vec::new(), kubernetes_events: true }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hook {
+    pub kind: HookKind,
+    /// The environment variable that holds the URL.
+    pub url_env: String,
+    pub when: Vec<Topic>,
+}
+
+spelled! {
+    pub enum HookKind {
+        Slack = "slack",
+        Webhook = "webhook",
+    }
+
+    pub enum Topic {
+        Approval = "approval",
+        Pause = "pause",
+        Halt = "halt",
+        Stall = "stall",
+        Finish = "finish",
+    }
+}
+
+impl Topic {
+    const ALL: [Self; 5] = [Self::Approval, Self::Pause, Self::Halt, Self::Stall, Self::Finish];
+}
+
+const KEEP_IT_OUT: &str =
+    "the URL is a secret: put it in an environment variable, and write `{url_env: NAME_OF_THE_VARIABLE}`";
+
+pub(super) fn read(value: &Value) -> Option<Notify> {
+    let fields = value.fields(&["slack", "webhook", "kubernetes_events"])?;
+    let hooks = |kind: HookKind| match fields.get(kind.as_str())? {
+        one if one.is_map() || one.as_text().is_some() => Some(vec![hook(one, kind)?]),
+        many => many.list(|item| hook(&item, kind)),
+    };
+    Some(Notify {
+        hooks: [HookKind::Slack, HookKind::Webhook].into_iter().filter_map(hooks).flatten().collect(),
+        kubernetes_events: fields.parse("kubernetes_events", super::values::boolean).unwrap_or(true),
+    })
+}
+
+fn hook(value: &Value, kind: HookKind) -> Option<Hook> {
+    if value.as_text().is_some() || value.peek("url").is_some() {
+        return value.reject(format!("{} should name a variable in `url_env`", value.name()), KEEP_IT_OUT);
+    }
+    let fields = value.fields(&["url_env", "when"])?;
+    let url_env = fields.require("url_env", "SLACK_WEBHOOK_URL").and_then(|name| name.parse(variable));
+    let topic = |item: &Value| item.choice(&Topic::ALL.map(|topic| (topic.as_str(), topic)));
+    let when = match fields.get("when") {
+        None => Topic::ALL.into(),
+        Some(one) if one.as_text().is_some() => vec![topic(one)?],
+        Some(many) => match many.list(|item| topic(&item))? {
+            none if none.is_empty() => {
+                many.reject(format!("{} is empty", many.name()), "remove it to be told of everything")?
+            }
+            some => some,
+        },
+    };
+    Some(Hook { kind, url_env: url_env?, when })
+}
+
+fn variable(text: &str) -> Result<String, Invalid> {
+    let is_name = |name: &str| {
+        name.starts_with(|first: char| !first.is_ascii_digit())
+            && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_')
+    };
+    match text.trim_matches(['$', '{', '}']) {
+        _ if is_name(text) => Ok(text.into()),
+        bare if is_name(bare) => {
+            invalid("is not a variable's name", format!("write the name alone: `{bare}`"))
+        }
+        _ => invalid("is not a variable's name", KEEP_IT_OUT),
+    }
+}

@@ -1,0 +1,131 @@
+//! Before a phase: what will change, what cannot be undone, and the way back.
+
+use super::*;
+use crate::machine::{Approval, Run};
+use crate::model::*;
+use crate::plan::{Action, Step};
+use crate::playbook::OnConflict;
+
+pub fn approval(page: &mut Page, approval: &Approval, run: &Run) {
+    let planned = run.plan.iter().flat_map(|plan| &plan.steps);
+    let steps: Vec<_> = planned.filter(|step| covers(approval, step)).collect();
+    let (name, identity) = (&run.playbook.cluster.name, &run.identity);
+    page.put(WARN.bold(), "Approval needed").line(
+        PLAIN,
+        format_args!(" for {name}, in account {} and {}", identity.account(), identity.region()),
+    );
+    if let Approval::Canary(class) = approval {
+        page.end().line(
+            PLAIN,
+            format_args!(
+                "The canary of class {class} runs its workloads, and stayed healthy through its soak."
+            ),
+        );
+        live::gates_at_a_glance(page, &run.gates);
+    }
+
+    let mut estimates = run.plan.iter().flat_map(|plan| &plan.estimates);
+    let estimate = estimates.find(|it| *approval == Approval::Phase(it.phase) && it.seconds > 0);
+    page.end().put(BOLD, "What will change");
+    page.line(DIM, estimate.map(|it| format!("  {}", plan::roughly(it.seconds))).unwrap_or_default());
+    steps.iter().for_each(|step| plan::step(page, step));
+    if steps.is_empty() {
+        page.line(PLAIN, format_args!("  {}", in_outline(approval, run)));
+    }
+    for (heading, lines) in [
+        ("What cannot be undone", for_good(approval, &steps, run)),
+        ("The way back", ways_back(approval, &steps)),
+    ] {
+        page.line(BOLD, heading);
+        for line in lines {
+            page.line(PLAIN, format_args!("  {line}"));
+        }
+    }
+    page.end();
+}
+
+fn covers(approval: &Approval, step: &Step) -> bool {
+    let on_fargate = step.phase == Phase::NodeGroups && step.action == Action::RestartWorkload;
+    match approval {
+        Approval::Phase(phase) => step.phase == *phase && !on_fargate,
+        Approval::Canary(_) => step.phase == Phase::KarpenterDrift && step.action != Action::UpdateNodeClass,
+        Approval::Fargate => on_fargate,
+    }
+}
+
+/// For when the plan has nothing to say: a run that was taken over has none, and a rollback keeps none.
+fn in_outline(approval: &Approval, run: &Run) -> String {
+    let (from, to) = (run.playbook.from, run.playbook.to);
+    match approval {
+        Approval::Phase(Phase::AddonCompat) => {
+            format!("update add-ons to versions that support both {from} and {to}")
+        }
+        Approval::Phase(Phase::AddonUpdate) => {
+            let targets =
+                run.recorded.addon_targets.iter().map(|(name, version)| format!("{name} {version}"));
+            format!("update the add-ons that are not yet on their targets: {}", all_of(targets))
+        }
+        Approval::Phase(Phase::ControlPlane) => {
+            format!("fence Karpenter's nodes, and see the control plane to {to}")
+        }
+        Approval::Phase(Phase::RollbackControlPlane) => {
+            format!("move the control plane from {to} to {from}; the nodes and add-ons are back already")
+        }
+        Approval::Phase(Phase::NodeGroups) => format!("roll each managed group to {to}, one at a time"),
+        Approval::Fargate => format!("restart each workload on Fargate, to move it to {to}"),
+        _ => format!("replace Karpenter's {from} nodes with {to} nodes, in waves"),
+    }
+}
+
+fn for_good(approval: &Approval, steps: &[&Step], run: &Run) -> Vec<String> {
+    const DRAINS: &str = "each old node is terminated, with whatever its pods keep on its disks";
+    const UNSTOPPABLE: &str = "EKS cannot pause or cancel the control plane's update";
+    let rolls = steps.iter().any(|step| step.action == Action::UpdateNodeGroup);
+    let roll = "a group's roll cannot be stopped, and EKS may refuse to reverse it";
+    let lines = match approval {
+        Approval::Phase(Phase::AddonCompat | Phase::AddonUpdate) => {
+            let changes =
+                |name: &&AddonName| steps.is_empty() || steps.iter().any(|step| step.object == ***name);
+            let overwrites =
+                |name: &&AddonName| run.playbook.addon(name).on_conflict == OnConflict::Overwrite;
+            let erased = all_of(run.playbook.addons.keys().filter(changes).filter(overwrites));
+            return vec![match erased.is_empty() {
+                true => "nothing, though an update that EKS has begun runs to its end".into(),
+                false => format!("edits made in the cluster to {erased} are erased"),
+            }];
+        }
+        Approval::Phase(Phase::ControlPlane) => {
+            [UNSTOPPABLE, "after 7 days it is permanent"].into_iter().chain(rolls.then_some(roll)).collect()
+        }
+        Approval::Phase(Phase::RollbackControlPlane) => vec![UNSTOPPABLE],
+        Approval::Phase(Phase::NodeGroups) => vec![roll, DRAINS],
+        Approval::Fargate => {
+            vec!["a restarted pod cannot return to the old version while the control plane stays"]
+        }
+        _ => vec![DRAINS, "a drain that has begun runs to its end, even after a halt"],
+    };
+    lines.into_iter().map(String::from).collect()
+}
+
+/// Each way once, with what it is for when there are several.
+fn ways_back(approval: &Approval, steps: &[&Step]) -> Vec<String> {
+    let mut ways: Vec<(&String, Vec<&String>)> = Vec::new();
+    for (way, object) in steps.iter().filter_map(|step| Some((step.way_back.as_ref()?, &step.object))) {
+        match ways.iter_mut().find(|(known, _)| *known == way) {
+            Some((_, objects)) => objects.push(object),
+            None => ways.push((way, vec![object])),
+        }
+    }
+    let usual = match approval {
+        Approval::Phase(Phase::AddonCompat | Phase::AddonUpdate) => "`ekslift rollback`",
+        Approval::Phase(Phase::ControlPlane) => "`ekslift rollback --scope control-plane`, if EKS agrees",
+        Approval::Phase(Phase::RollbackControlPlane) => "a new `ekslift run`",
+        Approval::Fargate => "none",
+        _ => "`ekslift rollback --scope nodes`",
+    };
+    match ways.as_slice() {
+        [] => vec![usual.into()],
+        [(way, _)] => vec![(*way).clone()],
+        _ => ways.iter().map(|(way, objects)| format!("for {}: {way}", some_of(objects))).collect(),
+    }
+}

@@ -1,0 +1,93 @@
+//! Which statuses are worth a notification. Each piece of news is told once.
+
+use super::page::between;
+use crate::machine::Reason;
+use crate::model::{Phase, RunId};
+use crate::notify::Notice;
+use crate::playbook::Topic;
+use crate::runner::{State, Status, WaitKind};
+
+const MOST_BLOCKERS: usize = 20;
+
+/// Two statuses with the same of these are the same news.
+type News = (RunId, Topic, Phase, String);
+
+pub struct Notices {
+    /// The command with its global flags, for the next move.
+    ekslift: String,
+    told: Option<News>,
+}
+
+impl Notices {
+    /// `before` is how the last command left the run: a scheduled `resume` that only pauses again says nothing.
+    pub fn new(ekslift: &str, before: Option<&Status>) -> Self {
+        Self { ekslift: ekslift.into(), told: before.filter(|it| it.state != State::Running).and_then(news) }
+    }
+
+    pub fn of(&mut self, status: &Status) -> Option<Notice> {
+        let Some(news) = news(status) else {
+            // A run that is at work again may come to the same stop afresh.
+            self.told.take_if(|_| status.waiting.is_some() && !status.stopping);
+            return None;
+        };
+        let topic = news.1;
+        (self.told.replace(news.clone()) != Some(news)).then(|| self.notice(topic, status, message(status)))
+    }
+
+    /// The runner has met an error that it could not record as a halt.
+    pub fn of_failure(&self, last: &Status, error: &str) -> Notice {
+        let status = last.clone().with_runner(false);
+        self.notice(Topic::Halt, &status, format!("the runner stopped at {}: {error}", status.phase))
+    }
+
+    fn notice(&self, event: Topic, status: &Status, message: String) -> Notice {
+        Notice {
+            event,
+            time: status.updated_at,
+            run: status.run.clone(),
+            cluster: status.cluster.clone(),
+            from: status.from,
+            to: status.to,
+            ticket: status.ticket.clone(),
+            state: status.state.as_str(),
+            phase: status.phase,
+            message,
+            blockers: status.blockers.iter().take(MOST_BLOCKERS).cloned().collect(),
+            next: super::next_moves(status, &self.ekslift),
+        }
+    }
+}
+
+fn news(status: &Status) -> Option<News> {
+    let why = || status.message.clone().unwrap_or_default();
+    let (topic, detail) = match (status.state, status.reason) {
+        (State::Done | State::RolledBack | State::Aborted, _) => (Topic::Finish, status.state.to_string()),
+        (State::Halted, _) => (Topic::Halt, why()),
+        (State::Paused, Some(Reason::Approval)) => (Topic::Approval, String::new()),
+        // Its message counts the minutes down.
+        (State::Paused, Some(Reason::Window)) => (Topic::Pause, format!("{:?}", status.resume_at)),
+        (State::Paused, _) => (Topic::Pause, why()),
+        _ if status.waits_for(WaitKind::Answer).is_some() => (Topic::Approval, String::new()),
+        _ => (Topic::Stall, status.waits_for(WaitKind::Stall)?.since.to_string()),
+    };
+    Some((status.run.clone(), topic, status.phase, detail))
+}
+
+fn message(status: &Status) -> String {
+    let (phase, now) = (status.phase, status.updated_at);
+    match status.waiting.as_ref().filter(|_| status.state == State::Running) {
+        Some(waiting) if waiting.kind == WaitKind::Answer => {
+            format!("{phase} needs approval, at the terminal where it is running")
+        }
+        Some(waiting) => {
+            let limit = waiting.until.map(|until| format!(", and giving up in {}", between(now, until)));
+            let waited = between(waiting.since, now);
+            format!(
+                "stalled at {phase}: waiting for {}, {waited} so far{}",
+                waiting.on,
+                limit.unwrap_or_default()
+            )
+        }
+        None => format!("{}{}", status.state, super::status::detail(status)),
+    }
+}

@@ -16,6 +16,7 @@ mod report;
 mod runner;
 mod sim;
 mod store;
+mod terraform;
 #[cfg(test)]
 mod tests;
 

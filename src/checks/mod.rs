@@ -26,7 +26,7 @@ pub use selection::Selection;
 pub use subject::Subject;
 pub use waivers::waive;
 
-use crate::model::{Finding, Seen};
+use crate::model::{Finding, Seen, TERRAFORM_CHANGE, TERRAFORM_PLAN};
 
 /// Run before anything changes.
 pub const PREFLIGHT: &[Check] = &[
@@ -66,7 +66,8 @@ pub const CONTROL_PLANE_ROLLBACK: &[Check] = &[rollback::ELIGIBILITY, rollback::
 
 /// What a waiver may name.
 pub fn ids() -> Vec<&'static str> {
-    [PREFLIGHT, OUTCOME, CONTROL_PLANE_ROLLBACK].into_iter().flatten().map(|check| check.id).collect()
+    let checks = [PREFLIGHT, OUTCOME, CONTROL_PLANE_ROLLBACK].into_iter().flatten();
+    checks.map(|check| check.id).chain([TERRAFORM_CHANGE, TERRAFORM_PLAN]).collect()
 }
 
 /// Findings, worst first. A read that failed makes only its own checks `unknown`.

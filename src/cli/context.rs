@@ -46,6 +46,11 @@ pub struct Context {
 }
 
 impl Globals {
+    /// Whether one was named, or is in the usual place.
+    pub fn has_playbook(&self) -> bool {
+        self.playbook != Path::new(DEFAULT_PLAYBOOK) || self.playbook.exists()
+    }
+
     pub fn load_playbook(&self) -> Result<Loaded, Fault> {
         Ok(playbook::load(&self.playbook, &checks::ids())?)
     }

@@ -7,6 +7,7 @@ mod context;
 mod demo;
 mod evidence;
 mod exit;
+mod guard;
 mod halt;
 mod history;
 pub(crate) mod in_process;
@@ -80,6 +81,8 @@ enum Command {
     /// Read what a run has kept
     #[command(subcommand)]
     Evidence(evidence::Command),
+    /// Refuse a Terraform plan that does more than its phase should, offline
+    Guard(guard::Args),
     /// Practise on a simulated cluster
     #[command(subcommand)]
     Sim(sim::Command),
@@ -125,6 +128,7 @@ fn execute(globals: &Globals, command: Command) -> Outcome {
             Command::Waive(args) => waive::run(globals, args),
             Command::Verify => verify::run(globals).await,
             Command::Evidence(command) => evidence::run(globals, command),
+            Command::Guard(args) => guard::run(globals, &args),
             Command::Sim(command) => sim::run(command).await,
             Command::Permissions(args) => permissions::run(globals, args),
             Command::Completions(args) => shell_help::completions(Cli::command(), args),

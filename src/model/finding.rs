@@ -7,6 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Failure, NodeName, ObjectRef, Pod, Waiver, spelled};
 
+/// The plan guard's findings that a waiver may name: one resource's change, and the plan as a whole.
+pub const TERRAFORM_CHANGE: &str = "terraform-change";
+pub const TERRAFORM_PLAN: &str = "terraform-plan";
+
 spelled! {
     /// Worst first.
     #[derive(PartialOrd, Ord)]

@@ -32,6 +32,21 @@ spelled! {
 }
 
 impl Phase {
+    pub const ALL: &[Self] = &[
+        Self::Preflight,
+        Self::AddonCompat,
+        Self::ControlPlane,
+        Self::AddonUpdate,
+        Self::KarpenterDrift,
+        Self::NodeGroups,
+        Self::Verify,
+        Self::RollbackImages,
+        Self::RollbackNodes,
+        Self::RollbackAddons,
+        Self::RollbackControlPlane,
+        Self::RollbackVerify,
+    ];
+
     pub const UPGRADE: &[Self] = &[
         Self::Preflight,
         Self::AddonCompat,

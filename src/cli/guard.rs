@@ -1,0 +1,98 @@
+//! `ekslift guard`
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::context::Globals;
+use super::exit::{Exit, Fault, Outcome};
+use super::output;
+use super::run::one_of;
+use crate::checks;
+use crate::clock::Clock;
+use crate::model::{ClusterName, Minor, Phase};
+use crate::playbook::Playbook;
+use crate::report::{self, BOLD, PLAIN};
+use crate::terraform::{self, Intent, MAX_PLAN_BYTES, Plan};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The output of `terraform show -json PLAN`, or - for stdin
+    #[arg(value_name = "PLAN_JSON")]
+    plan: PathBuf,
+    /// The phase that the plan is for
+    #[arg(long, value_name = "PHASE", ignore_case = true, value_parser = one_of(Phase::ALL, Phase::as_str))]
+    phase: Phase,
+    /// The cluster's name [default: the playbook's]
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<String>,
+    /// The upgrade's target, in a rollback too [default: the playbook's]
+    #[arg(long, value_name = "MINOR")]
+    to: Option<Minor>,
+}
+
+pub fn run(globals: &Globals, args: &Args) -> Outcome {
+    let playbook = playbook(globals, args)?;
+    let plan = read(&args.plan)?;
+    let now = Clock::system().now();
+    let waive = |finding| checks::waive(finding, &playbook.waivers, now);
+    let findings = terraform::guard(&plan, &Intent::phase(&playbook, args.phase), &waive);
+    let Playbook { cluster, from, to, .. } = &playbook;
+    let document =
+        json!({ "cluster": cluster.name, "from": from, "to": to, "phase": args.phase, "findings": findings });
+    globals.output.print(&document, |page| {
+        report::every_finding(page, &findings);
+        page.end().put(BOLD, format_args!("{}, {from} to {to}, {}", cluster.name, args.phase));
+        page.line(PLAIN, format_args!(": {}", report::tally(&findings)));
+    });
+    let exit = Exit::of_findings(&findings);
+    if exit == Exit::Blocked {
+        output::next(
+            "do not apply this plan; follow each fix, plan again, and give the new plan to `ekslift guard`",
+        );
+    }
+    Ok(exit)
+}
+
+/// The playbook, if it is for the upgrade that the flags name, and else one with no pins and no waivers.
+fn playbook(globals: &Globals, args: &Args) -> Result<Playbook, Fault> {
+    let written = globals.has_playbook().then(|| globals.load_playbook()).transpose()?.map(|it| it.playbook);
+    let name = args
+        .cluster
+        .as_deref()
+        .map(ClusterName::new)
+        .or_else(|| Some(written.as_ref()?.cluster.name.clone()));
+    let (Some(name), Some(to)) = (name, args.to.or_else(|| Some(written.as_ref()?.to))) else {
+        let message = "there is no playbook to name the cluster and the target";
+        return Err(Fault::new(Exit::BadInput, message, "give `--cluster NAME` and `--to MINOR`"));
+    };
+    match written {
+        Some(playbook) if playbook.cluster.name == name && playbook.to == to => return Ok(playbook),
+        Some(Playbook { cluster, to, .. }) => output::note(format_args!(
+            "{} takes {} to {to}, so its pins and waivers do not count here",
+            globals.playbook.display(),
+            cluster.name
+        )),
+        None => {}
+    }
+    Ok(Playbook::minimal(name, to))
+}
+
+fn read(path: &Path) -> Result<Plan, Fault> {
+    let is_stdin = path == Path::new("-");
+    let name = if is_stdin { "stdin".into() } else { path.to_string_lossy() };
+    let mut bytes = Vec::new();
+    let mut fill = |source: &mut dyn Read| source.take(MAX_PLAN_BYTES as u64 + 1).read_to_end(&mut bytes);
+    let filled =
+        if is_stdin { fill(&mut io::stdin()) } else { File::open(path).and_then(|mut file| fill(&mut file)) };
+    filled.map_err(|cause| {
+        Fault::new(
+            Exit::BadInput,
+            format!("cannot read {name}: {cause}"),
+            "name the output of `terraform show -json PLAN`",
+        )
+    })?;
+    Plan::parse(&bytes).map_err(|error| Fault::new(Exit::BadInput, format!("{name}: {error}"), error.fix))
+}

@@ -1,0 +1,152 @@
+//! The verdict on one resource's change.
+
+use super::class::Manifest;
+use super::intent::AddonRule;
+use super::subject::{CLUSTER, Subject, TEMPLATE, cluster_pointer};
+use super::{CHANGE, Guard, Reading, THE_CLUSTER, companions, eks, under};
+use crate::model::{Finding, shell_word, some_of};
+use crate::terraform::plan::{Action, Resource};
+use crate::terraform::scope;
+
+pub fn block(address: &str, message: String) -> Finding {
+    block_or(address, message, "undo this, apply it apart from the upgrade")
+}
+
+fn block_or(address: &str, message: String, fix: &str) -> Finding {
+    let waiver = shell_word(&format!("{CHANGE}:{address}"));
+    under(CHANGE, Finding::block(address, message, format!("{fix}, or waive {waiver}")))
+}
+
+impl Guard<'_> {
+    pub(super) fn judge(&self, resource: &Resource) -> Finding {
+        let address = &resource.address;
+        let what = format!("the plan {}", resource.describe());
+        match (resource.action(), self.subject_of(resource)) {
+            _ if resource.kind == CLUSTER && resource.is_destroyed() => {
+                let message = format!(
+                    "{what}, which would delete the cluster {} and all that runs on it",
+                    resource.shown("/name")
+                );
+                under(
+                    THE_CLUSTER,
+                    Finding::block(address, message, "do not apply this plan, which no waiver allows"),
+                )
+            }
+            (Action::Nothing, _) if !resource.is_imported() => under(
+                CHANGE,
+                Finding::warn(
+                    address,
+                    format!("{what}, in the state alone"),
+                    "update whatever names the old address",
+                ),
+            ),
+            (Action::Update, Some(subject)) => self.judge_update(subject, resource, what),
+            _ => self.judge_other(resource, what),
+        }
+    }
+
+    fn judge_update(&self, subject: &Subject, resource: &Resource, what: String) -> Finding {
+        let (address, occasion) = (&resource.address, self.intent.occasion());
+        let what = Manifest::of(resource)
+            .filter(Manifest::moves)
+            .map_or(what, |class| format!("the plan {}", class.describe()));
+        match self.read(subject, resource) {
+            None => self.astray(resource, format!("{what}, which is no part of {occasion}")),
+            Some(Reading { moves: true, arrival: Err(wanted), .. }) => {
+                self.astray(resource, format!("{what}, but {wanted}"))
+            }
+            _ if let Some(twin) = self.twin(subject, resource) => block_or(
+                address,
+                format!("{what}, and nothing tells it from {twin}, which has the same name"),
+                "give the playbook's `cluster` a `region` and an `account`",
+            ),
+            Some(Reading { moves, extras, .. }) if !extras.is_empty() => {
+                let also = if moves { "also " } else { "" };
+                block(
+                    address,
+                    format!("the plan {also}changes {}, which is no part of {occasion}", some_of(extras)),
+                )
+            }
+            _ if resource.is_imported() => {
+                block(address, format!("{what}; an import is no part of {occasion}"))
+            }
+            _ if resource.change.after["force_update_version"] == true => block_or(
+                address,
+                format!("{what} with `force_update_version`, which overrides PDBs and EKS's own checks"),
+                "turn that off before the upgrade",
+            ),
+            _ => under(CHANGE, Finding::pass(address, what)),
+        }
+    }
+
+    /// A resource of the cluster's goes where it should not.
+    fn astray(&self, resource: &Resource, message: String) -> Finding {
+        let address = &resource.address;
+        if resource.kind == CLUSTER && resource.before("/version") != resource.after("/version") {
+            let fix = "set the cluster's version in the code to what it should be now; no waiver allows this";
+            return under(THE_CLUSTER, Finding::block(address, message, fix));
+        }
+        let mut versions = resource
+            .differences()
+            .into_iter()
+            .filter(|it| it.path.ends_with("version") || it.path == "image_id");
+        let may_follow = versions.any(|it| it.is_unknown || self.intent.control_plane.is_some());
+        match scope::pin(resource).filter(|_| may_follow) {
+            Some(pin) => block_or(address, message, &pin),
+            None => block(address, message),
+        }
+    }
+
+    /// Another resource that could as well be the subject.
+    fn twin(&self, subject: &Subject, resource: &Resource) -> Option<&str> {
+        let is_class = matches!(subject, Subject::Class(_));
+        let mut others = self.resources_of(subject).into_iter().filter(|it| it.address != resource.address);
+        others.find(|it| !is_class || it.action() != Action::Nothing).map(|it| it.address.as_str())
+    }
+
+    fn judge_other(&self, resource: &Resource, what: String) -> Finding {
+        let (address, intent) = (&resource.address, self.intent);
+        let companion = self
+            .resources_of(&Subject::ControlPlane)
+            .into_iter()
+            .find_map(|cluster| companions::explain(resource, cluster));
+        let is_new_image = |(subject, group): &(Subject, &Resource)| match subject {
+            Subject::Group(name) => {
+                intent.groups.of(name).is_some_and(|rule| eks::is_new_image(resource, group, rule))
+            }
+            _ => false,
+        };
+        let image = (resource.kind == TEMPLATE && self.subjects.iter().any(is_new_image))
+            .then_some("it is the node group's new image");
+        if let Some(reason) = companion.or(image).filter(|_| !resource.is_imported()) {
+            return under(CHANGE, Finding::pass(address, format!("{what}: {reason}")));
+        }
+        let unexpected = format!("{what}, which is no part of {}", intent.occasion());
+        match cluster_pointer(resource)
+            .filter(|_| self.subject_of(resource).is_none() && resource.action() != Action::Create)
+        {
+            Some(pointer) if resource.value(pointer) == Some(&intent.cluster.name) => {
+                block(address, format!("{what}, on a cluster of the same name in another region or account"))
+            }
+            Some(pointer) => block(
+                address,
+                format!("{what}, on the cluster {}, not on {}", resource.shown(pointer), intent.cluster.name),
+            ),
+            None if resource.kind == TEMPLATE => self.astray(resource, unexpected),
+            None => block(address, unexpected),
+        }
+    }
+
+    /// The code decides how conflicts are resolved, whatever the playbook says.
+    pub(super) fn overwrites(&self, resource: &Resource) -> Option<Finding> {
+        let Subject::Addon(name) = self.subject_of(resource)? else { return None };
+        let keeps_edits = matches!(self.intent.addons.of(name)?, AddonRule::To { keeps_edits: true, .. });
+        let overwrites = ["/resolve_conflicts_on_update", "/resolve_conflicts"]
+            .iter()
+            .any(|it| resource.after(it) == Some("OVERWRITE"));
+        let message =
+            "the code resolves conflicts by OVERWRITE, which erases edits made to the add-on in the cluster";
+        let fix = "set `resolve_conflicts_on_update = \"PRESERVE\"`, or say `on_conflict: overwrite` in the playbook";
+        (keeps_edits && overwrites).then(|| under(CHANGE, Finding::warn(&resource.address, message, fix)))
+    }
+}

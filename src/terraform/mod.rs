@@ -1,0 +1,14 @@
+//! Terraform's code and plans: where a value lives, how to change it, and whether a plan does more.
+
+mod code;
+mod edit;
+mod guard;
+mod plan;
+mod scope;
+#[cfg(test)]
+mod tests;
+
+pub use edit::{Edited, ValueError, read_value, set_images, set_value};
+pub use guard::{Intent, guard};
+pub use plan::{MAX_PLAN_BYTES, Plan, PlanError};
+pub use scope::scope;

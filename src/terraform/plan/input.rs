@@ -1,0 +1,124 @@
+//! Tells a plan in JSON from the things that get mistaken for one. No error quotes the input.
+
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+pub const MAX_PLAN_BYTES: usize = 256 << 20;
+
+const SHOW: &str = "make it with `terraform plan -out=PLAN` and `terraform show -json PLAN > plan.json`";
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct PlanError {
+    pub message: String,
+    pub fix: String,
+}
+
+fn refuse<T>(message: impl Into<String>, fix: &str) -> Result<T, PlanError> {
+    Err(PlanError { message: message.into(), fix: fix.into() })
+}
+
+/// The keys that say what a document is.
+#[derive(Deserialize)]
+struct Head {
+    format_version: Option<serde_json::Value>,
+    planned_values: Option<IgnoredAny>,
+    resource_changes: Option<IgnoredAny>,
+    errored: Option<IgnoredAny>,
+    values: Option<IgnoredAny>,
+    lineage: Option<IgnoredAny>,
+    serial: Option<IgnoredAny>,
+    encrypted_data: Option<IgnoredAny>,
+}
+
+pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, PlanError> {
+    if bytes.len() > MAX_PLAN_BYTES {
+        return refuse(
+            format!("this is larger than {} MiB", MAX_PLAN_BYTES >> 20),
+            "check that it is the right file",
+        );
+    }
+    if bytes.starts_with(b"PK\x03\x04") {
+        return refuse(
+            "this is a binary plan, not its JSON",
+            "convert it with `terraform show -json PLAN > plan.json`",
+        );
+    }
+    // A byte order mark overrides UTF-8: PowerShell's `>` writes UTF-16.
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let start = text.trim_start();
+    if start.is_empty() {
+        return refuse("this is empty", "see whether `terraform show -json PLAN` failed");
+    }
+    if start.starts_with("{\"@level\"") {
+        return refuse("this is the log that `plan -json` prints, not a plan", SHOW);
+    }
+    if !start.starts_with('{') {
+        return match ["will perform the following actions", "No changes."].iter().any(|it| text.contains(it))
+        {
+            true => refuse("this is a plan as text for people, not its JSON", SHOW),
+            false => {
+                refuse("this is not a JSON object", &format!("{SHOW}, with no wrapper's log lines around it"))
+            }
+        };
+    }
+    identify(&parse(&text)?)?;
+    parse(&text)
+}
+
+fn identify(head: &Head) -> Result<(), PlanError> {
+    if head.encrypted_data.is_some() {
+        return refuse(
+            "this is an encrypted plan or state file",
+            "convert a plan with `tofu show -json PLAN > plan.json`",
+        );
+    }
+    if head.lineage.or(head.serial).is_some() {
+        return refuse("this is a state file, not a plan", SHOW);
+    }
+    let Some(version) = &head.format_version else {
+        return refuse("this JSON is not a Terraform plan: it has no `format_version`", SHOW);
+    };
+    if head.planned_values.or(head.resource_changes).or(head.errored).is_none() {
+        let what = if head.values.is_some() { "the state" } else { "an empty state or something else" };
+        return refuse(
+            format!("this is {what}, not a plan"),
+            "give `terraform show -json` the saved plan's name",
+        );
+    }
+    let fix =
+        "the guard reads format 1.x, from Terraform 1.1 or OpenTofu; for a later format, update ekslift";
+    match version.as_str().and_then(format_version) {
+        Some((1, _)) => Ok(()),
+        Some((major, minor)) => {
+            refuse(format!("the plan's format version, {major}.{minor}, is unknown"), fix)
+        }
+        None => refuse("the plan's format version is unknown", fix),
+    }
+}
+
+pub fn format_version(text: &str) -> Option<(u32, u32)> {
+    let (major, minor) = text.split_once('.')?;
+    Some((major.parse().ok()?, minor.parse().ok()?))
+}
+
+fn parse<T: DeserializeOwned>(text: &str) -> Result<T, PlanError> {
+    serde_json::from_str(text).or_else(|error| {
+        let place = format!("line {}, column {}", error.line(), error.column());
+        if error.is_eof() {
+            refuse(
+                format!("this JSON is truncated: it ends early, at {place}"),
+                "write it again, and check for a full disk or a limit on output",
+            )
+        } else if error.is_data() {
+            refuse(format!("this JSON is not laid out as a plan is, at {place}"), SHOW)
+        } else if error.to_string().starts_with("recursion limit") {
+            refuse(format!("this JSON is nested more than 127 deep, at {place}"), SHOW)
+        } else {
+            refuse(
+                format!("this is not valid JSON, at {place}"),
+                &format!("{SHOW}, with nothing else in the file"),
+            )
+        }
+    })
+}

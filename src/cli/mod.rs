@@ -6,6 +6,7 @@ mod check;
 mod context;
 mod demo;
 mod evidence;
+mod examples;
 mod exit;
 mod guard;
 mod halt;
@@ -33,7 +34,7 @@ pub(crate) use exit::{Exit, Fault};
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::context::Globals;
 use self::exit::Outcome;
@@ -94,11 +95,16 @@ enum Command {
     Man(shell_help::ManArgs),
 }
 
+pub(crate) fn command() -> clap::Command {
+    examples::added_to(Cli::command())
+}
+
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     // With no provider installed, rustls panics if a second one is ever linked in.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let Cli { globals, command } = Cli::parse();
+    let Cli { globals, command } =
+        Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
     output::start_logging();
     match execute(&globals, command) {
         Ok(exit) => exit.into(),
@@ -131,8 +137,8 @@ fn execute(globals: &Globals, command: Command) -> Outcome {
             Command::Guard(args) => guard::run(globals, &args),
             Command::Sim(command) => sim::run(command).await,
             Command::Permissions(args) => permissions::run(globals, args),
-            Command::Completions(args) => shell_help::completions(Cli::command(), args),
-            Command::Man(args) => shell_help::man(Cli::command(), args),
+            Command::Completions(args) => shell_help::completions(self::command(), args),
+            Command::Man(args) => shell_help::man(self::command(), args),
         }
     });
     // A credential helper that hangs must not keep the process alive.

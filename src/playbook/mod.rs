@@ -49,8 +49,7 @@ pub fn load(path: &Path, known_checks: &[&str]) -> Result<Loaded, PlaybookError>
         Diagnostic::of_file(
             &path.to_string_lossy(),
             format!("cannot read the playbook: {cause}"),
-            "name a playbook with `--playbook FILE`; the shortest has `format: 1`, `cluster: {name: NAME}` \
-             and `to: \"1.35\"`",
+            "`ekslift init --cluster NAME` writes one; or name yours with `--playbook FILE`",
         )
     })?;
     parse(&path.to_string_lossy(), &bytes, known_checks)

@@ -14,6 +14,7 @@ mod pace;
 mod preflight;
 mod property;
 mod rollback;
+mod starter;
 mod upgrade;
 mod waivers;
 mod world;

@@ -10,6 +10,7 @@ mod forwarder;
 mod approval;
 mod connection;
 mod crashes;
+mod first_steps;
 mod halt;
 mod handover;
 mod offline;

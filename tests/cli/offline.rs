@@ -98,3 +98,15 @@ fn demo_shows_a_whole_upgrade() {
     }
     assert!(ran.stdout.starts_with("done: demo is on 1.35"), "{}", ran.stdout);
 }
+
+#[test]
+fn shells_get_completions_and_a_manual() {
+    for shell in ["bash", "zsh", "fish"] {
+        beside("", &["completions", shell]).exits(0).says("delete-unready-pods");
+    }
+    beside("", &["completions"]).exits(2).advises("completions bash");
+    beside("", &["man"]).exits(0).says(".TH ekslift 1").says("rollback");
+    let pages = tempfile::tempdir().unwrap();
+    beside("", &["man", "--dir", pages.path().to_str().unwrap()]).exits(0);
+    assert!(fs::read_to_string(pages.path().join("ekslift-run.1")).unwrap().contains("Examples"));
+}

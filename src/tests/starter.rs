@@ -1,0 +1,68 @@
+//! What `init` suggests must plan, on each kind of cluster.
+
+use super::*;
+use crate::plan::starter::{starter, suggested_target};
+use crate::playbook::{self, ClassImages, Playbook};
+
+/// Replaces the world's playbook with the one that `init` would write, and returns its text.
+async fn init(world: &mut World) -> String {
+    let to = world.judge(|subject| suggested_target(subject.seen)).await;
+    world.playbook = Playbook {
+        cluster: world.playbook.cluster.clone(),
+        ..Playbook::minimal(world.playbook.cluster.name.clone(), to)
+    };
+    let text = crate::report::starter(&world.playbook, &world.judge(starter).await);
+    world.playbook = playbook::parse("init", text.as_bytes(), &[])
+        .unwrap_or_else(|error| panic!("{error:?}\n{text}"))
+        .playbook;
+    text
+}
+
+#[test]
+fn a_pinned_class_gets_a_pin_for_the_target_and_the_playbook_runs_as_written() {
+    simulate(scenario("pinned-ami"), async |world| {
+        init(world).await;
+        let pins: Vec<_> = world.playbook.nodes.classes.values().collect();
+        assert!(matches!(pins[..], [ClassImages::AmiIds(_) | ClassImages::Alias(_)]), "{pins:?}");
+        world.finish_with(Command::RUN).await;
+    });
+}
+
+#[test]
+fn an_alias_whose_release_lacks_the_target_is_moved_to_the_newest_and_latest_is_left_alone() {
+    simulate(runbook(), async |world| {
+        assert!(init(world).await.contains("follows al2023@latest to 1.35"));
+        assert_eq!(world.playbook.nodes.classes.len(), 0);
+
+        let class = world.sim.objects(Kind::Class)[0]["metadata"]["name"].as_str().unwrap().to_owned();
+        world.sim.patch(
+            Kind::Class,
+            &class,
+            json!({"spec": {"amiSelectorTerms": [{"alias": "al2023@v20251103"}]}}),
+        );
+        let text = init(world).await;
+        assert!(text.contains("{alias: al2023@v2026"), "{text}");
+        assert_eq!(world.finding("node-image").await.status, Verdict::Pass);
+    });
+}
+
+#[test]
+fn what_only_the_owner_knows_is_a_todo_and_what_cannot_be_read_is_left_out() {
+    simulate(scenario("node-groups"), async |world| {
+        assert!(init(world).await.contains("boots a custom AMI"));
+        assert_eq!(world.finding("node-group-health").await.status, Verdict::Block);
+
+        world.sim.inject(Fault::Denied { call: "ListAddons".into() });
+        let text = init(world).await;
+        assert!(!text.contains("kube-proxy") && text.contains("groups:"), "{text}");
+        assert!(world.judge(starter).await.unread.iter().any(|failure| failure.call == "eks:ListAddons"));
+    });
+}
+
+#[test]
+fn a_cluster_whose_nodes_lag_is_taken_to_where_its_control_plane_is() {
+    simulate(runbook(), async |world| {
+        world.give(Command::until(Phase::AddonUpdate)).await.exits(Exit::Done);
+        assert_eq!(world.judge(|subject| suggested_target(subject.seen)).await, NEW);
+    });
+}

@@ -3,6 +3,7 @@
 //! The interface is the command line. `docs/architecture.md` is the map of these modules.
 
 mod aws;
+mod bundle;
 mod checks;
 mod cli;
 mod clock;

@@ -1,9 +1,12 @@
 //! `ekslift demo`: the real runner, clients and store, against a simulated cluster in the same process.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::context::{Context, Globals};
+use super::evidence::Which;
 use super::exit::{Exit, Outcome};
+use super::report::Destination;
 use super::sim::ScenarioArg;
 use super::terminal::in_session;
 use super::{in_process, output};
@@ -25,13 +28,17 @@ pub struct Args {
     /// Ask before each phase, as a real run does
     #[arg(long)]
     interactive: bool,
+    /// Write the run's report to this .html or .md file
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
 }
 
 pub async fn run(
     globals: &Globals,
-    Args { scenario: ScenarioArg { scenario: name }, interactive }: Args,
+    Args { scenario: ScenarioArg { scenario: name }, interactive, report: report_file }: Args,
 ) -> Outcome {
     let scenario = Scenario::load(&name)?;
+    let destination = report_file.as_deref().map(Destination::of).transpose()?;
     let clock = Clock::starting_at(Clock::system().now());
     let sim = Sim::new(&scenario, clock.clone());
     tokio::spawn(sim.clone().run());
@@ -58,6 +65,11 @@ pub async fn run(
         let mut page = Page::default();
         report::outcome(&mut page, &Status::of(&run, clock.now()));
         output::result(&page);
+    }
+    if let Some(destination) = destination {
+        let (mut dossier, _) = Which::default().dossier(&context)?;
+        dossier.simulated = true;
+        destination.write(&dossier)?;
     }
     output::next(format_args!(
         "`ekslift sim serve --dir practice --scenario {}` lets you drive it yourself",

@@ -6,9 +6,11 @@ use serde_json::json;
 
 use super::context::{Context, Globals};
 use super::exit::{Exit, Fault, Outcome};
-use super::output;
+use super::{bundle, output};
 use crate::machine::{Evidence, Run};
-use crate::report::{PLAIN, Page};
+use crate::model::RunId;
+use crate::report::{Dossier, PLAIN, Page};
+use crate::store::Chain;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -21,9 +23,13 @@ pub enum Command {
         #[command(flatten)]
         which: Which,
     },
+    /// Write a run's journal, evidence and report as one .tar.gz, and print its digest
+    Export(bundle::ExportArgs),
+    /// Check that nothing in a bundle has been changed, removed or added
+    Verify(bundle::VerifyArgs),
 }
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Which {
     /// A run from `history` [default: the last]
     #[arg(long, value_name = "ID")]
@@ -31,21 +37,47 @@ pub struct Which {
 }
 
 pub fn run(globals: &Globals, command: Command) -> Outcome {
-    let context = globals.context()?;
     match command {
-        Command::List(which) => list(&context, &chosen(&context, &which)?),
-        Command::Show { name, which } => show(&context, &chosen(&context, &which)?, &name)?,
+        Command::List(which) => {
+            let context = globals.context()?;
+            list(&context, &which.replay(&context)?)
+        }
+        Command::Show { name, which } => {
+            let context = globals.context()?;
+            show(&context, &which.replay(&context)?, &name)?
+        }
+        Command::Export(args) => return bundle::export(globals, args),
+        Command::Verify(args) => return bundle::verify(globals, args),
     }
     Ok(Exit::Done)
 }
 
-fn chosen(context: &Context, which: &Which) -> Result<Run, Fault> {
+impl Which {
+    fn replay(&self, context: &Context) -> Result<Run, Fault> {
+        Ok(Run::replay(&context.records(&chosen(context, self)?)?)?)
+    }
+
+    /// The journal is read once, so that beside a live runner the two still agree.
+    pub fn dossier(&self, context: &Context) -> Result<(Dossier, Chain), Fault> {
+        let (id, folder) = (chosen(context, self)?, &context.folder);
+        // Asked first: a runner that exits meanwhile has written its last record by then.
+        let was_alive = folder.runner_alive();
+        let chain = folder.chain(&id)?;
+        let alive = (was_alive || folder.runner_alive()) && folder.runs()?.last() == Some(&id);
+        let read = |digest: &_| folder.evidence(digest).inspect_err(|error| output::note(error)).ok();
+        let mut dossier = Dossier::of(chain.records()?, alive, read)?;
+        dossier.head = chain.head();
+        Ok((dossier, chain))
+    }
+}
+
+fn chosen(context: &Context, which: &Which) -> Result<RunId, Fault> {
     let found = context
         .folder
         .runs()?
         .into_iter()
         .rfind(|id| which.run.as_deref().is_none_or(|wanted| wanted == &**id));
-    let id = found.ok_or_else(|| {
+    found.ok_or_else(|| {
         let folder = context.folder.path().display();
         let (message, hint) = match &which.run {
             Some(wanted) => {
@@ -57,8 +89,7 @@ fn chosen(context: &Context, which: &Which) -> Result<Run, Fault> {
             ),
         };
         Fault::new(Exit::BadInput, message, hint)
-    })?;
-    Ok(Run::replay(&context.records(&id)?)?)
+    })
 }
 
 fn list(context: &Context, run: &Run) {

@@ -2,6 +2,7 @@
 
 mod abort;
 mod asking;
+mod bundle;
 mod check;
 mod context;
 mod demo;
@@ -13,9 +14,11 @@ mod halt;
 mod history;
 pub(crate) mod in_process;
 mod init;
+mod outfile;
 mod output;
 mod permissions;
 mod plan;
+mod report;
 mod rollback;
 mod run;
 mod screen;
@@ -79,7 +82,9 @@ enum Command {
     Waive(waive::Args),
     /// Check the criteria for success, against the baseline if a run has one
     Verify,
-    /// Read what a run has kept
+    /// Write a run's report for a change ticket, as HTML or Markdown
+    Report(report::Args),
+    /// Read what a run has kept, or export it and check the export
     #[command(subcommand)]
     Evidence(evidence::Command),
     /// Refuse a Terraform plan that does more than its phase should, offline
@@ -133,6 +138,7 @@ fn execute(globals: &Globals, command: Command) -> Outcome {
             Command::Abort(args) => abort::run(globals, args).await,
             Command::Waive(args) => waive::run(globals, args),
             Command::Verify => verify::run(globals).await,
+            Command::Report(args) => report::run(globals, args),
             Command::Evidence(command) => evidence::run(globals, command),
             Command::Guard(args) => guard::run(globals, &args),
             Command::Sim(command) => sim::run(command).await,

@@ -145,6 +145,9 @@ pub enum Event {
         result: WaveResult,
     },
 
+    /// For the report alone. The first names every node.
+    NodesChanged(Turnover),
+
     RollbackStarted {
         request: RollbackRequest,
         by: String,

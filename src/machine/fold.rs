@@ -45,6 +45,7 @@ impl Run {
             verification: None,
             evidence: Vec::new(),
             gates: Vec::new(),
+            roster: Roster::default(),
             course: summary.stop.map_or(Course::Going, Course::Stopped),
             outcome: summary.outcome,
             rollback: summary.rollback,
@@ -79,7 +80,8 @@ impl Run {
         match event {
             Event::RunStarted(_) => return Err(IllegalEvent("a second start")),
             Event::TakenOver(opening) => {
-                *self = Self { evidence: std::mem::take(&mut self.evidence), ..Self::open(opening) };
+                let roster = std::mem::take(&mut self.roster);
+                *self = Self { evidence: std::mem::take(&mut self.evidence), roster, ..Self::open(opening) };
             }
             Event::RunResumed { playbook, limits, clear_halt, .. } => {
                 self.resume(playbook, *limits, *clear_halt, *at)
@@ -203,6 +205,8 @@ impl Run {
                 self.rotate(event, *at)?;
                 self.work();
             }
+
+            Event::NodesChanged(turnover) => self.roster.apply(turnover),
 
             Event::RollbackStarted { request, .. } => self.begin_rollback(*request),
             Event::DeletionAnswered { consent, .. } => {
@@ -371,6 +375,7 @@ impl Event {
                 | Self::TimerStarted { .. }
                 | Self::TimerStopped { .. }
                 | Self::Sampled { .. }
+                | Self::NodesChanged(_)
                 | Self::UpdateDelayed { .. }
                 | Self::EditIntended { .. }
                 | Self::EditFailed { .. }

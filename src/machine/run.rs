@@ -21,6 +21,7 @@ pub struct Run {
     pub verification: Option<Vec<Finding>>,
     pub evidence: Vec<Evidence>,
     pub gates: Vec<Trend>,
+    pub roster: Roster,
 
     pub course: Course,
     /// Set from the moment that the run begins to close.

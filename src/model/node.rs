@@ -17,6 +17,7 @@ pub struct Node {
     pub kubelet: String,
     /// `None` when the kubelet's version makes no sense.
     pub minor: Option<Minor>,
+    pub born: Option<jiff::Timestamp>,
     pub ready: bool,
     pub deleting: bool,
     /// Other than Karpenter's own.

@@ -67,6 +67,14 @@ pub fn span(duration: Duration) -> String {
     }
 }
 
+/// `512 B`, `1.5 KiB`, `64 MiB`.
+pub fn size(bytes: u64) -> String {
+    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+    let (shift, unit) = units.into_iter().find(|(shift, _)| bytes >> shift > 0).unwrap_or((0, "B"));
+    let amount = bytes as f64 / f64::from(1u32 << shift);
+    format!("{} {unit}", if amount < 10.0 { (amount * 10.0).round() / 10.0 } else { amount.round() })
+}
+
 pub fn moment(time: jiff::Timestamp) -> impl Display {
     time.strftime("%Y-%m-%d %H:%M UTC")
 }

@@ -1,8 +1,12 @@
 //! Views of findings, plans, events and status, as text. Nothing here prints.
 
 mod approval;
+mod document;
+mod dossier;
 mod findings;
+mod html;
 pub mod live;
+mod markdown;
 mod narration;
 mod notices;
 mod page;
@@ -12,7 +16,11 @@ mod prompt;
 mod starter;
 mod status;
 
+pub use document::Document;
+pub use dossier::Dossier;
 pub use findings::{every_finding, findings, leaves_some_out, tally};
+pub use html::html;
+pub use markdown::markdown;
 pub use narration::{Narrated, Narrator, heartbeat};
 pub use notices::Notices;
 pub use page::{BAD, BOLD, DIM, GOOD, PLAIN, Page, WARN};
@@ -21,3 +29,6 @@ pub use policies::{Policies, policies, role_name};
 pub use prompt::{name_to_type, prompt};
 pub use starter::starter;
 pub use status::{history, next_moves, outcome, status};
+
+/// How every report begins, so that an earlier one is known and may be replaced.
+pub const OPENINGS: [&str; 2] = [html::OPENING, markdown::OPENING];

@@ -118,6 +118,13 @@ impl<'s, 'a> Runner<'s, 'a> {
         Ok(self.session.journal.publish(&status)?)
     }
 
+    /// Journals which nodes have come and gone, from what has been read anyway.
+    fn call_roll(&mut self) -> Result<(), Error> {
+        let nodes = self.seen.nodes().ok().filter(|_| self.tenure.is_some());
+        let turnover = nodes.and_then(|nodes| self.run.roster.turnover(nodes));
+        turnover.map_or(Ok(()), |turnover| self.record(Event::NodesChanged(turnover)))
+    }
+
     /// Says how long each blocker has stood, and forgets those that have gone.
     fn date(&mut self, blockers: &mut [Blocker]) {
         let (known, now) = (std::mem::take(&mut self.blocked_since), self.now());
@@ -286,6 +293,10 @@ impl<'s, 'a> Runner<'s, 'a> {
     }
 
     async fn wait(&mut self, mut wait: Wait, longest: Duration) -> Result<(), Error> {
+        // A new node carries its own time of birth, so it can wait for the next record.
+        if self.seen.nodes().is_ok_and(|nodes| self.run.roster.has_lost_any(nodes)) {
+            self.call_roll()?;
+        }
         let seen = std::mem::take(&mut self.seen);
         self.census.take(&seen, &self.run);
         self.time_left =
@@ -380,6 +391,7 @@ impl<'s, 'a> Runner<'s, 'a> {
         let files = evidence::gather(&mut self.session.observer, &mut self.seen, &self.run).await;
         // A read that failed only for the evidence must not count against the next decision.
         self.seen.forget_failures();
+        self.call_roll()?;
         let mut folders: Vec<_> = self.run.evidence.iter().map(|kept| kept.name.split('/').next()).collect();
         folders.dedup();
         let folder = format!("{:02}-{label}", folders.len() + 1);

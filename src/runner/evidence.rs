@@ -1,9 +1,11 @@
 //! What is kept at each checkpoint and halt. All of it comes from our own types, which hold no secrets,
 //! except Karpenter's log.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Serialize;
+use serde_json::json;
 
 use super::Observer;
 use crate::machine::{Reason, Run, Unsettled};
@@ -29,6 +31,28 @@ fn json(value: &impl Serialize) -> Vec<u8> {
     let mut text = serde_json::to_vec_pretty(value).unwrap_or_else(|error| error.to_string().into_bytes());
     text.push(b'\n');
     text
+}
+
+/// What decides which nodes a pool launches, and how fast it lets them go.
+fn pools(pools: &BTreeMap<PoolName, Pool>) -> Vec<u8> {
+    let budget = |budget: &Budget| {
+        json!({
+            "nodes": format!("{}{}", budget.nodes, if budget.is_percentage { "%" } else { "" }),
+            "schedule": budget.window.as_ref().map(|(schedule, _)| schedule.as_str()),
+            "duration": budget.window.as_ref().map(|(_, duration)| span(*duration)),
+        })
+    };
+    let template = |pool: &Pool| {
+        json!({
+            "class": pool.class,
+            "labels": pool.labels,
+            "requirements": pool.requirements,
+            "static": pool.is_static,
+            "drift_budgets": pool.budgets.iter().map(budget).collect::<Vec<_>>(),
+            "over_limit": pool.over_limit,
+        })
+    };
+    json(&pools.iter().map(|(name, pool)| (name, template(pool))).collect::<BTreeMap<_, _>>())
 }
 
 /// Files by name. One that cannot be read becomes `NAME.error.txt`, which says why.
@@ -66,6 +90,11 @@ pub async fn gather(observer: &mut Observer, seen: &mut Observation, run: &Run) 
 async fn read_live(observer: &mut Observer, seen: &mut Observation, run: &Run, files: &mut Files) {
     for (name, reading) in ALWAYS {
         files.add(name, observer.complete(seen, reading).await);
+    }
+    // No phase edits a pool, and only a few touch a group.
+    if run.phase == Some(Phase::Preflight) || run.stop().is_some() || run.verification.is_some() {
+        files.add("nodepools.json", observer.complete(seen, |seen| seen.pools().map(pools)).await);
+        files.add("nodegroups.json", observer.complete(seen, |seen| seen.node_groups().map(json)).await);
     }
     // What AWS Support will ask for.
     let control_plane_failed = run.stop().is_some_and(|stop| stop.reason == Reason::ControlPlaneFailed);

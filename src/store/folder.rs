@@ -12,7 +12,7 @@ use super::error::{During, MIB, Result, StoreError};
 use super::head::Head;
 use super::mirror::Mirror;
 use super::writer::Store;
-use super::{database, document, entry, evidence, files, reconcile};
+use super::{Chain, database, document, evidence, files, reconcile};
 use crate::clock;
 use crate::model::{Digest, RunId};
 
@@ -65,20 +65,24 @@ impl Folder {
         Ok(runs)
     }
 
-    /// From the mirror. A torn last line is left out, since a runner may be writing it now.
     pub fn records<R: DeserializeOwned>(&self, run: &RunId) -> Result<Vec<R>> {
+        self.chain(run)?.records()
+    }
+
+    /// From the mirror. A torn last line is left out, since a runner may be writing it now.
+    pub fn chain(&self, run: &RunId) -> Result<Chain> {
         // The head is written after the mirror, so it is read first.
         let acknowledged = self.head_if_sound()?.records(run);
         let mirror = self.mirror(run)?;
         let lines = mirror.lines()?;
         let expected = acknowledged.max(lines.len() as u64);
-        let chain = entry::unbroken(lines);
-        let next = chain.len() as u64 + 1;
+        let chain = Chain::of(lines, &mirror.path);
+        let next = chain.length() + 1;
         if next < expected {
             let cause = format_args!("record {next} of {expected} is damaged or missing");
             return Err(StoreError::unreadable(&mirror.path, cause));
         }
-        chain.iter().map(|entry| entry.record(&mirror.path)).collect()
+        Ok(chain)
     }
 
     pub fn status<S: DeserializeOwned>(&self) -> Result<Option<S>> {

@@ -3,6 +3,7 @@
 //! sled is the record. Everything in it is mirrored to plain files, which other processes read
 //! and from which either copy is repaired. `docs/state.md` describes the formats.
 
+mod chain;
 mod database;
 mod document;
 mod entry;
@@ -17,6 +18,7 @@ mod reconcile;
 mod tests;
 mod writer;
 
+pub use chain::Chain;
 pub use error::StoreError;
 pub use folder::Folder;
 pub use writer::Store;

@@ -13,6 +13,7 @@ mod nodes;
 mod pace;
 mod preflight;
 mod property;
+mod report;
 mod rollback;
 mod starter;
 mod upgrade;

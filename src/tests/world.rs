@@ -375,6 +375,13 @@ impl World {
             .map(|records| Run::replay(&records).unwrap())
     }
 
+    pub fn dossier(&self) -> crate::report::Dossier {
+        let kept: std::collections::BTreeMap<_, _> =
+            self.journal.evidence.iter().map(|it| (Digest::of(it), it)).collect();
+        crate::report::Dossier::of(self.records(), false, |digest| kept.get(digest).map(|it| it.to_vec()))
+            .unwrap()
+    }
+
     /// The newest evidence whose name ends so.
     pub fn evidence(&self, name: &str) -> String {
         let kept = self.run().unwrap().evidence;

@@ -15,6 +15,7 @@ mod halt;
 mod handover;
 mod offline;
 mod reading;
+mod report;
 mod rollback;
 mod stored_format;
 mod upgrade;

@@ -15,6 +15,10 @@ pub fn installed(program: &str) -> PathBuf {
     setting("EKSLIFT_LAB").join(folder).join(program)
 }
 
+pub fn chromium() -> PathBuf {
+    setting("CHROMIUM")
+}
+
 /// Named only inside a network namespace, because the controller listens on every interface.
 pub fn karpenter() -> PathBuf {
     setting("EKSLIFT_CONFINED_KARPENTER")

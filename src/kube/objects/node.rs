@@ -74,6 +74,7 @@ impl Kind for NodeObject {
             zone: meta.label("topology.kubernetes.io/zone").map(String::from),
             minor: Minor::of_release(&status.node_info.kubelet_version),
             kubelet: status.node_info.kubelet_version,
+            born: meta.creation_timestamp,
             ready: status.conditions.is_true("Ready"),
             deleting: meta.deletion_timestamp.is_some(),
             finalizers: meta.foreign_finalizers(),

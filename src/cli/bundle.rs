@@ -1,0 +1,181 @@
+//! `ekslift evidence export` and `ekslift evidence verify`
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::context::Globals;
+use super::evidence::Which;
+use super::exit::{Exit, Fault, Outcome};
+use super::outfile::{Kind, Outfile};
+use super::output;
+use crate::bundle::{self, Flaw, Refusal, Verified};
+use crate::model::{Digest, count, moment, shell_word, some_of};
+use crate::report::{BAD, BOLD, DIM, GOOD, PLAIN, Page, WARN};
+
+const BUNDLE: Kind = Kind { name: "an evidence bundle", opens: bundle::is_ours };
+const MOST_FLAWS_SHOWN: usize = 20;
+const DISTRUST: &str = "do not rely on this copy; fetch another, or make one with `ekslift evidence export`";
+
+#[derive(clap::Args)]
+pub struct ExportArgs {
+    /// The .tar.gz to write. Only an earlier bundle is replaced
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    #[command(flatten)]
+    which: Which,
+}
+
+#[derive(clap::Args)]
+pub struct VerifyArgs {
+    /// The bundle. Nothing else is needed, and nothing is unpacked
+    file: PathBuf,
+    /// The digest that `evidence export` printed, which the bundle must still have
+    #[arg(long, value_name = "SHA256", value_parser = digest)]
+    digest: Option<Digest>,
+}
+
+fn digest(text: &str) -> Result<Digest, &'static str> {
+    let text = text.trim().to_lowercase();
+    text.trim_start_matches("sha256:").parse().map_err(|_| "a digest is `sha256:` and 64 hex digits")
+}
+
+pub fn export(globals: &Globals, ExportArgs { out, which }: ExportArgs) -> Outcome {
+    if out == Path::new("-") {
+        return Err(Fault::new(
+            Exit::BadInput,
+            "a bundle is not written to stdout",
+            "give `--out` a file's name",
+        ));
+    }
+    let file = Outfile::claim(&out, BUNDLE)?;
+    let (dossier, chain) = which.dossier(&globals.context()?)?;
+    let packed = bundle::pack(&dossier, &chain)?;
+    // Better to learn now than at the review that it is past a limit.
+    let verified = bundle::verify(&packed[..], 0).map_err(|refusal| {
+        let message = format!("the bundle would not verify: {}", in_words(&refusal));
+        Fault::new(Exit::Unexpected, message, "nothing was written; keep a copy of the state folder instead")
+    })?;
+    file.write(&packed)?;
+    globals.output.print(&document(&out, &verified), |page| {
+        describe(page.line(PLAIN, format_args!("Wrote {}.", out.display())), &verified)
+    });
+    output::next(format_args!(
+        "paste the digest in the ticket; `ekslift evidence verify {} --digest sha256:{}` then shows any change",
+        shell_word(&out.to_string_lossy()),
+        verified.digest
+    ));
+    Ok(Exit::Done)
+}
+
+pub fn verify(globals: &Globals, VerifyArgs { file, digest }: VerifyArgs) -> Outcome {
+    let flaws = match read(&file)? {
+        Ok(verified) if digest.is_none_or(|given| given == verified.digest) => {
+            globals.output.print(&document(&file, &verified), |page| {
+                let how = if digest.is_some() {
+                    "has the digest that was given"
+                } else {
+                    "agrees with its manifest"
+                };
+                page.put(GOOD.bold(), "intact").line(PLAIN, format_args!(": {} {how}", file.display()));
+                describe(page, &verified);
+            });
+            if digest.is_none() {
+                output::note(
+                    "a bundle is not signed, so only a digest kept elsewhere shows that nobody has remade it; `--digest` compares one",
+                );
+            }
+            return Ok(Exit::Done);
+        }
+        Ok(Verified { digest: found, .. }) => {
+            let problem =
+                format!("it agrees with its manifest, but its digest is sha256:{found}, not the one given");
+            vec![Flaw { file: None, problem }]
+        }
+        Err(flaws) => flaws,
+    };
+    let document = json!({ "file": file.to_string_lossy(), "intact": false, "problems": flaws });
+    globals.output.print(&document, |page| {
+        page.put(BAD, "failed")
+            .line(PLAIN, format_args!(": {} has {}", file.display(), count(flaws.len(), "problem")));
+        for flaw in flaws.iter().take(MOST_FLAWS_SHOWN) {
+            page.line(PLAIN, format_args!("  {flaw}"));
+        }
+        if flaws.len() > MOST_FLAWS_SHOWN {
+            page.line(
+                DIM,
+                format_args!("  and {} more, which `--output json` lists", flaws.len() - MOST_FLAWS_SHOWN),
+            );
+        }
+    });
+    output::next(DISTRUST);
+    Ok(Exit::Blocked)
+}
+
+/// For a command that needs what a bundle holds, and so cannot use a flawed one.
+pub fn open(path: &Path) -> Result<Verified, Fault> {
+    read(path)?.map_err(|flaws| {
+        Fault::new(
+            Exit::Blocked,
+            format_args!("{} does not verify: {}", path.display(), some_of(flaws)),
+            DISTRUST,
+        )
+    })
+}
+
+fn read(path: &Path) -> Result<Result<Verified, Vec<Flaw>>, Fault> {
+    let unreadable = |why: String| {
+        let hint = "give the .tar.gz that `ekslift evidence export` wrote";
+        Fault::new(Exit::BadInput, format_args!("cannot read {}: {why}", path.display()), hint)
+    };
+    let opened = File::open(path).and_then(|file| Ok((file.metadata()?, file)));
+    let (metadata, file) = opened.map_err(|error| unreadable(error.kind().to_string()))?;
+    if metadata.is_dir() {
+        return Err(unreadable("it is a folder".into()));
+    }
+    match bundle::verify(file, metadata.len()) {
+        Ok(verified) => Ok(Ok(verified)),
+        Err(Refusal::Flawed(flaws)) => Ok(Err(flaws)),
+        Err(Refusal::Newer(why)) => {
+            let hint = "use the ekslift that wrote it, or a newer one";
+            Err(Fault::new(Exit::BadInput, format_args!("cannot check {}: {why}", path.display()), hint))
+        }
+    }
+}
+
+fn in_words(refusal: &Refusal) -> String {
+    match refusal {
+        Refusal::Flawed(flaws) => some_of(flaws),
+        Refusal::Newer(why) => why.clone(),
+    }
+}
+
+fn document(path: &Path, Verified { manifest, digest, .. }: &Verified) -> Value {
+    json!({
+        "file": path.to_string_lossy(),
+        "intact": true,
+        "problems": [],
+        "digest": format!("sha256:{digest}"),
+        "run": manifest.subject.run,
+        "cluster": manifest.subject.cluster,
+        "state": manifest.subject.state,
+        "files": manifest.files.len(),
+        "records": manifest.journal.records,
+        "lost": manifest.lost,
+    })
+}
+
+fn describe(page: &mut Page, Verified { manifest, digest, .. }: &Verified) {
+    let run = &manifest.subject;
+    let mut fact =
+        |label: &str, style, text: String| _ = page.put(DIM, format_args!("  {label:8}")).line(style, text);
+    fact("run", PLAIN, format!("{}: {} from {} to {}", run.run, run.cluster, run.from, run.to));
+    fact("state", PLAIN, format!("{}, as of {}", run.state, moment(run.as_of)));
+    let records = count(manifest.journal.records as usize, "record");
+    fact("holds", PLAIN, format!("{}; the journal has {records}", count(manifest.files.len(), "file")));
+    if !manifest.lost.is_empty() {
+        fact("lacks", WARN, format!("{}, lost before the export", some_of(&manifest.lost)));
+    }
+    fact("digest", BOLD, format!("sha256:{digest}"));
+}

@@ -1,0 +1,62 @@
+//! What the run has kept, and the hashes that tie a report to it.
+
+use super::timeline::Timeline;
+use super::{Block, Cell, Dossier, Table, Tone};
+use crate::model::{all_of, count, size};
+use crate::report::dossier::Kept;
+
+pub fn blocks(dossier: &Dossier, timeline: &Timeline) -> Vec<Block> {
+    let mut blocks = Vec::new();
+    if let Some(head) = dossier.head {
+        let records = count(dossier.records.len(), "record");
+        let row = [Cell::brief(records), Cell::code(head)];
+        blocks.push(Block::Table(Table::new(
+            &["Journal", "SHA-256 of the last, which covers all before it"],
+            [row],
+        )));
+    }
+    if dossier.evidence.is_empty() {
+        blocks.push(Block::Text("The run has reached no checkpoint, so it has kept no files.".into()));
+        return blocks;
+    }
+    let checkpoints = dossier.evidence.chunk_by(|one, other| one.place().0 == other.place().0);
+    let checkpoint = |files: &[Kept]| {
+        let first = files.first()?;
+        let names = |wanted: &dyn Fn(&Kept) -> bool| {
+            all_of(
+                files
+                    .iter()
+                    .filter(|kept| wanted(kept))
+                    .map(|kept| kept.place().1.trim_end_matches(".error.txt")),
+            )
+        };
+        let unread = names(&|kept| kept.item.name.ends_with(".error.txt"));
+        let lost = names(&|kept| dossier.content(kept).is_none());
+        let gaps = [("could not be read", unread), ("lost since", lost)]
+            .into_iter()
+            .filter(|(_, names)| !names.is_empty());
+        let gaps = gaps.map(|(what, names)| format!("{what}: {names}")).collect::<Vec<_>>().join("; ");
+        let bytes = files.iter().map(|kept| kept.item.bytes as u64).fold(0, u64::saturating_add);
+        let tone = if gaps.is_empty() { Tone::Plain } else { Tone::Warn };
+        Some([
+            Cell::code(first.place().0),
+            Cell::brief(timeline.clock(first.at)),
+            Cell::text(count(files.len(), "file")).tone(tone).note(Some(gaps)),
+            Cell::brief(size(bytes)),
+        ])
+    };
+    blocks.push(Block::Table(Table::new(
+        &["Checkpoint", "Time", "Kept", "Size"],
+        checkpoints.filter_map(checkpoint),
+    )));
+    let file = |Kept { item, .. }: &Kept| {
+        [
+            Cell::code(&item.name),
+            Cell::brief(size(item.bytes as u64)),
+            Cell::code(item.digest).tone(Tone::Quiet),
+        ]
+    };
+    let files = Table::new(&["File", "Size", "SHA-256"], dossier.evidence.iter().map(file));
+    blocks.push(Block::Appendix(format!("Every file ({})", dossier.evidence.len()), files));
+    blocks
+}

@@ -1,0 +1,149 @@
+//! How each gate fared: its figures before and after, and its samples for a chart.
+
+use super::timeline::Timeline;
+use super::{Block, Cell, Dossier, Figure, Table, Tone};
+use crate::model::{self, GateKind, GateVerdict, Sample, Series, count};
+
+pub struct Gate {
+    /// As it last stood.
+    pub spec: model::Gate,
+    /// A new one begins wherever the limits changed.
+    pub series: Vec<Series>,
+}
+
+impl Gate {
+    pub fn samples(&self) -> impl DoubleEndedIterator<Item = &Sample> {
+        self.series.iter().flat_map(|series| &series.samples)
+    }
+
+    pub fn values(&self) -> impl DoubleEndedIterator<Item = f64> {
+        self.samples().filter_map(|sample| sample.value)
+    }
+
+    fn count(&self, verdict: GateVerdict) -> usize {
+        self.samples().filter(|sample| sample.verdict == verdict).count()
+    }
+
+    /// The value furthest towards a limit, or past it.
+    fn worst(&self) -> Option<f64> {
+        let badness = |value: &f64| match (self.spec.min, self.spec.max) {
+            (Some(min), Some(max)) => (min - value).max(value - max),
+            (Some(_), None) => -value,
+            (None, _) => *value,
+        };
+        self.values().max_by(|one, other| badness(one).total_cmp(&badness(other)))
+    }
+
+    pub fn result(&self) -> (&'static str, Tone) {
+        let last = self.samples().next_back().map(|sample| sample.verdict);
+        match last {
+            Some(GateVerdict::Fail) => {
+                ("failing", if self.spec.observe_only { Tone::Warn } else { Tone::Bad })
+            }
+            Some(GateVerdict::Unknown) | None => ("unknown", Tone::Warn),
+            _ if self.count(GateVerdict::Fail) > 0 => ("recovered", Tone::Warn),
+            _ => ("held", Tone::Good),
+        }
+    }
+
+    /// The operator's own gates, and any that had trouble, get the most room.
+    pub fn stands_out(&self) -> bool {
+        self.spec.kind != GateKind::BuiltIn || self.result().1 != Tone::Good
+    }
+
+    pub fn kind(&self) -> String {
+        format!("{}{}", self.spec.kind, if self.spec.observe_only { ", only observed" } else { "" })
+    }
+
+    /// The first thing that went wrong, of the worst kind.
+    pub fn trouble(&self) -> Option<(&Sample, &str)> {
+        let noted = self.samples().filter(|sample| sample.verdict < GateVerdict::Blip);
+        noted
+            .filter_map(|sample| Some((sample, sample.note.as_deref()?)))
+            .min_by_key(|(sample, _)| sample.verdict)
+    }
+}
+
+pub fn of(dossier: &Dossier) -> Vec<Gate> {
+    let mut gates: Vec<Gate> = Vec::new();
+    for series in dossier.series() {
+        let Some(gate) = gates.iter_mut().find(|gate| gate.spec.name == series.gate.name) else {
+            gates.push(Gate { spec: series.gate.clone(), series: vec![series.clone()] });
+            continue;
+        };
+        match gate.series.last_mut().filter(|last| last.gate == series.gate) {
+            Some(last) => last.samples.extend_from_slice(&series.samples),
+            None => gate.series.push(series.clone()),
+        }
+        gate.spec = series.gate.clone();
+    }
+    gates.sort_by_key(|gate| (gate.result().1 == Tone::Good, !gate.stands_out()));
+    gates
+}
+
+pub fn figure(gates: &[Gate]) -> Figure {
+    let with = |result| gates.iter().filter(|gate| gate.result().0 == result).count();
+    let others = ["failing", "unknown", "recovered"].into_iter().filter(|result| with(*result) > 0);
+    let others = model::all_of(others.map(|result| format!("{} {result}", with(result))));
+    let held = format!("{} of {}", with("held"), gates.len());
+    let (value, detail, tone) = match gates {
+        [] => ("None".into(), "no sample was taken".into(), Tone::Quiet),
+        _ if others.is_empty() => {
+            (held, count(gates.iter().flat_map(Gate::samples).count(), "sample"), Tone::Good)
+        }
+        _ if gates.iter().any(|gate| gate.result().1 == Tone::Bad) => (held, others, Tone::Bad),
+        _ => (held, others, Tone::Warn),
+    };
+    Figure { label: "Gates held".into(), value, detail, tone }
+}
+
+pub(super) fn blocks(gates: &[Gate], timeline: &Timeline) -> Vec<Block> {
+    if gates.is_empty() {
+        return vec![Block::Text("This journal has no samples of any gate.".into())];
+    }
+    let row = |gate: &Gate| {
+        let spec = &gate.spec;
+        let value =
+            |value: Option<f64>| value.map_or(Cell::quiet("–"), |value| Cell::brief(spec.unit.show(value)));
+        let odd = [
+            (GateVerdict::Fail, "failed"),
+            (GateVerdict::Unknown, "unknown"),
+            (GateVerdict::Blip, "tolerated"),
+        ];
+        let odd =
+            odd.map(|(verdict, word)| (gate.count(verdict), word)).into_iter().filter(|(many, _)| *many > 0);
+        // A limit that was eased on the way must not pass for the one that was agreed.
+        let earlier = gate
+            .series
+            .iter()
+            .find_map(|series| series.gate.limits())
+            .filter(|it| Some(it) != spec.limits().as_ref());
+        let (result, tone) = gate.result();
+        [
+            Cell::brief(result).tone(tone),
+            Cell::code(&spec.name).note(Some(gate.kind())),
+            value(spec.baseline),
+            spec.limits()
+                .map_or(Cell::quiet("–"), Cell::brief)
+                .note(earlier.map(|limits| format!("at first {limits}"))),
+            value(gate.worst()),
+            value(gate.samples().next_back().and_then(|sample| sample.value)),
+            Cell::text(gate.samples().count())
+                .note(Some(model::all_of(odd.map(|(many, word)| format!("{many} {word}"))))),
+        ]
+    };
+    let columns = &["", "Gate", "Baseline", "Limit", "Worst", "Last", "Samples"];
+    let mut blocks = vec![Block::Table(Table::new(columns, gates.iter().map(row)))];
+    let trouble = |gate: &Gate| {
+        let (sample, note) = gate.trouble()?;
+        Some([
+            Cell::brief(timeline.clock(sample.at)),
+            Cell { is_brief: true, ..Cell::code(&gate.spec.name) },
+            Cell::text(note),
+        ])
+    };
+    let troubles = Table::new(&["First trouble", "Gate", ""], gates.iter().filter_map(trouble));
+    blocks.extend((!troubles.rows.is_empty()).then_some(Block::Table(troubles)));
+    blocks.push(Block::Charts);
+    blocks
+}

@@ -1,0 +1,97 @@
+//! What a report says. `html` and `markdown` only decide how it looks.
+
+mod comparison;
+mod decisions;
+mod evidence;
+mod findings;
+pub mod gates;
+mod nodes;
+mod outcome;
+mod table;
+pub mod timeline;
+
+pub use nodes::{Life, Pool};
+pub use table::{Cell, Table, Tone};
+
+use self::gates::Gate;
+use self::timeline::Timeline;
+use super::Dossier;
+
+pub struct Document {
+    /// `prod-1: 1.34 to 1.35`.
+    pub title: String,
+    pub ticket: Option<String>,
+    pub simulated: bool,
+    pub outcome: Outcome,
+    pub figures: Vec<Figure>,
+    pub facts: Vec<(&'static str, Cell)>,
+    pub sections: Vec<Section>,
+    pub timeline: Timeline,
+    pub gates: Vec<Gate>,
+    pub colophon: String,
+}
+
+pub struct Outcome {
+    pub tone: Tone,
+    pub word: &'static str,
+    pub sentence: String,
+    /// What the cluster's owner has to know now.
+    pub notes: Vec<String>,
+}
+
+pub struct Figure {
+    pub label: String,
+    pub value: String,
+    pub detail: String,
+    pub tone: Tone,
+}
+
+pub struct Section {
+    pub title: &'static str,
+    pub blocks: Vec<Block>,
+}
+
+pub enum Block {
+    Heading(String),
+    Text(String),
+    Table(Table),
+    /// For looking things up. Only a screen has room for it.
+    Appendix(String, Table),
+    /// Where [`Document::timeline`] goes.
+    Timeline,
+    /// Where the charts of [`Document::gates`] go.
+    Charts,
+}
+
+impl Document {
+    pub fn of(dossier: &Dossier) -> Self {
+        let status = &dossier.status;
+        let (timeline, gates) = (Timeline::of(dossier), gates::of(dossier));
+        let sections = [
+            ("Why it stopped", outcome::obstacles(dossier)),
+            ("Before and after", comparison::blocks(dossier, &timeline)),
+            ("Timeline", timeline.blocks(dossier)),
+            ("Gates", gates::blocks(&gates, &timeline)),
+            ("Findings", findings::blocks(dossier, &timeline)),
+            ("Waivers", findings::waivers(dossier)),
+            ("Approvals and decisions", decisions::blocks(dossier, &timeline)),
+            ("Evidence", evidence::blocks(dossier, &timeline)),
+        ];
+        let sections = sections.into_iter().filter(|(_, blocks)| !blocks.is_empty());
+        Self {
+            title: format!("{}: {} to {}", status.cluster, status.from, status.to),
+            ticket: status.ticket.clone(),
+            simulated: dossier.simulated,
+            outcome: outcome::of(dossier, &timeline),
+            figures: outcome::figures(dossier, &timeline, &gates),
+            facts: outcome::facts(dossier),
+            sections: sections.map(|(title, blocks)| Section { title, blocks }).collect(),
+            timeline,
+            gates,
+            colophon: format!(
+                "Made by ekslift {} from the run's journal. Times are in UTC.",
+                env!("CARGO_PKG_VERSION")
+            ),
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! The top of a report: how the run ended, in a word, a sentence and a few figures.
+
+use std::collections::BTreeMap;
+
+use super::gates::{self, Gate};
+use super::timeline::Timeline;
+use super::{Block, Cell, Dossier, Figure, Outcome, Table, Tone};
+use crate::machine::{Event, Reason, Stop};
+use crate::model::*;
+use crate::playbook::DriverKind;
+use crate::runner::State;
+
+pub fn of(dossier: &Dossier, timeline: &Timeline) -> Outcome {
+    let (run, status) = (&dossier.run, &dossier.status);
+    let (cluster, from, to, phase) = (&status.cluster, status.from, status.to, status.phase);
+    let work = if run.rollback.is_some() { "rollback" } else { "upgrade" };
+    let why = status.message.as_deref().unwrap_or_default();
+    let (tone, word, sentence) = match status.state {
+        State::Done => (Tone::Good, "Done", format!("{cluster} is on Kubernetes {to}.")),
+        State::Halted => (Tone::Bad, "Halted", format!("The {work} halted at {phase}: {why}.")),
+        State::Paused => (Tone::Warn, "Paused", format!("The {work} paused at {phase}: {why}.")),
+        State::Running => (Tone::Plain, "Running", format!("The {work} is under way, at {phase}.")),
+        State::Interrupted => (
+            Tone::Bad,
+            "Interrupted",
+            format!("The {work}'s runner ended at {phase}, and this journal shows no other since."),
+        ),
+        State::RolledBack if status.rollback_deadline.is_some() => (
+            Tone::Warn,
+            "Rolled back",
+            format!(
+                "{cluster} was taken back as far as its {}. Its control plane stays on {to}.",
+                scope(dossier)
+            ),
+        ),
+        State::RolledBack => (Tone::Warn, "Rolled back", format!("{cluster} is on Kubernetes {from}.")),
+        State::Aborted if run.touched => (
+            Tone::Warn,
+            "Aborted",
+            format!("The {work} was closed at {phase}, with its changes left in place."),
+        ),
+        State::Aborted => (Tone::Warn, "Aborted", "The run was closed before it changed anything.".into()),
+    };
+    Outcome { tone, word, sentence, notes: notes(dossier, timeline) }
+}
+
+fn scope(dossier: &Dossier) -> &'static str {
+    dossier.status.rollback.unwrap_or(Scope::Addons).in_words()
+}
+
+fn notes(dossier: &Dossier, timeline: &Timeline) -> Vec<String> {
+    let (run, status) = (&dossier.run, &dossier.status);
+    let mut notes = Vec::new();
+    let mut note = |applies: bool, text: &str| notes.extend(applies.then(|| text.to_owned()));
+
+    if let Some(stop) = cause(dossier).filter(|_| run.rollback.is_some() || !status.state.is_open()) {
+        note(true, &format!("The upgrade had halted: {}.", stop.message));
+    }
+    let failing = run.verification.iter().flatten().filter(|finding| finding.holds_run()).count();
+    note(failing > 0, &format!("Verification ended with {} unresolved.", count(failing, "finding")));
+    let halts = dossier.log.iter().filter(|line| line.event == State::Halted.as_str()).count();
+    note(
+        status.state == State::Done && halts > 0,
+        &format!("It was resumed after {} on the way.", count(halts, "halt")),
+    );
+    let behind = timeline.lives().filter(|life| life.left.is_none() && !life.is_new).count();
+    note(
+        status.state == State::Done && behind > 0,
+        &format!("Still on an older version: {}.", count(behind, "node")),
+    );
+    note(status.state.is_open() && !run.touched, "Nothing has been changed.");
+    note(status.bad_image, "Every scale-up still launches the image that failed.");
+    note(
+        status.fence_unconfirmed.is_some(),
+        "The fence could not be confirmed, so a wave may still be replaced.",
+    );
+    note(
+        status.fence_unconfirmed.is_none() && status.fenced_since.is_some() && status.state != State::Running,
+        "The nodes are fenced: none drifts or scales down until the run goes on or is closed.",
+    );
+    note(
+        status.state == State::RolledBack
+            && status.rollback_deadline.is_some()
+            && !run.recorded.old_images.is_empty(),
+        "Its node classes stay pinned to the old images until the next run.",
+    );
+    if let Some(deadline) = status.rollback_deadline {
+        let text = format!(
+            "EKS's window for returning the control plane to {} ends {}.",
+            status.from,
+            moment(deadline)
+        );
+        note(true, &text);
+    }
+    note(
+        matches!(dossier.records.first().map(|record| &record.event), Some(Event::TakenOver(_))),
+        "This run was taken over. What happened before that is in its first runner's journal.",
+    );
+    notes
+}
+
+/// The halt that the upgrade never got past.
+fn cause(dossier: &Dossier) -> Option<&Stop> {
+    let (mut cause, mut undoing) = (None, false);
+    for record in &dossier.records {
+        match &record.event {
+            Event::RollbackStarted { .. } => undoing = true,
+            Event::PhaseStarted { phase } | Event::PhaseCompleted { phase, .. }
+                if Phase::UPGRADE.contains(phase) =>
+            {
+                (cause, undoing) = (None, false)
+            }
+            Event::WaveEnded { .. } if !undoing => cause = None,
+            Event::TakenOver(opening) if opening.summary.rollback.is_none() => {
+                cause = opening.summary.stop.as_ref().filter(|stop| stop.reason.is_halt())
+            }
+            Event::Stopping { stop } | Event::UpdateFailed { stop: Some(stop), .. }
+                if stop.reason.is_halt() && !undoing =>
+            {
+                // A person's halt on top of a failure is not what went wrong.
+                let asked = stop.reason == Reason::Requested;
+                cause = cause.filter(|_| asked).or(Some(stop))
+            }
+            _ => {}
+        }
+    }
+    cause
+}
+
+pub fn obstacles(dossier: &Dossier) -> Vec<Block> {
+    let status = &dossier.status;
+    let earlier = cause(dossier).filter(|_| status.rollback.is_some() || !status.state.is_open());
+    let lists = [
+        (None, &status.blockers[..]),
+        (Some("The fence"), status.fence_unconfirmed.as_slice()),
+        (Some("Already under way, and past stopping"), &status.in_flight),
+        (
+            Some("What had halted the upgrade").filter(|_| status.state.is_open()),
+            earlier.map_or(&[][..], |stop| &stop.blockers),
+        ),
+    ];
+    let mut blocks = Vec::new();
+    for (heading, blockers) in lists.into_iter().filter(|(_, blockers)| !blockers.is_empty()) {
+        blocks.extend(heading.map(|heading| Block::Heading(heading.into())));
+        blocks.extend(blocker_tables(blockers, status.state.is_open()));
+    }
+    blocks
+}
+
+fn blocker_tables(blockers: &[Blocker], with_fixes: bool) -> Vec<Block> {
+    const SHOWN: usize = 10;
+    let table = |blockers: &[Blocker]| {
+        let row = |blocker: &Blocker| {
+            let node = blocker.node.as_ref().filter(|node| ***node != blocker.object);
+            [
+                Cell::code(&blocker.object).note(node.map(|node| format!("on {node}"))),
+                Cell::text(&blocker.message).fix(blocker.fix.as_ref().filter(|_| with_fixes)),
+            ]
+        };
+        Table::new(&["Object", "What was wrong"], blockers.iter().map(row))
+    };
+    let (first, rest) = blockers.split_at(blockers.len().min(SHOWN));
+    let rest = (!rest.is_empty()).then(|| Block::Appendix(format!("{} more", rest.len()), table(rest)));
+    [Block::Table(table(first))].into_iter().chain(rest).collect()
+}
+
+pub fn figures(dossier: &Dossier, timeline: &Timeline, gates: &[Gate]) -> Vec<Figure> {
+    let figure = |label: &str, value, detail, tone| Figure { label: label.into(), value, detail, tone };
+    let (worked, idle) = (timeline.worked(timeline.start, timeline.end), timeline.idle());
+    let detail = match idle.as_secs() {
+        0 => "with no pause".into(),
+        _ => format!("and {} stopped or waiting", span(idle)),
+    };
+    let mut figures = vec![figure("Time at work", span(worked), detail, Tone::Plain)];
+
+    let (present, gone): (Vec<_>, Vec<_>) = timeline.lives().partition(|life| life.left.is_none());
+    if !present.is_empty() {
+        let new = present.iter().filter(|life| life.is_new).count();
+        let detail = match timeline.waves.len() {
+            0 => format!("{} retired", gone.len()),
+            waves => format!("{} retired; {}", gone.len(), count(waves, "wave")),
+        };
+        let label = format!("Nodes on {}", dossier.status.to);
+        figures.push(figure(&label, format!("{new} of {}", present.len()), detail, Tone::Plain));
+    }
+    figures.push(gates::figure(gates));
+    figures.push(match &dossier.run.verification {
+        None => figure("Verification", "Not run".into(), "it is the last phase".into(), Tone::Quiet),
+        Some(findings) => {
+            let mut worst = BTreeMap::new();
+            for finding in findings {
+                let known = worst.entry(&finding.check).or_insert(finding.status);
+                *known = finding.status.min(*known);
+            }
+            let others = |verdict| worst.values().filter(|status| **status == verdict).count();
+            let (passed, failed) = (others(Verdict::Pass), others(Verdict::Block) + others(Verdict::Unknown));
+            let (detail, tone) = match (failed, worst.len() - passed) {
+                (0, 0) => ("checks passed".into(), Tone::Good),
+                (0, rest) => (format!("passed; {rest} warned or waived"), Tone::Warn),
+                _ => (format!("passed; {failed} failed"), Tone::Bad),
+            };
+            figure("Verification", format!("{passed} of {}", worst.len()), detail, tone)
+        }
+    });
+    let waivers = dossier.waivers();
+    let accepted: usize = waivers.iter().map(|waived| waived.findings.len()).sum();
+    let tone = if accepted > 0 { Tone::Warn } else { Tone::Plain };
+    figures.push(figure(
+        "Waivers",
+        waivers.len().to_string(),
+        format!("{} accepted", count(accepted, "finding")),
+        tone,
+    ));
+    figures
+}
+
+pub fn facts(dossier: &Dossier) -> Vec<(&'static str, Cell)> {
+    let (run, status) = (&dossier.run, &dossier.status);
+    let mut drivers = Vec::new();
+    for driver in [&run.playbook.driver].into_iter().chain(run.playbook.drivers.values()) {
+        let name = match driver {
+            DriverKind::Api => "AWS and Kubernetes APIs",
+            DriverKind::Terraform => "Terraform",
+            DriverKind::External => "An outside pipeline",
+        };
+        drivers.extend((!drivers.contains(&name)).then_some(name));
+    }
+    vec![
+        ("Run", Cell::code(&run.id)),
+        ("Started", Cell::text(moment(run.started_at))),
+        (if status.state.is_open() { "As of" } else { "Ended" }, Cell::text(moment(status.updated_at))),
+        ("Account", Cell::code(run.identity.account())),
+        ("Region", Cell::code(run.identity.region())),
+        ("Changed through", Cell::text(all_of(drivers))),
+    ]
+}

@@ -7,6 +7,7 @@ use super::context::{Context, Globals};
 use super::exit::{Exit, Fault, Outcome};
 use super::output::{self, Format};
 use crate::machine::Run;
+use crate::notify;
 use crate::plan::{self, Plan};
 use crate::report::{self, BOLD, DIM, Page};
 
@@ -14,6 +15,13 @@ pub async fn run(globals: &Globals) -> Outcome {
     let context = globals.strict_context()?;
     let plan = make(&context).await?;
     print(&context, &plan);
+    context
+        .playbook
+        .notify
+        .hooks
+        .iter()
+        .filter_map(|hook| notify::address(hook).err())
+        .for_each(output::note);
     Ok(verdict(&context, &plan.findings, "plan"))
 }
 

@@ -23,7 +23,6 @@ pub struct Terminal {
     narrator: Narrator,
     stall: Duration,
     asking: Asking,
-    is_live: bool,
     notices: Notices,
     notifier: Notifier,
     last: Option<Status>,
@@ -38,11 +37,15 @@ impl Terminal {
             narrator: Narrator::default(),
             stall: context.playbook.timing.stall,
             asking: Asking::default(),
-            is_live: context.format == Format::Text && screen::is_available(),
             notices: Notices::new(&context.ekslift, before.as_ref()),
             notifier: Notifier::new(&context.playbook.notify.hooks, Clock::system()),
             last: None,
         }
+    }
+
+    /// Asked each time: a container's terminal learns its size only after the process has started.
+    fn is_live(&self) -> bool {
+        self.format == Format::Text && screen::is_available()
     }
 
     fn show(&mut self, line: Option<Narrated>) {
@@ -64,7 +67,7 @@ impl Terminal {
             self.asking.interrupt();
             output::note(trouble);
         }
-        if self.is_live && !self.asking.is_open() {
+        if self.is_live() && !self.asking.is_open() {
             screen::show(&status, status.updated_at, "Ctrl-C halts");
         }
         self.last = Some(status);
@@ -73,7 +76,7 @@ impl Terminal {
     /// Takes the live view down, and sees the last notifications off.
     pub async fn close(mut self, error: Option<&runner::Error>) {
         self.asking.withdraw();
-        if self.is_live {
+        if self.is_live() {
             screen::close(self.last.as_ref());
         }
         if let Some((last, error)) = self.last.filter(|last| last.state == State::Running).zip(error) {
@@ -124,7 +127,7 @@ impl Operator for Terminal {
         if status.waits_for(WaitKind::Answer).is_none() {
             self.asking.withdraw();
             let line = self.narrator.wait(status, self.stall);
-            self.show(line.filter(|line| !(self.is_live && line.is_heartbeat())));
+            self.show(line.filter(|line| !(line.is_heartbeat() && self.is_live())));
         }
         self.follow(status.clone());
     }

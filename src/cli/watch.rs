@@ -20,13 +20,12 @@ const NEARBY: Duration = Duration::from_secs(1);
 
 pub async fn follow(context: &Context, first: Status) -> Outcome {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let is_live = context.format == Format::Text && std::io::stdout().is_terminal() && screen::is_available();
     let last = tokio::select! {
-        last = until_it_stops(Watcher { context, is_live, told: None }, first) => last,
+        last = until_it_stops(Watcher { context, told: None }, first) => last,
         _ = interrupt.recv() => Ok(None),
         _ = terminate.recv() => Ok(None),
     };
-    if is_live {
+    if is_live(context) {
         screen::close(last.as_ref().ok().and_then(Option::as_ref));
     }
     match (last?, context.format) {
@@ -38,6 +37,10 @@ pub async fn follow(context: &Context, first: Status) -> Outcome {
         (None, _) => {}
     }
     Ok(Exit::Done)
+}
+
+fn is_live(context: &Context) -> bool {
+    context.format == Format::Text && std::io::stdout().is_terminal() && screen::is_available()
 }
 
 /// `None` if there is nothing left to say, or nobody to say it to.
@@ -71,14 +74,14 @@ async fn until_it_stops(mut watcher: Watcher<'_>, mut status: Status) -> Result<
 
 struct Watcher<'a> {
     context: &'a Context,
-    is_live: bool,
     /// What was last printed, and when.
     told: Option<(String, Timestamp)>,
 }
 
 impl Watcher<'_> {
     fn tell(&mut self, status: &Status, now: Timestamp) {
-        if self.is_live {
+        let is_live = is_live(self.context);
+        if is_live {
             screen::show(status, now, "Ctrl-C stops watching");
         }
         let (style, word) = live::assessment(status, now);
@@ -91,7 +94,7 @@ impl Watcher<'_> {
             Format::Json => format!("{:?}", (word, &doing, &status.blockers, &status.pools, &status.wave)),
         };
         if let Some((told, at)) = &self.told {
-            let is_due = !self.is_live && now.duration_since(*at) >= report::heartbeat(stall);
+            let is_due = !is_live && now.duration_since(*at) >= report::heartbeat(stall);
             // A runner that is between two waits has nothing to tell, unless it has moved to another phase.
             let is_passing = format == Format::Text && on.is_none() && told.starts_with(&gist);
             if !is_due && (*told == gist || is_passing) {
@@ -100,13 +103,13 @@ impl Watcher<'_> {
         }
         let is_first = self.told.replace((gist, now)).is_none();
         format.print(status, |page: &mut Page| {
-            if is_first && !self.is_live {
+            if is_first && !is_live {
                 report::status(page, status, now);
                 page.end();
             }
             page.put(DIM, now.strftime("%H:%M:%S  ")).put(style, format_args!("{word:12}"));
             page.put(PLAIN, doing)
-                .line(DIM, if self.is_live { String::new() } else { live::outlook(status) });
+                .line(DIM, if is_live { String::new() } else { live::outlook(status) });
         });
     }
 }

@@ -16,6 +16,8 @@ mod property;
 mod report;
 mod rollback;
 mod starter;
+mod schedule;
+mod telling;
 mod upgrade;
 mod waivers;
 mod world;

@@ -40,7 +40,7 @@ impl Rule {
     }
 }
 
-pub fn rules(_playbook: &Playbook) -> Vec<Rule> {
+pub fn rules(playbook: &Playbook) -> Vec<Rule> {
     let listed = |group, resource| rule(ReadOnly, group, resource, &["list"]);
     let watched = |group, resource| [listed(group, resource), rule(Full, group, resource, &["watch"])];
     // RBAC cannot hold `create` to one name.
@@ -83,5 +83,8 @@ pub fn rules(_playbook: &Playbook) -> Vec<Rule> {
     ];
     rules.extend(large_kinds.into_iter().flat_map(|(group, resource)| watched(group, resource)));
     rules.extend([ours("", "configmaps"), ours("coordination.k8s.io", "leases")].concat());
+    if playbook.notify.kubernetes_events {
+        rules.push(rule(Full, "", "events", &["create"]).within("kube-system").optional());
+    }
     rules
 }

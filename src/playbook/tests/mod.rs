@@ -1,5 +1,6 @@
 //! Playbooks that are right, in all the ways that people write them.
 
+mod change_control;
 mod drivers;
 mod mistakes;
 mod version_data;

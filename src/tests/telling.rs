@@ -1,0 +1,80 @@
+//! What a run tells those who are watching: its status, its notices and its Kubernetes Events.
+
+use super::*;
+use crate::report::Notices;
+use crate::runner::{Status, WaitKind};
+
+/// Each one's type, reason and message, in order.
+fn events(world: &World) -> Vec<String> {
+    let ours =
+        world.sim.objects(Kind::Event).into_iter().filter(|event| event["source"]["component"] == "ekslift");
+    ours.map(|event| ["type", "reason", "message"].map(|key| event[key].as_str().unwrap()).join(" "))
+        .collect()
+}
+
+#[test]
+fn events_and_status_follow_the_steps() {
+    simulate(runbook(), async |world| {
+        world.playbook.ticket = Some(format!("<b>$(id)\x1b[2J\n{}", "é".repeat(2000)));
+        world.finish_with(Command::RUN).await;
+        let events = events(world);
+        let steps = [
+            "Normal RunStarted",
+            "Normal Approved control-plane, by the operator",
+            "Normal FenceRaised",
+            "Normal UpdateStarted the control plane from 1.34 to 1.35",
+            "Normal WaveReleased wave 1, of pool general",
+            "Normal FenceLifted",
+            "Normal RunDone",
+        ];
+        let places = steps.map(|step| events.iter().position(|event| event.starts_with(step)));
+        assert!(places[0] == Some(0) && places.is_sorted(), "{events:#?}");
+        assert!(events[0].contains("<b>$(id)\\u{1b}[2J\\n") && events[0].len() <= 1024 + steps[0].len() + 1);
+
+        let waits = &world.operator.waits;
+        let general = |status: &Status| {
+            let pool = status.pools.iter().find(|pool| pool.name == "general").unwrap();
+            [pool.old, pool.draining, pool.new]
+        };
+        assert_eq!(general(&waits[0]), [6, 0, 0]);
+        assert!(waits.iter().any(|status| general(status)[..2] == [5, 1]));
+        assert_eq!(general(waits.last().unwrap())[..2], [0, 0]);
+        let soaking = waits.iter().filter(|status| status.waits_for(WaitKind::Soak).is_some());
+        let waves: Vec<_> = soaking.filter_map(|status| status.wave.as_ref()).collect();
+        assert!(!waves.is_empty() && waves.iter().all(|wave| wave.replaced == Some(wave.nodes)));
+        // An upgrade that goes well wakes nobody.
+        let mut notices = Notices::new("ekslift", None);
+        assert_eq!(
+            Vec::from_iter(waits.iter().filter_map(|status| Some(notices.of(status)?.message))),
+            [""; 0]
+        );
+    });
+}
+
+#[test]
+fn a_run_needs_no_events() {
+    simulate(with_fault(Fault::Denied { call: "create events".into() }), async |world| {
+        world.give(Command::until(Phase::ControlPlane)).await.exits(Exit::Done);
+        let refused = world.calls("create events").len();
+        assert!(refused > 0 && events(world).is_empty());
+        world.playbook.notify.kubernetes_events = false;
+        world.finish_with(Command::RESUME).await;
+        assert_eq!(world.calls("create events").len(), refused);
+    });
+}
+
+#[test]
+fn a_stall_is_told_before_the_halt_and_each_only_once() {
+    simulate(scenario("stuck-finalizer"), async |world| {
+        world.give(Command::RUN).await.halts(Reason::Stalled);
+        assert!(events(world).last().unwrap().starts_with("Warning RunHalted at karpenter-drift"));
+
+        let halted = Status::of(&world.run().unwrap(), world.clock.now());
+        let mut notices = Notices::new("ekslift", None);
+        let statuses = world.operator.waits.iter().chain([&halted, &halted]);
+        let told: Vec<_> = statuses.filter_map(|status| notices.of(status)).collect();
+        assert_eq!(Vec::from_iter(told.iter().map(|notice| notice.event.as_str())), ["stall", "halt"]);
+        assert!(told[0].blockers.iter().any(|blocker| blocker.cause == Cause::Finalizer), "{told:#?}");
+        assert!(Notices::new("ekslift", Some(&halted)).of(&halted).is_none());
+    });
+}

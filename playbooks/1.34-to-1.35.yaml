@@ -95,5 +95,18 @@ timing:
   update: 90m   # EKS may take this long over one update
   settle: 1m    # the control plane must report its new version this long before it is believed
 
+# No step starts that is not expected to end inside a window and outside every freeze.
+# schedule:
+#   time_zone: Europe/Berlin
+#   windows:
+#     - {days: [tue, wed], from: "22:00", to: "04:00"}
+#   freezes:
+#     - {from: 2026-12-19, to: 2027-01-03, reason: year end}
+
+# Who is told of approvals, pauses, stalls, halts and the finish. Each URL comes from the environment.
+# notify:
+#   slack: {url_env: SLACK_WEBHOOK_URL}
+#   webhook: {url_env: PAGER_URL, when: [halt, stall]}
+
 # Corrects or extends the built-in facts about each minor. The path is relative to this file.
 # version_data: versions.yaml

@@ -108,8 +108,7 @@ impl Watcher<'_> {
                 page.end();
             }
             page.put(DIM, now.strftime("%H:%M:%S  ")).put(style, format_args!("{word:12}"));
-            page.put(PLAIN, doing)
-                .line(DIM, if is_live { String::new() } else { live::outlook(status) });
+            page.put(PLAIN, doing).line(DIM, if is_live { String::new() } else { live::outlook(status) });
         });
     }
 }

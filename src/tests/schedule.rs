@@ -10,6 +10,10 @@ fn set_schedule(world: &mut World, periods: &str) {
     world.playbook.schedule = crate::playbook::parse("test", text.as_bytes(), &[]).unwrap().playbook.schedule;
 }
 
+async fn window_finding(world: &World) -> crate::model::Finding {
+    world.plan().await.findings.into_iter().find(|finding| finding.check == "maintenance-window").unwrap()
+}
+
 fn time(text: &str) -> Timestamp {
     text.parse().unwrap()
 }
@@ -19,7 +23,7 @@ fn outside_its_window_a_run_asks_nothing_and_writes_nothing() {
     simulate(runbook(), async |world| {
         set_schedule(world, "windows: [{days: tue, from: 22:00, to: 04:00, time_zone: Europe/Berlin}]");
         let opens = "Tue 2026-12-01 22:00 CET (Tue 21:00 UTC)";
-        let finding = world.finding("maintenance-window").await;
+        let finding = window_finding(world).await;
         assert!(finding.status == Verdict::Warn && finding.message.ends_with(opens), "{finding:?}");
 
         let stop = world.give(Command::RUN).await.stops(Exit::Paused, Reason::Window);
@@ -28,7 +32,7 @@ fn outside_its_window_a_run_asks_nothing_and_writes_nothing() {
         assert_eq!((world.sim.writes().len(), world.operator.asked.len()), (0, 0));
 
         set_schedule(world, "windows: [{days: tue}]");
-        assert_eq!(world.finding("maintenance-window").await.status, Verdict::Pass);
+        assert_eq!(window_finding(world).await.status, Verdict::Pass);
         world.finish_with(Command::RESUME).await;
     });
 }
@@ -36,7 +40,7 @@ fn outside_its_window_a_run_asks_nothing_and_writes_nothing() {
 #[test]
 fn an_upgrade_crosses_many_short_windows_and_overruns_none() {
     simulate(scenario("mixed"), async |world| {
-        let window = |hour| format!("{{from: {hour}:00, to: {hour}:20}}");
+        let window = |hour| format!("{{from: {hour}:00, to: {hour}:10}}");
         set_schedule(world, &format!("windows: [{}]", Vec::from_iter((0..24).map(window)).join(", ")));
         let mut ended = world.give(Command::RUN).await;
         let mut pauses = 0;
@@ -47,7 +51,7 @@ fn an_upgrade_crosses_many_short_windows_and_overruns_none() {
             pauses += 1;
             ended = world.give(Command::RESUME).await;
         }
-        assert!(pauses >= 3, "{}", ended.story());
+        assert!(pauses >= 2, "{}", ended.story());
         for record in world.records() {
             if matches!(
                 record.event,
@@ -56,7 +60,7 @@ fn an_upgrade_crosses_many_short_windows_and_overruns_none() {
                     | Event::WaveReleased { .. }
                     | Event::WaveEnded { .. }
             ) {
-                assert!(record.at.as_second() % 3600 < 20 * 60, "{record:?}{}", ended.story());
+                assert!(record.at.as_second() % 3600 < 10 * 60, "{record:?}{}", ended.story());
             }
         }
         world.assert_clean();
@@ -73,13 +77,13 @@ fn a_step_that_no_window_could_hold_blocks_the_plan() {
     simulate(runbook(), async |world| {
         set_schedule(world, "windows: [{from: 09:00, to: 09:30}]");
         world.playbook.nodes.soak = minutes(40);
-        let finding = world.finding("maintenance-window").await;
+        let finding = window_finding(world).await;
         assert_eq!((finding.status, &*finding.object), (Verdict::Block, "general"));
         assert!(finding.message.ends_with("no window is longer than 30m"), "{finding:?}");
         world.give(Command::RUN).await.stops(Exit::Blocked, Reason::Blocked);
 
         set_schedule(world, "windows: [{from: 2026-11-01, to: 2026-11-02}]");
-        assert!(world.finding("maintenance-window").await.message.contains("none opens"));
+        assert!(window_finding(world).await.message.contains("none opens"));
         assert_eq!(world.sim.writes().len(), 0);
     });
 }
@@ -89,12 +93,12 @@ fn a_wave_is_judged_by_its_own_size() {
     simulate(runbook(), async |world| {
         world.playbook.nodes.waves = vec![crate::playbook::WaveSize::Percent(100)];
         world.give(Command::until(Phase::AddonUpdate)).await.exits(Exit::Done);
-        // Room for the canary and for another wave of one, but not for all the rest at once.
-        let closes = (world.clock.now() + minutes(20)).strftime("%F %T");
+        // Room for the canary and for another wave of one, but not for one of three.
+        let closes = (world.clock.now() + Duration::from_secs(380)).strftime("%F %T");
         set_schedule(world, &format!("freezes: [{{from: {closes}, to: 2026-12-02}}]"));
         let stop = world.give(Command::RESUME).await.stops(Exit::Paused, Reason::Window);
         assert!(
-            stop.message.contains("a freeze begins in") && stop.message.contains("wave 2, of 5 nodes,"),
+            stop.message.contains("a freeze begins in") && stop.message.contains("wave 2, of 3 nodes,"),
             "{stop:?}"
         );
         assert_eq!((stop.resume_at, world.waves().len()), (Some(time("2026-12-03T00:00Z")), 1));

@@ -13,4 +13,5 @@ mod programs;
 mod refusals;
 #[path = "../support/mod.rs"]
 mod support;
+mod unattended;
 mod upgrades;

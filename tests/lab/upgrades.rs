@@ -10,6 +10,9 @@ fn the_runbook_upgrade_keeps_api_up() {
     let lab = Lab::serving("runbook");
     lab.ekslift("run", 0);
     lab.assert_fleet_runs("v1.35.");
+    let ours = "get events --namespace kube-system --field-selector involvedObject.name=ekslift";
+    let events = crate::support::Ran::of(&mut lab.plane.kubectl(ours)).exits(0);
+    events.says("RunStarted").says("wave 1, of pool general").says("RunDone");
     lab.assert_closed_cleanly();
 }
 

@@ -77,7 +77,7 @@ fn blockers(blockers: &[Blocker], rows: usize, is_stalled: bool) -> Vec<Line> {
     }
     if !hidden.is_empty() {
         let more: usize = hidden.iter().map(|(_, alike)| alike).sum();
-        lines.push(Line::of(DIM, format_args!("  and {more} more, which `ekslift status` lists")));
+        lines.push(Line::of(DIM, format_args!("  and {more} more")));
     }
     lines.truncate(rows);
     lines

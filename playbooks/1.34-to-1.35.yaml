@@ -25,7 +25,8 @@ to: "1.35"
 # Your change ticket, kept with the run's record.
 # ticket: CHG-42
 
-# How changes are made. `api` calls EKS and Kubernetes directly.
+# How changes are made. `api` calls EKS and Kubernetes directly. If code owns the cluster, use
+# `terraform` or `external`; docs/terraform.md has examples.
 driver: api
 
 # Every installed EKS add-on is upgraded, whether or not it is listed here.

@@ -7,6 +7,7 @@ mod bundle;
 mod checks;
 mod cli;
 mod clock;
+mod driver;
 mod kube;
 mod machine;
 mod model;

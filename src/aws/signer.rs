@@ -55,6 +55,18 @@ impl Signer {
         ))
     }
 
+    pub fn region(&self) -> &str {
+        &self.region
+    }
+
+    /// The key's id, its secret and any session token, with their whole life ahead of them.
+    pub async fn fresh_keys(&self) -> Result<[Option<String>; 3], Failure> {
+        self.forget_credentials().await;
+        let keys = self.credentials("sts:AssumeRole").await?;
+        let parts = [Some(keys.access_key_id()), Some(keys.secret_access_key()), keys.session_token()];
+        Ok(parts.map(|part| part.map(String::from)))
+    }
+
     /// Makes the next signature ask the provider again.
     pub async fn forget_credentials(&self) {
         *self.cached.lock().await = None;

@@ -44,7 +44,8 @@ fn node_image(subject: &Subject) -> Seen<Vec<Finding>> {
             && class.selector.alias().is_some()
         {
             let old = OldImages::of_all(subject.seen, subject.playbook.to, &subject.recorded.old_images)?;
-            let owned = class.owner.map(|owner| format!("{owner} owns it, and would undo the pin"));
+            let owned =
+                subject.rival_for(class).map(|owner| format!("{owner} owns it, and would undo the pin"));
             let why_not = owned.or_else(|| old.get(&class.name)?.pin.clone().err());
             let fix = "pin it yourself where it is kept, or remove `nodes.hold_images`";
             findings

@@ -16,6 +16,7 @@ mod rollback;
 mod selection;
 mod skew;
 mod subject;
+mod terraform;
 mod waivers;
 
 pub use addons::is_core_workload;
@@ -24,6 +25,7 @@ pub use outcome::CONTROL_PLANE_READY;
 pub use rollback::too_new;
 pub use selection::Selection;
 pub use subject::Subject;
+pub use terraform::waive_planned;
 pub use waivers::waive;
 
 use crate::model::{Finding, Seen, TERRAFORM_CHANGE, TERRAFORM_PLAN};
@@ -48,6 +50,7 @@ pub const PREFLIGHT: &[Check] = &[
     // Drains and workloads.
     pdbs::BLOCKS_EVICTION,
     // What surrounds the cluster.
+    terraform::SCOPE,
 ];
 
 /// The criteria for success, after an upgrade or a rollback.

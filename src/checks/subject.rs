@@ -80,6 +80,13 @@ impl<'a> Subject<'a> {
         }
     }
 
+    /// The tool that would undo a change to the class. Only the `api` driver goes behind an owner's back.
+    pub fn rival_for(&self, class: &Class) -> Option<&'static str> {
+        class
+            .owner
+            .filter(|_| self.playbook.driver_of(ObjectKind::Classes) == crate::playbook::DriverKind::Api)
+    }
+
     /// Whether a node has yet to reach the target.
     pub fn lags(&self, node: &Node) -> bool {
         node.minor != Some(self.playbook.to)

@@ -9,6 +9,7 @@ use crate::clock::Clock;
 use crate::machine::{Record, Run};
 use crate::model::{Recorded, RunId, Seen, shell_word};
 use crate::playbook::{self, Loaded, Playbook, PlaybookError, VersionData};
+use crate::report::{DIM, Page};
 use crate::runner::{Network, Observer};
 use crate::store::Folder;
 
@@ -104,7 +105,12 @@ impl Globals {
 impl Context {
     pub async fn network(&self) -> Result<Network, Fault> {
         let aws = crate::aws::load_config(&self.playbook.cluster).await?;
-        Ok(Network { aws, kubernetes: None, clock: Clock::system() })
+        let terraform = Some(crate::driver::Workshop {
+            launcher: std::sync::Arc::new(crate::driver::System),
+            folder: self.folder.path().join("terraform"),
+            announce: |text| super::output::progress(Page::default().line(DIM, text)),
+        });
+        Ok(Network { aws, kubernetes: None, clock: Clock::system(), terraform })
     }
 
     pub async fn observer(&self) -> Result<Observer, Fault> {

@@ -53,8 +53,12 @@ pub async fn run(globals: &Globals, args: Args) -> Outcome {
     }
     let cluster =
         ClusterSettings { name: name.clone(), region, account: None, profile, role_arn, kube_context };
-    let network =
-        Network { aws: crate::aws::load_config(&cluster).await?, kubernetes: None, clock: Clock::system() };
+    let network = Network {
+        aws: crate::aws::load_config(&cluster).await?,
+        kubernetes: None,
+        clock: Clock::system(),
+        terraform: None,
+    };
     let playbook_for = |to| Playbook { cluster: cluster.clone(), ..Playbook::minimal(name.clone(), to) };
 
     // The target is not known yet, and this first look does not depend on it.

@@ -208,6 +208,12 @@ pub async fn in_session(
     drop(session);
     drop(store);
     terminal.close(ended.as_ref().err()).await;
+    // No outcome follows an error, and the code is no less behind for it.
+    if let Some(status) = context.folder.status::<Status>().unwrap_or_default().filter(|_| ended.is_err()) {
+        let mut page = Page::default();
+        report::code_duties(&mut page, &status);
+        output::progress(&page);
+    }
     Ok(ended?)
 }
 

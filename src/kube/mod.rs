@@ -5,6 +5,7 @@ mod cache;
 mod connect;
 mod events;
 mod handover;
+pub mod kubeconfig;
 mod objects;
 mod reader;
 mod writer;

@@ -151,7 +151,9 @@ impl<'a> Context<'a> {
                 .because(vec![blocker])
                 .into();
         }
-        self.edit(Edit::SelectImages { class: class.name.clone(), from: class.selector.clone(), to })
+        let (class, from) = (class.name.clone(), class.selector.clone());
+        let change = OwnedChange::Class { class: class.clone(), from: from.clone(), to: to.clone() };
+        handoff::start(self, change, &[]).unwrap_or_else(|| self.edit(Edit::SelectImages { class, from, to }))
     }
 
     /// Holds the run unless EKS reports `expected`. Just after an update its answers can differ.

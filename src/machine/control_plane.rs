@@ -57,7 +57,7 @@ fn hold_images(cx: &Context) -> Seen<Option<Decision>> {
     }
     for class in cx.seen.classes_in_use()? {
         let pin = cx.run.recorded.old_images.get(&class.name).and_then(|old| old.pin.as_ref().ok());
-        match (class.selector.alias(), pin.filter(|_| class.owner.is_none())) {
+        match (class.selector.alias(), pin.filter(|_| cx.subject().rival_for(class).is_none())) {
             (Some(_), Some(ids)) => return Ok(Some(cx.select_images(class, class.selector.pinned_to(ids)))),
             // Its finding was waived. The fence then stays up in a pause, as without `hold_images`.
             (Some(_), None) => return Ok(None),

@@ -15,6 +15,7 @@ pub enum Decision {
     },
     /// Journal the intent, and make the edit.
     Edit(Edit),
+    Terraform(super::Task),
     Ask(Question),
     Wait(Wait),
     /// Gather evidence and complete the phase.

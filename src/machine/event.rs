@@ -113,6 +113,8 @@ pub enum Event {
         made: bool,
     },
 
+    Handoff(super::HandoffEvent),
+
     FenceRaised,
     FenceLifted,
     /// Every class is pinned to its old images, so a pause needs no fence.
@@ -248,6 +250,8 @@ pub enum Approval {
     /// Going on after this class's canary.
     Canary(ClassName),
     Fargate,
+    /// Applying the saved Terraform plan for this object.
+    Plan(String),
 }
 
 impl Approval {
@@ -264,6 +268,7 @@ impl std::fmt::Display for Approval {
         match self {
             Self::Phase(phase) => write!(f, "{phase}"),
             Self::Canary(class) => write!(f, "going on after the canary of {class}"),
+            Self::Plan(subject) => write!(f, "Terraform's plan for {subject}"),
             Self::Fargate => write!(f, "restarting the workloads on Fargate"),
         }
     }

@@ -9,7 +9,7 @@ use crate::playbook::Playbook;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the journal holds an event that cannot follow those before it: {0}")]
-pub struct IllegalEvent(&'static str);
+pub struct IllegalEvent(pub(super) &'static str);
 
 fn require(legal: bool, what: &'static str) -> Result<(), IllegalEvent> {
     if legal { Ok(()) } else { Err(IllegalEvent(what)) }
@@ -65,6 +65,8 @@ impl Run {
             update: summary.update,
             unsettled: summary.unsettled,
             edit: None,
+            handoff: None,
+            code: Code::default(),
             fenced_since: summary.fenced_since,
             may_have_marks: under_way,
             rotation: Rotation::default(),
@@ -77,6 +79,7 @@ impl Run {
         if event.is_progress() {
             self.timers.clear();
         }
+        self.mind_code(event);
         match event {
             Event::RunStarted(_) => return Err(IllegalEvent("a second start")),
             Event::TakenOver(opening) => {
@@ -186,6 +189,8 @@ impl Run {
                 }
             }
 
+            Event::Handoff(event) => self.hand_off(event, *at)?,
+
             Event::FenceRaised => {
                 (self.fenced_since, self.may_have_marks) = (Some(*at), true);
                 self.work();
@@ -238,7 +243,7 @@ impl Run {
         Ok(())
     }
 
-    fn work(&mut self) {
+    pub(super) fn work(&mut self) {
         (self.touched, self.phase_worked) = (true, true);
     }
 
@@ -294,7 +299,7 @@ impl Run {
         Ok(())
     }
 
-    fn begin_stop(&mut self, stop: &Stop) {
+    pub(super) fn begin_stop(&mut self, stop: &Stop) {
         self.course = Course::Stopping(stop.over(self.stop()));
         (self.rotation.wave_open, self.rotation.steering, self.edit) = (false, false, None);
     }

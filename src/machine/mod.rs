@@ -13,6 +13,8 @@ mod fold;
 mod forecast;
 mod gate;
 mod groups;
+mod handoff;
+mod handoff_state;
 mod marks;
 mod preflight;
 mod recheck;
@@ -32,6 +34,8 @@ pub use decision::*;
 pub use event::*;
 pub use fold::IllegalEvent;
 pub use forecast::time_left;
+pub use handoff::{Task, cannot_edit, instructions};
+pub use handoff_state::*;
 pub use run::*;
 pub use stop::*;
 pub use update::not_accepted;
@@ -50,7 +54,7 @@ pub fn decide(
     now: Timestamp,
 ) -> Result<Decision, Part> {
     let cx = Context { run, versions, seen, now };
-    let decision = match next(&cx) {
+    let decision = match next(&cx).and_then(|decision| handoff::before_checkpoint(&cx, decision)) {
         Ok(decision) => decision,
         Err(Gap::Unread(part)) => return Err(part),
         Err(Gap::Failed(failure)) => return Ok(stop::unreadable(&cx, &failure)),
@@ -74,6 +78,9 @@ pub fn decide(
 
 fn next(cx: &Context) -> Seen<Decision> {
     let run = cx.run;
+    if let Some(decision) = handoff::tidy(cx)? {
+        return Ok(decision);
+    }
     match &run.course {
         Course::Stopped(_) if run.owes_rollback() => {
             return Ok(Event::RollbackStarted {
@@ -91,6 +98,9 @@ fn next(cx: &Context) -> Seen<Decision> {
     }
     if let Course::Stopping(_) = run.course {
         return stop::finish(cx);
+    }
+    if let Some(decision) = handoff::follow(cx)? {
+        return Ok(decision);
     }
     if run.outcome.is_some() {
         return cx.seen.confirm().map(|()| Decision::Close);

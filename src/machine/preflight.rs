@@ -22,6 +22,7 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     let (subject, running) = (cx.subject(), cx.seen.cluster()?.version.max(cx.run.playbook.from));
     let mut recorded = Recorded {
         baseline: Some(Baseline::of(cx.seen)?),
+        terraform_owns: terraform_owns(cx)?,
         old_images: OldImages::of_all(cx.seen, cx.run.playbook.to, &cx.run.recorded.old_images)?,
         group_images: cx
             .seen
@@ -38,6 +39,11 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
             .extend(subject.addon_plan(name, running)?.ok().map(|plan| (name.clone(), plan.target)));
     }
     Ok(Event::Recorded { recorded: Box::new(recorded) }.into())
+}
+
+fn terraform_owns(cx: &Context) -> Seen<bool> {
+    let owns_class = cx.seen.classes()?.values().any(|class| class.owner == Some("Terraform"));
+    Ok(cx.run.playbook.terraform.is_some() || owns_class)
 }
 
 pub fn blocked(findings: &[Finding]) -> Decision {

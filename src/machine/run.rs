@@ -48,6 +48,8 @@ pub struct Run {
     pub update_nodes_left: Option<usize>,
     pub unsettled: Option<Unsettled>,
     pub edit: Option<EditIntent>,
+    pub handoff: Option<Handoff>,
+    pub code: Code,
     /// The stamp of each restart made. An owner may take it off the workload again.
     pub restarted: BTreeMap<WorkloadRef, String>,
 

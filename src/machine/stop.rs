@@ -151,7 +151,9 @@ fn running_update(cx: &Context) -> Vec<Blocker> {
         };
         Blocker::new(Cause::UpdateRunning, change.subject(), message)
     };
-    cx.run.update.iter().map(blocker).collect()
+    let is_accepted = |intent: &UpdateIntent| matches!(intent.progress, UpdateProgress::Accepted(_));
+    let handed_off = super::handoff::in_flight(cx.run).filter(|_| !cx.run.update.iter().any(is_accepted));
+    handed_off.or(cx.run.update.as_ref().map(blocker)).into_iter().collect()
 }
 
 /// What Karpenter has begun, which no fence calls off.

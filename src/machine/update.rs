@@ -54,6 +54,9 @@ pub fn follow(cx: &Context) -> Seen<Option<Decision>> {
 /// Sends a change, unless EKS is already making it or is busy with another.
 pub fn start(cx: &Context, change: EksChange) -> Seen<Decision> {
     first!(look(cx, &change)?);
+    let same = cx.seen.updates(&change.target())?.iter().filter(|update| change.is_made_by(update));
+    let earlier: Vec<_> = same.map(|update| update.id.clone()).collect();
+    first!(handoff::start(cx, OwnedChange::Eks(change.clone()), &earlier));
     if cx.run.update.as_ref().is_some_and(|intent| intent.change == change) {
         let on = format!("EKS to accept the update of {}", change.subject());
         match cx.hold_long(on, cx.run.write_trouble().into_iter().cloned().collect())? {
@@ -61,8 +64,6 @@ pub fn start(cx: &Context, change: EksChange) -> Seen<Decision> {
             other => return Ok(other),
         }
     }
-    let same = cx.seen.updates(&change.target())?.iter().filter(|update| change.is_made_by(update));
-    let earlier = same.map(|update| update.id.clone()).collect();
     Ok(Decision::Update { change, earlier })
 }
 

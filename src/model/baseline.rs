@@ -23,6 +23,11 @@ pub struct Recorded {
     pub group_images: BTreeMap<GroupName, GroupImage>,
     /// When the upgrade of the control plane began, if it stands upgraded.
     pub upgraded_at: Option<Timestamp>,
+    #[serde(default)]
+    pub terraform_owns: bool,
+    /// What the `api` driver has changed, and the code that owns the cluster does not know.
+    #[serde(default)]
+    pub unwritten: Vec<Setting>,
 }
 
 /// EKS counts from the end of the upgrade, which it does not report. Counting from the start is safe.

@@ -106,6 +106,10 @@ spelled! {
         ClassNotReady = "class-not-ready",
         KarpenterDown = "karpenter-down",
         Surge = "surge",
+        /// A change that someone else is to make.
+        Owner = "owner",
+        Code = "code",
+        Terraform = "terraform",
     }
 }
 

@@ -65,13 +65,13 @@ impl Image {
 }
 
 /// A class's `amiSelectorTerms` and `amiFamily`, kept whole so that they can be put back.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ImageSelector {
     pub terms: Vec<SelectorTerm>,
     pub family: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SelectorTerm {
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -106,6 +106,8 @@ parts! {
         /// The validating webhook configurations that are asked about evictions.
         EvictionWebhooks eviction_webhooks: Vec<String>,
         FailedLaunches failed_launches: Vec<FailedLaunch>,
+        /// What a plan of the Terraform code, as it stands, says of the upgrade.
+        PendingCode pending_code: Vec<Finding>,
     }
     keyed {
         Catalogue catalogue[AddonName]: Arc<Catalogue>,
@@ -122,6 +124,9 @@ parts! {
         Warning warning[ObjectRef]: Option<String>,
         /// Those of the images that exist.
         Images images[Vec<AmiId>]: Vec<Image>,
+        CodeValue code_value[Place]: Result<String, Unfit>,
+        /// Whether the class's place in the code could take this selector.
+        CodeHolds code_holds[(ClassName, ImageSelector)]: Result<(), Unfit>,
     }
 }
 

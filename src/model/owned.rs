@@ -38,6 +38,8 @@ pub struct Setting {
     /// `None` for an attribute that is not set.
     pub from: Option<String>,
     pub to: Option<String>,
+    /// Where the playbook says that it lives.
+    pub place: Option<Place>,
 }
 
 impl OwnedChange {
@@ -81,7 +83,14 @@ impl OwnedChange {
         let setting = |(attribute, to): (&str, Option<String>)| {
             let from =
                 before.iter().find(|(name, _)| *name == attribute).and_then(|(_, value)| value.clone());
-            Setting { kind: self.kind(), name: name.into(), attribute: attribute.into(), from, to }
+            Setting {
+                kind: self.kind(),
+                name: name.into(),
+                attribute: attribute.into(),
+                from,
+                to,
+                place: None,
+            }
         };
         after.into_iter().map(setting).filter(|setting| setting.from != setting.to).collect()
     }
@@ -139,6 +148,7 @@ impl fmt::Display for Setting {
                 write!(f, "if {attribute} is pinned, pin a release of the new version")
             }
             (_, None) => write!(f, "remove {attribute}"),
-        }
+        }?;
+        self.place.iter().try_for_each(|place| write!(f, " ({place})"))
     }
 }

@@ -3,6 +3,7 @@
 use super::{Action, Plan, Step, waves};
 use crate::checks::{self, Subject};
 use crate::model::*;
+use crate::playbook::DriverKind;
 
 pub fn rollback(subject: &Subject, scope: Scope) -> Seen<Plan> {
     let (from, to) = (subject.playbook.from, subject.playbook.to);
@@ -93,7 +94,16 @@ pub fn group_way_back(subject: &Subject, group: &NodeGroup) -> Seen<Option<Group
         (image, _) => image.as_ref() != Some(before),
     };
     let has_new_nodes = subject.seen.nodes_of(&group.name)?.iter().any(|node| !subject.lags(node));
-    Ok((!was_upgraded && (has_moved || has_new_nodes)).then(|| before.clone()))
+    let mut goal = before.clone();
+    // Terraform can only ask for a release that its code pins.
+    let pinned =
+        subject.playbook.terraform.as_ref().and_then(|it| it.group(&group.name)?.release_version.as_ref());
+    if let GroupImage::Eks { release, .. } = &mut goal {
+        release.take_if(|_| {
+            pinned.is_none() && subject.playbook.driver_of(ObjectKind::Groups) == DriverKind::Terraform
+        });
+    }
+    Ok((!was_upgraded && (has_moved || has_new_nodes)).then_some(goal))
 }
 
 /// Who must pin a class back, and to what.
@@ -127,7 +137,7 @@ pub fn pin_needed(subject: &Subject, class: &Class, running: Minor) -> Option<Pi
         Ok(ids) => old.selector.pinned_to(ids),
         Err(why) => return Some(Pin::Unfaithful(why.clone())),
     };
-    Some(match class.owner {
+    Some(match subject.rival_for(class) {
         _ if selector == class.selector => return None,
         Some(owner) => Pin::Owners(owner, selector),
         None => Pin::Ours(selector),

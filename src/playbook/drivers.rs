@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::reader::{Fields, Value, invalid};
 use super::schema::{DriverKind, Playbook};
 use super::values;
-use crate::model::{AddonName, ClassName, GroupName, GroupPlaces, ObjectKind, Place, Places};
+use crate::model::*;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TerraformSettings {
@@ -33,11 +33,58 @@ impl TerraformSettings {
     pub fn group(&self, name: &GroupName) -> Option<&GroupPlaces> {
         self.values.groups.get(&*name.to_lowercase())
     }
+
+    /// `None` if the code can do without: a release that it does not pin is EKS's to choose.
+    pub fn place_for(&self, setting: &Setting) -> Result<Option<&Place>, Unfit> {
+        let (Setting { kind, name, attribute, .. }, values) = (setting, &self.values);
+        let (place, key) = match kind {
+            ObjectKind::Cluster => (values.cluster.as_ref(), String::new()),
+            ObjectKind::Addons => (values.addons.get(&**name), format!(".{name}")),
+            ObjectKind::Classes => (values.classes.get(&**name), format!(".{name}")),
+            ObjectKind::Groups => {
+                let place = self.group(&GroupName::new(&**name)).and_then(|group| match &**attribute {
+                    "version" => group.version.as_ref(),
+                    "release_version" => group.release_version.as_ref(),
+                    _ => group.launch_template_version.as_ref(),
+                });
+                (place, format!(".{name}.{}", attribute.replace('.', "_")))
+            }
+        };
+        match (place, *kind == ObjectKind::Groups && setting.to.is_none()) {
+            (Some(_), false) | (None, true) => Ok(place),
+            (Some(place), true) => Err(Unfit {
+                message: format!("{place} pins its release, and the playbook names no new one"),
+                fix: format!(
+                    "set `nodes.groups.{name}.release_version`; level a group that lags in its code"
+                ),
+            }),
+            (None, false) => Err(Unfit {
+                message: format!("the playbook does not say where the code keeps its {attribute}"),
+                fix: format!(
+                    "add `terraform.values.{kind}{key}`, or choose another driver with `driver.{kind}`"
+                ),
+            }),
+        }
+    }
 }
 
 impl Playbook {
     pub fn driver_of(&self, kind: ObjectKind) -> DriverKind {
         self.drivers.get(&kind).copied().unwrap_or(self.driver)
+    }
+
+    /// The change's settings, each with its place if the playbook gives one.
+    pub fn settings_of(&self, change: &OwnedChange) -> Vec<Setting> {
+        let place = |setting: &Setting| self.terraform.as_ref()?.place_for(setting).ok()?.cloned();
+        change.settings().into_iter().map(|setting| Setting { place: place(&setting), ..setting }).collect()
+    }
+
+    /// With the region and account filled in, which tell clusters of the same name apart in one state.
+    pub fn bound_to(&self, identity: &Identity) -> Self {
+        let mut bound = self.clone();
+        bound.cluster.region = Some(identity.region().into());
+        bound.cluster.account = Some(identity.account().into());
+        bound
     }
 
     /// Every root module that a run plans.

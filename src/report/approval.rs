@@ -14,6 +14,9 @@ pub fn approval(page: &mut Page, approval: &Approval, run: &Run) {
         PLAIN,
         format_args!(" for {name}, in account {} and {}", identity.account(), identity.region()),
     );
+    if let Approval::Plan(_) = approval {
+        return handoff::saved_plan(page.end(), run);
+    }
     if let Approval::Canary(class) = approval {
         page.end().line(
             PLAIN,
@@ -50,6 +53,7 @@ fn covers(approval: &Approval, step: &Step) -> bool {
         Approval::Phase(phase) => step.phase == *phase && !on_fargate,
         Approval::Canary(_) => step.phase == Phase::KarpenterDrift && step.action != Action::UpdateNodeClass,
         Approval::Fargate => on_fargate,
+        Approval::Plan(_) => false,
     }
 }
 

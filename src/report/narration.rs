@@ -30,6 +30,13 @@ pub struct Narrated {
     pub steps: Vec<Step>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub blockers: Vec<Blocker>,
+    /// A diff, or a plan's changes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lines: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files_to_commit: Vec<std::path::PathBuf>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub values_to_change: Vec<Setting>,
     #[serde(skip)]
     look: Look,
 }
@@ -95,6 +102,9 @@ impl Narrator {
             Event::UpdateAccepted { change, id, adopted } => {
                 let (subject, (from, to)) = (change.subject(), change.versions());
                 match adopted {
+                    true if run.handoff_stage() == Some(&Stage::Applying) => {
+                        ("update-started", Detail(PLAIN), format!("updating {subject} from {from} to {to}"))
+                    }
                     true => (
                         "update-adopted",
                         Detail(PLAIN),
@@ -127,6 +137,13 @@ impl Narrator {
             }
             Event::UpdateSettled { change } if run.rollback.is_none() => {
                 ("update-settled", Detail(PLAIN), format!("{} is healthy", change.subject()))
+            }
+            Event::Handoff(event) => {
+                let handoff::Told { name, style, message, lines, findings, blockers } =
+                    handoff::tell(event, run)?;
+                self.quiet_since = Some(*at);
+                let line = Narrated::new(*at, run.id.clone(), run.phase, name, Detail(style), message);
+                return Some(Narrated { lines, findings, blockers, ..line });
             }
             Event::EditIntended { edit } => edit_story(edit)?,
             Event::EditFailed { blocker, .. } => {
@@ -225,6 +242,9 @@ impl Narrator {
             }
             _ => {}
         }
+        if matches!(event, Event::Stopped { .. } | Event::Closed { .. }) {
+            (line.files_to_commit, line.values_to_change) = (run.files_to_commit(), run.values_to_change());
+        }
         if line.look != JsonOnly {
             self.quiet_since = Some(*at);
         }
@@ -295,6 +315,9 @@ impl Narrated {
             findings: Vec::new(),
             steps: Vec::new(),
             blockers: Vec::new(),
+            lines: Vec::new(),
+            files_to_commit: Vec::new(),
+            values_to_change: Vec::new(),
         }
     }
 
@@ -318,6 +341,7 @@ impl Narrated {
             .filter(|finding| self.event != "planned" || !finding.holds_run())
             .cloned()
             .collect();
+        handoff::lines(&mut page, &format!("{INDENT}  "), self.lines.iter().map(String::as_str));
         findings(&mut page, INDENT, &advice, false);
         blockers(&mut page, &format!("{INDENT}  "), &self.blockers, self.time);
         page

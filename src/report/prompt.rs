@@ -23,6 +23,7 @@ pub fn prompt(page: &mut Page, prompt: &Prompt, run: &Run) -> String {
                 }
                 Approval::Phase(phase) => format!("Go ahead with {phase} on {cluster}?"),
                 Approval::Canary(_) => format!("Replace the remaining nodes of {cluster}?"),
+                Approval::Plan(_) => format!("Apply this plan to {cluster}?"),
                 Approval::Fargate => "Restart the workloads on Fargate, one at a time?".into(),
             }
         }

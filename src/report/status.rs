@@ -67,6 +67,9 @@ pub fn outcome(page: &mut Page, status: &Status) {
     if status.state == State::RolledBack && status.rollback_deadline.is_some() {
         page.line(PLAIN, "Its node classes stay pinned to the old images until the next `ekslift run`.");
     }
+    if status.state != State::Running {
+        code_duties(page, status);
+    }
 }
 
 pub fn status(page: &mut Page, status: &Status, now: Timestamp) {

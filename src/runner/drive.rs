@@ -33,10 +33,11 @@ pub(super) struct Runner<'s, 'a> {
     blocked_since: BTreeMap<(Cause, String), Timestamp>,
     clocks: (Timestamp, Duration),
     failed_writes: u32,
+    pub works: super::terraform::Works,
 }
 
 /// Whether a write may go ahead.
-enum Right {
+pub(super) enum Right {
     Held,
     /// A halt has just been recorded.
     Withdrawn,
@@ -58,6 +59,7 @@ impl<'s, 'a> Runner<'s, 'a> {
             blocked_since: BTreeMap::new(),
             clocks,
             failed_writes: 0,
+            works: Default::default(),
         }
     }
 
@@ -65,11 +67,13 @@ impl<'s, 'a> Runner<'s, 'a> {
     pub async fn drive(mut self) -> Result<Run, Error> {
         // Another operator may have left a request to halt, or taken the run.
         self.keep_tenure().await?;
+        self.tenure.as_ref().and(self.session.observer.workshop()).inspect(|workshop| workshop.sweep());
         loop {
             if let Some(request) = self.session.halts.pending(&self.run.id) {
                 self.halt(&request)?;
                 self.session.halts.clear()?;
             }
+            self.tend_terraform().await?;
             let Some(decision) = self.think().await else { continue };
             if self.notice_jump(Duration::ZERO)? {
                 continue;
@@ -79,6 +83,7 @@ impl<'s, 'a> Runner<'s, 'a> {
                 Decision::Record(event) => self.record(event)?,
                 Decision::Update { change, earlier } => self.update(change, earlier).await?,
                 Decision::Edit(edit) => self.edit(edit).await?,
+                Decision::Terraform(task) => Box::pin(self.terraform(task)).await?,
                 Decision::Ask(question) => self.ask(&question).await?,
                 Decision::Wait(wait) => self.wait(wait, self.run.playbook.timing.poll).await?,
                 Decision::Checkpoint(phase) => {
@@ -91,6 +96,7 @@ impl<'s, 'a> Runner<'s, 'a> {
                     self.record(Event::Stopped { in_flight, unconfirmed, evidence })?;
                 }
                 Decision::Close => self.close().await?,
+                Decision::Exit if Box::pin(self.linger()).await? => {}
                 Decision::Exit => return self.exit().await,
             }
         }
@@ -141,7 +147,7 @@ impl<'s, 'a> Runner<'s, 'a> {
         self.census.fill(Status { seconds_left, ..Status::of(&self.run, self.now()) })
     }
 
-    fn now(&self) -> Timestamp {
+    pub(super) fn now(&self) -> Timestamp {
         self.session.observer.clock().now()
     }
 
@@ -181,7 +187,7 @@ impl<'s, 'a> Runner<'s, 'a> {
     async fn update(&mut self, change: EksChange, earlier: Vec<UpdateId>) -> Result<(), Error> {
         let token = match &self.run.update {
             Some(UpdateIntent { change: open, progress: UpdateProgress::Intended { token, .. }, .. })
-                if *open == change =>
+                if *open == change && !token.is_empty() =>
             {
                 token.clone()
             }
@@ -292,7 +298,7 @@ impl<'s, 'a> Runner<'s, 'a> {
         .await
     }
 
-    async fn wait(&mut self, mut wait: Wait, longest: Duration) -> Result<(), Error> {
+    pub(super) async fn wait(&mut self, mut wait: Wait, longest: Duration) -> Result<(), Error> {
         // A new node carries its own time of birth, so it can wait for the next record.
         if self.seen.nodes().is_ok_and(|nodes| self.run.roster.has_lost_any(nodes)) {
             self.call_roll()?;
@@ -318,6 +324,7 @@ impl<'s, 'a> Runner<'s, 'a> {
         let halted_from_afar = was_going && self.run.stop().is_some();
         while !halted_from_afar
             && !self.session.operator.has_answered()
+            && !self.works.has_news()
             && self.session.halts.pending(&self.run.id).is_none()
         {
             let before = clock.elapsed();
@@ -368,7 +375,7 @@ impl<'s, 'a> Runner<'s, 'a> {
         Ok(())
     }
 
-    async fn prove_right(&mut self) -> Result<Right, Error> {
+    pub(super) async fn prove_right(&mut self) -> Result<Right, Error> {
         let Self { session: Session { observer, .. }, tenure: Some(tenure), run, .. } = self else {
             return Ok(Right::Held);
         };
@@ -392,6 +399,19 @@ impl<'s, 'a> Runner<'s, 'a> {
         // A read that failed only for the evidence must not count against the next decision.
         self.seen.forget_failures();
         self.call_roll()?;
+        self.keep(label, files)
+    }
+
+    pub(super) fn forget_sight(&mut self) {
+        self.seen = Observation::default();
+    }
+
+    /// Stores files in the next numbered folder of the evidence.
+    pub(super) fn keep(
+        &mut self,
+        label: &str,
+        files: Vec<(String, Vec<u8>)>,
+    ) -> Result<Vec<Evidence>, Error> {
         let mut folders: Vec<_> = self.run.evidence.iter().map(|kept| kept.name.split('/').next()).collect();
         folders.dedup();
         let folder = format!("{:02}-{label}", folders.len() + 1);

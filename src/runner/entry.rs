@@ -1,7 +1,7 @@
 //! The ways into the loop: start, resume, take over, halt, roll back and abort.
 
 use super::drive::{GLANCE, Runner};
-use super::find::{Found, check_cluster, check_target, closed, identity, no_run};
+use super::find::{Found, check_cluster, check_drivers, check_target, closed, identity, no_run};
 use super::*;
 use crate::checks::Subject;
 use crate::kube::HandoverWriter;
@@ -93,6 +93,7 @@ impl<'a> Session<'a> {
         if found.run.is_closed() {
             return Err(closed(&found.run));
         }
+        check_drivers(self.playbook, &found.run)?;
         if !take_over {
             self.check_still_held(&found.run).await?;
         }

@@ -27,7 +27,7 @@ const ALWAYS: &[(&str, Reading)] = &[
     }),
 ];
 
-fn json(value: &impl Serialize) -> Vec<u8> {
+pub(super) fn json(value: &impl Serialize) -> Vec<u8> {
     let mut text = serde_json::to_vec_pretty(value).unwrap_or_else(|error| error.to_string().into_bytes());
     text.push(b'\n');
     text

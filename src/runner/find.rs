@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Error, Handover, Observer, Session};
 use crate::kube::Lease;
 use crate::machine::{Limits, Opening, Outcome, Run, Stop, Summary};
-use crate::model::Identity;
+use crate::model::{Identity, ObjectKind};
 use crate::playbook::Playbook;
 
 /// A run that a command may continue, and the Lease to seize first if it comes from the cluster.
@@ -108,6 +108,17 @@ pub(super) fn check_target(playbook: &Playbook, Summary { from, to, .. }: &Summa
     let message =
         format!("the run goes from {from} to {to}, but the playbook now says `to: \"{}\"`", playbook.to);
     Err(Error::misfit(message, format!("set `to: \"{to}\"` again; a new target needs a new run")))
+}
+
+/// Half an upgrade in the code and half behind its back would leave neither right. A rollback may switch.
+pub(super) fn check_drivers(playbook: &Playbook, run: &Run) -> Result<(), Error> {
+    let drivers = |kind| (kind, run.playbook.driver_of(kind), playbook.driver_of(kind));
+    let changed = ObjectKind::ALL.map(drivers).into_iter().find(|(_, was, now)| was != now);
+    let Some((kind, was, now)) = changed.filter(|_| run.touched && run.rollback.is_none()) else {
+        return Ok(());
+    };
+    let message = format!("the run has the `{was}` driver for its {kind}, but the playbook now says `{now}`");
+    Err(Error::misfit(message, "set it back; to change drivers, `ekslift abort` and then `ekslift run`"))
 }
 
 pub(super) fn no_run() -> Error {

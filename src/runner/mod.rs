@@ -1,5 +1,7 @@
 //! The one loop: observe, decide, journal, act.
 
+mod child;
+mod code;
 mod drive;
 mod entry;
 mod error;
@@ -13,6 +15,7 @@ mod operator;
 mod progress;
 mod status;
 mod tenure;
+mod terraform;
 
 pub use entry::{Resume, Session, preview_rollback};
 pub use error::Error;

@@ -12,7 +12,7 @@ use crate::clock::Clock;
 use crate::machine::{HaltRequest, Limits, Opening, Run, Summary};
 use crate::model::*;
 use crate::playbook::Playbook;
-use crate::{aws, kube};
+use crate::{aws, driver, kube};
 
 /// For a command that looks once. A run has its own patience.
 const RETRY_PAUSES: [Duration; 3] =
@@ -51,17 +51,21 @@ pub struct Network {
     /// A client for the API server, in place of one that dials its endpoint.
     pub kubernetes: Option<::kube::Client>,
     pub clock: Clock,
+    /// `None` where no other program may be run.
+    pub terraform: Option<driver::Workshop>,
 }
 
 pub struct Observer {
     pub(super) aws: aws::Reader,
     network: Network,
     cluster: ClusterName,
+    pub(super) playbook: Arc<Playbook>,
     context: Option<String>,
     minors: [Minor; 2],
     watch_for: Option<Duration>,
     connection: Option<(Route, Option<kube::Reader>)>,
     access: Option<aws::Access>,
+    pub(super) pending_code: Option<Vec<Finding>>,
     catalogues: BTreeMap<AddonName, Arc<Catalogue>>,
 }
 
@@ -72,11 +76,13 @@ impl Observer {
             aws: aws::Reader::new(&network.aws, cluster.clone(), network.clock.clone()),
             network,
             cluster,
+            playbook: Arc::new(playbook.clone()),
             context: playbook.cluster.kube_context.clone(),
             minors: [playbook.from, playbook.to],
             watch_for: None,
             connection: None,
             access: None,
+            pending_code: None,
             catalogues: BTreeMap::new(),
         }
     }
@@ -88,6 +94,10 @@ impl Observer {
 
     pub fn clock(&self) -> &Clock {
         &self.network.clock
+    }
+
+    pub(super) fn workshop(&self) -> Option<&driver::Workshop> {
+        self.network.terraform.as_ref()
     }
 
     /// Runs `judge`, reading whatever it turns out to need. A read that may pass is tried again first.
@@ -174,6 +184,14 @@ impl Observer {
                 _ = seen.parameters.insert(names.clone(), self.aws.parameters(&names).await)
             }
             Part::Images(ids) => _ = seen.images.insert(ids.clone(), self.aws.images(&ids).await),
+            Part::PendingCode => seen.pending_code = Some(Box::pin(self.pending_code()).await),
+            Part::CodeValue(place) => {
+                seen.code_value.insert(place.clone(), self.in_code(|code| driver::value_at(code, &place)));
+            }
+            Part::CodeHolds(key) => {
+                seen.code_holds
+                    .insert(key.clone(), self.in_code(|code| driver::can_hold(code, &key.0, &key.1)));
+            }
             Part::Route => seen.route = Some(self.connect().await.map(|(route, _)| route.clone())),
             Part::ApiServer => from_cluster!(api_server),
             Part::Nodes => from_cluster!(nodes),

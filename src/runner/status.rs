@@ -57,6 +57,12 @@ pub struct Status {
     /// When the window opens that a pause is waiting for.
     #[serde(default)]
     pub resume_at: Option<Timestamp>,
+    /// The Terraform files that the run has edited.
+    #[serde(default)]
+    pub files_to_commit: Vec<std::path::PathBuf>,
+    /// What the `api` driver has changed, and Terraform's next apply would undo.
+    #[serde(default)]
+    pub values_to_change: Vec<Setting>,
 }
 
 spelled! {
@@ -203,6 +209,8 @@ impl Status {
                 .recorded
                 .upgraded_at
                 .and_then(|start| start.checked_add(ROLLBACK_WINDOW).ok()),
+            files_to_commit: run.files_to_commit(),
+            values_to_change: run.values_to_change(),
             pools: Vec::new(),
             wave: run.rotation.wave.as_ref().filter(|_| state.is_open()).map(WaveStatus::of),
             stopping: matches!(run.course, Course::Stopping(_)),

@@ -10,5 +10,5 @@ mod tests;
 
 pub use edit::{Edited, ValueError, read_value, set_images, set_value};
 pub use guard::{Intent, guard};
-pub use plan::{MAX_PLAN_BYTES, Plan, PlanError};
+pub use plan::{MAX_PLAN_BYTES, Plan};
 pub use scope::scope;

@@ -33,6 +33,7 @@ pub struct World {
     pub playbook: Playbook,
     pub fuse: Arc<Fuse>,
     pub operator: Script,
+    pub terraform: Option<crate::driver::Workshop>,
     versions: VersionData,
     region: String,
     journal: FusedJournal,
@@ -217,6 +218,7 @@ impl World {
                 records: MemoryJournal::default(),
                 evidence: Vec::new(),
             },
+            terraform: None,
             playbook: loaded.playbook,
             versions: loaded.versions,
             sim,
@@ -260,7 +262,12 @@ impl World {
     }
 
     fn network(&self) -> Network {
-        in_process::network(self.fuse.wires(in_process::wires(&self.sim)), &self.region, self.clock.clone())
+        let network = in_process::network(
+            self.fuse.wires(in_process::wires(&self.sim)),
+            &self.region,
+            self.clock.clone(),
+        );
+        Network { terraform: self.terraform.clone(), ..network }
     }
 
     /// One process, from start to exit.

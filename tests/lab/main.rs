@@ -5,6 +5,7 @@ mod browser;
 mod clients;
 mod control_plane;
 mod controller;
+mod estate;
 mod full_disk;
 mod karpenter;
 mod lab;
@@ -13,5 +14,6 @@ mod programs;
 mod refusals;
 #[path = "../support/mod.rs"]
 mod support;
+mod terraform;
 mod unattended;
 mod upgrades;

@@ -49,3 +49,11 @@ fn mistakes_are_named() {
         assert!(matches!(&found[..], [only] if only.message.contains(message)), "{text}: {found:#?}");
     }
 }
+
+#[test]
+fn the_manuals_playbooks_are_valid() {
+    let blocks = include_str!("../../../docs/terraform.md").split("```yaml\n").skip(1);
+    let whole =
+        blocks.filter_map(|block| block.split("```").next()).filter(|block| block.starts_with("format:"));
+    assert_eq!(whole.map(|text| read(text).playbook.terraform_roots().len()).collect::<Vec<_>>(), [1, 2, 1]);
+}

@@ -1,0 +1,87 @@
+//! Starts a program, with its output in files so that it can outlive us.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use futures::future::BoxFuture;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::process::{Child, Command};
+
+/// Variables to set, or with `None` to take away.
+#[derive(Default)]
+pub struct Environment {
+    pub variables: Vec<(&'static str, Option<OsString>)>,
+    /// The temporary files that they name.
+    pub _files: Option<Box<dyn Send + Sync>>,
+}
+
+pub struct Invocation {
+    pub program: PathBuf,
+    pub arguments: Vec<OsString>,
+    pub folder: PathBuf,
+    pub environment: Vec<(&'static str, Option<OsString>)>,
+    pub stdout: File,
+    pub stderr: File,
+    /// It changes something, and must finish whatever happens to us.
+    pub must_finish: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Exit {
+    Succeeded,
+    Failed,
+    Killed,
+}
+
+pub trait Launcher: Send + Sync {
+    /// Dropping the future asks the program to stop, unless it must finish.
+    fn launch(&self, invocation: Invocation) -> io::Result<BoxFuture<'static, Exit>>;
+}
+
+pub struct System;
+
+impl Launcher for System {
+    fn launch(&self, invocation: Invocation) -> io::Result<BoxFuture<'static, Exit>> {
+        let Invocation { program, arguments, folder, environment, stdout, stderr, must_finish } = invocation;
+        let mut command = Command::new(program);
+        command.args(arguments).current_dir(folder).stdin(Stdio::null()).stdout(stdout).stderr(stderr);
+        for (name, value) in environment {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        // Ctrl-C goes to a whole process group, and a second signal makes Terraform drop its state and lock.
+        command.process_group(0);
+        let mut running = Running { child: command.spawn()?, must_finish };
+        Ok(Box::pin(async move { running.exit().await }))
+    }
+}
+
+struct Running {
+    child: Child,
+    must_finish: bool,
+}
+
+impl Running {
+    async fn exit(&mut self) -> Exit {
+        match self.child.wait().await.map(|status| status.code()) {
+            Ok(Some(0)) => Exit::Succeeded,
+            Ok(Some(_)) => Exit::Failed,
+            Ok(None) | Err(_) => Exit::Killed,
+        }
+    }
+}
+
+impl Drop for Running {
+    /// One interrupt, on which Terraform releases its lock before it goes.
+    fn drop(&mut self) {
+        let pid = self.child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        if let Some(pid) = pid.filter(|_| !self.must_finish) {
+            let _ = kill_process(pid, Signal::INT);
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! One root module, and the three commands that are run in it: `plan`, `show` and `apply`.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use tempfile::TempDir;
+
+use super::log::Log;
+use super::{Environment, Exit, Invocation, Workshop};
+use crate::clock::Clock;
+use crate::model::*;
+use crate::playbook::TerraformSettings;
+use crate::terraform::{MAX_PLAN_BYTES, Plan};
+
+/// Long enough for a plan of ours that a halt or a crash cut short to let go.
+const LOCK_TIMEOUT: &str = "-lock-timeout=10s";
+
+#[derive(Clone)]
+pub struct Root {
+    pub workshop: Workshop,
+    pub settings: TerraformSettings,
+    pub dir: PathBuf,
+    pub environment: Arc<Environment>,
+}
+
+/// Dropping it deletes the file.
+pub struct SavedPlan {
+    bench: TempDir,
+    pub plan: Plan,
+}
+
+pub struct Applied {
+    pub trouble: Option<Trouble>,
+    /// False only if it is certain that nothing was changed.
+    pub began: bool,
+    pub log: String,
+}
+
+impl Root {
+    /// Without `lock` it writes nothing outside the bench, not even beside a local state file.
+    pub async fn plan(&self, bench: io::Result<TempDir>, lock: bool) -> Result<SavedPlan, Trouble> {
+        self.require_state_saved()?;
+        let bench = bench.map_err(|error| self.cannot_run(&error))?;
+        let [saved, log, shown] = ["plan", "log", "plan.json"].map(|name| bench.path().join(name));
+        let flag = |flag: &str, path: &Path| OsString::from_iter([flag.as_ref(), path.as_os_str()]);
+        let locking = if lock { LOCK_TIMEOUT } else { "-lock=false" };
+        let mut planning =
+            ["plan", "-input=false", "-json", "-no-color", locking].map(OsString::from).to_vec();
+        planning.extend(self.settings.var_files.iter().map(|file| flag("-var-file=", &self.dir.join(file))));
+        planning.push(flag("-out=", &saved));
+        let showing = vec!["show".into(), "-json".into(), "-no-color".into(), saved.into()];
+
+        for (arguments, stdout) in [(planning, &log), (showing, &shown)] {
+            let open = |path| File::options().create(true).append(true).open(path);
+            let launched = || self.launch(arguments, (open(stdout)?, open(&log)?), false);
+            if launched().map_err(|error| self.cannot_run(&error))?.await != Exit::Succeeded {
+                return Err(self.trouble(&Log::read(&log, Some(&self.own_secrets()))));
+            }
+        }
+        let mut json = Vec::new();
+        let read =
+            File::open(&shown).and_then(|file| file.take(MAX_PLAN_BYTES as u64 + 1).read_to_end(&mut json));
+        read.and_then(|_| fs::remove_file(&shown)).map_err(|error| self.cannot_run(&error))?;
+        let plan = Plan::parse(&json).map_err(|error| self.failed(error.message, error.fix))?;
+        Ok(SavedPlan { bench, plan })
+    }
+
+    /// Starts at once, and goes on to the end even if the future is dropped.
+    pub fn apply(self, saved: SavedPlan, clock: Clock) -> Result<BoxFuture<'static, Applied>, Trouble> {
+        self.require_state_saved()?;
+        let mut arguments =
+            ["apply", "-input=false", "-json", "-no-color", LOCK_TIMEOUT].map(OsString::from).to_vec();
+        arguments.push(saved.bench.path().join("plan").into());
+        let launched = || {
+            let log = self.workshop.open_apply_log()?;
+            self.launch(arguments, (log.try_clone()?, log), true)
+        };
+        let running = launched().map_err(|error| self.cannot_run(&error))?;
+        Ok(Box::pin(async move {
+            let exit = running.await;
+            let secrets = [saved.plan.secrets(), self.own_secrets()].concat();
+            // Only now: without this the block would take the plan alone, and its file would go at once.
+            drop(saved);
+            self.applied(exit, self.workshop.collect_apply_log(&clock, Some(&secrets)).await)
+        }))
+    }
+
+    /// Waits for the apply that an earlier runner started, if it is still alive.
+    pub async fn outwait(self, clock: Clock) -> Applied {
+        self.applied(Exit::Killed, self.workshop.collect_apply_log(&clock, None).await)
+    }
+
+    fn applied(&self, exit: Exit, log: Log) -> Applied {
+        let trouble = match exit {
+            Exit::Succeeded => None,
+            Exit::Failed => Some(self.trouble(&log)),
+            Exit::Killed if log.kept_at.is_some() => Some(self.trouble(&log)),
+            Exit::Killed => Some(Trouble::interrupted()),
+        };
+        let is_unsaved = log.kept_at.is_some() || self.unsaved_state().is_some();
+        Applied { trouble, began: log.began || is_unsaved || exit != Exit::Failed, log: log.text }
+    }
+
+    fn launch(
+        &self,
+        arguments: Vec<OsString>,
+        (stdout, stderr): (File, File),
+        must_finish: bool,
+    ) -> io::Result<BoxFuture<'static, Exit>> {
+        let mut environment = self.environment.variables.clone();
+        // Terragrunt's own `init` would write a lock file beside the user's code.
+        let fixed = ["TF_IN_AUTOMATION", "TG_NO_AUTO_INIT", "TG_NO_COLOR", "TG_TF_FORWARD_STDOUT"];
+        let workspace = self.settings.workspace.as_deref().map(|name| ("TF_WORKSPACE", name));
+        let own = fixed.into_iter().map(|name| (name, "true")).chain(workspace);
+        environment.extend(own.map(|(name, value)| (name, Some(value.into()))));
+        let (program, folder) = (self.settings.program.clone(), self.dir.clone());
+        let invocation = Invocation { program, arguments, folder, environment, stdout, stderr, must_finish };
+        self.workshop.launcher.launch(invocation)
+    }
+
+    fn own_secrets(&self) -> Vec<String> {
+        let given = self.environment.variables.iter().cloned();
+        let all = given.filter_map(|(name, value)| Some((name.into(), value?))).chain(std::env::vars_os());
+        let is_secret = |name: &OsString| {
+            let name = name.to_string_lossy().to_uppercase();
+            ["SECRET", "TOKEN", "PASSWORD"].iter().any(|word| name.contains(word))
+        };
+        let values =
+            all.filter(|(name, _)| is_secret(name)).filter_map(|(_, value)| value.into_string().ok());
+        values.filter(|value| value.len() >= 6).collect()
+    }
+
+    /// A command for the operator to run by hand.
+    pub fn command(&self, arguments: &str) -> String {
+        let workspace =
+            self.settings.workspace.as_deref().map(|name| format!("TF_WORKSPACE={} ", shell_word(name)));
+        let [dir, program] =
+            [&self.dir, &self.settings.program].map(|path| shell_word(&path.to_string_lossy()));
+        format!("`cd {dir} && {}{program} {arguments}`", workspace.unwrap_or_default())
+    }
+
+    fn trouble(&self, log: &Log) -> Trouble {
+        let blocker = |error: &super::log::Error| {
+            let fix = match (error.kind, &error.lock_id) {
+                (TroubleKind::Locked, Some(id)) => format!(
+                    "wait for its holder to finish; only if that process is gone, run {}",
+                    self.command(&format!("force-unlock {}", shell_word(id)))
+                ),
+                (TroubleKind::Locked, None) => "wait for its holder to finish".into(),
+                (TroubleKind::Credentials, _) => "renew the credentials that Terraform uses".into(),
+                _ if error.message.contains(" init") => format!("run {}", self.command("init")),
+                _ => format!("mend that; {} shows whether it is gone", self.command("plan")),
+            };
+            let object = error.address.clone().unwrap_or_else(|| self.name());
+            Blocker::new(Cause::Terraform, object, &error.message).fix(fix)
+        };
+        let printed = log.kept_at.iter().map(|path| {
+            Blocker::new(
+                Cause::Terraform,
+                path.display(),
+                "Terraform could save its state nowhere, and printed it here",
+            )
+            .fix(format!(
+                "copy the state from it to a file, run {}, and delete both",
+                self.command("state push FILE")
+            ))
+        });
+        // First, because it is the one that is lost among the others.
+        let mut blockers: Vec<_> = self.unsaved_state().into_iter().chain(printed).collect();
+        let kind = match log.kind() {
+            kind if blockers.is_empty() || kind == TroubleKind::Credentials => kind,
+            _ => TroubleKind::StateUnsaved,
+        };
+        blockers.extend(log.errors.iter().map(blocker));
+        match blockers.is_empty() {
+            true => {
+                self.failed("it failed, and gave no reason".into(), format!("run {}", self.command("plan")))
+            }
+            false => Trouble { kind, blockers },
+        }
+    }
+
+    /// Another apply would fork the state.
+    fn require_state_saved(&self) -> Result<(), Trouble> {
+        self.unsaved_state().map_or(Ok(()), |blocker| Err(Trouble::new(TroubleKind::StateUnsaved, blocker)))
+    }
+
+    fn unsaved_state(&self) -> Option<Blocker> {
+        /// Terragrunt works in a copy of the module, under two hashes and the module's own path.
+        const CACHE_DEPTH: usize = 8;
+        let file = find_unsaved(&self.dir, 0)
+            .or_else(|| find_unsaved(&self.dir.join(".terragrunt-cache"), CACHE_DEPTH))?;
+        let push = self.command(&format!("state push {}", shell_word(&file.to_string_lossy())));
+        let message =
+            "Terraform could not save its state, and this file is the only record of its last apply";
+        Some(
+            Blocker::new(Cause::Terraform, file.display(), message)
+                .fix(format!("run {push}, then delete the file")),
+        )
+    }
+
+    fn name(&self) -> String {
+        self.settings.program.file_name().unwrap_or_default().to_string_lossy().into()
+    }
+
+    fn failed(&self, message: String, fix: String) -> Trouble {
+        Trouble::new(TroubleKind::Failed, Blocker::new(Cause::Terraform, self.name(), message).fix(fix))
+    }
+
+    fn cannot_run(&self, error: &io::Error) -> Trouble {
+        let fix = match error.kind() {
+            _ if !self.dir.is_dir() => "correct `terraform.dir`, which is relative to the playbook",
+            io::ErrorKind::NotFound => "install it, or give its path as `terraform.program`",
+            _ => "remove the cause that the message names",
+        };
+        self.failed(format!("cannot run it in {}: {error}", self.dir.display()), fix.into())
+    }
+}
+
+fn find_unsaved(folder: &Path, depth: usize) -> Option<PathBuf> {
+    let is_module = |entry: &fs::DirEntry| {
+        entry.file_type().is_ok_and(|kind| kind.is_dir())
+            && entry.file_name() != ".terraform"
+            && entry.file_name() != ".git"
+    };
+    Some(folder.join("errored.tfstate")).filter(|file| file.exists()).or_else(|| {
+        let deeper = depth.checked_sub(1)?;
+        fs::read_dir(folder)
+            .ok()?
+            .flatten()
+            .filter(is_module)
+            .find_map(|entry| find_unsaved(&entry.path(), deeper))
+    })
+}

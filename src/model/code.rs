@@ -1,0 +1,93 @@
+//! An edit of the user's Terraform code, and what can go wrong in running Terraform on it.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::*;
+
+/// Enough to make one edit and to take it back. The rest of the file may hold secrets, and is not kept.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CodeEdit {
+    /// The place's file, as an absolute path.
+    pub path: PathBuf,
+    pub place: Place,
+    pub from: CodeValue,
+    pub to: CodeValue,
+    /// Of the whole file.
+    pub before: Digest,
+    pub after: Digest,
+    /// In the order of the file.
+    pub splices: Vec<Splice>,
+    pub diff: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CodeValue {
+    Text(String),
+    Images(ClassName, ImageSelector),
+}
+
+/// `at` counts the bytes of the file with every earlier splice made.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Splice {
+    pub at: usize,
+    pub old: Vec<u8>,
+    pub new: Vec<u8>,
+}
+
+/// Why a place in the code cannot be read, or cannot take a value.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unfit {
+    pub message: String,
+    pub fix: String,
+}
+
+/// Why Terraform did not succeed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trouble {
+    pub kind: TroubleKind,
+    pub blockers: Vec<Blocker>,
+}
+
+spelled! {
+    pub enum TroubleKind {
+        /// The state has changed since the plan was made.
+        Stale = "stale",
+        Locked = "locked",
+        Credentials = "credentials",
+        /// The newest state is in `errored.tfstate`, and not in the backend.
+        StateUnsaved = "state-unsaved",
+        /// EKS understood the request, and turned it down.
+        Refused = "refused",
+        Failed = "failed",
+        /// Nobody saw how it ended.
+        Interrupted = "interrupted",
+    }
+}
+
+impl Trouble {
+    pub fn new(kind: TroubleKind, blocker: Blocker) -> Self {
+        Self { kind, blockers: vec![blocker] }
+    }
+
+    pub fn interrupted() -> Self {
+        Self { kind: TroubleKind::Interrupted, blockers: Vec::new() }
+    }
+
+    /// A plan that could not be made proves nothing.
+    pub fn findings(&self) -> Vec<Finding> {
+        let unknown =
+            |it: &Blocker| Finding::unknown(&it.object, &it.message, it.fix.clone().unwrap_or_default());
+        self.blockers.iter().map(unknown).collect()
+    }
+}
+
+impl From<Failure> for Trouble {
+    fn from(failure: Failure) -> Self {
+        let is_expired = failure.kind == FailureKind::Credentials;
+        let kind = if is_expired { TroubleKind::Credentials } else { TroubleKind::Failed };
+        Self::new(kind, Blocker::of_failure(Cause::Unreadable, &failure))
+    }
+}

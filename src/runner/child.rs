@@ -1,0 +1,61 @@
+//! What another program needs so that it acts on the run's cluster, and not on the operator's current one.
+
+use std::ffi::OsString;
+use std::io::Write;
+
+use super::Observer;
+use crate::kube::kubeconfig;
+use crate::model::{Failure, FailureKind};
+
+const KEYS: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
+
+pub struct ChildEnvironment {
+    /// To set, or with `None` to remove.
+    pub variables: Vec<(&'static str, Option<OsString>)>,
+    /// Only we can read it, and it goes when this does.
+    _kubeconfig: tempfile::NamedTempFile,
+}
+
+impl Observer {
+    /// Without `kube_context`, its kubeconfig holds a token that lasts 15 minutes.
+    pub(super) async fn child_environment(&mut self) -> Result<ChildEnvironment, Failure> {
+        // This refuses a context that leads to another cluster.
+        self.kubernetes().await?;
+        let (settings, signer) = (&self.playbook.cluster, self.aws.signer());
+        let (context, text) = match &settings.kube_context {
+            Some(context) => (context.clone(), kubeconfig::of_context(context)?),
+            None => {
+                let ((cluster, access), token) =
+                    (self.aws.cluster().await?, signer.cluster_token(&settings.name).await?);
+                let text = kubeconfig::with_token(
+                    &cluster.identity.arn,
+                    &access.endpoint,
+                    &access.authorities,
+                    &token,
+                );
+                (cluster.identity.arn, text)
+            }
+        };
+        let file = tempfile::Builder::new().prefix("ekslift-kubeconfig-").tempfile();
+        let file = file.and_then(|mut file| file.write_all(&text).map(|()| file)).map_err(|error| {
+            Failure::new(FailureKind::Refused, "write a temporary kubeconfig", error.to_string())
+        })?;
+
+        let mut variables = vec![("KUBECONFIG", Some(file.path().into()))];
+        let mut set = |name, value: Option<&str>| variables.push((name, value.map(OsString::from)));
+        set("HELM_KUBECONTEXT", None);
+        set("EKSLIFT_KUBE_CONTEXT", Some(&context));
+        set("EKSLIFT_CLUSTER", Some(&settings.name));
+        set("AWS_REGION", Some(signer.region()));
+        set("AWS_DEFAULT_REGION", Some(signer.region()));
+        if settings.role_arn.is_some() || settings.profile.is_some() {
+            // Keys in the environment would beat a profile there.
+            let keys =
+                if settings.role_arn.is_some() { signer.fresh_keys().await? } else { Default::default() };
+            set("AWS_PROFILE", settings.profile.as_deref().filter(|_| settings.role_arn.is_none()));
+            set("AWS_DEFAULT_PROFILE", None);
+            KEYS.into_iter().zip(keys).for_each(|(name, key)| set(name, key.as_deref()));
+        }
+        Ok(ChildEnvironment { variables, _kubeconfig: file })
+    }
+}

@@ -1,0 +1,409 @@
+//! The `terraform` driver, with a stand-in for the program.
+
+use std::fs;
+
+use super::crash_sweep::{brisk, small};
+use super::stand_in::{MANIFEST, Mishap, SECRET, StandIn, VARIABLES, resource};
+use super::*;
+use crate::machine::{Approval, HandoffEvent, Question, Run, Stage, Stop};
+use crate::model::ObjectKind;
+use crate::playbook::DriverKind;
+
+/// No add-ons, so the bump is the first step.
+fn bare(name: &str) -> Scenario {
+    Scenario { addons: Vec::new(), ..small(name) }
+}
+
+fn owned(scenario: Scenario, test: impl AsyncFnOnce(&mut World, StandIn)) {
+    simulate(scenario, async |world| {
+        let terraform = StandIn::owning(world);
+        test(world, terraform).await;
+    });
+}
+
+fn planned(event: &Event) -> bool {
+    matches!(event, Event::Handoff(HandoffEvent::Planned { .. }))
+}
+
+fn bumps(world: &World) -> usize {
+    world.calls("UpdateClusterVersion").len()
+}
+
+#[track_caller]
+fn assert_says(stop: &Stop, words: &[&str]) {
+    let told = format!("{stop:?}");
+    assert!(words.iter().all(|word| told.contains(word)), "{stop:#?}");
+}
+
+fn to_bump() -> Command {
+    Command::until(Phase::ControlPlane)
+}
+
+fn resume_to_bump() -> Command {
+    let limits = crate::machine::Limits { until: Some(Phase::ControlPlane), not_after: None };
+    Command::Resume(crate::runner::Resume { limits, clear_halt: true, take_over: false })
+}
+
+#[test]
+fn every_step_goes_through_the_code_and_a_rollback_restores_it() {
+    owned(small("pinned-ami"), async |world, terraform| {
+        let before = terraform.files();
+        world.finish_with(Command::RUN).await;
+        terraform.assert_level();
+        let run = world.run().unwrap();
+        let files = [MANIFEST, VARIABLES].map(|name| terraform.file(name).canonicalize().unwrap());
+        assert_eq!((run.files_to_commit(), run.values_to_change()), (files.into(), vec![]));
+        let plans =
+            world.operator.asked.iter().filter(|it| matches!(it, Question::Approve(Approval::Plan(_))));
+        assert_eq!([plans.count(), terraform.backend().applies], [world.changes_made().len(); 2]);
+        assert!(world.calls("patch ec2nodeclasses").is_empty());
+
+        assert!(world.evidence("terraform-plan/edit.diff").contains("+    - id: ami-"));
+        assert!(world.evidence("terraform-apply/apply.log").contains("Modifying"));
+        assert!(world.evidence("terraform-final/plan.json").contains("\"resource_changes\": []"));
+        assert!(run.evidence.iter().all(|item| !world.evidence(&item.name).contains(SECRET)));
+        assert!(!serde_json::to_string(&world.records()).unwrap().contains(SECRET));
+
+        world.give(Command::rollback(Scope::ControlPlane)).await.exits(Exit::Done);
+        world.assert_settled_on(OLD);
+        terraform.assert_level();
+        assert_eq!(terraform.files(), before);
+    });
+}
+
+#[test]
+fn a_rollback_pins_an_alias_in_its_manifest_and_the_next_run_unpins_it() {
+    owned(bare("bad-ami"), async |world, terraform| {
+        let manifest = || fs::read_to_string(terraform.file(MANIFEST)).unwrap();
+        let before = manifest();
+        world.give(Command::RUN).await.halts(Reason::BadImage);
+        world.give(Command::ROLLBACK_DELETING).await.exits(Exit::Done);
+        assert!(
+            manifest().contains("amiFamily: AL2023") && manifest().contains("- id: ami-"),
+            "{}",
+            manifest()
+        );
+        terraform.assert_level();
+
+        world.sim.clear(|_| true);
+        world.finish_with(Command::RUN).await;
+        assert_eq!(manifest(), before);
+    });
+}
+
+#[test]
+fn a_rollback_waits_fenced_for_a_pin_that_the_code_has_no_place_for() {
+    owned(bare("bad-ami"), async |world, terraform| {
+        world.playbook.terraform.as_mut().unwrap().values.classes.clear();
+        assert!(world.finding("terraform-scope").await.message.starts_with("a rollback would wait"));
+        world.give(Command::RUN).await.halts(Reason::BadImage);
+        world.playbook.timing.update = minutes(3);
+        let old = world.sim.image_id("al2023@latest", OLD);
+        let stop = world.give(Command::rollback(Scope::Images)).await.halts(Reason::Stalled);
+        assert_says(&stop, &[&old, "set spec.amiFamily to AL2023"]);
+        world.assert_fenced();
+
+        let pin = json!({"spec": {"amiFamily": "AL2023", "amiSelectorTerms": [{"id": old}]}});
+        world.hands().later(minutes(1), move |hands| hands.sim.patch(Kind::Class, "al2023", pin));
+        world.give(Command::RESUME).await.stops(Exit::Done, Reason::ImagesPinned);
+        assert_eq!(terraform.backend().applies, 1);
+    });
+}
+
+#[test]
+fn groups_go_forward_and_back_and_one_that_eks_refuses_keeps_its_code() {
+    owned(brisk(Scenario { addons: Vec::new(), ..scenario("node-groups") }), async |world, terraform| {
+        world.finish_with(Command::RUN).await;
+        terraform.assert_level();
+        let upgraded = terraform.files();
+        world.sim.inject(Fault::GroupsRefuseToGoBack);
+        world.give(Command::rollback(Scope::Nodes)).await;
+        assert_eq!(world.count(|event| matches!(event, Event::GroupRefused { .. })), 2);
+        assert_eq!(terraform.files(), upgraded);
+
+        world.sim.clear(|_| true);
+        world.give(Command::rollback(Scope::Nodes)).await.exits(Exit::Done);
+        assert_eq!((world.group("general"), world.group("custom")), (vec![OLD; 2], vec![OLD]));
+        terraform.assert_level();
+    });
+}
+
+#[test]
+fn the_scope_check_finds_what_would_stop_a_step_and_writes_nothing() {
+    owned(small("pinned-ami"), async |world, terraform| {
+        assert_eq!(world.finding("terraform-scope").await.status, Verdict::Pass);
+        let values = &mut world.playbook.terraform.as_mut().unwrap().values;
+        values.addons.remove("coredns");
+        values.addons.insert(crate::model::AddonName::new("vpc-cni"), values.cluster.clone().unwrap());
+        values.addons.get_mut("kube-proxy").unwrap().key = "coredns".parse().unwrap();
+        values.classes.get_mut("al2023").unwrap().file = "gone.yaml".into();
+        let role = resource(
+            "aws_iam_role.ci",
+            &json!({"max_session_duration": 1}),
+            &json!({"max_session_duration": 2}),
+        );
+        (terraform.backend().pending, terraform.backend().locked) = (vec![role], true);
+
+        let before = terraform.files();
+        let stop = world.give(Command::RUN).await.stops(Exit::Blocked, Reason::Blocked);
+        let faults = [
+            "add `terraform.values.addons.coredns`",
+            "so the bump would move it too",
+            "says v1.12.3-eksbuild.1, but the cluster has v1.34.0",
+            "gone.yaml",
+            "aws_iam_role.ci",
+        ];
+        assert_says(&stop, &faults);
+        assert_eq!((terraform.files(), world.sim.writes().len()), (before, 0));
+    });
+}
+
+/// F25: spelling out a creation-time setting made Terraform plan to replace the cluster.
+#[test]
+fn a_plan_that_does_more_is_not_applied_and_its_edit_is_taken_back() {
+    let side = |flag| json!({"name": "demo", "access_config": [{"bootstrap_cluster_creator_admin_permissions": flag}]});
+    let replacing = |actions| {
+        let mut cluster = resource("aws_eks_cluster.main", &side(true), &side(false));
+        cluster["change"]["actions"] = json!(actions);
+        cluster["change"]["replace_paths"] =
+            json!([["access_config", 0, "bootstrap_cluster_creator_admin_permissions"]]);
+        (cluster, vec!["bootstrap_cluster_creator_admin_permissions", "ignore_changes"])
+    };
+    let unrelated =
+        (resource("aws_iam_role.ci", &json!({"path": "a"}), &json!({"path": "b"})), vec!["aws_iam_role.ci"]);
+    owned(bare("runbook"), async |world, terraform| {
+        let before = terraform.files();
+        world.give(Command::until(Phase::Preflight)).await.exits(Exit::Done);
+        for (extra, words) in [replacing(["delete", "create"]), replacing(["create", "delete"]), unrelated] {
+            terraform.backend().pending = vec![extra];
+            assert_says(&world.give(Command::RESUME).await.stops(Exit::Blocked, Reason::Blocked), &words);
+            assert_eq!((terraform.files(), terraform.backend().applies), (before.clone(), 0));
+            terraform.assert_tidy();
+        }
+        world.waive("terraform-scope:aws_iam_role.ci");
+        world.give(resume_to_bump()).await.exits(Exit::Done);
+
+        // It is still pending at the end, and no longer waived.
+        world.playbook.waivers.clear();
+        assert_says(
+            &world.give(Command::RESUME).await.stops(Exit::Blocked, Reason::Blocked),
+            &["final plan"],
+        );
+        terraform.backend().pending.clear();
+        world.finish_with(Command::RESUME).await;
+    });
+}
+
+#[test]
+fn an_edit_is_taken_back_after_a_no_a_halt_or_a_crash() {
+    owned(bare("runbook"), async |world, terraform| {
+        let before = terraform.files();
+        let planning = |run: &Run| run.handoff_stage() == Some(&Stage::Planning);
+        world.once(planning, |hands| hands.later(Duration::from_secs(1), world::Hands::halt));
+        world.give(Command::RUN).await.halts(Reason::Requested);
+        assert_eq!(terraform.files(), before);
+
+        world.operator.approves = false;
+        world.give(Command::CLEAR_HALT).await.stops(Exit::Paused, Reason::Approval);
+        assert!(matches!(world.operator.asked.last(), Some(Question::Approve(Approval::Plan(_)))));
+        assert_eq!(terraform.files(), before);
+
+        world.operator.approves = true;
+        world.on(planned, world::Hands::kill);
+        world.give(Command::RESUME).await.was_killed();
+        assert_ne!(terraform.files(), before);
+        world.give(Command::Abort).await.exits(Exit::Done);
+        assert_eq!((terraform.files(), terraform.backend().applies), (before, 0));
+        terraform.assert_tidy();
+    });
+}
+
+#[test]
+fn a_stale_plan_or_an_edited_file_means_a_new_plan_and_a_new_approval() {
+    owned(bare("runbook"), async |world, terraform| {
+        let (theirs, file) = (terraform.clone(), terraform.file(VARIABLES));
+        world.on(planned, move |_| theirs.backend().serial += 1);
+        let second =
+            |run: &Run| run.code.attempts == 2 && matches!(run.handoff_stage(), Some(Stage::Planned(_)));
+        world.once(second, move |_| {
+            fs::write(&file, fs::read_to_string(&file).unwrap() + "# theirs\n").unwrap()
+        });
+        world.give(to_bump()).await.exits(Exit::Done);
+        let approved = |event: &Event| matches!(event, Event::Approved { approval: Approval::Plan(_), .. });
+        assert_eq!((world.count(planned), world.count(approved), bumps(world)), (3, 3, 1));
+        assert!(terraform.files()[&terraform.file(VARIABLES)].ends_with("# theirs\n"));
+        terraform.assert_level();
+    });
+}
+
+#[test]
+fn a_held_lock_is_explained_and_never_forced() {
+    owned(bare("runbook"), async |world, terraform| {
+        let (before, theirs) = (terraform.files(), terraform.clone());
+        world.on(planned, move |_| theirs.backend().locked = true);
+        // At the apply, and then at the plan.
+        for command in [Command::RUN, Command::RESUME] {
+            let stop = world.give(command).await.stops(Exit::Blocked, Reason::Blocked);
+            assert_says(&stop, &["ci@runner", "terraform force-unlock 7f3a"]);
+            assert_eq!((terraform.files(), terraform.backend().locked), (before.clone(), true));
+        }
+    });
+}
+
+#[test]
+fn a_halt_is_answered_at_once_and_the_apply_is_seen_out() {
+    owned(Scenario { addons: Vec::new(), ..runbook() }, async |world, terraform| {
+        world.on(bump, |hands| {
+            hands.sim.scale("default/web", 11);
+            hands.later(minutes(3), world::Hands::halt);
+        });
+        world.give(Command::RUN).await.halts(Reason::Requested);
+        assert_eq!(world.sim.nodes().len(), 7);
+        world.assert_fenced();
+        let at =
+            |event: fn(&Event) -> bool| world.records().into_iter().find(|it| event(&it.event)).unwrap().at;
+        let applied =
+            at(|event| matches!(event, Event::Handoff(HandoffEvent::Applied { trouble: None, .. })));
+        assert!(applied.duration_since(at(|event| matches!(event, Event::Stopped { .. }))).as_mins() >= 3);
+        terraform.assert_level();
+        world.give(resume_to_bump()).await.exits(Exit::Done);
+        assert_eq!(terraform.backend().applies, 1);
+    });
+}
+
+#[test]
+fn killing_both_in_the_bump_ends_with_one_update_and_a_true_state() {
+    owned(bare("runbook"), async |world, terraform| {
+        world.sim.inject(Fault::VersionFlaps { lasting: Duration::from_secs(40) });
+        let doomed = terraform.clone();
+        world.on(bump, move |hands| {
+            doomed.kill();
+            hands.kill();
+        });
+        world.give(Command::RUN).await.was_killed();
+        assert_says(
+            &world.give(Command::RESUME).await.stops(Exit::Blocked, Reason::Blocked),
+            &["force-unlock 7f3a"],
+        );
+        assert!(terraform.files()[&terraform.file(VARIABLES)].contains("cluster  = \"1.35\""));
+
+        terraform.backend().locked = false;
+        world.give(resume_to_bump()).await.exits(Exit::Done);
+        assert_eq!(bumps(world), 1);
+        terraform.assert_level();
+    });
+}
+
+#[test]
+fn a_failed_update_leaves_the_code_on_what_the_cluster_has() {
+    for applied in [false, true] {
+        owned(small("runbook"), async |world, terraform| {
+            let before = terraform.files();
+            world.sim.inject(Fault::AddonFails { addon: None, applied });
+            world.give(Command::RUN).await.halts(Reason::Failed);
+            assert_eq!(terraform.files() == before, !applied);
+            world.give(Command::ROLLBACK).await.exits(Exit::Done);
+            assert_eq!(terraform.files(), before);
+            terraform.assert_level();
+        });
+    }
+}
+
+/// F26: a node group reached the new minor on the newest AMI release, and not on the pinned one.
+#[test]
+fn the_live_cluster_decides_whether_an_apply_worked() {
+    for (mishap, actual, rolls) in
+        [(Mishap::LeavesOutRelease, "-20261201", 1), (Mishap::SendsNothing, "has 1.34.", 0)]
+    {
+        let mut groups = brisk(Scenario { addons: Vec::new(), ..scenario("node-groups") });
+        groups.hosts[1].custom_image = false;
+        groups.playbook.stall = minutes(3);
+        owned(groups, async |world, terraform| {
+            for target in world.playbook.nodes.groups.values_mut() {
+                *target = crate::playbook::GroupTarget::ReleaseVersion("1.35.3-20260114".into());
+            }
+            terraform.backend().mishap = Some(("aws_eks_node_group", mishap));
+            assert_says(&world.give(Command::RUN).await.halts(Reason::Stalled), &["1.35.3-20260114", actual]);
+            assert_eq!(world.calls("UpdateNodegroupVersion").len(), rolls);
+        });
+    }
+}
+
+/// F27: credentials expired in a long apply, and the state was saved only locally.
+#[test]
+fn an_unsaved_state_is_named_and_nothing_is_applied_over_it() {
+    owned(bare("runbook"), async |world, terraform| {
+        terraform.backend().mishap = Some(("aws_eks_cluster", Mishap::LosesState));
+        let stop = world.give(Command::RUN).await.stops(Exit::Credentials, Reason::Credentials);
+        assert!(stop.blockers[0].object.ends_with("errored.tfstate"), "{stop:#?}");
+        let files = terraform.files();
+        assert_says(
+            &world.give(Command::RESUME).await.stops(Exit::Blocked, Reason::Blocked),
+            &["state push"],
+        );
+        assert_eq!((terraform.files(), terraform.backend().applies), (files, 1));
+        assert!(
+            world.run().unwrap().evidence.iter().all(|item| !world.evidence(&item.name).contains(SECRET))
+        );
+        assert!(!serde_json::to_string(&world.records()).unwrap().contains(SECRET));
+
+        fs::remove_file(terraform.file("errored.tfstate")).unwrap();
+        world.give(resume_to_bump()).await.exits(Exit::Done);
+        assert_eq!(bumps(world), 1);
+        terraform.assert_level();
+    });
+}
+
+#[test]
+fn only_a_rollback_may_change_the_driver() {
+    owned(small("runbook"), async |world, _| {
+        world.give(Command::until(Phase::AddonCompat)).await.exits(Exit::Done);
+        world.playbook.drivers.insert(ObjectKind::Addons, DriverKind::Api);
+        assert!(
+            world
+                .give(Command::RESUME)
+                .await
+                .exits(Exit::BadInput)
+                .error
+                .unwrap()
+                .contains("`terraform` driver")
+        );
+        world.give(Command::ROLLBACK).await.exits(Exit::Done);
+        assert_eq!(world.run().unwrap().values_to_change().len(), 1);
+    });
+}
+
+/// Every point from an add-on's edit to the end of its phase, with the apply outliving the runner or not.
+#[test]
+fn a_crash_at_any_point_of_a_step_ends_the_same() {
+    let play = |crash: Option<(usize, bool)>| {
+        let mut points = 0;
+        owned(
+            Scenario { pools: Vec::new(), classes: Vec::new(), workloads: Vec::new(), ..small("runbook") },
+            async |world, terraform| {
+                world.give(Command::until(Phase::Preflight)).await.exits(Exit::Done);
+                let limits = crate::machine::Limits { until: Some(Phase::AddonCompat), not_after: None };
+                let resume = Command::Resume(crate::runner::Resume { limits, ..Default::default() });
+                points = world.fuse.points().len();
+                crash.inspect(|(point, _)| world.fuse.blow_in(*point));
+                let ended = world.give(resume).await;
+                points = world.fuse.points().len() - points;
+                if let Some((_, kills_both)) = crash {
+                    ended.was_killed();
+                    if kills_both {
+                        terraform.kill();
+                        terraform.backend().locked = false;
+                    }
+                    world.give(resume).await.exits(Exit::Done);
+                }
+                assert_eq!((world.changes_made().len(), world.sim.breaches()), (1, vec![]), "{crash:?}");
+                terraform.assert_level();
+            },
+        );
+        points
+    };
+    for point in (1..play(None)).step_by(2) {
+        play(Some((point, false)));
+        play(Some((point, true)));
+    }
+}

@@ -1,0 +1,205 @@
+//! A served cluster, and the Terraform code that owns it.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::onlooker::text;
+use crate::programs::installed;
+use crate::support::{Ran, Running, Served, eventually_within};
+
+pub const SECRET: &str = "correct-horse-battery";
+const LONGEST: Duration = Duration::from_mins(30);
+const OLD_COREDNS: &str = "v1.12.3-eksbuild.1";
+
+pub struct Estate {
+    pub served: Served,
+    pub dir: PathBuf,
+    pub variables: Vec<(&'static str, OsString)>,
+    program: &'static str,
+}
+
+pub fn see_out(mut running: Running) -> Ran {
+    eventually_within(LONGEST, "a process to end", || running.has_ended().then_some(()));
+    running.finish()
+}
+
+impl Estate {
+    /// `serving` are further arguments for `sim serve`.
+    pub fn new(program: &'static str, serving: &[&str]) -> Self {
+        let served = Served::start(
+            &[
+                &["--scenario", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/scenarios/owned.yaml")],
+                serving,
+            ]
+            .concat(),
+        );
+        let (dir, programs) = (served.path("infra"), installed(program).with_file_name(""));
+        let mirror = programs.join("../plugins");
+        fs::create_dir(&dir).unwrap();
+        fs::write(
+            served.path("cli.tfrc"),
+            format!("provider_installation {{\n  filesystem_mirror {{ path = {mirror:?} }}\n}}\n"),
+        )
+        .unwrap();
+        fs::write(dir.join("main.tf"), include_str!("owned/main.tf")).unwrap();
+
+        let values = include_str!("owned/prod.tfvars");
+        let (file, prefix, var_files) = if program == "terragrunt" {
+            let state = served.path("terraform.tfstate");
+            fs::write(
+                dir.join("backend.tf"),
+                format!("terraform {{\n  backend \"local\" {{ path = {state:?} }}\n}}\n"),
+            )
+            .unwrap();
+            fs::write(dir.join("terragrunt.hcl"), format!("inputs = {{\n{values}}}\n")).unwrap();
+            ("terragrunt.hcl", "inputs.", json!([]))
+        } else {
+            fs::write(dir.join("prod.tfvars"), values).unwrap();
+            ("prod.tfvars", "", json!(["prod.tfvars"]))
+        };
+        let place = |key| json!({"file": file, "key": format!("{prefix}{key}")});
+        let values = json!({
+            "cluster": place("cluster_version"),
+            "addons": {"coredns": place("addons.coredns")},
+            "groups": {"system": {"version": {"file": "main.tf", "key": "aws_eks_node_group.system.version"}}},
+            "classes": {"al2023": {"file": "class.yaml"}},
+        });
+        let section = json!({"dir": "infra", "program": program, "var_files": var_files, "values": values});
+        // Terraform's own work does not speed up with the simulator.
+        served.edit_playbook(|text| {
+            let text = text
+                .replace("update: 1m", "update: 20m")
+                .replace("stall: 10s", "stall: 2m")
+                .replace("poll: 100ms", "poll: 1s");
+            format!("{text}driver: {{default: terraform, classes: api}}\nterraform: {section}\n")
+        });
+        let variables = vec![
+            ("PATH", programs.into()),
+            ("TF_CLI_CONFIG_FILE", served.path("cli.tfrc").into()),
+            // Most of a provider's start is spent collecting garbage.
+            ("GOGC", "400".into()),
+        ];
+        Self { served, dir, variables, program }
+    }
+
+    /// Moves the node class into the code too.
+    pub fn take_the_class(&mut self) {
+        let class = self.kubectl("get ec2nodeclass al2023");
+        let (image, family) =
+            (text(&class["spec"]["amiSelectorTerms"][0]["id"]), text(&class["spec"]["amiFamily"]));
+        let manifest = format!(
+            "apiVersion: karpenter.k8s.aws/v1\nkind: EC2NodeClass\nmetadata:\n  name: al2023\nspec:\n  amiFamily: {family}\n  \
+             amiSelectorTerms:\n    - id: {image} # from the image pipeline\n"
+        );
+        fs::write(self.dir.join("class.yaml"), manifest).unwrap();
+        fs::write(self.dir.join("class.tf"), include_str!("owned/class.tf")).unwrap();
+        self.served.edit_playbook(|text| text.replace(", classes: api", ""));
+        self.variables.push(("KUBE_CONFIG_PATHS", self.served.path("kubeconfig").into()));
+    }
+
+    pub fn import(&self) {
+        let var_file = (self.program != "terragrunt").then_some("-var-file=prod.tfvars");
+        for arguments in [vec!["init"], ["apply", "-auto-approve"].into_iter().chain(var_file).collect()] {
+            let mut command = self.served.program(installed(self.program));
+            see_out(Running::spawn(
+                command.envs(self.variables.clone()).current_dir(&self.dir).args(arguments),
+            ))
+            .exits(0);
+        }
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.served.command(arguments);
+        command.envs(self.variables.clone());
+        command
+    }
+
+    pub fn spawn(&self, arguments: &[&str]) -> Running {
+        Running::spawn(&mut self.command(arguments))
+    }
+
+    pub fn ekslift(&self, arguments: &[&str]) -> Ran {
+        let ran = see_out(self.spawn(arguments));
+        println!("{}: ekslift {}\n{}{}", self.program, arguments.join(" "), ran.stderr, ran.stdout);
+        ran
+    }
+
+    /// Every file beside the code, a local state included.
+    pub fn code(&self) -> BTreeMap<String, String> {
+        let files = fs::read_dir(&self.dir).unwrap().map(Result::unwrap);
+        files
+            .filter_map(|file| {
+                Some((file.file_name().into_string().ok()?, fs::read_to_string(file.path()).ok()?))
+            })
+            .collect()
+    }
+
+    /// What the state says of the one resource of this type.
+    pub fn state(&self, kind: &str) -> Value {
+        let file = fs::read(self.dir.join("terraform.tfstate"))
+            .or_else(|_| fs::read(self.served.path("terraform.tfstate")));
+        let state: Value = serde_json::from_slice(&file.unwrap()).unwrap();
+        let resource =
+            state["resources"].as_array().unwrap().iter().find(|resource| resource["type"] == kind);
+        resource.unwrap()["instances"][0]["attributes"].clone()
+    }
+
+    pub fn updates(&self, call: &str) -> usize {
+        self.served.writes().iter().filter(|write| write["call"] == call).count()
+    }
+
+    pub fn await_update(&self, call: &str, run: &mut Running) {
+        eventually_within(LONGEST, call, || {
+            assert!(!run.has_ended(), "it ended before {call}:\n{}", run.stderr());
+            (self.updates(call) > 0).then_some(())
+        });
+    }
+
+    fn kubectl(&self, line: &str) -> Value {
+        Ran::of(self.served.program(installed("kubectl")).args(line.split(' ')).arg("--output=json"))
+            .exits(0)
+            .json()
+    }
+
+    #[track_caller]
+    pub fn assert_closed_on(&self, release: &str) {
+        let nodes = self.kubectl("get nodes");
+        let kubelets: Vec<_> = nodes["items"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| text(&it["status"]["nodeInfo"]["kubeletVersion"]))
+            .collect();
+        assert!(kubelets.len() >= 3 && kubelets.iter().all(|it| it.starts_with(release)), "{kubelets:?}");
+        assert_eq!(self.served.breaches(), "");
+        assert_no_plan_or_secret(&self.served.path("state"));
+    }
+
+    #[track_caller]
+    pub fn assert_rolled_back(&self) {
+        self.assert_closed_on("v1.34.");
+        // The version that it began on does not run on the new control plane.
+        let (bridge, code) = ("v1.13.2-eksbuild.4", include_str!("owned/prod.tfvars"));
+        assert_eq!(self.state("aws_eks_addon")["addon_version"], bridge);
+        assert_eq!(self.code()["prod.tfvars"], code.replace("1.34", "1.35").replace(OLD_COREDNS, bridge));
+    }
+}
+
+fn assert_no_plan_or_secret(path: &Path) {
+    assert!(!path.to_string_lossy().contains("ekslift-plan-"), "{path:?}");
+    if let Ok(entries) = fs::read_dir(path) {
+        return entries.for_each(|entry| assert_no_plan_or_secret(&entry.unwrap().path()));
+    }
+    let mut bytes = fs::read(path).unwrap();
+    if path.extension() == Some(OsStr::new("gz")) {
+        flate2::read::GzDecoder::new(&*std::mem::take(&mut bytes)).read_to_end(&mut bytes).unwrap();
+    }
+    assert!(!String::from_utf8_lossy(&bytes).contains(SECRET), "{path:?}");
+}

@@ -2,9 +2,12 @@
 
 pub mod access;
 mod addons;
+mod availability;
 mod check;
 mod cluster;
+mod drains;
 mod groups;
+mod health;
 mod images;
 mod karpenter;
 #[cfg(test)]
@@ -12,12 +15,18 @@ mod manual;
 mod nodes;
 mod outcome;
 mod pdbs;
+mod pools;
+mod protection;
+mod resources;
+mod retired;
 mod rollback;
 mod selection;
 mod skew;
+mod storage;
 mod subject;
 mod terraform;
 mod waivers;
+mod webhooks;
 
 pub use addons::is_core_workload;
 pub use check::Check;
@@ -36,19 +45,37 @@ pub const PREFLIGHT: &[Check] = &[
     cluster::IDENTITY,
     cluster::HEALTH,
     cluster::TARGET_VERSION,
+    retired::APIS,
     // Add-ons.
     addons::COMPATIBILITY,
+    health::ADDONS,
     // Nodes.
     skew::VERSION_SKEW,
+    nodes::HEALTH,
     nodes::OWNERSHIP,
     groups::HEALTH,
     // Karpenter.
     karpenter::VERSION,
+    karpenter::HEALTH,
     images::NODE_IMAGE,
     images::ROLLBACK_IMAGE,
+    pools::DRIFT_BUDGET,
+    pools::HEADROOM,
     nodes::EXPIRY,
     // Drains and workloads.
     pdbs::BLOCKS_EVICTION,
+    pdbs::OVERLAP,
+    protection::DO_NOT_DISRUPT,
+    availability::REPLICAS,
+    availability::PDB,
+    availability::SPREAD,
+    availability::PROBES,
+    storage::STORAGE,
+    resources::RESOURCES,
+    health::WORKLOADS,
+    retired::FEATURES,
+    webhooks::ADMISSION,
+    retired::CONTROLLERS,
     // What surrounds the cluster.
     terraform::SCOPE,
 ];

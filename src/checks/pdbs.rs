@@ -1,65 +1,91 @@
-//! Would a PDB keep Karpenter from ever choosing a node?
+//! Would a PDB keep a node from being drained?
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::drains::Drains;
 use super::{Check, Subject};
 use crate::model::*;
 
 pub const BLOCKS_EVICTION: Check = Check::blocking("pdb-blocks-eviction", blocks_eviction)
-    .finds("A PDB that allows no disruption, on a node to be replaced")
+    .finds(
+        "A PDB that allows no disruption, over a pod on a node to be replaced. On a managed group the test is the \
+         Eviction API's; Karpenter's own is stricter, and counts unready pods. It only warns if `nodes.surge` moves the pod",
+    )
     .all_well("no PDB would hold a node")
     .again_before(&[Phase::KarpenterDrift, Phase::NodeGroups]);
 
 fn blocks_eviction(subject: &Subject) -> Seen<Vec<Finding>> {
-    let fleet = Fleet::of(subject.seen)?;
-    let mut held: BTreeMap<&ObjectRef, Held> = BTreeMap::new();
-    for member in fleet.members.iter().filter(|member| subject.is_due(member.node)) {
-        let lone = subject.lone_on(member)?;
-        for pod in member.moving_pods() {
-            for pdb in fleet.pdbs_over(pod).filter(|pdb| pdb.holds(pod)) {
-                let held = held.entry(&pdb.id).or_insert(Held {
-                    pdb,
-                    nodes: BTreeSet::new(),
-                    could_surge: true,
-                    surges: true,
-                });
-                let workload = lone.iter().find(|workload| pod.workload.as_ref() == Some(&workload.id));
-                held.nodes.insert(&member.node.name);
-                held.could_surge &= workload.is_some_and(|workload| workload.cannot_surge.is_none());
-                held.surges &= workload.is_some_and(|workload| subject.surges(workload));
-            }
+    let (pdbs, drains) = (subject.seen.pdbs()?, Drains::of(subject)?);
+    if pdbs.values().all(|pdb| pdb.allowed > 0) {
+        return Ok(Vec::new());
+    }
+    let index = PdbIndex::of(pdbs.values());
+    let mut held: BTreeMap<_, (_, Vec<_>)> = BTreeMap::new();
+    for (pod, node) in drains.evicted() {
+        // A pod under several is refused whatever they allow, which is `pdb-overlap`'s to say.
+        let [pdb] = index.over(pod)[..] else { continue };
+        let is_held = if node.kind.drifts() { pdb.holds(pod) } else { pdb.refuses(pod) };
+        if is_held {
+            held.entry(&pdb.id).or_insert((pdb, Vec::new())).1.push((pod, node));
         }
     }
-    Ok(held.into_values().map(Held::finding).collect())
-}
-
-struct Held<'a> {
-    pdb: &'a Pdb,
-    nodes: BTreeSet<&'a NodeName>,
-    /// Whether a rolling restart could move every pod that it holds, and whether the playbook asks for that.
-    could_surge: bool,
-    surges: bool,
-}
-
-impl Held<'_> {
-    fn finding(self) -> Finding {
-        let Self { pdb, nodes, .. } = &self;
-        let message =
-            format!("it allows no disruption ({}), so it would hold {}", pdb.figures(), some_of(nodes));
-        match (self.surges, self.could_surge) {
-            (true, _) => {
-                Finding::warn(&pdb.id, message, "none needed: `nodes.surge` starts its pod elsewhere first")
-            }
-            (false, true) => Finding::block(
-                &pdb.id,
-                message,
-                "set `nodes.surge: true`, which starts its pod elsewhere first",
-            ),
-            (false, false) => Finding::block(
+    if held.is_empty() {
+        return Ok(Vec::new());
+    }
+    let touched = drains.touched(subject.seen.workloads()?);
+    let finding = |(pdb, pods): (&Pdb, Vec<(&Pod, &Node)>)| {
+        let message = format!(
+            "it allows no disruption ({}), so {} would hold {}",
+            pdb.figures(),
+            some_of(pods.iter().map(|(pod, _)| &pod.id.name)),
+            some_of(pods.iter().map(|(_, node)| &node.name).collect::<BTreeSet<_>>())
+        );
+        let all_are_lone_and = |test: &dyn Fn(&Workload) -> bool| {
+            let mut owners = pods.iter().map(|(pod, _)| touched.get(pod.workload.as_ref()?));
+            owners.all(|owner| owner.is_some_and(|owner| test(owner.workload) && drains.is_lone(owner)))
+        };
+        if all_are_lone_and(&|workload| subject.surges(workload)) {
+            Finding::warn(&pdb.id, message, "none needed: `nodes.surge` starts its pod elsewhere first")
+        } else if all_are_lone_and(&|workload| workload.cannot_surge.is_none()) {
+            Finding::block(&pdb.id, message, "set `nodes.surge: true`, which starts its pod elsewhere first")
+        } else {
+            Finding::block(
                 &pdb.id,
                 message,
                 format!("{}; a waiver lets the run start, but moves no node", pdb.fix()),
-            ),
+            )
+        }
+    };
+    Ok(held.into_values().map(|held| finding(held).like("allows no disruption", "PDB")).collect())
+}
+
+pub const OVERLAP: Check = Check::blocking("pdb-overlap", overlap)
+    .finds("A pod under more than one PDB, on a node to be replaced. No such pod can be evicted, whatever they allow")
+    .all_well("no pod that must move is under two PDBs")
+    .again_before(&[Phase::KarpenterDrift, Phase::NodeGroups]);
+
+fn overlap(subject: &Subject) -> Seen<Vec<Finding>> {
+    let (pdbs, drains) = (subject.seen.pdbs()?, Drains::of(subject)?);
+    let index = PdbIndex::of(pdbs.values());
+    let mut overlaps: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    // The Eviction API lets a Pending pod go without looking at PDBs. Karpenter looks first.
+    for (pod, _) in
+        drains.evicted().filter(|(pod, node)| node.kind.drifts() || pod.phase == PodPhase::Running)
+    {
+        let over: Vec<_> = index.over(pod).into_iter().map(|pdb| &pdb.id).collect();
+        if over.len() > 1 {
+            overlaps.entry((pod.owner_or_self(), over)).or_default().push(&pod.id.name);
         }
     }
+    let finding = |((owner, over), pods): ((ObjectRef, Vec<&ObjectRef>), Vec<_>)| {
+        let catch_all = over.iter().find(|id| pdbs[**id].selector == Some(LabelSelector::default()));
+        let fix = match catch_all {
+            Some(id) => format!("give {id} a selector: an empty one matches every pod of its namespace"),
+            None => "narrow the selectors, or delete all but one of these PDBs".into(),
+        };
+        let (number, names) = (over.len(), some_of(over.iter().map(|id| &id.name)));
+        let message = format!("{number} PDBs ({names}) cover {}, which no eviction can move", some_of(pods));
+        Finding::block(owner, message, fix).like("under several PDBs", "workload")
+    };
+    Ok(overlaps.into_iter().map(finding).collect())
 }

@@ -7,7 +7,7 @@ use crate::model::*;
 const MOST_BEHIND: u16 = 3;
 
 pub const VERSION_SKEW: Check = Check::blocking("version-skew", version_skew)
-    .finds("A kubelet or kube-proxy that is too old or too new, or a managed group or Fargate node behind the control plane")
+    .finds("A kubelet or kube-proxy that is too old, newer than the API server or of no plausible version, or a managed group or Fargate node behind the control plane")
     .all_well("nodes and kube-proxy are level with the control plane");
 
 fn version_skew(subject: &Subject) -> Seen<Vec<Finding>> {
@@ -62,11 +62,37 @@ fn version_skew(subject: &Subject) -> Seen<Vec<Finding>> {
             Some(_) => None,
         });
     }
-    // One that is too old needs no finding: its route brings it to a version for both minors first.
-    let kube_proxy = subject.seen.addons()?.get("kube-proxy").map(|addon| &addon.version);
-    if let Some(version) = kube_proxy.filter(|version| Minor::of_release(version.as_str()) > Some(running)) {
-        let message = format!("{version} is newer than the control plane ({running})");
-        findings.push(Finding::block("kube-proxy", message, format!("install a {running} build of it")));
-    }
+    findings.extend(kube_proxy(subject, running)?);
     Ok(findings)
+}
+
+fn kube_proxy(subject: &Subject, running: Minor) -> Seen<Option<Finding>> {
+    const NAME: &str = "kube-proxy";
+    let (to, addon) = (subject.playbook.to, subject.seen.addons()?.get(NAME));
+    let (version, minor) = match addon {
+        Some(addon) => (addon.version.to_string(), Minor::of_release(addon.version.as_str())),
+        None => {
+            let id =
+                WorkloadRef { kind: WorkloadKind::DaemonSet, object: ObjectRef::new("kube-system", NAME) };
+            let daemon_set = subject.seen.workloads()?.get(&id);
+            let Some(container) = daemon_set.and_then(|it| it.template.containers.first()) else {
+                return Ok(None);
+            };
+            let release = container.release();
+            let version = release.map_or_else(|| container.image.clone(), |release| release.to_string());
+            (version, release.and_then(Release::kubernetes_minor))
+        }
+    };
+    let fix = format!("install a {running} build of it");
+    Ok(match minor {
+        None => Some(Finding::warn(NAME, format!("{version} does not say which Kubernetes it is for"), fix)),
+        Some(minor) if minor > running => {
+            Some(Finding::block(NAME, format!("{version} is newer than the control plane ({running})"), fix))
+        }
+        // An add-on's route brings it to a version for both minors first.
+        Some(minor) if addon.is_none() && minor.number().saturating_add(MOST_BEHIND) < to.number() => Some(
+            Finding::block(NAME, format!("{version} is more than {MOST_BEHIND} minors behind {to}"), fix),
+        ),
+        Some(_) => None,
+    })
 }

@@ -12,6 +12,7 @@ use ::kube::core::WatchEvent;
 use futures::StreamExt;
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use tokio::task::AbortHandle;
 
 use super::Api;
@@ -133,20 +134,30 @@ pub async fn list<K: Kind>(
     api: &Api,
     filter: &str,
 ) -> Result<(BTreeMap<K::Key, K::Model>, Option<String>), Failure> {
-    let call = format!("list {}", K::PLURAL);
-    let first = format!("{}/{}?limit={PAGE}{filter}", K::GROUP, K::PLURAL);
-    let mut path = first.clone();
+    let (call, path) = (format!("list {}", K::PLURAL), format!("{}/{}", K::GROUP, K::PLURAL));
     let mut objects = BTreeMap::new();
+    let keep = |object: K| drop(objects.insert(object.key(), object.into_model()));
+    match pages(api, &call, &path, filter, keep).await {
+        Err(failure) if failure.kind == FailureKind::NotFound && K::OPTIONAL => Ok((objects, None)),
+        version => Ok((objects, Some(version?))),
+    }
+}
+
+/// Hands over each object of a list as its page arrives, and returns the version to watch from.
+pub async fn pages<T: DeserializeOwned>(
+    api: &Api,
+    call: &str,
+    path: &str,
+    filter: &str,
+    mut take: impl FnMut(T),
+) -> Result<String, Failure> {
+    let first = format!("{path}?limit={PAGE}{filter}");
+    let mut path = first.clone();
     loop {
-        let page: Page<K> = match api.get(&call, &path).await {
-            Err(failure) if failure.kind == FailureKind::NotFound && K::OPTIONAL => {
-                return Ok((objects, None));
-            }
-            page => page?,
-        };
-        objects.extend(page.items.into_iter().flatten().map(|object| (object.key(), object.into_model())));
+        let page: Page<T> = api.get(call, &path).await?;
+        page.items.into_iter().flatten().for_each(&mut take);
         if page.metadata.r#continue.is_empty() {
-            return Ok((objects, Some(page.metadata.resource_version)));
+            return Ok(page.metadata.resource_version);
         }
         path = format!("{first}&continue={}", escaped(&page.metadata.r#continue));
     }

@@ -8,6 +8,7 @@ mod handover;
 pub mod kubeconfig;
 mod objects;
 mod reader;
+mod survey;
 mod writer;
 
 pub use api::Api;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Claim, Node, ObjectRef, Observation, Pdb, Pod, Seen, WorkloadRef};
+use super::{Claim, Node, ObjectRef, Observation, Pdb, PdbIndex, Pod, Seen, WorkloadRef};
 
 pub struct Member<'a> {
     pub node: &'a Node,
@@ -44,7 +44,7 @@ pub struct Fleet<'a> {
     /// Claims whose node has not joined, or has already gone.
     pub nodeless: Vec<&'a Claim>,
     pods: &'a BTreeMap<ObjectRef, Pod>,
-    pdbs: &'a BTreeMap<ObjectRef, Pdb>,
+    pdbs: PdbIndex<'a>,
 }
 
 impl<'a> Fleet<'a> {
@@ -57,6 +57,7 @@ impl<'a> Fleet<'a> {
         let by_instance: HashMap<_, _> =
             nodes.values().filter_map(|node| Some((node.provider_id.as_ref()?, node))).collect();
 
+        let pdbs = PdbIndex::of(pdbs.values());
         let mut fleet = Self { members: Vec::new(), nodeless: Vec::new(), pods, pdbs };
         for claim in claims.values() {
             match claim.provider_id.as_ref().and_then(|id| by_instance.get(id)) {
@@ -76,7 +77,7 @@ impl<'a> Fleet<'a> {
     }
 
     pub fn pdbs_over(&self, pod: &'a Pod) -> impl Iterator<Item = &'a Pdb> + use<'a> {
-        beside(self.pdbs, &pod.id).filter(|pdb| pdb.covers(pod))
+        self.pdbs.over(pod).into_iter()
     }
 
     pub fn unready_under(&self, pdb: &'a Pdb) -> impl Iterator<Item = &'a Pod> + use<'a> {
@@ -85,7 +86,10 @@ impl<'a> Fleet<'a> {
 }
 
 /// Those in the same namespace.
-fn beside<'a, T>(objects: &'a BTreeMap<ObjectRef, T>, other: &'a ObjectRef) -> impl Iterator<Item = &'a T> {
+pub fn beside<'a, T>(
+    objects: &'a BTreeMap<ObjectRef, T>,
+    other: &'a ObjectRef,
+) -> impl Iterator<Item = &'a T> {
     let from_there = objects.range(ObjectRef::new(other.namespace.clone(), "")..);
     from_there.take_while(|(id, _)| id.namespace == other.namespace).map(|(_, object)| object)
 }

@@ -55,6 +55,9 @@ pub struct Class {
     pub resolved: bool,
     /// The conditions that keep it from launching anything.
     pub unready: Vec<String>,
+    /// It was converted from v1beta1's Ubuntu family, which v1 lacks.
+    #[serde(skip)]
+    pub has_beta_ubuntu: bool,
     /// The tool that would put back an edit of ours.
     pub owner: Option<&'static str>,
 }

@@ -19,6 +19,9 @@ pub struct Node {
     pub minor: Option<Minor>,
     pub born: Option<jiff::Timestamp>,
     pub ready: bool,
+    /// The conditions that hold and should not, such as `DiskPressure`.
+    #[serde(skip)]
+    pub pressures: Vec<&'static str>,
     pub deleting: bool,
     /// Other than Karpenter's own.
     pub finalizers: Vec<String>,

@@ -102,6 +102,17 @@ parts! {
         Pods pods: Shared<ObjectRef, Pod>,
         Workloads workloads: BTreeMap<WorkloadRef, Workload>,
         Pdbs pdbs: Shared<ObjectRef, Pdb>,
+        Webhooks webhooks: Vec<Webhook>,
+        /// Each one's labels.
+        Namespaces namespaces: BTreeMap<String, Labels>,
+        /// By the claim that each is bound to.
+        Volumes volumes: BTreeMap<ObjectRef, Volume>,
+        /// `None` where no metrics API answers.
+        PodUse pod_use: Option<BTreeMap<ObjectRef, Vec<ContainerUse>>>,
+        DeprecatedCalls deprecated_calls: BTreeSet<DeprecatedCall>,
+        /// Those of Karpenter's CRDs that may still have objects stored as v1beta1.
+        BetaCrds beta_crds: Vec<&'static str>,
+        CorefileLacksReady corefile_lacks_ready: bool,
         Attachments attachments: BTreeMap<String, Attachment>,
         /// The validating webhook configurations that are asked about evictions.
         EvictionWebhooks eviction_webhooks: Vec<String>,
@@ -120,6 +131,8 @@ parts! {
         Update update[(UpdateTarget, UpdateId)]: Update,
         /// The image behind each SSM parameter that exists.
         Parameters parameters[Vec<String>]: BTreeMap<String, AmiId>,
+        /// The writes to a kind's objects that came through some other version of its API.
+        ApiWrites api_writes[ServedKind]: Vec<ApiWrite>,
         /// The newest warning event about a pod. Only ever quoted, never judged by.
         Warning warning[ObjectRef]: Option<String>,
         /// Those of the images that exist.

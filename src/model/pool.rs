@@ -20,6 +20,14 @@ pub struct Pool {
     pub budgets: Vec<Budget>,
     /// The limit that keeps it from launching a replacement, with its figures.
     pub over_limit: Option<String>,
+    /// The limit that one more node of its usual size would pass, with its figures.
+    pub near_limit: Option<String>,
+    /// The conditions that keep it from launching anything.
+    pub unready: Vec<String>,
+    /// Its `nodeClassRef` lacks a group or a kind, as v1beta1 allowed.
+    pub has_beta_class_ref: bool,
+    /// It has kubelet settings that only the conversion from v1beta1 kept.
+    pub has_beta_kubelet: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -77,6 +85,22 @@ impl Pool {
             }
         }
         Some(Closed::ForGood)
+    }
+
+    /// When a scheduled budget of zero next begins.
+    pub fn next_closing(&self, now: Timestamp) -> Option<Timestamp> {
+        let moment = chrono::DateTime::from_timestamp(now.as_second(), 0)?.naive_utc();
+        let start = |budget: &Budget| {
+            let start = budget.window.as_ref()?.0.find_next_occurrence(&moment, false).ok()?;
+            Timestamp::from_second(start.and_utc().timestamp()).ok()
+        };
+        self.budgets.iter().filter(|budget| budget.nodes == 0).filter_map(start).min()
+    }
+
+    /// Whether its budgets would now let every node drift at once, however many it had.
+    pub fn is_unlimited(&self, now: Timestamp) -> bool {
+        let mut applying = self.budgets.iter().filter(|budget| budget.applies_until(now).is_some());
+        applying.all(|budget| budget.is_percentage && budget.nodes >= 100)
     }
 
     /// Whether some node of this pool could meet a pod's requirement. In doubt, yes.

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{LabelSelector, Labels, NodeName, ObjectRef, Release, Requirement, shell_word, spelled};
+use super::{
+    LabelSelector, Labels, NodeName, ObjectRef, Release, Requirement, Template, shell_word, spelled,
+};
 
 /// Fewer restarts can be a pod waiting for a dependency as it starts.
 pub const RESTARTS_THAT_COUNT: u32 = 3;
@@ -89,6 +92,8 @@ pub struct Workload {
     pub from_addon: bool,
     /// Set on Karpenter's own Deployment.
     pub karpenter: Option<KarpenterBuild>,
+    /// Empty for the pods of other controllers.
+    pub template: Arc<Template>,
 }
 
 impl Workload {
@@ -110,6 +115,7 @@ impl Workload {
                 restarted_at: None,
                 from_addon: false,
                 karpenter: None,
+                template: Arc::default(),
             });
             workload.desired += 1;
             workload.ready += u32::from(pod.ready);
@@ -133,6 +139,10 @@ pub struct Pod {
     pub workload: Option<WorkloadRef>,
     /// It belongs to its node, as a DaemonSet's pod or a static pod does, and goes with it.
     pub node_bound: bool,
+    /// Some controller would make another.
+    pub controlled: bool,
+    /// It is meant to finish, as a Job's pod is.
+    pub runs_to_end: bool,
     pub phase: PodPhase,
     pub ready: bool,
     pub deleting: bool,
@@ -147,6 +157,10 @@ pub struct Pod {
     pub placement: Vec<Vec<Requirement>>,
     /// It tolerates a cordon, and so can land back on the node that it was evicted from.
     pub ignores_cordon: bool,
+    /// It tolerates Karpenter's taint, so Karpenter ends it with the instance and never evicts it.
+    pub outstays_drain: bool,
+    /// The names of the PersistentVolumeClaims that it mounts.
+    pub claims: Box<[String]>,
     pub finalizers: Vec<String>,
 }
 
@@ -165,6 +179,15 @@ impl Pod {
     /// Whether a drain has to move it.
     pub fn moves(&self) -> bool {
         self.is_active() && !self.node_bound
+    }
+
+    /// What to name in a finding: its workload or Job, whose name outlasts its own.
+    pub fn owner_or_self(&self) -> ObjectRef {
+        match (&self.workload, self.labels.get("job-name")) {
+            (Some(workload), _) => workload.object.clone(),
+            (None, Some(job)) => ObjectRef::new(self.id.namespace.clone(), &**job),
+            (None, None) => self.id.clone(),
+        }
     }
 
     pub fn is_crashing(&self) -> bool {
@@ -223,13 +246,27 @@ impl Pdb {
         pod.phase == PodPhase::Running && !self.always_evicts_unready && !met
     }
 
+    /// The Eviction API's answer, for a pod that no other PDB covers.
+    pub fn refuses(&self, pod: &Pod) -> bool {
+        if pod.ready {
+            pod.phase == PodPhase::Running && self.allowed == 0
+        } else {
+            self.refuses_unready(pod)
+        }
+    }
+
     pub fn figures(&self) -> String {
+        if self.expected == 0 {
+            return "it cannot tell how many pods to expect".into();
+        }
         format!("{} of {} pods are healthy and it needs {}", self.healthy, self.expected, self.needed)
     }
 
     /// How its owner makes it allow a disruption.
     pub fn fix(&self) -> &'static str {
-        if self.healthy < self.expected {
+        if self.expected == 0 {
+            "give it a whole number as `minAvailable`, the only form for pods whose controller has no scale"
+        } else if self.healthy < self.expected && self.needed < self.expected {
             "mend its unready pods"
         } else {
             "add a replica, or loosen the PDB so that one pod may go"

@@ -187,11 +187,22 @@ fn node_steps(subject: &Subject, running: Minor) -> Seen<Vec<Step>> {
         let canary = old.iter().any(|member| member.claim.pool == pool && tried.insert(&member.claim.class));
         let sizes = all_of(waves::sizes(&playbook.nodes.waves, size, canary));
         let first = if canary { ", the first a canary" } else { "" };
-        let note = format!(
+        let mut note = format!(
             "{} in waves of {sizes}{first}; each soaks {}",
             count(size, "node"),
             span(playbook.nodes.soak)
         );
+        let is_stuck = |member: &&&Member| {
+            let is_waived = |pdb: &Pdb| subject.is_waived("pdb-blocks-eviction", &pdb.id.to_string());
+            member.moving_pods().any(|pod| fleet.pdbs_over(pod).any(|pdb| pdb.holds(pod) && is_waived(pdb)))
+        };
+        let stuck = old.iter().filter(|member| member.claim.pool == pool).filter(is_stuck);
+        let stuck = some_of(stuck.map(|member| &member.node.name));
+        if !stuck.is_empty() {
+            note += &format!(
+                "; a waiver will not move {stuck}: the others go first, then the run halts until the PDB allows it"
+            );
+        }
         let step = Step::new(Phase::KarpenterDrift, Action::ReplaceNodes, pool, playbook.from, playbook.to);
         steps.push(step.note(note).way_back("`ekslift rollback --scope nodes`"));
     }

@@ -3,6 +3,7 @@
 //! Bytes become a `source`, then a `tree` that keeps every position. A `reader` walks the tree and
 //! notes each mistake without stopping, so one pass reports them all.
 
+mod compatibility;
 mod diagnostic;
 mod drivers;
 mod gates;
@@ -22,6 +23,7 @@ mod waivers;
 
 use std::path::Path;
 
+pub use compatibility::Feature;
 pub use diagnostic::{Diagnostic, PlaybookError};
 pub use drivers::TerraformSettings;
 pub use notify::{Hook, HookKind, Notify, Topic};

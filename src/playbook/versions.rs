@@ -6,6 +6,7 @@ use std::path::Path;
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
+use super::compatibility::Compatibility;
 use super::diagnostic::{PlaybookError, quoted};
 use super::reader::{Reader, Value};
 use super::source::{self, Source};
@@ -19,14 +20,30 @@ pub struct VersionData {
     /// When the facts were last checked.
     pub as_of: Date,
     pub minors: BTreeMap<Minor, MinorFacts>,
+    #[serde(default)]
+    pub compatibility: Compatibility,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MinorFacts {
     /// The lowest Karpenter release that supports the minor.
     pub karpenter: Release,
+    /// For each later line that lacked support at first, the patch that brought it.
+    #[serde(default)]
+    pub karpenter_patches: Vec<Release>,
     /// What can break on the way to it, for people to read.
     pub notes: Vec<String>,
+}
+
+impl MinorFacts {
+    /// The lowest release that supports the minor, and is not older than `release`'s own line.
+    pub fn karpenter_floor(&self, release: Release) -> Release {
+        let on_its_line = |patch: &&Release| (patch.major, patch.minor) == (release.major, release.minor);
+        self.karpenter_patches
+            .iter()
+            .find(on_its_line)
+            .map_or(self.karpenter, |patch| self.karpenter.max(*patch))
+    }
 }
 
 impl VersionData {
@@ -45,10 +62,14 @@ impl VersionData {
     }
 
     fn read(&mut self, root: &Value) -> Option<()> {
-        let fields = sections::top_level(root, &["format", "as_of", "minors"])?;
+        let fields = sections::top_level(
+            root,
+            &["format", "as_of", "minors", "removed_apis", "features", "controllers"],
+        )?;
+        self.compatibility.absorb(&fields);
         let as_of = fields.require("as_of", "2027-01-31").and_then(|date| date.parse(values::date));
         let mut seen = BTreeSet::new();
-        for (name, value) in fields.require("minors", "{\"1.37\": {karpenter: RELEASE}}")?.entries()? {
+        for (name, value) in fields.get("minors").and_then(Value::entries).into_iter().flatten() {
             let minor = name.parse::<Minor>().ok();
             let facts = facts(&value, minor.and_then(|minor| self.minors.get(&minor)));
             match minor {
@@ -69,13 +90,19 @@ impl VersionData {
 
 /// What the file leaves out of a known minor stays as it was.
 fn facts(value: &Value, known: Option<&MinorFacts>) -> Option<MinorFacts> {
-    let fields = value.fields(&["karpenter", "notes"])?;
+    let fields = value.fields(&["karpenter", "karpenter_patches", "notes"])?;
     let notes = fields.get("notes").and_then(|notes| notes.list(|note| note.parse(values::one_line)));
     let karpenter = match known {
         Some(known) => fields.parse("karpenter", values::release).unwrap_or(known.karpenter),
         None => fields.require("karpenter", "RELEASE")?.parse(values::release)?,
     };
-    Some(MinorFacts { karpenter, notes: notes.or_else(|| Some(known?.notes.clone())).unwrap_or_default() })
+    let patches = fields.get("karpenter_patches").and_then(|all| all.list(|it| it.parse(values::release)));
+    let karpenter_patches = patches.or_else(|| Some(known?.karpenter_patches.clone())).unwrap_or_default();
+    Some(MinorFacts {
+        karpenter,
+        karpenter_patches,
+        notes: notes.or_else(|| Some(known?.notes.clone())).unwrap_or_default(),
+    })
 }
 
 /// Lays the file that `file` names, relative to `folder`, over the data.

@@ -147,7 +147,8 @@ impl Observer {
             match judge(seen) {
                 Ok(conclusion) => return Ok(conclusion),
                 Err(Gap::Failed(failure)) => return Err(failure),
-                Err(Gap::Unread(part)) => self.read(part, seen).await,
+                // Boxed, or every caller's future would have room for the largest of the SDK's calls.
+                Err(Gap::Unread(part)) => Box::pin(self.read(part, seen)).await,
             }
         }
     }
@@ -201,6 +202,17 @@ impl Observer {
             Part::Pods => from_cluster!(pods),
             Part::Workloads => from_cluster!(workloads),
             Part::Pdbs => from_cluster!(pdbs),
+            Part::Webhooks => from_cluster!(webhooks),
+            Part::Namespaces => from_cluster!(namespaces),
+            Part::Volumes => from_cluster!(volumes),
+            Part::PodUse => from_cluster!(pod_use),
+            Part::DeprecatedCalls => from_cluster!(deprecated_calls),
+            Part::BetaCrds => from_cluster!(beta_crds),
+            Part::CorefileLacksReady => from_cluster!(corefile_lacks_ready),
+            Part::ApiWrites(kind) => {
+                let writes = async { self.kubernetes().await?.api_writes(&kind).await }.await;
+                seen.api_writes.insert(kind, writes);
+            }
             Part::Attachments => from_cluster!(attachments),
             Part::EvictionWebhooks => from_cluster!(eviction_webhooks),
             Part::FailedLaunches => from_cluster!(failed_launches),

@@ -209,6 +209,11 @@ impl Sim {
         self.write(Write { kind, id: id.into(), verb: Verb::Patch(patch) });
     }
 
+    /// A JSON merge patch of what is under `status`. The controller that keeps it may undo this.
+    pub fn patch_status(&self, kind: Kind, id: &str, patch: Value) {
+        self.write(Write { kind, id: id.into(), verb: Verb::PatchStatus(patch) });
+    }
+
     /// Finalizers and grace periods apply, so deleting a node or a claim drains it.
     pub fn delete(&self, kind: Kind, id: &str) {
         self.write(Write { kind, id: id.into(), verb: Verb::Delete });

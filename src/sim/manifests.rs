@@ -63,6 +63,10 @@ fn pod(spec: &WorkloadSpec, selector: &Value, container: &str, image: &str) -> V
         "containers": [{"name": container, "image": image, "resources": {"requests": requests}}],
         "terminationGracePeriodSeconds": 30,
     });
+    if spec.kind != WorkloadKind::DaemonSet {
+        pod["containers"][0]["resources"]["limits"] = json!({"memory": "256Mi"});
+        pod["containers"][0]["readinessProbe"] = json!({"httpGet": {"path": "/ready", "port": 8080}});
+    }
     for (key, value) in &spec.node_selector {
         pod["nodeSelector"][key] = value.as_str().into();
     }

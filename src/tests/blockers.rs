@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::*;
 use crate::sim::Sim;
-use crate::sim::scenario::{BudgetSpec, PdbSpec, WorkloadSpec};
+use crate::sim::scenario::BudgetSpec;
 
 /// `knowable` is when the cause shows in objects while it is in the run's way. It is sampled each second.
 fn names_and_outlasts(name: &str, cause: Cause, knowable: fn(&Sim) -> bool) {
@@ -222,27 +222,6 @@ fn a_budget_window_is_waited_out_behind_the_fence_and_is_no_stall() {
 }
 
 #[test]
-fn a_waived_pdb_holds_its_node_to_the_last_and_the_run_ends_after_a_failover() {
-    let mut database = runbook();
-    database.workloads[1].replicas = 8;
-    let pdb = Some(PdbSpec::min_available(1));
-    database.workloads.push(WorkloadSpec {
-        millicpu: 1500,
-        pdb,
-        volume: true,
-        ..WorkloadSpec::new("primary", 1)
-    });
-    simulate(database, async |world| {
-        world.waive("pdb-blocks-eviction:default/primary-pdb");
-        assert!(world.finding("pdb-blocks-eviction").await.fix.unwrap().contains("moves no node"));
-        let stop = world.give(Command::RUN).await.halts(Reason::Stalled);
-        assert_eq!((stop.blockers[0].object.as_str(), world.nodes_on(OLD)), ("default/primary-pdb", 1));
-        world.sim.delete(Kind::Pdb, "default/primary-pdb");
-        world.finish_with(Command::RESUME).await;
-    });
-}
-
-#[test]
 fn a_pdb_blocker_names_the_unready_pods_behind_it() {
     simulate(runbook(), async |world| {
         world.on(phase(Phase::KarpenterDrift), |hands| {
@@ -264,79 +243,6 @@ fn a_pdb_blocker_names_the_unready_pods_behind_it() {
                 && blocker.pod.is_some(),
             "{blocker:?}"
         );
-    });
-}
-
-#[test]
-fn a_node_stuck_deleting_blocks_and_once_waived_does_not_hold_the_bump() {
-    let mut stuck = runbook();
-    stuck.workloads[1].replicas = 8;
-    stuck.workloads.push(WorkloadSpec {
-        millicpu: 1500,
-        do_not_disrupt: true,
-        ..WorkloadSpec::new("batch", 1)
-    });
-    simulate(stuck, async |world| {
-        let node = world
-            .sim
-            .nodes()
-            .into_iter()
-            .find(|node| node.pods.iter().any(|pod| pod.contains("batch")))
-            .unwrap();
-        world.sim.delete(Kind::Claim, &node.claim);
-        world.pass(Duration::from_hours(48)).await;
-        let finding = world.finding("node-expiry").await;
-        assert!(
-            finding.object == node.claim && finding.message.contains("2d, held by default/batch-"),
-            "{finding:?}"
-        );
-        world.give(Command::RUN).await.exits(Exit::Blocked);
-
-        world.waive(&format!("node-expiry:{}", node.claim));
-        assert_eq!(world.give(Command::RESUME).await.halts(Reason::Stalled).blockers[0].cause, Cause::Budget);
-        world.sim.patch(
-            Kind::Pool,
-            "general",
-            json!({"spec": {"disruption": {"budgets": [{"nodes": "2"}]}}}),
-        );
-        let stop = world.give(Command::RESUME).await.halts(Reason::Stalled);
-        assert_eq!(
-            (world.sim.eks().version, world.nodes_on(OLD), stop.blockers[0].cause),
-            (NEW, 1, Cause::DoNotDisrupt)
-        );
-        world.assert_fenced();
-    });
-}
-
-#[test]
-fn a_protected_pod_under_a_termination_grace_period_is_never_put_at_risk() {
-    let mut forceful = runbook();
-    forceful.pools[0].termination_grace_period = Some(minutes(10));
-    let protect = |sim: &Sim| {
-        let pod = sim.nodes().into_iter().rfind(|node| node.minor == OLD).unwrap().pods.remove(0);
-        sim.patch(
-            Kind::Pod,
-            &pod,
-            json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}}),
-        );
-        pod
-    };
-    simulate(forceful.clone(), async |world| {
-        let pod = protect(&world.sim);
-        assert!(
-            world
-                .finding("node-expiry")
-                .await
-                .message
-                .contains(&format!("would delete the protected pod {pod}"))
-        );
-        world.give(Command::RUN).await.exits(Exit::Blocked);
-    });
-    simulate(forceful, async |world| {
-        world.on(wave(2), move |hands| drop(protect(&hands.sim)));
-        let stop = world.give(Command::RUN).await.halts(Reason::Stalled);
-        assert!(world.sim.object(Kind::Pod, &stop.blockers[0].object).is_some(), "{stop:#?}");
-        assert_eq!(world.nodes_on(OLD), 1);
     });
 }
 

@@ -68,7 +68,10 @@ fn a_template_that_holds_the_old_version_is_no_success() {
 fn a_roll_that_a_pdb_fails_names_it_and_can_be_resumed() {
     simulate(groups(), async |world| {
         let pdb = |least: u32| json!({"spec": {"minAvailable": least}});
-        world.sim.patch(Kind::Pdb, "default/api-pdb", pdb(2));
+        let rolls = |event: &Event| {
+            matches!(event, Event::UpdateAccepted { change: crate::model::EksChange::Group { .. }, .. })
+        };
+        world.on(rolls, move |hands| hands.sim.patch(Kind::Pdb, "default/api-pdb", pdb(2)));
         let blocker = world.give(Command::RUN).await.halts(Reason::Stalled).blockers.remove(0);
         assert!(
             blocker.object == "default/api-pdb" && blocker.pod.is_some() && blocker.node.is_some(),
@@ -78,19 +81,6 @@ fn a_roll_that_a_pdb_fails_names_it_and_can_be_resumed() {
         world.sim.patch(Kind::Pdb, "default/api-pdb", pdb(1));
         world.finish_with(Command::RESUME).await;
         assert!(world.group("general").iter().all(|minor| *minor == NEW));
-    });
-}
-
-#[test]
-fn a_pod_that_tolerates_a_cordon_is_warned_of_and_then_named() {
-    let mut clingy = groups();
-    clingy.workloads[1].tolerates_everything = true;
-    simulate(clingy, async |world| {
-        let finding = world.finding("node-group-health").await;
-        assert!(finding.status == Verdict::Warn && finding.message.contains("default/worker"), "{finding:?}");
-        let blocker = world.give(Command::RUN).await.halts(Reason::Stalled).blockers.remove(0);
-        assert!(blocker.object.starts_with("default/worker-") && blocker.node.is_some(), "{blocker:?}");
-        assert_eq!(world.sim.breaches(), [""; 0]);
     });
 }
 

@@ -10,6 +10,7 @@ mod faults;
 mod fuse;
 mod groups;
 mod handover;
+mod kube_checks;
 mod nodes;
 mod pace;
 mod preflight;

@@ -17,10 +17,12 @@ async fn assert_blocks(world: &mut World, check: &str, object: &str, words: &str
 }
 
 #[test]
-fn a_healthy_cluster_passes_every_check_and_planning_writes_nothing() {
+fn the_runbooks_cluster_gets_one_warning_and_planning_writes_nothing() {
     simulate(runbook(), async |world| {
         let findings = world.plan().await.findings;
-        assert!(findings.iter().all(|finding| finding.status == Verdict::Pass), "{findings:#?}");
+        let complaints = findings.iter().filter(|finding| finding.status != Verdict::Pass);
+        let complaints: Vec<_> = complaints.map(|it| (it.status, &*it.check, &*it.object)).collect();
+        assert_eq!(complaints, [(Verdict::Warn, "workload-pdb", "default/web")]);
         assert!(
             crate::checks::PREFLIGHT
                 .iter()

@@ -216,6 +216,7 @@ fn the_taint_comes_off_a_pool_that_cannot_launch() {
     over_limit.workloads = vec![WorkloadSpec::new("web", 6)];
     (over_limit.pools[0].consolidate_after, over_limit.pools[0].cpu_limit) = (None, Some(16));
     simulate(over_limit, async |world| {
+        world.waive("nodepool-headroom:general");
         world.finish_with(Command::RUN).await;
         assert_eq!(world.count(|event| matches!(event, Event::SteeringLifted { .. })), 1);
     });
@@ -242,6 +243,7 @@ fn a_node_that_someone_else_protects_is_left_alone_and_named() {
         let node = world.sim.nodes()[0].name.clone();
         let protect = |value| json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": value}}});
         world.sim.patch(Kind::Node, &node, protect(json!("true")));
+        world.waive(&format!("do-not-disrupt:{node}"));
         let stop = world.give(Command::RUN).await.halts(Reason::Stalled);
         assert_eq!(
             (stop.blockers[0].cause, &stop.blockers[0].object, world.nodes_on(OLD)),

@@ -6,6 +6,7 @@ mod clients;
 mod control_plane;
 mod controller;
 mod estate;
+mod evictions;
 mod full_disk;
 mod karpenter;
 mod lab;

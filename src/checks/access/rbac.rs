@@ -1,7 +1,9 @@
 //! What ekslift asks of Kubernetes.
 
+use std::sync::LazyLock;
+
 use super::Level::{self, *};
-use crate::playbook::Playbook;
+use crate::playbook::{Playbook, VersionData};
 
 /// One RBAC rule. `resource` may be `pods/eviction`, or a path such as `/metrics`.
 #[derive(Clone, Debug, PartialEq)]
@@ -57,13 +59,20 @@ pub fn rules(playbook: &Playbook) -> Vec<Rule> {
         rule(ReadOnly, "", "/readyz", &["get"]),
         listed("karpenter.sh", "nodepools"),
         listed("karpenter.k8s.aws", "ec2nodeclasses"),
+        rule(ReadOnly, "", "/metrics", &["get"]),
+        rule(ReadOnly, "", "configmaps", &["get"]).named("coredns").within("kube-system"),
+        rule(ReadOnly, "apiextensions.k8s.io", "customresourcedefinitions", &["get"]),
+        listed("", "namespaces"),
+        listed("", "persistentvolumes"),
+        listed("admissionregistration.k8s.io", "mutatingwebhookconfigurations"),
+        listed("admissionregistration.k8s.io", "validatingwebhookconfigurations"),
+        listed("metrics.k8s.io", "pods").optional(),
         rule(Full, "", "nodes", &["get", "patch"]),
         rule(Full, "karpenter.k8s.aws", "ec2nodeclasses", &["get", "patch"]),
         // To say why a wait lasts, and for the evidence.
         rule(Full, "", "events", &["list"]).optional(),
         rule(Full, "", "pods/log", &["get"]).optional(),
         rule(Full, "storage.k8s.io", "volumeattachments", &["list"]).optional(),
-        rule(Full, "admissionregistration.k8s.io", "validatingwebhookconfigurations", &["list"]).optional(),
         // To restart what runs on Fargate, and for `nodes.surge`.
         rule(Full, "apps", "deployments", &["patch"]).optional(),
         rule(Full, "apps", "statefulsets", &["patch"]).optional(),
@@ -82,6 +91,12 @@ pub fn rules(playbook: &Playbook) -> Vec<Rule> {
         ("karpenter.sh", "nodeclaims"),
     ];
     rules.extend(large_kinds.into_iter().flat_map(|(group, resource)| watched(group, resource)));
+    static BUILT_IN: LazyLock<VersionData> = LazyLock::new(VersionData::built_in);
+    for removed in BUILT_IN.compatibility.removed_apis.values() {
+        let group = removed.successor.split('/').next().unwrap_or_default();
+        let dropped = removed.resources.iter().filter(|(_, minor)| **minor == playbook.to);
+        rules.extend(dropped.map(|(plural, _)| listed(group, plural.as_str())));
+    }
     rules.extend([ours("", "configmaps"), ours("coordination.k8s.io", "leases")].concat());
     if playbook.notify.kubernetes_events {
         rules.push(rule(Full, "", "events", &["create"]).within("kube-system").optional());

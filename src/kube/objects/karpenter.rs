@@ -31,6 +31,7 @@ pub struct ClaimSpec {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct ClassRef {
+    pub group: String,
     pub kind: String,
     pub name: ClassName,
 }
@@ -74,8 +75,8 @@ impl Kind for ClaimObject {
         let lifetime = meta.creation_timestamp.zip(go_duration(&spec.expire_after));
         // An Auto Mode NodeClass may share its name with an EC2NodeClass.
         let class = match spec.node_class_ref {
-            ClassRef { kind, name } if kind == "EC2NodeClass" => name,
-            ClassRef { kind, name } => ClassName::new(format!("{kind}/{name}")),
+            ClassRef { kind, name, .. } if kind == "EC2NodeClass" => name,
+            ClassRef { kind, name, .. } => ClassName::new(format!("{kind}/{name}")),
         };
         Claim {
             name,
@@ -188,6 +189,7 @@ impl Kind for ClassObject {
                 .map(|it| format!("{} is False ({})", it.r#type, it.reason))
                 .collect(),
             images: status.amis.into_iter().map(Image::from).collect(),
+            has_beta_ubuntu: meta.annotation("compatibility.karpenter.k8s.aws/v1beta1-ubuntu").is_some(),
             owner: owner(&meta),
         }
     }

@@ -7,7 +7,11 @@ mod node;
 mod obstacle;
 mod pod;
 mod pool;
+mod quantity;
 mod service;
+mod survey;
+mod template;
+mod webhook;
 mod workload;
 
 pub use karpenter::{ClaimObject, ClassObject};
@@ -16,6 +20,8 @@ pub use obstacle::{AttachmentObject, EventObject, WebhooksObject};
 pub use pod::{PdbObject, PodObject};
 pub use pool::PoolObject;
 pub use service::{IngressObject, ServiceObject};
+pub use survey::{PodMetricsObject, VolumeObject, WrittenObject};
+pub use webhook::{ConfigurationObject, Mutating, NamespaceObject, Validating};
 pub use workload::{DaemonSet, Deployment, RESTARTED_AT, StatefulSet, WorkloadObject};
 
 use jiff::Timestamp;

@@ -76,6 +76,10 @@ impl Kind for NodeObject {
             kubelet: status.node_info.kubelet_version,
             born: meta.creation_timestamp,
             ready: status.conditions.is_true("Ready"),
+            pressures: ["MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"]
+                .into_iter()
+                .filter(|condition| status.conditions.is_true(condition))
+                .collect(),
             deleting: meta.deletion_timestamp.is_some(),
             finalizers: meta.foreign_finalizers(),
             chosen: has_taint("karpenter.sh/disrupted"),

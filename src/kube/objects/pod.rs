@@ -16,6 +16,19 @@ pub struct PodSpec {
     node_selector: Labels,
     affinity: Affinity,
     tolerations: Vec<Toleration>,
+    volumes: Vec<PodVolume>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodVolume {
+    persistent_volume_claim: Option<ClaimSource>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClaimSource {
+    claim_name: String,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -57,10 +70,14 @@ impl PodSpec {
         }
     }
 
-    fn ignores_cordon(&self) -> bool {
+    fn runs_to_end(&self) -> bool {
+        matches!(self.restart_policy.as_str(), "Never" | "OnFailure")
+    }
+
+    /// For a `NoSchedule` taint with no value.
+    fn tolerates(&self, taint: &str) -> bool {
         self.tolerations.iter().any(|Toleration { key, operator, effect }| {
-            let covers_key =
-                (key.is_empty() && operator == "Exists") || key == "node.kubernetes.io/unschedulable";
+            let covers_key = (key.is_empty() && operator == "Exists") || key == taint;
             covers_key && matches!(effect.as_str(), "" | "NoSchedule")
         })
     }
@@ -123,9 +140,7 @@ impl PodObject {
             ("StatefulSet", _) => (WorkloadKind::StatefulSet, owner.name.as_str()),
             ("DaemonSet", _) => (WorkloadKind::DaemonSet, owner.name.as_str()),
             // Pods that run to an end come and go, and are not meant to stay Ready.
-            (kind, _)
-                if kind == "Node" || matches!(self.spec.restart_policy.as_str(), "Never" | "OnFailure") =>
-            {
+            (kind, _) if kind == "Node" || self.spec.runs_to_end() => {
                 return None;
             }
             _ => (WorkloadKind::Other, parent("rollouts-pod-template-hash").unwrap_or(&owner.name)),
@@ -180,7 +195,13 @@ impl Kind for PodObject {
             trouble: status.trouble().cloned(),
             unschedulable: status.unscheduled().map(|condition| condition.message.clone()),
             placement: self.spec.placement(),
-            ignores_cordon: self.spec.ignores_cordon(),
+            ignores_cordon: self.spec.tolerates("node.kubernetes.io/unschedulable"),
+            outstays_drain: self.spec.tolerates("karpenter.sh/disrupted"),
+            controlled: self.metadata.owner_references.iter().any(|owner| owner.controller),
+            runs_to_end: self.spec.runs_to_end(),
+            claims: (self.spec.volumes.into_iter())
+                .filter_map(|volume| Some(volume.persistent_volume_claim?.claim_name))
+                .collect(),
             finalizers: self.metadata.finalizers,
             node: self.spec.node_name,
             uid: self.metadata.uid,

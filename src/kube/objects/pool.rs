@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::karpenter::{CORE_GROUP, ClaimSpec};
-use super::{Kind, Meta, Object, go_duration};
+use super::quantity::Quantity;
+use super::{Conditions, Kind, Meta, Object, go_duration};
 use crate::model::*;
 
 pub type PoolObject = Object<PoolSpec, PoolStatus>;
@@ -46,6 +47,7 @@ struct BudgetEntry {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct PoolStatus {
+    conditions: Conditions,
     resources: Resources,
 }
 
@@ -65,51 +67,36 @@ impl BudgetEntry {
     }
 }
 
-#[derive(Clone, Deserialize)]
-#[serde(untagged)]
-enum Quantity {
-    Number(serde_json::Number),
-    Text(String),
-}
-
-impl Quantity {
-    fn text(&self) -> String {
-        match self {
-            Self::Number(number) => number.to_string(),
-            Self::Text(text) => text.clone(),
-        }
-    }
-
-    /// Near enough to compare, and no more.
-    fn value(&self) -> Option<f64> {
-        let text = self.text();
-        let digits = text.trim_end_matches(char::is_alphabetic);
-        let power = |letter: char| {
-            "kMGTPE".find(letter).or((letter == 'K').then_some(0)).map(|index| index as i32 + 1)
-        };
-        let scale = match text[digits.len()..].chars().collect::<Vec<_>>()[..] {
-            [] => 1.0,
-            ['m'] => 1e-3,
-            [letter] => 1000_f64.powi(power(letter)?),
-            [letter, 'i'] => 1024_f64.powi(power(letter)?),
-            _ => return None,
-        };
-        Some(digits.parse::<f64>().ok()? * scale)
-    }
-}
-
 impl PoolObject {
-    /// A pool exactly at a limit can still swap like for like, unless it is static.
-    fn over_limit(&self) -> Option<String> {
+    /// The figures of the first limit that `passes`, given what is used and what is allowed.
+    fn limit(&self, passes: impl Fn(f64, f64) -> bool) -> Option<String> {
         self.spec.limits.iter().find_map(|(resource, limit)| {
             let used = self.status.resources.get(resource)?;
-            let over = if self.spec.replicas.is_some() {
-                used.value()? >= limit.value()?
-            } else {
-                used.value()? > limit.value()?
-            };
-            over.then(|| format!("it has {} {resource} against a limit of {}", used.text(), limit.text()))
+            passes(used.value()?, limit.value()?)
+                .then(|| format!("it has {} {resource} against a limit of {}", used.text(), limit.text()))
         })
+    }
+
+    /// A pool exactly at a limit can still swap like for like, unless it is static.
+    fn over_limit(&self) -> Option<String> {
+        self.limit(|used, limit| if self.spec.replicas.is_some() { used >= limit } else { used > limit })
+    }
+
+    fn near_limit(&self) -> Option<String> {
+        let nodes = self.status.resources.get("nodes")?.value().filter(|nodes| *nodes > 0.0)?;
+        self.limit(|used, limit| used + used / nodes > limit)
+    }
+
+    /// `Ready` only sums up the others, so it is named when it stands alone.
+    fn unready(&self) -> Vec<String> {
+        let failing = |kind: &str| {
+            let condition =
+                self.status.conditions.get(kind).filter(|condition| condition.status != "True")?;
+            Some(format!("{kind} is {} ({})", condition.status, condition.reason))
+        };
+        let causes: Vec<_> =
+            ["ValidationSucceeded", "NodeClassReady"].into_iter().filter_map(failing).collect();
+        if causes.is_empty() { failing("Ready").into_iter().collect() } else { causes }
     }
 }
 
@@ -131,32 +118,23 @@ impl Kind for PoolObject {
 
     fn into_model(self) -> Pool {
         let (name, over_limit) = (self.key(), self.over_limit());
+        let (near_limit, unready) = (self.near_limit(), self.unready());
+        let kubelet = self.metadata.annotation("compatibility.karpenter.sh/v1beta1-kubelet-conversion");
+        let has_beta_kubelet = kubelet.is_some();
         let Template { metadata, spec: ClaimSpec { node_class_ref: class, requirements, .. } } =
             self.spec.template;
         Pool {
             name,
+            has_beta_class_ref: class.group.is_empty() || class.kind.is_empty(),
+            has_beta_kubelet,
             class: (class.kind == "EC2NodeClass").then_some(class.name),
             labels: metadata.labels,
             requirements,
             is_static: self.spec.replicas.is_some(),
             budgets: self.spec.disruption.budgets.iter().filter_map(BudgetEntry::for_drift).collect(),
             over_limit,
+            near_limit,
+            unready,
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn quantities_compare_across_units() {
-        let value = |text: &str| Quantity::Text(text.into()).value();
-        assert_eq!(
-            ["1500m", "1k", "2Ki", "1Gi", "1e3"].map(value),
-            [1.5, 1e3, 2048.0, 1_073_741_824.0, 1e3].map(Some)
-        );
-        assert_eq!(["", "lots", "1Qi"].map(value), [None; 3]);
-        assert_eq!(serde_json::from_str::<Quantity>("1099511627776").unwrap().value(), value("1Ti"));
     }
 }

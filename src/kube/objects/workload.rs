@@ -4,8 +4,8 @@ use std::marker::PhantomData;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
+use super::template::TemplateSpec;
 use super::{Kind, Meta};
 use crate::model::*;
 
@@ -81,40 +81,6 @@ fn hundredths(amount: Option<&IntOrString>, replicas: u32) -> u64 {
 struct Template {
     metadata: Meta,
     spec: TemplateSpec,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct TemplateSpec {
-    containers: Vec<Container>,
-    volumes: Vec<Volume>,
-    host_network: bool,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Volume {
-    persistent_volume_claim: Option<IgnoredAny>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Port {
-    host_port: u32,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct Container {
-    image: String,
-    env: Vec<Variable>,
-    ports: Vec<Port>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct Variable {
-    name: String,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -207,6 +173,7 @@ impl<F: Flavour> Kind for WorkloadObject<F> {
             restarted_at: self.spec.template.metadata.annotation(RESTARTED_AT).map(String::from),
             from_addon: meta.is_managed_by("eks")
                 || meta.label("app.kubernetes.io/managed-by") == Some("EKS"),
+            template: self.spec.template.spec.model().into(),
             karpenter: self.karpenter().filter(|_| F::KIND == WorkloadKind::Deployment),
         }
     }

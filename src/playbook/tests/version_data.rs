@@ -25,7 +25,11 @@ fn a_file_overrides_what_it_names_and_adds_the_rest() {
     let data = "format: 1\nas_of: 2027-03-01\nminors:\n  1.35: {karpenter: 1.10}\n  1.40: {karpenter: v2.1.3, notes: [Mind the gap]}";
     let mut expected = VersionData { as_of: date(2027, 3, 1), ..VersionData::built_in() };
     expected.minors.get_mut(&Minor::new(35)).unwrap().karpenter = "1.10.0".parse().unwrap();
-    let added = MinorFacts { karpenter: "2.1.3".parse().unwrap(), notes: vec!["Mind the gap".into()] };
+    let added = MinorFacts {
+        karpenter: "2.1.3".parse().unwrap(),
+        karpenter_patches: Vec::new(),
+        notes: vec!["Mind the gap".into()],
+    };
     expected.minors.insert(Minor::new(40), added);
     assert_eq!(load_with(Some(data), "").unwrap().versions, expected);
 }
@@ -50,4 +54,21 @@ fn a_missing_or_oversized_file_is_refused() {
     assert!(missing.message.starts_with("cannot read the version data"));
     let oversized = load_with(Some(&"#".repeat(2 << 20)), "").unwrap_err();
     assert!(oversized.to_string().ends_with("ours.yaml:1:1: the file is larger than 1 MiB"));
+}
+
+#[test]
+fn a_file_adds_controllers_and_apis_and_keeps_the_built_in_ones() {
+    let data = "format: 1\nas_of: 2027-03-01\nfeatures: {git-repo: 1.33}\ncontrollers:\n  \
+                ours: {images: [team/ours], source: the wiki, supports_up_to: {2.10: 1.34}}";
+    let known = load_with(Some(data), "").unwrap().versions.compatibility;
+    let last = |release: &str| known.controllers["ours"].last_minor(release.parse().unwrap());
+    assert_eq!(["2.9.0", "2.10.7", "2.11.0"].map(last), [Some(Minor::new(34)), Some(Minor::new(34)), None]);
+    assert_eq!(known.features[&crate::playbook::Feature::GitRepo], Minor::new(33));
+    assert!(known.controllers.contains_key("istio") && !known.removed_apis.is_empty());
+
+    let data = "format: 1\nas_of: 2027-03-01\nremoved_apis:\n  v1beta1: {}\n  a.io/v1beta1:\n    \
+                successor: ../v1\n    resources: {a/b: 1.37}\nfeatures: {gitrepo: 1.33}\ncontrollers:\n  \
+                ours: {images: [ours], source: the wiki}";
+    let lines: Vec<_> = load_with(Some(data), "").unwrap_err().diagnostics.iter().map(|it| it.line).collect();
+    assert_eq!(lines, [4, 6, 7, 8, 10]);
 }

@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::Refusal;
 use super::api::{Call, JSON, Reply, TEXT, respond};
+use super::{Refusal, metrics};
 use crate::sim::actors::kubelet;
 use crate::sim::eks::VersionReader;
 use crate::sim::objects::Kind;
 
-pub fn answer(Call { request, query, world, now, .. }: Call) -> Reply {
+pub fn answer(Call { cluster, request, query, world, now, .. }: Call) -> Reply {
     let mut roots: Vec<_> =
         Kind::ALL.iter().filter(|kind| world.scenario.serves(**kind)).map(|kind| kind.root()).collect();
     roots.dedup();
@@ -18,6 +18,10 @@ pub fn answer(Call { request, query, world, now, .. }: Call) -> Reply {
             let verbose = "[+]ping ok\n[+]log ok\n[+]etcd ok\n[+]informer-sync ok\n\
              [+]shutdown ok\nreadyz check passed\n";
             return Ok(respond(200, TEXT, if query.get("verbose").is_some() { verbose } else { "ok" }));
+        }
+        "/metrics" => return Ok(respond(200, TEXT, metrics::of_api_server(&world.scenario))),
+        metrics::PODS if world.scenario.metrics_server => {
+            metrics::of_pods(&cluster.objects, &world.scenario, now)
         }
         "/version" => {
             let minor = world.eks.read_version(VersionReader::ApiServer, now);

@@ -5,6 +5,7 @@ mod api;
 mod auth;
 pub mod controllers;
 mod discovery;
+mod metrics;
 mod protobuf;
 mod reading;
 mod refusal;

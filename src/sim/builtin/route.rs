@@ -28,8 +28,11 @@ impl<'a> Route<'a> {
     pub fn of<T>(request: &'a http::Request<T>) -> (Option<Self>, String) {
         let (method, path) = (request.method().as_str(), request.uri().path());
         let route = Self::parse(method, path, Query::of(request).is_true("watch"));
-        let name =
-            route.as_ref().map_or_else(|| format!("{} {path}", method.to_ascii_lowercase()), Self::call);
+        let name = match &route {
+            Some(route) => route.call(),
+            None if path == super::metrics::PODS => "list pods.metrics.k8s.io".into(),
+            None => format!("{} {path}", method.to_ascii_lowercase()),
+        };
         (route, name)
     }
 

@@ -88,6 +88,10 @@ impl Cluster {
             metadata["generation"] = 1.into();
         }
         match kind {
+            Kind::Namespace => {
+                let name = json["metadata"]["name"].clone();
+                json["metadata"]["labels"]["kubernetes.io/metadata.name"] = name;
+            }
             Kind::Pod => json["status"] = json!({"phase": "Pending"}),
             Kind::Pdb => {
                 json["status"] = json!({

@@ -50,6 +50,9 @@ kinds! {
     Ingress: "Ingress", "networking.k8s.io/v1", "ingresses", ["ing"], true;
     VolumeAttachment: "VolumeAttachment", "storage.k8s.io/v1", "volumeattachments", [], false;
     ValidatingWebhook: "ValidatingWebhookConfiguration", "admissionregistration.k8s.io/v1", "validatingwebhookconfigurations", [], false;
+    MutatingWebhook: "MutatingWebhookConfiguration", "admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations", [], false;
+    FlowSchema: "FlowSchema", "flowcontrol.apiserver.k8s.io/v1", "flowschemas", [], false;
+    Crd: "CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions", ["crd"], false;
     Claim: "NodeClaim", "karpenter.sh/v1", "nodeclaims", [], false;
     Pool: "NodePool", "karpenter.sh/v1", "nodepools", [], false;
     Class: "EC2NodeClass", "karpenter.k8s.aws/v1", "ec2nodeclasses", ["ec2nc"], false;

@@ -54,6 +54,10 @@ pub struct Scenario {
     pub other_balancers: usize,
     pub zones: Vec<ZoneSpec>,
     pub alarms: Vec<AlarmSpec>,
+    /// The metrics API answers, with each workload's `uses`.
+    pub metrics_server: bool,
+    /// What the API server's metric says that clients have asked for.
+    pub deprecated_calls: Vec<DeprecatedCall>,
     pub timings: Timings,
     pub playbook: PlaybookTimings,
     /// The playbook has `nodes.surge: true`.

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 use super::Labels;
+use crate::model::Minor;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -14,6 +15,7 @@ pub struct WorkloadSpec {
     pub replicas: usize,
     /// Each pod's request. A node has 3,920, less 125 for the add-ons' DaemonSets.
     pub millicpu: u32,
+    pub uses: Uses,
     /// Further labels, on the workload and on its pods.
     pub labels: Labels,
     /// A Deployment's.
@@ -73,4 +75,23 @@ pub struct PdbSpec {
     pub max_unavailable: Option<String>,
     /// `unhealthyPodEvictionPolicy: AlwaysAllow`.
     pub always_allow_unhealthy: bool,
+}
+
+/// What the metrics API reports of each pod.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Uses {
+    /// Half of its request, if not given.
+    pub millicpu: Option<u32>,
+    /// Dealt round the pods. With none, a little over the 128Mi that they request.
+    pub mebibytes: Vec<u32>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DeprecatedCall {
+    /// Such as `storage.k8s.io/v1beta1`.
+    pub api: String,
+    pub resource: String,
+    pub removed_in: Minor,
 }

@@ -1,0 +1,100 @@
+//! What is unwell before anything has changed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Check, Subject, is_core_workload};
+use crate::model::*;
+use crate::playbook::OnConflict;
+
+fn is_system(workload: &Workload) -> bool {
+    workload.from_addon || is_core_workload(&workload.id)
+}
+
+pub const ADDONS: Check = Check::blocking("addon-health", addons)
+    .finds(
+        "Add-ons that are not ACTIVE, system pods that are not Ready, and a Corefile without `ready`. It blocks if \
+         CoreDNS, kube-proxy or VPC CNI has no Ready pod, or if the run would update CoreDNS under such a Corefile",
+    )
+    .all_well("every add-on is active and its pods are Ready");
+
+fn addons(subject: &Subject) -> Seen<Vec<Finding>> {
+    let (addons, workloads) = (subject.seen.addons()?, subject.seen.workloads()?);
+    let mut findings = Vec::from_iter(corefile(subject)?);
+    for (name, addon) in
+        addons.iter().filter(|(_, addon)| !addon.is_active() || !addon.health_issues.is_empty())
+    {
+        let state = all_of([&addon.status].into_iter().chain(&addon.health_issues));
+        let (cluster, addon) = (&subject.playbook.cluster.name, shell_word(name));
+        let fix = format!("`aws eks describe-addon --cluster-name {cluster} --addon-name {addon}`");
+        findings
+            .push(Finding::warn(name, format!("its status is {state}"), fix).like("not healthy", "add-on"));
+    }
+    for Workload { id, ready, desired, .. } in
+        workloads.values().filter(|it| is_system(it) && it.ready < it.desired)
+    {
+        let message = format!("this {} has {ready} of {desired} pods Ready", id.kind);
+        // No new node, and no moved pod, can work without these.
+        let finding = if *ready == 0 && is_core_workload(id) { Finding::block } else { Finding::warn };
+        findings.push(
+            finding(&id.object, message, id.describe_command()).like("pods not Ready", "system workload"),
+        );
+    }
+    Ok(findings)
+}
+
+/// Current builds probe `/ready`, which only that plugin serves.
+fn corefile(subject: &Subject) -> Seen<Option<Finding>> {
+    let (name, playbook) = (AddonName::new("coredns"), subject.playbook);
+    let runs_coredns =
+        subject.seen.workloads()?.keys().any(|id| is_core_workload(id) && *id.object.name == *name);
+    if !runs_coredns || !*subject.seen.corefile_lacks_ready()? {
+        return Ok(None);
+    }
+    let mut stalls = false;
+    if let Some(addon) = subject.seen.addons()?.get(&name) {
+        let running = subject.seen.cluster()?.version.max(playbook.from);
+        stalls = playbook.addon(&name).on_conflict == OnConflict::Preserve
+            && subject.addon_plan(&name, running)?.is_ok_and(|plan| plan.target != addon.version);
+    }
+    let finding = if stalls { Finding::block } else { Finding::warn };
+    Ok(Some(finding(
+        "kube-system/coredns",
+        "its Corefile lacks the `ready` plugin, so the pods of a newer CoreDNS would never be Ready",
+        "add a line `ready` to the server block: `kubectl -n kube-system edit configmap coredns`",
+    )))
+}
+
+pub const WORKLOADS: Check = Check::advising("workload-health", workloads)
+    .finds("Pods that already crash or cannot start. The baseline records them, so no gate blames the upgrade for them")
+    .all_well("no pod is crashing or stuck Pending");
+
+fn workloads(subject: &Subject) -> Seen<Vec<Finding>> {
+    let (workloads, pods) = (subject.seen.workloads()?, subject.seen.pods()?);
+    let mut unwell: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for pod in pods.values().filter(|pod| pod.is_active() && !pod.ready && pod.trouble.is_some()) {
+        if !pod.workload.as_ref().and_then(|id| workloads.get(id)).is_some_and(is_system) {
+            unwell.entry(pod.owner_or_self()).or_default().push(pod);
+        }
+    }
+    let finding = |(owner, pods): (ObjectRef, Vec<&Pod>)| {
+        let worst = pods.iter().max_by_key(|pod| (pod.is_crashing(), pod.restarts))?;
+        let troubles = all_of(pods.iter().filter_map(|pod| pod.trouble.as_ref()).collect::<BTreeSet<_>>());
+        let detail = match (&worst.unschedulable, worst.restarts) {
+            (Some(why), _) => format!(" ({why})"),
+            (None, 0) => String::new(),
+            (None, restarts) => format!(" (after {})", count(restarts as usize, "restart")),
+        };
+        let message =
+            format!("{} already in {troubles}, such as {}{detail}", count(pods.len(), "pod"), worst.id.name);
+        let (label, look) = if worst.is_crashing() {
+            ("already crashing", worst.logs_command())
+        } else {
+            let (namespace, name) = (shell_word(&worst.id.namespace), shell_word(&worst.id.name));
+            ("already unable to start", format!("`kubectl -n {namespace} describe pod {name}`"))
+        };
+        let fix =
+            format!("{look}; the gates excuse this, so they cannot tell whether the upgrade makes it worse");
+        Some(Finding::warn(owner, message, fix).like(label, "workload"))
+    };
+    Ok(unwell.into_iter().filter_map(finding).collect())
+}

@@ -1,0 +1,187 @@
+//! What the cluster relies on that the target drops: APIs, features, and support from other people's controllers.
+
+use std::collections::BTreeMap;
+
+use jiff::SignedDuration;
+
+use super::availability::warn;
+use super::drains::Drains;
+use super::{Check, Subject};
+use crate::model::*;
+use crate::playbook::Feature;
+
+pub const APIS: Check = Check::blocking("removed-apis", apis)
+    .finds(
+        "Use of an API version that the target drops, from managedFields, last-applied annotations and the API \
+         server's metric. It blocks if something has written through one in the last day. It never calls one itself",
+    )
+    .all_well("nothing is seen to use an API that the target drops");
+
+fn apis(subject: &Subject) -> Seen<Vec<Finding>> {
+    /// Older entries may be from a client that has since been updated, and has had nothing to write.
+    const RECENT: SignedDuration = SignedDuration::from_hours(24);
+    let (to, mut findings) = (subject.playbook.to, Vec::new());
+    for (api, removed) in &subject.versions.compatibility.removed_apis {
+        for kind in removed.successors_of(to) {
+            let mut by_object: BTreeMap<_, Vec<_>> = BTreeMap::new();
+            for write in
+                subject.seen.api_writes(&kind)?.iter().filter(|it| it.api == *api && !is_the_platforms(it))
+            {
+                by_object.entry(&write.object).or_default().push(write);
+            }
+            for (object, writes) in by_object {
+                let is_live =
+                    writes.iter().any(|it| it.at.is_some_and(|at| subject.now.duration_since(at) < RECENT));
+                let breaks = is_live && subject.seen.api_server()?.version < to;
+                let writers = all_of(writes.iter().map(|write| writer(write)));
+                let message = format!(
+                    "{to} drops {api}, through which this one of the {} was written by {writers}",
+                    kind.plural
+                );
+                let fix =
+                    format!("move that client or manifest to {}; the object itself stays readable", kind.api);
+                let finding = if breaks { Finding::block } else { Finding::warn };
+                findings.push(finding(object, message, fix).like(format!("written through {api}"), "object"));
+            }
+        }
+    }
+    // The metric says neither who nor when, and clients that walk every API set it too.
+    for DeprecatedCall { kind, removed_in } in
+        subject.seen.deprecated_calls()?.iter().filter(|it| it.removed_in <= to)
+    {
+        findings.push(Finding::warn(
+            format_args!("{}.{}", kind.plural, kind.api.split('/').rev().collect::<Vec<_>>().join(".")),
+            format!("something has called {} since the API server started, and {removed_in} drops it", kind.api),
+            "find the caller in `upgrade-insights`, or in the audit log by `k8s.io/removed-release`, and update it",
+        ));
+    }
+    if !subject.versions.minors.contains_key(&to) {
+        let message = format!("the version data does not say which APIs {to} drops");
+        findings.push(Finding::unknown(
+            &subject.playbook.cluster.name,
+            message,
+            "add the minor through `version_data`",
+        ));
+    }
+    Ok(findings)
+}
+
+/// These writers are upgraded with the control plane.
+fn is_the_platforms(write: &ApiWrite) -> bool {
+    write.manager.as_deref().is_some_and(|manager| {
+        ["eks", "eks-internal", "kube-apiserver", "kube-controller-manager", "kube-scheduler"]
+            .contains(&manager)
+            || manager.starts_with("api-priority-and-fairness-")
+    })
+}
+
+fn writer(write: &ApiWrite) -> String {
+    match (&write.manager, write.at) {
+        (Some(manager), Some(at)) => format!("{manager} on {}", moment(at)),
+        (Some(manager), None) => manager.clone(),
+        (None, _) => "its last `kubectl apply`".into(),
+    }
+}
+
+pub const FEATURES: Check = Check::blocking("workload-features", features)
+    .finds(
+        "What the target drops or retires: gitRepo volumes, the Docker socket, Ingress NGINX and a Service's \
+         `externalIPs`. It blocks on a gitRepo volume that would keep a moved pod from starting",
+    )
+    .all_well("no workload uses a feature that the target drops");
+
+fn features(subject: &Subject) -> Seen<Vec<Finding>> {
+    let to = subject.playbook.to;
+    let since = |feature| subject.versions.compatibility.features.get(&feature).filter(|minor| **minor <= to);
+    let mut findings = Vec::new();
+    if let Some(minor) = since(Feature::ExternalIps) {
+        for (id, service) in subject.seen.services()?.iter().filter(|(_, it)| !it.external_ips.is_empty()) {
+            let message =
+                format!("it has externalIPs ({}), deprecated from {minor}", some_of(&service.external_ips));
+            let fix = "expose it through a load balancer or a Gateway";
+            findings.push(Finding::warn(id, message, fix).like("externalIPs", "Service"));
+        }
+    }
+    for workload in subject.seen.workloads()?.values() {
+        let (id, template) = (&workload.id, &workload.template);
+        for volume in &template.node_volumes {
+            match (volume, since(Feature::GitRepo), since(Feature::DockerSocket)) {
+                (NodeVolume::GitRepo(name), Some(minor), _) => {
+                    let moves = Drains::of(subject)?.pods().any(|(pod, _)| pod.workload.as_ref() == Some(id));
+                    let finding = if moves { Finding::block } else { Finding::warn };
+                    let message =
+                        format!("its volume {name} is a gitRepo, which kubelet refuses from {minor}");
+                    let fix = "clone into an `emptyDir` from an init container";
+                    findings.push(finding(&id.object, message, fix).like("gitRepo volume", "workload"));
+                }
+                (NodeVolume::Host { path, .. }, _, Some(minor))
+                    if !workload.from_addon
+                        && ["/docker.sock", "/dockershim.sock"].iter().any(|end| path.ends_with(end)) =>
+                {
+                    let message =
+                        format!("it mounts {path}, and EKS's images have had no Docker since {minor}");
+                    findings.push(warn(
+                        workload,
+                        "Docker socket",
+                        message,
+                        "use containerd's socket, or a builder that needs none",
+                    ));
+                }
+                _ => {}
+            }
+        }
+        let is_nginx = |it: &&Container| {
+            it.is_image("ingress-nginx/controller") || it.is_image("ingress-nginx/controller-chroot")
+        };
+        if let Some(container) =
+            template.containers.iter().find(is_nginx).filter(|_| since(Feature::IngressNginx).is_some())
+        {
+            let release = container.release().map(|release| format!(" {release}")).unwrap_or_default();
+            let message = format!(
+                "Ingress NGINX{release} is retired: it has had no fixes, for security or otherwise, since March 2026"
+            );
+            findings.push(warn(
+                workload,
+                "Ingress NGINX",
+                message,
+                "plan a move to another controller, or to the Gateway API",
+            ));
+        }
+    }
+    Ok(findings)
+}
+
+pub const CONTROLLERS: Check = Check::advising("controller-versions", controllers)
+    .finds("A known controller whose release does not support the target, by the source that the version data names")
+    .all_well("no known controller is too old for the target");
+
+fn controllers(subject: &Subject) -> Seen<Vec<Finding>> {
+    let (to, mut findings) = (subject.playbook.to, Vec::new());
+    // `addon-compatibility` answers for add-ons.
+    for workload in subject.seen.workloads()?.values().filter(|it| !it.from_addon && it.desired > 0) {
+        for (name, controller) in &subject.versions.compatibility.controllers {
+            let is_it =
+                |container: &&Container| controller.images.iter().any(|image| container.is_image(image));
+            let Some(container) = workload.template.containers.iter().find(is_it) else { continue };
+            let (object, source) = (&workload.id.object, &controller.source);
+            let labelled = || workload.labels.get("app.kubernetes.io/version")?.parse().ok();
+            let Some(release) = container.release().or_else(labelled) else {
+                let message = format!("neither its image tag nor its labels say which {name} it is");
+                findings.push(Finding::warn(
+                    object,
+                    message,
+                    format!("check that it supports {to}: {source}"),
+                ));
+                continue;
+            };
+            let Some(last) = controller.last_minor(release).filter(|last| *last < to) else { continue };
+            let fix = match controller.matches_minor {
+                true => format!("move it to {to}.x right after the bump; see {source}"),
+                false => format!("upgrade it first, to a release for both minors; see {source}"),
+            };
+            let message = format!("{name} {release} supports no Kubernetes after {last}");
+            findings.push(Finding::warn(object, message, fix).like("too old for the target", "controller"));
+        }
+    }
+    Ok(findings)
+}

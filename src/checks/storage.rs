@@ -1,0 +1,117 @@
+//! What a drain would lose for good, and what ties a pod to where it is.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::SignedDuration;
+
+use super::availability::{of_moving, warn};
+use super::drains::{Drains, Touched};
+use super::{Check, Subject};
+use crate::model::*;
+
+pub const STORAGE: Check = Check::blocking("workload-storage", storage)
+    .finds(
+        "A pod that could not start again: its volume is on its node, or in a zone where no pool launches. It warns of \
+         other zonal volumes, of `emptyDir`, ephemeral and `hostPath` data, of pods with no controller, and of long Jobs",
+    )
+    .all_well("no drain would lose data or work");
+
+fn storage(subject: &Subject) -> Seen<Vec<Finding>> {
+    let mut findings = of_moving(subject, |_, touched| node_data(touched))?;
+    let drains = Drains::of(subject)?;
+    findings.extend(volumes(subject, &drains)?);
+    findings.extend(lost_pods(subject, &drains));
+    Ok(findings)
+}
+
+fn node_data(Touched { workload, .. }: &Touched) -> Option<Finding> {
+    let lost = workload.template.node_volumes.iter().filter_map(|volume| match volume {
+        NodeVolume::Scratch(name) => Some(format!("volume {name}")),
+        NodeVolume::Host { path, holds_data: true } => Some(format!("hostPath {path}")),
+        _ => None,
+    });
+    // An add-on's scratch space is its maker's business.
+    let lost = Some(some_of(lost)).filter(|lost| !lost.is_empty() && !workload.from_addon)?;
+    let message = format!("a moved pod loses what it has written to {lost}");
+    Some(warn(
+        workload,
+        "data on the node",
+        message,
+        "none needed for a cache; keep anything else on a PersistentVolume",
+    ))
+}
+
+fn volumes(subject: &Subject, drains: &Drains) -> Seen<Vec<Finding>> {
+    let mut findings = Vec::new();
+    let mut zonal: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    let mut launches_in = BTreeMap::new();
+    for (pod, node) in drains.pods().filter(|(pod, _)| pod.moves()) {
+        for claim in pod.claims.iter().map(|name| ObjectRef::new(pod.id.namespace.clone(), &**name)) {
+            let Some(volume) = subject.seen.volumes()?.get(&claim) else { continue };
+            if volume.is_on_one_node {
+                let message = format!(
+                    "its volume {} is on {} itself, so the data goes with the node and the pod stays Pending",
+                    volume.name, node.name
+                );
+                let fix = "move the data off that node first, or leave the node out with `nodes.skip`";
+                findings.push(Finding::block(&pod.id, message, fix).like("volume on its node", "pod"));
+                continue;
+            }
+            let Some(zone) = &volume.zone else { continue };
+            if node.kind.drifts() && !launches_in.contains_key(zone) {
+                launches_in.insert(zone, has_room_in(subject, zone)?);
+            }
+            if node.kind.drifts() && launches_in.get(zone) == Some(&false) {
+                let message =
+                    format!("its volume {} is in {zone}, where no pool can launch a node", volume.name);
+                let fix = format!("allow {zone} in a pool's requirements");
+                findings.push(Finding::block(&pod.id, message, fix).like("volume in a closed zone", "pod"));
+            } else {
+                zonal.entry(pod.owner_or_self()).or_default().push(zone);
+            }
+        }
+    }
+    findings.extend(zonal.into_iter().map(|(owner, zones)| {
+        let message = format!(
+            "with {} in {}, a moved pod needs a node in the same zone, and waits for the volume to detach",
+            count(zones.len(), "volume"),
+            all_of(BTreeSet::from_iter(zones))
+        );
+        let fix = "make sure of capacity there, and that its other replicas can serve for some minutes";
+        Finding::warn(owner, message, fix).like("zonal volumes", "workload")
+    }));
+    Ok(findings)
+}
+
+/// Whether the zone will still have nodes once Karpenter's old ones have gone.
+fn has_room_in(subject: &Subject, zone: &str) -> Seen<bool> {
+    let wanted = Requirement::equals("topology.kubernetes.io/zone", zone);
+    let stays = |node: &Node| !(node.kind.drifts() && subject.is_due(node)) && node.taints.is_empty();
+    Ok(subject.seen.pools()?.values().any(|pool| pool.can_meet(&wanted))
+        || subject.seen.nodes()?.values().any(|node| wanted.matches(&node.labels) && stays(node)))
+}
+
+fn lost_pods(subject: &Subject, drains: &Drains) -> Vec<Finding> {
+    /// Starting again costs a shorter Job little.
+    const LONG: SignedDuration = SignedDuration::from_hours(1);
+    let (mut findings, mut jobs) = (Vec::new(), BTreeSet::new());
+    for (pod, node) in drains.pods().filter(|(pod, _)| pod.moves()) {
+        let age = pod.born.map(|born| subject.now.duration_since(born)).unwrap_or_default();
+        let is_spared = node.kind.drifts() && pod.is_protected(subject.now);
+        if !pod.controlled {
+            let message =
+                format!("it has no controller, so nothing makes another when {} is drained", node.name);
+            let fix = "run it from a Deployment or a Job, or create it again afterwards";
+            findings.push(Finding::warn(&pod.id, message, fix).like("no controller", "pod"));
+        } else if pod.runs_to_end && age >= LONG && !is_spared && jobs.insert(pod.owner_or_self()) {
+            let age = span(age.unsigned_abs());
+            let message = format!(
+                "its pod {} has run for {age}, and starts over when {} is drained",
+                pod.id.name, node.name
+            );
+            let fix = "let it finish first, or have its node go last with `nodes.last`";
+            findings.push(Finding::warn(pod.owner_or_self(), message, fix).like("would start over", "Job"));
+        }
+    }
+    findings
+}

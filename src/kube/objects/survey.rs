@@ -1,0 +1,159 @@
+//! Kinds that only preflight reads.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::quantity::Amounts;
+use super::{Kind, Meta, Object};
+use crate::model::*;
+
+pub type VolumeObject = Object<VolumeSpec, VolumeStatus>;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct VolumeStatus {
+    phase: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct VolumeSpec {
+    claim_ref: ClaimRef,
+    node_affinity: VolumeAffinity,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct ClaimRef {
+    namespace: String,
+    name: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct VolumeAffinity {
+    required: Terms,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Terms {
+    node_selector_terms: Vec<LabelSelector>,
+}
+
+impl Kind for VolumeObject {
+    type Key = String;
+    /// With its claim. A released one still names a claim, which may since have been made again.
+    type Model = Option<(ObjectRef, Volume)>;
+
+    const GROUP: &str = "/api/v1";
+    const PLURAL: &str = "persistentvolumes";
+
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn key(&self) -> String {
+        self.metadata.name.clone()
+    }
+
+    fn into_model(self) -> Self::Model {
+        let rules = match &self.spec.node_affinity.required.node_selector_terms[..] {
+            [only] => &only.match_expressions[..],
+            _ => &[],
+        };
+        // Each CSI driver has a zone key of its own, beside the standard one.
+        let only = |ending: &str| {
+            let pins = |rule: &&Requirement| rule.operator == "In" && rule.values.len() == 1;
+            rules.iter().filter(pins).find(|rule| rule.key.ends_with(ending))?.values.first().cloned()
+        };
+        let volume =
+            Volume { name: self.key(), is_on_one_node: only("/hostname").is_some(), zone: only("/zone") };
+        let ClaimRef { namespace, name } = &self.spec.claim_ref;
+        (self.status.phase != "Released").then(|| (ObjectRef::new(&**namespace, &**name), volume))
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct PodMetricsObject {
+    metadata: Meta,
+    containers: Vec<ContainerMetrics>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct ContainerMetrics {
+    name: String,
+    usage: Amounts,
+}
+
+impl Kind for PodMetricsObject {
+    type Key = ObjectRef;
+    type Model = Vec<ContainerUse>;
+
+    const GROUP: &str = "/apis/metrics.k8s.io/v1beta1";
+    const PLURAL: &str = "pods";
+
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn key(&self) -> ObjectRef {
+        self.metadata.id()
+    }
+
+    fn into_model(self) -> Vec<ContainerUse> {
+        let model = |ContainerMetrics { name, usage }| {
+            Some(ContainerUse { name, millicpu: usage.millicpu()?, mebibytes: usage.mebibytes()? })
+        };
+        self.containers.into_iter().filter_map(model).collect()
+    }
+}
+
+/// An object of any kind, for the API versions that it was written through.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct WrittenObject {
+    metadata: WrittenMeta,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WrittenMeta {
+    name: String,
+    namespace: String,
+    annotations: Annotations,
+    managed_fields: Vec<Entry>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Annotations {
+    #[serde(rename = "kubectl.kubernetes.io/last-applied-configuration")]
+    last_applied: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Entry {
+    manager: String,
+    api_version: String,
+    time: Option<Timestamp>,
+}
+
+impl WrittenObject {
+    pub fn into_writes(self) -> impl Iterator<Item = ApiWrite> {
+        let WrittenMeta { name, namespace, annotations, managed_fields } = self.metadata;
+        let object = if namespace.is_empty() { name } else { format!("{namespace}/{name}") };
+        let applied = serde_json::from_str::<Entry>(&annotations.last_applied).ok();
+        let applied = applied.map(|manifest| (manifest.api_version, None, None));
+        let managed = managed_fields.into_iter().map(|it| (it.api_version, Some(it.manager), it.time));
+        managed.chain(applied).map(move |(api, manager, at)| ApiWrite {
+            object: object.clone(),
+            api,
+            manager,
+            at,
+        })
+    }
+}

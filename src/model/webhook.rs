@@ -1,0 +1,42 @@
+//! Admission webhooks.
+
+use std::collections::BTreeSet;
+
+use super::{LabelSelector, Labels, ObjectRef, Pod};
+
+/// One that fails closed, and is served from inside the cluster. No other can stall a drain.
+#[derive(Clone, Debug)]
+pub struct Webhook {
+    pub name: String,
+    pub configuration: String,
+    pub service: ObjectRef,
+    pub judges: BTreeSet<Admission>,
+    pub namespaces: LabelSelector,
+    pub objects: LabelSelector,
+    /// It has CEL conditions, which may leave out anything.
+    pub is_conditional: bool,
+}
+
+/// The writes that an upgrade cannot do without.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Admission {
+    NewPods,
+    Evictions,
+    Nodes,
+}
+
+impl Admission {
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::NewPods => "new pods",
+            Self::Evictions => "evictions",
+            Self::Nodes => "changes to nodes",
+        }
+    }
+}
+
+impl Webhook {
+    pub fn selects(&self, pod: &Pod, namespace: &Labels) -> bool {
+        self.namespaces.matches(namespace) && self.objects.matches(&pod.labels)
+    }
+}

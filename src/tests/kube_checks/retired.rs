@@ -1,0 +1,113 @@
+//! APIs, features and controllers that a target leaves behind.
+
+use super::*;
+use crate::sim::scenario::DeprecatedCall;
+
+const BETA: &str = "flowcontrol.apiserver.k8s.io/v1beta3";
+
+fn going_to(minor: u16) -> Scenario {
+    let mut scenario = with([small("app", 1)]);
+    (scenario.cluster.version, scenario.target) = (Minor::new(minor - 1), Minor::new(minor));
+    scenario
+}
+
+#[test]
+fn writes_through_a_removed_api_are_found_without_calling_it() {
+    simulate(going_to(32), async |world| {
+        const CHECK: &str = "removed-apis";
+        let written = |name: &str, manager: &str, api: &str, day: &str| {
+            let entry =
+                json!({"manager": manager, "apiVersion": api, "time": format!("2026-{day}T08:00:00Z")});
+            world.sim.create(Kind::FlowSchema, json!({"metadata": {"name": name, "managedFields": [entry]}}));
+        };
+        written("current", "helm", "flowcontrol.apiserver.k8s.io/v1", "12-01");
+        written("catch-all", "api-priority-and-fairness-config-producer-v1", BETA, "12-01");
+        quiet(world, CHECK).await;
+
+        written("live", "queue-operator", BETA, "12-01");
+        written("old", "helm", BETA, "11-10");
+        let manifest = json!({"apiVersion": BETA, "kind": "FlowSchema"}).to_string();
+        let annotations = json!({"kubectl.kubernetes.io/last-applied-configuration": manifest});
+        world
+            .sim
+            .create(Kind::FlowSchema, json!({"metadata": {"name": "applied", "annotations": annotations}}));
+        fires(world, CHECK, Block, "live", "queue-operator on 2026-12-01 08:00 UTC").await;
+        fires(world, CHECK, Warn, "old", "to flowcontrol.apiserver.k8s.io/v1;").await;
+        fires(world, CHECK, Warn, "applied", "kubectl apply").await;
+        assert!(world.sim.requests().iter().all(|request| !request.path.contains("v1beta3")));
+
+        world.playbook.to = Minor::new(33);
+        quiet(world, CHECK).await;
+        world.playbook.to = Minor::new(40);
+        fires(world, CHECK, Verdict::Unknown, "demo", "does not say which APIs 1.40 drops").await;
+    });
+}
+
+#[test]
+fn the_api_servers_metric_counts_only_for_what_this_target_drops() {
+    let call = |resource: &str, removed_in| DeprecatedCall {
+        api: "example.k8s.io/v1beta1".into(),
+        resource: resource.into(),
+        removed_in,
+    };
+    let deprecated_calls = vec![call("widgets", NEW), call("gadgets", NEW.next())];
+    simulate(Scenario { deprecated_calls, ..runbook() }, async |world| {
+        fires(world, "removed-apis", Warn, "widgets.v1beta1.example.k8s.io", "1.35 drops it").await;
+        assert_eq!(complaints(world, "removed-apis").await.len(), 1);
+    });
+}
+
+#[test]
+fn a_feature_is_found_from_the_minor_that_drops_it() {
+    simulate(with([small("app", 1)]), async |world| {
+        const CHECK: &str = "workload-features";
+        let socket =
+            |name: &str| json!({"name": "socket", "hostPath": {"path": format!("/var/run/{name}.sock")}});
+        let repository = json!({"name": "site", "gitRepo": {"repository": "https://git.example/site"}});
+        edit(world, Kind::Deployment, "default/app", json!({"volumes": [repository, socket("containerd")]}))
+            .await;
+        edit_container(world, json!({"image": "registry.example/nginx/nginx-ingress:5.0.0"})).await;
+        let service = json!({"metadata": {"name": "edge", "namespace": "default"}, "spec": {"externalIPs": ["192.0.2.7"]}});
+        world.sim.create(Kind::Service, service);
+        quiet(world, CHECK).await;
+
+        edit(world, Kind::Deployment, "default/app", json!({"volumes": [repository, socket("docker")]}))
+            .await;
+        edit_container(world, json!({"image": "registry.k8s.io/ingress-nginx/controller:v1.13.3@sha256:ab"}))
+            .await;
+        fires(world, CHECK, Warn, "default/app", "/var/run/docker.sock").await;
+        fires(world, CHECK, Warn, "default/app", "Ingress NGINX 1.13.3 is retired").await;
+
+        world.playbook.to = NEW.next();
+        fires(world, CHECK, Block, "default/app", "site is a gitRepo, which kubelet refuses from 1.36").await;
+        fires(world, CHECK, Warn, "default/edge", "192.0.2.7").await;
+        skip(world, KARPENTERS);
+        fires(world, CHECK, Warn, "default/app", "gitRepo").await;
+    });
+}
+
+#[test]
+fn a_controller_is_too_old_only_where_a_source_says_so() {
+    simulate(with([small("app", 1)]), async |world| {
+        for (image, words) in [
+            (
+                "autoscaling/cluster-autoscaler:v1.34.1",
+                Some("after 1.34; move it to 1.35.x right after the bump"),
+            ),
+            ("autoscaling/cluster-autoscaler:v1.35.0", None),
+            ("eks/aws-load-balancer-controller:v2.3.1", Some("after 1.21")),
+            ("eks/aws-load-balancer-controller:v2.4.0", None),
+            ("jetstack/cert-manager-controller:v1.18.2", Some("see https://github.com/cert-manager/")),
+            ("jetstack/cert-manager-controller:v1.19.0", None),
+            ("istio/pilot:1.26.6", Some("istio 1.26.6 supports no Kubernetes after 1.33")),
+            ("kyverno/kyverno@sha256:ab", Some("say which kyverno")),
+            ("kyverno/kyverno-cli:v1.10.0", None),
+        ] {
+            edit_container(world, json!({"image": format!("registry.example/{image}")})).await;
+            match words {
+                Some(words) => drop(fires(world, "controller-versions", Warn, "default/app", words).await),
+                None => quiet(world, "controller-versions").await,
+            }
+        }
+    });
+}

@@ -1,13 +1,13 @@
 //! `ekslift init`
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
 use super::context::Globals;
 use super::exit::{Exit, Fault, Outcome};
-use super::output;
+use super::{init_terraform, output};
 use crate::checks::Subject;
 use crate::clock::Clock;
 use crate::model::{ClusterName, Minor, Recorded, count};
@@ -36,6 +36,9 @@ pub struct Args {
     /// A kubeconfig context through which to reach Kubernetes, such as a tunnel
     #[arg(long, value_name = "NAME", value_parser = explained(values::one_line))]
     kube_context: Option<String>,
+    /// Drive the upgrade through the Terraform, OpenTofu or Terragrunt code in this folder
+    #[arg(long, value_name = "DIR")]
+    terraform: Option<PathBuf>,
 }
 
 /// A flag is held to the same rules as its key in the playbook.
@@ -46,11 +49,12 @@ fn explained<T>(parse: fn(&str) -> Result<T, Invalid>) -> impl Fn(&str) -> Resul
 }
 
 pub async fn run(globals: &Globals, args: Args) -> Outcome {
-    let Args { cluster: name, to, region, profile, role_arn, kube_context } = args;
+    let Args { cluster: name, to, region, profile, role_arn, kube_context, terraform } = args;
     let path = &globals.playbook;
     if path.symlink_metadata().is_ok() {
         return Err(taken(path));
     }
+    let folder = terraform.as_deref().map(|dir| init_terraform::folder(dir, path)).transpose()?;
     let cluster =
         ClusterSettings { name: name.clone(), region, account: None, profile, role_arn, kube_context };
     let network = Network {
@@ -75,12 +79,19 @@ pub async fn run(globals: &Globals, args: Args) -> Outcome {
     playbook.cluster.account = Some(live.identity.account().into());
 
     let (versions, recorded, now) = (&VersionData::built_in(), &Recorded::default(), network.clock.now());
-    let starter = Observer::new(network, &playbook)
+    let mut observer = Observer::new(network, &playbook);
+    let starter = observer
         .conclude(|seen| {
             starter(&Subject { playbook: &playbook, versions, recorded, rollback: None, seen, now })
         })
         .await?;
-    let text = report::starter(&playbook, &starter);
+    let mut text = report::starter(&playbook, &starter);
+    if let Some((dir, folder)) = terraform.zip(folder) {
+        let mut discovery =
+            crate::terraform::discover(&dir, &name, observer.conclude(init_terraform::sought).await?);
+        init_terraform::settle(&mut discovery, &dir);
+        text += &report::terraform_section(&folder, &discovery);
+    }
     create(path, &text)?;
 
     let todo = text.lines().filter(|line| line.trim_start().starts_with("# TODO")).count();

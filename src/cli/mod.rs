@@ -15,6 +15,7 @@ mod history;
 pub(crate) mod in_process;
 mod init;
 mod outfile;
+mod init_terraform;
 mod output;
 mod permissions;
 mod plan;

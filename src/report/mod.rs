@@ -15,6 +15,7 @@ mod plan;
 mod policies;
 mod prompt;
 mod starter;
+mod starter_terraform;
 mod status;
 
 pub use document::Document;
@@ -30,6 +31,7 @@ pub use plan::plan;
 pub use policies::{Policies, policies, role_name};
 pub use prompt::{name_to_type, prompt};
 pub use starter::starter;
+pub use starter_terraform::terraform_section;
 pub use status::{history, next_moves, outcome, status};
 
 /// How every report begins, so that an earlier one is known and may be replaced.

@@ -9,25 +9,25 @@ use crate::playbook::{ClassImages, Playbook};
 
 /// Text from the cluster can neither end its line nor leave its quotes.
 #[derive(Default)]
-struct Yaml(String);
+pub(super) struct Yaml(pub String);
 
 impl Yaml {
-    fn line(&mut self, text: impl Display) -> &mut Self {
+    pub fn line(&mut self, text: impl Display) -> &mut Self {
         self.0 += printable(&text.to_string()).trim_end();
         self.0.push('\n');
         self
     }
 
-    fn noted(&mut self, setting: impl Display, note: impl Display) -> &mut Self {
+    pub fn noted(&mut self, setting: impl Display, note: impl Display) -> &mut Self {
         self.line(format_args!("{:48} # {note}", setting.to_string()))
     }
 
-    fn lines(&mut self, text: &str) -> &mut Self {
+    pub fn lines(&mut self, text: &str) -> &mut Self {
         text.lines().fold(self, Self::line)
     }
 }
 
-fn word(text: impl Display) -> String {
+pub(super) fn word(text: impl Display) -> String {
     let text = text.to_string();
     let is_plain = text.starts_with(|first: char| first.is_ascii_alphabetic())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@/".contains(c))

@@ -1,6 +1,7 @@
 //! Terraform's code and plans: where a value lives, how to change it, and whether a plan does more.
 
 mod code;
+mod discover;
 mod edit;
 mod guard;
 mod plan;
@@ -8,6 +9,7 @@ mod scope;
 #[cfg(test)]
 mod tests;
 
+pub use discover::{Answer, Discovery, Sought, Topic, discover, is_root_module};
 pub use edit::{Edited, ValueError, read_value, set_images, set_value};
 pub use guard::{Intent, guard};
 pub use plan::{MAX_PLAN_BYTES, Plan};

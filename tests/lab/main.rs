@@ -11,6 +11,7 @@ mod full_disk;
 mod karpenter;
 mod lab;
 mod onlooker;
+mod plans;
 mod programs;
 mod refusals;
 #[path = "../support/mod.rs"]

@@ -236,3 +236,9 @@ impl Served {
         fs::read_to_string(self.path("breaches.txt")).unwrap_or_default()
     }
 }
+
+/// The JSON of a plan in `tests/plans`.
+pub fn plan_fixture(name: &str) -> String {
+    let file = fs::File::open(format!("{}/tests/plans/{name}.json.gz", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    std::io::read_to_string(flate2::read::GzDecoder::new(file)).unwrap()
+}

@@ -106,6 +106,13 @@ impl<'a> Manifest<'a> {
         let change = &self.resource.change;
         let mut paths = BTreeSet::new();
         if !self.after.is_null() {
+            // What is unknown is missing from `after`, and so would pass for unset.
+            for section in ["metadata", "spec"] {
+                let names = change.after_unknown["manifest"][section].as_object().into_iter().flat_map(|map| map.keys());
+                let is_unknown = |name: &&String| self.resource.is_unknown(&format!("/manifest/{section}/{name}"));
+                let unknown = names.filter(|name| !SELECTOR.contains(&name.as_str())).filter(is_unknown);
+                paths.extend(unknown.map(|name| format!("{section}.{name}")));
+            }
             fields(&self.before, &self.after, &Value::Null, &mut paths);
             // Edits made in the cluster, which the apply would undo.
             fields(

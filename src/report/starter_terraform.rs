@@ -1,0 +1,81 @@
+//! The `driver` and `terraform` keys of the playbook that `init --terraform` writes.
+
+use std::path::Path;
+
+use super::starter::{Yaml, word};
+use crate::model::{ObjectKind, Place, all_of};
+use crate::terraform::{Answer, Discovery, Sought, Topic};
+
+/// `dir` is relative to the playbook.
+pub fn terraform_section(dir: &Path, discovery: &Discovery) -> String {
+    let of_kind = |kind| discovery.answers.iter().filter(move |(sought, _)| sought.kind() == kind);
+    let is_elsewhere =
+        |kind| of_kind(kind).next().is_some() && of_kind(kind).all(|(_, answer)| *answer == Answer::Absent);
+    let mut yaml = Yaml::default();
+    yaml.line("");
+    if ObjectKind::ALL.into_iter().any(is_elsewhere) {
+        yaml.lines("driver:\n  default: terraform");
+        for kind in ObjectKind::ALL.into_iter().filter(|kind| is_elsewhere(*kind)) {
+            yaml.noted(format!("  {kind}: external"), "not in this code; `api` if no code owns them");
+        }
+    } else {
+        yaml.line("driver: terraform");
+    }
+    yaml.line("terraform:").line(format_args!("  dir: {}", word(dir.display())));
+    match discovery.uses_terragrunt {
+        true => yaml.line("  program: terragrunt"),
+        false => yaml.noted("  program: terraform", "or tofu"),
+    };
+    if !discovery.var_files().is_empty() {
+        yaml.line(format_args!(
+            "  var_files: [{}]",
+            all_of(discovery.var_files().iter().map(|file| word(file.display())))
+        ));
+    }
+    yaml.noted("  values:", "where the run edits each value");
+    for kind in ObjectKind::ALL.into_iter().filter(|kind| !is_elsewhere(*kind)) {
+        let mut heading = (kind != ObjectKind::Cluster).then_some(kind);
+        let mut group = None;
+        for (sought, answer) in of_kind(kind) {
+            if let Some(kind) = heading.take() {
+                yaml.line(format_args!("    {kind}:"));
+            }
+            if kind == ObjectKind::Groups && group.replace(&sought.name) != Some(&sought.name) {
+                yaml.line(format_args!("      {}:", word(&sought.name)));
+            }
+            value(&mut yaml, sought, answer);
+        }
+    }
+    yaml.0
+}
+
+fn value(yaml: &mut Yaml, sought: &Sought, answer: &Answer) {
+    let (indent, key) = match sought.topic {
+        Topic::Cluster => (4, "cluster".into()),
+        Topic::Addon | Topic::Class => (6, word(&sought.name)),
+        Topic::GroupVersion => (8, "version".into()),
+        Topic::GroupRelease => (8, "release_version".into()),
+        Topic::GroupTemplate => (8, "launch_template_version".into()),
+    };
+    let margin = " ".repeat(indent);
+    let (why, candidates) = match answer {
+        Answer::Found(place) => {
+            yaml.line(format_args!("{margin}{key}: {}", spelled(place)));
+            return;
+        }
+        Answer::Ask { why, candidates } => (why.as_str(), candidates.as_slice()),
+        Answer::Absent => ("this code does not make it", &[][..]),
+    };
+    yaml.line(format_args!("{margin}# TODO {sought}: {why}."));
+    let blank = candidates.is_empty().then(|| "{file: FILE, key: KEY}".into());
+    for place in candidates.iter().map(spelled).chain(blank) {
+        yaml.line(format_args!("{margin}# {key}: {place}"));
+    }
+}
+
+fn spelled(Place { file, key, document }: &Place) -> String {
+    let file = format!("file: {}", word(file.display()));
+    let key = (!key.0.is_empty()).then(|| format!("key: {}", word(key)));
+    let document = document.as_ref().map(|document| format!("document: {}", word(document)));
+    format!("{{{}}}", all_of([Some(file), key, document].into_iter().flatten()))
+}

@@ -1,0 +1,89 @@
+//! Resources and module calls: their instances, and what a reference to one means.
+
+use std::path::Path;
+use std::rc::Rc;
+
+use super::follow::{Follower, Scope, Spot};
+use super::project::tidy;
+use crate::terraform::code::Kind;
+
+/// Where a module comes from.
+pub enum Origin {
+    Local(Rc<Scope>),
+    /// terraform-aws-modules/eks.
+    Eks,
+    /// Its `eks-managed-node-group` submodule, called by itself.
+    EksGroup,
+    Other,
+}
+
+impl Follower<'_> {
+    /// One for each key of its `for_each`. `count` is mostly a switch, so it counts as one.
+    pub fn instances(&self, block: &Spot) -> Vec<Spot> {
+        let Some(collection) = block.find(&["for_each"]).pop() else { return vec![block.clone()] };
+        let instance = |key: String| {
+            let value = self.get(std::slice::from_ref(&collection), &[&key]).pop();
+            let value = value.unwrap_or_else(|| block.made(Kind::Text(key.clone())));
+            Spot {
+                scope: Rc::new(Scope { each: Some((key, value)), ..Scope::clone(&block.scope) }),
+                ..block.clone()
+            }
+        };
+        let instances: Vec<_> = self.keys(&collection).into_iter().map(instance).collect();
+        let is_unknown = instances.is_empty() && self.follow(&collection).iter().any(Spot::is_computed);
+        if is_unknown { vec![block.clone()] } else { instances }
+    }
+
+    pub fn origin(&self, source: &str, from: &Path, inputs: Vec<Spot>) -> Origin {
+        let is_eks = ["terraform-aws-modules/eks/aws", "terraform-aws-modules/terraform-aws-eks"]
+            .iter()
+            .any(|it| source.contains(it));
+        match source {
+            _ if source.starts_with('.') => Origin::Local(self.module(&tidy(&from.join(source)), inputs)),
+            _ if is_eks && source.contains("//modules/eks-managed-node-group") => Origin::EksGroup,
+            _ if is_eks && !source.contains("//modules/") => Origin::Eks,
+            _ => Origin::Other,
+        }
+    }
+
+    pub fn origin_of(&self, call: &Spot) -> Origin {
+        self.origin(
+            call.node.text_at(&["source"]).unwrap_or_default(),
+            &call.scope.folder,
+            vec![call.clone()],
+        )
+    }
+
+    /// What `names` mean after a block's address. Only what the code sets can be known.
+    pub fn attribute(&self, block: &Spot, kind: &str, names: &[&str]) -> Option<Vec<Spot>> {
+        let has = |argument| block.node.entry(argument).is_some();
+        let (instance, names) = match names {
+            [key, rest @ ..] if has("for_each") => {
+                let is_named = |it: &Spot| it.scope.each.as_ref().is_some_and(|(name, _)| name == key);
+                (self.instances(block).into_iter().find(is_named)?, rest)
+            }
+            [_, rest @ ..] if has("count") => (block.clone(), rest),
+            _ => (block.clone(), names),
+        };
+        let (name, rest) = names.split_first()?;
+        let found = match (kind, *name, self.origin_of(&instance)) {
+            ("module", _, Origin::Local(child)) => {
+                self.get(&self.declared(&child, &["output", name, "value"]), rest)
+            }
+            ("module", "cluster_name", Origin::Eks) => self.first_of(&instance, &["cluster_name", "name"]),
+            ("module", "cluster_version", Origin::Eks) => {
+                self.first_of(&instance, &["cluster_version", "kubernetes_version"])
+            }
+            ("module", ..) => return None,
+            ("aws_eks_cluster", "id", _) => self.first_of(&instance, &["name"]),
+            _ => self.get(&[instance], names),
+        };
+        (!found.is_empty()).then_some(found)
+    }
+
+    /// The first of these arguments that is set.
+    pub fn first_of(&self, block: &Spot, arguments: &[&str]) -> Vec<Spot> {
+        let values = arguments.iter().map(|argument| self.get(std::slice::from_ref(block), &[argument]));
+        values.into_iter().find(|found| !found.is_empty()).unwrap_or_default()
+    }
+}

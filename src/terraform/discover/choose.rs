@@ -1,0 +1,159 @@
+//! Matches the live cluster's objects to the code's, and settles on one place for each value or asks.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::follow::{Follower, Spot};
+use super::project::{Project, has_suffix};
+use super::survey::Sighting;
+use super::{Answer, Sought, Topic};
+use crate::model::{ClusterName, Place};
+
+const MOST_CANDIDATES: usize = 9;
+
+pub struct Chooser<'a> {
+    pub project: &'a Project<'a>,
+    /// The files in and just below the root.
+    pub files: &'a [PathBuf],
+    pub cluster: &'a ClusterName,
+    /// One for each way of running Terraform that could make this cluster.
+    pub surveys: Vec<Vec<Sighting>>,
+}
+
+fn has_name(sighting: &Sighting, live: &str) -> bool {
+    let is_generated = |suffix: &str| {
+        suffix.len() >= 20 && suffix.trim_start_matches('-').bytes().all(|it| it.is_ascii_hexdigit())
+    };
+    let suffix = sighting.name.as_deref().and_then(|name| live.strip_prefix(name));
+    suffix.is_some_and(|suffix| suffix.is_empty() || sighting.is_prefix && is_generated(suffix))
+}
+
+impl Chooser<'_> {
+    /// `None` if nothing needs an answer.
+    pub fn answer(&self, sought: &Sought) -> Option<Answer> {
+        let is_ours = |it: &&Sighting| {
+            it.topic == sought.topic && it.cluster.as_deref().is_none_or(|name| name == &**self.cluster)
+        };
+        let ours = || self.surveys.iter().flatten().filter(is_ours);
+        let named: Vec<_> = ours().filter(|it| has_name(it, &sought.name)).collect();
+        // A cluster whose name is computed is taken for this one: the guard refuses any other.
+        let is_sure = !named.is_empty() || sought.topic == Topic::Cluster;
+        let sightings =
+            if named.is_empty() { ours().filter(|it| it.name.is_none()).collect() } else { named };
+        let values: Vec<_> = sightings.iter().flat_map(|it| &it.values).collect();
+        let written: Vec<_> =
+            values.iter().filter_map(|spot| Some((*spot, self.place_of(spot, sought)?))).collect();
+        let current: Vec<_> =
+            written.iter().filter(|(spot, _)| spot.node.text() == Some(&sought.now)).collect();
+        let likely = if current.is_empty() { written.iter().collect() } else { current };
+        let places: BTreeSet<_> = likely.iter().map(|(_, place)| place.clone()).collect();
+        let ask = |why: &str, candidates: BTreeSet<Place>| {
+            Some(Answer::Ask {
+                why: why.into(),
+                candidates: candidates.into_iter().take(MOST_CANDIDATES).collect(),
+            })
+        };
+        match likely.first() {
+            None if values.is_empty() && sought.topic == Topic::GroupRelease => None,
+            None if sightings.is_empty() => match self.lookalikes(sought) {
+                // Every group has the cluster's version, so that alone is no sign of a group.
+                none if sought.topic != Topic::Cluster
+                    && (none.is_empty() || ![Topic::Addon, Topic::Class].contains(&sought.topic)) =>
+                {
+                    Some(Answer::Absent)
+                }
+                candidates => ask("the code that could be followed does not make it", candidates),
+            },
+            None if values.is_empty() => {
+                ask("the code does not pin it: set it to the value that it has now", BTreeSet::new())
+            }
+            None => ask(
+                "the code computes it, and a run can change only a value that is written out",
+                self.lookalikes(sought),
+            ),
+            Some(_) if places.len() > 1 || written.len() < values.len() => {
+                ask("more than one value could decide it", places)
+            }
+            Some(_) if !is_sure => ask("the code computes the names, so this may be another's", places),
+            Some((spot, place)) => match self.sharer(spot, &sightings) {
+                Some(other) => ask(
+                    &format!(
+                        "one value sets both it and {other}, and a step moves one alone: give it its own"
+                    ),
+                    places,
+                ),
+                None => Some(Answer::Found(place.clone())),
+            },
+        }
+    }
+
+    /// `None` unless an edit at that place would reach this very value.
+    fn place_of(&self, spot: &Spot, sought: &Sought) -> Option<Place> {
+        let mut place = spot.place.clone();
+        let documents = self.project.documents(&place.file);
+        let reached = documents
+            .iter()
+            .flat_map(|it| it.find(&place.key.0))
+            .any(|(_, node)| Rc::ptr_eq(node, &spot.node));
+        if !reached || spot.is_computed() || sought.topic != Topic::Class && spot.node.text().is_none() {
+            return None;
+        }
+        if let [kind, _, _] = &place.key.0[..]
+            && kind.ends_with("_manifest")
+        {
+            place.key.0.pop();
+        }
+        // A name outlasts a document's number, and a template may have no name to go by.
+        if place.key.0.is_empty() {
+            let is_named = spot.node.text_at(&["metadata", "name"]) == Some(&sought.name);
+            place.document = (!is_named).then(|| place.document.unwrap_or("1".into()));
+        }
+        Some(place)
+    }
+
+    /// Something else that this value sets. What follows the cluster's version is for its own answer.
+    fn sharer(&self, spot: &Spot, own: &[&Sighting]) -> Option<String> {
+        let is_cluster = own.iter().any(|it| it.topic == Topic::Cluster);
+        let other = self.surveys.iter().flatten().find(|other| {
+            !own.iter().any(|it| std::ptr::eq(*it, *other))
+                && (!is_cluster || other.topic == Topic::Cluster)
+                && other.values.iter().any(|it| Rc::ptr_eq(&it.node, &spot.node))
+        })?;
+        let noun = match other.topic {
+            Topic::Cluster => "cluster",
+            Topic::Addon => "add-on",
+            Topic::Class => "node class",
+            Topic::GroupVersion | Topic::GroupRelease | Topic::GroupTemplate => "node group",
+        };
+        Some(other.name.as_ref().map_or(format!("another {noun}"), |name| format!("the {noun} {name}")))
+    }
+
+    /// Places that hold the live value, or a manifest of the class.
+    fn lookalikes(&self, sought: &Sought) -> BTreeSet<Place> {
+        let follower = Follower::new(self.project);
+        if sought.topic == Topic::Class {
+            let manifests = self
+                .files
+                .iter()
+                .filter(|file| has_suffix(file, &[".yaml", ".yml"]))
+                .flat_map(|file| follower.open_alone(file));
+            let is_it = |it: &Spot| {
+                it.node.text_at(&["kind"]) == Some("EC2NodeClass")
+                    && it.node.text_at(&["metadata", "name"]) == Some(&sought.name)
+            };
+            return manifests.filter(is_it).filter_map(|it| self.place_of(&it, sought)).collect();
+        }
+        let mut queue: Vec<_> =
+            self.project.known().iter().flat_map(|file| follower.open_alone(file)).collect();
+        let mut places = BTreeSet::new();
+        while let Some(spot) = queue.pop() {
+            if spot.node.text() == Some(&sought.now) {
+                places.extend(self.place_of(&spot, sought));
+            }
+            let names: BTreeSet<_> = spot.node.entries().iter().map(|entry| entry.name.as_str()).collect();
+            queue.extend(names.into_iter().flat_map(|name| spot.find(&[name])));
+        }
+        places
+    }
+}

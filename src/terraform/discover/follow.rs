@@ -1,0 +1,253 @@
+//! Follows an expression to where its value is written out.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::project::{Project, has_suffix, tidy};
+use crate::model::{KeyPath, Place};
+use crate::terraform::code::{Kind, Node, Syntax};
+
+/// Locals can refer to each other in a circle, which Terraform would refuse.
+const MAX_DEPTH: usize = 64;
+const MAX_STEPS: usize = 500_000;
+
+/// What the names in an expression mean.
+#[derive(Clone, Default)]
+pub struct Scope {
+    pub folder: PathBuf,
+    pub files: Vec<PathBuf>,
+    /// Whatever sets variables, strongest first.
+    pub inputs: Vec<Spot>,
+    pub each: Option<(String, Spot)>,
+}
+
+#[derive(Clone)]
+pub struct Spot {
+    pub node: Rc<Node>,
+    pub place: Place,
+    pub scope: Rc<Scope>,
+}
+
+impl Spot {
+    /// A part of the expression, which has no key of its own.
+    pub fn part(&self, node: &Rc<Node>) -> Self {
+        Self { node: node.clone(), ..self.clone() }
+    }
+
+    pub fn made(&self, kind: Kind) -> Self {
+        self.part(&Rc::new(Node { span: 0..0, syntax: Syntax::Hcl, kind }))
+    }
+
+    /// As written, with nothing followed.
+    pub fn find(&self, names: &[&str]) -> Vec<Self> {
+        let key = KeyPath::of(self.place.key.0.iter().map(String::as_str).chain(names.iter().copied()));
+        let place = Place { key, ..self.place.clone() };
+        self.node
+            .find(names)
+            .into_iter()
+            .map(|(_, node)| Self { place: place.clone(), ..self.part(node) })
+            .collect()
+    }
+
+    pub fn is_computed(&self) -> bool {
+        !matches!(self.node.kind, Kind::Null | Kind::Text(_) | Kind::List(_) | Kind::Map(_))
+    }
+}
+
+pub struct Follower<'a> {
+    pub project: &'a Project<'a>,
+    depth: Cell<usize>,
+    steps: Cell<usize>,
+}
+
+impl<'a> Follower<'a> {
+    pub fn new(project: &'a Project<'a>) -> Self {
+        Self { project, depth: Cell::new(0), steps: Cell::new(0) }
+    }
+
+    pub fn open(&self, file: &Path, scope: &Rc<Scope>) -> Vec<Spot> {
+        let documents = self.project.documents(file);
+        let spot = |(at, node): (usize, &Rc<Node>)| {
+            let document = (documents.len() > 1).then(|| (at + 1).to_string());
+            Spot {
+                node: node.clone(),
+                place: Place { file: file.into(), key: KeyPath::default(), document },
+                scope: scope.clone(),
+            }
+        };
+        documents.iter().enumerate().map(spot).collect()
+    }
+
+    /// A file whose locals are its own: a variable file, or one of Terragrunt's.
+    pub fn open_alone(&self, file: &Path) -> Vec<Spot> {
+        self.open(file, &Rc::new(Scope { files: vec![file.into()], ..Scope::default() }))
+    }
+
+    pub fn module(&self, folder: &Path, inputs: Vec<Spot>) -> Rc<Scope> {
+        let files = self
+            .project
+            .list(folder, 0)
+            .into_iter()
+            .filter(|file| has_suffix(file, &[".tf", ".tofu"]))
+            .collect();
+        Rc::new(Scope { folder: folder.into(), files, inputs, each: None })
+    }
+
+    /// What a module's files have under these names. An override file's comes last.
+    pub fn declared(&self, scope: &Rc<Scope>, names: &[&str]) -> Vec<Spot> {
+        scope.files.iter().flat_map(|file| self.open(file, scope)).flat_map(|file| file.find(names)).collect()
+    }
+
+    /// Gives up on a value that is too far away.
+    fn limited<T>(&self, otherwise: T, work: impl FnOnce() -> T) -> T {
+        if self.depth.get() >= MAX_DEPTH || self.steps.replace(self.steps.get() + 1) >= MAX_STEPS {
+            return otherwise;
+        }
+        self.depth.update(|depth| depth + 1);
+        let result = work();
+        self.depth.update(|depth| depth - 1);
+        result
+    }
+
+    /// Each value that it could have. None if it is null or not set.
+    pub fn follow(&self, spot: &Spot) -> Vec<Spot> {
+        let followed = self.limited(None, || match &spot.node.kind {
+            Kind::Null => Some(Vec::new()),
+            Kind::Path(base, steps) => {
+                let names: Vec<_> =
+                    steps.iter().map(|step| self.text(&spot.part(step))).collect::<Option<_>>()?;
+                let names: Vec<_> = names.iter().map(String::as_str).collect();
+                match &base.kind {
+                    Kind::Variable(first) => self.reference(spot, first, &names),
+                    _ => Some(self.get(&[spot.part(base)], &names)),
+                }
+            }
+            Kind::Template(parts) if parts.len() == 1 => Some(self.follow(&spot.part(&parts[0]))),
+            Kind::Either(results) => {
+                Some(results.iter().flat_map(|it| self.follow(&spot.part(it))).collect())
+            }
+            Kind::For { collection, is_filter: true } => Some(self.follow(&spot.part(collection))),
+            Kind::Call(function, arguments) => {
+                self.call(function, &arguments.iter().map(|it| spot.part(it)).collect::<Vec<_>>(), spot)
+            }
+            _ => None,
+        });
+        followed.unwrap_or_else(|| vec![spot.clone()])
+    }
+
+    pub fn get(&self, spots: &[Spot], names: &[&str]) -> Vec<Spot> {
+        let followed = |spots: &[Spot]| spots.iter().flat_map(|spot| self.follow(spot)).collect::<Vec<_>>();
+        names.iter().fold(followed(spots), |found, name| {
+            found.iter().flat_map(|spot| self.member(spot, name)).collect()
+        })
+    }
+
+    fn member(&self, spot: &Spot, name: &str) -> Vec<Spot> {
+        self.limited(Vec::new(), || match &spot.node.kind {
+            Kind::Call(function, maps) if function == "merge" => {
+                let mut found = Vec::new();
+                for map in maps.iter().rev() {
+                    found.extend(self.get(&[spot.part(map)], &[name]));
+                    if found.iter().any(|it: &Spot| !it.is_computed()) {
+                        break;
+                    }
+                }
+                found
+            }
+            _ if spot.is_computed() => vec![spot.made(Kind::Opaque)],
+            // Terragrunt reads another file's locals by the block's own name.
+            _ if name == "locals" && spot.place.key.0.is_empty() => spot.find(&["local"]),
+            _ => self.get(&spot.find(&[name]), &[]),
+        })
+    }
+
+    /// The keys of a map, or the items of a set.
+    pub fn keys(&self, spot: &Spot) -> BTreeSet<String> {
+        let keys = |spot: &Spot| match &spot.node.kind {
+            Kind::Call(function, maps) if function == "merge" => {
+                maps.iter().flat_map(|map| self.keys(&spot.part(map))).collect()
+            }
+            Kind::List(items) => items.iter().filter_map(|item| self.text(&spot.part(item))).collect(),
+            _ => spot.node.entries().iter().map(|entry| entry.name.clone()).collect::<Vec<_>>(),
+        };
+        self.limited(BTreeSet::new(), || self.follow(spot).iter().flat_map(keys).collect())
+    }
+
+    pub fn text(&self, spot: &Spot) -> Option<String> {
+        let [only] = &self.follow(spot)[..] else { return None };
+        self.limited(None, || match &only.node.kind {
+            Kind::Template(parts) => parts
+                .iter()
+                .map(|part| self.text(&only.part(part)))
+                .collect::<Option<String>>()
+                .filter(|it| it.len() < 4096),
+            _ => only.node.text().map(String::from),
+        })
+    }
+
+    pub fn text_of(&self, spot: &Spot, names: &[&str]) -> Option<String> {
+        let [only] = &self.get(std::slice::from_ref(spot), names)[..] else { return None };
+        self.text(only)
+    }
+
+    /// `None` for a function that makes a value of its own.
+    fn call(&self, function: &str, arguments: &[Spot], spot: &Spot) -> Option<Vec<Spot>> {
+        let file =
+            |argument| Some(tidy(Path::new(&self.text(argument)?))).filter(|file| self.project.has(file));
+        match (function, arguments) {
+            ("try" | "coalesce", _) => {
+                Some(arguments.iter().map(|it| self.follow(it)).find(|it| !it.is_empty()).unwrap_or_default())
+            }
+            ("lookup", [map, key, default @ ..]) => {
+                let found = self.get(std::slice::from_ref(map), &[&self.text(key)?]);
+                Some(if found.is_empty() { self.get(default, &[]) } else { found })
+            }
+            ("file" | "templatefile", [path, ..]) => Some(self.open(
+                &file(path).filter(|it| has_suffix(it, &[".json", ".yaml", ".yml", "tpl"]))?,
+                &spot.scope,
+            )),
+            ("read_terragrunt_config", [path, ..]) => Some(self.open_alone(&file(path)?)),
+            ("get_terragrunt_dir", []) => Some(vec![spot.made(Kind::Text(".".into()))]),
+            ("find_in_parent_folders", _) => {
+                let name = arguments.first().map_or(Some("terragrunt.hcl".into()), |name| self.text(name))?;
+                let path = (1..10)
+                    .map(|up| "../".repeat(up) + &name)
+                    .find(|path| self.project.has(Path::new(path)))?;
+                Some(vec![spot.made(Kind::Text(path))])
+            }
+            _ => None,
+        }
+    }
+
+    fn reference(&self, spot: &Spot, first: &str, names: &[&str]) -> Option<Vec<Spot>> {
+        let scope = &Rc::new(Scope { each: None, ..Scope::clone(&spot.scope) });
+        let text = |text: String| Some(vec![spot.made(Kind::Text(text))]);
+        let last = |mut declared: Vec<Spot>| Vec::from_iter(declared.pop());
+        match (first, names) {
+            ("var", [name, rest @ ..]) => {
+                let given = scope
+                    .inputs
+                    .iter()
+                    .map(|inputs| self.get(std::slice::from_ref(inputs), &[name]))
+                    .find(|it| !it.is_empty());
+                Some(self.get(&given.unwrap_or_else(|| last(self.declared(scope, &["var", name]))), rest))
+            }
+            ("local", [name, rest @ ..]) => {
+                Some(self.get(&last(self.declared(scope, &["local", name])), rest))
+            }
+            ("each", ["key"]) => text(spot.scope.each.as_ref()?.0.clone()),
+            ("each", ["value", rest @ ..]) => {
+                Some(self.get(std::slice::from_ref(&spot.scope.each.as_ref()?.1), rest))
+            }
+            ("path", ["module"]) => text(Path::new(".").join(&scope.folder).to_string_lossy().into()),
+            ("path", _) => text(".".into()),
+            ("data", _) => None,
+            (kind, [name, rest @ ..]) => {
+                self.attribute(self.declared(scope, &[kind, name]).first()?, kind, rest)
+            }
+            _ => None,
+        }
+    }
+}

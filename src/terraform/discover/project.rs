@@ -1,0 +1,81 @@
+//! The files of a root module and of whatever it reads. Every path is relative to the root.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Component, Path, PathBuf};
+use std::rc::Rc;
+
+use crate::terraform::code::{Code, MAX_CODE_BYTES, Node};
+
+pub struct Project<'a> {
+    dir: &'a Path,
+    files: RefCell<BTreeMap<PathBuf, Vec<Rc<Node>>>>,
+    pub unread: RefCell<BTreeSet<String>>,
+}
+
+pub fn has_suffix(file: &Path, suffixes: &[&str]) -> bool {
+    suffixes.iter().any(|suffix| file.to_string_lossy().ends_with(suffix))
+}
+
+/// Without `.`, and with `..` only at the start, so that a file has one name.
+pub fn tidy(path: &Path) -> PathBuf {
+    let mut tidy = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir if tidy.file_name().is_some() => drop(tidy.pop()),
+            part => tidy.push(part),
+        }
+    }
+    tidy
+}
+
+impl<'a> Project<'a> {
+    pub fn new(dir: &'a Path) -> Self {
+        Self { dir, files: RefCell::default(), unread: RefCell::default() }
+    }
+
+    pub fn has(&self, file: &Path) -> bool {
+        self.dir.join(file).is_file()
+    }
+
+    /// By name, down to `depth` folders below. Hidden folders hold caches and downloaded modules.
+    pub fn list(&self, folder: &Path, depth: usize) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.dir.join(folder)).into_iter().flatten().flatten();
+        let names: BTreeSet<_> = entries.map(|entry| entry.file_name()).collect();
+        let paths = names
+            .iter()
+            .filter(|name| !name.to_string_lossy().starts_with('.'))
+            .map(|name| folder.join(name));
+        let below = |path: PathBuf| match depth.checked_sub(1) {
+            _ if self.has(&path) => vec![path],
+            Some(depth) => self.list(&path, depth),
+            None => Vec::new(),
+        };
+        paths.flat_map(below).collect()
+    }
+
+    /// None for a file that cannot be read, which is then noted.
+    pub fn documents(&self, file: &Path) -> Vec<Rc<Node>> {
+        let read = || {
+            let mut bytes = Vec::new();
+            let opened = File::open(self.dir.join(file));
+            opened
+                .and_then(|it| it.take(MAX_CODE_BYTES as u64 + 1).read_to_end(&mut bytes))
+                .map_err(|cause| format!("cannot be read: {cause}"))?;
+            Code::parse(file, &bytes).map(|code| code.documents)
+        };
+        let noted = |fault: String| {
+            self.unread.borrow_mut().insert(format!("{} {fault}", file.display()));
+            Vec::new()
+        };
+        self.files.borrow_mut().entry(file.into()).or_insert_with(|| read().unwrap_or_else(noted)).clone()
+    }
+
+    /// The files that have been read so far.
+    pub fn known(&self) -> Vec<PathBuf> {
+        self.files.borrow().keys().cloned().collect()
+    }
+}

@@ -11,8 +11,9 @@ use crate::onlooker::text;
 use crate::support::{Ran, Served, eventually};
 
 const SEED: u64 = 6;
-const CASES: usize = 90;
+const CASES: usize = 70;
 
+const HEALTHY: &str = "registry.example/healthy:1";
 /// Pods with this image run and are never Ready. Those on the unready node stay Pending.
 const CRASHING: &str = "registry.example/crashing:1";
 const UNREADY_NODE: &str = "unready";
@@ -26,9 +27,9 @@ fn case(dice: &mut Rng, namespace: &str, node: &str) -> Vec<Value> {
     let object = |api: &str, kind: &str, name: String, spec: Value| json!({"apiVersion": api, "kind": kind, "metadata": {"name": name, "namespace": namespace}, "spec": spec});
     let mut objects = vec![json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})];
     for part in 0..pick(dice, &[1, 2, 2]) {
-        let healthy = ("registry.example/healthy:1", node);
+        let healthy = (HEALTHY, node);
         let (image, node) =
-            pick(dice, &[healthy, healthy, healthy, (CRASHING, node), (healthy.0, UNREADY_NODE)]);
+            pick(dice, &[healthy, healthy, healthy, (CRASHING, node), (HEALTHY, UNREADY_NODE)]);
         let labels = json!({"app": pick(dice, &["a", "a", "a", "b"]), "part": part.to_string()});
         let pod = json!({"nodeName": node, "containers": [{"name": "main", "image": image}]});
         let name = format!("part{part}");
@@ -62,6 +63,22 @@ fn case(dice: &mut Rng, namespace: &str, node: &str) -> Vec<Value> {
         objects.push(object("policy/v1", "PodDisruptionBudget", format!("pdb{number}"), spec));
     }
     objects
+}
+
+/// Too rare to leave to the dice: a budget that is met and no more, over a pod that is not Ready.
+fn borderline(namespace: &str, node: &str) -> [Value; 4] {
+    let named = |name: &str| json!({"name": name, "namespace": namespace});
+    let pod = |name: &str, image: &str| {
+        let spec = json!({"nodeName": node, "containers": [{"name": "main", "image": image}]});
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": named(name), "spec": spec})
+    };
+    let budget = json!({"selector": {}, "minAvailable": 1});
+    [
+        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}),
+        pod("well", HEALTHY),
+        pod("unwell", CRASHING),
+        json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": named("pdb"), "spec": budget}),
+    ]
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -163,6 +180,7 @@ fn the_pdb_checks_agree_with_dry_run_evictions() {
 
     let metadata = json!({"name": UNREADY_NODE, "labels": {"eks.amazonaws.com/nodegroup": "system"}});
     let mut items = vec![json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata})];
+    items.extend([borderline("case-grouped", grouped), borderline("case-pooled", pooled)].concat());
     let mut dice = Rng::with_seed(SEED);
     for number in 0..CASES {
         items.extend(case(
@@ -210,6 +228,11 @@ fn the_pdb_checks_agree_with_dry_run_evictions() {
     }
     // Every answer to a Ready pod and to an unready one, and the only one to a Pending pod.
     assert_eq!(met.len(), 7, "{met:?}");
+    assert!(stricter > 0 && answers["case-grouped/unwell"] == Answer::Evicted);
+    for check in ["removed-apis", "karpenter-version", "admission-webhooks"] {
+        let finding = findings.as_array().unwrap().iter().find(|finding| finding["check"] == check).unwrap();
+        assert_eq!(finding["status"], "pass", "its reads should work on a real server: {finding}");
+    }
     let refused = answers.values().filter(|answer| **answer != Answer::Evicted).count();
     print!("{} pods, {refused} refused, {stricter} held by Karpenter alone; ", pods.len());
 }

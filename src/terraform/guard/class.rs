@@ -108,8 +108,12 @@ impl<'a> Manifest<'a> {
         if !self.after.is_null() {
             // What is unknown is missing from `after`, and so would pass for unset.
             for section in ["metadata", "spec"] {
-                let names = change.after_unknown["manifest"][section].as_object().into_iter().flat_map(|map| map.keys());
-                let is_unknown = |name: &&String| self.resource.is_unknown(&format!("/manifest/{section}/{name}"));
+                let names = change.after_unknown["manifest"][section]
+                    .as_object()
+                    .into_iter()
+                    .flat_map(|map| map.keys());
+                let is_unknown =
+                    |name: &&String| self.resource.is_unknown(&format!("/manifest/{section}/{name}"));
                 let unknown = names.filter(|name| !SELECTOR.contains(&name.as_str())).filter(is_unknown);
                 paths.extend(unknown.map(|name| format!("{section}.{name}")));
             }

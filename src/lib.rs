@@ -14,6 +14,7 @@ mod model;
 mod notify;
 mod plan;
 mod playbook;
+mod probes;
 mod report;
 mod runner;
 mod sim;

@@ -55,6 +55,16 @@ impl Signer {
         ))
     }
 
+    /// For Amazon's managed Prometheus, whose workspace may be in another region.
+    pub async fn sign_for_prometheus(
+        &self,
+        region: Option<&str>,
+        request: &mut http::Request<Vec<u8>>,
+    ) -> Result<(), Failure> {
+        let signer = self.in_region(region.unwrap_or(&self.region));
+        signer.sign("aps:QueryMetrics", "aps", SigningSettings::default(), request).await
+    }
+
     pub fn region(&self) -> &str {
         &self.region
     }

@@ -6,6 +6,7 @@ mod availability;
 mod check;
 mod cluster;
 mod drains;
+mod gates;
 mod groups;
 mod health;
 mod images;
@@ -30,6 +31,7 @@ mod webhooks;
 
 pub use addons::is_core_workload;
 pub use check::Check;
+pub use gates::{gate_finding, gate_findings};
 pub use outcome::CONTROL_PLANE_READY;
 pub use rollback::too_new;
 pub use selection::Selection;
@@ -78,6 +80,7 @@ pub const PREFLIGHT: &[Check] = &[
     retired::CONTROLLERS,
     // What surrounds the cluster.
     terraform::SCOPE,
+    gates::GATES,
 ];
 
 /// The criteria for success, after an upgrade or a rollback.

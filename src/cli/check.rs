@@ -45,7 +45,7 @@ pub async fn run(globals: &Globals, Args { all, only, skip, namespaces, list, fa
     if list {
         return describe(globals, &selection.checks());
     }
-    let context = globals.strict_context()?;
+    let context = globals.context()?;
     let findings = context.judge(Run::bequest, |subject| selection.findings(subject)).await?;
     print_findings(&context, &findings, all);
     let exit = verdict(&context, &findings, "check");

@@ -8,7 +8,7 @@ use crate::checks::{self, Subject};
 use crate::clock::Clock;
 use crate::machine::{Record, Run};
 use crate::model::{Recorded, RunId, Seen, shell_word};
-use crate::playbook::{self, Loaded, Playbook, PlaybookError, VersionData};
+use crate::playbook::{self, Loaded, Playbook, VersionData};
 use crate::report::{DIM, Page};
 use crate::runner::{Network, Observer};
 use crate::store::Folder;
@@ -56,20 +56,8 @@ impl Globals {
         Ok(playbook::load(&self.playbook, &checks::ids())?)
     }
 
-    /// For a command that acts on all of the playbook, and so must not pass over any of it.
-    pub fn strict_context(&self) -> Result<Context, Fault> {
-        let loaded = self.load_playbook()?;
-        if !loaded.unsupported.is_empty() {
-            return Err(PlaybookError { diagnostics: loaded.unsupported }.into());
-        }
-        self.context_of(loaded)
-    }
-
     pub fn context(&self) -> Result<Context, Fault> {
-        self.context_of(self.load_playbook()?)
-    }
-
-    fn context_of(&self, Loaded { mut playbook, versions, .. }: Loaded) -> Result<Context, Fault> {
+        let Loaded { mut playbook, versions } = self.load_playbook()?;
         let platform = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("ekslift"));
         let root = self.state_dir.clone().or_else(platform);
         let root = root.ok_or_else(|| {
@@ -110,7 +98,7 @@ impl Context {
             folder: self.folder.path().join("terraform"),
             announce: |text| super::output::progress(Page::default().line(DIM, text)),
         });
-        Ok(Network { aws, kubernetes: None, clock: Clock::system(), terraform })
+        Ok(Network { aws, kubernetes: None, web: None, clock: Clock::system(), terraform })
     }
 
     pub async fn observer(&self) -> Result<Observer, Fault> {

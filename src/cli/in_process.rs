@@ -67,7 +67,13 @@ pub fn network(wires: Wires, region: &str, clock: Clock) -> Network {
             Ok::<_, BoxError>(wire(Request::from_parts(head, body.collect_bytes().await?))?)
         }
     });
-    Network { aws, kubernetes: Some(::kube::Client::new(service, "default")), clock, terraform: None }
+    Network {
+        aws,
+        kubernetes: Some(::kube::Client::new(service, "default")),
+        web: None,
+        clock,
+        terraform: None,
+    }
 }
 
 impl HttpConnector for Wires {

@@ -60,6 +60,7 @@ pub async fn run(globals: &Globals, args: Args) -> Outcome {
     let network = Network {
         aws: crate::aws::load_config(&cluster).await?,
         kubernetes: None,
+        web: None,
         clock: Clock::system(),
         terraform: None,
     };

@@ -12,7 +12,7 @@ use crate::plan::{self, Plan};
 use crate::report::{self, BOLD, DIM, Page};
 
 pub async fn run(globals: &Globals) -> Outcome {
-    let context = globals.strict_context()?;
+    let context = globals.context()?;
     let plan = make(&context).await?;
     print(&context, &plan);
     context

@@ -71,7 +71,7 @@ pub fn one_of<T: Copy + Send + Sync>(
 }
 
 pub async fn start(globals: &Globals, RunArgs { dry_run, pace }: RunArgs) -> Outcome {
-    let context = globals.strict_context()?;
+    let context = globals.context()?;
     if dry_run {
         return Ok(plan::print_dry_run(&context, &plan::make(&context).await?, "run"));
     }
@@ -83,7 +83,7 @@ pub async fn start(globals: &Globals, RunArgs { dry_run, pace }: RunArgs) -> Out
 }
 
 pub async fn resume(globals: &Globals, ResumeArgs { pace, clear_halt, take_over }: ResumeArgs) -> Outcome {
-    let context = globals.strict_context()?;
+    let context = globals.context()?;
     let (network, clock) = (context.network().await?, Clock::system());
     let resume = Resume { limits: pace.limits(&clock), clear_halt, take_over };
     let run = in_session(&context, network, pace.yes, async |session| session.resume(resume).await).await?;

@@ -4,12 +4,12 @@ use serde_json::json;
 
 use super::context::Globals;
 use super::exit::{Exit, Outcome};
-use crate::report::{GOOD, PLAIN, WARN};
+use crate::report::{GOOD, PLAIN};
 
 pub fn run(globals: &Globals) -> Outcome {
     let loaded = globals.load_playbook()?;
     let playbook = &loaded.playbook;
-    let document = json!({ "valid": true, "diagnostics": [], "unsupported": loaded.unsupported });
+    let document = json!({ "valid": true, "diagnostics": [], "unsupported": [] });
     globals.output.print(&document, |page| {
         let file = globals.playbook.display();
         page.put(GOOD, "valid").line(
@@ -19,9 +19,6 @@ pub fn run(globals: &Globals) -> Outcome {
                 playbook.cluster.name, playbook.from, playbook.to
             ),
         );
-        for setting in &loaded.unsupported {
-            page.put(WARN, "not runnable").line(PLAIN, format_args!(": {setting}"));
-        }
     });
     Ok(Exit::Done)
 }

@@ -3,12 +3,21 @@
 use super::check::{print_findings, verdict};
 use super::context::Globals;
 use super::exit::Outcome;
-use crate::checks;
+use super::output;
+use crate::report::{DIM, Page};
+use crate::runner;
 
 pub async fn run(globals: &Globals) -> Outcome {
-    let context = globals.strict_context()?;
-    let findings =
-        context.judge(|run| run.recorded.clone(), |subject| checks::run(checks::OUTCOME, subject)).await?;
+    let context = globals.context()?;
+    let (last, observer) = (context.last_run()?, context.observer().await?);
+    let (findings, rollback) = runner::verify(observer, last.as_ref(), &context.versions).await?;
+    if let Some(scope) = rollback {
+        let note = format!(
+            "The last run was rolled back as far as its {}, so that is what is verified.",
+            scope.in_words()
+        );
+        output::progress(Page::default().line(DIM, note));
+    }
     print_findings(&context, &findings, false);
     Ok(verdict(&context, &findings, "verify"))
 }

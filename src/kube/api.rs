@@ -133,7 +133,7 @@ impl Api {
         request.body(body).map_err(|error| Failure::new(FailureKind::Refused, call, cause_chain(&error)))
     }
 
-    async fn bearer(&self, call: &str, renew: bool) -> Result<Option<HeaderValue>, Failure> {
+    pub(super) async fn bearer(&self, call: &str, renew: bool) -> Result<Option<HeaderValue>, Failure> {
         let Some(tokens) = &self.tokens else { return Ok(None) };
         let mut held = self.token.lock().await;
         let now = self.clock.now();

@@ -4,6 +4,7 @@ mod api;
 mod cache;
 mod connect;
 mod events;
+mod gauges;
 mod handover;
 pub mod kubeconfig;
 mod objects;

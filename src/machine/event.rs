@@ -114,6 +114,8 @@ pub enum Event {
     },
 
     Handoff(super::HandoffEvent),
+    BakeStarted,
+    BakeEnded,
 
     FenceRaised,
     FenceLifted,
@@ -334,6 +336,8 @@ spelled! {
         Settle = "settle",
         Steer = "steer",
         Soak = "soak",
+        /// A gate that is in doubt holds the next step.
+        Gates = "gates",
         /// A pool's budget is closed until a known time.
         Window = "window",
     }

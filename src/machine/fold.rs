@@ -46,6 +46,7 @@ impl Run {
             evidence: Vec::new(),
             gates: Vec::new(),
             roster: Roster::default(),
+            moved_at: summary.started_at,
             course: summary.stop.map_or(Course::Going, Course::Stopped),
             outcome: summary.outcome,
             rollback: summary.rollback,
@@ -77,6 +78,7 @@ impl Run {
         let reopens = matches!(event, Event::RollbackStarted { .. } | Event::TakenOver(_));
         require(!self.is_closed() || reopens, "an event after the run closed")?;
         if event.is_progress() {
+            self.moved_at = *at;
             self.timers.clear();
         }
         self.mind_code(event);
@@ -190,6 +192,14 @@ impl Run {
             }
 
             Event::Handoff(event) => self.hand_off(event, *at)?,
+            Event::BakeStarted => self.recorded.bake = Some(Bake { since: *at, is_over: false }),
+            Event::BakeEnded => {
+                self.recorded
+                    .bake
+                    .as_mut()
+                    .ok_or(IllegalEvent("the end of a bake that had not begun"))?
+                    .is_over = true
+            }
 
             Event::FenceRaised => {
                 (self.fenced_since, self.may_have_marks) = (Some(*at), true);
@@ -285,7 +295,8 @@ impl Run {
                 !matches!(approval, Approval::Phase(Phase::AddonCompat | Phase::AddonUpdate))
             });
         }
-        (self.playbook, self.limits) = (playbook.clone(), limits);
+        self.gates.retain(|trend| playbook.gates.0.iter().any(|gate| gate.name == trend.gate.name));
+        (self.playbook, self.limits, self.moved_at) = (playbook.clone(), limits, at);
     }
 
     fn end_update(&mut self, change: &EksChange, succeeded: bool) -> Result<(), IllegalEvent> {
@@ -373,7 +384,7 @@ impl Run {
 
 impl Event {
     /// Whether the run has moved on, so that the next wait starts its own clock.
-    fn is_progress(&self) -> bool {
+    pub fn is_progress(&self) -> bool {
         !matches!(
             self,
             Self::RunResumed { .. }

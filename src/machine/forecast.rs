@@ -20,6 +20,12 @@ pub fn time_left(run: &Run, versions: &VersionData, seen: &Observation, now: Tim
             estimates.find(|estimate| estimate.phase == *phase).map_or(0, |estimate| estimate.seconds),
         )
     };
+    if let Some(end) = super::end_of_bake(run) {
+        let later = run.phases().iter().filter(|phase| !run.done.contains(phase)).map(planned);
+        return Some(
+            Duration::try_from(end.duration_since(now)).unwrap_or_default() + later.sum::<Duration>(),
+        );
+    }
     let phase = run.phase?;
     let present = match &run.rotation.wave {
         Some(wave) => rotation(&cx).ok()?.saturating_sub(since(wave.released_at).min(wave_time(

@@ -130,7 +130,7 @@ fn was_well(cx: &Context, pod: &Pod) -> bool {
     })
 }
 
-fn state_of(pod: &Pod) -> String {
+pub fn state_of(pod: &Pod) -> String {
     match (&pod.unschedulable, &pod.trouble) {
         (Some(why), _) => format!("fits on no node: {why}"),
         (None, Some(trouble)) => format!("is in {trouble}"),

@@ -2,6 +2,7 @@
 
 mod abort;
 mod addons;
+mod bake;
 mod context;
 mod control_plane;
 mod decision;
@@ -22,6 +23,7 @@ mod rollback;
 mod rollback_nodes;
 mod run;
 mod schedule;
+mod slo;
 mod stop;
 mod stopwatch;
 mod surge;
@@ -30,6 +32,7 @@ mod verify;
 mod wave;
 
 pub use abort::after_abort;
+pub use bake::end as end_of_bake;
 pub use decision::*;
 pub use event::*;
 pub use fold::IllegalEvent;
@@ -37,6 +40,7 @@ pub use forecast::time_left;
 pub use handoff::{Task, cannot_edit, instructions};
 pub use handoff_state::*;
 pub use run::*;
+pub use slo::{Symptoms, Tally, Terms};
 pub use stop::*;
 pub use update::not_accepted;
 
@@ -63,7 +67,10 @@ pub fn decide(
         _ if run.timers.contains_key(&Timer::Read) => Event::TimerStopped { timer: Timer::Read }.into(),
         Decision::Edit(_) | Decision::Exit => decision,
         // What was stalled has cleared, so the next blip gets its own time. Settling is part of the same wait.
-        Decision::Wait(Wait { timer: Some(Timer::Update | Timer::Window | Timer::Soak), .. })
+        Decision::Wait(Wait {
+            timer: Some(Timer::Update | Timer::Window | Timer::Soak | Timer::Gates),
+            ..
+        })
         | Decision::Update { .. }
         | Decision::Ask(_)
             if run.timers.contains_key(&Timer::Stall) =>
@@ -110,6 +117,11 @@ fn next(cx: &Context) -> Seen<Decision> {
     {
         return Ok(Stop::new(Reason::Until, format!("{until} is done, as `--until` asked")).into());
     }
+    slo::guard(cx, || next_in_phase(cx))
+}
+
+fn next_in_phase(cx: &Context) -> Seen<Decision> {
+    let run = cx.run;
     if let Some(decision) = recheck::before_phase(cx)? {
         return Ok(decision);
     }
@@ -125,6 +137,7 @@ fn next(cx: &Context) -> Seen<Decision> {
         Some(Phase::RollbackNodes) => rollback_nodes::decide(cx),
         Some(Phase::RollbackAddons) => rollback::addons(cx),
         Some(Phase::RollbackControlPlane) => rollback::control_plane(cx),
+        None if bake::is_on(run) => Ok(bake::decide(cx)),
         None => Ok(between_phases(run)),
     }
 }

@@ -19,9 +19,13 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     if cx.run.recorded.baseline.is_some() {
         return Ok(cx.checkpoint());
     }
+    let gates = match slo::baseline(cx)? {
+        Ok(gates) => gates,
+        Err(meanwhile) => return Ok(meanwhile),
+    };
     let (subject, running) = (cx.subject(), cx.seen.cluster()?.version.max(cx.run.playbook.from));
     let mut recorded = Recorded {
-        baseline: Some(Baseline::of(cx.seen)?),
+        baseline: Some(Baseline { gates, taken_at: Some(cx.now), ..Baseline::of(cx.seen)? }),
         terraform_owns: terraform_owns(cx)?,
         old_images: OldImages::of_all(cx.seen, cx.run.playbook.to, &cx.run.recorded.old_images)?,
         group_images: cx

@@ -35,6 +35,8 @@ pub struct Run {
     pub approved: BTreeSet<Approval>,
     /// The last phase whose checks passed again.
     pub checked: Option<Phase>,
+    /// When it last made progress, or was resumed.
+    pub moved_at: Timestamp,
     pub timers: BTreeMap<Timer, Timestamp>,
 
     /// It has written, or meant to write, to AWS or the cluster.
@@ -173,6 +175,7 @@ impl Run {
             baseline: None,
             addon_targets: BTreeMap::new(),
             upgraded_at: None,
+            bake: None,
             ..self.recorded.clone()
         }
     }

@@ -11,7 +11,7 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
         }
         return Ok(cx.checkpoint());
     }
-    let findings = checks::run(checks::OUTCOME, &cx.subject())?;
+    let mut findings = checks::run(checks::OUTCOME, &cx.subject())?;
     if let Some(failure) =
         cx.seen.failures().next().filter(|failure| failure.may_pass() || cx.run.rollback.is_none())
     {
@@ -27,5 +27,7 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
         first!(cx.wait(Timer::Stall, cx.timing().stall, on, &blockers));
     }
     cx.seen.confirm()?;
+    findings.extend(checks::gate_findings(&cx.subject())?);
+    findings.sort_by_key(|finding| finding.status);
     Ok(Event::Verified { findings }.into())
 }

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::spelled;
 
 /// CloudWatch takes names or a prefix, never both.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum AlarmQuery {
     Names(Vec<String>),
     Prefix(String),

@@ -28,6 +28,14 @@ pub struct Recorded {
     /// What the `api` driver has changed, and the code that owns the cluster does not know.
     #[serde(default)]
     pub unwritten: Vec<Setting>,
+    #[serde(default)]
+    pub bake: Option<Bake>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bake {
+    pub since: Timestamp,
+    pub is_over: bool,
 }
 
 /// EKS counts from the end of the upgrade, which it does not report. Counting from the start is safe.
@@ -39,6 +47,13 @@ pub struct Baseline {
     pub workloads: BTreeMap<WorkloadRef, Vitals>,
     pub unready_nodes: BTreeSet<NodeName>,
     pub pending_pods: usize,
+    /// The workloads with a pod that was last killed for want of memory.
+    #[serde(default)]
+    pub oom_killed: BTreeSet<WorkloadRef>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub gates: BTreeMap<GateName, GateBaseline>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub taken_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -73,6 +88,13 @@ impl Baseline {
                 .map(|node| node.name.clone())
                 .collect(),
             pending_pods: pods.values().filter(|pod| pod.is_stuck_pending()).count(),
+            oom_killed: pods
+                .values()
+                .filter(|pod| pod.oom_killed_at.is_some())
+                .filter_map(|pod| pod.workload.clone())
+                .collect(),
+            gates: BTreeMap::new(),
+            taken_at: None,
         })
     }
 

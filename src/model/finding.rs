@@ -110,6 +110,7 @@ spelled! {
         Owner = "owner",
         Code = "code",
         Terraform = "terraform",
+        Gate = "gate",
     }
 }
 

@@ -116,6 +116,8 @@ parts! {
         Attachments attachments: BTreeMap<String, Attachment>,
         /// The validating webhook configurations that are asked about evictions.
         EvictionWebhooks eviction_webhooks: Vec<String>,
+        /// A runner fills this in itself, and takes a request for it as one for fresh samples.
+        Gates gates: Vec<Standing>,
         FailedLaunches failed_launches: Vec<FailedLaunch>,
         /// What a plan of the Terraform code, as it stands, says of the upgrade.
         PendingCode pending_code: Vec<Finding>,

@@ -147,6 +147,10 @@ pub struct Pod {
     pub ready: bool,
     pub deleting: bool,
     pub restarts: u32,
+    /// When a container that has been restarted last ended.
+    pub last_exit: Option<Timestamp>,
+    /// Kubernetes remembers only each container's last end.
+    pub oom_killed_at: Option<Timestamp>,
     /// Why a container or the scheduler is stuck, such as `CrashLoopBackOff`.
     pub trouble: Option<String>,
     /// The scheduler's own words, when it finds no node.

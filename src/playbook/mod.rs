@@ -26,6 +26,7 @@ use std::path::Path;
 pub use compatibility::Feature;
 pub use diagnostic::{Diagnostic, PlaybookError};
 pub use drivers::TerraformSettings;
+pub use gates::schema::*;
 pub use notify::{Hook, HookKind, Notify, Topic};
 pub use reader::{Invalid, did_you_mean};
 pub use schedule::{Period, Schedule, When};
@@ -41,8 +42,6 @@ pub struct Loaded {
     pub playbook: Playbook,
     /// The built-in data, under any that the playbook names.
     pub versions: VersionData,
-    /// Valid settings that this version cannot act on. A run must refuse them.
-    pub unsupported: Vec<Diagnostic>,
 }
 
 /// `known_checks` are the ids that a waiver may name.
@@ -63,6 +62,6 @@ pub fn parse(name: &str, bytes: &[u8], known_checks: &[&str]) -> Result<Loaded, 
     let reader = Reader::new(&source);
     let folder = Path::new(name).parent().unwrap_or(Path::new(""));
     let read = reader.document(|root| sections::playbook(root, folder, known_checks));
-    let ((playbook, versions), unsupported) = reader.finish(read)?;
-    Ok(Loaded { playbook, versions, unsupported })
+    let (playbook, versions) = reader.finish(read)?;
+    Ok(Loaded { playbook, versions })
 }

@@ -13,19 +13,13 @@ const MAX_DIAGNOSTICS: usize = 100;
 pub struct Reader<'a> {
     source: &'a Source,
     errors: RefCell<Vec<Diagnostic>>,
-    unsupported: RefCell<Vec<Diagnostic>>,
     /// Found in a file that this one names.
     elsewhere: RefCell<Vec<Diagnostic>>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(source: &'a Source) -> Self {
-        Self {
-            source,
-            errors: RefCell::default(),
-            unsupported: RefCell::default(),
-            elsewhere: RefCell::default(),
-        }
+        Self { source, errors: RefCell::default(), elsewhere: RefCell::default() }
     }
 
     pub fn document<T>(&self, read: impl FnOnce(Value) -> Option<T>) -> Option<T> {
@@ -33,14 +27,10 @@ impl<'a> Reader<'a> {
         read(Value { reader: self, node: &root, path: String::new(), key: root.span.start..root.span.start })
     }
 
-    /// What was read and what of it is unsupported, or else every error.
-    pub fn finish<T>(self, read: Option<T>) -> Result<(T, Vec<Diagnostic>), PlaybookError> {
-        let in_order = |notes: RefCell<Vec<Diagnostic>>| {
-            let mut notes = notes.into_inner();
-            notes.sort_by_key(|note| (note.line, note.column));
-            notes
-        };
-        let mut diagnostics = in_order(self.errors);
+    /// What was read, or else every error.
+    pub fn finish<T>(self, read: Option<T>) -> Result<T, PlaybookError> {
+        let mut diagnostics = self.errors.into_inner();
+        diagnostics.sort_by_key(|note| (note.line, note.column));
         if diagnostics.len() == MAX_DIAGNOSTICS {
             let message = format!("stopped after {MAX_DIAGNOSTICS} errors");
             diagnostics.push(Diagnostic::of_file(
@@ -51,7 +41,7 @@ impl<'a> Reader<'a> {
         }
         diagnostics.extend(self.elsewhere.into_inner());
         match read {
-            Some(read) if diagnostics.is_empty() => Ok((read, in_order(self.unsupported))),
+            Some(read) if diagnostics.is_empty() => Ok(read),
             _ => Err(PlaybookError { diagnostics }),
         }
     }
@@ -102,8 +92,12 @@ impl<'a> Value<'a> {
 
     /// Without surrounding space, and without complaint if it is not text.
     pub fn as_text(&self) -> Option<&'a str> {
+        self.as_written().map(str::trim)
+    }
+
+    pub fn as_written(&self) -> Option<&'a str> {
         match &self.node.content {
-            Content::Text(text) => Some(text.trim()),
+            Content::Text(text) => Some(text),
             _ => None,
         }
     }
@@ -121,15 +115,6 @@ impl<'a> Value<'a> {
     /// Passes on the errors of the file that this value names.
     pub fn reject_file(&self, error: PlaybookError) {
         self.reader.elsewhere.borrow_mut().extend(error.diagnostics);
-    }
-
-    /// `ability` completes "this version of ekslift cannot ...".
-    pub fn unsupported(&self, ability: &str, suggestion: &str) {
-        let message = format!("this version of ekslift cannot {ability}");
-        self.reader
-            .unsupported
-            .borrow_mut()
-            .push(self.reader.source.diagnose(&self.key, message, suggestion));
     }
 
     fn mismatch<T>(&self, expected: &str, suggestion: impl AsRef<str>) -> Option<T> {

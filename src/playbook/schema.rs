@@ -27,6 +27,11 @@ pub struct Playbook {
     pub waivers: Vec<Waiver>,
     pub timing: Timing,
     #[serde(default)]
+    pub gates: super::Gates,
+    /// How long the run rests between the add-ons and the nodes.
+    #[serde(default)]
+    pub bake: Duration,
+    #[serde(default)]
     pub schedule: super::Schedule,
     #[serde(default)]
     pub notify: super::Notify,
@@ -48,6 +53,8 @@ impl Playbook {
             on_failure: OnFailure::default(),
             waivers: Vec::new(),
             timing: Timing::default(),
+            gates: super::Gates::default(),
+            bake: Duration::ZERO,
             schedule: super::Schedule::default(),
             notify: super::Notify::default(),
         }

@@ -26,6 +26,7 @@ const KEYS: &[&str] = &[
     "addons",
     "nodes",
     "gates",
+    "bake",
     "on_failure",
     "waivers",
     "timing",
@@ -44,7 +45,8 @@ pub fn playbook(root: Value, folder: &Path, known_checks: &[&str]) -> Option<(Pl
     let drivers::Drivers { default: driver, by_kind: drivers, terraform } = drivers::read(&fields, folder);
     let addons = fields.get("addons").and_then(addons).unwrap_or_default();
     let nodes = fields.get("nodes").and_then(nodes::read).unwrap_or_default();
-    fields.get("gates").and_then(gates::check);
+    let gates = fields.get("gates").and_then(|value| gates::read(value, folder)).unwrap_or_default();
+    let bake = fields.parse("bake", values::duration).unwrap_or_default();
     let reactions = [("halt", OnFailure::Halt), ("rollback", OnFailure::Rollback)];
     let on_failure = fields.get("on_failure").and_then(|value| value.choice(&reactions)).unwrap_or_default();
     let waivers = fields.get("waivers").and_then(|list| list.list(|item| waivers::read(&item, known_checks)));
@@ -70,6 +72,8 @@ pub fn playbook(root: Value, folder: &Path, known_checks: &[&str]) -> Option<(Pl
             on_failure,
             waivers,
             timing,
+            gates,
+            bake,
             schedule,
             notify,
         },

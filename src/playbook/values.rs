@@ -250,13 +250,6 @@ pub fn ami_id(text: &str) -> Parsed<AmiId> {
     }
 }
 
-pub fn url(text: &str) -> Parsed<http::Uri> {
-    match text.parse::<http::Uri>() {
-        Ok(url) if matches!(url.scheme_str(), Some("http" | "https")) => Ok(url),
-        _ => invalid("is not an HTTP address", "write it in full, like `https://shop.example.com/healthz`"),
-    }
-}
-
 pub fn http_status(text: &str) -> Parsed<u16> {
     match text.parse() {
         Ok(status @ 100..600) => Ok(status),

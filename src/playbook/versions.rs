@@ -58,7 +58,7 @@ impl VersionData {
         let source = Source::decode(name, bytes)?;
         let reader = Reader::new(&source);
         let read = reader.document(|root| self.read(&root));
-        reader.finish(read).map(drop)
+        reader.finish(read)
     }
 
     fn read(&mut self, root: &Value) -> Option<()> {

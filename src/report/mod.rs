@@ -4,6 +4,7 @@ mod approval;
 mod document;
 mod dossier;
 mod findings;
+mod gates;
 mod handoff;
 mod html;
 pub mod live;

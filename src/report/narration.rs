@@ -53,6 +53,7 @@ enum Look {
 pub struct Narrator {
     quiet_since: Option<Timestamp>,
     stalled_since: Option<Timestamp>,
+    gates: gates::GateNews,
 }
 
 impl Narrator {
@@ -149,6 +150,12 @@ impl Narrator {
             Event::EditFailed { blocker, .. } => {
                 ("write-failed", Detail(WARN), format!("could not {}: {}", blocker.object, blocker.message))
             }
+            Event::Sampled { series } => {
+                let (name, style, message) = self.gates.of(series)?;
+                (name, Detail(style), message)
+            }
+            Event::BakeStarted => ("bake-started", Heading, gates::bake_begins(run, &Status::of(run, *at))),
+            Event::BakeEnded => ("bake-ended", Detail(GOOD), "✓ baked, and the gates pass".into()),
             Event::FenceRaised => (
                 "fence-raised",
                 Detail(PLAIN),

@@ -125,6 +125,12 @@ pub fn status(page: &mut Page, status: &Status, now: Timestamp) {
             fact("", "a node born while no runner is alive is not fenced until one starts".into());
         }
     }
+    if let Some(end) = status.bake_until {
+        fact("bake", format!("until {}; then the nodes are replaced", moment(end)));
+    }
+    for (number, line) in super::gates::gate_lines(&status.gates).into_iter().enumerate() {
+        fact(if number == 0 { "gates" } else { "" }, line);
+    }
     match status.rollback_deadline {
         Some(deadline) if now < deadline => {
             fact(

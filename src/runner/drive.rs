@@ -9,7 +9,8 @@ use super::events::Announcements;
 use super::progress::Census;
 use super::status::AN_ANSWER;
 use super::tenure::{Tenure, TenureError};
-use super::{Answer, Error, Prompt, Session, Status, evidence};
+use super::watch::Watch;
+use super::{Answer, Error, Prompt, Session, Status, evidence, sampling};
 use crate::machine::{self, *};
 use crate::model::*;
 use crate::{aws, kube};
@@ -26,6 +27,7 @@ pub(super) struct Runner<'s, 'a> {
     pub tenure: Option<Tenure>,
     /// Kept from one decision to the next, until a write or a wait outdates it.
     seen: Observation,
+    watch: Watch,
     census: Census,
     announcements: Announcements,
     time_left: Option<Duration>,
@@ -48,7 +50,10 @@ impl<'s, 'a> Runner<'s, 'a> {
     pub fn new(session: &'s mut Session<'a>, run: Run) -> Self {
         let clock = session.observer.clock();
         let clocks = (clock.now(), clock.elapsed());
+        // The journal's copy of the playbook lacks whatever might be secret.
+        let watch = Watch::new(&session.playbook.gates.0, session.playbook.timing, clock.clone());
         Self {
+            watch,
             session,
             run,
             tenure: Some(Tenure::default()),
@@ -79,6 +84,7 @@ impl<'s, 'a> Runner<'s, 'a> {
                 continue;
             }
             tracing::debug!(run = %self.run.id, ?decision, "decided");
+            self.record_samples(&decision)?;
             match decision {
                 Decision::Record(event) => self.record(event)?,
                 Decision::Update { change, earlier } => self.update(change, earlier).await?,
@@ -110,6 +116,9 @@ impl<'s, 'a> Runner<'s, 'a> {
         // Folded first, so that an illegal event never reaches the journal.
         self.run.apply(&record)?;
         self.session.journal.append(&self.run.id, &record)?;
+        if record.event.is_progress() {
+            self.watch.lapse();
+        }
         self.session.operator.recorded(&record, &self.run);
         self.announcements.note(&record, &self.run);
         self.census.take(&self.seen, &self.run);
@@ -131,6 +140,15 @@ impl<'s, 'a> Runner<'s, 'a> {
         turnover.map_or(Ok(()), |turnover| self.record(Event::NodesChanged(turnover)))
     }
 
+    /// Ahead of any evidence, and otherwise when they bring news or have waited long enough.
+    fn record_samples(&mut self, next: &Decision) -> Result<(), Error> {
+        let now = match next {
+            Decision::Checkpoint(_) => self.run.phase_worked,
+            next => matches!(next, Decision::Stopped { .. } | Decision::Close),
+        };
+        self.watch.hand_over(now).map_or(Ok(()), |series| self.record(Event::Sampled { series }))
+    }
+
     /// Says how long each blocker has stood, and forgets those that have gone.
     fn date(&mut self, blockers: &mut [Blocker]) {
         let (known, now) = (std::mem::take(&mut self.blocked_since), self.now());
@@ -144,7 +162,9 @@ impl<'s, 'a> Runner<'s, 'a> {
     fn status(&self) -> Status {
         let seconds_left =
             self.time_left.filter(|_| self.run.course == Course::Going).map(|left| left.as_secs());
-        self.census.fill(Status { seconds_left, ..Status::of(&self.run, self.now()) })
+        let mut status = Status { seconds_left, ..Status::of(&self.run, self.now()) };
+        Trend::follow(&mut status.gates, self.watch.unrecorded());
+        self.census.fill(status)
     }
 
     pub(super) fn now(&self) -> Timestamp {
@@ -161,16 +181,9 @@ impl<'s, 'a> Runner<'s, 'a> {
 
     /// `None` if a halt came while the cluster was being read, which can take as long as a timeout.
     async fn think(&mut self) -> Option<Decision> {
-        let Self { session: Session { observer, versions, halts, .. }, run, seen, .. } = self;
+        let Self { session: Session { observer, versions, halts, .. }, run, seen, watch, .. } = self;
         let clock = observer.clock().clone();
-        let decided = async {
-            loop {
-                match machine::decide(run, versions, seen, clock.now()) {
-                    Ok(decision) => return decision,
-                    Err(part) => observer.read(part, seen).await,
-                }
-            }
-        };
+        let decided = sampling::decide(run, versions, observer, seen, watch);
         let halted = async {
             while {
                 clock.sleep(GLANCE).await;
@@ -331,6 +344,9 @@ impl<'s, 'a> Runner<'s, 'a> {
             let Some(left) = end.checked_sub(before).filter(|left| !left.is_zero()) else { break };
             clock.sleep(left.min(GLANCE)).await;
             self.notice_jump(clock.elapsed().saturating_sub(before))?;
+            if sampling::tend(&self.run, &self.session.observer, &mut self.watch).await {
+                break;
+            }
         }
         Ok(())
     }
@@ -351,6 +367,8 @@ impl<'s, 'a> Runner<'s, 'a> {
             return Ok(false);
         };
         self.session.observer.forget();
+        // A reading that was under way has timed the sleep.
+        self.watch.rest();
         self.seen = Observation::default();
         self.record(Event::ClockJumped { by }).map(|()| true)
     }

@@ -75,6 +75,7 @@ pub async fn gather(observer: &mut Observer, seen: &mut Observation, run: &Run) 
         files.0.extend(run.recorded.baseline.as_ref().map(|_| ("baseline.json".into(), json(&run.recorded))));
     }
     files.0.extend(run.verification.as_ref().map(|findings| ("verification.json".into(), json(findings))));
+    files.0.extend((!run.gates.is_empty()).then(|| ("gates.json".into(), json(&run.gates))));
     files.0.extend(run.stop().map(|stop| ("halt.json".into(), json(stop))));
 
     let clock = observer.clock().clone();

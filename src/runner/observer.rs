@@ -8,10 +8,12 @@ use aws_config::SdkConfig;
 use jiff::Timestamp;
 
 use super::Status;
+use super::watch::Watch;
 use crate::clock::Clock;
 use crate::machine::{HaltRequest, Limits, Opening, Run, Summary};
 use crate::model::*;
-use crate::playbook::Playbook;
+use crate::playbook::{BuiltIn, GateSettings, Playbook, Probe};
+use crate::probes::Wire;
 use crate::{aws, driver, kube};
 
 /// For a command that looks once. A run has its own patience.
@@ -50,6 +52,8 @@ pub struct Network {
     pub aws: SdkConfig,
     /// A client for the API server, in place of one that dials its endpoint.
     pub kubernetes: Option<::kube::Client>,
+    /// The same for the endpoints that gates name.
+    pub web: Option<Wire>,
     pub clock: Clock,
     /// `None` where no other program may be run.
     pub terraform: Option<driver::Workshop>,
@@ -58,10 +62,9 @@ pub struct Network {
 pub struct Observer {
     pub(super) aws: aws::Reader,
     network: Network,
-    cluster: ClusterName,
     pub(super) playbook: Arc<Playbook>,
-    context: Option<String>,
-    minors: [Minor; 2],
+    /// Set for `verify`, with any baseline: every gate is then sampled, and not only tried.
+    verifies: Option<Option<Baseline>>,
     watch_for: Option<Duration>,
     connection: Option<(Route, Option<kube::Reader>)>,
     access: Option<aws::Access>,
@@ -71,14 +74,15 @@ pub struct Observer {
 
 impl Observer {
     pub fn new(network: Network, playbook: &Playbook) -> Self {
-        let cluster = playbook.cluster.name.clone();
+        Self::of(network, Arc::new(playbook.clone()))
+    }
+
+    fn of(network: Network, playbook: Arc<Playbook>) -> Self {
         Self {
-            aws: aws::Reader::new(&network.aws, cluster.clone(), network.clock.clone()),
+            aws: aws::Reader::new(&network.aws, playbook.cluster.name.clone(), network.clock.clone()),
             network,
-            cluster,
-            playbook: Arc::new(playbook.clone()),
-            context: playbook.cluster.kube_context.clone(),
-            minors: [playbook.from, playbook.to],
+            playbook,
+            verifies: None,
             watch_for: None,
             connection: None,
             access: None,
@@ -90,6 +94,19 @@ impl Observer {
     /// Keeps the large kinds by watch, for a command that looks more than once.
     pub(super) fn watching(self, poll: Duration) -> Self {
         Self { watch_for: Some(Duration::from_secs((poll * 12).as_secs().clamp(3, 240))), ..self }
+    }
+
+    pub fn verifying(self, baseline: Option<Baseline>) -> Self {
+        Self { verifies: Some(baseline), ..self }
+    }
+
+    /// For work beside the loop. It shares the connection, so it must not read the kinds that are watched.
+    pub(super) fn another(&self) -> Self {
+        Self { connection: self.connection.clone(), ..Self::of(self.network.clone(), self.playbook.clone()) }
+    }
+
+    pub(super) fn wire(&self) -> Option<Wire> {
+        self.network.web.clone()
     }
 
     pub fn clock(&self) -> &Clock {
@@ -220,6 +237,7 @@ impl Observer {
                 let warning = async { self.kubernetes().await?.warning(&pod).await }.await;
                 seen.warning.insert(pod, warning);
             }
+            Part::Gates => seen.gates = Some(Ok(self.gates().await)),
             Part::Fresh => {
                 self.forget();
                 (seen.nodes, seen.claims, seen.pods, seen.workloads, seen.pdbs) =
@@ -235,6 +253,19 @@ impl Observer {
         }
     }
 
+    async fn gates(&mut self) -> Vec<Standing> {
+        let (playbook, verifies) = (self.playbook.clone(), self.verifies.clone());
+        let is_wanted = |gate: &&GateSettings| match (&gate.probe, &verifies) {
+            (Probe::BuiltIn(_), None) => false,
+            // The others count what has changed since the baseline.
+            (Probe::BuiltIn(gate), Some(None)) => matches!(gate, BuiltIn::DnsEndpoints | BuiltIn::ApiLatency),
+            _ => true,
+        };
+        let watch =
+            Watch::new(playbook.gates.0.iter().filter(is_wanted), playbook.timing, self.clock().clone());
+        watch.settle(self, verifies.as_ref().and_then(Option::as_ref), verifies.is_none()).await
+    }
+
     async fn cluster(&mut self) -> Result<Cluster, Failure> {
         let (cluster, access) = self.aws.cluster().await?;
         self.access = Some(access);
@@ -245,7 +276,7 @@ impl Observer {
         if let Some(known) = self.catalogues.get(name) {
             return Ok(known.clone());
         }
-        let catalogue = Arc::new(self.aws.catalogue(name, self.minors).await?);
+        let catalogue = Arc::new(self.aws.catalogue(name, [self.playbook.from, self.playbook.to]).await?);
         Ok(self.catalogues.entry(name.clone()).or_insert(catalogue).clone())
     }
 
@@ -269,7 +300,7 @@ impl Observer {
                     None => self.aws.cluster().await?.1,
                 };
                 let Network { kubernetes, clock, .. } = self.network.clone();
-                let context = self.context.as_deref();
+                let context = self.playbook.cluster.kube_context.as_deref();
                 let (route, api) = kube::connect(
                     &access.endpoint,
                     &access.authorities,
@@ -286,7 +317,7 @@ impl Observer {
     }
 
     fn tokens(&self) -> kube::TokenSource {
-        let (signer, cluster) = (self.aws.signer().clone(), self.cluster.clone());
+        let (signer, cluster) = (self.aws.signer().clone(), self.playbook.cluster.name.clone());
         Arc::new(move |afresh| {
             let (signer, cluster) = (signer.clone(), cluster.clone());
             Box::pin(async move {

@@ -44,6 +44,9 @@ pub struct Status {
     pub rollback_deadline: Option<Timestamp>,
     #[serde(default)]
     pub gates: Vec<Trend>,
+    /// Set while the run bakes, or is stopped in its bake.
+    #[serde(default)]
+    pub bake_until: Option<Timestamp>,
     #[serde(default)]
     pub pools: Vec<PoolStatus>,
     #[serde(default)]
@@ -205,6 +208,7 @@ impl Status {
             nodes: None,
             seconds_left: None,
             gates: run.gates.clone(),
+            bake_until: crate::machine::end_of_bake(run).filter(|_| state.is_open()),
             rollback_deadline: run
                 .recorded
                 .upgraded_at
@@ -227,6 +231,7 @@ impl Status {
             Some(Timer::Stall | Timer::Read | Timer::Update) if wait.until.is_some_and(is_half_gone) => {
                 WaitKind::Stall
             }
+            None if wait.until.is_some() && wait.until == self.bake_until => WaitKind::Soak,
             None if wait.on == AN_ANSWER => WaitKind::Answer,
             _ => WaitKind::Work,
         };

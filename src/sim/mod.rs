@@ -69,6 +69,7 @@ pub use self::{
     handles::NodeState,
     history::{Change, Happening, Reason},
     objects::Kind,
+    tls::Authority,
 };
 use crate::clock::Clock;
 

@@ -8,6 +8,7 @@ mod crash_sweep;
 mod external;
 mod faults;
 mod fuse;
+mod gates;
 mod groups;
 mod handover;
 mod kube_checks;

@@ -147,11 +147,12 @@ fn service_is_back_within_one_boot_of_a_late_failure() {
 fn new_nodes_that_go_not_ready_have_their_claims_deleted() {
     simulate(new_image(ImageFailure::NotReady, 4), async |world| {
         world.give(Command::RUN).await.halts(Reason::BadImage);
-        let survivors = world.disrupted(OLD);
+        let (nodes, taken) = (world.sim.nodes(), world.disrupted(OLD));
         world.give(Command::ROLLBACK_DELETING).await.exits(Exit::Done);
         world.assert_settled_on(OLD);
         assert!(world.calls("delete nodeclaims").len() >= 4);
-        assert_eq!(world.disrupted(OLD), survivors, "healthy old nodes are kept");
+        let lost = &world.disrupted(OLD) - &taken;
+        assert!(nodes.iter().all(|node| !lost.contains(&node.name)), "healthy old nodes are kept");
     });
 }
 

@@ -34,6 +34,8 @@ pub struct World {
     pub fuse: Arc<Fuse>,
     pub operator: Script,
     pub terraform: Option<crate::driver::Workshop>,
+    /// In place of the one that leads to the simulator alone.
+    pub network: Option<Network>,
     versions: VersionData,
     region: String,
     journal: FusedJournal,
@@ -221,6 +223,7 @@ impl World {
             terraform: None,
             playbook: loaded.playbook,
             versions: loaded.versions,
+            network: None,
             sim,
             clock,
             fuse,
@@ -262,6 +265,9 @@ impl World {
     }
 
     fn network(&self) -> Network {
+        if let Some(network) = &self.network {
+            return network.clone();
+        }
         let network = in_process::network(
             self.fuse.wires(in_process::wires(&self.sim)),
             &self.region,

@@ -11,6 +11,7 @@ mod approval;
 mod connection;
 mod crashes;
 mod first_steps;
+mod gates;
 mod guard;
 mod halt;
 mod handover;

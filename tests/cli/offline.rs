@@ -67,15 +67,6 @@ fn validate_places_every_mistake_in_json() {
 }
 
 #[test]
-fn run_refuses_a_setting_that_it_would_have_to_ignore() {
-    let gated = format!("{SHORTEST}gates:\n  http:\n    - {{name: shop, url: \"http://127.0.0.1:1/\"}}\n");
-    beside(&gated, &["validate"]).exits(0).says("not runnable");
-    for command in ["run", "resume"] {
-        beside(&gated, &[command, "--yes"]).exits(2).says("ekslift.yaml:5:3").says("HTTP gates");
-    }
-}
-
-#[test]
 fn demo_shows_a_whole_upgrade() {
     let mut scenario = small_scenario();
     scenario["timings"] =

@@ -13,6 +13,7 @@ mod lab;
 mod onlooker;
 mod plans;
 mod programs;
+mod prometheus;
 mod refusals;
 #[path = "../support/mod.rs"]
 mod support;

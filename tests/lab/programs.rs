@@ -11,6 +11,7 @@ pub fn installed(program: &str) -> PathBuf {
         "aws" => "env/aws/bin",
         "jq" => "env/jq/bin",
         "terraform" | "tofu" | "terragrunt" => "env/tf/bin",
+        "prometheus" => "env/prom/bin",
         _ => "env/k134/bin",
     };
     setting("EKSLIFT_LAB").join(folder).join(program)

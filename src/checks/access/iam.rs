@@ -1,7 +1,7 @@
 //! What ekslift asks of AWS.
 
 use super::Level::{self, *};
-use crate::playbook::{GroupTarget, Playbook};
+use crate::playbook::{Auth, GroupTarget, Playbook, Probe, PrometheusSource};
 
 #[derive(Clone, Debug)]
 pub struct Statement {
@@ -47,6 +47,16 @@ pub fn statements(playbook: &Playbook) -> Vec<Statement> {
     if playbook.nodes.groups.values().any(|target| matches!(target, GroupTarget::LaunchTemplateVersion(_))) {
         // EKS tests that the caller could launch from the template.
         statements.push(allow(Full, "UseLaunchTemplates", &["ec2:RunInstances", "ec2:CreateTags"], &["*"]));
+    }
+    let is_signed = |probe: &Probe| {
+        matches!(
+            probe,
+            Probe::Prometheus { source: PrometheusSource::Url { auth: Some(Auth::Sigv4 { .. }), .. }, .. }
+        )
+    };
+    if playbook.gates.own().any(|gate| is_signed(&gate.probe)) {
+        let workspaces = format!("arn:{partition}:aps:*:{account}:workspace/*");
+        statements.push(allow(ReadOnly, "QueryPrometheus", &["aps:QueryMetrics"], &[&workspaces]));
     }
     statements
 }

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use super::Level::{self, *};
-use crate::playbook::{Playbook, VersionData};
+use crate::playbook::{Playbook, Probe, PrometheusSource, VersionData};
 
 /// One RBAC rule. `resource` may be `pods/eviction`, or a path such as `/metrics`.
 #[derive(Clone, Debug, PartialEq)]
@@ -100,6 +100,15 @@ pub fn rules(playbook: &Playbook) -> Vec<Rule> {
     rules.extend([ours("", "configmaps"), ours("coordination.k8s.io", "leases")].concat());
     if playbook.notify.kubernetes_events {
         rules.push(rule(Full, "", "events", &["create"]).within("kube-system").optional());
+    }
+    for gate in playbook.gates.own() {
+        if let Probe::Prometheus { source: PrometheusSource::Service(service), .. } = &gate.probe {
+            let proxy = rule(ReadOnly, "", "services/proxy", &["get"]).within(&service.id.namespace);
+            let proxy = proxy.named(&service.proxy_name());
+            if !rules.contains(&proxy) {
+                rules.push(proxy);
+            }
+        }
     }
     rules
 }

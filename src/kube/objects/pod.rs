@@ -98,12 +98,21 @@ pub struct PodStatus {
 struct Container {
     restart_count: u32,
     state: ContainerState,
+    last_state: ContainerState,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 struct ContainerState {
     waiting: Option<Waiting>,
+    terminated: Option<Terminated>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Terminated {
+    reason: String,
+    finished_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -115,6 +124,16 @@ struct Waiting {
 impl PodStatus {
     fn containers(&self) -> impl Iterator<Item = &Container> {
         self.init_container_statuses.iter().chain(&self.container_statuses)
+    }
+
+    fn last_exit(&self) -> Option<Timestamp> {
+        self.containers().filter_map(|container| container.last_state.terminated.as_ref()?.finished_at).max()
+    }
+
+    fn oom_killed_at(&self) -> Option<Timestamp> {
+        let ends =
+            self.containers().flat_map(|it| [&it.state.terminated, &it.last_state.terminated]).flatten();
+        ends.filter(|end| end.reason == "OOMKilled").filter_map(|end| end.finished_at).max()
     }
 
     fn trouble(&self) -> Option<&String> {
@@ -192,6 +211,8 @@ impl Kind for PodObject {
             ready: status.conditions.is_true("Ready"),
             deleting: self.metadata.deletion_timestamp.is_some(),
             restarts: status.containers().map(|container| container.restart_count).max().unwrap_or(0),
+            last_exit: status.last_exit(),
+            oom_killed_at: status.oom_killed_at(),
             trouble: status.trouble().cloned(),
             unschedulable: status.unscheduled().map(|condition| condition.message.clone()),
             placement: self.spec.placement(),

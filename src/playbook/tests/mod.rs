@@ -2,6 +2,7 @@
 
 mod change_control;
 mod drivers;
+mod gates;
 mod mistakes;
 mod version_data;
 
@@ -64,7 +65,6 @@ fn with(extra: &str) -> Loaded {
 fn three_keys_are_enough() {
     let loaded = read(REQUIRED);
     assert_eq!(loaded.playbook, Playbook::minimal(ClusterName::new("prod-1"), Minor::new(35)));
-    assert_eq!(loaded.unsupported, []);
     assert_eq!(with("addons:\nnodes:\ngates:\nwaivers:\ntiming:\n").playbook, loaded.playbook);
 }
 
@@ -119,23 +119,11 @@ fn every_key_reaches_its_field() {
         },
         schedule: Schedule::default(),
         notify: Notify::default(),
+        // These have tests of their own.
+        gates: read(FULL).playbook.gates,
+        bake: Duration::ZERO,
     };
     assert_eq!(read(FULL).playbook, expected);
-}
-
-#[test]
-fn what_this_version_cannot_do_is_valid_and_reported() {
-    let places = |loaded: Loaded| -> Vec<_> {
-        assert!(
-            loaded.unsupported.iter().all(|note| note.message.starts_with("this version of ekslift cannot "))
-        );
-        loaded.unsupported.iter().map(|note| (note.line, note.column)).collect()
-    };
-    assert_eq!(places(read(FULL)), [(18, 3), (20, 3)]);
-    assert_eq!(
-        places(with("nodes: {hold_images: false, surge: no, level_groups: off}\ngates: {http: []}")),
-        []
-    );
 }
 
 #[test]
@@ -160,10 +148,10 @@ fn nodes_can_be_ordered_picked_by_label_and_given_images() {
 fn the_shipped_playbooks_show_the_defaults() {
     let next = include_str!("../../../playbooks/1.35-to-1.36.yaml");
     for (text, to) in [(COMMENTED, 35), (next, 36)] {
-        let Loaded { mut playbook, versions, unsupported } = read(text);
+        let Loaded { mut playbook, versions } = read(text);
         playbook.addons.retain(|_, settings| *settings != AddonSettings::default());
         assert_eq!(playbook, Playbook::minimal(ClusterName::new("my-cluster"), Minor::new(to)));
-        assert!(unsupported.is_empty() && versions.minors.contains_key(&playbook.to));
+        assert!(versions.minors.contains_key(&playbook.to));
     }
 }
 

@@ -1,0 +1,271 @@
+//! The gates of a valid playbook. What may hold a secret is left out of every copy that is stored.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::model::*;
+
+pub(super) const TOLERANCE: u32 = 2;
+pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gates(pub Vec<GateSettings>);
+
+impl Default for Gates {
+    fn default() -> Self {
+        Self(BuiltIn::ALL.map(GateSettings::built_in).into())
+    }
+}
+
+impl Gates {
+    /// Those that the playbook adds to the built-in ones.
+    pub fn own(&self) -> impl Iterator<Item = &GateSettings> {
+        self.0.iter().filter(|gate| gate.kind() != GateKind::BuiltIn)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GateSettings {
+    pub name: GateName,
+    pub probe: Probe,
+    pub bounds: Bounds,
+    /// How many bad samples do not yet fail it.
+    pub tolerance: u32,
+    pub observe_only: bool,
+    /// `None` follows `timing.poll`.
+    pub interval: Option<Duration>,
+    pub timeout: Duration,
+}
+
+impl GateSettings {
+    pub(super) fn built_in(gate: BuiltIn) -> Self {
+        let none = Bounds::default();
+        let bounds = match gate {
+            BuiltIn::DnsEndpoints => none,
+            // A slow link to the cluster is no fault of the upgrade.
+            BuiltIn::ApiLatency => Bounds { max_ratio: Some(3.0), ignore_below: Some(2000.0), ..none },
+            // A large cluster sees one now and then.
+            BuiltIn::OomKills => Bounds { max: Some(1.0), ..none },
+            _ => Bounds { max: Some(0.0), ..none },
+        };
+        Self {
+            name: GateName::new(gate.as_str()),
+            probe: Probe::BuiltIn(gate),
+            bounds,
+            tolerance: TOLERANCE,
+            observe_only: false,
+            interval: None,
+            timeout: TIMEOUT,
+        }
+    }
+
+    pub fn kind(&self) -> GateKind {
+        match self.probe {
+            Probe::BuiltIn(_) => GateKind::BuiltIn,
+            Probe::Http(_) => GateKind::Http,
+            Probe::Prometheus { .. } => GateKind::Prometheus,
+            Probe::Alarms(_) => GateKind::Cloudwatch,
+            Probe::Targets { .. } => GateKind::LoadBalancer,
+            Probe::Command { .. } => GateKind::Command,
+        }
+    }
+
+    pub fn unit(&self) -> Unit {
+        match self.probe {
+            Probe::BuiltIn(BuiltIn::ApiLatency) | Probe::Http(_) | Probe::Command { .. } => {
+                Unit::Milliseconds
+            }
+            Probe::Prometheus { .. } => Unit::Number,
+            Probe::BuiltIn(_) | Probe::Alarms(_) | Probe::Targets { .. } => Unit::Count,
+        }
+    }
+
+    /// Changes when the gate comes to measure something else, but not with the way to Prometheus.
+    pub fn measure(&self) -> Digest {
+        match &self.probe {
+            Probe::Prometheus { query, .. } => Digest::of(query.as_bytes()),
+            probe => Digest::of(&serde_json::to_vec(probe).unwrap_or_default()),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bounds {
+    pub min: Option<f64>,
+    pub max: Option<f64>,
+    pub min_ratio: Option<f64>,
+    pub max_ratio: Option<f64>,
+    /// `max_ratio` fails no value up to this.
+    pub ignore_below: Option<f64>,
+}
+
+impl Bounds {
+    pub fn has_ratio(&self) -> bool {
+        self.min_ratio.or(self.max_ratio).is_some()
+    }
+}
+
+spelled! {
+    #[derive(PartialOrd, Ord)]
+    pub enum BuiltIn {
+        Workloads = "workloads",
+        Restarts = "restarts",
+        OomKills = "oom-kills",
+        PendingPods = "pending-pods",
+        NotReadyNodes = "not-ready-nodes",
+        SystemDaemonSets = "system-daemonsets",
+        DnsEndpoints = "dns-endpoints",
+        ApiLatency = "api-latency",
+    }
+}
+
+impl BuiltIn {
+    pub const ALL: [Self; 8] = [
+        Self::Workloads,
+        Self::Restarts,
+        Self::OomKills,
+        Self::PendingPods,
+        Self::NotReadyNodes,
+        Self::SystemDaemonSets,
+        Self::DnsEndpoints,
+        Self::ApiLatency,
+    ];
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Probe {
+    BuiltIn(BuiltIn),
+    Http(SmokeTest),
+    Prometheus {
+        source: PrometheusSource,
+        query: String,
+    },
+    Alarms(AlarmQuery),
+    Targets {
+        of: BalancerOf,
+        /// A pattern for the names of the target groups that count.
+        groups: Option<String>,
+    },
+    Command {
+        program: String,
+        #[serde(skip)]
+        arguments: Private<Vec<String>>,
+        folder: PathBuf,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SmokeTest {
+    pub endpoint: Endpoint,
+    /// Empty accepts any 2xx.
+    pub statuses: Vec<u16>,
+    pub body_contains: Option<String>,
+    pub body_matches: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PrometheusSource {
+    Url { endpoint: Endpoint, auth: Option<Auth> },
+    Service(ProxiedService),
+}
+
+/// A Service that is reached through the API server.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProxiedService {
+    pub id: ObjectRef,
+    /// A name or a number.
+    pub port: String,
+    pub https: bool,
+    pub prefix: String,
+}
+
+impl ProxiedService {
+    /// What the proxy's path calls it, and so RBAC too.
+    pub fn proxy_name(&self) -> String {
+        format!("{}{}:{}", if self.https { "https:" } else { "" }, self.id.name, self.port)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Auth {
+    Bearer { token_env: String },
+    Basic { username: String, password_env: String },
+    Sigv4 { region: Option<String> },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum BalancerOf {
+    Entrance(EntranceKind, ObjectRef),
+    Name(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub url: Address,
+    #[serde(skip)]
+    pub headers: Private<BTreeMap<String, String>>,
+    /// The variable that holds each header's value.
+    pub headers_env: BTreeMap<String, String>,
+    pub ca_file: Option<PathBuf>,
+}
+
+/// Never shown, and ignored by comparisons, so that a playbook equals its stored copy.
+#[derive(Clone, Default)]
+pub struct Private<T>(pub T);
+
+impl<T> PartialEq for Private<T> {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl<T> fmt::Debug for Private<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
+}
+
+/// A URL that is shown, stored and compared without its user, password and query.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Address {
+    shown: String,
+    whole: Private<Url>,
+}
+
+impl Address {
+    pub fn whole(&self) -> &Url {
+        &self.whole.0
+    }
+}
+
+impl TryFrom<String> for Address {
+    type Error = url::ParseError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let mut url = Url::parse(&text)?;
+        url.set_fragment(None);
+        Ok(Self { shown: url.origin().ascii_serialization() + url.path(), whole: Private(url) })
+    }
+}
+
+impl From<Address> for String {
+    fn from(address: Address) -> Self {
+        address.shown
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.shown)
+    }
+}

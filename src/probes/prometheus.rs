@@ -1,0 +1,115 @@
+//! Prometheus's instant queries: the request for one, and what its reply says.
+
+use std::collections::BTreeMap;
+
+use http::StatusCode;
+use http::header::AUTHORIZATION;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::excerpt;
+use super::web::{self, MOST_BYTES, Request};
+use crate::model::{Figure, Reading, all_of};
+use crate::playbook::{Auth, Endpoint};
+
+pub const PATH: &str = "/api/v1/query";
+
+/// A space is `%20`, because SigV4 and its verifiers disagree about `+`.
+pub fn parameters(query: &str, at: Option<Timestamp>) -> String {
+    let mut parameters = form_urlencoded::Serializer::new(String::new());
+    parameters.append_pair("query", query).extend_pairs(at.map(|at| ("time", at.as_second().to_string())));
+    parameters.finish().replace('+', "%20")
+}
+
+/// Ready to send, unless it is to be signed.
+pub fn request(endpoint: &Endpoint, auth: Option<&Auth>, parameters: &str) -> Result<Request, String> {
+    let mut url = endpoint.url.whole().clone();
+    // Amazon's console gives the address with this on its end.
+    let base = url.path().trim_end_matches('/').trim_end_matches(PATH);
+    url.set_path(&format!("{base}{PATH}"));
+    url.set_query(Some(&url.query().map_or(parameters.into(), |given| format!("{given}&{parameters}"))));
+    let mut request = web::request(endpoint, url)?;
+    let credentials = match auth {
+        Some(Auth::Bearer { token_env }) => format!("Bearer {}", web::secret(token_env)?),
+        Some(Auth::Basic { username, password_env }) => web::basic(username, &web::secret(password_env)?),
+        Some(Auth::Sigv4 { .. }) | None => return Ok(request),
+    };
+    web::set_header(&mut request, AUTHORIZATION.as_str(), &credentials).map(|()| request)
+}
+
+/// The region in the address of a workspace of Amazon's managed Prometheus.
+pub fn region_of(endpoint: &Endpoint) -> Option<&str> {
+    let mut labels = endpoint.url.whole().host_str()?.split('.');
+    labels.find(|label| label.starts_with("aps-workspaces")).and(labels.next())
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "status", rename_all = "lowercase")]
+enum Reply {
+    Success { data: Data },
+    Error { error: String },
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "resultType", content = "result", rename_all = "lowercase")]
+enum Data {
+    Vector(Vec<Series>),
+    Scalar(Point),
+    Matrix(IgnoredAny),
+    String(IgnoredAny),
+}
+
+#[derive(Deserialize)]
+struct Series {
+    #[serde(default)]
+    metric: BTreeMap<String, String>,
+    /// A native histogram has none.
+    value: Option<Point>,
+}
+
+type Point = (IgnoredAny, String);
+
+/// `None` if this is not Prometheus speaking.
+pub fn understand(body: &[u8]) -> Option<Reading> {
+    Some(match serde_json::from_slice(body).ok()? {
+        Reply::Error { error } => Reading::unknown(format!("Prometheus says: {}", excerpt(&error))),
+        Reply::Success { data: Data::Vector(series) } => figures(series),
+        Reply::Success { data: Data::Scalar(point) } => {
+            figures(vec![Series { metric: BTreeMap::new(), value: Some(point) }])
+        }
+        Reply::Success { .. } => Reading::unknown("the query gives a range or text, and not a value for now"),
+    })
+}
+
+/// For any other reply. Its body is not quoted, since a proxy's error page may repeat the request's headers.
+pub fn stranger(source: impl std::fmt::Display, status: StatusCode, body: &[u8]) -> Reading {
+    Reading::unknown(match status.as_u16() {
+        _ if body.len() > MOST_BYTES => {
+            "the query gives too many series; aggregate them, with `max()` say".into()
+        }
+        status @ (401 | 403) => format!("{source} answered {status}: it does not accept the credentials"),
+        status => format!("{source} answered {status}, and not as Prometheus does"),
+    })
+}
+
+fn figures(series: Vec<Series>) -> Reading {
+    if series.is_empty() {
+        return Reading::unknown("the query gives no series");
+    }
+    let mut reading = Reading::default();
+    for Series { metric, value } in series {
+        let labels = metric.iter().filter(|(name, _)| *name != "__name__");
+        let labels = all_of(labels.map(|(name, value)| format!("{name}={value:?}")));
+        let of = (!labels.is_empty()).then(|| format!("{{{}}}", excerpt(&labels)));
+        let text = value.map_or("a histogram".into(), |(_, text)| text);
+        match text.parse::<f64>() {
+            Ok(value) if value.is_finite() => reading.figures.push(Figure { value, of }),
+            _ => {
+                let of = of.map(|of| format!(" for {of}")).unwrap_or_default();
+                reading.gap.get_or_insert(format!("the query gives {}{of}", excerpt(&text)));
+            }
+        }
+    }
+    reading
+}

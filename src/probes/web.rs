@@ -1,0 +1,131 @@
+//! One GET to an endpoint that the playbook names.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use futures::future::BoxFuture;
+use http::header::{AUTHORIZATION, USER_AGENT};
+use http::{HeaderName, HeaderValue, StatusCode};
+use url::{Host, Url};
+
+use crate::model::cause_chain;
+use crate::playbook::Endpoint;
+
+/// No more of a reply is read.
+pub(super) const MOST_BYTES: usize = 4 << 20;
+
+pub type Request = http::Request<Vec<u8>>;
+pub type Reply = Result<(StatusCode, Vec<u8>), String>;
+
+/// Stands in for the network.
+pub type Wire = Arc<dyn Fn(Request) -> BoxFuture<'static, Reply> + Send + Sync>;
+
+pub enum Web {
+    Client(reqwest::Client),
+    Wire(Wire),
+}
+
+impl Web {
+    pub fn to(endpoint: &Endpoint, wire: Option<Wire>) -> Result<Self, String> {
+        if let Some(wire) = wire {
+            return Ok(Self::Wire(wire));
+        }
+        let url = endpoint.url.whole();
+        // A redirect would take the headers elsewhere, and a kept connection would hide what a new user meets.
+        let mut client =
+            reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).pool_max_idle_per_host(0);
+        if let Some(path) = &endpoint.ca_file {
+            let pem =
+                std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+            let authorities =
+                reqwest::Certificate::from_pem_bundle(pem.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&pem));
+            let authorities = authorities.ok().filter(|found| !found.is_empty());
+            client = client
+                .tls_certs_only(authorities.ok_or(format!("{} holds no PEM certificate", path.display()))?);
+        } else if url.scheme() == "http" {
+            // Plain HTTP must work on a machine that has no trust store.
+            client = client.tls_certs_only([]);
+        }
+        if is_loopback(url) {
+            client = client.no_proxy();
+        }
+        client.build().map(Self::Client).map_err(|error| cause_chain(&error))
+    }
+
+    pub async fn send(&self, request: Request) -> Reply {
+        let client = match self {
+            Self::Wire(wire) => return wire(request).await,
+            Self::Client(client) => client,
+        };
+        let exchange = async {
+            let mut reply = client.execute(request.try_into()?).await?;
+            let mut body = Vec::new();
+            while body.len() <= MOST_BYTES
+                && let Some(chunk) = reply.chunk().await?
+            {
+                body.extend_from_slice(&chunk);
+            }
+            Ok((reply.status(), body))
+        };
+        // The outer causes only say that a request was being sent, and quote its whole URL.
+        exchange.await.map_err(|error: reqwest::Error| {
+            let error = error.without_url();
+            let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
+            causes.last().map(ToString::to_string).unwrap_or_default()
+        })
+    }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    }
+}
+
+/// A request for `url` with the endpoint's headers. A user and password in the URL become one of them.
+pub(super) fn request(endpoint: &Endpoint, mut url: Url) -> Result<Request, String> {
+    let user = (!url.username().is_empty() || url.password().is_some())
+        .then(|| basic(&unescaped(url.username()), &unescaped(url.password().unwrap_or_default())));
+    let _ = (url.set_username(""), url.set_password(None));
+    let request = http::Request::get(url.as_str())
+        .header(USER_AGENT, concat!("ekslift/", env!("CARGO_PKG_VERSION")))
+        .body(Vec::new());
+    let mut request = request.map_err(|error| format!("{} cannot be requested: {error}", endpoint.url))?;
+    user.iter().try_for_each(|user| set_header(&mut request, AUTHORIZATION.as_str(), user))?;
+    for (name, value) in &endpoint.headers.0 {
+        set_header(&mut request, name, value)?;
+    }
+    for (name, variable) in &endpoint.headers_env {
+        set_header(&mut request, name, &secret(variable)?)?;
+    }
+    Ok(request)
+}
+
+pub(super) fn set_header(request: &mut Request, name: &str, value: &str) -> Result<(), String> {
+    let header = HeaderName::try_from(name).ok().zip(HeaderValue::from_str(value).ok());
+    let (name, mut value) = header.ok_or(format!("the value for `{name}` cannot be sent in a header"))?;
+    value.set_sensitive(true);
+    request.headers_mut().insert(name, value);
+    Ok(())
+}
+
+/// Without the line break that ends a value read from a file.
+pub(super) fn secret(variable: &str) -> Result<String, String> {
+    let value = std::env::var(variable).unwrap_or_default();
+    match value.trim_end_matches(['\r', '\n']) {
+        "" => Err(format!("the environment variable {variable} is not set")),
+        value => Ok(value.into()),
+    }
+}
+
+pub(super) fn basic(username: &str, password: &str) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(format!("{username}:{password}")))
+}
+
+fn unescaped(text: &str) -> String {
+    let as_one_key = text.replace('+', "%2B").replace('&', "%26").replace('=', "%3D");
+    form_urlencoded::parse(as_one_key.as_bytes()).map(|(key, _)| key).collect()
+}

@@ -1,0 +1,243 @@
+//! Samples the gates beside the loop, each at its own pace, and keeps the samples until the journal takes them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::Mutex;
+
+use super::Observer;
+use super::errand::Errand;
+use super::gauge::{Gauge, Occasion};
+use crate::clock::Clock;
+use crate::machine::{Symptoms, Tally, Terms};
+use crate::model::*;
+use crate::playbook::{BuiltIn, GateSettings, Probe, Timing};
+
+/// Between a gate's samples, unless the playbook says.
+const POLLS_A_SAMPLE: u32 = 6;
+/// Each record is synced to disk, so samples that bring no news wait for company.
+const BATCH: Duration = Duration::from_mins(5);
+
+pub struct Watch {
+    gates: Vec<Watched>,
+    symptoms: Symptoms,
+    timing: Timing,
+    clock: Clock,
+    /// For a command that looks only until it knows: the pause between samples, and its occasion.
+    hurry: Option<(Duration, Occasion)>,
+    unrecorded: Vec<Series>,
+    record_by: Option<Duration>,
+}
+
+struct Watched {
+    tally: Tally,
+    due: Duration,
+    gauge: Option<Arc<Mutex<Gauge>>>,
+    reading: Option<Pending>,
+}
+
+struct Pending {
+    errand: Errand<Reading>,
+    /// It began after the run asked for a fresh sample.
+    answers: bool,
+}
+
+impl Watched {
+    /// The built-in gates that are read off the objects which the loop keeps anyway.
+    fn symptom(&self) -> Option<BuiltIn> {
+        match self.tally.settings.probe {
+            Probe::BuiltIn(gate) if gate != BuiltIn::ApiLatency => Some(gate),
+            _ => None,
+        }
+    }
+}
+
+impl Watch {
+    pub fn new<'a>(gates: impl IntoIterator<Item = &'a GateSettings>, timing: Timing, clock: Clock) -> Self {
+        let watched =
+            |gate| Watched { tally: Tally::new(gate), due: Duration::ZERO, gauge: None, reading: None };
+        Self {
+            gates: gates.into_iter().map(watched).collect(),
+            symptoms: Symptoms::default(),
+            timing,
+            clock,
+            hurry: None,
+            unrecorded: Vec::new(),
+            record_by: None,
+        }
+    }
+
+    pub fn standings(&self) -> Vec<Standing> {
+        self.gates.iter().map(|gate| gate.tally.standing.clone()).collect()
+    }
+
+    /// Makes every gate due, and tells its next sample from those before.
+    pub fn ask(&mut self) {
+        for gate in &mut self.gates {
+            (gate.tally.standing.currency, gate.due) = (Currency::Awaited, Duration::ZERO);
+            gate.reading.iter_mut().for_each(|pending| pending.answers = false);
+        }
+    }
+
+    /// The run has moved on, so its next step needs samples of its own.
+    pub fn lapse(&mut self) {
+        self.gates.iter_mut().for_each(|gate| gate.tally.standing.currency = Currency::Routine);
+    }
+
+    /// Drops the readings under way, which ends any command.
+    pub fn rest(&mut self) {
+        for gate in &mut self.gates {
+            (gate.reading, gate.due) = (None, Duration::ZERO);
+        }
+    }
+
+    /// Takes in the readings that have arrived, and begins those that are due. `true` if the loop should look.
+    pub async fn tend(&mut self, observer: &Observer, baseline: Option<&Baseline>) -> bool {
+        let mut matters = false;
+        for index in 0..self.gates.len() {
+            if self.gates[index].reading.as_ref().is_some_and(|pending| pending.errand.is_finished()) {
+                matters |= self.collect(index, baseline).await;
+            }
+            let gate = &self.gates[index];
+            if gate.reading.is_none() && gate.due <= self.clock.elapsed() && gate.symptom().is_none() {
+                self.begin(index, observer, baseline);
+            }
+        }
+        matters
+    }
+
+    /// Waits for the readings that the run depends on.
+    pub async fn catch_up(&mut self, baseline: Option<&Baseline>) {
+        for index in 0..self.gates.len() {
+            if !self.gates[index].tally.settings.observe_only {
+                self.collect(index, baseline).await;
+            }
+        }
+    }
+
+    fn begin(&mut self, index: usize, observer: &Observer, baseline: Option<&Baseline>) {
+        self.schedule(index, baseline);
+        let Watched { tally, gauge, reading, .. } = &mut self.gates[index];
+        let lacks_baseline =
+            |it: &&Baseline| tally.settings.bounds.has_ratio() && tally.recorded(it).is_none();
+        let occasion = Occasion {
+            look_back_to: baseline.filter(lacks_baseline).map(|it| it.taken_at.unwrap_or_default()),
+            ..self.hurry.map(|(_, occasion)| occasion).unwrap_or_default()
+        };
+        let gauge = gauge.get_or_insert_with(|| Gauge::new(&tally.settings, observer.another()));
+        *reading =
+            Some(Pending { errand: Errand::start(Gauge::read(gauge.clone(), occasion)), answers: true });
+    }
+
+    fn schedule(&mut self, index: usize, baseline: Option<&Baseline>) {
+        let (gate, poll) = (&mut self.gates[index], self.timing.poll);
+        let interval = gate.tally.settings.interval.unwrap_or(poll * POLLS_A_SAMPLE);
+        // Someone is waiting for the baseline.
+        let shortest = self.hurry.map(|(pause, _)| pause).or(baseline.is_none().then_some(poll * 2));
+        gate.due = self.clock.elapsed() + interval.min(shortest.unwrap_or(interval));
+    }
+
+    async fn collect(&mut self, index: usize, baseline: Option<&Baseline>) -> bool {
+        let Some(pending) = &mut self.gates[index].reading else { return false };
+        let reading =
+            pending.errand.finish().await.unwrap_or_else(|| Reading::unknown("its reading broke off"));
+        let answers = self.gates[index].reading.take().is_some_and(|pending| pending.answers);
+        self.take(index, reading, answers, baseline)
+    }
+
+    pub fn symptoms_are_due(&self) -> bool {
+        self.gates.iter().any(|gate| gate.symptom().is_some() && gate.due <= self.clock.elapsed())
+    }
+
+    /// Samples the built-in gates from `seen`. The only error is a part that has to be read first.
+    pub fn look(
+        &mut self,
+        seen: &Observation,
+        baseline: Option<&Baseline>,
+        restarted: &BTreeMap<WorkloadRef, String>,
+    ) -> Result<(), Part> {
+        let terms = Terms { baseline, restarted, stall: self.timing.stall, now: self.clock.now() };
+        let mut readings = match self.symptoms.look(&terms, seen) {
+            Err(Gap::Unread(part)) => return Err(part),
+            Err(Gap::Failed(failure)) => Err(failure),
+            Ok(readings) => Ok(readings),
+        };
+        for index in 0..self.gates.len() {
+            let Some(gate) = self.gates[index].symptom() else { continue };
+            let reading = match &mut readings {
+                Ok(readings) => readings.remove(&gate).unwrap_or_default(),
+                Err(failure) => failure.clone().into(),
+            };
+            self.schedule(index, baseline);
+            self.take(index, reading, true, baseline);
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, index: usize, reading: Reading, answers: bool, baseline: Option<&Baseline>) -> bool {
+        let (tally, now) = (&mut self.gates[index].tally, self.clock.now());
+        let before = tally.standing.verdict().unwrap_or(GateVerdict::Pass);
+        let at = Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now);
+        let sample = tally.take(reading, baseline, at);
+        let Standing { gate, currency, .. } = &mut tally.standing;
+        let was_awaited = answers && *currency == Currency::Awaited;
+        if was_awaited {
+            *currency = Currency::Fresh;
+        }
+
+        let is_news = sample.verdict != before;
+        let wait = if is_news { Duration::ZERO } else { BATCH };
+        self.record_by = self.record_by.into_iter().chain([self.clock.elapsed() + wait]).min();
+        let latest = self.unrecorded.iter_mut().rfind(|series| series.gate.name == gate.name);
+        match latest.filter(|series| series.gate == *gate) {
+            Some(series) => series.samples.push(sample),
+            None => self.unrecorded.push(Series { gate: gate.clone(), samples: vec![sample] }),
+        }
+        is_news || was_awaited || baseline.is_none()
+    }
+
+    pub fn unrecorded(&self) -> &[Series] {
+        &self.unrecorded
+    }
+
+    /// The samples for the journal, if they are due or are wanted `now`.
+    pub fn hand_over(&mut self, now: bool) -> Option<Vec<Series>> {
+        self.record_by.take_if(|by| now || *by <= self.clock.elapsed())?;
+        let mut series = std::mem::take(&mut self.unrecorded);
+        series.sort_by_key(|it| self.gates.iter().position(|gate| gate.tally.settings.name == it.gate.name));
+        Some(series)
+    }
+
+    /// Samples each gate until its tolerance leaves no doubt, for a command that looks once.
+    pub async fn settle(
+        mut self,
+        observer: &mut Observer,
+        baseline: Option<&Baseline>,
+        is_trial: bool,
+    ) -> Vec<Standing> {
+        let pause = self.timing.poll.min(Duration::from_secs(1));
+        self.hurry = Some((pause, Occasion { is_trial, look_back_to: None }));
+        loop {
+            let mut seen = Observation::default();
+            while self.symptoms_are_due()
+                && let Err(part) = self.look(&seen, baseline, &BTreeMap::new())
+            {
+                Box::pin(observer.read(part, &mut seen)).await;
+            }
+            self.tend(observer, baseline).await;
+            for index in 0..self.gates.len() {
+                self.collect(index, baseline).await;
+            }
+            let is_settled =
+                |gate: &Watched| gate.tally.standing.is_settled() || gate.tally.settings.observe_only;
+            if self.gates.iter().all(is_settled) {
+                return self.standings();
+            }
+            self.gates.iter_mut().filter(|gate| is_settled(gate)).for_each(|gate| gate.due = Duration::MAX);
+            self.clock.sleep(pause).await;
+            observer.forget();
+        }
+    }
+}

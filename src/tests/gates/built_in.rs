@@ -1,0 +1,235 @@
+//! The gates that need no set-up, and what they do not blame on the upgrade.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::*;
+use crate::machine::{Symptoms, Tally, Terms};
+use crate::model::*;
+use crate::playbook::{BuiltIn, Gates};
+
+/// The runbook's cluster as the product sees it, to be changed by hand.
+struct Scene {
+    nodes: BTreeMap<NodeName, Node>,
+    pods: BTreeMap<ObjectRef, Pod>,
+    workloads: BTreeMap<WorkloadRef, Workload>,
+    baseline: Baseline,
+    symptoms: Symptoms,
+    now: Timestamp,
+}
+
+impl Scene {
+    fn new() -> Self {
+        let mut scene = simulate(runbook(), async |world| {
+            let copy = |subject: &crate::checks::Subject| {
+                Ok(Self {
+                    nodes: (**subject.seen.nodes()?).clone(),
+                    pods: (**subject.seen.pods()?).clone(),
+                    workloads: subject.seen.workloads()?.clone(),
+                    baseline: Baseline::of(subject.seen)?,
+                    symptoms: Symptoms::default(),
+                    now: subject.now + minutes(60),
+                })
+            };
+            world.judge(copy).await
+        });
+        assert_eq!(scene.after(0), [""; 0]);
+        scene
+    }
+
+    fn pod(&mut self, workload: &str, number: usize) -> &mut Pod {
+        let is_its = |pod: &&mut Pod| pod.workload.as_ref().is_some_and(|id| &*id.object.name == workload);
+        self.pods.values_mut().filter(is_its).nth(number).unwrap()
+    }
+
+    fn workload(&mut self, name: &str) -> &mut Workload {
+        self.workloads.values_mut().find(|workload| &*workload.id.object.name == name).unwrap()
+    }
+
+    fn before(&mut self, name: &str) -> &mut Vitals {
+        let id = self.workload(name).id.clone();
+        self.baseline.workloads.get_mut(&id).unwrap()
+    }
+
+    fn make_unready(&mut self, workload: &str, number: usize) -> &mut Pod {
+        self.workload(workload).ready -= 1;
+        let pod = self.pod(workload, number);
+        pod.ready = false;
+        pod
+    }
+
+    /// The gates that are out of their limits, so many minutes later.
+    fn after(&mut self, passed: u64) -> Vec<&'static str> {
+        self.now += minutes(passed);
+        let seen = Observation {
+            nodes: Some(Ok(Arc::new(self.nodes.clone()))),
+            pods: Some(Ok(Arc::new(self.pods.clone()))),
+            workloads: Some(Ok(self.workloads.clone())),
+            ..Observation::default()
+        };
+        let (baseline, now) = (Some(&self.baseline), self.now);
+        let terms = Terms { baseline, restarted: &BTreeMap::new(), stall: minutes(10), now };
+        let readings = self.symptoms.look(&terms, &seen).unwrap();
+        let is_bad = |(gate, reading): &(BuiltIn, Reading)| {
+            let mut tally = Tally::new(&Gates::default().0[*gate as usize]);
+            tally.take(reading.clone(), baseline, now).verdict != GateVerdict::Pass
+        };
+        readings.into_iter().filter(is_bad).map(|(gate, _)| gate.as_str()).collect()
+    }
+
+    /// The same, once it has lasted.
+    fn lasting(&mut self) -> Vec<&'static str> {
+        self.after(0);
+        self.after(2)
+    }
+}
+
+#[test]
+fn a_pod_counts_once_it_has_been_missed_for_a_while() {
+    let mut scene = Scene::new();
+    scene.make_unready("api", 0);
+    scene.make_unready("aws-node", 0);
+    assert_eq!([scene.after(0), scene.after(1)], [[""; 0]; 2]);
+    assert_eq!(scene.after(1), ["workloads", "system-daemonsets"]);
+
+    // A runner that starts now cannot know that it is new.
+    scene.symptoms = Symptoms::default();
+    assert_eq!(scene.after(0), ["workloads", "system-daemonsets"]);
+}
+
+#[test]
+fn a_new_pod_has_its_time_to_start() {
+    let mut scene = Scene::new();
+    let now = scene.now;
+    let pod = scene.make_unready("web", 0);
+    (pod.born, pod.phase) = (Some(now), PodPhase::Pending);
+    assert_eq!([scene.lasting(), scene.after(8)], [[""; 0]; 2]);
+    assert_eq!(scene.after(2), ["workloads", "pending-pods"]);
+}
+
+#[test]
+fn deploys_scaling_and_old_trouble_are_not_blamed() {
+    let excuses: [fn(&mut Scene); 5] = [
+        |scene| scene.workload("api").rolled_out = false,
+        |scene| scene.workload("api").desired -= 1,
+        |scene| *scene.before("api") = Vitals { desired: 2, ready: 2, ..*scene.before("api") },
+        |scene| scene.before("api").ready -= 1,
+        |scene| scene.baseline.workloads.retain(|id, _| &*id.object.name != "api"),
+    ];
+    for excuse in excuses {
+        let mut scene = Scene::new();
+        scene.make_unready("api", 0).phase = PodPhase::Pending;
+        excuse(&mut scene);
+        assert_eq!(scene.lasting(), [""; 0]);
+    }
+}
+
+#[test]
+fn only_new_and_repeated_restarts_count() {
+    let mut scene = Scene::new();
+    scene.pod("api", 0).restarts = 40;
+    scene.symptoms = Symptoms::default();
+    scene.after(0);
+    for (restarts, gates) in [(42, &[][..]), (43, &["restarts"])] {
+        let now = scene.now;
+        let pod = scene.pod("api", 0);
+        (pod.restarts, pod.last_exit) = (restarts, Some(now));
+        assert_eq!(scene.after(1), gates);
+    }
+    scene.before("api").restarting = true;
+    assert_eq!(scene.after(0), [""; 0]);
+    scene.before("api").restarting = false;
+    assert_eq!(scene.after(5), [""; 0]);
+}
+
+#[test]
+fn a_second_oom_kill_counts_unless_the_workload_had_them_before() {
+    for had_them in [false, true] {
+        let mut scene = Scene::new();
+        let id = scene.workload("web").id.clone();
+        scene.baseline.oom_killed.extend(had_them.then_some(id));
+        let mut kill = || {
+            let now = Some(scene.now);
+            let pod = scene.pod("web", 0);
+            (pod.last_exit, pod.oom_killed_at) = (now, now);
+            scene.after(1)
+        };
+        assert_eq!(kill(), [""; 0]);
+        assert_eq!(kill(), ["oom-kills"][..usize::from(!had_them)]);
+        assert_eq!(scene.after(5), [""; 0]);
+    }
+}
+
+#[test]
+fn a_node_counts_unless_it_is_starting_leaving_or_was_not_ready_before() {
+    type Excuse = fn(&mut Node, &mut Baseline);
+    let cases: [(Excuse, &[&str]); 5] = [
+        (|_, _| {}, &["not-ready-nodes"]),
+        (|node, _| node.deleting = true, &[]),
+        (|node, _| node.unschedulable = true, &[]),
+        (|node, _| _ = node.labels.remove("karpenter.sh/initialized"), &[]),
+        (|node, baseline| _ = baseline.unready_nodes.insert(node.name.clone()), &[]),
+    ];
+    for (excuse, gates) in cases {
+        let mut scene = Scene::new();
+        let node = scene.nodes.values_mut().find(|node| node.kind.drifts()).unwrap();
+        node.ready = false;
+        excuse(node, &mut scene.baseline);
+        assert_eq!(scene.lasting(), gates);
+    }
+}
+
+#[test]
+fn dns_may_lose_half_of_its_endpoints() {
+    let mut scene = Scene::new();
+    scene.make_unready("coredns", 0);
+    assert_eq!(scene.after(0), [""; 0]);
+    scene.make_unready("coredns", 1);
+    assert_eq!(scene.after(0), ["dns-endpoints"]);
+}
+
+#[test]
+fn the_api_server_may_be_as_slow_as_the_link_to_it_was() {
+    let verdict = |before: f64, now: f64| {
+        let (mut tally, at) =
+            (Tally::new(&Gates::default().0[BuiltIn::ApiLatency as usize]), Timestamp::UNIX_EPOCH);
+        tally.take(Reading::of(before), None, at);
+        let gates = [(tally.settings.name.clone(), tally.standing.baseline.unwrap())].into();
+        tally.take(Reading::of(now), Some(&Baseline { gates, ..Baseline::default() }), at).verdict
+    };
+    let verdicts =
+        [(20.0, 1900.0), (20.0, 2100.0), (900.0, 2600.0), (900.0, 2800.0)].map(|(a, b)| verdict(a, b));
+    assert_eq!(verdicts, [GateVerdict::Pass, GateVerdict::Blip, GateVerdict::Pass, GateVerdict::Blip]);
+}
+
+#[test]
+fn a_gate_that_flaps_fails_and_blips_far_apart_do_not() {
+    let fails = |every: usize| {
+        let mut tally = Tally::new(&Gates::default().0[0]);
+        let reading = |number: usize| Reading::of(f64::from(number.is_multiple_of(every)));
+        (0..100).any(|number| {
+            tally.take(reading(number), None, Timestamp::UNIX_EPOCH).verdict == GateVerdict::Fail
+        })
+    };
+    assert_eq!([2, 4, 5].map(fails), [true, true, false]);
+}
+
+#[test]
+fn crashes_in_a_workload_that_nothing_has_moved_halt_the_run_unless_only_observed() {
+    gated("", async |world, _| {
+        world.playbook.bake = minutes(20);
+        let crash =
+            |hands: &world::Hands| hands.sim.inject(Fault::ContainerCrashes { image: "/web:".into() });
+        world.on(|event| *event == Event::BakeStarted, crash);
+        let stop = world.give(Command::RUN).await.halts(Reason::Failed);
+        assert!(
+            stop.message.contains("restarts") && stop.blockers[0].object.starts_with("default/web"),
+            "{stop:#?}"
+        );
+
+        set_gates(world, "\n  built_in: {restarts: {observe_only: true}, workloads: {max: 1}}");
+        world.on(|event| *event == Event::BakeEnded, world::Hands::halt);
+        world.give(Command::RESUME).await.halts(Reason::Requested);
+    });
+}

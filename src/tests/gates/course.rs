@@ -1,0 +1,148 @@
+//! When gates are sampled, and what that does to the course of a run.
+
+use jiff::SignedDuration;
+
+use super::*;
+use crate::model::Finding;
+use crate::playbook::OnFailure;
+
+fn halting(event: &Event) -> bool {
+    matches!(event, Event::Stopping { .. })
+}
+
+async fn verify(world: &World) -> (Vec<Finding>, Option<Scope>) {
+    let observer = crate::runner::Observer::new(world.network.clone().unwrap(), &world.playbook);
+    crate::runner::verify(observer, world.run().as_ref(), &crate::playbook::VersionData::built_in())
+        .await
+        .unwrap()
+}
+
+#[test]
+fn a_failure_during_a_wave_halts_before_the_soak_and_resume_rereads_the_gates() {
+    gated(&format!("\n  interval: 10s{ERROR_RATE}"), async |world, outside| {
+        turn(world, wave(1), &outside, Mood::Bad);
+        assert_eq!(world.give(Command::RUN).await.halts(Reason::Failed).message, "gate error-rate failed");
+        assert!(
+            time_of(world, halting).duration_since(time_of(world, wave(1))) <= SignedDuration::from_secs(31)
+        );
+        assert_eq!(world.count(soak), 0);
+
+        // Still failing: nothing more is released.
+        world.give(Command::RESUME).await.halts(Reason::Failed);
+        assert_eq!(world.waves().len(), 1);
+
+        // The query is new, so its baseline is asked of Prometheus.
+        set_gates(world, &ERROR_RATE.replace("errors", "failures").replace("baseline: 2", "baseline: 5"));
+        world.finish_with(Command::RESUME).await;
+        let run = world.run().unwrap();
+        let then = run.recorded.baseline.unwrap().taken_at.unwrap().as_second();
+        assert!(outside.queries().contains(&format!("query=failures&time={then}")));
+        assert_eq!(run.gates.last().unwrap().gate.max, Some(0.005));
+
+        assert!(verify(world).await.0.iter().all(|finding| !finding.holds_run()));
+        set_gates(world, ERROR_RATE);
+        let failed = &verify(world).await.0[0];
+        assert_eq!((&*failed.object, failed.status), ("error-rate", Verdict::Block));
+    });
+}
+
+#[test]
+fn a_failure_rolls_back_if_asked_and_no_gate_holds_that_up() {
+    let rollback = |event: &Event| matches!(event, Event::RollbackStarted { .. });
+    let took = |mood| {
+        let mut took = SignedDuration::ZERO;
+        gated(&ERROR_RATE.replace("max:", "timeout: 2h, max:"), async |world, outside| {
+            world.playbook.on_failure = OnFailure::Rollback;
+            turn(world, soak, &outside, Mood::Bad);
+            turn(world, halting, &outside, mood);
+            world.give(Command::RUN).await.exits(Exit::Halted);
+            assert_eq!(world.run().unwrap().outcome, Some(crate::machine::Outcome::RolledBack));
+            world.assert_settled_on(OLD);
+            took = world.clock.now().duration_since(time_of(world, halting));
+            let since = time_of(world, rollback);
+            assert_eq!(
+                samples(world)["error-rate"].iter().any(|sample| sample.at > since),
+                mood != Mood::Hung
+            );
+
+            outside.set(Mood::Well);
+            let (findings, scope) = verify(world).await;
+            assert!(findings.iter().all(|finding| !finding.holds_run()), "{findings:#?}");
+            assert_eq!(scope, Some(Scope::Addons));
+        });
+        took
+    };
+    let [well, bad, hung] = [Mood::Well, Mood::Bad, Mood::Hung].map(took);
+    // A change of verdict moves the polls a little.
+    assert!(bad.max(hung) < well + SignedDuration::from_secs(30), "{well} {bad} {hung}");
+}
+
+#[test]
+fn a_halt_does_not_wait_for_a_sample() {
+    gated(&ERROR_RATE.replace("max:", "timeout: 2h, max:"), async |world, outside| {
+        turn(world, soak, &outside, Mood::Hung);
+        world.on(soak, |hands| hands.later(minutes(20), world::Hands::halt));
+        world.give(Command::RUN).await.halts(Reason::Requested);
+        assert_eq!(
+            world.operator.waits.last().unwrap().waiting.as_ref().unwrap().on,
+            "a sample of error-rate"
+        );
+        assert_eq!(world.clock.now().duration_since(time_of(world, soak)).as_secs(), 20 * 60);
+    });
+}
+
+#[test]
+fn a_soak_that_a_gate_could_not_watch_begins_again() {
+    gated(ERROR_RATE, async |world, outside| {
+        turn(world, soak, &outside, Mood::Vague);
+        world.on(soak, move |hands| hands.later(minutes(4), move |_| outside.set(Mood::Well)));
+        world.on(wave(2), world::Hands::halt);
+        world.give(Command::RUN).await.halts(Reason::Requested);
+        assert_eq!(world.count(soak), 2);
+        assert!(time_of(world, wave(2)).duration_since(time_of(world, soak)) >= SignedDuration::from_mins(9));
+    });
+}
+
+#[test]
+fn a_failure_during_the_bump_halts_once_eks_has_finished() {
+    gated(&format!("\n  tolerance: 0\n  interval: 10s{ERROR_RATE}"), async |world, outside| {
+        turn(world, bump, &outside, Mood::Bad);
+        assert_eq!(world.give(Command::RUN).await.halts(Reason::Failed).in_flight, []);
+        assert_eq!((world.sim.eks().version, world.run().unwrap().phase), (NEW, Some(Phase::ControlPlane)));
+    });
+}
+
+#[test]
+fn each_phase_ends_on_a_sample_of_its_own() {
+    gated(
+        &format!("\n  interval: 10h\n  tolerance: 0{ERROR_RATE}")
+            .replace(", max_ratio_to_baseline: 2", "")
+            .replace("0.005", "0.002"),
+        async |world, outside| {
+            turn(world, |event| matches!(event, Event::UpdateSettled { .. }), &outside, Mood::Bad);
+            world.give(Command::RUN).await.halts(Reason::Failed);
+            assert_eq!(world.run().unwrap().phase, Some(Phase::AddonCompat));
+        },
+    );
+}
+
+#[test]
+fn a_gate_that_fails_from_the_start_blocks_until_it_is_waived() {
+    gated(&ERROR_RATE.replace("0.005", "0.002"), async |world, outside| {
+        outside.set(Mood::Bad);
+        assert_eq!(world.findings_of("gates").await[0].status, Verdict::Block);
+        world.give(Command::RUN).await.stops(Exit::Blocked, Reason::Blocked);
+        assert!(world.sim.writes().is_empty());
+        world.waive("gates:error-rate");
+        world.finish_with(Command::RESUME).await;
+    });
+}
+
+#[test]
+fn expired_credentials_behind_a_gate_are_told_as_that() {
+    gated("\n  cloudwatch: [{name: alarm, prefix: shop-}]", async |world, _| {
+        world.playbook.bake = minutes(60);
+        world.on(|event| *event == Event::BakeStarted, |hands| hands.sim.inject(Fault::ExpiredCredentials));
+        world.give(Command::RUN).await.stops(Exit::Credentials, Reason::Credentials);
+    });
+}

@@ -79,6 +79,18 @@ nodes:
   # Roll managed groups that lag the control plane up to `from` first. Otherwise they block.
   level_groups: false
 
+# What your users see, watched all through the run beside the built-in gates. See docs/gates.md.
+# gates:
+#   http:
+#     - {name: storefront, url: "https://shop.example.com/healthz", status: 200}
+#   prometheus:
+#     url: http://localhost:9090
+#     queries:
+#       - {name: error-rate, query: "job:errors:ratio_rate2m", max: 0.005, max_ratio_to_baseline: 2}
+
+# A rest between the add-ons and the nodes, with the gates watched.
+# bake: 4h
+
 # What a failed gate does: `halt` and wait for you, or `rollback` images, nodes and add-ons.
 # The control plane is never rolled back unless you ask for it then.
 on_failure: halt

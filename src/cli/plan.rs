@@ -40,6 +40,15 @@ fn print(context: &Context, plan: &Plan) {
         page.line(BOLD, format_args!("{}: {} to {}", playbook.cluster.name, playbook.from, playbook.to))
             .end();
         report::plan(page, plan);
+        if !playbook.bake.is_zero() && !plan.estimates.is_empty() {
+            page.line(
+                report::PLAIN,
+                format_args!(
+                    "On top of that, it bakes for {} after the add-ons.",
+                    crate::model::span(playbook.bake)
+                ),
+            );
+        }
     });
 }
 

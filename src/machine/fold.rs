@@ -45,6 +45,7 @@ impl Run {
             verification: None,
             evidence: Vec::new(),
             gates: Vec::new(),
+            failed_in_bump: BTreeSet::new(),
             roster: Roster::default(),
             moved_at: summary.started_at,
             course: summary.stop.map_or(Course::Going, Course::Stopped),
@@ -117,7 +118,7 @@ impl Run {
             Event::Planned { plan } => (self.plan, self.phase_worked) = (Some(plan.clone()), true),
             Event::Recorded { recorded } => self.recorded = (**recorded).clone(),
             Event::Approved { approval, .. } => _ = self.approved.insert(approval.clone()),
-            Event::Sampled { series } => Trend::follow(&mut self.gates, series),
+            Event::Sampled { series } => self.take_samples(series),
             Event::Checked { .. } => self.checked = self.phase,
             Event::Verified { findings } => {
                 (self.verification, self.phase_worked) = (Some(findings.clone()), true)
@@ -253,6 +254,15 @@ impl Run {
         Ok(())
     }
 
+    fn take_samples(&mut self, series: &[Series]) {
+        Trend::follow(&mut self.gates, series);
+        let has_failed = |it: &&Series| it.samples.iter().any(|sample| sample.verdict == GateVerdict::Fail);
+        if self.is_bumping() && self.rollback.is_none() {
+            let failed = series.iter().filter(has_failed).filter(|it| !it.gate.observe_only);
+            self.failed_in_bump.extend(failed.map(|it| it.gate.name.clone()));
+        }
+    }
+
     pub(super) fn work(&mut self) {
         (self.touched, self.phase_worked) = (true, true);
     }
@@ -312,6 +322,11 @@ impl Run {
 
     pub(super) fn begin_stop(&mut self, stop: &Stop) {
         self.course = Course::Stopping(stop.over(self.stop()));
+        if stop.blockers.iter().any(|blocker| blocker.cause == Cause::Gate) {
+            self.failed_in_bump.clear();
+            // The hours in which it stays halted show nothing good.
+            self.recorded.bake.take_if(|bake| !bake.is_over);
+        }
         (self.rotation.wave_open, self.rotation.steering, self.edit) = (false, false, None);
     }
 

@@ -36,7 +36,12 @@ pub fn time_left(run: &Run, versions: &VersionData, seen: &Observation, now: Tim
         None if run.rollback.is_some() || run.plan.is_none() => return None,
         None => planned(&phase).saturating_sub(run.stopwatch.spent(phase, now).unwrap_or_default()),
     };
-    Some(present + run.phases().iter().filter(|later| **later > phase).map(planned).sum::<Duration>())
+    let bake = if phase <= Phase::AddonUpdate && run.recorded.bake.is_none() {
+        run.playbook.bake
+    } else {
+        Duration::ZERO
+    };
+    Some(present + bake + run.phases().iter().filter(|later| **later > phase).map(planned).sum::<Duration>())
 }
 
 pub(super) fn round(run: &Run) -> Duration {

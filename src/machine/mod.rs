@@ -107,7 +107,7 @@ fn next(cx: &Context) -> Seen<Decision> {
         return stop::finish(cx);
     }
     if let Some(decision) = handoff::follow(cx)? {
-        return Ok(decision);
+        return slo::interrupt(cx, decision);
     }
     if run.outcome.is_some() {
         return cx.seen.confirm().map(|()| Decision::Close);

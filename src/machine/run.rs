@@ -21,6 +21,8 @@ pub struct Run {
     pub verification: Option<Vec<Finding>>,
     pub evidence: Vec<Evidence>,
     pub gates: Vec<Trend>,
+    /// The gates that failed while the control plane moved. The halt for that is still owed.
+    pub failed_in_bump: BTreeSet<GateName>,
     pub roster: Roster,
 
     pub course: Course,
@@ -143,6 +145,15 @@ impl Run {
 
     pub fn is_from_upgrade(&self, intent: &UpdateIntent) -> bool {
         self.left_by_upgrade.as_ref() == Some(&intent.change)
+    }
+
+    /// EKS is moving the control plane, or Terraform is about to have it do so.
+    pub fn is_bumping(&self) -> bool {
+        let is_bump = |change: &EksChange| matches!(change, EksChange::ControlPlane { .. });
+        let is_accepted =
+            |it: &UpdateIntent| matches!(it.progress, UpdateProgress::Accepted(_)) && is_bump(&it.change);
+        let is_applied = |it: &Handoff| matches!((&it.stage, &it.change), (Stage::Applying, OwnedChange::Eks(change)) if is_bump(change));
+        self.update.as_ref().is_some_and(is_accepted) || self.handoff.as_ref().is_some_and(is_applied)
     }
 
     pub fn halted_by_person(&self) -> bool {

@@ -13,6 +13,8 @@ pub struct Reading {
     pub fault: Option<String>,
     /// What could not be measured.
     pub gap: Option<String>,
+    /// Its fault or gap could come of this machine being offline.
+    pub may_be_offline: bool,
     /// The run's own credentials need renewing.
     pub expired: Option<Failure>,
     /// The objects that a figure counts.
@@ -48,6 +50,10 @@ impl Reading {
         Self { gap: Some(gap.into()), ..Self::default() }
     }
 
+    pub fn perhaps_offline(self) -> Self {
+        Self { may_be_offline: true, ..self }
+    }
+
     pub fn range(&self) -> Option<Range> {
         let values = || self.figures.iter().map(|figure| figure.value);
         Some(Range { lowest: values().reduce(f64::min)?, highest: values().reduce(f64::max)? })
@@ -60,7 +66,12 @@ impl From<Failure> for Reading {
             FailureKind::Denied => format!("this identity lacks `{}`", failure.call),
             _ => failure.to_string(),
         });
-        Self { expired: (failure.kind == FailureKind::Credentials).then_some(failure), ..unknown }
+        let may_be_offline = failure.kind == FailureKind::Transient;
+        Self {
+            may_be_offline,
+            expired: (failure.kind == FailureKind::Credentials).then_some(failure),
+            ..unknown
+        }
     }
 }
 

@@ -89,7 +89,7 @@ impl Command<'_> {
                     status.code().map_or(format!("ended by {status}"), |code| format!("exited with {code}"));
                 let said = [err, out].iter().find_map(|output| self.last_words(output, variables));
                 let said = said.map(|said| format!(": {said}")).unwrap_or_default();
-                Reading { fault: Some(format!("{program} {how}{said}")), ..took }
+                Reading { fault: Some(format!("{program} {how}{said}")), ..took }.perhaps_offline()
             }
         }
     }

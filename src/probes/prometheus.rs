@@ -47,8 +47,17 @@ pub fn region_of(endpoint: &Endpoint) -> Option<&str> {
 #[derive(Deserialize)]
 #[serde(tag = "status", rename_all = "lowercase")]
 enum Reply {
-    Success { data: Data },
-    Error { error: String },
+    Success {
+        data: Data,
+        #[serde(default)]
+        warnings: Vec<String>,
+        /// VictoriaMetrics says this where Thanos warns.
+        #[serde(default, rename = "isPartial")]
+        is_partial: bool,
+    },
+    Error {
+        error: String,
+    },
 }
 
 #[derive(Deserialize)]
@@ -72,14 +81,22 @@ type Point = (IgnoredAny, String);
 
 /// `None` if this is not Prometheus speaking.
 pub fn understand(body: &[u8]) -> Option<Reading> {
-    Some(match serde_json::from_slice(body).ok()? {
-        Reply::Error { error } => Reading::unknown(format!("Prometheus says: {}", excerpt(&error))),
-        Reply::Success { data: Data::Vector(series) } => figures(series),
-        Reply::Success { data: Data::Scalar(point) } => {
-            figures(vec![Series { metric: BTreeMap::new(), value: Some(point) }])
+    let (data, warnings, is_partial) = match serde_json::from_slice(body).ok()? {
+        Reply::Error { error } => {
+            return Some(Reading::unknown(format!("Prometheus says: {}", excerpt(&error))));
         }
-        Reply::Success { .. } => Reading::unknown("the query gives a range or text, and not a value for now"),
-    })
+        Reply::Success { data, warnings, is_partial } => (data, warnings, is_partial),
+    };
+    let mut reading = match data {
+        Data::Vector(series) => figures(series),
+        Data::Scalar(point) => figures(vec![Series { metric: BTreeMap::new(), value: Some(point) }]),
+        _ => Reading::unknown("the query gives a range or text, and not a value for now"),
+    };
+    // Remarks on the query itself begin so. Any other warning is of data that could not be reached.
+    if is_partial || warnings.iter().any(|warning| !warning.starts_with("PromQL ")) {
+        reading.gap.get_or_insert("the answer is partial, or comes with a warning".into());
+    }
+    Some(reading)
 }
 
 /// For any other reply. Its body is not quoted, since a proxy's error page may repeat the request's headers.

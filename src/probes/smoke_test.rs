@@ -17,8 +17,8 @@ pub async fn read(test: &SmokeTest, web: &Web, timeout: Duration, clock: &Clock)
     };
     let began = clock.elapsed();
     match clock.within(timeout, web.send(request)).await {
-        Err(_) => Reading::bad(format!("{url} gave no answer in {}", span(timeout))),
-        Ok(Err(cause)) => Reading::bad(format!("{url} gave no answer: {cause}")),
+        Err(_) => Reading::bad(format!("{url} gave no answer in {}", span(timeout))).perhaps_offline(),
+        Ok(Err(cause)) => Reading::bad(format!("{url} gave no answer: {cause}")).perhaps_offline(),
         Ok(Ok((status, body))) => {
             let took = Reading::of(super::in_milliseconds(clock.elapsed().saturating_sub(began)));
             Reading { fault: fault(test, status, &body).map(|fault| format!("{url} {fault}")), ..took }

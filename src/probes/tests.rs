@@ -141,6 +141,12 @@ fn prometheus_passes_nothing_that_is_not_a_number() {
         assert_eq!(reading.figures.iter().map(|figure| figure.value).collect::<Vec<_>>(), values);
         assert_eq!(reading.gap.as_deref(), gap);
     }
+    for (warning, is_partial) in [("PromQL info: might not be a counter", false), ("no store matched", true)]
+    {
+        let mut reply = of("vector", json!([series("1")]));
+        reply["warnings"] = json!([warning]);
+        assert_eq!(prometheus::understand(reply.to_string().as_bytes()).unwrap().gap.is_some(), is_partial);
+    }
     for reply in ["<html>", "{}", r#"{"status": "success"}"#, &"[".repeat(100_000)] {
         assert_eq!(prometheus::understand(reply.as_bytes()), None);
     }

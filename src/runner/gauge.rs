@@ -45,7 +45,7 @@ impl Gauge {
             };
             match reading {
                 Ok(reading) => reading.unwrap_or_else(|gap| *gap),
-                Err(_) => Reading::unknown(format!("no answer in {}", span(timeout))),
+                Err(_) => Reading::unknown(format!("no answer in {}", span(timeout))).perhaps_offline(),
             }
         })
     }
@@ -72,7 +72,14 @@ impl Gauge {
             }
             Probe::Alarms(query) => observer.complete(seen, |seen| alarms(query, seen)).await?,
             Probe::Targets { of, groups } => {
-                observer.complete(seen, |seen| targets(of, groups.as_deref(), seen)).await?
+                let mut reading =
+                    observer.complete(seen, |seen| targets(of, groups.as_deref(), seen)).await?;
+                if occasion.look_back_to.is_some() {
+                    reading.gap.get_or_insert(
+                        "it was not part of the baseline, so it can have no ratio to that".into(),
+                    );
+                }
+                reading
             }
             Probe::Command { program, arguments, folder } => {
                 let command = Command { program, arguments: &arguments.0, folder };

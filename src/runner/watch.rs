@@ -27,6 +27,8 @@ pub struct Watch {
     clock: Clock,
     /// For a command that looks only until it knows: the pause between samples, and its occasion.
     hurry: Option<(Duration, Occasion)>,
+    /// The API server did not answer when it was last asked.
+    is_cut_off: bool,
     unrecorded: Vec<Series>,
     record_by: Option<Duration>,
 }
@@ -64,6 +66,7 @@ impl Watch {
             timing,
             clock,
             hurry: None,
+            is_cut_off: false,
             unrecorded: Vec::new(),
             record_by: None,
         }
@@ -176,8 +179,21 @@ impl Watch {
         Ok(())
     }
 
-    fn take(&mut self, index: usize, reading: Reading, answers: bool, baseline: Option<&Baseline>) -> bool {
+    fn take(
+        &mut self,
+        index: usize,
+        mut reading: Reading,
+        answers: bool,
+        baseline: Option<&Baseline>,
+    ) -> bool {
         let (tally, now) = (&mut self.gates[index].tally, self.clock.now());
+        if tally.settings.probe == Probe::BuiltIn(BuiltIn::ApiLatency) {
+            self.is_cut_off = reading.may_be_offline;
+        }
+        // A dropped VPN must not roll a healthy upgrade back.
+        if let Some(fault) = reading.fault.take_if(|_| self.is_cut_off && reading.may_be_offline) {
+            reading.gap = Some(format!("{fault}, but this machine cannot reach the cluster either"));
+        }
         let before = tally.standing.verdict().unwrap_or(GateVerdict::Pass);
         let at = Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now);
         let sample = tally.take(reading, baseline, at);

@@ -52,15 +52,28 @@ pub(super) fn guard(cx: &Context, next: impl FnOnce() -> Seen<Decision>) -> Seen
     Ok(decision)
 }
 
+/// A gate that fails also ends the wait for Terraform, or for whoever else makes a change.
+pub(super) fn interrupt(cx: &Context, decision: Decision) -> Seen<Decision> {
+    let is_idle =
+        matches!(decision, Decision::Wait(_) | Decision::Ask(_) | Decision::Terraform(Task::Plan(_)));
+    if is_idle && cx.run.rollback.is_none() && cx.run.outcome.is_none() {
+        first!(halt(cx, &holding(cx)?)?);
+    }
+    Ok(decision)
+}
+
 /// Whether it begins new work, or accepts what was done.
 fn moves_on(run: &Run, decision: &Decision) -> bool {
     match decision {
         Decision::Update { .. } => run.update.is_none(),
+        Decision::Edit(Edit::SelectImages { .. }) => run.edit.is_none(),
+        Decision::Terraform(Task::Edit { .. } | Task::Apply { .. }) => true,
         Decision::Checkpoint(phase) => run.phase_worked && *phase != Phase::Verify,
         Decision::Record(
             Event::WaveReleased { .. }
             | Event::WaveEnded { result: WaveResult::Passed, .. }
             | Event::UpdateSettled { change: EksChange::Group { .. } }
+            | Event::Handoff(HandoffEvent::Requested { .. })
             | Event::BakeEnded
             | Event::Verified { .. },
         ) => true,
@@ -121,16 +134,11 @@ fn hold(cx: &Context, holding: &[(&Standing, Finding)]) -> Seen<Decision> {
 fn halt(cx: &Context, holding: &[(&Standing, Finding)]) -> Seen<Option<Stop>> {
     let failed: Vec<_> = holding.iter().filter(|(it, _)| it.verdict() == Some(GateVerdict::Fail)).collect();
     // Nothing stops that update, and nodes born during it need a live runner to fence them.
-    let is_bumping = matches!(
-        cx.run.update,
-        Some(UpdateIntent {
-            change: EksChange::ControlPlane { .. },
-            progress: UpdateProgress::Accepted(_),
-            ..
-        })
-    );
-    if failed.is_empty() || is_bumping {
+    if cx.run.is_bumping() {
         return Ok(None);
+    }
+    if failed.is_empty() {
+        return Ok(after_the_bump(cx));
     }
     let blockers: Vec<_> = failed.iter().copied().flat_map(blockers).collect();
     let mut reason = if cx.run.touched { Reason::Failed } else { Reason::Blocked };
@@ -144,6 +152,18 @@ fn halt(cx: &Context, holding: &[(&Standing, Finding)]) -> Seen<Option<Stop>> {
     let message =
         if failed.len() == 1 { format!("gate {names} failed") } else { format!("gates {names} failed") };
     Ok(Some(Stop::new(reason, message).because(blockers)))
+}
+
+/// Those gates have recovered, so it is for a person to look, and no rollback starts.
+fn after_the_bump(cx: &Context) -> Option<Stop> {
+    let failed = cx.run.failed_in_bump.iter().filter(|name| !cx.is_waived("gates", name));
+    let blocker = |name| {
+        Blocker::new(Cause::Gate, name, "this gate failed while the control plane moved, and no longer does")
+            .fix("`ekslift report` has its samples")
+    };
+    let blockers: Vec<_> = failed.map(blocker).collect();
+    (!blockers.is_empty())
+        .then(|| Stop::new(Reason::Stalled, "a gate failed during the update").because(blockers))
 }
 
 /// Each gate's baseline, or what to do until there is one. A gate that fails already could show no harm.

@@ -94,7 +94,11 @@ impl Symptoms {
                 unwell.push((BuiltIn::PendingPods, pending(pod)));
             }
         }
-        let is_news = |node: &Node| terms.baseline.is_some_and(|it| !it.unready_nodes.contains(&node.name));
+        unwell.extend(unmade(terms, pods, workloads).map(|blocker| (BuiltIn::Workloads, blocker)));
+        let is_news = |node: &Node| {
+            let has_booted = node.kind.drifts() || node.born.is_none_or(|born| !terms.is_recent(born));
+            has_booted && terms.baseline.is_some_and(|it| !it.unready_nodes.contains(&node.name))
+        };
         for node in nodes.values().filter(|node| !node.ready && is_in_service(node) && is_news(node)) {
             let blocker = Blocker::new(Cause::NodeNotReady, &node.name, "this node is NotReady");
             unwell.push((BuiltIn::NotReadyNodes, blocker.on(&node.name).fix(node.describe_command())));
@@ -138,6 +142,30 @@ fn is_in_service(node: &Node) -> bool {
     has_started && !node.deleting && !node.chosen && !node.unschedulable
 }
 
+/// Workloads whose pods are not even being made, as when a webhook is down. No rollout explains that.
+fn unmade(
+    terms: &Terms,
+    pods: &BTreeMap<ObjectRef, Pod>,
+    workloads: &BTreeMap<WorkloadRef, Workload>,
+) -> impl Iterator<Item = Blocker> {
+    let needs = |workload: &Workload| {
+        let baseline = terms.baseline.filter(|baseline| baseline.workloads.contains_key(&workload.id))?;
+        let needed = baseline.ready_needed(workload);
+        (workload.ready < needed && workload.id.kind != WorkloadKind::DaemonSet).then_some(needed)
+    };
+    let mut lacking: BTreeMap<_, _> =
+        workloads.values().filter_map(|it| Some((&it.id, needs(it)?))).collect();
+    for pod in pods.values().filter(|pod| pod.phase != PodPhase::Finished) {
+        if let Some(lack) = pod.workload.as_ref().and_then(|id| lacking.get_mut(id)) {
+            *lack = lack.saturating_sub(1);
+        }
+    }
+    lacking.into_iter().filter(|(_, lack)| *lack > 0).map(|(id, lack)| {
+        let message = format!("it lacks {} that nothing is creating", count(lack as usize, "pod"));
+        Blocker::new(Cause::Workload, &id.object, message).fix(id.describe_command())
+    })
+}
+
 fn missed(pod: &Pod, workload: &Workload) -> Blocker {
     let (ready, desired) = (workload.ready, workload.desired);
     let message = format!("{ready} of its {desired} pods are Ready; {} {}", pod.id.name, state_of(pod));
@@ -161,19 +189,20 @@ fn killed(pod: &Pod, workload: &Workload) -> Blocker {
     Blocker::new(Cause::Pod, &pod.id, "this pod was killed for want of memory").at(pod).fix(fix)
 }
 
-/// The pods that the `kube-dns` Service selects and sends to. Half may be gone, as in a drain.
+/// CoreDNS's Ready pods, and any others that the `kube-dns` Service selects. Half may be gone, as in a drain.
 fn dns_endpoints(
     terms: &Terms,
     pods: &BTreeMap<ObjectRef, Pod>,
     workloads: &BTreeMap<WorkloadRef, Workload>,
 ) -> Reading {
+    let id = WorkloadRef { kind: WorkloadKind::Deployment, object: ObjectRef::new("kube-system", "coredns") };
     let answers = |pod: &&Pod| {
         &*pod.id.namespace == "kube-system"
-            && pod.labels.get("k8s-app").is_some_and(|app| app == "kube-dns")
+            && (pod.labels.get("k8s-app").is_some_and(|app| app == "kube-dns")
+                || pod.workload.as_ref() == Some(&id))
             && pod.is_active()
             && pod.ready
     };
-    let id = WorkloadRef { kind: WorkloadKind::Deployment, object: ObjectRef::new("kube-system", "coredns") };
     let before = terms.baseline.map(|baseline| baseline.workloads.get(&id).map_or(0, |vitals| vitals.ready));
     let expected = match (before, workloads.get(&id)) {
         (Some(before), Some(coredns)) => before.min(coredns.desired.max(1)),

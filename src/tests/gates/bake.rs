@@ -45,7 +45,7 @@ fn a_bake_is_watched_and_can_be_cut_short() {
 
         outside.set(Mood::Vague);
         world.give(Command::RESUME).await.halts(Reason::Stalled);
-        assert!(world.waves().is_empty());
+        assert_eq!((world.waves().len(), world.count(begins)), (0, 2));
 
         outside.set(Mood::Well);
         world.playbook.bake = Duration::ZERO;

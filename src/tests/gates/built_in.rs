@@ -126,6 +126,26 @@ fn deploys_scaling_and_old_trouble_are_not_blamed() {
 }
 
 #[test]
+fn pods_that_are_never_created_are_missed_though_it_looks_like_a_rollout() {
+    let mut scene = Scene::new();
+    let gone = scene.make_unready("api", 0).id.clone();
+    scene.workload("api").rolled_out = false;
+    assert_eq!(scene.lasting(), [""; 0]);
+    scene.pods.remove(&gone);
+    assert_eq!(scene.lasting(), ["workloads"]);
+}
+
+#[test]
+fn a_node_that_is_booting_at_the_first_look_does_not_count() {
+    let mut scene = Scene::new();
+    let node = scene.nodes.values_mut().find(|node| !node.kind.drifts()).unwrap();
+    (node.ready, node.born) = (false, Some(scene.now));
+    scene.symptoms = Symptoms::default();
+    assert_eq!([scene.after(0), scene.after(5)], [[""; 0]; 2]);
+    assert_eq!(scene.after(2), ["not-ready-nodes"]);
+}
+
+#[test]
 fn only_new_and_repeated_restarts_count() {
     let mut scene = Scene::new();
     scene.pod("api", 0).restarts = 40;
@@ -184,6 +204,7 @@ fn a_node_counts_unless_it_is_starting_leaving_or_was_not_ready_before() {
 fn dns_may_lose_half_of_its_endpoints() {
     let mut scene = Scene::new();
     scene.make_unready("coredns", 0);
+    scene.pod("coredns", 1).labels.clear();
     assert_eq!(scene.after(0), [""; 0]);
     scene.make_unready("coredns", 1);
     assert_eq!(scene.after(0), ["dns-endpoints"]);

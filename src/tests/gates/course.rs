@@ -113,6 +113,61 @@ fn a_failure_during_the_bump_halts_once_eks_has_finished() {
 }
 
 #[test]
+fn a_failure_that_is_over_before_the_bump_is_still_halts() {
+    gated(&format!("\n  tolerance: 0\n  interval: 10s{ERROR_RATE}"), async |world, outside| {
+        world.playbook.on_failure = OnFailure::Rollback;
+        turn(world, bump, &outside, Mood::Blip);
+        assert_eq!(world.give(Command::RUN).await.halts(Reason::Stalled).blockers[0].object, "error-rate");
+        world.on(phase(Phase::AddonUpdate), world::Hands::halt);
+        world.give(Command::RESUME).await.halts(Reason::Requested);
+    });
+}
+
+#[test]
+fn a_runner_that_is_offline_does_not_blame_the_shop() {
+    gated("\n  http: [{name: shop, url: 'http://stall.test'}]", async |world, outside| {
+        world.playbook.on_failure = OnFailure::Rollback;
+        world.on(soak, move |hands| {
+            hands.sim.inject(Fault::ApiServerDown { lasting: minutes(4), at_bump: false });
+            outside.set(Mood::Hung);
+            hands.later(minutes(4), move |_| outside.set(Mood::Well));
+        });
+        world.on(wave(2), world::Hands::halt);
+        world.give(Command::RUN).await.halts(Reason::Requested);
+        assert!(times(&samples(world)["shop"], GateVerdict::Unknown) > 3);
+    });
+}
+
+#[test]
+fn an_owner_is_not_asked_for_a_change_while_a_gate_is_in_doubt_and_not_waited_for_once_one_fails() {
+    let request = |event: &Event| matches!(event, Event::Handoff(_));
+    gated(ERROR_RATE, async |world, outside| {
+        world.playbook.driver = crate::playbook::DriverKind::External;
+        turn(world, phase(Phase::AddonCompat), &outside, Mood::Vague);
+        world.give(Command::RUN).await.halts(Reason::Stalled);
+        assert_eq!(world.count(request), 0);
+
+        outside.set(Mood::Well);
+        turn(world, request, &outside, Mood::Bad);
+        assert_eq!(world.give(Command::RESUME).await.stop.unwrap().message, "gate error-rate failed");
+        assert!(world.clock.now().duration_since(time_of(world, request)) < SignedDuration::from_mins(5));
+    });
+}
+
+#[test]
+fn a_ratio_that_was_not_in_the_baseline_is_unknown() {
+    gated("", async |world, _| {
+        world.give(Command::until(Phase::Preflight)).await.exits(Exit::Done);
+        set_gates(
+            world,
+            "\n  load_balancers: [{name: api, service: default/api, min_ratio_to_baseline: 0.5}]",
+        );
+        let stop = world.give(Command::RESUME).await.halts(Reason::Stalled);
+        assert!(stop.blockers[0].message.contains("not part of the baseline"), "{stop:#?}");
+    });
+}
+
+#[test]
 fn each_phase_ends_on_a_sample_of_its_own() {
     gated(
         &format!("\n  interval: 10h\n  tolerance: 0{ERROR_RATE}")

@@ -104,8 +104,10 @@ impl Outside {
         };
         match gate {
             _ if !is_admitted => (StatusCode::UNAUTHORIZED, shown.into()),
-            "shop" if self.mood_for(gate).await == Mood::Bad => (StatusCode::BAD_GATEWAY, Vec::new()),
-            "shop" => (StatusCode::OK, b"all good".into()),
+            "shop" | "stall" if self.mood_for(gate).await == Mood::Bad => {
+                (StatusCode::BAD_GATEWAY, Vec::new())
+            }
+            "shop" | "stall" => (StatusCode::OK, b"all good".into()),
             _ => self.prometheus(gate, request.uri()).await,
         }
     }

@@ -3,6 +3,7 @@
 use super::context::Context;
 use super::*;
 use crate::plan;
+use crate::playbook::DriverKind;
 
 pub fn decide(cx: &Context) -> Seen<Decision> {
     let Some(plan) = &cx.run.plan else {
@@ -27,6 +28,15 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     let mut recorded = Recorded {
         baseline: Some(Baseline { gates, taken_at: Some(cx.now), ..Baseline::of(cx.seen)? }),
         terraform_owns: terraform_owns(cx)?,
+        // What an earlier attempt left stands only where the code is still not the driver.
+        unwritten: cx
+            .run
+            .recorded
+            .unwritten
+            .iter()
+            .filter(|it| cx.run.playbook.driver_of(it.kind) == DriverKind::Api)
+            .cloned()
+            .collect(),
         old_images: OldImages::of_all(cx.seen, cx.run.playbook.to, &cx.run.recorded.old_images)?,
         group_images: cx
             .seen

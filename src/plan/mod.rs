@@ -15,7 +15,8 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Finding, Phase, spelled};
+use crate::model::{Finding, ObjectKind, Phase, spelled};
+use crate::playbook::{DriverKind, Playbook};
 
 /// A prediction. Each phase works out its own changes again from the live cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -64,6 +65,24 @@ impl Step {
 
     fn note(self, note: impl Into<String>) -> Self {
         Self { note: Some(note.into()), ..self }
+    }
+
+    /// Says who makes it, unless that is ekslift through the APIs.
+    fn driven_by(self, playbook: &Playbook) -> Self {
+        let kind = match self.action {
+            Action::UpdateControlPlane => ObjectKind::Cluster,
+            Action::UpdateAddon => ObjectKind::Addons,
+            Action::UpdateNodeClass => ObjectKind::Classes,
+            Action::UpdateNodeGroup => ObjectKind::Groups,
+            _ => return self,
+        };
+        let who = match playbook.driver_of(kind) {
+            DriverKind::Api => return self,
+            DriverKind::Terraform => "through Terraform",
+            DriverKind::External => "you make this change when the run asks",
+        };
+        let note = self.note.as_ref().map_or(who.into(), |note| format!("{who}; {note}"));
+        self.note(note)
     }
 
     fn way_back(self, way: impl Into<String>) -> Self {

@@ -6,6 +6,11 @@ use crate::model::*;
 use crate::playbook::DriverKind;
 
 pub fn rollback(subject: &Subject, scope: Scope) -> Seen<Plan> {
+    let plan = way_back(subject, scope)?;
+    Ok(Plan { steps: plan.steps.into_iter().map(|step| step.driven_by(subject.playbook)).collect(), ..plan })
+}
+
+fn way_back(subject: &Subject, scope: Scope) -> Seen<Plan> {
     let (from, to) = (subject.playbook.from, subject.playbook.to);
     let cluster = subject.seen.cluster()?;
     let mut plan = Plan::default();

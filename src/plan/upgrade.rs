@@ -15,6 +15,7 @@ pub fn upgrade(subject: &Subject) -> Seen<Plan> {
         Ok((estimates, of_windows, steps)) => {
             findings.extend(of_windows);
             findings.sort_by_key(|finding| finding.status);
+            let steps = steps.into_iter().map(|step| step.driven_by(subject.playbook)).collect();
             Ok(Plan { findings, steps, estimates })
         }
         // The findings already say what could not be read.
@@ -170,7 +171,7 @@ fn node_steps(subject: &Subject, running: Minor) -> Seen<Vec<Step>> {
             let before = if held { HELD.into() } else { class.selector.to_string() };
             let step = Step::new(Phase::KarpenterDrift, Action::UpdateNodeClass, &class.name, before, target);
             let step = step.way_back("`ekslift rollback --scope images`");
-            steps.push(match class.owner {
+            steps.push(match subject.rival_for(class) {
                 Some(owner) => {
                     step.note(format!("{owner} owns this class; make the same change there, or it is undone"))
                 }

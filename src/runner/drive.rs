@@ -78,7 +78,7 @@ impl<'s, 'a> Runner<'s, 'a> {
                 self.halt(&request)?;
                 self.session.halts.clear()?;
             }
-            self.tend_terraform().await?;
+            Box::pin(self.tend_terraform()).await?;
             let Some(decision) = self.think().await else { continue };
             if self.notice_jump(Duration::ZERO)? {
                 continue;

@@ -66,6 +66,7 @@ fn each_change_is_asked_for_and_gated_though_no_runner_saw_it_made() {
 fn the_wait_says_the_exact_change_and_ends_in_a_halt() {
     simulate(Scenario { addons: Vec::new(), ..small("runbook") }, async |world| {
         (world.playbook.driver, world.playbook.timing.update) = (DriverKind::External, minutes(4));
+        assert!(world.plan().await.steps[1].note.as_ref().unwrap().starts_with("you make this change"));
         let stop = world.give(Command::RUN).await.halts(Reason::Stalled);
         assert_eq!(
             (&*stop.blockers[0].object, &*stop.blockers[0].message),

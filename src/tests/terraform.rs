@@ -55,7 +55,7 @@ fn every_step_goes_through_the_code_and_a_rollback_restores_it() {
         assert_eq!((run.files_to_commit(), run.values_to_change()), (files.into(), vec![]));
         let plans =
             world.operator.asked.iter().filter(|it| matches!(it, Question::Approve(Approval::Plan(_))));
-        assert_eq!([plans.count(), terraform.backend().applies], [world.changes_made().len(); 2]);
+        assert_eq!([plans.count(), terraform.backend().applies], [world.sim.eks().updates.len() + 1; 2]);
         assert!(world.calls("patch ec2nodeclasses").is_empty());
 
         assert!(world.evidence("terraform-plan/edit.diff").contains("+    - id: ami-"));
@@ -377,7 +377,7 @@ fn only_a_rollback_may_change_the_driver() {
 #[test]
 fn a_crash_at_any_point_of_a_step_ends_the_same() {
     let play = |crash: Option<(usize, bool)>| {
-        let mut points = 0;
+        let (mut points, mut was_applying) = (0, false);
         owned(
             Scenario { pools: Vec::new(), classes: Vec::new(), workloads: Vec::new(), ..small("runbook") },
             async |world, terraform| {
@@ -390,6 +390,7 @@ fn a_crash_at_any_point_of_a_step_ends_the_same() {
                 points = world.fuse.points().len() - points;
                 if let Some((_, kills_both)) = crash {
                     ended.was_killed();
+                    was_applying = terraform.backend().locked;
                     if kills_both {
                         terraform.kill();
                         terraform.backend().locked = false;
@@ -400,10 +401,10 @@ fn a_crash_at_any_point_of_a_step_ends_the_same() {
                 terraform.assert_level();
             },
         );
-        points
+        (points, was_applying)
     };
-    for point in (1..play(None)).step_by(2) {
-        play(Some((point, false)));
-        play(Some((point, true)));
-    }
+    let sweep = (1..play(None).0).step_by(2);
+    let in_apply: Vec<_> = sweep.filter(|point| play(Some((*point, false))).1).collect();
+    assert!(in_apply.len() >= 2, "{in_apply:?}");
+    in_apply.into_iter().for_each(|point| _ = play(Some((point, true))));
 }

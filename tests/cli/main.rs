@@ -10,6 +10,7 @@ mod forwarder;
 mod approval;
 mod connection;
 mod crashes;
+mod drivers;
 mod first_steps;
 mod gates;
 mod guard;

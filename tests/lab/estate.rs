@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use crate::control_plane::ControlPlane;
 use crate::onlooker::text;
 use crate::programs::installed;
 use crate::support::{Ran, Running, Served, eventually_within};
@@ -74,10 +75,9 @@ impl Estate {
         let section = json!({"dir": "infra", "program": program, "var_files": var_files, "values": values});
         // Terraform's own work does not speed up with the simulator.
         served.edit_playbook(|text| {
-            let text = text
-                .replace("update: 1m", "update: 20m")
-                .replace("stall: 10s", "stall: 2m")
-                .replace("poll: 100ms", "poll: 1s");
+            let timing = text.lines().find(|line| line.starts_with("timing:")).unwrap();
+            let text =
+                text.replace(timing, "timing: {poll: 1s, steer: 5s, stall: 2m, update: 20m, settle: 1s}");
             format!("{text}driver: {{default: terraform, classes: api}}\nterraform: {section}\n")
         });
         let variables = vec![
@@ -90,14 +90,14 @@ impl Estate {
     }
 
     /// Moves the node class into the code too.
-    pub fn take_the_class(&mut self) {
+    pub fn take_the_class(&mut self, plane: &ControlPlane) {
+        if std::env::var_os("KARPENTER_CRDS").is_none() {
+            let schema = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/owned/class-crd.yaml");
+            Ran::of(plane.kubectl("apply --server-side --filename").arg(schema)).exits(0);
+        }
         let class = self.kubectl("get ec2nodeclass al2023");
-        let (image, family) =
-            (text(&class["spec"]["amiSelectorTerms"][0]["id"]), text(&class["spec"]["amiFamily"]));
-        let manifest = format!(
-            "apiVersion: karpenter.k8s.aws/v1\nkind: EC2NodeClass\nmetadata:\n  name: al2023\nspec:\n  amiFamily: {family}\n  \
-             amiSelectorTerms:\n    - id: {image} # from the image pipeline\n"
-        );
+        let manifest = include_str!("owned/class.yaml")
+            .replace("IMAGE", text(&class["spec"]["amiSelectorTerms"][0]["id"]));
         fs::write(self.dir.join("class.yaml"), manifest).unwrap();
         fs::write(self.dir.join("class.tf"), include_str!("owned/class.tf")).unwrap();
         self.served.edit_playbook(|text| text.replace(", classes: api", ""));
@@ -155,11 +155,11 @@ impl Estate {
         self.served.writes().iter().filter(|write| write["call"] == call).count()
     }
 
-    pub fn await_update(&self, call: &str, run: &mut Running) {
-        eventually_within(LONGEST, call, || {
-            assert!(!run.has_ended(), "it ended before {call}:\n{}", run.stderr());
-            (self.updates(call) > 0).then_some(())
-        });
+    /// Gives the run back once it has made this call.
+    pub fn await_update(&self, call: &str, mut run: Running) -> Running {
+        eventually_within(LONGEST, call, || (self.updates(call) > 0 || run.has_ended()).then_some(()));
+        assert!(self.updates(call) > 0, "it ended before {call}: {:#?}", run.finish());
+        run
     }
 
     fn kubectl(&self, line: &str) -> Value {

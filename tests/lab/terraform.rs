@@ -34,7 +34,7 @@ fn apply_of(runner: &Running) -> Pid {
 fn terraform_upgrades_through_a_crash_and_rolls_back() {
     let (plane, other) = (ControlPlane::start(), Served::start(&[]));
     let mut estate = Estate::new("terraform", &["--kubeconfig", &plane.kubeconfig()]);
-    estate.take_the_class();
+    estate.take_the_class(&plane);
     estate.import();
     let (ours, theirs) = (estate.served.path("kubeconfig"), other.path("kubeconfig"));
     fs::write(&theirs, fs::read_to_string(&theirs).unwrap().replace("\"demo\"", "\"other\"")).unwrap();
@@ -43,8 +43,7 @@ fn terraform_upgrades_through_a_crash_and_rolls_back() {
     estate.served.edit_playbook(|text| text.replace("cluster: {name", "cluster: {kube_context: demo, name"));
     let (kubeconfigs, code) = ([&ours, &theirs].map(|path| fs::read(path).unwrap()), estate.code());
 
-    let mut run = estate.spawn(&["run", "--yes"]);
-    estate.await_update("UpdateClusterVersion", &mut run);
+    let run = estate.await_update("UpdateClusterVersion", estate.spawn(&["run", "--yes"]));
     let apply = apply_of(&run);
     run.signal(Signal::SIGKILL);
     killpg(apply, Signal::SIGKILL).unwrap();
@@ -81,7 +80,7 @@ fn opentofu_is_blocked_then_upgrades_and_rolls_back() {
     estate.ekslift(&["run", "--until", "preflight"]).exits(0);
     // F25, once only the guard is left to see it.
     let flag = "bootstrap_cluster_creator_admin_permissions";
-    let flipped = clean.replace("access_config {", &format!("access_config {{\n    {flag} = true"));
+    let flipped = clean.replace(&format!("{flag} = true"), &format!("{flag} = false"));
     refuses(flipped, &["resume", "--yes"]).says(flag).says("ignore_changes").says("the edit is taken back");
 
     estate.ekslift(&["resume", "--yes"]).exits(0).says("final plan is empty");
@@ -96,8 +95,8 @@ fn terragrunt_finishes_its_apply_after_ctrl_c() {
     let estate = Estate::new("terragrunt", &[]);
     estate.import();
     // As a terminal does it: to the whole of the foreground process group.
-    let mut run = Running::spawn(estate.command(&["run", "--yes"]).process_group(0));
-    estate.await_update("UpdateAddon", &mut run);
+    let run = Running::spawn(estate.command(&["run", "--yes"]).process_group(0));
+    let run = estate.await_update("UpdateAddon", run);
     killpg(Pid::from_raw(run.pid().try_into().unwrap()), Signal::SIGINT).unwrap();
     let ran = see_out(run).exits(4).says("Terraform has finished").says("terragrunt.hcl");
     assert!(!ran.stderr.contains(SECRET));

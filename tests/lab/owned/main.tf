@@ -16,13 +16,13 @@ locals {
 }
 
 resource "aws_eks_cluster" "main" {
-  name                          = "demo"
-  role_arn                      = "arn:aws:iam::111122223333:role/demo-cluster"
-  version                       = var.cluster_version
-  bootstrap_self_managed_addons = false
+  name     = "demo"
+  role_arn = "arn:aws:iam::111122223333:role/cluster"
+  version  = var.cluster_version
 
   access_config {
-    authentication_mode = "API"
+    authentication_mode                         = "API"
+    bootstrap_cluster_creator_admin_permissions = true
   }
 
   vpc_config {
@@ -41,7 +41,7 @@ resource "aws_eks_addon" "this" {
 resource "aws_eks_node_group" "system" {
   cluster_name    = aws_eks_cluster.main.name
   node_group_name = "system"
-  node_role_arn   = "arn:aws:iam::111122223333:role/demo-nodes"
+  node_role_arn   = "arn:aws:iam::111122223333:role/nodes"
   subnet_ids      = local.subnets
   version         = "1.34"
 

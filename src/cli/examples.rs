@@ -95,6 +95,7 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
             ("For the runner", "ekslift permissions rbac | kubectl apply -f -"),
         ],
     ),
+    ("schema", &[("Then begin the playbook with `# yaml-language-server: $schema=ekslift.schema.json`", "ekslift schema > ekslift.schema.json")]),
     (
         "completions",
         &[

@@ -23,6 +23,7 @@ mod report;
 mod rollback;
 mod run;
 mod screen;
+mod schema;
 mod shell_help;
 mod sim;
 mod status;
@@ -95,6 +96,8 @@ enum Command {
     Sim(sim::Command),
     /// Print the IAM and RBAC policies that the playbook needs, offline
     Permissions(permissions::Args),
+    /// Print the playbook's JSON Schema, for completion in an editor
+    Schema,
     /// Print a completion script for your shell
     Completions(shell_help::CompletionsArgs),
     /// Print the manual page
@@ -144,6 +147,7 @@ fn execute(globals: &Globals, command: Command) -> Outcome {
             Command::Guard(args) => guard::run(globals, &args),
             Command::Sim(command) => sim::run(command).await,
             Command::Permissions(args) => permissions::run(globals, args),
+            Command::Schema => schema::run(),
             Command::Completions(args) => shell_help::completions(self::command(), args),
             Command::Man(args) => shell_help::man(self::command(), args),
         }

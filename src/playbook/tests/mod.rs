@@ -3,6 +3,7 @@
 mod change_control;
 mod drivers;
 mod gates;
+mod json_schema;
 mod mistakes;
 mod version_data;
 

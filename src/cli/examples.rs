@@ -16,6 +16,7 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         "init",
         &[
             ("Write ekslift.yaml", "ekslift init --cluster prod-1 --region eu-west-1"),
+            ("For a cluster that Terraform owns", "ekslift init --cluster prod-1 --terraform infra/prod"),
             (
                 "Write another file, through an AWS profile",
                 "ekslift -f staging.yaml init --cluster staging-1 --profile staging",
@@ -79,7 +80,21 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         ],
     ),
     ("verify", &[("A day after the run", "ekslift verify")]),
-    ("evidence", &[("See what the last run has kept", "ekslift evidence list")]),
+    (
+        "report",
+        &[
+            ("For the change board", "ekslift report --out CHG-42.html"),
+            ("For a ticket or a pull request", "ekslift report --out CHG-42.md"),
+        ],
+    ),
+    (
+        "evidence",
+        &[
+            ("See what the last run has kept", "ekslift evidence list"),
+            ("Pack it up", "ekslift evidence export --out CHG-42.tar.gz"),
+            ("Check a bundle, anywhere", "ekslift evidence verify CHG-42.tar.gz"),
+        ],
+    ),
     ("sim", &[("Practise a rollback", "ekslift sim serve --dir practice --scenario bad-ami")]),
     (
         "guard",
@@ -95,7 +110,13 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
             ("For the runner", "ekslift permissions rbac | kubectl apply -f -"),
         ],
     ),
-    ("schema", &[("Then begin the playbook with `# yaml-language-server: $schema=ekslift.schema.json`", "ekslift schema > ekslift.schema.json")]),
+    (
+        "schema",
+        &[(
+            "Then begin the playbook with `# yaml-language-server: $schema=ekslift.schema.json`",
+            "ekslift schema > ekslift.schema.json",
+        )],
+    ),
     (
         "completions",
         &[

@@ -204,6 +204,8 @@ pub struct Summary {
     pub recorded: Recorded,
     /// Under way, or next. `None` when all are done.
     pub phase: Option<Phase>,
+    #[serde(default)]
+    pub begun: BTreeSet<Phase>,
     pub update: Option<UpdateIntent>,
     pub unsettled: Option<Unsettled>,
     pub fenced_since: Option<Timestamp>,

@@ -60,6 +60,7 @@ impl Run {
             done,
             approved: BTreeSet::new(),
             checked: None,
+            begun: summary.begun,
             timers: BTreeMap::new(),
             touched: under_way,
             phase_worked: false,
@@ -250,6 +251,7 @@ impl Run {
                 self.evidence.extend_from_slice(evidence);
             }
         }
+        self.begun.extend(self.phase.filter(|_| self.phase_worked));
         self.stopwatch.note(event, *at, self.phase.filter(|_| self.course == Course::Going));
         Ok(())
     }

@@ -4,12 +4,13 @@ use super::context::Context;
 use super::*;
 use crate::checks::{self, Check};
 
-/// `None` unless the present phase is about to begin its work.
+/// `None` unless the present phase is about to begin its work. Later, what the checks would find may be
+/// the run's own doing, such as a PDB that a bad canary has closed.
 pub fn before_phase(cx: &Context) -> Seen<Option<Decision>> {
     let is_due = |phase: &Phase| {
         cx.run.approved.contains(&Approval::Phase(*phase))
             && cx.run.checked != Some(*phase)
-            && !cx.run.phase_worked
+            && !cx.run.begun.contains(phase)
     };
     let Some(phase) = cx.run.phase.filter(is_due) else { return Ok(None) };
     let guards: Vec<Check> =

@@ -39,6 +39,8 @@ pub struct Run {
     pub checked: Option<Phase>,
     /// When it last made progress, or was resumed.
     pub moved_at: Timestamp,
+    /// The phases that have begun their work, in any attempt.
+    pub begun: BTreeSet<Phase>,
     pub timers: BTreeMap<Timer, Timestamp>,
 
     /// It has written, or meant to write, to AWS or the cluster.
@@ -206,6 +208,7 @@ impl Run {
             started_at: self.started_at,
             recorded: self.recorded.clone(),
             phase: self.next_phase(),
+            begun: self.begun.clone(),
             update: self.update.clone(),
             unsettled: self.unsettled.clone(),
             fenced_since: self.fenced_since,

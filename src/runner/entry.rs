@@ -76,6 +76,7 @@ impl<'a> Session<'a> {
             to: self.playbook.to,
             started_at: now,
             phase: Some(Phase::Preflight),
+            begun: Default::default(),
             update: None,
             unsettled: None,
             fenced_since: None,

@@ -224,10 +224,10 @@ fn a_budget_window_is_waited_out_behind_the_fence_and_is_no_stall() {
 #[test]
 fn a_pdb_blocker_names_the_unready_pods_behind_it() {
     simulate(runbook(), async |world| {
-        world.on(phase(Phase::KarpenterDrift), |hands| {
+        world.on(checked_for_drift, |hands| {
             hands.sim.patch(Kind::Pdb, "default/api-pdb", json!({"spec": {"minAvailable": 4}}))
         });
-        world.on(phase(Phase::KarpenterDrift), |hands| {
+        world.on(checked_for_drift, |hands| {
             let unplaceable = json!({"nodeSelector": {"disk": "none"}});
             hands.sim.patch(
                 Kind::Deployment,

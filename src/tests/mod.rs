@@ -75,3 +75,8 @@ fn phase(wanted: Phase) -> impl Fn(&Event) -> bool {
 fn bump(event: &Event) -> bool {
     matches!(event, Event::UpdateAccepted { change: crate::model::EksChange::ControlPlane { .. }, .. })
 }
+
+/// For hooks: too late for the checks that guard the rotation, and before its first wave.
+fn checked_for_drift(event: &Event) -> bool {
+    matches!(event, Event::ImagesResolved { .. })
+}

@@ -265,7 +265,7 @@ fn a_termination_grace_period_never_overrides_a_closed_pdb() {
         ..WorkloadSpec::new("db", 1)
     });
     simulate(forceful, async |world| {
-        world.on(phase(Phase::KarpenterDrift), |hands| {
+        world.on(checked_for_drift, |hands| {
             hands.sim.patch(Kind::Pdb, "default/db-pdb", json!({"spec": {"minAvailable": 1}}))
         });
         let stop = world.give(Command::RUN).await.halts(Reason::Stalled);

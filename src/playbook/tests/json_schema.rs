@@ -13,7 +13,9 @@ const STRANGER: &str = "qqqqqqqqqqqq";
 fn keys_taken(wrap: &dyn Fn(Value) -> Value) -> Option<BTreeSet<String>> {
     let text = wrap(json!({ STRANGER: 1 })).to_string();
     let diagnostics = parse("schema", text.as_bytes(), &[]).err()?.diagnostics;
-    let unknown = diagnostics.iter().find(|it| it.message.starts_with("unknown key") && it.message.contains(STRANGER))?;
+    let unknown = diagnostics
+        .iter()
+        .find(|it| it.message.starts_with("unknown key") && it.message.contains(STRANGER))?;
     let (_, keys) = unknown.suggestion.split_once(" takes ").unwrap();
     Some(keys.split('`').skip(1).step_by(2).map(String::from).collect())
 }
@@ -33,7 +35,9 @@ fn compare(schema: &Value, path: &str, wrap: &dyn Fn(Value) -> Value) -> usize {
             compared += compare(&form["items"], &format!("{path}[]"), &|value| wrap(json!([value])));
         }
         if form["additionalProperties"].is_object() {
-            compared += compare(&form["additionalProperties"], &format!("{path}.*"), &|value| wrap(json!({"name": value})));
+            compared += compare(&form["additionalProperties"], &format!("{path}.*"), &|value| {
+                wrap(json!({"name": value}))
+            });
         }
     }
     compared
@@ -56,7 +60,8 @@ fn the_schema_accepts_our_playbooks_and_refuses_mistakes() {
     for text in [super::FULL, super::COMMENTED, "format: 1\ncluster: {name: a}\nto: 1.35\nnodes:\n"] {
         assert_eq!(judge(text), Ok(()));
     }
-    for (sound, mistaken) in [("soak:", "saok:"), ("driver: api", "driver: ansible"), ("\"1.35\"", "\"35\"")] {
+    for (sound, mistaken) in [("soak:", "saok:"), ("driver: api", "driver: ansible"), ("\"1.35\"", "\"35\"")]
+    {
         assert!(judge(&super::FULL.replace(sound, mistaken)).is_err(), "{mistaken}");
     }
 }

@@ -15,6 +15,10 @@ pub struct Starter {
     /// Managed groups on a custom AMI, with what they boot from now.
     pub custom_groups: Vec<(GroupName, Option<GroupImage>)>,
     pub lone_replicas: Vec<ObjectRef>,
+    /// Those that AWS has made a balancer for.
+    pub entrances: Vec<Entrance>,
+    /// A Service that is named like a Prometheus, with the port that its chart gives it.
+    pub prometheus: Option<(ObjectRef, u16)>,
     /// What could not be read, and so is missing above.
     pub unread: Vec<Failure>,
 }
@@ -63,6 +67,10 @@ pub fn starter(subject: &Subject) -> Seen<Starter> {
         optional(subject.seen.node_groups())?.into_iter().flatten().filter(|group| group.is_custom());
     starter.custom_groups = groups.map(|group| (group.name.clone(), group.image.clone())).collect();
     starter.lone_replicas = optional(lone_replicas(subject))?.unwrap_or_default();
+    let entrances = optional(subject.seen.entrances())?.into_iter().flatten();
+    starter.entrances =
+        entrances.filter(|it| it.address.is_some() && it.expects_balancer()).cloned().collect();
+    starter.prometheus = optional(subject.seen.services())?.and_then(prometheus);
     starter.unread = subject.seen.failures().cloned().collect();
     Ok(starter)
 }
@@ -85,6 +93,14 @@ fn pools(seen: &Observation) -> Seen<Vec<(PoolName, usize)>> {
     let mut pools: Vec<_> = sizes.into_iter().collect();
     pools.sort_by_key(|(_, size)| *size);
     Ok(pools)
+}
+
+fn prometheus(services: &BTreeMap<ObjectRef, Service>) -> Option<(ObjectRef, u16)> {
+    let known =
+        [("-prometheus", 9090), ("prometheus-k8s", 9090), ("prometheus-server", 80), ("prometheus", 9090)];
+    known.into_iter().find_map(|(ending, port)| {
+        Some((services.keys().find(|id| id.name.ends_with(ending))?.clone(), port))
+    })
 }
 
 fn lone_replicas(subject: &Subject) -> Seen<Vec<ObjectRef>> {

@@ -1,5 +1,6 @@
 //! The commented playbook that `init` writes.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use super::page::printable;
@@ -57,6 +58,7 @@ pub fn starter(playbook: &Playbook, starter: &Starter) -> String {
     yaml.noted("# ticket: CHG-42", "shown in the report");
     addons(&mut yaml, starter, *to);
     nodes(&mut yaml, starter, *to);
+    gates(&mut yaml, starter);
     yaml.line("").noted("on_failure: halt", "or `rollback`, which never includes the control plane");
     yaml.0
 }
@@ -112,6 +114,45 @@ fn nodes(yaml: &mut Yaml, starter: &Starter, to: Minor) {
         yaml.noted("  # surge: true", "restart each elsewhere first");
     }
 }
+
+/// All commented out: a gate that nobody has read could halt a run for nothing.
+fn gates(yaml: &mut Yaml, starter: &Starter) {
+    const MOST_OF_A_KIND: usize = 5;
+    yaml.lines("\n# Workloads, restarts, nodes, DNS and the API server are watched already. Add what your users see.");
+    yaml.line("# gates:").line("#   http:");
+    let names = starter.entrances.iter().flat_map(|entrance| &entrance.names).map(|name| name.to_string());
+    let mut hosts: BTreeSet<_> = names.filter(|name| !name.contains('*')).collect();
+    if hosts.is_empty() {
+        hosts.insert("shop.example.com".into());
+    }
+    for (index, host) in hosts.iter().take(MOST_OF_A_KIND).enumerate() {
+        let url = word(format!("https://{host}/"));
+        yaml.line(format_args!("#     - {{name: smoke-{}, url: {url}, status: 200}}", index + 1));
+    }
+    if !starter.entrances.is_empty() {
+        yaml.line("#   load_balancers:");
+    }
+    for (index, Entrance { id, kind, .. }) in starter.entrances.iter().take(MOST_OF_A_KIND).enumerate() {
+        let name = index + 1;
+        yaml.line(format_args!(
+            "#     - {{name: targets-{name}, {kind}: {}, min_ratio_to_baseline: 0.5}}",
+            word(id)
+        ));
+    }
+    yaml.line("#   prometheus:");
+    match &starter.prometheus {
+        Some((service, port)) => {
+            yaml.line(format_args!("#     service: {}", word(format!("{service}:{port}"))))
+        }
+        None => yaml.line("#     url: http://localhost:9090"),
+    };
+    yaml.lines(ERROR_RATE);
+}
+
+const ERROR_RATE: &str = r#"#     queries:
+#       - name: error-rate
+#         query: (sum(rate(http_requests_total{code=~"5.."}[2m])) or vector(0)) / sum(rate(http_requests_total[2m]))
+#         max: 0.005"#;
 
 fn class(yaml: &mut Yaml, ClassPin { name, selector, advice }: &ClassPin, to: Minor) {
     let key = word(name);

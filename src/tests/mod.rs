@@ -12,6 +12,7 @@ mod gates;
 mod groups;
 mod handover;
 mod kube_checks;
+mod manual;
 mod nodes;
 mod pace;
 mod preflight;

@@ -3,6 +3,7 @@
 use super::*;
 use crate::plan::starter::{starter, suggested_target};
 use crate::playbook::{self, ClassImages, Playbook};
+use crate::sim::scenario::BalancerSpec;
 
 /// Replaces the world's playbook with the one that `init` would write, and returns its text.
 async fn init(world: &mut World) -> String {
@@ -64,5 +65,23 @@ fn a_cluster_whose_nodes_lag_is_taken_to_where_its_control_plane_is() {
     simulate(runbook(), async |world| {
         world.give(Command::until(Phase::AddonUpdate)).await.exits(Exit::Done);
         assert_eq!(world.judge(|subject| suggested_target(subject.seen)).await, NEW);
+    });
+}
+
+#[test]
+fn the_suggested_gates_name_what_the_cluster_has_and_are_valid_once_uncommented() {
+    let exposed = Scenario { balancers: vec![BalancerSpec::new("shop", "api")], ..runbook() };
+    simulate(exposed, async |world| {
+        let metadata = json!({"namespace": "monitoring", "name": "kps-prometheus"});
+        world.sim.create(Kind::Service, json!({"metadata": metadata, "spec": {}}));
+        let text = init(world).await;
+        assert!(
+            text.contains(": default/shop, ") && text.contains("monitoring/kps-prometheus:9090"),
+            "{text}"
+        );
+
+        let text = text.replace("# gates:", "gates:").replace("\n#   ", "\n  ");
+        let gates = playbook::parse("init", text.as_bytes(), &[]).unwrap().playbook.gates;
+        assert_eq!(gates.0.len(), world.playbook.gates.0.len() + 3);
     });
 }

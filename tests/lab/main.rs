@@ -10,6 +10,7 @@ mod evictions;
 mod full_disk;
 mod karpenter;
 mod lab;
+mod manual;
 mod onlooker;
 mod plans;
 mod programs;

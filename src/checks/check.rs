@@ -48,8 +48,8 @@ impl Check {
             Ok(findings) => findings,
             Err(Gap::Failed(failure)) => {
                 let finding = if self.advises { Finding::warn } else { Finding::unknown };
-                let cluster = &subject.playbook.cluster.name;
-                vec![finding(cluster, format!("{COULD_NOT_LOOK}: {failure}"), failure.fix())]
+                // Under the cluster's name, a waiver of this would also cover what the check finds when it can look.
+                vec![finding(&failure.call, format!("{COULD_NOT_LOOK}: {}", failure.message), failure.fix())]
             }
             Err(unread) => return Err(unread),
         };

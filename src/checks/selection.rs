@@ -1,9 +1,11 @@
 //! The part of preflight that `check` was asked for.
 
+use std::collections::BTreeMap;
+
 use wildmatch::WildMatch;
 
 use super::{Check, PREFLIGHT, Subject, review};
-use crate::model::{Finding, Seen};
+use crate::model::*;
 
 /// Each list holds names or patterns, and an empty one narrows nothing.
 #[derive(Default)]
@@ -33,6 +35,18 @@ impl Selection {
         self.only.iter().chain(&self.skip).find(is_stray)
     }
 
+    /// The same for a namespace. If they cannot be listed, there is no telling.
+    pub fn stray_namespace(&self, seen: &Observation) -> Seen<Option<&String>> {
+        let is_stray = |pattern: &&String, known: &BTreeMap<String, Labels>| {
+            !known.keys().any(|name| any_match(std::slice::from_ref(*pattern), name))
+        };
+        if self.namespaces.is_empty() {
+            return Ok(None);
+        }
+        Ok(optional(seen.namespaces())?
+            .and_then(|known| self.namespaces.iter().find(|it| is_stray(it, known))))
+    }
+
     /// What is not in any namespace concerns them all, and stays.
     pub fn findings(&self, subject: &Subject) -> Seen<Vec<Finding>> {
         let checks = self.checks();
@@ -43,15 +57,28 @@ impl Selection {
         }
         for check in checks {
             if findings.iter().all(|finding| finding.check != check.id) {
-                findings.push(check.pass(subject));
+                let message = format!("it found nothing in {}", all_of(&self.namespaces));
+                findings.push(Finding { message, ..check.pass(subject) });
             }
         }
         Ok(findings)
     }
 }
 
-/// ARNs, API groups and Terraform addresses have slashes too, but not a namespace's spelling.
+/// ARNs, API paths and Terraform addresses have slashes too, but not a namespace's spelling.
 fn namespace_of(object: &str) -> Option<&str> {
-    let (namespace, _) = object.split_once('/')?;
-    namespace.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')).then_some(namespace)
+    let is_name = |text: &&str| {
+        !text.is_empty() && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    };
+    object.split_once('/').map(|(namespace, _)| namespace).filter(is_name)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_namespace_is_taken_for_one() {
+        let objects =
+            ["db/pg", "/apis/batch/v1beta1/cronjobs", "get pods/log", "arn:aws:eks:::cluster/a", "demo"];
+        assert_eq!(objects.map(super::namespace_of), [Some("db"), None, None, None, None]);
+    }
 }

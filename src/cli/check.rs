@@ -46,7 +46,17 @@ pub async fn run(globals: &Globals, Args { all, only, skip, namespaces, list, fa
         return describe(globals, &selection.checks());
     }
     let context = globals.context()?;
-    let findings = context.judge(Run::bequest, |subject| selection.findings(subject)).await?;
+    let findings = context.judge(Run::bequest, |subject| match selection.stray_namespace(subject.seen)? {
+        Some(pattern) => Ok(Err(pattern)),
+        None => selection.findings(subject).map(Ok),
+    });
+    let findings = findings.await?.map_err(|pattern| {
+        Fault::new(
+            Exit::BadInput,
+            format!("`{pattern}` matches no namespace of this cluster"),
+            "correct `--namespace`",
+        )
+    })?;
     print_findings(&context, &findings, all);
     let exit = verdict(&context, &findings, "check");
     if exit == Exit::Done && fail_on == FailOn::Warn && findings.iter().any(|it| it.status == Verdict::Warn) {

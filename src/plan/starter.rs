@@ -124,6 +124,10 @@ fn classes(subject: &Subject) -> Seen<Vec<ClassPin>> {
 fn advise(subject: &Subject, class: &Class) -> Seen<Option<ImageAdvice>> {
     let claims = subject.seen.claims()?.values().filter(|claim| claim.class == class.name);
     let mut platforms: BTreeSet<_> = claims.map(|claim| claim.platform).collect();
+    // A pin by id launches only what it lists, and a pool may have none of one kind just now.
+    if class.selector.alias().is_none() {
+        platforms.extend(class.images.iter().map(|image| image.platform));
+    }
     if platforms.is_empty() {
         platforms.insert(Platform::default());
     }
@@ -151,9 +155,14 @@ fn advise(subject: &Subject, class: &Class) -> Seen<Option<ImageAdvice>> {
     Ok(newest.map(|ids| ImageAdvice::Pin(ClassImages::AmiIds(ids))))
 }
 
+/// Only for a name that is wholly AWS's: a FIPS build or someone's hardened copy begins the same way.
 fn family_of(image_name: &str) -> Option<&'static str> {
-    let known = [("amazon-eks-node-al2023-", "al2023"), ("bottlerocket-aws-k8s-", "bottlerocket")];
-    known.into_iter().find(|(prefix, _)| image_name.starts_with(prefix)).map(|(_, family)| family)
+    let known = [
+        (r"^amazon-eks-node-al2023-(x86_64|arm64)-(standard|nvidia|neuron)-1\.\d+-v\d{8}$", "al2023"),
+        (r"^bottlerocket-aws-k8s-1\.\d+(-nvidia)?-(x86_64|aarch64|arm64)-v[\d.]+-[0-9a-f]+$", "bottlerocket"),
+    ];
+    let fits = |form| regex::Regex::new(form).is_ok_and(|form| form.is_match(image_name));
+    known.into_iter().find(|(form, _)| fits(form)).map(|(_, family)| family)
 }
 
 /// `v20260114` or `v1.52.0`.
@@ -163,4 +172,18 @@ fn release_of(image_name: &str) -> Option<&str> {
             .is_some_and(|rest| !rest.is_empty() && rest.bytes().all(|b| b.is_ascii_digit() || b == b'.'))
     };
     image_name.split('-').rfind(is_release)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_image_that_only_looks_like_the_standard_one_has_no_family() {
+        let names = [
+            "amazon-eks-node-al2023-arm64-standard-1.34-v20251103",
+            "bottlerocket-aws-k8s-1.34-nvidia-x86_64-v1.52.0-431fe75a",
+            "amazon-eks-node-al2023-x86_64-standard-1.34-v20251103-hardened",
+            "bottlerocket-aws-k8s-1.34-fips-x86_64-v1.52.0-431fe75a",
+        ];
+        assert_eq!(names.map(super::family_of), [Some("al2023"), Some("bottlerocket"), None, None]);
+    }
 }

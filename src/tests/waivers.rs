@@ -74,9 +74,9 @@ fn a_pattern_does_not_cover_a_check_that_could_not_look() {
     simulate(runbook(), async |world| {
         world.sim.inject(Fault::Denied { call: "list poddisruptionbudgets".into() });
         world.waive("pdb-blocks-eviction:*");
-        assert_eq!(verdicts(world).await, [("demo".into(), Verdict::Unknown)]);
-        world.waive("pdb-blocks-eviction:demo");
-        assert_eq!(verdicts(world).await, [("demo".into(), Verdict::Waived)]);
+        assert_eq!(verdicts(world).await, [("list poddisruptionbudgets".into(), Verdict::Unknown)]);
+        world.waive("pdb-blocks-eviction:list poddisruptionbudgets");
+        assert_eq!(verdicts(world).await, [("list poddisruptionbudgets".into(), Verdict::Waived)]);
     });
 }
 

@@ -87,5 +87,6 @@ fn check_fails_on_a_warning_only_when_asked_and_refuses_a_mistyped_check() {
     cluster.ekslift(&["check", "--only", "cluster-health", "--fail-on", "warn"]).exits(0);
     cluster.ekslift(&["check", "--skip", "node-ownersip"]).exits(2).advises("`node-ownership`");
     cluster.ekslift(&["check", "--skip", "*"]).exits(2).says("no check to run");
+    cluster.ekslift(&["check", "-n", "defualt"]).exits(2).says("matches no namespace");
     cluster.ekslift(&["check", "--list"]).exits(0).says("A PDB that");
 }

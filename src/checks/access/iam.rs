@@ -36,7 +36,12 @@ pub fn statements(playbook: &Playbook) -> Vec<Statement> {
         allow(ReadOnly, "ReadWhatTakesNoResource", UNSCOPED_READS, &["*"]),
         allow(Full, "ExplainAFailedUpdate", &["cloudtrail:LookupEvents"], &["*"]),
         allow(Full, "UpdateTheControlPlane", &["eks:UpdateClusterVersion"], &[cluster]),
-        allow(Full, "UpdateAddons", &["eks:UpdateAddon"], &[addons]),
+        allow(
+            Full,
+            "UpdateAddons",
+            &["eks:UpdateAddon"],
+            &[addons, &eks(format!("podidentityassociation/{name}/*"))],
+        ),
         // An add-on's role is sent again with each update, or EKS would drop it.
         Statement {
             passed_to: &["eks.amazonaws.com"],

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::guard::subject::{self, ADDON, GROUP, Subject, TEMPLATE};
 use super::guard::{eks, hazards};
-use super::plan::{Action, Plan, Resource, Source};
+use super::plan::{Action, Difference, Plan, Resource, Source};
 use crate::model::{Finding, Place, Places};
 use crate::playbook::Playbook;
 
@@ -53,7 +53,7 @@ fn pending(plan: &Plan, resource: &Resource) -> Finding {
         _ if resource.kind == subject::CLUSTER && resource.is_destroyed() => {
             Finding::block(&resource.address, message, "do not apply this code as it is")
         }
-        _ if resource.differences().iter().any(|it| it.path.ends_with("version")) => Finding::block(
+        _ if resource.differences().iter().any(Difference::is_version) => Finding::block(
             &resource.address,
             message,
             "make the code say what runs now: the run changes each version in its turn",

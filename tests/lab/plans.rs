@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
+use crate::programs::installed;
 use crate::support::{EKSLIFT, Ran, isolated, plan_fixture};
 
 const ADDONS: &[&str] = &["addon-compat", "addon-update"];
@@ -46,4 +47,24 @@ fn the_guard_gives_each_plan_its_verdict() {
             }
         }
     }
+}
+
+#[test]
+fn the_manuals_pipeline_refuses_a_pending_change_and_passes_once_it_is_applied() {
+    let page = include_str!("../../docs/guard.md");
+    let script = page.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
+    let home = tempfile::tempdir().unwrap();
+    fs::write(home.path().join("main.tf"), "resource \"terraform_data\" \"stray\" {}\n").unwrap();
+    let programs = [installed("terraform"), EKSLIFT.into()];
+    let path = std::env::join_paths(programs.iter().filter_map(|program| program.parent())).unwrap();
+    let bash = |script: &str| {
+        Ran::of(isolated("/bin/bash", home.path()).env("PATH", &path).args(["-eo", "pipefail", "-c", script]))
+    };
+    bash(script).exits(3).says("terraform_data.stray: the plan creates it");
+    bash("ekslift guard upgrade.plan --phase verify --cluster prod-1 --to 1.35").exits(2).says("binary plan");
+    bash("terraform apply upgrade.plan").exits(0);
+    bash("ekslift guard terraform.tfstate --phase verify --cluster prod-1 --to 1.35")
+        .exits(2)
+        .says("state file");
+    bash(script).exits(0);
 }

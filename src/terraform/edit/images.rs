@@ -59,6 +59,10 @@ fn next_splice(
             Some(ids) => list(place, text, node, &json!(ids))?,
             None => return lacks_form(),
         },
+        // Without its alias a class needs `amiFamily`, which is out of reach from here.
+        Kind::List(items) if to.alias().is_none() && items.iter().any(|it| it.entry("alias").is_some()) => {
+            return lacks_form();
+        }
         Kind::List(_) => list(place, text, node, &terms)?,
         Kind::Text(old) => {
             let new = match (to.alias(), to.ids().as_deref()) {

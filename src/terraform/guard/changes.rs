@@ -86,10 +86,7 @@ impl Guard<'_> {
             let fix = "set the cluster's version in the code to what it should be now; no waiver allows this";
             return under(THE_CLUSTER, Finding::block(address, message, fix));
         }
-        let mut versions = resource
-            .differences()
-            .into_iter()
-            .filter(|it| it.path.ends_with("version") || it.path == "image_id");
+        let mut versions = resource.differences().into_iter().filter(|it| it.is_version());
         let may_follow = versions.any(|it| it.is_unknown || self.intent.control_plane.is_some());
         match scope::pin(resource).filter(|_| may_follow) {
             Some(pin) => block_or(address, message, &pin),

@@ -24,6 +24,13 @@ pub struct Difference {
     pub is_unknown: bool,
 }
 
+impl Difference {
+    /// Whether it is to the resource's own version or image.
+    pub fn is_version(&self) -> bool {
+        VERSIONS.contains(&self.path.as_str())
+    }
+}
+
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "`{}`", self.path)?;

@@ -151,6 +151,8 @@ fn all_that_rides_along_is_blocked_and_each_hazard_explained() {
         .says(reader, "`inline_policy`")
         .says(proxy, "VALUES (1,2)")
         .says(COREDNS, "`configuration_values` (sensitive)")
+        .says(CUSTOM, "undo this")
+        .says(TEMPLATE, "undo this")
         .says(topic, "drops it from the state")
         .says(import, "imports it");
     assert_eq!(verdicts.with(Verdict::Warn), ["aws_sns_topic.new_name"]);

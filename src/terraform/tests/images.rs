@@ -153,12 +153,14 @@ fn a_selector_by_tags_is_put_back_whole() {
 
 #[test]
 fn a_variable_holds_only_its_own_kind_of_selector() {
-    let text = "alias = \"al2023@v1\"\nrelease = \"v1\"\nids = [\"ami-c\"]\n";
+    let text =
+        "alias = \"al2023@v1\"\nrelease = \"v1\"\nids = [\"ami-c\"]\nterms = [{ alias = \"al2023@v0\" }]\n";
     let edit = |key, to: &ImageSelector| edited(&place("a.tfvars", key), text, to);
     assert_eq!(edit("alias", &alias("al2023@v2")), text.replace("@v1", "@v2"));
+    assert_eq!(edit("terms", &alias("al2023@v2")), text.replace("@v0", "@v2"));
     assert_eq!(edit("release", &alias("al2023@v2")), text.replace("\"v1", "\"v2"));
     assert_eq!(edit("ids", &pinned()), text.replace("\"ami-c\"", "\"ami-a\", \"ami-b\""));
-    for (key, to) in [("alias", pinned()), ("ids", alias("al2023@v2"))] {
+    for (key, to) in [("alias", pinned()), ("terms", pinned()), ("ids", alias("al2023@v2"))] {
         let error = set_images(&place("a.tfvars", key), text.as_bytes(), &ClassName::new("general"), &to)
             .unwrap_err();
         assert!(error.message.contains("another kind of selector"), "{error}");

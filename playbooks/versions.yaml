@@ -64,30 +64,27 @@ minors:
     karpenter: 1.2.0
     notes:
       - Without credentials, only the API server's health endpoints answer.
-      - No later minor has Amazon Linux 2 images, and none has been published since 2025-11-26.
   "1.33":
     karpenter: 1.5.0
     notes:
-      - Amazon Linux 2 has no image for this minor. Move nodes to AL2023 or Bottlerocket first.
       - Endpoints objects still work, but are deprecated.
   "1.34":
     # Karpenter's compatibility table says 1.6, but its own version check accepts 1.34 only later.
     karpenter: 1.6.6
     karpenter_patches: [1.7.4]
     notes:
-      - New nodes run containerd 2.1.
       - VolumeAttributesClass is now served as storage.k8s.io/v1.
       - Setting kubelet's --cgroup-driver by hand is deprecated.
   "1.35":
     karpenter: 1.9.0
-    notes:
-      - On a cgroup v1 host, kubelet refuses to start unless failCgroupV1 is false. AL2023 and Bottlerocket use v2.
-      - Kubelet no longer takes --pod-infra-container-image. Look for it in custom images and user data.
-      - No later minor runs on containerd 1.x.
-      - kube-proxy's IPVS mode still works, but is deprecated.
   "1.36":
     karpenter: 1.13.0
     notes:
-      - Nodes need containerd 2.0 or later.
       - Writes are refused if an IP address has leading zeros or a CIDR has host bits set.
       - SELinux labels are applied to volumes differently.
+
+# What nodes run, with the first minor that each entry is true of.
+nodes:
+  deprecated: {amazon-linux-2: "1.32", containerd-1: "1.35", ipvs: "1.35"}
+  dropped: {amazon-linux-2: "1.33", cgroup-v1: "1.35", containerd-1: "1.36", ipvs: "1.43"}
+  removed_kubelet_flags: {--pod-infra-container-image: "1.35"}

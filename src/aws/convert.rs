@@ -18,6 +18,10 @@ fn issue(code: Option<&str>, message: Option<&str>, resources: &[String]) -> Str
     if resources.is_empty() { text } else { format!("{text} ({})", all_of(resources)) }
 }
 
+fn subnets(ids: &[String]) -> Vec<SubnetId> {
+    ids.iter().map(|id| SubnetId::new(id.as_str())).collect()
+}
+
 pub fn cluster(cluster: &eks::Cluster) -> Option<(Cluster, Access)> {
     let encoded = cluster.certificate_authority().and_then(|authority| authority.data()).unwrap_or_default();
     let bundle = base64::engine::general_purpose::STANDARD.decode(encoded).unwrap_or_default();
@@ -43,6 +47,8 @@ pub fn cluster(cluster: &eks::Cluster) -> Option<(Cluster, Access)> {
         role_arn: cluster.role_arn().map(String::from),
         kms_key: kms_key.map(String::from),
         extended_support: support.is_none_or(|support| support.as_str() != "STANDARD"),
+        subnets: subnets(cluster.resources_vpc_config().map(|vpc| vpc.subnet_ids()).unwrap_or_default()),
+        owner: cluster.tags().and_then(Tool::of_tags),
     };
     Some((described, Access { endpoint: cluster.endpoint().unwrap_or_default().into(), authorities }))
 }
@@ -53,7 +59,11 @@ pub fn offering(version: &eks::ClusterVersionInformation) -> Option<(Minor, Offe
         "EXTENDED_SUPPORT" => Support::Extended,
         _ => Support::Ended,
     };
-    let offering = Offering { support, standard_until: time(version.end_of_standard_support_date()) };
+    let offering = Offering {
+        support,
+        standard_until: time(version.end_of_standard_support_date()),
+        extended_until: time(version.end_of_extended_support_date()),
+    };
     Some((version.cluster_version()?.parse().ok()?, offering))
 }
 
@@ -69,6 +79,7 @@ pub fn addon(addon: &eks::Addon) -> Option<Addon> {
             .collect(),
         role_arn: addon.service_account_role_arn().filter(|role| !role.is_empty()).map(String::from),
         pod_identities,
+        owner: addon.tags().and_then(Tool::of_tags),
         configuration: addon
             .configuration_values()
             .filter(|values| !values.is_empty())
@@ -107,10 +118,13 @@ pub fn update(update: &eks::Update) -> Option<Update> {
 pub fn node_group(group: &eks::Nodegroup) -> Option<NodeGroup> {
     let issues = group.health().map(|health| health.issues()).unwrap_or_default().iter();
     let version = group.version().and_then(|version| version.parse().ok());
-    let image = match group.ami_type().is_some_and(|kind| kind.as_str() == "CUSTOM") {
-        true => group
-            .launch_template()
-            .and_then(|it| Some(GroupImage::Template { id: it.id()?.into(), version: it.version()?.into() })),
+    let ami_type = group.ami_type().map(|kind| kind.as_str()).unwrap_or_default();
+    let template = group
+        .launch_template()
+        .and_then(|it| Some(TemplateRef { id: it.id()?.into(), version: it.version()?.into() }));
+    let strategy = group.update_config().and_then(|config| config.update_strategy());
+    let image = match ami_type == "CUSTOM" {
+        true => template.clone().map(|TemplateRef { id, version }| GroupImage::Template { id, version }),
         false => {
             version.map(|minor| GroupImage::Eks { minor, release: group.release_version().map(String::from) })
         }
@@ -124,6 +138,11 @@ pub fn node_group(group: &eks::Nodegroup) -> Option<NodeGroup> {
         version,
         image,
         max_unavailable: group.update_config().and_then(|config| config.max_unavailable()?.try_into().ok()),
+        launches_first: strategy.is_none_or(|strategy| strategy.as_str() != "MINIMAL"),
+        ami_type: ami_type.into(),
+        template,
+        subnets: subnets(group.subnets()),
+        owner: group.tags().and_then(Tool::of_tags),
     })
 }
 

@@ -1,13 +1,19 @@
 //! The AWS adapter. SDK types stop here, and errors are classified here.
 
+mod addon_config;
 mod alarms;
 mod balancers;
 mod config;
 mod convert;
 mod dns;
+mod ec2;
 mod error;
+mod insights;
+#[cfg(test)]
+mod moto;
 mod neighbours;
 mod query;
+mod quotas;
 mod reader;
 mod services;
 mod signer;

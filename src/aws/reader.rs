@@ -149,6 +149,16 @@ impl Reader {
         reply.update().and_then(convert::update).ok_or_else(|| incomplete(CALL, "update"))
     }
 
+    /// IAM is asked before the id is looked up, so an update that does not exist shows whether one could be read.
+    pub async fn may_follow(&self, target: &UpdateTarget) -> Result<(), Failure> {
+        match self.update(target, &UpdateId::new(uuid::Uuid::nil().to_string())).await {
+            Err(failure) if !matches!(failure.kind, FailureKind::NotFound | FailureKind::Refused) => {
+                Err(failure)
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub async fn rollback_insights(&self) -> Result<Vec<Insight>, Failure> {
         let filter = InsightsFilter::builder().categories(Category::from("ROLLBACK_READINESS")).build();
         let pages =

@@ -18,6 +18,8 @@ pub const CLOUDWATCH: Api = Api { id: "CloudWatch", name: "monitoring", dialect:
 pub const EC2: Api = Api { id: "EC2", name: "ec2", dialect: "2016-11-15" };
 pub const ELB: Api =
     Api { id: "Elastic Load Balancing v2", name: "elasticloadbalancing", dialect: "2015-12-01" };
+pub const QUOTAS: Api =
+    Api { id: "Service Quotas", name: "servicequotas", dialect: "ServiceQuotasV20190624" };
 pub const ROUTE_53: Api = Api { id: "Route 53", name: "route53", dialect: "2013-04-01" };
 pub const SSM: Api = Api { id: "SSM", name: "ssm", dialect: "AmazonSSM" };
 

@@ -74,7 +74,7 @@ pub fn ailments(subject: &Subject) -> Seen<Vec<Finding>> {
 }
 
 pub const TARGET_VERSION: Check = Check::blocking("target-version", target_version)
-    .finds("A target that is not offered, not the next minor, or past the version data")
+    .finds("A target that is not offered, not the next minor, or past the version data. It gives the dates of support, and warns of a target in extended support")
     .all_well("the target is offered and is the next minor");
 
 fn target_version(subject: &Subject) -> Seen<Vec<Finding>> {
@@ -105,11 +105,16 @@ fn target_version(subject: &Subject) -> Seen<Vec<Finding>> {
         )]);
     };
 
-    const EXTENDED: &str = "in extended support, which costs $0.60 an hour against $0.10";
+    const EXTENDED: &str =
+        "in extended support, which costs $0.60 an hour against $0.10, about $365 a month more";
+    let extended = |offering: &Offering| match offering.extended_until {
+        Some(until) => format!("{EXTENDED}, and ends on {}", until.strftime("%Y-%m-%d")),
+        None => EXTENDED.into(),
+    };
     if target.support == Support::Extended {
         return Ok(vec![Finding::warn(
             name,
-            format!("{to} is itself {EXTENDED}"),
+            format!("{to} is itself {}", extended(target)),
             "plan the next minor soon",
         )]);
     }
@@ -117,8 +122,8 @@ fn target_version(subject: &Subject) -> Seen<Vec<Finding>> {
         Some(until) => format!("{to} has standard support until {}", until.strftime("%Y-%m-%d")),
         None => format!("{to} is in standard support"),
     }];
-    if offerings.get(&running).is_some_and(|offering| offering.support == Support::Extended) {
-        notes.push(format!("{running} is {EXTENDED}"));
+    if let Some(present) = offerings.get(&running).filter(|offering| offering.support == Support::Extended) {
+        notes.push(format!("{running} is {}", extended(present)));
     }
     // Nothing here tests these, so they are not passed: they are only told.
     let hazards =

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{Check, Subject};
+use super::{Check, Subject, templates};
 use crate::model::*;
 
 pub const HEALTH: Check = Check::blocking("node-group-health", health)
-    .finds("A managed group with health issues, or with a custom AMI and no new launch template version. It warns of pods that tolerate a cordon")
+    .finds("A managed group with health issues, or with a custom AMI and no launch template version that holds a target image. It warns of a pending template change, and of pods that tolerate a cordon")
     .all_well("every managed node group can be rolled")
     .again_before(&[Phase::NodeGroups]);
 
@@ -27,6 +27,11 @@ fn health(subject: &Subject) -> Seen<Vec<Finding>> {
             continue;
         }
         findings.extend(subject.group_target(group).err());
+        findings.extend(templates::judge(subject, group)?);
+        if group.status.ends_with("_FAILED") {
+            let message = format!("its status is {}, and EKS updates no such group", group.status);
+            findings.push(Finding::block(&group.name, message, "replace the group, or delete it"));
+        }
         for issue in &group.health_issues {
             findings.push(Finding::block(
                 &group.name,

@@ -6,7 +6,7 @@ use super::{Check, Subject};
 use crate::model::*;
 
 pub const NODE_IMAGE: Check = Check::blocking("node-image", node_image)
-    .finds("A class with no target image for each architecture and variant in use")
+    .finds("A class with no target image for each architecture and variant in use, or that selects a kubelet newer than the control plane. It warns of a name pattern that could")
     .all_well("every node class has an image for the target")
     .again_before(&[Phase::KarpenterDrift]);
 
@@ -22,7 +22,7 @@ fn node_image(subject: &Subject) -> Seen<Vec<Finding>> {
         let fix = format!("correct `nodes.order`; the cluster has {}", some_of(pools.keys()));
         findings.push(Finding::warn(name, "the playbook names a pool that does not exist", fix));
     }
-    let fleet = Fleet::of(subject.seen)?;
+    let fleet = Fleet::without_pods(subject.seen)?;
     let running = subject.seen.cluster()?.version;
     for class in subject.seen.classes_in_use()? {
         let members: Vec<_> =
@@ -37,6 +37,12 @@ fn node_image(subject: &Subject) -> Seen<Vec<Finding>> {
                 &class.name,
                 message,
                 format!("narrow its selector to images for {running}"),
+            ));
+        } else if let Some(pattern) = class.selector.pattern_for_any_minor() {
+            findings.push(Finding::warn(
+                &class.name,
+                format!("{pattern} matches images of any minor, so it could pick a kubelet newer than the control plane"),
+                format!("put {running} in the pattern, or select by alias or id"),
             ));
         }
         if subject.playbook.nodes.hold_images
@@ -130,6 +136,14 @@ impl Usage<'_> {
         let lacking = |platform: &Platform| images.iter().all(|image| image.platform.arch != platform.arch);
         if let Some(platform) = self.platforms().into_iter().find(lacking) {
             return Some(self.fault(format!("it would have no image for its {} nodes", platform.arch)));
+        }
+        let lacks_drivers = |platform: &Platform| {
+            let mut fitting = images.iter().filter(|image| image.platform.arch == platform.arch);
+            platform.variant != Variant::Standard
+                && fitting.all(|image| image.lacks_drivers(platform.variant))
+        };
+        if let Some(platform) = self.platforms().into_iter().find(lacks_drivers) {
+            return Some(self.fault(format!("it would have no image with drivers for its {platform} nodes")));
         }
         images.iter().find(|image| image.minor().is_none()).map(|image| {
             Finding::warn(

@@ -1,34 +1,48 @@
 //! Pure checks: an observation in, findings out. The tables below are the registry.
 
 pub mod access;
+mod addon_config;
 mod addons;
 mod availability;
 mod check;
 mod cluster;
 mod drains;
 mod gates;
+mod balancers;
+mod batches;
+mod check;
+mod cluster;
+mod dns;
 mod groups;
 mod health;
 mod images;
+mod insights;
 mod karpenter;
 #[cfg(test)]
 mod manual;
+mod node_os;
 mod nodes;
 mod outcome;
+mod owners;
 mod pdbs;
 mod pools;
 mod protection;
 mod resources;
 mod retired;
+mod permissions;
+mod quota;
 mod rollback;
 mod selection;
 mod skew;
 mod storage;
 mod subject;
 mod terraform;
+mod subnets;
+mod templates;
 mod waivers;
 mod webhooks;
 
+pub use addon_config::deployment_of;
 pub use addons::is_core_workload;
 pub use check::Check;
 pub use gates::{gate_finding, gate_findings};
@@ -54,6 +68,15 @@ pub const PREFLIGHT: &[Check] = &[
     // Nodes.
     skew::VERSION_SKEW,
     nodes::HEALTH,
+    subnets::CONTROL_PLANE,
+    insights::UPGRADE,
+    permissions::PERMISSIONS,
+    // Add-ons.
+    addons::COMPATIBILITY,
+    addon_config::CONFIG,
+    // Nodes.
+    skew::VERSION_SKEW,
+    node_os::NODE_OS,
     nodes::OWNERSHIP,
     groups::HEALTH,
     // Karpenter.
@@ -81,6 +104,11 @@ pub const PREFLIGHT: &[Check] = &[
     // What surrounds the cluster.
     terraform::SCOPE,
     gates::GATES,
+    quota::QUOTA,
+    subnets::CAPACITY,
+    owners::MANAGED_ELSEWHERE,
+    balancers::LOAD_BALANCERS,
+    dns::ALIASES,
 ];
 
 /// The criteria for success, after an upgrade or a rollback.

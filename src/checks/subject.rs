@@ -69,6 +69,18 @@ impl<'a> Subject<'a> {
         Ok(Ok(AddonPlan { target: target.clone(), route, lacks_default }))
     }
 
+    /// The versions that an add-on has yet to be updated to, in order.
+    pub fn addon_steps(&self, name: &AddonName) -> Seen<Vec<AddonVersion>> {
+        let running = if self.is_bumped()? { self.playbook.to } else { self.playbook.from };
+        let plan = self.addon_plan(name, running)?;
+        Ok(plan.map(|plan| [plan.route.before, plan.route.after].concat()).unwrap_or_default())
+    }
+
+    /// Whether the control plane is on the target already.
+    pub fn is_bumped(&self) -> Seen<bool> {
+        Ok(self.seen.cluster()?.version == self.playbook.to)
+    }
+
     /// The selector that a class should have on the target.
     pub fn target_selector(&self, class: &Class) -> ImageSelector {
         let pinned_by_rollback = self.recorded.old_images.get(&class.name).filter(|old| old.is_pinned(class));
@@ -175,6 +187,14 @@ impl<'a> Subject<'a> {
                 "EKS does not say what it boots from",
                 "replace the group by hand, and waive this",
             )),
+        }
+    }
+
+    /// The version of its owner's launch template that a group's new nodes boot from.
+    pub fn target_template(&self, group: &NodeGroup) -> Option<TemplateRef> {
+        match self.group_target(group).ok()? {
+            GroupImage::Template { id, version } => Some(TemplateRef { id, version }),
+            GroupImage::Eks { .. } => group.template.clone(),
         }
     }
 

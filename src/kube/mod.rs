@@ -1,5 +1,6 @@
 //! The Kubernetes adapter. Wire shapes stop here, and errors are classified here.
 
+mod addon_objects;
 mod api;
 mod cache;
 mod connect;
@@ -10,6 +11,7 @@ pub mod kubeconfig;
 mod objects;
 mod reader;
 mod survey;
+mod reviews;
 mod writer;
 
 pub use api::Api;

@@ -2,6 +2,7 @@
 
 use super::context::{Context, first};
 use super::*;
+use crate::checks;
 use crate::playbook::OnConflict;
 
 pub fn before_bump(cx: &Context) -> Seen<Decision> {
@@ -69,11 +70,29 @@ pub fn settle(cx: &Context, gated: bool) -> Seen<Option<Decision>> {
     }
     // An update that failed may have been applied all the same, and then has to pass the same gate.
     if gated && installed == Some(to) {
-        let blockers = gate::addon_workloads(cx)?;
+        let mut blockers = gate::addon_workloads(cx)?;
+        blockers.extend(cut_back(cx, name)?);
         if !blockers.is_empty() {
             return cx.hold(format!("the pods of {name} to be Ready"), blockers, Reason::Failed).map(Some);
         }
         cx.seen.confirm()?;
     }
     Ok(Some(Event::UpdateSettled { change: change.clone() }.into()))
+}
+
+/// An update cuts an autoscaled CoreDNS back. That looks like a scale-down, with every pod Ready, and is none.
+fn cut_back(cx: &Context, name: &AddonName) -> Seen<Option<Blocker>> {
+    let id = checks::deployment_of(name);
+    let before = cx.run.recorded.baseline.as_ref().and_then(|baseline| baseline.workloads.get(&id));
+    let shrunk = before.zip(cx.seen.workloads()?.get(&id)).filter(|(before, now)| now.desired < before.ready);
+    let Some((before, now)) = shrunk else { return Ok(None) };
+    let cut_to = cx.seen.addon_config(&(name.clone(), Vec::new()))?.replicas_after_update();
+    Ok((cut_to == Some(now.desired)).then(|| {
+        let message = format!(
+            "the update cut it to {} replicas; {} of the {} pods that it had are Ready",
+            now.desired, now.ready, before.ready
+        );
+        let fix = format!("set `replicaCount: {}` in the add-on's configuration values", before.ready);
+        Blocker::new(Cause::Workload, &id.object, message).fix(fix)
+    }))
 }

@@ -27,6 +27,7 @@ mod slo;
 mod stop;
 mod stopwatch;
 mod surge;
+mod targets;
 mod update;
 mod verify;
 mod wave;

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{AddonName, AddonVersion, ClusterName, Digest, GroupName, Minor, UpdateId, spelled};
+use super::{
+    AddonName, AddonVersion, ClusterName, Digest, GroupName, Minor, SubnetId, Tool, UpdateId, spelled,
+};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Cluster {
@@ -18,6 +20,9 @@ pub struct Cluster {
     pub role_arn: Option<String>,
     pub kms_key: Option<String>,
     pub extended_support: bool,
+    /// Where EKS puts the control plane's network interfaces.
+    pub subnets: Vec<SubnetId>,
+    pub owner: Option<Tool>,
 }
 
 impl Cluster {
@@ -79,6 +84,7 @@ pub struct ApiServer {
 pub struct Offering {
     pub support: Support,
     pub standard_until: Option<Timestamp>,
+    pub extended_until: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,6 +103,8 @@ pub struct Addon {
     pub pod_identities: Vec<String>,
     /// Configuration can hold secrets, so only its digest is kept.
     pub configuration: Option<Digest>,
+    #[serde(default)]
+    pub owner: Option<Tool>,
 }
 
 impl Addon {

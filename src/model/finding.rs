@@ -111,6 +111,7 @@ spelled! {
         Code = "code",
         Terraform = "terraform",
         Gate = "gate",
+        Target = "target",
     }
 }
 

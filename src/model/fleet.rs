@@ -49,7 +49,22 @@ pub struct Fleet<'a> {
 
 impl<'a> Fleet<'a> {
     pub fn of(seen: &'a Observation) -> Seen<Self> {
-        let (nodes, claims, pods, pdbs) = (seen.nodes()?, seen.claims()?, seen.pods()?, seen.pdbs()?);
+        Self::with(seen, seen.pods()?, seen.pdbs()?)
+    }
+
+    /// For what concerns only the machines, and so should not need leave to list pods.
+    pub fn without_pods(seen: &'a Observation) -> Seen<Self> {
+        static PODS: BTreeMap<ObjectRef, Pod> = BTreeMap::new();
+        static PDBS: BTreeMap<ObjectRef, Pdb> = BTreeMap::new();
+        Self::with(seen, &PODS, &PDBS)
+    }
+
+    fn with(
+        seen: &'a Observation,
+        pods: &'a BTreeMap<ObjectRef, Pod>,
+        pdbs: &'a BTreeMap<ObjectRef, Pdb>,
+    ) -> Seen<Self> {
+        let (nodes, claims) = (seen.nodes()?, seen.claims()?);
         let mut pods_on: HashMap<_, Vec<_>> = HashMap::new();
         for pod in pods.values() {
             pods_on.entry(pod.node.as_ref()).or_default().push(pod);

@@ -57,11 +57,22 @@ pub struct Image {
 impl Image {
     /// No API gives an image's Kubernetes version. AWS's names hold it; a custom name may not.
     pub fn minor(&self) -> Option<Minor> {
-        self.name.split(['-', '_', '/', ' ']).filter(|word| word.starts_with("1.")).find_map(|word| {
-            // A custom image's own version, such as 1.2, is not a Kubernetes minor.
-            word.parse().ok().filter(|minor: &Minor| minor.number() >= 20)
-        })
+        minor_in(&self.name)
     }
+
+    /// Only AWS's names say so. Bottlerocket has no image of its own for Neuron.
+    pub fn lacks_drivers(&self, variant: Variant) -> bool {
+        let names_variants = self.name.starts_with("amazon-eks-node-")
+            || (self.name.starts_with("bottlerocket-aws-k8s-") && variant == Variant::Nvidia);
+        names_variants && !self.name.contains(variant.as_str())
+    }
+}
+
+fn minor_in(name: &str) -> Option<Minor> {
+    name.split(['-', '_', '/', ' ', '*']).filter(|word| word.starts_with("1.")).find_map(|word| {
+        // A custom image's own version, such as 1.2, is not a Kubernetes minor.
+        word.parse().ok().filter(|minor: &Minor| minor.number() >= 20)
+    })
 }
 
 /// A class's `amiSelectorTerms` and `amiFamily`, kept whole so that they can be put back.
@@ -91,6 +102,13 @@ pub struct SelectorTerm {
 impl ImageSelector {
     pub fn alias(&self) -> Option<Alias<'_>> {
         self.terms.iter().find_map(|term| Alias::parse(term.alias.as_deref()?))
+    }
+
+    /// A name with a wildcard and no minor. Karpenter takes the newest match, whatever its kubelet.
+    pub fn pattern_for_any_minor(&self) -> Option<&str> {
+        let mut names =
+            self.terms.iter().filter(|term| term.tags.is_empty()).filter_map(|term| term.name.as_deref());
+        names.find(|name| name.contains(['*', '?']) && minor_in(name).is_none())
     }
 
     /// The ids, if it selects by id alone.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{AmiId, ClaimName, ClassName, Image, ImageSelector, Platform, PoolName};
+use super::{AmiId, ClaimName, ClassName, Image, ImageSelector, Platform, PoolName, SubnetId, UserData};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Claim {
@@ -60,6 +60,9 @@ pub struct Class {
     pub has_beta_ubuntu: bool,
     /// The tool that would put back an edit of ours.
     pub owner: Option<&'static str>,
+    pub subnets: Vec<SubnetId>,
+    #[serde(skip)]
+    pub user_data: UserData,
 }
 
 impl Class {

@@ -56,6 +56,9 @@ names! {
     AmiId,
     GateName,
     BalancerArn,
+    SubnetId,
+    /// Such as `m5.xlarge`.
+    InstanceType,
     /// A Route 53 hosted zone.
     ZoneId,
     /// Sorts by start time, and is safe in a file name.

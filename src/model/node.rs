@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{GroupName, Labels, Minor, NodeName, PoolName, shell_word, spelled};
+use super::{GroupName, Labels, Minor, NodeName, NodeOs, PoolName, shell_word, spelled};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Node {
@@ -15,6 +15,7 @@ pub struct Node {
     #[serde(skip)]
     pub labels: Labels,
     pub kubelet: String,
+    pub os: NodeOs,
     /// `None` when the kubelet's version makes no sense.
     pub minor: Option<Minor>,
     pub born: Option<jiff::Timestamp>,

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{GroupName, Minor};
+use super::{AmiId, GroupName, Minor, SubnetId, Tool, UserData};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct NodeGroup {
@@ -16,6 +16,14 @@ pub struct NodeGroup {
     pub image: Option<GroupImage>,
     /// How many nodes EKS replaces at once, where that is given as a number.
     pub max_unavailable: Option<usize>,
+    /// It launches new nodes before it ends old ones, as all but the `MINIMAL` strategy do.
+    pub launches_first: bool,
+    /// EKS's own word, such as `AL2023_x86_64_STANDARD`.
+    pub ami_type: String,
+    /// The owner's launch template, which a group on EKS's images may have too.
+    pub template: Option<TemplateRef>,
+    pub subnets: Vec<SubnetId>,
+    pub owner: Option<Tool>,
 }
 
 impl NodeGroup {
@@ -26,6 +34,27 @@ impl NodeGroup {
     pub fn is_custom(&self) -> bool {
         !matches!(self.image, Some(GroupImage::Eks { .. }))
     }
+}
+
+/// One version of a launch template.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct TemplateRef {
+    pub id: String,
+    /// A number, or `$Latest`.
+    pub version: String,
+}
+
+impl TemplateRef {
+    pub fn at(&self, version: &str) -> Self {
+        Self { id: self.id.clone(), version: version.into() }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct TemplateVersion {
+    pub number: u64,
+    pub image: Option<AmiId>,
+    pub user_data: UserData,
 }
 
 /// What a group's nodes boot from. EKS refuses a request that mixes the two forms.

@@ -93,6 +93,12 @@ parts! {
         /// Every application and network balancer of the region.
         Balancers balancers: Vec<Balancer>,
         Zones zones: Vec<Zone>,
+        /// Every running instance of the region, by id.
+        Instances instances: BTreeMap<String, Instance>,
+        /// Whether VPC CNI gives nodes their IPv4 addresses a /28 at a time.
+        PrefixDelegation prefix_delegation: bool,
+        /// Whether kube-proxy is set to IPVS mode.
+        UsesIpvs uses_ipvs: bool,
         Services services: BTreeMap<ObjectRef, Service>,
         Ingresses ingresses: BTreeMap<ObjectRef, Entrance>,
         Nodes nodes: Shared<NodeName, Node>,
@@ -128,6 +134,19 @@ parts! {
         Alarms alarms[AlarmQuery]: Vec<Alarm>,
         TargetGroups target_groups[BTreeSet<BalancerArn>]: BTreeMap<BalancerArn, Vec<TargetGroup>>,
         Records records[ZoneId]: Vec<DnsRecord>,
+        /// Those of the subnets that exist.
+        Subnets subnets[BTreeSet<SubnetId>]: BTreeMap<SubnetId, Subnet>,
+        Vcpus vcpus[BTreeSet<InstanceType>]: BTreeMap<InstanceType, u32>,
+        Quota quota[Quota]: u32,
+        /// `None` if there is no such version.
+        LaunchTemplate launch_template[TemplateRef]: Option<TemplateVersion>,
+        UpgradeInsights upgrade_insights[Minor]: Vec<UpgradeInsight>,
+        AddonConfig addon_config[(AddonName, Vec<AddonVersion>)]: AddonConfig,
+        HandEdits hand_edits[AddonName]: Vec<HandEdits>,
+        /// Those of the permissions that this identity lacks.
+        Lacking lacking[Vec<Permission>]: Vec<Permission>,
+        /// It fails if this identity could not follow an update of the target.
+        MayFollow may_follow[UpdateTarget]: (),
         /// Every update that EKS remembers for the target.
         Updates updates[UpdateTarget]: Vec<Update>,
         Update update[(UpdateTarget, UpdateId)]: Update,

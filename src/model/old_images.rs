@@ -24,7 +24,7 @@ impl OldImages {
         to: Minor,
         earlier: &BTreeMap<ClassName, Self>,
     ) -> Seen<BTreeMap<ClassName, Self>> {
-        let (fleet, pools) = (Fleet::of(seen)?, seen.pools()?);
+        let (fleet, pools) = (Fleet::without_pods(seen)?, seen.pools()?);
         let record = |class: &Class| match (Self::of(class, &fleet, pools, to), earlier.get(&class.name)) {
             (live, Some(earlier)) if earlier.is_pinned(class) || live.known.is_empty() => earlier.clone(),
             (live, _) => live,

@@ -1,10 +1,11 @@
 //! Services and Ingresses, as ways into the cluster.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{HostName, Labels, ObjectRef, Pod, shell_word, spelled};
+use super::*;
 
 #[derive(Clone, Debug)]
 pub struct Service {
@@ -23,6 +24,19 @@ impl Service {
         self.id.namespace == pod.id.namespace
             && !self.selector.is_empty()
             && self.selector.iter().all(|(key, value)| pod.labels.get(key) == Some(value))
+    }
+
+    /// Its Ready pods, each with its node.
+    pub fn endpoints<'a>(&self, seen: &'a Observation) -> Seen<Vec<(&'a Pod, &'a Node)>> {
+        let nodes = seen.nodes()?;
+        let serving = seen.pods()?.values().filter(|pod| pod.ready && pod.is_active() && self.selects(pod));
+        Ok(serving.filter_map(|pod| Some((pod, nodes.get(pod.node.as_ref()?)?))).collect())
+    }
+
+    /// The nodes that have a Ready pod of it.
+    pub fn hosts<'a>(&self, seen: &'a Observation) -> Seen<Vec<&'a Node>> {
+        let by_name = self.endpoints(seen)?.into_iter().map(|(_, node)| (&node.name, node));
+        Ok(BTreeMap::from_iter(by_name).into_values().collect())
     }
 }
 

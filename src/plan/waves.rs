@@ -17,10 +17,7 @@ pub fn pool_sizes(members: &[&Member]) -> BTreeMap<PoolName, usize> {
 
 /// The size of a pool's next wave, after `done` others. A canary stands in for a first wave of one.
 pub fn next_size(waves: &[WaveSize], pool_size: usize, done: usize, had_canary: bool) -> usize {
-    let nodes = |size: &WaveSize| match *size {
-        WaveSize::Nodes(nodes) => nodes.max(1),
-        WaveSize::Percent(percent) => (pool_size * usize::from(percent)).div_ceil(100).max(1),
-    };
+    let nodes = |size: &WaveSize| size.of(pool_size);
     let skipped = usize::from(had_canary && waves.first().map(nodes) == Some(1));
     waves.get(done + skipped).or(waves.last()).map_or(1, nodes)
 }

@@ -8,6 +8,7 @@ mod diagnostic;
 mod drivers;
 mod gates;
 mod json_schema;
+mod node_facts;
 mod nodes;
 mod notify;
 mod reader;

@@ -208,3 +208,22 @@ impl Default for Timing {
         }
     }
 }
+
+impl WaveSize {
+    pub fn of(self, pool_size: usize) -> usize {
+        match self {
+            Self::Nodes(nodes) => nodes.max(1),
+            Self::Percent(percent) => (pool_size * usize::from(percent)).div_ceil(100).max(1),
+        }
+    }
+
+    /// The most nodes of a pool that go together.
+    pub fn largest(waves: &[Self], pool_size: usize) -> usize {
+        let (mut left, mut largest) = (pool_size, 0);
+        for wave in waves {
+            let size = wave.of(pool_size).min(left);
+            (left, largest) = (left - size, largest.max(size));
+        }
+        largest
+    }
+}

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::compatibility::Compatibility;
 use super::diagnostic::{PlaybookError, quoted};
+use super::node_facts::NodeFacts;
 use super::reader::{Reader, Value};
 use super::source::{self, Source};
 use super::{sections, values};
@@ -22,6 +23,8 @@ pub struct VersionData {
     pub minors: BTreeMap<Minor, MinorFacts>,
     #[serde(default)]
     pub compatibility: Compatibility,
+    #[serde(default)]
+    pub nodes: NodeFacts,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,10 +67,11 @@ impl VersionData {
     fn read(&mut self, root: &Value) -> Option<()> {
         let fields = sections::top_level(
             root,
-            &["format", "as_of", "minors", "removed_apis", "features", "controllers"],
+            &["format", "as_of", "minors", "nodes", "removed_apis", "features", "controllers"],
         )?;
         self.compatibility.absorb(&fields);
         let as_of = fields.require("as_of", "2027-01-31").and_then(|date| date.parse(values::date));
+        fields.get("nodes").and_then(|nodes| self.nodes.absorb(nodes));
         let mut seen = BTreeSet::new();
         for (name, value) in fields.get("minors").and_then(Value::entries).into_iter().flatten() {
             let minor = name.parse::<Minor>().ok();

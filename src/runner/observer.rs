@@ -178,9 +178,11 @@ impl Observer {
             };
         }
         macro_rules! from_aws {
-            ($field:ident, $key:ident) => {
-                _ = seen.$field.insert($key.clone(), self.aws.$field(&$key).await)
-            };
+            ($field:ident, $key:ident) => {{
+                // Boxed, since together they would overflow a thread's stack.
+                let read = Box::pin(self.aws.$field(&$key)).await;
+                seen.$field.insert($key, read);
+            }};
         }
         match part {
             Part::Cluster => seen.cluster = Some(self.cluster().await),
@@ -190,6 +192,24 @@ impl Observer {
             Part::Alarms(query) => from_aws!(alarms, query),
             Part::Zones => seen.zones = Some(self.aws.zones().await),
             Part::Records(zone) => from_aws!(records, zone),
+            Part::Instances => seen.instances = Some(self.aws.instances().await),
+            Part::Subnets(ids) => from_aws!(subnets, ids),
+            Part::Vcpus(types) => from_aws!(vcpus, types),
+            Part::Quota(quota) => from_aws!(quota, quota),
+            Part::LaunchTemplate(template) => from_aws!(launch_template, template),
+            Part::UpgradeInsights(minor) => from_aws!(upgrade_insights, minor),
+            Part::AddonConfig(route) => from_aws!(addon_config, route),
+            Part::HandEdits(addon) => {
+                let edits = async { self.kubernetes().await?.hand_edits(&addon).await }.await;
+                seen.hand_edits.insert(addon, edits);
+            }
+            Part::Lacking(wanted) => {
+                let lacking = async { self.kubernetes().await?.lacking(&wanted).await }.await;
+                seen.lacking.insert(wanted, lacking);
+            }
+            Part::MayFollow(target) => from_aws!(may_follow, target),
+            Part::PrefixDelegation => from_cluster!(prefix_delegation),
+            Part::UsesIpvs => from_cluster!(uses_ipvs),
             Part::Services => from_cluster!(services),
             Part::Ingresses => from_cluster!(ingresses),
             Part::Addons => seen.addons = Some(self.aws.addons().await),

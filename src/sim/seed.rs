@@ -116,6 +116,9 @@ fn class(class: &ClassSpec, World { scenario, images, .. }: &World) -> Write {
         "subnetSelectorTerms": discovery,
         "securityGroupSelectorTerms": discovery,
     });
+    if let Some(user_data) = &class.user_data {
+        spec["userData"] = user_data.as_str().into();
+    }
     let ids = match class.ami_ids.as_slice() {
         [] if class.pinned => images.for_pools(scenario, class, &class.alias, scenario.cluster.version),
         ids => ids.to_vec(),

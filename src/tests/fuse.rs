@@ -96,7 +96,9 @@ impl Fuse {
             }),
             kubernetes: Arc::new(move |request| {
                 // An Event is sent and forgotten, so a crash beside it is a crash beside its neighbour.
-                let writes = request.method() != Method::GET && !request.uri().path().ends_with("/events");
+                let changes_nothing =
+                    ["/events", "reviews"].iter().any(|end| request.uri().path().ends_with(end));
+                let writes = request.method() != Method::GET && !changes_nothing;
                 for_kubernetes.carry(writes, request, &*wires.kubernetes)
             }),
         }

@@ -26,32 +26,6 @@ fn a_cluster_with_no_karpenter_upgrades_one_group_at_a_time_and_rolls_back() {
 }
 
 #[test]
-fn a_custom_ami_needs_a_template_version_and_is_sent_nothing_else() {
-    simulate(groups(), async |world| {
-        let targets = std::mem::take(&mut world.playbook.nodes.groups);
-        assert_eq!(
-            world.give(Command::RUN).await.stops(Exit::Blocked, Reason::Blocked).blockers[0].object,
-            "custom"
-        );
-        world.playbook.nodes.groups = targets;
-        world.finish_with(Command::RESUME).await;
-        let body = world
-            .calls("UpdateNodegroupVersion")
-            .into_iter()
-            .find(|call| call.path.contains("custom"))
-            .unwrap()
-            .body
-            .unwrap();
-        assert!(
-            body["launchTemplate"]["version"] == "2"
-                && body["version"].is_null()
-                && body["releaseVersion"].is_null(),
-            "{body}"
-        );
-    });
-}
-
-#[test]
 fn a_template_that_holds_the_old_version_is_no_success() {
     simulate(groups(), async |world| {
         world
@@ -59,6 +33,7 @@ fn a_template_that_holds_the_old_version_is_no_success() {
             .nodes
             .groups
             .insert(GroupName::new("custom"), GroupTarget::LaunchTemplateVersion("3".into()));
+        world.waive("node-group-health:custom");
         assert_eq!(world.give(Command::RUN).await.halts(Reason::Stalled).blockers[0].object, "custom");
         assert_eq!((world.group("custom"), world.calls("UpdateNodegroupVersion").len()), (vec![OLD], 1));
     });

@@ -3,6 +3,7 @@
 mod addons;
 mod blockers;
 mod busy_cluster;
+mod cloud;
 mod control_plane;
 mod crash_sweep;
 mod external;

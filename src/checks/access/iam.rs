@@ -75,10 +75,27 @@ const CLUSTER_READS: &[&str] = &[
     "eks:ListUpdates",
     "eks:DescribeUpdate",
     "eks:ListInsights",
+    "eks:DescribeInsight",
 ];
 
-const UNSCOPED_READS: &[&str] =
-    &["eks:DescribeClusterVersions", "eks:DescribeAddonVersions", "ec2:DescribeImages"];
+const UNSCOPED_READS: &[&str] = &[
+    "eks:DescribeClusterVersions",
+    "eks:DescribeAddonVersions",
+    "eks:DescribeAddonConfiguration",
+    "ec2:DescribeImages",
+    "ec2:DescribeSubnets",
+    "ec2:DescribeInstances",
+    "ec2:DescribeInstanceTypes",
+    "ec2:DescribeLaunchTemplateVersions",
+    "servicequotas:GetServiceQuota",
+    "servicequotas:GetAWSDefaultServiceQuota",
+    "elasticloadbalancing:DescribeLoadBalancers",
+    "elasticloadbalancing:DescribeTags",
+    "elasticloadbalancing:DescribeTargetGroups",
+    "elasticloadbalancing:DescribeTargetHealth",
+    "route53:ListHostedZones",
+    "route53:ListResourceRecordSets",
+];
 
 fn partition_of(region: &str) -> &'static str {
     let others = [("cn-", "aws-cn"), ("us-gov-", "aws-us-gov"), ("eusc-", "aws-eusc")];

@@ -67,6 +67,14 @@ pub fn rules(playbook: &Playbook) -> Vec<Rule> {
         listed("admissionregistration.k8s.io", "mutatingwebhookconfigurations"),
         listed("admissionregistration.k8s.io", "validatingwebhookconfigurations"),
         listed("metrics.k8s.io", "pods").optional(),
+        listed("", "services"),
+        listed("networking.k8s.io", "ingresses"),
+        rule(ReadOnly, "authorization.k8s.io", "selfsubjectaccessreviews", &["create"]),
+        // The add-ons' own objects.
+        rule(ReadOnly, "", "configmaps", &["get"]).named("kube-proxy-config").within("kube-system"),
+        rule(ReadOnly, "", "configmaps", &["get"]).named("amazon-vpc-cni").within("kube-system"),
+        rule(ReadOnly, "apps", "daemonsets", &["get"]).within("kube-system"),
+        rule(ReadOnly, "apps", "deployments", &["get"]).within("kube-system"),
         rule(Full, "", "nodes", &["get", "patch"]),
         rule(Full, "karpenter.k8s.aws", "ec2nodeclasses", &["get", "patch"]),
         // To say why a wait lasts, and for the evidence.

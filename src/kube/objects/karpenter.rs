@@ -114,12 +114,14 @@ pub type ClassObject = Object<ClassSpec, ClassStatus>;
 pub struct ClassSpec {
     ami_selector_terms: Vec<SelectorTerm>,
     ami_family: Option<String>,
+    user_data: UserData,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct ClassStatus {
     amis: Vec<ResolvedImage>,
+    subnets: Vec<ResolvedSubnet>,
     conditions: Conditions,
 }
 
@@ -129,6 +131,12 @@ struct ResolvedImage {
     id: AmiId,
     name: String,
     requirements: Vec<Requirement>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct ResolvedSubnet {
+    id: SubnetId,
 }
 
 impl From<ResolvedImage> for Image {
@@ -191,6 +199,8 @@ impl Kind for ClassObject {
             images: status.amis.into_iter().map(Image::from).collect(),
             has_beta_ubuntu: meta.annotation("compatibility.karpenter.k8s.aws/v1beta1-ubuntu").is_some(),
             owner: owner(&meta),
+            subnets: status.subnets.into_iter().map(|subnet| subnet.id).collect(),
+            user_data: spec.user_data,
         }
     }
 }

@@ -31,6 +31,8 @@ pub struct NodeStatus {
 #[serde(default, rename_all = "camelCase")]
 struct NodeInfo {
     kubelet_version: String,
+    os_image: String,
+    container_runtime_version: String,
 }
 
 impl Kind for NodeObject {
@@ -75,6 +77,10 @@ impl Kind for NodeObject {
             minor: Minor::of_release(&status.node_info.kubelet_version),
             kubelet: status.node_info.kubelet_version,
             born: meta.creation_timestamp,
+            os: NodeOs {
+                image: status.node_info.os_image,
+                runtime: status.node_info.container_runtime_version,
+            },
             ready: status.conditions.is_true("Ready"),
             pressures: ["MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"]
                 .into_iter()

@@ -17,6 +17,29 @@ pub fn workload_of(addon: &str) -> Owner {
     }
 }
 
+/// Its configuration values, which may be JSON or YAML.
+pub fn settings(addon: &AddonSpec) -> Value {
+    addon.configuration.as_ref().and_then(|values| serde_saphyr::from_str(values).ok()).unwrap_or_default()
+}
+
+fn plain_replicas(addon: &AddonSpec) -> usize {
+    settings(addon)["replicaCount"].as_u64().unwrap_or(2) as usize
+}
+
+/// The autoscaler keeps to its minimum, whatever the size of the cluster.
+fn autoscaled_replicas(addon: &AddonSpec) -> Option<usize> {
+    let scaling = &settings(addon)["autoScaling"];
+    (scaling["enabled"] == true).then(|| scaling["minReplicas"].as_u64().unwrap_or(2) as usize)
+}
+
+pub fn autoscale_dns(turn: &mut Turn) {
+    let Some(wanted) = turn.world.eks.addons.get("coredns").and_then(autoscaled_replicas) else { return };
+    let Some(dns) = turn.objects.workload(&workload_of("coredns")) else { return };
+    if dns.replicas != wanted && turn.waited("autoscale", &dns.id, turn.timings.dns_autoscaler) {
+        turn.send(dns, Verb::Patch(json!({"spec": {"replicas": wanted}})));
+    }
+}
+
 fn image(addon: &AddonSpec, scenario: &Scenario) -> String {
     let registry = format!("602401143452.dkr.ecr.{}.amazonaws.com", scenario.cluster.region);
     let version = addon.version.as_str();
@@ -33,6 +56,7 @@ pub fn manifests(addon: &AddonSpec, scenario: &Scenario) -> Vec<Write> {
     let (kind, id) = workload_of(&addon.name);
     let name = id.rsplit('/').next().unwrap_or_default();
     let mut spec = system_deployment(name);
+    spec.replicas = autoscaled_replicas(addon).unwrap_or(plain_replicas(addon));
     let fields = if kind == Kind::DaemonSet {
         let millicpu = if name == "kube-proxy" { 100 } else { 25 };
         let elsewhere: &[_] =
@@ -68,7 +92,14 @@ pub fn manifests(addon: &AddonSpec, scenario: &Scenario) -> Vec<Write> {
     });
     let labels = json!({"k8s-app": if name == "coredns" { "kube-dns" } else { name }});
     let extra = json!({"metadata": {"managedFields": [manager]}, "spec": fields});
-    workload(&spec, &labels, name, &image(addon, scenario), &extra)
+    let mut writes = workload(&spec, &labels, name, &image(addon, scenario), &extra);
+    if name == "kube-proxy" {
+        let mode = settings(addon)["mode"].as_str().unwrap_or("iptables").to_owned();
+        let data = json!({"config": format!("kind: KubeProxyConfiguration\nmode: {mode:?}\n")});
+        let metadata = json!({"name": "kube-proxy-config", "namespace": SYSTEM});
+        writes.push(Write::create(Kind::ConfigMap, json!({"metadata": metadata, "data": data})));
+    }
+    writes
 }
 
 /// An update succeeds once the manifest is applied. Its pods may well still be rolling, or crashing.
@@ -99,6 +130,11 @@ fn apply(turn: &mut Turn, addon: &AddonSpec, overwrite: bool) {
         container.remove("env");
     }
     if containers != *before {
-        turn.send(workload, Verb::Patch(json!({"spec": {"template": {"spec": {"containers": containers}}}})));
+        let mut spec = json!({"template": {"spec": {"containers": containers}}});
+        // The manifest knows nothing of the autoscaler.
+        if autoscaled_replicas(addon).is_some() {
+            spec["replicas"] = plain_replicas(addon).into();
+        }
+        turn.send(workload, Verb::Patch(json!({"spec": spec})));
     }
 }

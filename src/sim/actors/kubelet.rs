@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::{Turn, karpenter};
 use crate::model::Minor;
 use crate::sim::objects::{Id, Kind, Node, Objects, Pod, Taint, Verb, Write, keys, stamp, text};
+use crate::sim::scenario::HostSpec;
 use crate::sim::world::{Instance, World};
 use crate::sim::{Cause, Fault, ImageFailure};
 
@@ -116,6 +117,12 @@ fn register(instance: &Instance, turn: &Turn) -> Write {
         },
     });
     node["metadata"]["labels"][keys::HOSTNAME] = json!(instance.node);
+    let mut outdated =
+        turn.world.scenario.hosts.iter().filter(|hosts| hosts.amazon_linux_2).map(HostSpec::node_label);
+    if outdated.any(|(key, value)| instance.labels[key] == value) {
+        let info = json!({"osImage": "Amazon Linux 2", "containerRuntimeVersion": "containerd://1.7.27"});
+        json_patch::merge(&mut node["status"]["nodeInfo"], &info);
+    }
     if instance.labels[keys::COMPUTE_TYPE] == "fargate" {
         node["status"]["allocatable"]["pods"] = "1".into();
     }

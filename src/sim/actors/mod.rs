@@ -29,6 +29,7 @@ pub fn cast(scenario: &Scenario) -> Vec<Actor> {
     let mut cast = vec![
         Actor::new(control_plane::update, &[Kind::Node]),
         Actor::new(addons::update, &[]),
+        Actor::new(addons::autoscale_dns, &[Kind::Deployment]),
         Actor::new(roller::roll, &[Kind::Node, Kind::Pod, Kind::Pdb, Kind::ValidatingWebhook])
             .only_while(roller::is_rolling),
         Actor::new(roller::lift_cordons, &[]),

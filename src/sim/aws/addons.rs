@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Answer, Call, Failure, epoch, updates};
 use crate::model::{AddonVersion, Minor};
-use crate::sim::actors::addons::workload_of;
+use crate::sim::actors::addons::{settings, workload_of};
 use crate::sim::eks::{Goal, Subject, UpdateStatus};
 use crate::sim::objects::{fingerprint, text};
 use crate::sim::scenario::{AddonSpec, Offer};
@@ -46,6 +46,7 @@ pub fn describe(call: &Call) -> Answer {
         "addonName": name,
         "addonArn": cluster.arn(&format!("addon/{}/{name}/0", cluster.name)),
         "clusterName": cluster.name,
+        "tags": cluster.tags,
         "addonVersion": version,
         "status": status,
         "health": {"issues": Vec::from_iter(is_down.then_some(issue))},
@@ -99,6 +100,28 @@ pub fn catalogue(call: &Call) -> Answer {
     call.page("addons", addons)
 }
 
+fn schema_of(call: &Call, name: &str, version: &AddonVersion) -> Answer {
+    let offer = call.world.scenario.offer(name, version);
+    let offer =
+        offer.ok_or_else(|| Failure::invalid_parameter("Addon version specified is not supported"))?;
+    let any = || json!({"$schema": "http://json-schema.org/draft-06/schema#", "type": "object"});
+    Ok(offer.schema.clone().unwrap_or_else(any))
+}
+
+pub fn schema(call: &Call) -> Answer {
+    let [name, version] = ["addonName", "addonVersion"].map(|key| call.query.get(key).unwrap_or_default());
+    let schema = schema_of(call, name, &AddonVersion::new(version))?;
+    Ok(json!({"addonName": name, "addonVersion": version, "configurationSchema": schema.to_string()}))
+}
+
+fn breaks_schema(schema: Value, addon: &AddonSpec) -> bool {
+    const NAME: &str = "urn:addon";
+    let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
+    compiler.use_loader(Box::new(boon::SchemeUrlLoader::new()));
+    let compiled = compiler.add_resource(NAME, schema).ok().and_then(|()| compiler.compile(NAME, &mut schemas).ok());
+    compiled.is_some_and(|compiled| schemas.validate(&settings(addon), compiled).is_err())
+}
+
 pub fn update(call: &mut Call) -> Answer {
     let (before, body) = (installed(call, call.subject)?.clone(), &call.body);
     let associations = body["podIdentityAssociations"].as_array();
@@ -133,6 +156,9 @@ fn check(call: &Call, before: &AddonSpec, after: &AddonSpec) -> Answer<()> {
     updates::require_idle(call, Subject::Addon(&after.name))?;
     if !call.world.scenario.supports(&after.name, &after.version, call.world.eks.version) {
         return Err(Failure::invalid_parameter("Addon version specified is not supported"));
+    }
+    if after.configuration.is_some() && breaks_schema(schema_of(call, &after.name, &after.version)?, after) {
+        return Err(Failure::invalid_parameter("ConfigurationValue provided in request is not supported"));
     }
     let step = before
         .version

@@ -31,6 +31,7 @@ pub fn describe(call: &mut Call) -> Answer {
     };
     let mut description = json!({
         "name": cluster.name,
+        "tags": cluster.tags,
         "arn": cluster.arn(&format!("cluster/{}", cluster.name)),
         "createdAt": call.cluster_created(),
         "version": version,

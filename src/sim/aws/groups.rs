@@ -29,16 +29,22 @@ pub fn describe(call: &Call) -> Answer {
         () => "DEGRADED",
     };
     let issue = |code: &String| json!({"code": code, "message": format!("The node group reports {code}."), "resourceIds": []});
+    let ami_type = match () {
+        () if spec.custom_image => "CUSTOM",
+        () if spec.amazon_linux_2 => "AL2_x86_64",
+        () => "AL2023_x86_64_STANDARD",
+    };
     let mut description = json!({
         "nodegroupName": name,
         "nodegroupArn": cluster.arn(&format!("nodegroup/{}/{name}/0", cluster.name)),
         "clusterName": cluster.name,
+        "tags": cluster.tags,
         "version": build.minor,
         "releaseVersion": build.release,
         "createdAt": call.cluster_created(),
         "status": status,
         "capacityType": "ON_DEMAND",
-        "amiType": if spec.custom_image { "CUSTOM" } else { "AL2023_x86_64_STANDARD" },
+        "amiType": ami_type,
         "instanceTypes": ["m5.xlarge"],
         "subnets": SUBNETS,
         "nodeRole": cluster.role_arn("nodes"),

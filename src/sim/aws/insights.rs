@@ -1,11 +1,15 @@
-//! Readiness insights. They are always fresh, where the real ones may be a day old.
+//! Readiness insights. They follow the cluster at once, whatever age they claim.
 
 use serde_json::{Value, json};
 
-use super::{Answer, Call, epoch};
+use super::{Answer, Call, Failure, epoch};
 use crate::model::Minor;
 use crate::sim::objects::{Objects, fingerprint, items, text};
+use crate::sim::scenario::InsightSpec;
 use crate::sim::world::uuid;
+
+const OF_ADDONS: &str = "EKS add-on version compatibility";
+const UPGRADE: &str = "UPGRADE_READINESS";
 
 pub struct Insight {
     name: &'static str,
@@ -63,7 +67,7 @@ fn judge(call: &Call, category: &'static str, minor: Minor) -> Vec<Insight> {
             proxy.map(|proxy| format!("{minor} does not support kube-proxy {}.", proxy.version)),
         ),
         (
-            "EKS add-on version compatibility",
+            OF_ADDONS,
             (!unsupported.is_empty()).then(|| format!("Not compatible with {minor}: {unsupported}.")),
         ),
         (
@@ -74,33 +78,84 @@ fn judge(call: &Call, category: &'static str, minor: Minor) -> Vec<Insight> {
     problems.into_iter().map(|(name, problem)| Insight { name, category, minor, problem }).collect()
 }
 
-pub fn list(call: &Call) -> Answer {
-    let passes = |key: &str, value: &str| {
-        let wanted = items(&call.body["filter"][key]);
-        wanted.is_empty() || wanted.iter().any(|wanted| text(wanted) == value)
-    };
-    let mut insights = Vec::new();
-    let of_upgrade = judge(call, "UPGRADE_READINESS", call.world.eks.version.next());
-    for Insight { name, category, minor, problem } in of_upgrade.into_iter().chain(of_rollback(call)) {
-        let status = if problem.is_some() { "ERROR" } else { "PASSING" };
-        if passes("categories", category)
-            && passes("kubernetesVersions", &minor.to_string())
-            && passes("statuses", status)
-        {
-            insights.push(json!({
-                "id": uuid(&mut fastrand::Rng::with_seed(fingerprint(name) ^ fingerprint(category))),
-                "name": name,
-                "category": category,
-                "kubernetesVersion": minor,
-                "description": format!("Checks {name} against {minor}."),
-                "lastRefreshTime": epoch(call.now),
-                "lastTransitionTime": epoch(call.now),
-                "insightStatus": {
-                    "status": status,
-                    "reason": problem.as_deref().unwrap_or("No issues were found."),
-                },
-            }));
+fn summary(call: &Call, name: &str, category: &str, minor: Minor, status: &str, reason: &str) -> Value {
+    let refreshed = epoch(call.now) - call.world.scenario.cluster.insights_age.as_secs_f64();
+    json!({
+        "id": uuid(&mut fastrand::Rng::with_seed(fingerprint(name) ^ fingerprint(category))),
+        "name": name,
+        "category": category,
+        "kubernetesVersion": minor,
+        "description": format!("Checks {name} against {minor}."),
+        "lastRefreshTime": refreshed,
+        "lastTransitionTime": refreshed,
+        "insightStatus": {"status": status, "reason": reason},
+    })
+}
+
+/// It stays for 30 days after the last call.
+fn of_deprecation(call: &Call, spec: &InsightSpec) -> Value {
+    const MEMORY: f64 = 30.0 * 86_400.0;
+    let called = epoch(call.world.started) - spec.last_called.as_secs_f64();
+    let (status, reason) = match spec.removed_in > call.world.eks.version.next() {
+        _ if epoch(call.now) - called > MEMORY => {
+            ("PASSING", "No deprecated API usage detected within the last 30 days.")
         }
+        true => ("WARNING", "Deprecated API usage detected within last 30 days."),
+        false => ("ERROR", "Deprecated API usage detected within last 30 days."),
+    };
+    let name = format!("Deprecated APIs removed in Kubernetes v{}", spec.removed_in);
+    let mut insight = summary(call, &name, UPGRADE, spec.removed_in, status, reason);
+    insight["id"] = uuid(&mut fastrand::Rng::with_seed(fingerprint(&spec.api))).into();
+    insight["recommendation"] = "Update manifests and API clients to use newer Kubernetes APIs.".into();
+    insight["categorySpecificSummary"] = json!({"deprecationDetails": [{
+        "usage": spec.api,
+        "replacedWith": spec.api.replace("v1beta1", "v1"),
+        "stopServingVersion": spec.removed_in,
+        "clientStats": [{"userAgent": spec.caller, "numberOfRequestsLast30Days": 12, "lastRequestTime": called}],
+    }]});
+    insight
+}
+
+fn all(call: &Call) -> Vec<Value> {
+    let (scenario, eks) = (&call.world.scenario, &call.world.eks);
+    let render = |Insight { name, category, minor, problem }| {
+        let (status, reason) =
+            problem.as_deref().map_or(("PASSING", "No issues were found."), |why| ("ERROR", why));
+        let mut insight = summary(call, name, category, minor, status, reason);
+        if name == OF_ADDONS {
+            let details = eks.addons.keys().map(|addon| {
+                let offers = scenario.catalogue.get(addon).into_iter().flatten();
+                let versions =
+                    offers.filter(|offer| offer.minors.contains(&minor)).map(|offer| &offer.version);
+                json!({"name": addon, "compatibleVersions": versions.collect::<Vec<_>>()})
+            });
+            insight["categorySpecificSummary"] =
+                json!({"addonCompatibilityDetails": details.collect::<Value>()});
+        }
+        insight
+    };
+    let of_state = judge(call, UPGRADE, eks.version.next()).into_iter().chain(of_rollback(call)).map(render);
+    of_state.chain(scenario.insights.iter().map(|spec| of_deprecation(call, spec))).collect()
+}
+
+pub fn list(call: &Call) -> Answer {
+    let passes = |key: &str, value: &Value| {
+        let wanted = items(&call.body["filter"][key]);
+        wanted.is_empty() || wanted.contains(value)
+    };
+    let mut insights = all(call);
+    insights.retain(|insight| {
+        passes("categories", &insight["category"])
+            && passes("kubernetesVersions", &insight["kubernetesVersion"])
+            && passes("statuses", &insight["insightStatus"]["status"])
+    });
+    for insight in &mut insights {
+        json_patch::merge(insight, &json!({"recommendation": null, "categorySpecificSummary": null}));
     }
     call.page("insights", insights)
+}
+
+pub fn describe(call: &Call) -> Answer {
+    let insight = all(call).into_iter().find(|insight| insight["id"] == call.subject);
+    Ok(json!({"insight": insight.ok_or_else(|| Failure::not_found("No insight found for that id."))?}))
 }

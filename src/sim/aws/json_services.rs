@@ -1,4 +1,4 @@
-//! SSM's public image parameters, and CloudTrail.
+//! SSM's public image parameters, Service Quotas and CloudTrail.
 
 use serde_json::{Value, json};
 
@@ -13,9 +13,22 @@ pub fn answer(call: &Call, action: &str) -> Answer {
             None => Err(Failure::new(400, "ParameterNotFound", "")),
         },
         "GetParameters" => parameters(call),
+        "GetServiceQuota" | "GetAWSDefaultServiceQuota" => quota(call, action == "GetServiceQuota"),
         "LookupEvents" => events(call),
         _ => Err(unknown_action(action)),
     }
+}
+
+/// Only a quota that the account has a value of its own for is `applied`. Launches ignore them all.
+fn quota(call: &Call, applied: bool) -> Answer {
+    const DEFAULT: u32 = 640;
+    let code = text(&call.body["QuotaCode"]);
+    let value = if applied { call.world.scenario.quotas.get(code) } else { Some(&DEFAULT) };
+    let value = value.filter(|_| call.body["ServiceCode"] == "ec2");
+    let value = value.ok_or_else(|| Failure::new(400, "NoSuchResourceException", "No such quota"))?;
+    Ok(
+        json!({"Quota": {"ServiceCode": "ec2", "QuotaCode": code, "Value": f64::from(*value), "Unit": "None"}}),
+    )
 }
 
 fn parameter(call: &Call, name: &str) -> Option<Value> {

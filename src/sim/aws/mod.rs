@@ -80,6 +80,7 @@ pub fn handle(
     let segments: Vec<_> = path.trim_matches('/').split('/').collect();
     let (service, action) = match (header(request, "x-amz-target").rsplit_once('.'), query.get("Action")) {
         (Some(("AmazonSSM", action)), _) => ("ssm", action),
+        (Some(("ServiceQuotasV20190624", action)), _) => ("servicequotas", action),
         (Some((_, action)), _) => ("cloudtrail", action),
         (_, Some(action @ ("GetCallerIdentity" | "AssumeRole"))) => ("sts", action),
         (_, Some(action @ ("GetInstanceProfile" | "ListInstanceProfiles"))) => ("iam", action),
@@ -101,7 +102,9 @@ pub fn handle(
     let answer = admitted.and_then(|()| match service {
         "eks" => eks(&mut call, &action, segments.get(1).filter(|_| segments[0] == "clusters"))
             .map(|json| json.to_string()),
-        "ssm" | "cloudtrail" => json_services::answer(&call, &action).map(|json| json.to_string()),
+        "ssm" | "cloudtrail" | "servicequotas" => {
+            json_services::answer(&call, &action).map(|json| json.to_string())
+        }
         "elasticloadbalancing" => balancers::answer(&call, &action),
         "cloudwatch" => alarms::answer(&call, &action),
         "route53" => dns::answer(&call, &action, segments.get(2).copied().unwrap_or_default()),
@@ -134,6 +137,8 @@ fn eks_action(method: &str, segments: &[&str]) -> &'static str {
         ("GET", ["clusters", _, "addons", _]) => "DescribeAddon",
         ("POST", ["clusters", _, "addons", _, "update"]) => "UpdateAddon",
         ("POST", ["clusters", _, "insights"]) => "ListInsights",
+        ("GET", ["clusters", _, "insights", _]) => "DescribeInsight",
+        ("GET", ["addons", "configuration-schemas"]) => "DescribeAddonConfiguration",
         ("GET", ["clusters", _, "node-groups"]) => "ListNodegroups",
         ("GET", ["clusters", _, "node-groups", _]) => "DescribeNodegroup",
         ("POST", ["clusters", _, "node-groups", _, "update-version"]) => "UpdateNodegroupVersion",
@@ -160,6 +165,8 @@ fn eks(call: &mut Call, action: &str, cluster: Option<&&str>) -> Answer {
         "DescribeAddon" => addons::describe(call),
         "UpdateAddon" => addons::update(call),
         "ListInsights" => insights::list(call),
+        "DescribeInsight" => insights::describe(call),
+        "DescribeAddonConfiguration" => addons::schema(call),
         _ => Err(unknown_action(action)),
     }
 }

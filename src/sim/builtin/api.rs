@@ -8,7 +8,7 @@ use http_body_util::{BodyExt, Full};
 use jiff::Timestamp;
 
 use super::route::{Action, Route};
-use super::{Cluster, Refusal, discovery, reading, writing};
+use super::{Cluster, Refusal, discovery, reading, reviews, writing};
 use crate::sim::faults::Rebuff;
 use crate::sim::objects::Kind;
 use crate::sim::query::{Query, header, is_by_hand, is_from_karpenter, reply};
@@ -92,8 +92,10 @@ pub fn conclude(
         return response;
     }
     let (method, path) = (request.method().as_str(), request.uri().path());
-    let (status, write) =
-        (response.as_ref().map_or(0, |response| response.status().as_u16()), method != "GET");
+    let (status, write) = (
+        response.as_ref().map_or(0, |response| response.status().as_u16()),
+        method != "GET" && !reviews::is_review(request),
+    );
     let lost = write && (200..300).contains(&status) && world.faults.loses_reply(&name);
     if response.is_ok() && !is_by_hand(request) {
         world.watcher.hear_from_runner(&world.scenario, now);
@@ -118,6 +120,9 @@ fn refuse(refusal: Refusal) -> http::Response<Body> {
 }
 
 fn answer(call: Call, route: Option<Route>) -> Reply {
+    if reviews::is_review(call.request) {
+        return reviews::answer(call);
+    }
     let Some(route) = route else { return discovery::answer(call) };
     match route.action {
         Action::Get => reading::get(&call, &route),

@@ -9,6 +9,7 @@ mod metrics;
 mod protobuf;
 mod reading;
 mod refusal;
+mod reviews;
 mod route;
 mod store;
 mod table;

@@ -1,5 +1,6 @@
 //! What a request's method and path ask for.
 
+use super::reviews;
 use crate::sim::objects::{Id, Kind, id_of};
 use crate::sim::query::Query;
 
@@ -26,6 +27,9 @@ pub struct Route<'a> {
 impl<'a> Route<'a> {
     /// The route, if the path names objects, and the name of the call.
     pub fn of<T>(request: &'a http::Request<T>) -> (Option<Self>, String) {
+        if reviews::is_review(request) {
+            return (None, reviews::CALL.into());
+        }
         let (method, path) = (request.method().as_str(), request.uri().path());
         let route = Self::parse(method, path, Query::of(request).is_true("watch"));
         let name = match &route {

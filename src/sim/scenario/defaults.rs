@@ -50,6 +50,10 @@ impl Default for Scenario {
             alarms: Vec::new(),
             metrics_server: false,
             deprecated_calls: Vec::new(),
+            subnets: Vec::new(),
+            quotas: [("L-1216C47A".into(), 32_000)].into(),
+            other_instances: 0,
+            insights: Vec::new(),
             timings: Timings::default(),
             playbook: PlaybookTimings::default(),
             surge: false,
@@ -94,6 +98,7 @@ impl Offer {
             version: AddonVersion::new(version),
             minors: minors.map(Minor::new).collect(),
             default_for: default_for.iter().copied().map(Minor::new).collect(),
+            schema: None,
         }
     }
 }
@@ -154,6 +159,8 @@ impl HostSpec {
             labels: Labels::new(),
             launch_template: false,
             custom_image: false,
+            user_data: None,
+            amazon_linux_2: false,
             health_issues: Vec::new(),
         }
     }
@@ -188,6 +195,8 @@ impl Default for ClusterSpec {
             extended_support: true,
             health_issues: Vec::new(),
             age: Duration::from_hours(1),
+            tags: Labels::new(),
+            insights_age: Duration::ZERO,
         }
     }
 }
@@ -202,6 +211,7 @@ impl Default for ClassSpec {
             ami_name: None,
             ami_tags: Labels::new(),
             ssm_parameter: None,
+            user_data: None,
             labels: Labels::new(),
             annotations: Labels::new(),
         }

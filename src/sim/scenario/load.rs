@@ -91,6 +91,7 @@ impl Scenario {
         self.check_size()?;
         self.check_names()?;
         self.check_traffic()?;
+        self.check_account()?;
         let (version, images) = (self.cluster.version, Images::new(self));
         for addon in &self.addons {
             require(self.offer(&addon.name, &addon.version).is_some(), || {

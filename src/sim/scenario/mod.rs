@@ -1,5 +1,6 @@
 //! What a simulated cluster starts as. Every key is optional, and the defaults are the `runbook` scenario.
 
+mod account;
 mod defaults;
 mod load;
 mod nodes;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+pub use self::account::*;
 pub use self::load::ScenarioError;
 pub use self::nodes::*;
 pub(super) use self::pace::duration;
@@ -58,6 +60,14 @@ pub struct Scenario {
     pub metrics_server: bool,
     /// What the API server's metric says that clients have asked for.
     pub deprecated_calls: Vec<DeprecatedCall>,
+    /// One for each of the three zones. Any that is left out has the usual room.
+    pub subnets: Vec<SubnetSpec>,
+    /// The vCPU quotas that the account has a value of its own for, by code.
+    pub quotas: BTreeMap<String, u32>,
+    /// How many On-Demand m5.xlarge the account runs outside the cluster.
+    pub other_instances: usize,
+    /// Beside those that follow from the state of the cluster.
+    pub insights: Vec<InsightSpec>,
     pub timings: Timings,
     pub playbook: PlaybookTimings,
     /// The playbook has `nodes.surge: true`.
@@ -81,6 +91,11 @@ pub struct ClusterSpec {
     /// How long the nodes and pods have been up at the start.
     #[serde(with = "duration")]
     pub age: Duration,
+    /// Of the cluster, its add-ons and its node groups.
+    pub tags: Labels,
+    /// How long before any call the insights were last refreshed.
+    #[serde(with = "duration")]
+    pub insights_age: Duration,
 }
 
 /// One version in the add-on catalogue.
@@ -91,6 +106,8 @@ pub struct Offer {
     pub minors: Vec<Minor>,
     #[serde(default)]
     pub default_for: Vec<Minor>,
+    /// The JSON Schema of its configuration values. With none, it takes any.
+    pub schema: Option<serde_json::Value>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -24,6 +24,7 @@ pub struct ClassSpec {
     pub ami_tags: Labels,
     /// One of AWS's public `image_id` parameters.
     pub ssm_parameter: Option<String>,
+    pub user_data: Option<String>,
     pub labels: Labels,
     pub annotations: Labels,
 }
@@ -86,6 +87,10 @@ pub struct HostSpec {
     /// A managed group has that template and `amiType: CUSTOM`. Version 1 holds an image of `minor`,
     /// 2 one of the scenario's target, and 3 one of the cluster's first minor.
     pub custom_image: bool,
+    /// Of every version of its launch template.
+    pub user_data: Option<String>,
+    /// Its nodes run Amazon Linux 2 and containerd 1.7.
+    pub amazon_linux_2: bool,
     /// EKS health codes, such as `AsgInstanceLaunchFailures`, which make a managed group DEGRADED.
     pub health_issues: Vec<String>,
 }

@@ -63,6 +63,8 @@ durations! {
     Timings {
         control_plane_update: 7 * 60,
         addon_update: 30,
+        /// How long CoreDNS's autoscaler takes to undo what an update did to its replicas.
+        dns_autoscaler: 2 * 60,
         /// How long DescribeCluster and DescribeAddon keep showing the status from before.
         status_lag: 8,
         /// From an instance's launch to its Node.

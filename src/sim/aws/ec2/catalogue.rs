@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::list;
 use crate::sim::actors::kubelet::CPUS;
 use crate::sim::aws::Call;
 use crate::sim::aws::cluster::SUBNETS;
@@ -50,15 +51,22 @@ pub fn offerings(call: &Call) -> Value {
     json!({"instanceTypeOfferingSet": offers.collect::<Value>()})
 }
 
+/// Only a filter by id has any effect.
 pub fn subnets(call: &Call) -> Value {
+    let (scenario, query) = (&call.world.scenario, &call.query);
+    let asked = (query.get("Filter.1.Name") == Some("subnet-id")).then(|| list(query, "Filter.1.Value"));
     let subnets =
-        SUBNETS.iter().zip(call.world.scenario.cluster.zones()).zip(1..).map(|((id, zone), number)| {
-            json!({
-                "subnetId": id,
-                "vpcId": "vpc-00000000000000001",
-                "availabilityZone": zone,
-                "availabilityZoneId": format!("sim1-az{number}"),
-                "availableIpAddressCount": 8000,
+        SUBNETS.iter().zip(scenario.cluster.zones()).enumerate().filter_map(|(index, (id, zone))| {
+            let spec = scenario.subnets.get(index).copied().unwrap_or_default();
+            (!spec.gone && asked.as_ref().is_none_or(|asked| asked.contains(id))).then(|| {
+                json!({
+                    "subnetId": id,
+                    "vpcId": "vpc-00000000000000001",
+                    "cidrBlock": format!("127.32.{}.0/19", index * 32),
+                    "availabilityZone": zone,
+                    "availabilityZoneId": format!("sim1-az{}", index + 1),
+                    "availableIpAddressCount": spec.free,
+                })
             })
         });
     json!({"subnetSet": subnets.collect::<Value>()})

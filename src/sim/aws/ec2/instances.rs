@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::catalogue::SECURITY_GROUP;
-use super::{field, list, structures, templates};
+use super::{census, field, list, structures, templates};
+use crate::sim::aws::xml::{page, page_size};
 use crate::sim::aws::{Answer, Call, Failure};
 use crate::sim::fleet::{Machine, Placement, State};
 use crate::sim::objects::Id;
@@ -82,9 +83,12 @@ pub fn describe(call: &Call) -> Answer {
     let ids = named(call, "InstanceId")?;
     let mut found: Vec<_> = call.world.fleet.machines.iter().collect();
     found.retain(|(id, _)| ids.is_empty() || ids.contains(id));
+    // Those have no tags, and are all running.
+    let mut with_the_rest = ids.is_empty();
     for filter in structures(&call.query, "Filter") {
         let (name, values) =
             (field(&call.query, &filter, "Name"), list(&call.query, &format!("{filter}.Value")));
+        with_the_rest &= name == "instance-state-name" && values.contains(&"running");
         match (name, name.strip_prefix("tag:")) {
             ("instance-state-name", _) => found.retain(|(_, machine)| values.contains(&machine.state.name())),
             ("tag-key", _) => {
@@ -102,13 +106,19 @@ pub fn describe(call: &Call) -> Answer {
             }
         }
     }
-    let reservations =
-        found.into_iter().map(|(id, machine)| json!({"instancesSet": [description(id, machine)]}));
-    Ok(json!({"reservationSet": reservations.collect::<Value>()}))
+    let mut found: Vec<_> = found.into_iter().map(|(id, machine)| description(call, id, machine)).collect();
+    found.extend(if with_the_rest { census::outside_fleets(call) } else { Vec::new() });
+    let size = match call.query.get("MaxResults") {
+        Some(_) => page_size(&call.query, "MaxResults", 1000)?.max(found.len() / 4),
+        None => usize::MAX,
+    };
+    let (found, token) = page(found, call.query.get("NextToken"), size)?;
+    let reservations = found.into_iter().map(|instance| json!({"instancesSet": [instance]}));
+    Ok(json!({"reservationSet": reservations.collect::<Value>(), "nextToken": token}))
 }
 
 /// With another subnet or security group than its class has, its node would drift.
-fn description(id: &str, Machine { placement, launched, tags, state }: &Machine) -> Value {
+fn description(call: &Call, id: &str, Machine { placement, launched, tags, state }: &Machine) -> Value {
     json!({
         "instanceId": id,
         "imageId": placement.image.id,
@@ -117,6 +127,7 @@ fn description(id: &str, Machine { placement, launched, tags, state }: &Machine)
         "launchTime": format!("{launched:.3}"),
         "placement": {"availabilityZone": placement.zone},
         "subnetId": placement.subnet,
+        "networkInterfaceSet": census::interfaces(call, &placement.subnet),
         "groupSet": [{"groupId": SECURITY_GROUP}],
         "tagSet": tags.iter().map(|(key, value)| json!({"key": key, "value": value})).collect::<Value>(),
     })

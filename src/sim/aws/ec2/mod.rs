@@ -1,6 +1,7 @@
-//! The EC2 and IAM calls that a real Karpenter controller makes.
+//! The EC2 and IAM calls that the product and a real Karpenter controller make.
 
 mod catalogue;
+mod census;
 mod instances;
 mod templates;
 
@@ -21,6 +22,7 @@ pub fn answer(call: &mut Call, action: &str) -> Answer<String> {
         "DescribeSubnets" => catalogue::subnets(call),
         "DescribeSecurityGroups" => catalogue::security_groups(),
         "DescribeLaunchTemplates" => templates::describe(call)?,
+        "DescribeLaunchTemplateVersions" => templates::versions(call)?,
         "CreateLaunchTemplate" => templates::create(call)?,
         "DeleteLaunchTemplate" => templates::delete(call)?,
         "CreateFleet" => instances::launch(call)?,

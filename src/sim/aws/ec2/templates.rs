@@ -1,9 +1,12 @@
-//! Launch templates. Only their names are kept: a fleet's overrides say all that a launch needs.
+//! Launch templates. Of Karpenter's only the names are kept: a fleet's overrides say all that a launch needs.
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
 use super::list;
 use crate::sim::aws::{Answer, Call, Failure};
+use crate::sim::groups::{Build, Group};
 use crate::sim::objects::fingerprint;
 
 fn id_of(name: &str) -> String {
@@ -28,6 +31,33 @@ pub fn describe(call: &Call) -> Answer {
     let found =
         call.world.fleet.templates.iter().filter(|name| asked.is_empty() || asked.contains(&name.as_str()));
     Ok(json!({"launchTemplates": found.map(|name| summary(name)).collect::<Value>()}))
+}
+
+/// Of a managed group's template. One version that does not exist fails the whole call.
+pub fn versions(call: &Call) -> Answer {
+    let (world, id) = (&*call.world, call.query.get("LaunchTemplateId").unwrap_or_default());
+    let mut groups = world.eks.groups.values().filter(|group| group.build.template_version.is_some());
+    let Group { spec, .. } = groups.find(|group| group.template_id() == id).ok_or_else(|| {
+        Failure::new(400, "InvalidLaunchTemplateId.NotFound", "The launch template does not exist.")
+    })?;
+    let describe = |asked: &str| {
+        let number = match (asked, asked.parse()) {
+            ("$Default", _) => 1,
+            ("$Latest", _) => Group::NEWEST_TEMPLATE,
+            (_, Ok(number @ 1..=Group::NEWEST_TEMPLATE)) => number,
+            _ => {
+                let message = format!("Could not find launch template version {asked} for template {id}.");
+                return Err(Failure::new(400, "InvalidLaunchTemplateId.VersionNotFound", message));
+            }
+        };
+        let data = json!({
+            "imageId": spec.custom_image.then(|| Build::custom(spec, number, &world.scenario, &world.images).image),
+            "userData": spec.user_data.as_ref().map(|text| BASE64_STANDARD.encode(text)),
+        });
+        Ok(json!({"launchTemplateId": id, "versionNumber": number, "launchTemplateData": data}))
+    };
+    let versions = list(&call.query, "LaunchTemplateVersion").into_iter().map(describe);
+    Ok(json!({"launchTemplateVersionSet": versions.collect::<Answer>()?}))
 }
 
 pub fn create(call: &mut Call) -> Answer {

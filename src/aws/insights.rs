@@ -1,0 +1,58 @@
+//! EKS's upgrade insights. They are read as they stand: a refresh would be a write.
+
+use aws_sdk_eks::types::{Category, DeprecationDetail, InsightsFilter};
+
+use super::error::failed;
+use super::{Reader, convert};
+use crate::model::*;
+
+impl Reader {
+    pub async fn upgrade_insights(&self, minor: &Minor) -> Result<Vec<UpgradeInsight>, Failure> {
+        let filter = InsightsFilter::builder()
+            .categories(Category::UpgradeReadiness)
+            .kubernetes_versions(minor.to_string());
+        let query = self.eks.list_insights().cluster_name(&*self.cluster).filter(filter.build());
+        let listed = query.into_paginator().items().send().try_collect().await;
+        let mut insights = Vec::new();
+        for summary in listed.map_err(failed("eks:ListInsights"))? {
+            let standing = summary.insight_status();
+            let status = standing.and_then(|it| it.status()).map_or("UNKNOWN", |status| status.as_str());
+            let mut full = None;
+            if status != "PASSING" {
+                let query =
+                    self.eks.describe_insight().cluster_name(&*self.cluster).set_id(summary.id.clone());
+                full = query.send().await.map_err(failed("eks:DescribeInsight"))?.insight;
+            }
+            let details = full.as_ref().and_then(|full| full.category_specific_summary());
+            insights.push(UpgradeInsight {
+                name: summary.name().unwrap_or("insight").into(),
+                status: status.into(),
+                reason: standing.and_then(|it| it.reason()).unwrap_or("no reason given").into(),
+                refreshed: convert::time(summary.last_refresh_time()),
+                recommendation: full.as_ref().and_then(|full| full.recommendation.clone()),
+                deprecations: details
+                    .iter()
+                    .flat_map(|it| it.deprecation_details())
+                    .map(deprecation)
+                    .collect(),
+                is_about_addons: details.is_some_and(|it| !it.addon_compatibility_details().is_empty()),
+            });
+        }
+        insights.sort_by(|one, other| one.name.cmp(&other.name));
+        Ok(insights)
+    }
+}
+
+fn deprecation(detail: &DeprecationDetail) -> Deprecation {
+    let callers = detail.client_stats().iter().map(|client| Caller {
+        agent: client.user_agent().unwrap_or("an unnamed client").into(),
+        requests: client.number_of_requests_last30_days().try_into().unwrap_or_default(),
+        last_seen: convert::time(client.last_request_time()),
+    });
+    Deprecation {
+        usage: detail.usage().unwrap_or("an API").into(),
+        replacement: detail.replaced_with().filter(|path| !path.is_empty()).map(String::from),
+        removed_in: detail.stop_serving_version().and_then(|minor| minor.parse().ok()),
+        callers: callers.collect(),
+    }
+}

@@ -1,0 +1,77 @@
+//! Would another tool undo what the `api` driver changes?
+
+use super::{Check, Subject};
+use crate::model::*;
+use crate::playbook::{DriverKind, Playbook};
+
+pub const MANAGED_ELSEWHERE: Check = Check::blocking("managed-elsewhere", managed_elsewhere)
+    .finds(
+        "Something that the `api` driver would change, and that Terraform, CloudFormation, Crossplane, Argo CD or Flux \
+         owns, going by its tags, labels and field managers. It blocks for those that revert a change by themselves",
+    )
+    .all_well("no other tool is seen to own what this run changes through the API");
+
+fn managed_elsewhere(subject: &Subject) -> Seen<Vec<Finding>> {
+    let (seen, Playbook { from, to, .. }) = (subject.seen, subject.playbook);
+    let by_api = |kind| subject.playbook.driver_of(kind) == DriverKind::Api;
+    let mut findings = Vec::new();
+    if by_api(ObjectKind::Cluster)
+        && !subject.is_bumped()?
+        && let Cluster { name, owner: Some(owner), .. } = seen.cluster()?
+    {
+        let harm = format!("code that still says {from} would ask EKS to roll the control plane back");
+        findings.push(owned(name, "cluster", owner.as_str(), &harm, to));
+    }
+    if by_api(ObjectKind::Addons) {
+        for (name, addon) in seen.addons()? {
+            let Some(owner) = addon.owner else { continue };
+            if let Some(target) = subject.addon_steps(name)?.last() {
+                let harm = format!("a pin there would take it back to {}", addon.version);
+                findings.push(
+                    owned(name, "addons", owner.as_str(), &harm, target)
+                        .like(format!("{owner} owns it"), "add-on"),
+                );
+            }
+        }
+    }
+    if by_api(ObjectKind::Groups) {
+        for group in seen.node_groups()? {
+            if let (Some(owner), Ok(target)) = (group.owner, subject.group_target(group))
+                && subject.group_is_behind(group)?
+            {
+                let finding = owned(
+                    &group.name,
+                    "groups",
+                    owner.as_str(),
+                    "a pin there would roll its nodes again",
+                    &target,
+                );
+                findings.push(finding.like(format!("{owner} owns it"), "node group"));
+            }
+        }
+    }
+    if by_api(ObjectKind::Classes) {
+        for class in seen.classes_in_use()? {
+            let target = subject.target_selector(class);
+            if let Some(owner) = class.owner.filter(|_| target != class.selector) {
+                let harm = format!("putting back {} would replace every node again", class.selector);
+                findings.push(owned(&class.name, "classes", owner, &harm, &target));
+            }
+        }
+    }
+    Ok(findings)
+}
+
+fn owned(object: &str, key: &str, owner: &str, harm: &str, target: &dyn std::fmt::Display) -> Finding {
+    let waits_for_a_person = [Tool::Terraform, Tool::CloudFormation].map(Tool::as_str).contains(&owner);
+    if waits_for_a_person {
+        let driver = if owner == Tool::Terraform.as_str() { "terraform" } else { "external" };
+        let fix =
+            format!("set `driver.{key}: {driver}`, or put {target} in the code before it is next applied");
+        return Finding::warn(object, format!("{owner} owns it, and {harm}"), fix);
+    }
+    let fix = format!(
+        "set `driver.{key}: external` and make the change through {owner}, or suspend that and waive this"
+    );
+    Finding::block(object, format!("{owner} owns it and may revert the change at any time: {harm}"), fix)
+}

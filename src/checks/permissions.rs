@@ -1,0 +1,127 @@
+//! May this identity do what the run will come to? What the checks themselves read, they report themselves.
+
+use super::access::{self, Level, Rule};
+use super::{Check, Subject};
+use crate::model::*;
+use crate::playbook::DriverKind;
+
+pub const PERMISSIONS: Check = Check::blocking("permissions", permissions)
+    .finds(
+        "RBAC that this run will need and lacks, and AWS reads that it needs only later, such as `eks:DescribeUpdate`. \
+         It warns of RBAC that only a rollback or an explanation needs. AWS's writes cannot be tried beforehand",
+    )
+    .all_well("this identity has the RBAC and the AWS reads that the run needs");
+
+const FIX: &str = "grant it, or run as another identity; `ekslift permissions` prints the policies";
+
+fn permissions(subject: &Subject) -> Seen<Vec<Finding>> {
+    let mut findings = [of_kubernetes(subject)?, of_aws(subject)?].concat();
+    findings.sort_by(|one, other| (&one.object, one.status).cmp(&(&other.object, other.status)));
+    findings.dedup_by(|one, other| one.object == other.object);
+    Ok(findings)
+}
+
+fn of_kubernetes(subject: &Subject) -> Seen<Vec<Finding>> {
+    let mut rules = access::rules(subject.playbook);
+    rules.retain(|rule| rule.level == Level::Full || rule.name.as_deref() == Some("ekslift"));
+    let each = |rule: &Rule| -> Vec<_> {
+        let Rule { group, resource, namespace, name, .. } = rule;
+        let of =
+            |&verb| Permission { verb, group, resource, namespace: namespace.clone(), name: name.clone() };
+        rule.verbs.iter().map(of).collect()
+    };
+    rules.retain(|rule| !rule.resource.starts_with('/'));
+    let lacking = subject.seen.lacking(&rules.iter().flat_map(each).collect())?;
+    let mut findings = Vec::new();
+    for rule in &rules {
+        for permission in each(rule).iter().filter(|permission| lacking.contains(permission)) {
+            let place = permission.namespace.as_ref().map(|name| format!(" in {name}")).unwrap_or_default();
+            let may_not = format!("this identity may not `{permission}`{place}");
+            findings.extend(match need(subject, rule)? {
+                Need::Sure => Some(denied(permission, format!("{may_not}, which the run needs"))),
+                Need::Maybe => Some(
+                    Finding::warn(
+                        permission,
+                        format!(
+                            "{may_not}; the run can go on, but could not fully explain itself or roll back"
+                        ),
+                        FIX,
+                    )
+                    .like("lacking, and wanted in a mishap", "permission"),
+                ),
+                Need::None => None,
+            });
+        }
+    }
+    Ok(findings)
+}
+
+fn denied(permission: impl std::fmt::Display, message: String) -> Finding {
+    Finding::block(permission, message, FIX).like("lacking", "permission")
+}
+
+enum Need {
+    Sure,
+    Maybe,
+    None,
+}
+
+/// The policy covers any cluster; this one may call for less, or for more. In doubt, the policy is right.
+fn need(subject: &Subject, rule: &Rule) -> Seen<Need> {
+    let (seen, nodes) = (subject.seen, &subject.playbook.nodes);
+    let has_pools = || Ok(optional(seen.pools())?.is_none_or(|pools| !pools.is_empty()));
+    let patches = rule.verbs.contains(&"patch");
+    let restarts = |kind| {
+        let on_fargate = optional(subject.fargate_workloads())?.unwrap_or_default();
+        Ok((kind == WorkloadKind::Deployment && nodes.surge.is_some())
+            || on_fargate.iter().any(|it| it.id.kind == kind))
+    };
+    let is_sure = match rule.resource {
+        _ if rule.group.starts_with("karpenter.") && !has_pools()? => return Ok(Need::None),
+        "nodes" if patches && !has_pools()? => return Ok(Need::None),
+        "ec2nodeclasses" if patches => {
+            let classes = optional(seen.classes_in_use())?;
+            let changes =
+                |classes: Vec<&Class>| classes.iter().any(|it| subject.target_selector(it) != it.selector);
+            subject.playbook.driver_of(ObjectKind::Classes) == DriverKind::Api
+                && (nodes.hold_images || classes.is_none_or(changes))
+        }
+        "deployments" if patches => restarts(WorkloadKind::Deployment)?,
+        "statefulsets" if patches => restarts(WorkloadKind::StatefulSet)?,
+        _ => !rule.optional,
+    };
+    Ok(if is_sure { Need::Sure } else { Need::Maybe })
+}
+
+fn of_aws(subject: &Subject) -> Seen<Vec<Finding>> {
+    let seen = subject.seen;
+    // Each kind of update has an ARN of its own in a policy.
+    let addon = optional(seen.addons())?.and_then(|addons| addons.keys().next().cloned());
+    let group = optional(seen.node_groups())?.and_then(|groups| Some(groups.first()?.name.clone()));
+    let targets = [
+        (Some(UpdateTarget::Cluster), "to follow the control plane's update"),
+        (addon.map(UpdateTarget::Addon), "to follow an add-on's update"),
+        (group.map(UpdateTarget::Group), "to follow a node group's update"),
+    ];
+    let mut reads = Vec::new();
+    for (target, purpose) in targets {
+        reads.extend(target.map(|target| (seen.may_follow(&target).copied(), purpose)));
+    }
+    let drifts = |node: &Node| node.kind.drifts() && subject.is_due(node);
+    if optional(seen.nodes())?.is_some_and(|nodes| nodes.values().any(drifts)) {
+        reads.push((Exposed::local(seen).map(drop), "to see that a wave's new targets are healthy"));
+    }
+    let mut findings = Vec::new();
+    for (read, purpose) in reads {
+        match read {
+            Err(Gap::Failed(Failure { kind: FailureKind::Denied, call, .. })) => {
+                findings.push(denied(
+                    &call,
+                    format!("this identity is denied `{call}`, which the run needs {purpose}"),
+                ));
+            }
+            read => read?,
+        }
+    }
+    Ok(findings)
+}

@@ -1,0 +1,31 @@
+//! How an add-on is set up. Its values may be secrets, so the adapters keep names and a few figures.
+
+use std::collections::BTreeMap;
+
+use super::AddonVersion;
+
+/// An add-on's configuration values, as judged for the versions that it is to pass through.
+#[derive(Clone, Debug, Default)]
+pub struct AddonConfig {
+    /// What each version's schema refuses, or `None` if the schema or the values could not be read.
+    pub refusals: BTreeMap<AddonVersion, Option<Vec<String>>>,
+    /// CoreDNS's `autoScaling.enabled`.
+    pub autoscaled: bool,
+    pub replica_count: Option<u32>,
+}
+
+impl AddonConfig {
+    /// An update sets an autoscaled CoreDNS to this many replicas, until the autoscaler next acts.
+    pub fn replicas_after_update(&self) -> Option<u32> {
+        const DEFAULT: u32 = 2;
+        self.autoscaled.then(|| self.replica_count.unwrap_or(DEFAULT))
+    }
+}
+
+/// The fields of one of an add-on's objects that someone other than EKS has set.
+#[derive(Clone, Debug)]
+pub struct HandEdits {
+    /// Such as `daemonset kube-system/aws-node`.
+    pub object: String,
+    pub fields: Vec<String>,
+}

@@ -1,0 +1,107 @@
+//! What a node runs under its kubelet, and what its user data asks for.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Digest, spelled};
+
+spelled! {
+    /// Something about a node that a minor may deprecate or drop.
+    #[derive(PartialOrd, Ord)]
+    pub enum Legacy {
+        AmazonLinux2 = "amazon-linux-2",
+        CgroupV1 = "cgroup-v1",
+        Containerd1 = "containerd-1",
+        Ipvs = "ipvs",
+    }
+}
+
+impl Legacy {
+    pub const ALL: [Self; 4] = [Self::AmazonLinux2, Self::CgroupV1, Self::Containerd1, Self::Ipvs];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::AmazonLinux2 => "Amazon Linux 2",
+            Self::CgroupV1 => "cgroup v1",
+            Self::Containerd1 => "containerd 1.x",
+            Self::Ipvs => "IPVS",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct NodeOs {
+    /// Such as `Amazon Linux 2023.9.20251208`.
+    pub image: String,
+    /// Such as `containerd://2.1.5`.
+    pub runtime: String,
+}
+
+impl NodeOs {
+    /// No API gives a node's cgroup version, but Amazon Linux 2 has only the first.
+    pub fn has(&self, legacy: Legacy) -> bool {
+        match legacy {
+            Legacy::AmazonLinux2 | Legacy::CgroupV1 => self.image.trim() == "Amazon Linux 2",
+            Legacy::Containerd1 => self.runtime.starts_with("containerd://1."),
+            Legacy::Ipvs => false,
+        }
+    }
+}
+
+/// User data often holds secrets, so it is reduced to this as it is decoded.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "String")]
+pub struct UserData {
+    /// It boots the kernel with cgroup v1, and does not tell kubelet to put up with that.
+    pub breaks_on_cgroup_v1: bool,
+    /// Of each word that starts with `--`.
+    flags: BTreeSet<Digest>,
+}
+
+impl UserData {
+    pub fn has_flag(&self, flag: &str) -> bool {
+        self.flags.contains(&Digest::of(flag.as_bytes()))
+    }
+}
+
+impl From<String> for UserData {
+    fn from(text: String) -> Self {
+        let code = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+        let is_break = |c: char| !(c.is_ascii_alphanumeric() || "-_".contains(c));
+        let words: Vec<_> =
+            code.flat_map(|line| line.split(is_break)).filter(|word| !word.is_empty()).collect();
+        let turns_off = |settings: &[&str]| {
+            words
+                .windows(2)
+                .any(|pair| settings.contains(&pair[0]) && ["0", "false", "no"].contains(&pair[1]))
+        };
+        let flags = words.iter().filter(|word| word.starts_with("--"));
+        Self {
+            breaks_on_cgroup_v1: turns_off(&["unified_cgroup_hierarchy"])
+                && !turns_off(&["failCgroupV1", "--fail-cgroupv1"]),
+            flags: flags.map(|flag| Digest::of(flag.as_bytes())).collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flag_counts_whole_and_outside_comments() {
+        let has = |text: &str| UserData::from(text.to_owned()).has_flag("--pod-infra-container-image");
+        assert!(has("bootstrap.sh --kubelet-extra-args '--pod-infra-container-image=pause:3.9'"));
+        assert!(has("flags:\r\n  - \"--pod-infra-container-image\"\r\n"));
+        assert!(!has("  # --pod-infra-container-image=pause\n--pod-infra-container-image-old"));
+    }
+
+    #[test]
+    fn cgroup_v1_is_excused_by_kubelets_override() {
+        let breaks = |text: &str| UserData::from(text.to_owned()).breaks_on_cgroup_v1;
+        assert!(breaks("grubby --args=\"systemd.unified_cgroup_hierarchy=0\""));
+        assert!(!breaks("systemd.unified_cgroup_hierarchy=0\n\"failCgroupV1\": false"));
+        assert!(!breaks("systemd.unified_cgroup_hierarchy=1"));
+    }
+}

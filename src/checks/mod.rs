@@ -10,8 +10,6 @@ mod drains;
 mod gates;
 mod balancers;
 mod batches;
-mod check;
-mod cluster;
 mod dns;
 mod groups;
 mod health;
@@ -25,20 +23,20 @@ mod nodes;
 mod outcome;
 mod owners;
 mod pdbs;
+mod permissions;
 mod pools;
 mod protection;
+mod quota;
 mod resources;
 mod retired;
-mod permissions;
-mod quota;
 mod rollback;
 mod selection;
 mod skew;
 mod storage;
 mod subject;
-mod terraform;
 mod subnets;
 mod templates;
+mod terraform;
 mod waivers;
 mod webhooks;
 
@@ -72,10 +70,8 @@ pub const PREFLIGHT: &[Check] = &[
     insights::UPGRADE,
     permissions::PERMISSIONS,
     // Add-ons.
-    addons::COMPATIBILITY,
     addon_config::CONFIG,
     // Nodes.
-    skew::VERSION_SKEW,
     node_os::NODE_OS,
     nodes::OWNERSHIP,
     groups::HEALTH,

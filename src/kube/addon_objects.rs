@@ -81,7 +81,12 @@ fn edited_fields(object: &Value) -> Vec<String> {
     let (mut by_eks, mut by_others) = (BTreeSet::new(), BTreeSet::new());
     // Scaling is no edit: an autoscaler does it.
     for entry in items(&object["metadata"]["managedFields"]).filter(|entry| entry["subresource"].is_null()) {
-        let owned = if entry["manager"] == "eks" { &mut by_eks } else { &mut by_others };
+        let owned = match entry["manager"] == "eks" {
+            true => &mut by_eks,
+            // It made the object, before that was an add-on, and so owns each field that got a default.
+            false if !entry["fieldsV1"]["f:spec"]["f:selector"].is_null() => continue,
+            false => &mut by_others,
+        };
         for part in ["spec", "data"] {
             leaves(&entry["fieldsV1"][format!("f:{part}")], vec![part.into()], owned);
         }
@@ -146,6 +151,7 @@ mod tests {
                 owning("kubectl-set", json!({"f:env": {changed: {"f:value": {}}}})),
                 owning("kubectl-edit", json!({"f:resources": {"f:limits": {".": {}, "f:memory": {}}}})),
                 {"manager": "kubectl-rollout", "fieldsV1": {"f:spec": {"f:template": {"f:metadata": annotations}}}},
+                {"manager": "installer", "fieldsV1": {"f:spec": {"f:selector": {}, "f:revisionHistoryLimit": {}}}},
                 {"manager": "autoscaler", "subresource": "scale", "fieldsV1": {"f:spec": {"f:replicas": {}}}},
             ]},
             "spec": {"template": {"spec": {"containers": [{

@@ -10,8 +10,8 @@ mod handover;
 pub mod kubeconfig;
 mod objects;
 mod reader;
-mod survey;
 mod reviews;
+mod survey;
 mod writer;
 
 pub use api::Api;

@@ -59,9 +59,7 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     }
     first!(cx.expect_version(cx.run.playbook.to)?);
     first!(cx.raise_fence());
-    if rotation.waves_released > 0 {
-        first!(targets::await_healthy(cx, &outdated)?);
-    }
+    first!(targets::await_healthy(cx, &outdated)?);
     wave::release(cx, &fleet, &outdated, |class| !rotation.proven.contains(class))
 }
 

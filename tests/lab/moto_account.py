@@ -13,6 +13,8 @@ import sys
 import threading
 
 import boto3
+from moto.core import DEFAULT_ACCOUNT_ID
+from moto.ec2 import ec2_backends
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 
@@ -59,6 +61,8 @@ instances = [launch() for _ in range(12)]
 spot = launch(InstanceMarketOptions={"MarketType": "spot"})
 ec2.stop_instances(InstanceIds=[launch()])
 image = ec2.register_image(Name="golden-1.35", Architecture="x86_64")["ImageId"]
+# moto drops that parameter.
+ec2_backends[DEFAULT_ACCOUNT_ID]["eu-west-1"].amis[image].architecture = "x86_64"
 data = {"ImageId": image, "UserData": base64.b64encode(b"kubelet --old-flag=1").decode()}
 template = ec2.create_launch_template(LaunchTemplateName="nodes", LaunchTemplateData={"InstanceType": "m5.large"})
 template = template["LaunchTemplate"]["LaunchTemplateId"]

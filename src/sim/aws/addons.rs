@@ -118,7 +118,8 @@ fn breaks_schema(schema: Value, addon: &AddonSpec) -> bool {
     const NAME: &str = "urn:addon";
     let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
     compiler.use_loader(Box::new(boon::SchemeUrlLoader::new()));
-    let compiled = compiler.add_resource(NAME, schema).ok().and_then(|()| compiler.compile(NAME, &mut schemas).ok());
+    let compiled =
+        compiler.add_resource(NAME, schema).ok().and_then(|()| compiler.compile(NAME, &mut schemas).ok());
     compiled.is_some_and(|compiled| schemas.validate(&settings(addon), compiled).is_err())
 }
 

@@ -7,13 +7,39 @@ use crate::checks::{self, PREFLIGHT};
 use crate::model::AddonName;
 use crate::playbook::OnConflict;
 
-/// Written out, so that a check that starts to lean on a read is a decision and no accident.
-const NEEDED_BY: &[(&str, &str)] = &[];
+/// The reads that few checks need, written out so that a check that starts to lean on a read is a decision and no accident.
+const NEEDED_BY: &[(&str, &str)] = &[
+    ("ec2:DescribeImages", "node-image"),
+    ("ec2:DescribeInstanceTypes", "ec2-quota"),
+    ("ec2:DescribeInstances", "ec2-quota subnet-capacity"),
+    ("ec2:DescribeLaunchTemplateVersions", "node-group-health node-os"),
+    ("ec2:DescribeSubnets", "control-plane-subnets subnet-capacity"),
+    ("eks:DescribeAddonConfiguration", "addon-config"),
+    ("eks:DescribeAddonVersions", "addon-compatibility addon-config"),
+    ("eks:DescribeClusterVersions", "target-version"),
+    ("eks:DescribeInsight", "upgrade-insights"),
+    ("eks:DescribeUpdate", "permissions"),
+    ("eks:ListInsights", "upgrade-insights"),
+    ("eks:ListUpdates", "cluster-health"),
+    ("elasticloadbalancing:DescribeLoadBalancers", "dns-aliases load-balancers"),
+    ("elasticloadbalancing:DescribeTags", "dns-aliases load-balancers"),
+    ("elasticloadbalancing:DescribeTargetGroups", "load-balancers"),
+    ("elasticloadbalancing:DescribeTargetHealth", "load-balancers"),
+    ("create selfsubjectaccessreviews", "permissions"),
+    ("get /readyz", "cluster-health"),
+    ("get daemonsets", "subnet-capacity"),
+    ("get deployments", "addon-config"),
+    ("route53:ListHostedZones", "dns-aliases"),
+    ("route53:ListResourceRecordSets", "dns-aliases"),
+    ("servicequotas:GetAWSDefaultServiceQuota", "ec2-quota"),
+    ("servicequotas:GetServiceQuota", "ec2-quota"),
+    ("ssm:GetParameters", "node-image"),
+];
 
 /// A cluster that gives every check something to read.
 fn rich() -> Scenario {
     changed(scenario("mixed"), |it| {
-        it.classes[0].pinned = true;
+        (it.classes[0].pinned, it.metrics_server, it.workloads[2].volume) = (true, true, true);
         it.hosts[0].launch_template = true;
         it.addons[0].configuration = Some("replicaCount: 2".into());
         let (api, caller) = ("/apis/example.com/v1beta1/widgets".into(), "old-operator".into());
@@ -76,7 +102,7 @@ fn a_denied_read_leaves_only_the_checks_that_need_it_unknown_and_they_name_it() 
                 blind.extend((!new.is_empty()).then_some(id));
             }
             world.sim.clear(|_| true);
-            needed_by.push((permission, if blind.len() > 6 { "many".into() } else { blind.join(" ") }));
+            needed_by.push((permission, blind.join(" ")));
         }
         let needed_by: Vec<_> =
             needed_by.iter().map(|(read, checks)| (read.as_str(), checks.as_str())).collect();

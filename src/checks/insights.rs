@@ -9,7 +9,7 @@ use crate::model::*;
 
 pub const UPGRADE: Check = Check::blocking("upgrade-insights", insights)
     .finds(
-        "EKS's insights that do not pass, and insights more than 2 days old. It blocks if an API that the target \
+        "EKS's insights that do not pass, are missing, or are more than 2 days old. It blocks if an API that the target \
          removes was called in the 3 days before their last refresh",
     )
     .all_well("the control plane has moved, so EKS's insights no longer apply");
@@ -59,8 +59,11 @@ fn insights(subject: &Subject) -> Seen<Vec<Finding>> {
                 span(age)
             ),
         )),
-        None => findings
-            .push(Finding::pass(cluster, format!("EKS has no insights on {to} yet; {refresh} makes them"))),
+        None => findings.push(Finding::warn(
+            cluster,
+            format!("EKS has not looked at {to} yet, so it has no insights"),
+            refresh,
+        )),
     }
     Ok(findings)
 }

@@ -4,13 +4,13 @@ pub mod access;
 mod addon_config;
 mod addons;
 mod availability;
-mod check;
-mod cluster;
-mod drains;
-mod gates;
 mod balancers;
 mod batches;
+mod check;
+mod cluster;
 mod dns;
+mod drains;
+mod gates;
 mod groups;
 mod health;
 mod images;
@@ -59,19 +59,17 @@ pub const PREFLIGHT: &[Check] = &[
     cluster::IDENTITY,
     cluster::HEALTH,
     cluster::TARGET_VERSION,
+    subnets::CONTROL_PLANE,
+    insights::UPGRADE,
     retired::APIS,
+    permissions::PERMISSIONS,
     // Add-ons.
     addons::COMPATIBILITY,
     health::ADDONS,
+    addon_config::CONFIG,
     // Nodes.
     skew::VERSION_SKEW,
     nodes::HEALTH,
-    subnets::CONTROL_PLANE,
-    insights::UPGRADE,
-    permissions::PERMISSIONS,
-    // Add-ons.
-    addon_config::CONFIG,
-    // Nodes.
     node_os::NODE_OS,
     nodes::OWNERSHIP,
     groups::HEALTH,

@@ -8,9 +8,12 @@ use crate::playbook::DriverKind;
 pub fn decide(cx: &Context) -> Seen<Decision> {
     let Some(plan) = &cx.run.plan else {
         let plan = plan::upgrade(&cx.subject())?;
-        // A read that may yet succeed is worth waiting for. A denied one is a finding.
-        let passing =
-            cx.seen.failures().find(|failure| failure.may_pass() || failure.kind == FailureKind::Credentials);
+        // A read that may yet succeed is worth waiting for, if the run hangs on it. A denied one is a finding.
+        let is_blind = plan.findings.iter().any(|finding| finding.status == Verdict::Unknown);
+        let passing = cx
+            .seen
+            .failures()
+            .find(|failure| (is_blind && failure.may_pass()) || failure.kind == FailureKind::Credentials);
         return passing
             .map_or(Ok(Event::Planned { plan }.into()), |failure| Err(Gap::Failed(failure.clone())));
     };

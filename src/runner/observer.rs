@@ -179,8 +179,7 @@ impl Observer {
         }
         macro_rules! from_aws {
             ($field:ident, $key:ident) => {{
-                // Boxed, since together they would overflow a thread's stack.
-                let read = Box::pin(self.aws.$field(&$key)).await;
+                let read = off_the_stack(|| self.aws.$field(&$key)).await;
                 seen.$field.insert($key, read);
             }};
         }
@@ -348,4 +347,10 @@ impl Observer {
             })
         })
     }
+}
+
+/// The SDK's futures are large. Made in the caller's frame, together they would overflow a thread's stack.
+#[inline(never)]
+fn off_the_stack<F: Future>(make: impl FnOnce() -> F) -> std::pin::Pin<Box<F>> {
+    Box::pin(make())
 }

@@ -39,7 +39,7 @@ pub(super) async fn decide(
                 watch.tend(observer, baseline).await;
                 let _ = clock.within(MOMENT, watch.catch_up(baseline)).await;
             }
-            Err(part) => observer.read(part, seen).await,
+            Err(part) => Box::pin(observer.read(part, seen)).await,
         }
     }
 }
@@ -67,7 +67,7 @@ async fn look(run: &Run, observer: &mut Observer, seen: &mut Observation, watch:
         if run.rollback.is_some() {
             return;
         }
-        observer.read(part, seen).await;
+        Box::pin(observer.read(part, seen)).await;
     }
     if !had_failures {
         seen.forget_failures();

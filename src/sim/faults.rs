@@ -48,6 +48,8 @@ pub enum Fault {
     ServerErrors { rate: f64 },
     /// This call is answered 403.
     Denied { call: String },
+    /// This call is answered 503.
+    Unavailable { call: String },
     /// Every AWS call is answered 403 `ExpiredToken`.
     ExpiredCredentials,
     /// Signed cluster tokens last this long, and not 15 minutes.
@@ -189,6 +191,7 @@ impl Faults {
     pub fn rebuff(&self, call: &str, dice: &mut fastrand::Rng) -> Option<Rebuff> {
         self.0.iter().find_map(|fault| match fault {
             Fault::Denied { call: denied } if denied == call => Some(Rebuff::Denied),
+            Fault::Unavailable { call: failing } if failing == call => Some(Rebuff::Unavailable),
             Fault::Throttle { rate } if dice.f64() < *rate => Some(Rebuff::Throttled),
             Fault::ServerErrors { rate } if dice.f64() < *rate => {
                 Some(if dice.bool() { Rebuff::Internal } else { Rebuff::Unavailable })

@@ -57,6 +57,19 @@ fn insights_on_later_minors_are_left_out_and_old_ones_say_their_age() {
 }
 
 #[test]
+fn no_insights_at_all_is_no_pass() {
+    simulate(runbook(), async |world| {
+        world.playbook.to = Minor::new(36);
+        assert_finds(
+            world.finding(INSIGHTS).await,
+            Verdict::Warn,
+            "demo",
+            &["no insights", "start-insights-refresh"],
+        );
+    });
+}
+
+#[test]
 fn any_other_insight_that_fails_is_a_warning() {
     let ailing = changed(runbook(), |it| it.cluster.health_issues = vec!["KmsKeyDisabled".into()]);
     assert_finds(finding_in(ailing, INSIGHTS), Verdict::Warn, "Cluster health", &["ERROR", "KmsKeyDisabled"]);

@@ -26,6 +26,13 @@ const NEEDED_BY: &[(&str, &str)] = &[
     ("elasticloadbalancing:DescribeTargetGroups", "load-balancers"),
     ("elasticloadbalancing:DescribeTargetHealth", "load-balancers"),
     ("create selfsubjectaccessreviews", "permissions"),
+    ("get /metrics", "removed-apis"),
+    ("get customresourcedefinitions", "karpenter-version"),
+    ("list ingresses", "dns-aliases load-balancers"),
+    ("list mutatingwebhookconfigurations", "admission-webhooks"),
+    ("list persistentvolumes", "workload-storage"),
+    ("list poddisruptionbudgets", "node-expiry pdb-blocks-eviction pdb-overlap workload-pdb"),
+    ("list pods.metrics.k8s.io", "workload-resources"),
     ("get /readyz", "cluster-health"),
     ("get daemonsets", "subnet-capacity"),
     ("get deployments", "addon-config"),
@@ -93,11 +100,12 @@ fn a_denied_read_leaves_only_the_checks_that_need_it_unknown_and_they_name_it() 
                 let new: Vec<_> = findings.iter().filter(is_new).collect();
                 let context = format!("without {permission}: {findings:#?}");
                 // It asks on purpose, so for it a denial is an answer.
-                let is_answer = id == "permissions" && new.iter().all(|finding| finding.object == permission);
+                let is_answer =
+                    id == "permissions" && new.iter().all(|finding| finding.status == Verdict::Block);
                 let expected = if check.advises { Verdict::Warn } else { Verdict::Unknown };
                 assert!(new.is_empty() || is_answer || readers.contains(check.id), "{context}");
                 assert!(is_answer || new.iter().all(|finding| finding.status == expected), "{context}");
-                assert!(new.iter().all(|finding| finding.message.contains(&permission)), "{context}");
+                assert!(new.iter().all(|finding| finding.object == permission), "{context}");
                 assert!(!new.is_empty() || findings.len() == usual[&id].len(), "{context}");
                 blind.extend((!new.is_empty()).then_some(id));
             }
@@ -109,6 +117,5 @@ fn a_denied_read_leaves_only_the_checks_that_need_it_unknown_and_they_name_it() 
         for row in NEEDED_BY {
             assert!(needed_by.contains(row), "{row:?} is not in {needed_by:#?}");
         }
-        println!("{needed_by:?}");
     });
 }

@@ -117,11 +117,25 @@ fn only_the_record_that_answers_counts_and_only_if_it_leads_to_balancers() {
         assert_eq!(verdict(vec![zone("example.com", &aliases)]), expected, "{aliases:?}");
     }
     let stray = || zone("example.com", &[(name, STRAY)]);
+    let private = |zone| ZoneSpec { private: true, ..zone };
+    assert_eq!(
+        verdict(vec![private(stray()), private(zone("example.com", &[(name, "shop")]))]),
+        Verdict::Pass
+    );
     assert_eq!(verdict(vec![stray(), zone(name, &[(name, "shop")])]), Verdict::Pass);
     assert_eq!(
         verdict(vec![ZoneSpec { private: true, ..stray() }, zone(name, &[(name, "shop")])]),
         Verdict::Warn
     );
+}
+
+#[test]
+fn a_service_that_only_advice_needs_may_be_out_of_reach() {
+    let faults = vec![Fault::Unavailable { call: "ListHostedZones".into() }];
+    simulate(Scenario { balancers: vec![shop(None)], faults, ..runbook() }, async |world| {
+        assert_finds(world.finding(ALIASES).await, Verdict::Warn, "route53:ListHostedZones", &[]);
+        world.give(Command::until(Phase::Preflight)).await.exits(Exit::Done);
+    });
 }
 
 /// Two replicas on two of six nodes, whose targets take far longer to be healthy than a wave does.

@@ -195,6 +195,18 @@ fn a_plan_that_does_more_is_not_applied_and_its_edit_is_taken_back() {
 }
 
 #[test]
+fn the_guards_waiver_is_enough_for_a_pending_change() {
+    owned(bare("runbook"), async |world, terraform| {
+        terraform.backend().pending =
+            vec![resource("aws_iam_role.ci", &json!({"path": "a"}), &json!({"path": "b"}))];
+        world.give(Command::RUN).await.stops(Exit::Blocked, Reason::Blocked);
+        world.waive("terraform-change:aws_iam_role.ci");
+        world.give(resume_to_bump()).await.exits(Exit::Done);
+        assert!(terraform.backend().applies > 0);
+    });
+}
+
+#[test]
 fn an_edit_is_taken_back_after_a_no_a_halt_or_a_crash() {
     owned(bare("runbook"), async |world, terraform| {
         let before = terraform.files();

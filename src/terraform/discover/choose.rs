@@ -19,6 +19,10 @@ pub struct Chooser<'a> {
     pub cluster: &'a ClusterName,
     /// One for each way of running Terraform that could make this cluster.
     pub surveys: Vec<Vec<Sighting>>,
+    /// The other ways of running it. The guard never sees their plans.
+    pub elsewhere: Vec<Vec<Sighting>>,
+    /// The cluster's name is computed, so each variable file may make a different one.
+    pub may_be_several: bool,
 }
 
 fn has_name(sighting: &Sighting, live: &str) -> bool {
@@ -46,6 +50,8 @@ impl Chooser<'_> {
             values.iter().filter_map(|spot| Some((*spot, self.place_of(spot, sought)?))).collect();
         let current: Vec<_> =
             written.iter().filter(|(spot, _)| spot.node.text() == Some(&sought.now)).collect();
+        // A class's images are written in many forms, so they cannot be compared as text.
+        let is_live = !current.is_empty() || sought.topic == Topic::Class;
         let likely = if current.is_empty() { written.iter().collect() } else { current };
         let places: BTreeSet<_> = likely.iter().map(|(_, place)| place.clone()).collect();
         let ask = |why: &str, candidates: BTreeSet<Place>| {
@@ -76,15 +82,33 @@ impl Chooser<'_> {
                 ask("more than one value could decide it", places)
             }
             Some(_) if !is_sure => ask("the code computes the names, so this may be another's", places),
-            Some((spot, place)) => match self.sharer(spot, &sightings) {
-                Some(other) => ask(
-                    &format!(
-                        "one value sets both it and {other}, and a step moves one alone: give it its own"
-                    ),
-                    places,
+            Some((spot, _)) if !is_live => ask(
+                &format!(
+                    "the code says {} but the cluster has {}, so the code is behind or something overrides it",
+                    spot.node.text().unwrap_or_default().escape_debug(),
+                    sought.now
                 ),
-                None => Some(Answer::Found(place.clone())),
-            },
+                places,
+            ),
+            Some((spot, place)) => {
+                match self.sharer(spot, &sightings).or_else(|| self.other_environment(spot)) {
+                    Some(other) => ask(
+                        &format!(
+                            "one value sets both it and {other}, and a step moves one alone: give it its own"
+                        ),
+                        places,
+                    ),
+                    None if place.file.starts_with("..") || place.file.is_absolute() => ask(
+                        "it is written outside this folder, so other environments may read it too",
+                        places,
+                    ),
+                    None if self.may_be_several => ask(
+                        "several variable files leave it the same, and each may be another environment's",
+                        places,
+                    ),
+                    None => Some(Answer::Found(place.clone())),
+                }
+            }
         }
     }
 
@@ -127,6 +151,20 @@ impl Chooser<'_> {
             Topic::GroupVersion | Topic::GroupRelease | Topic::GroupTemplate => "node group",
         };
         Some(other.name.as_ref().map_or(format!("another {noun}"), |name| format!("the {noun} {name}")))
+    }
+
+    /// A cluster that another variable file makes with this same value.
+    fn other_environment(&self, spot: &Spot) -> Option<String> {
+        let is_cluster = |it: &&Sighting| it.topic == Topic::Cluster;
+        let is_made_here = |name: &String| {
+            self.surveys.iter().flatten().filter(is_cluster).any(|it| it.name.as_ref() == Some(name))
+        };
+        let reads_it = |sightings: &&Vec<Sighting>| {
+            sightings.iter().flat_map(|it| &it.values).any(|it| Rc::ptr_eq(&it.node, &spot.node))
+        };
+        let clusters = self.elsewhere.iter().filter(reads_it).flatten().filter(is_cluster);
+        let name = clusters.filter_map(|it| it.name.clone()).find(|name| !is_made_here(name))?;
+        Some(format!("the environment of the cluster {}", name.escape_debug()))
     }
 
     /// Places that hold the live value, or a manifest of the class.

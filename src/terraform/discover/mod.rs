@@ -134,10 +134,15 @@ pub fn discover(dir: &Path, cluster: &ClusterName, sought: Vec<Sought>) -> Disco
     let makes = |sightings: &[Sighting], name: Option<&str>| {
         sightings.iter().any(|it| it.topic == Topic::Cluster && it.name.as_deref() == name)
     };
+    let mut elsewhere = Vec::new();
+    let mut may_be_several = false;
     if let Some(name) =
         [Some(&**cluster), None].into_iter().find(|name| surveys.iter().any(|(_, it)| makes(it, *name)))
     {
-        surveys.retain(|(_, sightings)| makes(sightings, name));
+        let (ours, others): (Vec<_>, Vec<_>) = surveys.into_iter().partition(|(_, it)| makes(it, name));
+        surveys = ours;
+        elsewhere.extend(others.into_iter().map(|(_, it)| it));
+        may_be_several = name.is_none() && surveys.iter().filter(|(file, _)| file.is_some()).count() > 1;
     }
     let var_file = match surveys.as_slice() {
         [(file, _)] => file.cloned(),
@@ -149,6 +154,8 @@ pub fn discover(dir: &Path, cluster: &ClusterName, sought: Vec<Sought>) -> Disco
         files: &files,
         cluster,
         surveys: surveys.into_iter().map(|(_, it)| it).collect(),
+        elsewhere,
+        may_be_several,
     };
     let answers =
         sought.into_iter().filter_map(|sought| chooser.answer(&sought).map(|answer| (sought, answer)));

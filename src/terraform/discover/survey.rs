@@ -132,7 +132,11 @@ impl Survey<'_> {
                     self.module(&child, depth + 1)
                 }
                 Origin::Eks => self.eks(&[call]),
-                Origin::EksGroup => self.eks_group(text(&call, "cluster_name"), text(&call, "name"), &[call]),
+                Origin::EksGroup => {
+                    let is_21 = text(&call, "version")
+                        .is_some_and(|it| it.trim_start_matches(['~', '>', '=', ' ', 'v']).starts_with("21"));
+                    self.eks_group(text(&call, "cluster_name"), text(&call, "name"), &[call], is_21)
+                }
                 Origin::Local(_) | Origin::Other => {}
             }
         }
@@ -196,15 +200,17 @@ impl Survey<'_> {
         for (name, addon) in self.entries(&self.input(inputs, &["addons", "cluster_addons"])) {
             self.note(Topic::Addon, &cluster, &name, self.input(&addon, &["addon_version"]));
         }
+        let is_set = |argument: &str| !self.input(inputs, &[argument]).is_empty();
+        let is_21 = is_set("kubernetes_version") || is_set("name") && !is_set("cluster_name");
         let defaults = self.input(inputs, &["eks_managed_node_group_defaults"]);
         for (name, group) in self.entries(&self.input(inputs, &["eks_managed_node_groups"])) {
-            self.eks_group(cluster.clone(), name, &[group, defaults.clone()].concat());
+            self.eks_group(cluster.clone(), name, &[group, defaults.clone()].concat(), is_21);
         }
     }
 
-    fn eks_group(&mut self, cluster: Option<String>, name: Option<String>, inputs: &[Spot]) {
+    fn eks_group(&mut self, cluster: Option<String>, name: Option<String>, inputs: &[Spot], is_21: bool) {
         // The newest release overrides a pinned one, by default since major 21.
-        let is_21 = !self.input(inputs, &["kubernetes_version"]).is_empty();
+        let is_21 = is_21 || !self.input(inputs, &["kubernetes_version"]).is_empty();
         let takes_newest =
             self.input_text(inputs, &["use_latest_ami_release_version"]).map_or(is_21, |it| it == "true");
         let release = if takes_newest { Vec::new() } else { self.input(inputs, &["ami_release_version"]) };

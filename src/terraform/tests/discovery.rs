@@ -186,6 +186,7 @@ inputs = { name = "prod", kubernetes_version = local.env.locals.k8s }"#;
     assert_eq!(
         answers(&files, &[CLUSTER, COREDNS]),
         ["`local.k8s` in ../env.hcl", "`inputs.addons.coredns.addon_version` in ../../root.hcl"]
+            .map(|place| format!("it is written outside this folder? {place}"))
     );
     assert!(discovered(&files, &[]).uses_terragrunt);
 }
@@ -218,6 +219,78 @@ resource "aws_eks_addon" "dns" {
         answers(&[("main.tf", PLAIN), ("twin.tf", twin)], &[CLUSTER]),
         ["one value sets both it and the cluster staging? `var.k8s` in main.tf"]
     );
+}
+
+#[test]
+fn a_value_that_another_environment_reads_is_a_question() {
+    let main = PLAIN.replace("\"prod\"", "var.name");
+    let with = |main: &str, prod: &str, other: &str| {
+        answers(&[("main.tf", main), ("prod.tfvars", prod), ("other.tfvars", other)], &[CLUSTER])
+    };
+    let (prod, staging) = ("name = \"prod\"\n", "name = \"staging\"\n");
+    let pinned = |name: &str| format!("{name}k8s = \"1.34\"\n");
+    assert_eq!(
+        with(&main, prod, staging),
+        ["one value sets both it and the environment of the cluster staging? `var.k8s` in main.tf"]
+    );
+    assert_eq!(with(&main, &pinned(prod), staging), ["`k8s` in prod.tfvars"]);
+    assert_eq!(with(&main, prod, &pinned(staging)), ["`var.k8s` in main.tf"]);
+    assert_eq!(with(&main, prod, "owner = \"db-team\""), ["`var.k8s` in main.tf"]);
+    assert_eq!(
+        with(&main.replace("var.name", "lower(var.name)"), prod, staging),
+        ["several variable files leave it the same? `var.k8s` in main.tf"]
+    );
+
+    let call = "module \"eks\" { source = \"../../modules/eks\" }";
+    assert_eq!(
+        answers(&[("main.tf", call), ("../../modules/eks/main.tf", PLAIN)], &[CLUSTER]),
+        ["it is written outside this folder? `var.k8s` in ../../modules/eks/main.tf"]
+    );
+}
+
+#[test]
+fn a_value_that_is_not_the_live_one_is_a_question() {
+    assert_eq!(
+        answers(&[("main.tf", &PLAIN.replace("1.34", "1.31"))], &[CLUSTER]),
+        ["the code says 1.31 but the cluster has 1.34? `var.k8s` in main.tf"]
+    );
+}
+
+#[test]
+fn a_release_that_major_21_overrides_is_no_place() {
+    let module = |inputs: &str, more: &str| {
+        format!(
+            r#"module "eks" {{
+  source = "terraform-aws-modules/eks/aws"
+  {inputs}
+  eks_managed_node_groups = {{ web = {{ ami_release_version = "1.34.2-20251120"{more} }} }}
+}}"#
+        )
+    };
+    let submodule = |major: u8| {
+        format!(
+            r#"module "web" {{
+  source  = "terraform-aws-modules/eks/aws//modules/eks-managed-node-group"
+  version = "~> {major}.0"
+  name    = "web"
+  ami_release_version = "1.34.2-20251120"
+}}"#
+        )
+    };
+    let new = "name = \"prod\"\nkubernetes_version = \"1.34\"";
+    let old = "cluster_name = \"prod\"\ncluster_version = \"1.34\"";
+    let place = "`module.eks.eks_managed_node_groups.web.ami_release_version` in main.tf";
+    for (main, expected) in [
+        (module(new, ""), None),
+        (module("name = \"prod\"", ""), None),
+        (module(new, ", use_latest_ami_release_version = false"), Some(place)),
+        (module(old, ""), Some(place)),
+        (submodule(21), None),
+        (submodule(20), Some("`module.web.ami_release_version` in main.tf")),
+    ] {
+        let found = answers(&[("main.tf", &main)], &[(Topic::GroupRelease, WEB, "1.34.2-20251120")]);
+        assert_eq!(found.first().map(String::as_str), expected, "{main}");
+    }
 }
 
 #[test]

@@ -135,7 +135,7 @@ fn ownership(subject: &Subject) -> Seen<Vec<Finding>> {
 pub const EXPIRY: Check = Check::blocking("node-expiry", expiry)
     .finds(
         "A node that is stuck deleting, or whose termination grace period would delete a protected pod. \
-         It warns where that period would override a PDB, and of nodes that expire during the run",
+         It warns where that protection ends by itself or the period would override a PDB, and of nodes that expire during the run",
     )
     .all_well("no node is about to expire, or stuck deleting")
     .again_before(&[Phase::KarpenterDrift]);
@@ -150,7 +150,11 @@ fn expiry(subject: &Subject) -> Seen<Vec<Finding>> {
         fleet.nodeless.iter().filter_map(|claim| stuck(subject, claim, None)).collect();
     for member in &fleet.members {
         let claim = member.claim;
-        let protected = member.pods.iter().copied().find(|pod| pod.is_protected(now));
+        let lasts = |pod: &Pod| {
+            !pod.runs_to_end && pod.protected_until.is_some_and(|end| end.duration_since(now) >= horizon)
+        };
+        let protected =
+            member.pods.iter().copied().filter(|pod| pod.is_protected(now)).max_by_key(|pod| lasts(pod));
         let behind_pdb = || {
             member.moving_pods().find_map(|pod| {
                 let over: Vec<_> = fleet.pdbs_over(pod).collect();
@@ -170,9 +174,17 @@ fn expiry(subject: &Subject) -> Seen<Vec<Finding>> {
             let drain =
                 format!("its terminationGracePeriod of {} means that a drain would delete", span(grace));
             if let Some(pod) = protected {
-                let fix = "let the pod finish; waived, its node is not released while it runs";
-                let finding =
-                    Finding::block(&claim.name, format!("{drain} the protected pod {}", pod.id), fix);
+                let message = format!("{drain} the protected pod {}", pod.id);
+                let finding = if lasts(pod) {
+                    let fix = "let the pod finish; waived, its node is not released while it runs";
+                    Finding::block(&claim.name, message, fix)
+                } else {
+                    Finding::warn(
+                        &claim.name,
+                        message,
+                        "none needed: its node is not released until that ends",
+                    )
+                };
                 findings.push(finding.like("would delete a protected pod", "node"));
             } else if let Some((pod, pdb)) = behind_pdb() {
                 // The PDB's own finding blocks.

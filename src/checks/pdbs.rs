@@ -9,7 +9,7 @@ use crate::model::*;
 pub const BLOCKS_EVICTION: Check = Check::blocking("pdb-blocks-eviction", blocks_eviction)
     .finds(
         "A PDB that allows no disruption, over a pod on a node to be replaced. On a managed group the test is the \
-         Eviction API's; Karpenter's own is stricter, and counts unready pods. It only warns if `nodes.surge` moves the pod",
+         Eviction API's; Karpenter's own is stricter, and counts unready pods. It only warns if `nodes.surge` moves the pod, or Karpenter can wait for a Job",
     )
     .all_well("no PDB would hold a node")
     .again_before(&[Phase::KarpenterDrift, Phase::NodeGroups]);
@@ -46,6 +46,9 @@ fn blocks_eviction(subject: &Subject) -> Seen<Vec<Finding>> {
         };
         if all_are_lone_and(&|workload| subject.surges(workload)) {
             Finding::warn(&pdb.id, message, "none needed: `nodes.surge` starts its pod elsewhere first")
+        } else if pods.iter().all(|(pod, node)| pod.runs_to_end && node.kind.drifts()) {
+            // Karpenter waits for them, where EKS would fail a group's roll after 15 minutes.
+            Finding::warn(&pdb.id, message, "none needed if they finish soon; their nodes go last")
         } else if all_are_lone_and(&|workload| workload.cannot_surge.is_none()) {
             Finding::block(&pdb.id, message, "set `nodes.surge: true`, which starts its pod elsewhere first")
         } else {

@@ -44,11 +44,10 @@ fn node_data(Touched { workload, .. }: &Touched) -> Option<Finding> {
 fn volumes(subject: &Subject, drains: &Drains) -> Seen<Vec<Finding>> {
     let mut findings = Vec::new();
     let mut zonal: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    let mut launches_in = BTreeMap::new();
     for (pod, node) in drains.pods().filter(|(pod, _)| pod.moves()) {
         for claim in pod.claims.iter().map(|name| ObjectRef::new(pod.id.namespace.clone(), &**name)) {
             let Some(volume) = subject.seen.volumes()?.get(&claim) else { continue };
-            if volume.is_on_one_node {
+            if volume.is_local || volume.pinned_to.iter().any(|value| value.as_str() == &*node.name) {
                 let message = format!(
                     "its volume {} is on {} itself, so the data goes with the node and the pod stays Pending",
                     volume.name, node.name
@@ -58,12 +57,11 @@ fn volumes(subject: &Subject, drains: &Drains) -> Seen<Vec<Finding>> {
                 continue;
             }
             let Some(zone) = &volume.zone else { continue };
-            if node.kind.drifts() && !launches_in.contains_key(zone) {
-                launches_in.insert(zone, has_room_in(subject, zone)?);
-            }
-            if node.kind.drifts() && launches_in.get(zone) == Some(&false) {
-                let message =
-                    format!("its volume {} is in {zone}, where no pool can launch a node", volume.name);
+            if node.kind.drifts() && !has_room_in(subject, zone, pod)? {
+                let message = format!(
+                    "its volume {} is in {zone}, where no pool can launch a node for it",
+                    volume.name
+                );
                 let fix = format!("allow {zone} in a pool's requirements");
                 findings.push(Finding::block(&pod.id, message, fix).like("volume in a closed zone", "pod"));
             } else {
@@ -83,12 +81,20 @@ fn volumes(subject: &Subject, drains: &Drains) -> Seen<Vec<Finding>> {
     Ok(findings)
 }
 
-/// Whether the zone will still have nodes once Karpenter's old ones have gone.
-fn has_room_in(subject: &Subject, zone: &str) -> Seen<bool> {
+/// Whether the zone will still have nodes for the pod once Karpenter's old ones have gone.
+fn has_room_in(subject: &Subject, zone: &str, pod: &Pod) -> Seen<bool> {
     let wanted = Requirement::equals("topology.kubernetes.io/zone", zone);
+    let suits = |meets: &dyn Fn(&Requirement) -> bool| {
+        meets(&wanted)
+            && (pod.placement.is_empty() || pod.placement.iter().any(|term| term.iter().all(meets)))
+    };
     let stays = |node: &Node| !(node.kind.drifts() && subject.is_due(node)) && node.taints.is_empty();
-    Ok(subject.seen.pools()?.values().any(|pool| pool.can_meet(&wanted))
-        || subject.seen.nodes()?.values().any(|node| wanted.matches(&node.labels) && stays(node)))
+    Ok(subject.seen.pools()?.values().any(|pool| suits(&|rule: &Requirement| pool.can_meet(rule)))
+        || subject
+            .seen
+            .nodes()?
+            .values()
+            .any(|node| stays(node) && suits(&|rule: &Requirement| rule.matches(&node.labels))))
 }
 
 fn lost_pods(subject: &Subject, drains: &Drains) -> Vec<Finding> {

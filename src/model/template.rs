@@ -85,7 +85,9 @@ pub struct ContainerUse {
 #[derive(Clone, Debug)]
 pub struct Volume {
     pub name: String,
-    pub is_on_one_node: bool,
+    pub is_local: bool,
+    /// Each value that its node affinity insists on. A local CSI driver puts the node's name under a key of its own.
+    pub pinned_to: Vec<String>,
     /// The only zone that it can be mounted in.
     pub zone: Option<String>,
 }

@@ -20,6 +20,7 @@ pub struct VolumeStatus {
 pub struct VolumeSpec {
     claim_ref: ClaimRef,
     node_affinity: VolumeAffinity,
+    local: Option<serde::de::IgnoredAny>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -38,7 +39,14 @@ struct VolumeAffinity {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Terms {
-    node_selector_terms: Vec<LabelSelector>,
+    node_selector_terms: Vec<Term>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Term {
+    match_expressions: Vec<Requirement>,
+    match_fields: Vec<Requirement>,
 }
 
 impl Kind for VolumeObject {
@@ -58,17 +66,20 @@ impl Kind for VolumeObject {
     }
 
     fn into_model(self) -> Self::Model {
-        let rules = match &self.spec.node_affinity.required.node_selector_terms[..] {
-            [only] => &only.match_expressions[..],
-            _ => &[],
-        };
+        let terms = &self.spec.node_affinity.required.node_selector_terms;
+        let rules = terms.iter().flat_map(|term| term.match_expressions.iter().chain(&term.match_fields));
+        let pins: Vec<&Requirement> = rules
+            .filter(|rule| terms.len() == 1 && rule.operator == "In" && rule.values.len() == 1)
+            .collect();
         // Each CSI driver has a zone key of its own, beside the standard one.
-        let only = |ending: &str| {
-            let pins = |rule: &&Requirement| rule.operator == "In" && rule.values.len() == 1;
-            rules.iter().filter(pins).find(|rule| rule.key.ends_with(ending))?.values.first().cloned()
+        let only =
+            |ending: &str| pins.iter().find(|rule| rule.key.ends_with(ending))?.values.first().cloned();
+        let volume = Volume {
+            name: self.key(),
+            is_local: self.spec.local.is_some() || only("/hostname").is_some(),
+            pinned_to: pins.iter().flat_map(|rule| rule.values.clone()).collect(),
+            zone: only("/zone"),
         };
-        let volume =
-            Volume { name: self.key(), is_on_one_node: only("/hostname").is_some(), zone: only("/zone") };
         let ClaimRef { namespace, name } = &self.spec.claim_ref;
         (self.status.phase != "Released").then(|| (ObjectRef::new(&**namespace, &**name), volume))
     }

@@ -114,3 +114,24 @@ fn the_runs_own_fence_is_not_someone_elses_protection() {
         quiet(world, "do-not-disrupt").await;
     });
 }
+
+#[test]
+fn a_job_that_karpenter_can_wait_for_only_warns() {
+    let mut forceful = runbook();
+    forceful.pools[0].termination_grace_period = Some(minutes(10));
+    simulate(forceful, async |world| {
+        create_pod(&world.sim, "backup-x", Some("backup"));
+        let spec = json!({"selector": {"matchLabels": {"job-name": "backup"}}, "minAvailable": 1});
+        world
+            .sim
+            .create(Kind::Pdb, json!({"metadata": {"name": "backup", "namespace": "default"}, "spec": spec}));
+        fires(world, "pdb-blocks-eviction", Warn, "default/backup", "if they finish soon").await;
+        protect(&world.sim, Kind::Pod, "default/backup-x", "true");
+        fires(world, "node-expiry", Warn, "general-", "the protected pod default/backup-x").await;
+
+        let lasting =
+            world.sim.nodes().remove(0).pods.into_iter().find(|pod| pod != "default/backup-x").unwrap();
+        protect(&world.sim, Kind::Pod, &lasting, "true");
+        fires(world, "node-expiry", Block, "general-", &format!("the protected pod {lasting}")).await;
+    });
+}

@@ -1,7 +1,7 @@
 //! What moving would do to each workload.
 
 use super::*;
-use crate::sim::scenario::Uses;
+use crate::sim::scenario::{PoolSpec, Uses};
 
 const APP: &str = "default/app";
 
@@ -93,7 +93,10 @@ fn data_on_the_node_is_warned_of_but_not_memory_sockets_or_what_is_only_read() {
 
 #[test]
 fn a_volume_blocks_if_its_pod_could_not_start_again() {
-    simulate(with([WorkloadSpec { volume: true, ..small("app", 1) }]), async |world| {
+    let mut two_pools =
+        with([WorkloadSpec { volume: true, pool: Some("general".into()), ..small("app", 1) }]);
+    two_pools.pools.push(PoolSpec { name: "other".into(), nodes: 0, ..PoolSpec::default() });
+    simulate(two_pools, async |world| {
         const CHECK: &str = "workload-storage";
         quiet(world, CHECK).await;
         let volume =
@@ -104,8 +107,10 @@ fn a_volume_blocks_if_its_pod_could_not_start_again() {
                 json!({"required": {"nodeSelectorTerms": [{"matchExpressions": only(key, value)}]}});
             world.sim.patch(Kind::Volume, &volume, json!({"spec": {"nodeAffinity": affinity}}));
         };
-        pin("kubernetes.io/hostname", &host_of(&world.sim, APP).0.name);
-        fires(world, CHECK, Block, "default/app-", "the data goes with the node").await;
+        for key in ["kubernetes.io/hostname", "openebs.io/nodename"] {
+            pin(key, &host_of(&world.sim, APP).0.name);
+            fires(world, CHECK, Block, "default/app-", "the data goes with the node").await;
+        }
         pin("topology.ebs.csi.aws.com/zone", "eu-west-1a");
         fires(world, CHECK, Warn, APP, "1 volume in eu-west-1a").await;
         let elsewhere = json!({"requirements": only("topology.kubernetes.io/zone", "eu-west-1b")});

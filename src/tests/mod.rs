@@ -1,5 +1,6 @@
 //! Whole runs in one process: the real runner and clients against the simulator, on a clock that skips.
 
+mod access;
 mod addons;
 mod blockers;
 mod busy_cluster;

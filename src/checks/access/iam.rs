@@ -1,7 +1,8 @@
 //! What ekslift asks of AWS.
 
 use super::Level::{self, *};
-use crate::playbook::{Auth, GroupTarget, Playbook, Probe, PrometheusSource};
+use crate::model::ObjectKind;
+use crate::playbook::{Auth, DriverKind, GroupTarget, Playbook, Probe, PrometheusSource};
 
 #[derive(Clone, Debug)]
 pub struct Statement {
@@ -35,21 +36,24 @@ pub fn statements(playbook: &Playbook) -> Vec<Statement> {
         allow(ReadOnly, "ReadPublicImages", &["ssm:GetParameters"], &[public_images]),
         allow(ReadOnly, "ReadWhatTakesNoResource", UNSCOPED_READS, &["*"]),
         allow(Full, "ExplainAFailedUpdate", &["cloudtrail:LookupEvents"], &["*"]),
-        allow(Full, "UpdateTheControlPlane", &["eks:UpdateClusterVersion"], &[cluster]),
-        allow(
-            Full,
-            "UpdateAddons",
-            &["eks:UpdateAddon"],
-            &[addons, &eks(format!("podidentityassociation/{name}/*"))],
-        ),
-        // An add-on's role is sent again with each update, or EKS would drop it.
-        Statement {
-            passed_to: &["eks.amazonaws.com"],
-            ..allow(Full, "KeepAddonRoles", &["iam:PassRole"], &[roles])
-        },
-        allow(Full, "UpdateNodeGroups", &["eks:UpdateNodegroupVersion"], &[groups]),
     ];
-    if playbook.nodes.groups.values().any(|target| matches!(target, GroupTarget::LaunchTemplateVersion(_))) {
+    // Terraform runs as this identity too. Only an outside owner makes its changes with another.
+    let changes = |kind| playbook.driver_of(kind) != DriverKind::External;
+    if changes(ObjectKind::Cluster) {
+        statements.push(allow(Full, "UpdateTheControlPlane", &["eks:UpdateClusterVersion"], &[cluster]));
+    }
+    if changes(ObjectKind::Addons) {
+        let identities = &eks(format!("podidentityassociation/{name}/*"));
+        statements.push(allow(Full, "UpdateAddons", &["eks:UpdateAddon"], &[addons, identities]));
+        // An add-on's role is sent again with each update, or EKS would drop it.
+        let pass_role = allow(Full, "KeepAddonRoles", &["iam:PassRole"], &[roles]);
+        statements.push(Statement { passed_to: &["eks.amazonaws.com"], ..pass_role });
+    }
+    if changes(ObjectKind::Groups) {
+        statements.push(allow(Full, "UpdateNodeGroups", &["eks:UpdateNodegroupVersion"], &[groups]));
+    }
+    let names_template = |target| matches!(target, &GroupTarget::LaunchTemplateVersion(_));
+    if changes(ObjectKind::Groups) && playbook.nodes.groups.values().any(names_template) {
         // EKS tests that the caller could launch from the template.
         statements.push(allow(Full, "UseLaunchTemplates", &["ec2:RunInstances", "ec2:CreateTags"], &["*"]));
     }

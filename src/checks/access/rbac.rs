@@ -3,7 +3,8 @@
 use std::sync::LazyLock;
 
 use super::Level::{self, *};
-use crate::playbook::{Playbook, Probe, PrometheusSource, VersionData};
+use crate::model::ObjectKind;
+use crate::playbook::{DriverKind, Playbook, Probe, PrometheusSource, VersionData};
 
 /// One RBAC rule. `resource` may be `pods/eviction`, or a path such as `/metrics`.
 #[derive(Clone, Debug, PartialEq)]
@@ -76,7 +77,6 @@ pub fn rules(playbook: &Playbook) -> Vec<Rule> {
         rule(ReadOnly, "apps", "daemonsets", &["get"]).within("kube-system"),
         rule(ReadOnly, "apps", "deployments", &["get"]).within("kube-system"),
         rule(Full, "", "nodes", &["get", "patch"]),
-        rule(Full, "karpenter.k8s.aws", "ec2nodeclasses", &["get", "patch"]),
         // To say why a wait lasts, and for the evidence.
         rule(Full, "", "events", &["list"]).optional(),
         rule(Full, "", "pods/log", &["get"]).optional(),
@@ -106,6 +106,9 @@ pub fn rules(playbook: &Playbook) -> Vec<Rule> {
         rules.extend(dropped.map(|(plural, _)| listed(group, plural.as_str())));
     }
     rules.extend([ours("", "configmaps"), ours("coordination.k8s.io", "leases")].concat());
+    if playbook.driver_of(ObjectKind::Classes) != DriverKind::External {
+        rules.push(rule(Full, "karpenter.k8s.aws", "ec2nodeclasses", &["get", "patch"]));
+    }
     if playbook.notify.kubernetes_events {
         rules.push(rule(Full, "", "events", &["create"]).within("kube-system").optional());
     }

@@ -44,7 +44,7 @@ const NEEDED_BY: &[(&str, &str)] = &[
 ];
 
 /// A cluster that gives every check something to read.
-fn rich() -> Scenario {
+pub fn rich() -> Scenario {
     changed(scenario("mixed"), |it| {
         (it.classes[0].pinned, it.metrics_server, it.workloads[2].volume) = (true, true, true);
         it.hosts[0].launch_template = true;

@@ -3,7 +3,7 @@
 mod addons;
 mod capacity;
 mod cluster;
-mod denials;
+pub mod denials;
 mod nodes;
 mod permissions;
 mod traffic;

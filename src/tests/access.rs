@@ -1,0 +1,166 @@
+//! The policies that `permissions` prints, against the calls that the simulator saw: none missing, none spare.
+
+use std::collections::BTreeSet;
+
+use super::*;
+use crate::checks::access::{Level, rules, statements};
+use crate::model::AddonName;
+use crate::playbook::{ClassImages, OnConflict};
+use crate::sim::Request;
+use crate::sim::scenario::{AlarmSpec, WorkloadKind, WorkloadSpec};
+
+/// AWS checks these on the way through another call, so no request names them.
+const IMPLIED: [&str; 3] = ["iam:PassRole", "ec2:RunInstances", "ec2:CreateTags"];
+
+#[derive(Default)]
+struct Ledger {
+    granted: BTreeSet<String>,
+    used: BTreeSet<String>,
+}
+
+impl Ledger {
+    /// Every request so far must be allowed at this level.
+    fn enter(&mut self, world: &World, level: Level) {
+        let rules: Vec<_> = rules(&world.playbook).into_iter().filter(|rule| rule.level <= level).collect();
+        let statements: Vec<_> =
+            statements(&world.playbook).into_iter().filter(|it| it.level <= level).collect();
+        let actions: BTreeSet<_> = statements.iter().flat_map(|statement| &statement.actions).collect();
+        self.granted
+            .extend(actions.iter().filter(|action| !IMPLIED.contains(action)).map(|it| it.to_string()));
+        for rule in &rules {
+            self.granted
+                .extend(rule.verbs.iter().map(|verb| format!("{verb} {} {}", rule.group, rule.resource)));
+        }
+        for request in world.sim.requests() {
+            if request.service != "kubernetes" {
+                let action = format!("{}:{}", request.service, request.call);
+                assert!(actions.contains(&&*action), "{level} does not allow {action}");
+                self.used.insert(action);
+                continue;
+            }
+            let Attributes { verb, group, resource, namespace, name } = Attributes::of(&request);
+            let allowed = rules.iter().any(|rule| {
+                (rule.group, rule.resource) == (group, &resource)
+                    && rule.verbs.contains(&verb)
+                    && rule.namespace.as_deref().is_none_or(|only| Some(only) == namespace)
+                    && rule.name.as_deref().is_none_or(|only| Some(only) == name)
+            });
+            assert!(allowed, "{level} does not allow {verb} {}", request.path);
+            self.used.insert(format!("{verb} {group} {resource}"));
+        }
+    }
+
+    #[track_caller]
+    fn assert_nothing_is_spare(&self) {
+        assert_eq!(self.granted.difference(&self.used).collect::<Vec<_>>(), [""; 0]);
+    }
+}
+
+/// A request as Kubernetes' authorizer sees it.
+struct Attributes<'a> {
+    verb: &'a str,
+    group: &'a str,
+    resource: String,
+    namespace: Option<&'a str>,
+    name: Option<&'a str>,
+}
+
+impl<'a> Attributes<'a> {
+    fn of(request: &'a Request) -> Self {
+        let verb = request.call.split(' ').next().unwrap();
+        let parts: Vec<_> = request.path.split('/').skip(1).collect();
+        let (group, rest) = match &parts[..] {
+            ["api", _, rest @ ..] => ("", rest),
+            ["apis", group, _, rest @ ..] => (*group, rest),
+            _ => {
+                return Self {
+                    verb: "get",
+                    group: "",
+                    resource: request.path.clone(),
+                    namespace: None,
+                    name: None,
+                };
+            }
+        };
+        let (namespace, rest) = match rest {
+            ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (Some(*namespace), rest),
+            _ => (None, rest),
+        };
+        let resource = rest.get(2).map_or(rest[0].into(), |part| format!("{}/{part}", rest[0]));
+        Self { verb, group, resource, namespace, name: rest.get(1).copied() }
+    }
+}
+
+/// A cluster that gives every check something to read, and a playbook whose gates read too.
+fn with_everything(story: impl AsyncFnOnce(&mut World)) {
+    let mut scenario = crash_sweep::brisk(cloud::denials::rich());
+    (scenario.surge, scenario.alarms) = (true, vec![AlarmSpec::new("shop-5xx")]);
+    let on_fargate =
+        WorkloadSpec { kind: WorkloadKind::StatefulSet, fargate: true, ..WorkloadSpec::new("ledger", 1) };
+    scenario.workloads.push(on_fargate);
+    simulate(scenario, async |world| {
+        let gates = "gates:
+  cloudwatch: [{name: alarm, prefix: shop-}]
+  prometheus: {service: 'monitoring/prometheus:web', queries: [{name: up, query: up, observe_only: true}]}";
+        let text = world.sim.playbook() + gates;
+        world.playbook.gates =
+            crate::playbook::parse("playbook", text.as_bytes(), &[]).unwrap().playbook.gates;
+        for name in ["coredns", "kube-proxy", "vpc-cni"] {
+            let settings = AddonSettings { on_conflict: OnConflict::Overwrite, ..AddonSettings::default() };
+            world.playbook.addons.insert(AddonName::new(name), settings);
+        }
+        story(world).await;
+    });
+}
+
+#[test]
+fn each_level_allows_every_call_that_is_made_and_no_other() {
+    let mut ledger = Ledger::default();
+    with_everything(async |world| {
+        world.plan().await;
+        world.judge(crate::plan::starter::starter).await;
+        world.judge(|subject| crate::checks::run(crate::checks::OUTCOME, subject)).await;
+        ledger.enter(world, Level::ReadOnly);
+
+        let class = world.sim.objects(Kind::Class)[0]["metadata"]["name"].as_str().unwrap().to_owned();
+        let images = ClassImages::Alias("al2023@latest".into());
+        world.playbook.nodes.classes.insert(crate::model::ClassName::new(class), images);
+        world.give(Command::RUN).await.exits(Exit::Done);
+        ledger.enter(world, Level::Full);
+    });
+
+    let image = |failure| Fault::NewImage { failure, after_nodes: 0 };
+    let mishaps = [
+        ("runbook", vec![Fault::ControlPlaneFails { applied: false }]),
+        ("runbook", vec![Fault::TaintAdded, image(ImageFailure::NoAddresses)]),
+        ("never-ready", vec![]),
+        ("stuck-volume", vec![]),
+        ("runbook", vec![Fault::NewImage { failure: ImageFailure::PodsCrash, after_nodes: 2 }]),
+    ];
+    for (name, faults) in mishaps {
+        let mut scenario = crash_sweep::small(name);
+        scenario.playbook.stall = minutes(3);
+        scenario.faults.extend(faults);
+        simulate(scenario, async |world| {
+            world.give(Command::RUN).await.exits(Exit::Halted);
+            world.sim.clear(|fault| matches!(fault, Fault::Stuck { .. }));
+            world.give(Command::ROLLBACK_DELETING).await;
+            ledger.enter(world, Level::Full);
+        });
+    }
+    ledger.assert_nothing_is_spare();
+}
+
+#[test]
+fn the_policies_name_the_cluster_and_leave_out_what_an_outside_owner_does() {
+    let printed = |more: &str| {
+        let text = format!(
+            "format: 1\ncluster: {{name: prod-1, region: cn-north-1, account: 111122223333}}\nto: 1.35\n{more}"
+        );
+        let playbook = crate::playbook::parse("playbook", text.as_bytes(), &[]).unwrap().playbook;
+        serde_json::to_string(&crate::report::policies(&playbook, Level::Full)).unwrap()
+    };
+    let bump = r#"["eks:UpdateClusterVersion"],"Resource":["arn:aws-cn:eks:cn-north-1:111122223333:cluster/prod-1"]"#;
+    assert!(printed("").contains(bump), "{}", printed(""));
+    assert!(!printed("driver: external").contains("eks:Update"));
+}

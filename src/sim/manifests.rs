@@ -67,6 +67,10 @@ fn pod(spec: &WorkloadSpec, selector: &Value, container: &str, image: &str) -> V
         pod["containers"][0]["resources"]["limits"] = json!({"memory": "256Mi"});
         pod["containers"][0]["readinessProbe"] = json!({"httpGet": {"path": "/ready", "port": 8080}});
     }
+    if !spec.env.is_empty() {
+        let variables = spec.env.iter().map(|(name, value)| json!({"name": name, "value": value}));
+        pod["containers"][0]["env"] = variables.collect();
+    }
     for (key, value) in &spec.node_selector {
         pod["nodeSelector"][key] = value.as_str().into();
     }

@@ -4,20 +4,20 @@ use super::*;
 use crate::model::Waiver;
 use crate::report::{self, Document};
 
-struct Reports {
+pub struct Reports {
     html: String,
     markdown: String,
 }
 
 impl Reports {
-    fn of(world: &World) -> Self {
+    pub fn of(world: &World) -> Self {
         let document = Document::of(&world.dossier());
         Self { html: report::html(&document), markdown: report::markdown(&document) }
     }
 
     /// Plain words, which both forms spell alike.
     #[track_caller]
-    fn say(self, words: &[&str]) -> Self {
+    pub fn say(self, words: &[&str]) -> Self {
         for words in words {
             assert!(self.markdown.contains(words), "no {words:?} in\n{}", self.markdown);
             assert!(self.html.contains(words), "no {words:?} in the HTML");
@@ -26,7 +26,7 @@ impl Reports {
     }
 
     #[track_caller]
-    fn have_rows(self, rows: &[&str]) -> Self {
+    pub fn have_rows(self, rows: &[&str]) -> Self {
         rows.iter().for_each(|row| assert!(self.markdown.contains(row), "no {row:?} in\n{}", self.markdown));
         self
     }
@@ -50,7 +50,7 @@ fn a_finished_run_is_reported_as_it_happened() {
             .have_rows(&[
                 "✅ **Done.**",
                 "| `kube-proxy` | `v1.34.0-eksbuild.2` | `v1.35.0-eksbuild.2` |",
-                "| `general` (Karpenter pool) | 6 on 1.34 | 6 on 1.35 |",
+                "| `general` (Karpenter pool) | 6 on 1.34 | 6 on 1.35 (6 retired) |",
                 "| approved | control-plane | the operator |",
                 "| pass | `workloads-ready` |",
             ]);
@@ -87,7 +87,7 @@ fn a_halt_is_reported_with_its_cause_before_and_after_a_colleagues_rollback() {
         Reports::of(&colleague)
             .say(&[
                 "Rolled back",
-                "Its control plane stays on 1.35.",
+                "The control plane stays on 1.35.",
                 "This run was taken over",
                 &stop.message,
             ])

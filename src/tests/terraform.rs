@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use super::report::Reports;
 use super::crash_sweep::{brisk, small};
 use super::stand_in::{MANIFEST, Mishap, SECRET, StandIn, VARIABLES, resource};
 use super::*;
@@ -58,6 +59,9 @@ fn every_step_goes_through_the_code_and_a_rollback_restores_it() {
         assert_eq!([plans.count(), terraform.backend().applies], [world.sim.eks().updates.len() + 1; 2]);
         assert!(world.calls("patch ec2nodeclasses").is_empty());
 
+        Reports::of(world)
+            .say(&["commit 2 edited files"])
+            .have_rows(&["| applied | the control plane to 1.35 (", "| empty | the final plan |"]);
         assert!(world.evidence("terraform-plan/edit.diff").contains("+    - id: ami-"));
         assert!(world.evidence("terraform-apply/apply.log").contains("Modifying"));
         assert!(world.evidence("terraform-final/plan.json").contains("\"resource_changes\": []"));
@@ -191,6 +195,11 @@ fn a_plan_that_does_more_is_not_applied_and_its_edit_is_taken_back() {
         );
         terraform.backend().pending.clear();
         world.finish_with(Command::RESUME).await;
+        Reports::of(world).have_rows(&[
+            "| **not applied** | the control plane to 1.35 (",
+            "| **not clean** | the final plan |",
+            "| `terraform-scope:aws_iam_role.ci`",
+        ]);
     });
 }
 

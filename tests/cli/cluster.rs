@@ -187,7 +187,7 @@ impl Cluster {
         self.assert_nothing_left_behind();
     }
 
-    fn list(&self, path: &str) -> Vec<Value> {
+    pub fn list(&self, path: &str) -> Vec<Value> {
         items(&self.by_hand("GET", path, "")["items"]).to_vec()
     }
 

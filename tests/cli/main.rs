@@ -23,5 +23,6 @@ mod reading;
 mod report;
 mod rollback;
 mod screen;
+mod secrets;
 mod stored_format;
 mod upgrade;

@@ -101,7 +101,7 @@ fn a_bundle_in_format_1_opens() {
     let report = alone(home.path(), &["report", "--bundle", bundle, "--out", "-"]).exits(0);
     report
         .says("**Rolled back.**")
-        .says("| 2 on 1.34 | 2 on 1.34 |")
+        .says("| 2 on 1.34 | 2 on 1.34 (")
         .says("CHG-42")
         .says("we fail over by hand");
 }

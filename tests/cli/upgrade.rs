@@ -1,42 +1,22 @@
 //! The runbook's upgrade, from end to end over real sockets.
 
-use std::fs;
-use std::io::Read;
-
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, RUNBOOK_UPDATES, files_under, items, text, time};
-use crate::support::Ran;
-
-const SECRET_KEY: &str = "planted-secret-key";
-const SESSION_TOKEN: &str = "planted-session-token";
-const ADDON_SETTING: &str = "planted-addon-setting";
-const BEARER_TOKEN: &str = "k8s-aws-v1.";
+use crate::cluster::{Cluster, RUNBOOK_UPDATES, items, text, time};
 
 #[test]
 fn the_runbook_runs_from_end_to_end() {
-    let cluster = Cluster::runbook_with(&json!({"addons": [
-        {"name": "coredns", "version": "v1.12.3-eksbuild.1"},
-        {"name": "kube-proxy", "version": "v1.34.0-eksbuild.2"},
-        {
-            "name": "vpc-cni",
-            "version": "v1.20.4-eksbuild.2",
-            "configuration": json!({"env": {"API_KEY": ADDON_SETTING}}).to_string(),
-        },
-    ]}));
+    let cluster = Cluster::runbook_with(&json!({}));
     let old_nodes = cluster.karpenter_nodes();
     cluster.ekslift(&["verify"]).exits(3).says("control-plane-ready").advises("`ekslift verify`");
 
-    let secrets = [("AWS_SECRET_ACCESS_KEY", SECRET_KEY), ("AWS_SESSION_TOKEN", SESSION_TOKEN)];
-    let mut run = cluster.command(&["run", "--yes", "-o", "json"]);
-    let ran = Ran::of(run.envs(secrets).env("EKSLIFT_LOG", "trace")).exits(0);
+    let ran = cluster.ekslift(&["run", "--yes", "-o", "json"]).exits(0);
 
     cluster.assert_upgraded(&RUNBOOK_UPDATES);
     cluster.ekslift(&["verify"]).exits(0);
     assert_runbook_order(&cluster, &old_nodes);
     assert_events(&ran.json_lines());
     assert_record(&cluster);
-    assert_no_secrets(&cluster, &ran);
     cluster.ekslift(&["resume"]).exits(2).says("is over").advises("`ekslift run`");
 }
 
@@ -100,24 +80,4 @@ fn assert_record(cluster: &Cluster) {
     assert_eq!(show("01-preflight/cluster.json").exits(0).json()["version"], "1.34");
     assert_eq!(show("cluster.json").exits(0).json()["version"], "1.35");
     show("absent.json").exits(2).advises("`ekslift evidence list`");
-}
-
-fn assert_no_secrets(cluster: &Cluster, ran: &Ran) {
-    let mut places = vec![("stdout".to_owned(), ran.stdout.clone()), ("the log".into(), ran.stderr.clone())];
-    for command in ["check", "plan", "status"] {
-        places.push((command.into(), cluster.ekslift(&[command, "-o", "json"]).stdout));
-    }
-    for path in files_under(&cluster.path("state")) {
-        let mut bytes = fs::read(&path).unwrap();
-        if path.extension().is_some_and(|extension| extension == "gz") {
-            let packed = std::mem::take(&mut bytes);
-            flate2::read::GzDecoder::new(&packed[..]).read_to_end(&mut bytes).unwrap();
-        }
-        places.push((path.display().to_string(), String::from_utf8_lossy(&bytes).into()));
-    }
-    for (place, content) in places {
-        for secret in [SECRET_KEY, SESSION_TOKEN, ADDON_SETTING, BEARER_TOKEN] {
-            assert!(!content.contains(secret), "{place} holds {secret}");
-        }
-    }
 }

@@ -132,10 +132,10 @@ fn nodes(timeline: &Timeline) -> Vec<Row> {
         let name = Cell::code(&pool.name).note(Some(pool.kind));
         let before = timeline.saw_the_start.then(|| census(&pool.lives, |life| life.came.is_none()));
         let after = census(&pool.lives, |life| life.left.is_none());
-        let replaced = pool.lives.iter().any(|life| life.left.is_some());
+        let retired = pool.lives.iter().filter(|life| life.left.is_some()).count();
         match before {
             // The same figures can stand for other nodes.
-            Some(before) if replaced => row("Nodes", name, before, after),
+            Some(before) if retired > 0 => row("Nodes", name, before, after.note(Some(format!("{retired} retired")))),
             before => change("Nodes", name, before, Some(after)),
         }
     };

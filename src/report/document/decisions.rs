@@ -1,7 +1,7 @@
 //! Who started, approved, stopped and resumed the run, and when.
 
 use super::timeline::Timeline;
-use super::{Block, Cell, Dossier, Table, Tone};
+use super::{Block, Cell, Dossier, Table, Tone, stop_in};
 use crate::machine::{Event, Outcome, Reason};
 
 pub fn blocks(dossier: &Dossier, timeline: &Timeline) -> Vec<Block> {
@@ -43,7 +43,8 @@ fn decision(event: &Event) -> Option<[Cell; 3]> {
         Event::Closing { outcome: Outcome::Aborted, by } => {
             ("aborted", Tone::Warn, "the run".into(), by.as_deref().unwrap_or_default())
         }
-        Event::Stopping { stop } | Event::UpdateFailed { stop: Some(stop), .. } => {
+        event => {
+            let stop = stop_in(event)?;
             // The message of a requested halt names who asked.
             let by = if stop.reason == Reason::Requested { "request" } else { "ekslift" };
             match stop.reason.is_halt() {
@@ -51,7 +52,6 @@ fn decision(event: &Event) -> Option<[Cell; 3]> {
                 false => ("paused", Tone::Warn, stop.message.clone(), by),
             }
         }
-        _ => return None,
     };
     Some([Cell::brief(verb).tone(tone), Cell::text(what), Cell::text(by)])
 }

@@ -16,7 +16,12 @@ const COLUMNS: &[&str; 3] = &["", "Check", "Finding"];
 pub fn blocks<'a>(dossier: &'a Dossier, timeline: &Timeline) -> Vec<Block> {
     let mut rounds: Vec<&Narrated> = Vec::new();
     for line in dossier.log.iter().rev().filter(|line| !line.findings.is_empty()) {
-        if rounds.iter().all(|later| (later.phase, later.event) != (line.phase, line.event)) {
+        let is_wanted = match line.event {
+            // Each of Terraform's plans is a change of its own.
+            "plan-guarded" => line.findings.iter().any(|finding| finding.status != Verdict::Pass),
+            _ => rounds.iter().all(|later| (later.phase, later.event) != (line.phase, line.event)),
+        };
+        if is_wanted {
             rounds.push(line);
         }
     }
@@ -54,6 +59,8 @@ fn round(line: &Narrated, timeline: &Timeline) -> Vec<Block> {
     let name = match (line.event, line.phase) {
         ("verified", Some(Phase::RollbackVerify)) => "Verification of the rollback".into(),
         ("verified", _) => "Verification".into(),
+        ("plan-guarded", _) => "Terraform's plan".into(),
+        ("final-plan", _) => "Terraform's final plan".into(),
         (_, Some(Phase::Preflight) | None) => "Preflight".into(),
         (_, Some(phase)) => format!("During {phase}"),
     };

@@ -87,7 +87,7 @@ pub fn figure(gates: &[Gate]) -> Figure {
     let others = model::all_of(others.map(|result| format!("{} {result}", with(result))));
     let held = format!("{} of {}", with("held"), gates.len());
     let (value, detail, tone) = match gates {
-        [] => ("None".into(), "no sample was taken".into(), Tone::Quiet),
+        [] => ("–".into(), "no sample was taken".into(), Tone::Quiet),
         _ if others.is_empty() => {
             (held, count(gates.iter().flat_map(Gate::samples).count(), "sample"), Tone::Good)
         }

@@ -8,6 +8,7 @@ pub mod gates;
 mod nodes;
 mod outcome;
 mod table;
+mod terraform;
 pub mod timeline;
 
 pub use nodes::{Life, Pool};
@@ -16,6 +17,7 @@ pub use table::{Cell, Table, Tone};
 use self::gates::Gate;
 use self::timeline::Timeline;
 use super::Dossier;
+use crate::machine::{Event, HandoffEvent, Stop};
 
 pub struct Document {
     /// `prod-1: 1.34 to 1.35`.
@@ -72,6 +74,7 @@ impl Document {
             ("Before and after", comparison::blocks(dossier, &timeline)),
             ("Timeline", timeline.blocks(dossier)),
             ("Gates", gates::blocks(&gates, &timeline)),
+            ("Terraform", terraform::blocks(dossier, &timeline)),
             ("Findings", findings::blocks(dossier, &timeline)),
             ("Waivers", findings::waivers(dossier)),
             ("Approvals and decisions", decisions::blocks(dossier, &timeline)),
@@ -93,5 +96,14 @@ impl Document {
                 env!("CARGO_PKG_VERSION")
             ),
         }
+    }
+}
+
+/// The pause or halt that an event begins.
+fn stop_in(event: &Event) -> Option<&Stop> {
+    match event {
+        Event::Stopping { stop } => Some(stop),
+        Event::UpdateFailed { stop, .. } | Event::Handoff(HandoffEvent::Abandoned { stop, .. }) => stop.as_ref(),
+        _ => None,
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::gates::{self, Gate};
 use super::timeline::Timeline;
-use super::{Block, Cell, Dossier, Figure, Outcome, Table, Tone};
+use super::{Block, Cell, Dossier, Figure, Outcome, Table, Tone, stop_in, terraform};
 use crate::machine::{Event, Reason, Stop};
 use crate::model::*;
 use crate::playbook::DriverKind;
@@ -29,7 +29,7 @@ pub fn of(dossier: &Dossier, timeline: &Timeline) -> Outcome {
             Tone::Warn,
             "Rolled back",
             format!(
-                "{cluster} was taken back as far as its {}. Its control plane stays on {to}.",
+                "The upgrade was undone as far as the {}. The control plane stays on {to}.",
                 scope(dossier)
             ),
         ),
@@ -96,6 +96,7 @@ fn notes(dossier: &Dossier, timeline: &Timeline) -> Vec<String> {
         matches!(dossier.records.first().map(|record| &record.event), Some(Event::TakenOver(_))),
         "This run was taken over. What happened before that is in its first runner's journal.",
     );
+    notes.extend(terraform::notes(dossier));
     notes
 }
 
@@ -114,14 +115,12 @@ fn cause(dossier: &Dossier) -> Option<&Stop> {
             Event::TakenOver(opening) if opening.summary.rollback.is_none() => {
                 cause = opening.summary.stop.as_ref().filter(|stop| stop.reason.is_halt())
             }
-            Event::Stopping { stop } | Event::UpdateFailed { stop: Some(stop), .. }
-                if stop.reason.is_halt() && !undoing =>
-            {
-                // A person's halt on top of a failure is not what went wrong.
-                let asked = stop.reason == Reason::Requested;
-                cause = cause.filter(|_| asked).or(Some(stop))
+            event => {
+                if let Some(stop) = stop_in(event).filter(|stop| stop.reason.is_halt() && !undoing) {
+                    // A person's halt on top of a failure is not what went wrong.
+                    cause = cause.filter(|_| stop.reason == Reason::Requested).or(Some(stop))
+                }
             }
-            _ => {}
         }
     }
     cause
@@ -157,7 +156,7 @@ fn blocker_tables(blockers: &[Blocker], with_fixes: bool) -> Vec<Block> {
                 Cell::text(&blocker.message).fix(blocker.fix.as_ref().filter(|_| with_fixes)),
             ]
         };
-        Table::new(&["Object", "What was wrong"], blockers.iter().map(row))
+        Table::new(&["Object", "What was seen"], blockers.iter().map(row))
     };
     let (first, rest) = blockers.split_at(blockers.len().min(SHOWN));
     let rest = (!rest.is_empty()).then(|| Block::Appendix(format!("{} more", rest.len()), table(rest)));
@@ -175,13 +174,14 @@ pub fn figures(dossier: &Dossier, timeline: &Timeline, gates: &[Gate]) -> Vec<Fi
 
     let (present, gone): (Vec<_>, Vec<_>) = timeline.lives().partition(|life| life.left.is_none());
     if !present.is_empty() {
-        let new = present.iter().filter(|life| life.is_new).count();
+        let goal = if dossier.run.rollback.is_some() { dossier.status.from } else { dossier.status.to };
+        let there = present.iter().filter(|life| life.node.minor == Some(goal)).count();
         let detail = match timeline.waves.len() {
             0 => format!("{} retired", gone.len()),
             waves => format!("{} retired; {}", gone.len(), count(waves, "wave")),
         };
-        let label = format!("Nodes on {}", dossier.status.to);
-        figures.push(figure(&label, format!("{new} of {}", present.len()), detail, Tone::Plain));
+        let label = format!("Nodes on {goal}");
+        figures.push(figure(&label, format!("{there} of {}", present.len()), detail, Tone::Plain));
     }
     figures.push(gates::figure(gates));
     figures.push(match &dossier.run.verification {
@@ -196,6 +196,7 @@ pub fn figures(dossier: &Dossier, timeline: &Timeline, gates: &[Gate]) -> Vec<Fi
             let (passed, failed) = (others(Verdict::Pass), others(Verdict::Block) + others(Verdict::Unknown));
             let (detail, tone) = match (failed, worst.len() - passed) {
                 (0, 0) => ("checks passed".into(), Tone::Good),
+                (0, rest) if others(Verdict::Waived) == 0 => (format!("passed; {rest} warned"), Tone::Warn),
                 (0, rest) => (format!("passed; {rest} warned or waived"), Tone::Warn),
                 _ => (format!("passed; {failed} failed"), Tone::Bad),
             };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Block, Cell, Dossier, Life, Pool, Table, Tone, nodes};
+use super::{Block, Cell, Dossier, Life, Pool, Table, Tone, nodes, stop_in};
 use crate::machine::{Event, Record, Wave, WaveResult};
 use crate::model::*;
 use crate::runner::State;
@@ -153,7 +153,7 @@ fn pauses(records: &[Record]) -> Vec<Pause> {
         };
         let lasted = |(from, _): &(Timestamp, _)| length(*from, record.at).as_secs() > 0;
         pauses.extend(pause.filter(lasted).map(|(from, why)| Pause { from, to: record.at, why }));
-        if let Event::Stopping { stop } | Event::UpdateFailed { stop: Some(stop), .. } = &record.event {
+        if let Some(stop) = stop_in(&record.event) {
             halted = stop.reason.is_halt();
         }
         deed = record;
@@ -183,6 +183,9 @@ impl Stages {
 
     fn take(&mut self, Record { at, event }: &Record) {
         let at = *at;
+        if let Some(stop) = stop_in(event) {
+            self.stopped = Some((at, stop.reason.is_halt()));
+        }
         let is_wave = |kind| matches!(kind, StageKind::Wave { .. });
         let is_update = |kind| kind == StageKind::Update;
         match event {
@@ -200,10 +203,7 @@ impl Stages {
                 self.begin(StageKind::Update, name, format!("to {}", change.versions().1), at)
             }
             Event::UpdateSucceeded { .. } => self.end(is_update, at, "done", Tone::Good),
-            Event::UpdateFailed { stop, .. } => {
-                self.end(is_update, at, "failed", Tone::Bad);
-                self.stopped = stop.as_ref().map(|stop| (at, stop.reason.is_halt()));
-            }
+            Event::UpdateFailed { .. } => self.end(is_update, at, "failed", Tone::Bad),
             Event::WaveReleased { wave: Wave { number, pool, canary, nodes, .. } } => {
                 let size = if canary.is_some() { "canary".into() } else { count(nodes.len(), "node") };
                 self.end(is_wave, at, "unfinished", Tone::Warn);
@@ -221,15 +221,20 @@ impl Stages {
             }
             Event::SoakBroken { .. } => self.open.iter().for_each(|&index| self.all[index].soak_from = None),
             Event::WaveEnded { result, .. } => match result {
+                // A rollback's waves have no gate to pass.
+                WaveResult::Passed if self.is_undoing() => self.end(is_wave, at, "done", Tone::Good),
                 WaveResult::Passed => self.end(is_wave, at, "passed", Tone::Good),
                 WaveResult::NothingLaunched => self.end(is_wave, at, "launched none", Tone::Quiet),
                 WaveResult::NothingMoved => self.end(is_wave, at, "moved none", Tone::Warn),
             },
-            Event::Stopping { stop } => self.stopped = Some((at, stop.reason.is_halt())),
             Event::RunResumed { .. } => self.stopped = None,
             Event::RollbackStarted { .. } | Event::TakenOver(_) | Event::Closing { .. } => self.cut_short(at),
             _ => {}
         }
+    }
+
+    fn is_undoing(&self) -> bool {
+        self.open.iter().any(|&index| self.all[index].kind == StageKind::Phase { undoes: true })
     }
 
     fn begin(&mut self, kind: StageKind, name: String, detail: String, at: Timestamp) {

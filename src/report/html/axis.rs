@@ -65,11 +65,14 @@ impl<'a> Axis<'a> {
         let days = || (least / 86_400.0).ceil() as i64 * 86_400;
         let step = STEPS.into_iter().find(|step| *step as f64 >= least).unwrap_or_else(days);
         let (mut ticks, mut day) = (Vec::<(f64, String)>::new(), self.timeline.start.as_second() / 86_400);
-        for at_work in self.knots.chunks_exact(2) {
-            let rounds = at_work[0].0.as_second() / step + 1..=at_work[1].0.as_second() / step;
-            for time in rounds.filter_map(|round| Timestamp::from_second(round * step).ok()) {
+        for (index, at_work) in self.knots.chunks_exact(2).enumerate() {
+            let (from, to) = (at_work[0].0, at_work[1].0);
+            let rounds = from.as_second() / step + 1..=to.as_second() / step;
+            let rounds = rounds.filter_map(|round| Timestamp::from_second(round * step).ok());
+            // After a pause the reader has lost track of the time.
+            for time in (index > 0).then_some(from).into_iter().chain(rounds) {
                 let place = self.at(time);
-                if (0.04..0.96).contains(&place) && ticks.last().is_none_or(|(last, _)| place - last > 0.11) {
+                if (0.04..0.96).contains(&place) && ticks.last().is_none_or(|(last, _)| place - last > 0.1) {
                     let today = time.as_second() / 86_400;
                     let date = if std::mem::replace(&mut day, today) == today { "" } else { "%b %-d, " };
                     ticks.push((

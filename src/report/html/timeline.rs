@@ -32,6 +32,9 @@ pub fn timeline(axis: &Axis) -> Markup {
                 @if timeline.stages.iter().any(|stage| stage.soak_from.is_some()) {
                     (key("work", "at work")) (key("soak", "soaking"))
                 }
+                @if timeline.stages.iter().any(|stage| stage.kind == StageKind::Phase { undoes: true }) {
+                    (key("undoes", "rolling back"))
+                }
                 @if !timeline.pauses.is_empty() { (key("pause", &pauses(axis))) }
             }
         }
@@ -123,8 +126,8 @@ fn node(axis: &Axis, life: &Life) -> Markup {
     // The domain is the same for all.
     let label = html! { code title=(safe(&life.node.name)) { (safe(life.node.name.split('.').next().unwrap_or_default())) } };
     let remark = html! {
-        span.quiet { (life.node.minor.map(|minor| minor.to_string()).unwrap_or_default()) } " "
-        @if life.left.is_some() { span { "retired" } }
+        span { (life.node.minor.map(|minor| minor.to_string()).unwrap_or_default()) } " "
+        @if life.left.is_some() { span.quiet { "retired" } }
     };
     lane(axis, "inner node", label, bars, remark)
 }

@@ -127,6 +127,7 @@ impl WorkloadSpec {
             millicpu: 1000,
             uses: Uses::default(),
             labels: Labels::new(),
+            env: Labels::new(),
             strategy: Strategy::rolling("25%", "25%"),
             spread: Spread::Anywhere,
             pool: None,

@@ -18,6 +18,8 @@ pub struct WorkloadSpec {
     pub uses: Uses,
     /// Further labels, on the workload and on its pods.
     pub labels: Labels,
+    /// Its container's environment.
+    pub env: Labels,
     /// A Deployment's.
     pub strategy: Strategy,
     pub spread: Spread,

@@ -5,16 +5,20 @@ use serde_json::{Value, json};
 use crate::machine::Event;
 use crate::report::{Document, Dossier, html, markdown};
 
-pub fn all(dossier: &Dossier) -> [(&'static str, Vec<u8>); 6] {
+pub const NAMES: [&str; 6] =
+    ["report.html", "report.md", "findings.json", "waivers.json", "approvals.json", "gates.csv"];
+
+pub fn all(dossier: &Dossier) -> Vec<(&'static str, Vec<u8>)> {
     let document = Document::of(dossier);
-    [
-        ("report.html", html(&document).into()),
-        ("report.md", markdown(&document).into()),
-        ("findings.json", list(findings(dossier))),
-        ("waivers.json", list(waivers(dossier))),
-        ("approvals.json", list(approvals(dossier))),
-        ("gates.csv", samples(dossier).into()),
-    ]
+    let contents: [Vec<u8>; NAMES.len()] = [
+        html(&document).into(),
+        markdown(&document).into(),
+        list(findings(dossier)),
+        list(waivers(dossier)),
+        list(approvals(dossier)),
+        samples(dossier).into(),
+    ];
+    NAMES.into_iter().zip(contents).collect()
 }
 
 fn list(items: impl Iterator<Item = Value>) -> Vec<u8> {

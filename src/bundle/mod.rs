@@ -17,6 +17,8 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
+use crate::model::Digest;
+
 /// Contents by path.
 type Files = BTreeMap<String, Vec<u8>>;
 
@@ -35,7 +37,10 @@ pub struct Flaw {
 pub enum Refusal {
     Flawed(Vec<Flaw>),
     /// It may well be sound, but this version cannot tell.
-    Newer(String),
+    Newer {
+        why: String,
+        digest: Digest,
+    },
 }
 
 impl Flaw {

@@ -73,7 +73,7 @@ fn repacked(files: &Files, extra: &[u8]) -> Vec<u8> {
 fn flaws(bundle: &[u8]) -> Vec<String> {
     match verify(bundle, 0) {
         Err(Refusal::Flawed(flaws)) => flaws.iter().map(Flaw::to_string).collect(),
-        Err(Refusal::Newer(why)) => vec![format!("newer: {why}")],
+        Err(Refusal::Newer { why, .. }) => vec![format!("newer: {why}")],
         Ok(_) => Vec::new(),
     }
 }
@@ -162,6 +162,18 @@ fn the_journal_vouches_for_the_manifest() {
         flaws_after(|files| edit_manifest(files, |manifest| manifest["state"] = "done".into())),
         ["manifest.json: it does not describe the run that the journal holds"]
     );
+}
+
+#[test]
+fn an_extract_that_contradicts_the_journal_is_pointed_out() {
+    let mut files = files();
+    forge(&mut files, "approvals.json", b"[]".into());
+    assert_eq!(verify(&repacked(&files, b"")[..], 0).unwrap().unconfirmed(), ["approvals.json"]);
+    files.remove("waivers.json");
+    edit_manifest(&mut files, |manifest| {
+        _ = manifest["files"].as_object_mut().unwrap().remove("waivers.json")
+    });
+    assert_eq!(flaws(&repacked(&files, b"")), ["waivers.json: it is missing, and every bundle has one"]);
 }
 
 #[test]

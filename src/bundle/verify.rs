@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::Deserialize;
 
 use super::manifest::{self, FORMAT, Listed, Manifest, Subject};
-use super::{Files, Flaw, JOURNAL, MANIFEST, Refusal, archive};
+use super::{Files, Flaw, JOURNAL, MANIFEST, Refusal, archive, extracts};
 use crate::model::{Digest, count};
 use crate::report::Dossier;
 use crate::runner::State;
@@ -20,6 +20,16 @@ pub struct Verified {
     pub dossier: Dossier,
 }
 
+impl Verified {
+    /// The extracts that this version does not make from the same journal. That is no flaw, since another
+    /// version words them differently, but it is also how an edit to one and to the manifest shows.
+    pub fn unconfirmed(&self) -> Vec<&'static str> {
+        let differs =
+            |(name, content): &(&str, Vec<u8>)| self.manifest.files.get(*name) != Some(&Listed::of(content));
+        extracts::all(&self.dossier).into_iter().filter(differs).map(|(name, _)| name).collect()
+    }
+}
+
 /// All that a later format is sure to share with this one.
 #[derive(Deserialize)]
 struct Versioned {
@@ -29,21 +39,22 @@ struct Versioned {
 /// `length` is the file's, or 0 for a pipe.
 pub fn verify(source: impl Read, length: u64) -> Result<Verified, Refusal> {
     let (text, files, strays) = split(archive::read(source, length)?)?;
+    let digest = Digest::of(&text);
     let unreadable = |error| Flaw::of(MANIFEST, format_args!("it cannot be read: {error}"));
     match serde_json::from_slice::<Versioned>(&text).map_err(unreadable)?.format {
         0 => return Err(Flaw::of(MANIFEST, "there is no format 0").into()),
         format if format > FORMAT.into() => {
-            return Err(Refusal::Newer(format!(
-                "it is in bundle format {format}, and this ekslift reads up to format {FORMAT}"
-            )));
+            let why =
+                format!("it is in bundle format {format}, and this ekslift reads up to format {FORMAT}");
+            return Err(Refusal::Newer { why, digest });
         }
         _ => {}
     }
     let manifest: Manifest = serde_json::from_slice(&text).map_err(unreadable)?;
     sound(against_manifest(&manifest, &files, &strays))?;
-    let dossier = replay(&manifest, &files)?;
+    let dossier = replay(&manifest, &files, digest)?;
     sound(against_journal(&manifest, &dossier))?;
-    Ok(Verified { manifest, digest: Digest::of(&text), dossier })
+    Ok(Verified { manifest, digest, dossier })
 }
 
 fn sound(flaws: Vec<Flaw>) -> Result<(), Refusal> {
@@ -77,12 +88,15 @@ fn against_manifest(manifest: &Manifest, files: &Files, strays: &[String]) -> Ve
     listed.chain(added.map(|path| Flaw::of(path, "it has been added"))).collect()
 }
 
-fn replay(manifest: &Manifest, files: &Files) -> Result<Dossier, Refusal> {
+fn replay(manifest: &Manifest, files: &Files, digest: Digest) -> Result<Dossier, Refusal> {
     let journal = files.get(JOURNAL).ok_or_else(|| Flaw::of(JOURNAL, "it is missing"))?;
     // A later version may write events that this one does not know, within the same format.
     let not_understood = |error| match manifest.ekslift == env!("CARGO_PKG_VERSION") {
         true => Flaw::whole(error).into(),
-        false => Refusal::Newer(format!("ekslift {} wrote it, and this one {error}", manifest.ekslift)),
+        false => Refusal::Newer {
+            why: format!("ekslift {} wrote it, and this one {error}", manifest.ekslift),
+            digest,
+        },
     };
     let chain = Chain::parse(journal, &manifest.subject.run, Path::new(JOURNAL)).map_err(not_understood)?;
     let (found, listed) = (chain.length(), &manifest.journal);
@@ -128,6 +142,8 @@ fn against_journal(manifest: &Manifest, dossier: &Dossier) -> Vec<Flaw> {
     let unnamed =
         manifest.files.keys().filter(|path| path.starts_with("evidence/") && !named.contains_key(*path));
     flaws.extend(unnamed.map(|path| Flaw::of(path, "the journal does not name it")));
+    let absent = extracts::NAMES.into_iter().filter(|name| !manifest.files.contains_key(*name));
+    flaws.extend(absent.map(|name| Flaw::of(name, "it is missing, and every bundle has one")));
     if manifest.subject != Subject::of(dossier) {
         flaws.push(Flaw::of(MANIFEST, "it does not describe the run that the journal holds"));
     }

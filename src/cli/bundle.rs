@@ -11,7 +11,7 @@ use super::exit::{Exit, Fault, Outcome};
 use super::outfile::{Kind, Outfile};
 use super::output;
 use crate::bundle::{self, Flaw, Refusal, Verified};
-use crate::model::{Digest, count, moment, shell_word, some_of};
+use crate::model::{Digest, all_of, count, moment, shell_word, some_of};
 use crate::report::{BAD, BOLD, DIM, GOOD, PLAIN, Page, WARN};
 
 const BUNDLE: Kind = Kind { name: "an evidence bundle", opens: bundle::is_ours };
@@ -70,9 +70,11 @@ pub fn export(globals: &Globals, ExportArgs { out, which }: ExportArgs) -> Outco
 }
 
 pub fn verify(globals: &Globals, VerifyArgs { file, digest }: VerifyArgs) -> Outcome {
-    let flaws = match read(&file)? {
-        Ok(verified) if digest.is_none_or(|given| given == verified.digest) => {
-            globals.output.print(&document(&file, &verified), |page| {
+    let flaws = match read(&file, digest)? {
+        Ok(verified) => {
+            let (mut document, unconfirmed) = (document(&file, &verified), verified.unconfirmed());
+            document["unconfirmed"] = json!(unconfirmed);
+            globals.output.print(&document, |page| {
                 let how = if digest.is_some() {
                     "has the digest that was given"
                 } else {
@@ -81,17 +83,19 @@ pub fn verify(globals: &Globals, VerifyArgs { file, digest }: VerifyArgs) -> Out
                 page.put(GOOD.bold(), "intact").line(PLAIN, format_args!(": {} {how}", file.display()));
                 describe(page, &verified);
             });
+            if digest.is_none() && !unconfirmed.is_empty() {
+                output::note(format_args!(
+                    "this ekslift does not make the same {} from the journal: either another build wrote the \
+                     bundle, or it was edited; `ekslift report --bundle` shows what the journal says",
+                    all_of(unconfirmed)
+                ));
+            }
             if digest.is_none() {
                 output::note(
                     "a bundle is not signed, so only a digest kept elsewhere shows that nobody has remade it; `--digest` compares one",
                 );
             }
             return Ok(Exit::Done);
-        }
-        Ok(Verified { digest: found, .. }) => {
-            let problem =
-                format!("it agrees with its manifest, but its digest is sha256:{found}, not the one given");
-            vec![Flaw { file: None, problem }]
         }
         Err(flaws) => flaws,
     };
@@ -115,7 +119,7 @@ pub fn verify(globals: &Globals, VerifyArgs { file, digest }: VerifyArgs) -> Out
 
 /// For a command that needs what a bundle holds, and so cannot use a flawed one.
 pub fn open(path: &Path) -> Result<Verified, Fault> {
-    read(path)?.map_err(|flaws| {
+    read(path, None)?.map_err(|flaws| {
         Fault::new(
             Exit::Blocked,
             format_args!("{} does not verify: {}", path.display(), some_of(flaws)),
@@ -124,7 +128,7 @@ pub fn open(path: &Path) -> Result<Verified, Fault> {
     })
 }
 
-fn read(path: &Path) -> Result<Result<Verified, Vec<Flaw>>, Fault> {
+fn read(path: &Path, wanted: Option<Digest>) -> Result<Result<Verified, Vec<Flaw>>, Fault> {
     let unreadable = |why: String| {
         let hint = "give the .tar.gz that `ekslift evidence export` wrote";
         Fault::new(Exit::BadInput, format_args!("cannot read {}: {why}", path.display()), hint)
@@ -135,9 +139,15 @@ fn read(path: &Path) -> Result<Result<Verified, Vec<Flaw>>, Fault> {
         return Err(unreadable("it is a folder".into()));
     }
     match bundle::verify(file, metadata.len()) {
+        Ok(Verified { digest, .. }) | Err(Refusal::Newer { digest, .. })
+            if wanted.is_some_and(|it| it != digest) =>
+        {
+            let problem = format!("its digest is sha256:{digest}, not the one given");
+            Ok(Err(vec![Flaw { file: None, problem }]))
+        }
         Ok(verified) => Ok(Ok(verified)),
         Err(Refusal::Flawed(flaws)) => Ok(Err(flaws)),
-        Err(Refusal::Newer(why)) => {
+        Err(Refusal::Newer { why, .. }) => {
             let hint = "use the ekslift that wrote it, or a newer one";
             Err(Fault::new(Exit::BadInput, format_args!("cannot check {}: {why}", path.display()), hint))
         }
@@ -147,7 +157,7 @@ fn read(path: &Path) -> Result<Result<Verified, Vec<Flaw>>, Fault> {
 fn in_words(refusal: &Refusal) -> String {
     match refusal {
         Refusal::Flawed(flaws) => some_of(flaws),
-        Refusal::Newer(why) => why.clone(),
+        Refusal::Newer { why, .. } => why.clone(),
     }
 }
 
@@ -163,6 +173,7 @@ fn document(path: &Path, Verified { manifest, digest, .. }: &Verified) -> Value 
         "files": manifest.files.len(),
         "records": manifest.journal.records,
         "lost": manifest.lost,
+        "unconfirmed": [],
     })
 }
 

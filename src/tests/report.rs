@@ -53,6 +53,7 @@ fn a_finished_run_is_reported_as_it_happened() {
                 "| `general` (Karpenter pool) | 6 on 1.34 | 6 on 1.35 (6 retired) |",
                 "| approved | control-plane | the operator |",
                 "| pass | `workloads-ready` |",
+                "| held | `restarts` (built-in) | 0 | at most 0 | 0 | 0 |",
             ]);
 
         // Each node went after its wave's release, and before that wave's end.
@@ -117,7 +118,7 @@ fn what_people_and_clusters_wrote_stays_text_at_any_length() {
         let quoted = serde_json::to_string(HOSTILE).unwrap();
         let mut journal = serde_json::to_string(&world.records()).unwrap();
         for word in ["general", "the operator", "a test", "coredns", "demo", "ip-", "api-latency"] {
-            assert!(word == "api-latency" || journal.contains(word), "{word}");
+            assert!(journal.contains(word), "{word}");
             journal = journal.replace(word, &format!("{word}{}", &quoted[1..quoted.len() - 1]));
         }
         let dossier = report::Dossier::of(serde_json::from_str(&journal).unwrap(), false, |_| None).unwrap();
@@ -188,7 +189,8 @@ fn sample_reports() {
     if !path("done", "tar.gz").exists() {
         simulate(sized(runbook()), async |world| {
             world.playbook.ticket = Some("CHG-42".into());
-            world.waive("pdb-blocks-eviction:db/pg-primary");
+            world.playbook.bake = minutes(10);
+            world.waive("workload-pdb:default/*");
             world.give(Command::until(Phase::AddonUpdate)).await.exits(Exit::Done);
             world.pass(minutes(16 * 60)).await;
             world.give(Command::RESUME).await.exits(Exit::Done);

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use super::report::Reports;
 use super::crash_sweep::{brisk, small};
+use super::report::Reports;
 use super::stand_in::{MANIFEST, Mishap, SECRET, StandIn, VARIABLES, resource};
 use super::*;
 use crate::machine::{Approval, HandoffEvent, Question, Run, Stage, Stop};

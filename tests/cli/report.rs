@@ -75,6 +75,21 @@ fn a_bundle_is_exported_verified_and_reported_on() {
 }
 
 #[test]
+fn a_newer_format_is_refused_as_such_unless_the_digest_already_shows_a_change() {
+    let home = tempfile::tempdir().unwrap();
+    let file = fs::File::create(home.path().join("b.tar.gz")).unwrap();
+    let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(file, Default::default()));
+    let (mut header, manifest) = (tar::Header::new_gnu(), br#"{"format": 2}"#);
+    header.set_size(manifest.len() as u64);
+    archive.append_data(&mut header, "run/manifest.json", &manifest[..]).unwrap();
+    archive.into_inner().unwrap().finish().unwrap();
+
+    let verify = ["evidence", "verify", "b.tar.gz", "--digest", &"0".repeat(64)];
+    alone(home.path(), &verify[..3]).exits(2).says("bundle format 2").advises("a newer one");
+    alone(home.path(), &verify).exits(3).says("not the one given");
+}
+
+#[test]
 fn a_run_is_reported_beside_its_runner_after_its_death_and_as_a_past_run() {
     let (cluster, runner) = Cluster::mid_wave();
     let report = |args: &[&str]| cluster.ekslift(&[&["report", "--out", "-"], args].concat()).exits(0);

@@ -44,10 +44,16 @@ impl Web {
         self.heads.lock().unwrap().push_str(&head);
         let (status, body) = match head.contains(" /echo") {
             true => (500, json!({"status": "error", "errorType": "internal", "error": head})),
-            false => (200, json!({"status": "success", "data": {"resultType": "scalar", "result": [0, "1"]}})),
+            false => {
+                (200, json!({"status": "success", "data": {"resultType": "scalar", "result": [0, "1"]}}))
+            }
         };
         let body = body.to_string();
-        write!(stream, "HTTP/1.1 {status} -\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len())
+        write!(
+            stream,
+            "HTTP/1.1 {status} -\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
+            body.len()
+        )
     }
 }
 
@@ -79,7 +85,8 @@ fn planted_cluster(web: &str) -> Cluster {
             "queries": [{"name": "errors", "query": "errors", "observe_only": true}],
         },
     });
-    let notify = json!({"slack": {"url_env": "SLACK"}, "webhook": [{"url_env": "ECHO"}, {"url_env": "REFUSED"}]});
+    let notify =
+        json!({"slack": {"url_env": "SLACK"}, "webhook": [{"url_env": "ECHO"}, {"url_env": "REFUSED"}]});
     cluster.edit_playbook(|text| format!("{text}gates: {gates}\nnotify: {notify}\n"));
     cluster
 }
@@ -145,7 +152,8 @@ fn no_secret_reaches_a_store_a_log_a_message_a_report_or_a_bundle() {
     for wanted in ["the ConfigMap", "sled/db", "journal.jsonl", "/events", "bundle.tar.gz"] {
         assert!(places.iter().any(|(place, _)| place.ends_with(wanted)), "{wanted} was not searched");
     }
-    let leaks: Vec<_> = places.iter().filter(|(_, content)| holds_secret(content)).map(|(place, _)| place).collect();
+    let leaks: Vec<_> =
+        places.iter().filter(|(_, content)| holds_secret(content)).map(|(place, _)| place).collect();
     assert!(leaks.is_empty(), "secrets are in {leaks:#?}");
 }
 
@@ -158,7 +166,8 @@ fn holds_secret(content: &[u8]) -> bool {
         let _ = flate2::read::GzDecoder::new(&content[start..]).read_to_end(&mut inner);
         inner
     };
-    let mut gzipped = content.windows(3).enumerate().filter(|(_, bytes)| *bytes == [0x1f, 0x8b, 8]).map(unpacked);
+    let mut gzipped =
+        content.windows(3).enumerate().filter(|(_, bytes)| *bytes == [0x1f, 0x8b, 8]).map(unpacked);
     encoded.chain([MARK.into(), BEARER_TOKEN.into()]).any(|form| plain.contains(&form))
         || gzipped.any(|inner| holds_secret(&inner))
 }

@@ -135,7 +135,9 @@ fn nodes(timeline: &Timeline) -> Vec<Row> {
         let retired = pool.lives.iter().filter(|life| life.left.is_some()).count();
         match before {
             // The same figures can stand for other nodes.
-            Some(before) if retired > 0 => row("Nodes", name, before, after.note(Some(format!("{retired} retired")))),
+            Some(before) if retired > 0 => {
+                row("Nodes", name, before, after.note(Some(format!("{retired} retired"))))
+            }
             before => change("Nodes", name, before, Some(after)),
         }
     };

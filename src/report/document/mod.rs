@@ -103,7 +103,9 @@ impl Document {
 fn stop_in(event: &Event) -> Option<&Stop> {
     match event {
         Event::Stopping { stop } => Some(stop),
-        Event::UpdateFailed { stop, .. } | Event::Handoff(HandoffEvent::Abandoned { stop, .. }) => stop.as_ref(),
+        Event::UpdateFailed { stop, .. } | Event::Handoff(HandoffEvent::Abandoned { stop, .. }) => {
+            stop.as_ref()
+        }
         _ => None,
     }
 }

@@ -19,9 +19,11 @@ pub fn blocks(dossier: &Dossier, timeline: &Timeline) -> Vec<Block> {
 
 pub fn notes(dossier: &Dossier) -> impl Iterator<Item = String> {
     let (files, values) = (dossier.status.files_to_commit.len(), dossier.status.values_to_change.len());
-    let files = (files > 0).then(|| format!("Before anyone else applies Terraform, commit {}.", count(files, "edited file")));
-    let values = (values > 0)
-        .then(|| format!("Terraform's next apply would undo this, until its code has {}.", count(values, "new value")));
+    let files = (files > 0)
+        .then(|| format!("Before anyone else applies Terraform, commit {}.", count(files, "edited file")));
+    let values = (values > 0).then(|| {
+        format!("Terraform's next apply would undo this, until its code has {}.", count(values, "new value"))
+    });
     files.into_iter().chain(values)
 }
 

@@ -197,6 +197,10 @@ impl Stages {
                 self.end(|_| true, at, "nothing to do", Tone::Quiet)
             }
             Event::PhaseCompleted { .. } => self.end(|_| true, at, "done", Tone::Good),
+            Event::BakeStarted => {
+                self.begin(StageKind::Phase { undoes: false }, "bake".into(), String::new(), at)
+            }
+            Event::BakeEnded => self.end(|_| true, at, "passed", Tone::Good),
             Event::UpdateAccepted { change, .. } => {
                 let name = change.subject().trim_start_matches("the ").into();
                 self.end(is_update, at, "unfinished", Tone::Warn);

@@ -37,6 +37,8 @@ struct Subject {
 static SUBJECT: Mutex<Option<Subject>> = Mutex::new(None);
 /// What is on the terminal. Whoever writes there holds this.
 static DRAWN: Mutex<Option<Frame>> = Mutex::new(None);
+/// A signal has asked for a halt, which the runner records only once its present write has ended.
+static HALTING: AtomicBool = AtomicBool::new(false);
 static CLOSED: AtomicBool = AtomicBool::new(false);
 
 #[derive(PartialEq)]
@@ -79,6 +81,10 @@ pub fn show(status: &Status, now: Timestamp, keys: &'static str) {
     });
 }
 
+pub fn show_halting() {
+    HALTING.store(true, Ordering::Relaxed);
+}
+
 pub fn hide() {
     *locked(&SUBJECT) = None;
     paint(&mut locked(&DRAWN));
@@ -118,17 +124,20 @@ fn paint(drawn: &mut Option<Frame>) {
         *drawn = None;
         return;
     }
-    let next = subject.and_then(|subject| frame(&subject));
+    let next = subject.and_then(frame);
     if next != *drawn {
         write(&strokes(drawn.as_ref(), next.as_ref()));
         *drawn = next;
     }
 }
 
-fn frame(Subject { status, lead, keys }: &Subject) -> Option<Frame> {
+fn frame(Subject { mut status, lead, mut keys }: Subject) -> Option<Frame> {
+    if HALTING.load(Ordering::Relaxed) {
+        (status.stopping, keys) = (true, "Ctrl-C exits at once");
+    }
     let (size, mut page) = (size()?, Page::default());
-    let now = Clock::system().now().saturating_add(*lead).ok()?;
-    live::view(status, now, size, keys).iter().for_each(|line| line.write(&mut page));
+    let now = Clock::system().now().saturating_add(lead).ok()?;
+    live::view(&status, now, size, keys).iter().for_each(|line| line.write(&mut page));
     let has_colour = AutoStream::choice(&std::io::stderr()) != ColorChoice::Never;
     let row = |row: &str| if has_colour { row.into() } else { strip_str(row).to_string() };
     let rows: Vec<_> = page.as_str().lines().map(row).collect();

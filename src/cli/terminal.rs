@@ -15,7 +15,9 @@ use crate::machine::{Question, Record, Run};
 use crate::model::{cut_to, printable};
 use crate::notify::Notifier;
 use crate::report::{self, Narrated, Narrator, Notices, PLAIN, Page, WARN};
-use crate::runner::{self, Answer, Halts, Network, Operator, Prompt, Session, State, Status, WaitKind};
+use crate::runner::{
+    self, Answer, Halts, Network, Operator, Prompt, Session, State, Status, WaitKind, Waiting,
+};
 
 pub struct Terminal {
     format: Format,
@@ -113,9 +115,14 @@ impl Operator for Terminal {
     fn moved(&mut self, status: &Status) {
         // The next wait is moments away, and is most often the same one. Dropping it would make the view blink.
         let goes_on = |last: &Status| {
-            let is_routine =
-                last.waiting.as_ref().is_some_and(|it| matches!(it.kind, WaitKind::Work | WaitKind::Soak));
-            is_routine && (last.phase, status.state, status.stopping) == (status.phase, State::Running, false)
+            let still_holds = |waiting: &Waiting| {
+                matches!(waiting.kind, WaitKind::Work | WaitKind::Soak)
+                    && waiting.until.is_some_and(|until| status.updated_at < until)
+            };
+            let place = |status: &Status| (status.phase, status.wave.as_ref().map(|wave| wave.number));
+            let is_between_waits =
+                status.state == State::Running && !status.stopping && status.waiting.is_none();
+            is_between_waits && place(last) == place(status) && last.waiting.as_ref().is_some_and(still_holds)
         };
         self.follow(match self.last.clone().filter(goes_on) {
             Some(Status { waiting, blockers, .. }) => Status { waiting, blockers, ..status.clone() },
@@ -174,6 +181,7 @@ fn halt_on_signals(halts: Halts, ekslift: String) -> std::io::Result<()> {
             Some(()) = async { hangup.as_mut()?.recv().await } => "its terminal closed",
         };
         halts.signal(&whoami(), reason);
+        screen::show_halting();
         output::progress(
             Page::default()
                 .end()

@@ -249,11 +249,11 @@ fn draining<'a>(cx: &Context<'a>, fleet: &Fleet<'a>, member: &Member<'a>) -> See
     let deadline =
         member.claim.forced_at().map(|at| format!("; Karpenter deletes what is left on {}", moment(at)));
     if blockers.is_empty() || deadline.is_some() {
-        let message = format!(
-            "draining, with {} to move{}",
-            count(member.moving_pods().count(), "pod"),
-            deadline.unwrap_or_default()
-        );
+        let pods = match member.moving_pods().count() {
+            0 => "no pod left".into(),
+            pods => count(pods, "pod"),
+        };
+        let message = format!("draining, with {pods} to move{}", deadline.unwrap_or_default());
         blockers.push(Blocker::new(Cause::Disruption, node, message).on(node));
     }
     Ok(blockers)

@@ -20,9 +20,7 @@ pub fn approval(page: &mut Page, approval: &Approval, run: &Run) {
     if let Approval::Canary(class) = approval {
         page.end().line(
             PLAIN,
-            format_args!(
-                "The canary of class {class} runs its workloads, and stayed healthy through its soak."
-            ),
+            format_args!("The canary of class {class} runs its workloads, and has passed its soak."),
         );
         live::gates_at_a_glance(page, &run.gates);
     }

@@ -181,6 +181,9 @@ impl Narrator {
                     ),
                 )
             }
+            Event::WaveAdvanced { nodes_left: 0, .. } => {
+                ("wave-advanced", JsonOnly, "no node is left".into())
+            }
             Event::WaveAdvanced { nodes_left, .. } => {
                 ("wave-advanced", JsonOnly, format!("{} left", count(*nodes_left, "node")))
             }

@@ -2,7 +2,7 @@
 
 use super::page::between;
 use crate::machine::Reason;
-use crate::model::{Phase, RunId};
+use crate::model::{Cause, Phase, RunId};
 use crate::notify::Notice;
 use crate::playbook::Topic;
 use crate::runner::{State, Status, WaitKind};
@@ -68,9 +68,17 @@ fn news(status: &Status) -> Option<News> {
         (State::Paused, Some(Reason::Window)) => (Topic::Pause, format!("{:?}", status.resume_at)),
         (State::Paused, _) => (Topic::Pause, why()),
         _ if status.waits_for(WaitKind::Answer).is_some() => (Topic::Approval, String::new()),
+        _ if awaits_owner(status) && status.waits_for(WaitKind::Work).is_some() => {
+            (Topic::Approval, status.waiting.as_ref()?.on.clone())
+        }
         _ => (Topic::Stall, status.waits_for(WaitKind::Stall)?.since.to_string()),
     };
     Some((status.run.clone(), topic, status.phase, detail))
+}
+
+/// Under the `external` driver, as at a question, nothing happens until a person acts.
+fn awaits_owner(status: &Status) -> bool {
+    status.blockers.iter().any(|blocker| blocker.cause == Cause::Owner)
 }
 
 fn message(status: &Status) -> String {
@@ -79,6 +87,7 @@ fn message(status: &Status) -> String {
         Some(waiting) if waiting.kind == WaitKind::Answer => {
             format!("{phase} needs approval, at the terminal where it is running")
         }
+        Some(waiting) if waiting.kind != WaitKind::Stall => format!("{phase} is waiting for {}", waiting.on),
         Some(waiting) => {
             let limit = waiting.until.map(|until| format!(", and giving up in {}", between(now, until)));
             let waited = between(waiting.since, now);

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::progress::{PoolStatus, WaveStatus};
-use crate::machine::{Course, HaltRequest, Outcome, Reason, Run, Stop, Timer, Wait};
+use crate::machine::{Course, EditIntent, HaltRequest, Outcome, Reason, Run, Stop, Timer, Wait};
 use crate::model::*;
 use crate::plan::calendar::Calendar;
 
@@ -153,6 +153,18 @@ impl NodeCounts {
     }
 }
 
+/// In a large cluster this one write takes long enough to be worth showing.
+fn marking(run: &Run) -> Option<Waiting> {
+    const MANY: usize = 20;
+    let Some(EditIntent { edit: Edit::Mark(markings), at, .. }) = &run.edit else { return None };
+    (markings.len() >= MANY).then(|| Waiting {
+        on: format!("the marks of {} nodes to be written", markings.len()),
+        since: *at,
+        until: None,
+        kind: WaitKind::Work,
+    })
+}
+
 impl Status {
     pub fn of(run: &Run, now: Timestamp) -> Self {
         let stop = match &run.course {
@@ -200,7 +212,7 @@ impl Status {
             reason: stop.map(|stop| stop.reason),
             bad_image: stop.is_some_and(|stop| stop.after.unwrap_or(stop.reason) == Reason::BadImage),
             message: stop.map(|stop| stop.message.clone()),
-            waiting: None,
+            waiting: marking(run).filter(|_| state == State::Running),
             blockers: run.stop().map(|stop| stop.blockers.clone()).unwrap_or_default(),
             in_flight: stop.map(|stop| stop.in_flight.clone()).unwrap_or_default(),
             fenced_since: run.fence_wanted(),
@@ -228,9 +240,8 @@ impl Status {
         let is_half_gone = |until: Timestamp| now.duration_since(wait.since) >= until.duration_since(now);
         let kind = match wait.timer {
             Some(Timer::Soak | Timer::Settle) => WaitKind::Soak,
-            Some(Timer::Stall | Timer::Read | Timer::Update) if wait.until.is_some_and(is_half_gone) => {
-                WaitKind::Stall
-            }
+            Some(Timer::Window) => WaitKind::Work,
+            Some(_) if wait.until.is_some_and(is_half_gone) => WaitKind::Stall,
             None if wait.until.is_some() && wait.until == self.bake_until => WaitKind::Soak,
             None if wait.on == AN_ANSWER => WaitKind::Answer,
             _ => WaitKind::Work,

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use super::crash_sweep::small;
 use super::*;
 
 fn set_schedule(world: &mut World, periods: &str) {
@@ -20,7 +21,7 @@ fn time(text: &str) -> Timestamp {
 
 #[test]
 fn outside_its_window_a_run_asks_nothing_and_writes_nothing() {
-    simulate(runbook(), async |world| {
+    simulate(small("runbook"), async |world| {
         set_schedule(world, "windows: [{days: tue, from: 22:00, to: 04:00, time_zone: Europe/Berlin}]");
         let opens = "Tue 2026-12-01 22:00 CET (Tue 21:00 UTC)";
         let finding = window_finding(world).await;
@@ -39,7 +40,9 @@ fn outside_its_window_a_run_asks_nothing_and_writes_nothing() {
 
 #[test]
 fn an_upgrade_crosses_many_short_windows_and_overruns_none() {
-    simulate(scenario("mixed"), async |world| {
+    let mut mixed = scenario("mixed");
+    mixed.playbook.poll = Duration::from_secs(15);
+    simulate(mixed, async |world| {
         let window = |hour| format!("{{from: {hour}:00, to: {hour}:10}}");
         set_schedule(world, &format!("windows: [{}]", Vec::from_iter((0..24).map(window)).join(", ")));
         let mut ended = world.give(Command::RUN).await;
@@ -108,7 +111,7 @@ fn a_wave_is_judged_by_its_own_size() {
 
 #[test]
 fn a_freeze_holds_up_neither_a_halt_nor_a_rollback() {
-    simulate(runbook(), async |world| {
+    simulate(small("runbook"), async |world| {
         world.on(wave(2), |hands| hands.halt());
         world.give(Command::RUN).await.halts(Reason::Requested);
         set_schedule(world, "freezes: [{from: 2026-12-01, to: 2026-12-31, reason: year end}]");

@@ -1,7 +1,8 @@
 //! What a run tells those who are watching: its status, its notices and its Kubernetes Events.
 
+use super::crash_sweep::small;
 use super::*;
-use crate::report::Notices;
+use crate::report::{Narrator, Notices};
 use crate::runner::{Status, WaitKind};
 
 /// Each one's type, reason and message, in order.
@@ -53,7 +54,8 @@ fn events_and_status_follow_the_steps() {
 
 #[test]
 fn a_run_needs_no_events() {
-    simulate(with_fault(Fault::Denied { call: "create events".into() }), async |world| {
+    let faults = vec![Fault::Denied { call: "create events".into() }];
+    simulate(Scenario { faults, ..small("runbook") }, async |world| {
         world.give(Command::until(Phase::ControlPlane)).await.exits(Exit::Done);
         let refused = world.calls("create events").len();
         assert!(refused > 0 && events(world).is_empty());
@@ -76,5 +78,30 @@ fn a_stall_is_told_before_the_halt_and_each_only_once() {
         assert_eq!(Vec::from_iter(told.iter().map(|notice| notice.event.as_str())), ["stall", "halt"]);
         assert!(told[0].blockers.iter().any(|blocker| blocker.cause == Cause::Finalizer), "{told:#?}");
         assert!(Notices::new("ekslift", Some(&halted)).of(&halted).is_none());
+
+        let last = world.operator.waits.last().unwrap();
+        let failure = notices.of_failure(last, "the disk is full");
+        assert_eq!((failure.event.as_str(), failure.state), ("halt", "interrupted"));
+
+        let mut narrator = Narrator::default();
+        let this_wait = world.operator.waits.iter().filter(|status| {
+            status.waiting.as_ref().map(|it| it.since) == last.waiting.as_ref().map(|it| it.since)
+        });
+        let log: Vec<_> = this_wait.filter_map(|status| narrator.wait(status, minutes(10))).collect();
+        assert_eq!(log.iter().filter(|line| line.event == "stalled").count(), 1);
+        assert!(log.len() >= 4 && log[0].is_heartbeat() && log[0].message.contains(" on 1.34, "));
+    });
+}
+
+#[test]
+fn an_owner_is_told_at_once_that_a_change_is_wanted() {
+    simulate(small("runbook"), async |world| {
+        (world.playbook.driver, world.playbook.timing.update) =
+            (crate::playbook::DriverKind::External, minutes(4));
+        world.give(Command::RUN).await.halts(Reason::Stalled);
+        let mut notices = Notices::new("ekslift", None);
+        let told: Vec<_> = world.operator.waits.iter().filter_map(|status| notices.of(status)).collect();
+        assert_eq!(Vec::from_iter(told.iter().map(|notice| notice.event.as_str())), ["approval", "stall"]);
+        assert_eq!(told[0].message, "addon-compat is waiting for the owner of coredns to change it");
     });
 }

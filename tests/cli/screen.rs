@@ -161,7 +161,7 @@ fn the_view_stays_below_the_story_through_prompts_resizes_and_ctrl_c() {
     screen.exits(4);
     screen.shows("--clear-halt");
     let history = screen.history();
-    assert!(!history.contains("Ctrl-C halts") && !history.contains("Waiting for"), "{history}");
+    assert!(!history.contains("─ Ctrl-C") && !history.contains("Waiting for"), "{history}");
     let story = ["approved by", "wave 1: the canary", "halting:", TITLE, "▸ karpenter-drift", "halted at"];
     assert!(story.map(|part| history.find(part).expect(part)).is_sorted(), "{history}");
     assert_eq!(screen.modes(), modes);

@@ -13,11 +13,13 @@ pub fn lines(status: &Status, now: Timestamp, rows: usize, width: usize) -> Vec<
     let mut lines = Vec::from_iter(status.message.as_ref().map(|message| Line::of(WARN, message)));
     let is_stalled = status.waits_for(WaitKind::Stall).is_some();
     if let Some(waiting) = &status.waiting {
-        let limit = waiting.until.map(|until| {
-            let limit = whole(until, waiting.since);
-            if waiting.kind == WaitKind::Soak { format!(" of {limit}") } else { format!(", limit {limit}") }
-        });
-        let time = limit.map(|limit| format!("{}{limit}", whole(now, waiting.since))).unwrap_or_default();
+        let so_far = whole(now, waiting.since);
+        let time = match (waiting.kind, waiting.until.map(|until| whole(until, waiting.since))) {
+            (WaitKind::Answer, _) => String::new(),
+            (WaitKind::Soak, Some(length)) => format!("{so_far} of {length}"),
+            (_, Some(limit)) => format!("{so_far}, limit {limit}"),
+            (_, None) => so_far,
+        };
         let time = Line::of(if is_stalled { WARN } else { DIM }, time);
         let on = Line::of(PLAIN, format_args!("Waiting for {}", waiting.on));
         lines.push(on.cut(width.saturating_sub(time.width() + 2).max(width * 2 / 3)).beside(time, width));

@@ -137,7 +137,7 @@ pub fn node_group(group: &eks::Nodegroup) -> Option<NodeGroup> {
             .collect(),
         version,
         image,
-        max_unavailable: group.update_config().and_then(|config| config.max_unavailable()?.try_into().ok()),
+        max_unavailable: replaced_at_once(group),
         launches_first: strategy.is_none_or(|strategy| strategy.as_str() != "MINIMAL"),
         ami_type: ami_type.into(),
         template,
@@ -151,4 +151,32 @@ pub fn insight(insight: &eks::InsightSummary) -> Option<Insight> {
     let word = status.status().map_or("UNKNOWN", |status| status.as_str());
     let reason = format!("{word}: {}", status.reason().unwrap_or("no reason given"));
     (word != "PASSING").then(|| Insight { name: insight.name().unwrap_or("insight").into(), reason })
+}
+
+/// A share is of the group's size. It is rounded up, so that no check counts on fewer nodes going at once.
+fn replaced_at_once(group: &eks::Nodegroup) -> Option<usize> {
+    const MOST: usize = 100;
+    let (config, number) = (group.update_config()?, |given: Option<i32>| usize::try_from(given?).ok());
+    number(config.max_unavailable()).or_else(|| {
+        let size = number(group.scaling_config()?.desired_size())?;
+        Some((size * number(config.max_unavailable_percentage())?).div_ceil(100).clamp(1, MOST))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_share_of_a_group_is_a_number_of_nodes() {
+        let at_once = |size, share| {
+            let group = eks::Nodegroup::builder()
+                .scaling_config(eks::NodegroupScalingConfig::builder().desired_size(size).build())
+                .update_config(
+                    eks::NodegroupUpdateConfig::builder().max_unavailable_percentage(share).build(),
+                );
+            replaced_at_once(&group.build())
+        };
+        assert_eq!([at_once(60, 33), at_once(2, 33), at_once(900, 50)], [Some(20), Some(1), Some(100)]);
+    }
 }

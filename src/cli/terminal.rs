@@ -27,6 +27,8 @@ pub struct Terminal {
     asking: Asking,
     notices: Notices,
     notifier: Notifier,
+    /// As the last command left it.
+    before: Option<Status>,
     last: Option<Status>,
 }
 
@@ -41,6 +43,7 @@ impl Terminal {
             asking: Asking::default(),
             notices: Notices::new(&context.ekslift, before.as_ref()),
             notifier: Notifier::new(&context.playbook.notify.hooks, Clock::system()),
+            before,
             last: None,
         }
     }
@@ -81,8 +84,16 @@ impl Terminal {
         if self.is_live() {
             screen::close(self.last.as_ref());
         }
-        if let Some((last, error)) = self.last.filter(|last| last.state == State::Running).zip(error) {
-            self.notifier.send(&self.notices.of_failure(&last, &error.to_string()));
+        let stranded = match (self.last, error) {
+            (Some(last), _) => Some(last).filter(|last| last.state == State::Running),
+            // A scheduled `resume` that cannot even begin leaves the fence up, with nobody there to see why.
+            (None, Some(runner::Error::Call(_))) if !std::io::stderr().is_terminal() => {
+                self.before.filter(|before| before.state.is_open())
+            }
+            (None, _) => None,
+        };
+        if let Some((status, error)) = stranded.zip(error) {
+            self.notifier.send(&self.notices.of_failure(&status, &error.to_string(), Clock::system().now()));
         }
         self.notifier.finish().await.into_iter().for_each(output::note);
     }

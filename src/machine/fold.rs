@@ -42,6 +42,7 @@ impl Run {
             limits,
             recorded: summary.recorded,
             plan: None,
+            outdated: BTreeSet::new(),
             verification: None,
             evidence: Vec::new(),
             gates: Vec::new(),
@@ -116,7 +117,10 @@ impl Run {
                 (self.phase, self.unsettled, self.edit) = (None, None, None);
                 self.update.take_if(|_| *phase != Phase::RollbackImages);
             }
-            Event::Planned { plan } => (self.plan, self.phase_worked) = (Some(plan.clone()), true),
+            Event::Planned { plan } => {
+                (self.plan, self.phase_worked) = (Some(plan.clone()), true);
+                self.outdated.clear();
+            }
             Event::Recorded { recorded } => self.recorded = (**recorded).clone(),
             Event::Approved { approval, .. } => _ = self.approved.insert(approval.clone()),
             Event::Sampled { series } => self.take_samples(series),
@@ -298,7 +302,15 @@ impl Run {
             self.rotation = Rotation::default();
             self.approved.remove(&Approval::Phase(Phase::KarpenterDrift));
         }
+        if playbook.nodes != self.playbook.nodes {
+            self.outdated.extend([Phase::KarpenterDrift, Phase::NodeGroups]);
+        }
+        // Days may have passed, and this may be someone else.
+        self.approved.retain(|approval| {
+            !matches!(approval, Approval::Phase(Phase::ControlPlane | Phase::RollbackControlPlane))
+        });
         if playbook.addons != self.playbook.addons {
+            self.outdated.extend([Phase::AddonCompat, Phase::AddonUpdate]);
             let earlier = &self.playbook;
             self.recorded
                 .addon_targets

@@ -18,6 +18,8 @@ pub struct Run {
     pub limits: Limits,
     pub recorded: Recorded,
     pub plan: Option<Plan>,
+    /// The phases whose part of the playbook has been edited since the plan was made.
+    pub outdated: BTreeSet<Phase>,
     pub verification: Option<Vec<Finding>>,
     pub evidence: Vec<Evidence>,
     pub gates: Vec<Trend>,

@@ -14,7 +14,7 @@ pub struct NodeGroup {
     pub version: Option<Minor>,
     /// `None` for a custom AMI that has no launch template, which cannot be updated at all.
     pub image: Option<GroupImage>,
-    /// How many nodes EKS replaces at once, where that is given as a number.
+    /// How many nodes EKS replaces at once.
     pub max_unavailable: Option<usize>,
     /// It launches new nodes before it ends old ones, as all but the `MINIMAL` strategy do.
     pub launches_first: bool,

@@ -4,11 +4,12 @@ use super::*;
 use crate::machine::{Approval, Run};
 use crate::model::*;
 use crate::plan::{Action, Step};
-use crate::playbook::OnConflict;
+use crate::playbook::{ClassImages, GroupTarget, OnConflict, VersionPolicy};
 
 pub fn approval(page: &mut Page, approval: &Approval, run: &Run) {
     let planned = run.plan.iter().flat_map(|plan| &plan.steps);
-    let steps: Vec<_> = planned.filter(|step| covers(approval, step)).collect();
+    let steps: Vec<_> =
+        planned.filter(|step| covers(approval, step) && !run.outdated.contains(&step.phase)).collect();
     let (name, identity) = (&run.playbook.cluster.name, &run.identity);
     page.put(WARN.bold(), "Approval needed").line(
         PLAIN,
@@ -26,12 +27,16 @@ pub fn approval(page: &mut Page, approval: &Approval, run: &Run) {
     }
 
     let mut estimates = run.plan.iter().flat_map(|plan| &plan.estimates);
-    let estimate = estimates.find(|it| *approval == Approval::Phase(it.phase) && it.seconds > 0);
+    let estimate =
+        estimates.find(|it| *approval == Approval::Phase(it.phase) && it.seconds > 0 && !steps.is_empty());
     page.end().put(BOLD, "What will change");
     page.line(DIM, estimate.map(|it| format!("  {}", plan::roughly(it.seconds))).unwrap_or_default());
     steps.iter().for_each(|step| plan::step(page, step));
     if steps.is_empty() {
         page.line(PLAIN, format_args!("  {}", in_outline(approval, run)));
+        for target in targets(approval, run) {
+            page.line(PLAIN, format_args!("    {target}"));
+        }
     }
     for (heading, lines) in [
         ("What cannot be undone", for_good(approval, &steps, run)),
@@ -55,18 +60,14 @@ fn covers(approval: &Approval, step: &Step) -> bool {
     }
 }
 
-/// For when the plan has nothing to say: a run that was taken over has none, and a rollback keeps none.
+/// For when the plan has nothing to say: it is outdated, or the run was taken over or is rolling back.
 fn in_outline(approval: &Approval, run: &Run) -> String {
     let (from, to) = (run.playbook.from, run.playbook.to);
     match approval {
         Approval::Phase(Phase::AddonCompat) => {
             format!("update add-ons to versions that support both {from} and {to}")
         }
-        Approval::Phase(Phase::AddonUpdate) => {
-            let targets =
-                run.recorded.addon_targets.iter().map(|(name, version)| format!("{name} {version}"));
-            format!("update the add-ons that are not yet on their targets: {}", all_of(targets))
-        }
+        Approval::Phase(Phase::AddonUpdate) => "update each add-on that is not yet on its target".into(),
         Approval::Phase(Phase::ControlPlane) => {
             format!("fence Karpenter's nodes, and see the control plane to {to}")
         }
@@ -76,6 +77,36 @@ fn in_outline(approval: &Approval, run: &Run) -> String {
         Approval::Phase(Phase::NodeGroups) => format!("roll each managed group to {to}, one at a time"),
         Approval::Fargate => format!("restart each workload on Fargate, to move it to {to}"),
         _ => format!("replace Karpenter's {from} nodes with {to} nodes, in waves"),
+    }
+}
+
+/// Where the playbook, as it now stands, sends each object.
+fn targets(approval: &Approval, run: &Run) -> Vec<String> {
+    let (playbook, recorded) = (&run.playbook, &run.recorded);
+    let addon = |name: &AddonName| match (playbook.addon(name).version, recorded.addon_targets.get(name)) {
+        (VersionPolicy::Exact(version), _) => format!("{name}: {version}"),
+        (_, Some(version)) => format!("{name}: {version}"),
+        (VersionPolicy::Default, None) => format!("{name}: the default for {}", playbook.to),
+        (VersionPolicy::Minimal, None) => format!("{name}: the least change that supports {}", playbook.to),
+        (VersionPolicy::Latest, None) => format!("{name}: the latest for {}", playbook.to),
+    };
+    let class = |(name, images): (&ClassName, &ClassImages)| match images {
+        ClassImages::Alias(alias) => format!("class {name}: {alias}"),
+        ClassImages::AmiIds(ids) => format!("class {name}: {}", all_of(ids)),
+    };
+    let group = |(name, target): (&GroupName, &GroupTarget)| match target {
+        GroupTarget::LaunchTemplateVersion(version) => format!("{name}: launch template version {version}"),
+        GroupTarget::ReleaseVersion(release) => format!("{name}: {release}"),
+    };
+    match approval {
+        Approval::Phase(Phase::AddonCompat | Phase::AddonUpdate) => {
+            recorded.addon_origins.keys().map(addon).collect()
+        }
+        Approval::Phase(Phase::KarpenterDrift) | Approval::Canary(_) => {
+            playbook.nodes.classes.iter().map(class).collect()
+        }
+        Approval::Phase(Phase::NodeGroups) => playbook.nodes.groups.iter().map(group).collect(),
+        _ => Vec::new(),
     }
 }
 

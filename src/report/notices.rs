@@ -35,8 +35,8 @@ impl Notices {
     }
 
     /// The runner has met an error that it could not record as a halt.
-    pub fn of_failure(&self, last: &Status, error: &str) -> Notice {
-        let status = last.clone().with_runner(false);
+    pub fn of_failure(&self, last: &Status, error: &str, now: jiff::Timestamp) -> Notice {
+        let status = Status { updated_at: now, ..last.clone() }.with_runner(false);
         self.notice(Topic::Halt, &status, format!("the runner stopped at {}: {error}", status.phase))
     }
 

@@ -2,6 +2,7 @@
 
 mod access;
 mod addons;
+mod approvals;
 mod blockers;
 mod busy_cluster;
 mod cloud;

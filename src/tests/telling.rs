@@ -80,7 +80,7 @@ fn a_stall_is_told_before_the_halt_and_each_only_once() {
         assert!(Notices::new("ekslift", Some(&halted)).of(&halted).is_none());
 
         let last = world.operator.waits.last().unwrap();
-        let failure = notices.of_failure(last, "the disk is full");
+        let failure = notices.of_failure(last, "the disk is full", world.clock.now());
         assert_eq!((failure.event.as_str(), failure.state), ("halt", "interrupted"));
 
         let mut narrator = Narrator::default();

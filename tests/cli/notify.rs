@@ -112,6 +112,17 @@ fn each_piece_of_news_is_sent_once_as_text_and_no_url_is_kept() {
 }
 
 #[test]
+fn a_resume_that_cannot_begin_says_so() {
+    let (cluster, hook) = (Cluster::small(), Hook::answering(&[200]));
+    cluster.ekslift(&["run"]).exits(5);
+    cluster.edit_playbook(|text| text + "notify: {webhook: {url_env: HOOK}}\n");
+    let mut resume = cluster.command(&["resume", "--yes"]);
+    Ran::of(resume.env("HOOK", &hook.url).env_remove("AWS_ACCESS_KEY_ID")).exits(6);
+    let [told] = &hook.bodies()[..] else { panic!("{:?}", hook.bodies()) };
+    assert_eq!([&told["event"], &told["state"]], ["halt", "paused"]);
+}
+
+#[test]
 fn a_hook_that_hangs_or_is_down_does_not_affect_the_run() {
     let cluster = Cluster::small();
     cluster.edit_playbook(|text| text + "notify: {slack: {url_env: HANGS}, webhook: {url_env: DOWN}}\n");

@@ -29,5 +29,5 @@ pub use journal::{Journal, MemoryJournal};
 pub use observer::{Handover, Network, Observer};
 pub use operator::{Answer, Operator, Prompt};
 pub use progress::PoolStatus;
-pub use verification::verify;
 pub use status::{PhaseState, PhaseStatus, State, Status, WaitKind, Waiting};
+pub use verification::verify;

@@ -69,9 +69,15 @@ impl Cluster {
         Self::small_with(&json!({}))
     }
 
+    pub fn with_closed_budget() -> Self {
+        let cluster = Self::small_with(&json!({"pools": [{"nodes": 2, "budgets": [{"nodes": "0"}]}]}));
+        cluster.edit_playbook(|text| text + "waivers: [{finding: 'drift-budget:general', reason: a test}]\n");
+        cluster
+    }
+
     /// A runner that has released the canary, which Karpenter cannot take until `open_budget`.
     pub fn mid_wave() -> (Self, Running) {
-        let cluster = Self::small_with(&json!({"pools": [{"nodes": 2, "budgets": [{"nodes": "0"}]}]}));
+        let cluster = Self::with_closed_budget();
         let mut runner = cluster.spawn(&["run", "--yes"]);
         cluster.await_open_wave(&mut runner);
         (cluster, runner)

@@ -9,7 +9,6 @@ use std::sync::{Arc, Mutex};
 use nix::sys::signal::Signal::SIGKILL;
 use rexpect::process::{PtyProcess, WaitStatus};
 use rustix::termios::{Winsize, tcgetattr, tcsetwinsize};
-use serde_json::json;
 
 use crate::cluster::{Cluster, SMALL_UPDATES};
 use crate::support::PATIENCE;
@@ -128,7 +127,7 @@ impl Screen {
 
 #[test]
 fn the_view_stays_below_the_story_through_prompts_resizes_and_ctrl_c() {
-    let cluster = Cluster::small_with(&json!({"pools": [{"nodes": 2, "budgets": [{"nodes": "0"}]}]}));
+    let cluster = Cluster::with_closed_budget();
     cluster.edit_playbook(|text| text + "ticket: \"变更 $(id) \\u202E<b>\"\n");
     let mut screen = Screen::of(&cluster, &["run"], &[]);
     assert!(!screen.shows("Type demo to approve:").contains(TITLE));

@@ -113,6 +113,7 @@ fn a_job_with_no_artifact_takes_the_run_over() {
 #[test]
 fn a_live_job_keeps_the_run_and_a_cancelled_one_halts_it() {
     let served = serve("0");
+    served.edit_playbook(|text| text + "waivers: [{finding: 'drift-budget:general', reason: a test}]\n");
     let (mut running, state) = start(&served, "nodes", None);
     running.reaches("wave 1");
     job(&served, "nodes", None).0.exits(7).says("is still running it");

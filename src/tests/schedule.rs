@@ -12,7 +12,12 @@ fn set_schedule(world: &mut World, periods: &str) {
 }
 
 async fn window_finding(world: &World) -> crate::model::Finding {
-    world.plan().await.findings.into_iter().find(|finding| finding.check == "maintenance-window").unwrap()
+    Box::pin(world.plan())
+        .await
+        .findings
+        .into_iter()
+        .find(|finding| finding.check == "maintenance-window")
+        .unwrap()
 }
 
 fn time(text: &str) -> Timestamp {

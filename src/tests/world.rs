@@ -332,10 +332,13 @@ impl World {
         let recorded = &self.run().map(|run| run.bequest()).unwrap_or_default();
         let (playbook, versions, now) = (&self.playbook, &self.versions, self.clock.now());
         let mut observer = Observer::new(self.network(), playbook);
-        observer
-            .conclude(|seen| judge(&Subject { playbook, versions, recorded, rollback: None, seen, now }))
-            .await
-            .unwrap()
+        // On the heap: a test that plans a few times would otherwise outgrow its thread's stack.
+        Box::pin(
+            observer
+                .conclude(|seen| judge(&Subject { playbook, versions, recorded, rollback: None, seen, now })),
+        )
+        .await
+        .unwrap()
     }
 
     pub async fn plan(&self) -> Plan {

@@ -80,35 +80,37 @@ fn changes(subject: &Subject) -> Seen<Vec<OwnedChange>> {
 }
 
 fn fault(subject: &Subject, settings: &TerraformSettings, change: &OwnedChange) -> Seen<Option<Unfit>> {
-    if let OwnedChange::Class { class, to, .. } = change {
-        return Ok(subject.seen.code_holds(&(class.clone(), to.clone()))?.clone().err());
-    }
     for setting in change.settings() {
         let place = match settings.place_for(&setting) {
             Ok(Some(place)) => place,
             Ok(None) => continue,
             Err(unfit) => return Ok(Some(unfit)),
         };
-        if setting.kind != ObjectKind::Cluster && settings.values.cluster.as_ref() == Some(place) {
+        if setting.kind != ObjectKind::Cluster && is_shared(place, &settings.values) {
             return Ok(Some(Unfit {
-                message: format!("it shares {place} with the cluster, so the bump would move it too"),
+                message: format!("it shares {place} with something else, so one step would move both"),
                 fix: "give it a value of its own in the code, and name that in the playbook".into(),
             }));
+        }
+        if let OwnedChange::Class { class, from, to } = change.clone() {
+            return Ok(subject.seen.code_holds(&(class, from, to))?.clone().err());
         }
         let live = setting.from.unwrap_or_default();
         match subject.seen.code_value(place)? {
             Ok(written) if *written == live => {}
-            Ok(written) => {
-                let message = format!("{place} says {written}, but the cluster has {live}");
-                return Ok(Some(Unfit {
-                    message,
-                    fix: format!("set it to {live}, or correct its place in the playbook"),
-                }));
-            }
+            Ok(written) => return Ok(Some(Unfit::differs(place, written, &live))),
             Err(unfit) => return Ok(Some(unfit.clone())),
         }
     }
     Ok(None)
+}
+
+/// Several classes can be in one file, where each is found by its name.
+fn is_shared(place: &Place, Places { cluster, addons, groups, classes }: &Places) -> bool {
+    let of_groups =
+        groups.values().flat_map(|it| [&it.version, &it.release_version, &it.launch_template_version]);
+    let all = cluster.iter().chain(addons.values()).chain(classes.values()).chain(of_groups.flatten());
+    !place.key.0.is_empty() && all.filter(|other| *other == place).count() > 1
 }
 
 /// A rollback pins each class to its old images, and so does `hold_images`.
@@ -117,7 +119,7 @@ fn pins(subject: &Subject) -> Seen<Vec<Finding>> {
     for (class, old) in OldImages::of_all(subject.seen, subject.playbook.to, &subject.recorded.old_images)? {
         let Some(ids) = old.pin.as_ref().ok().filter(|_| old.selector.ids().is_none()) else { continue };
         if let Err(Unfit { message, fix }) =
-            subject.seen.code_holds(&(class.clone(), old.selector.pinned_to(ids)))?
+            subject.seen.code_holds(&(class.clone(), old.selector.clone(), old.selector.pinned_to(ids)))?
         {
             findings.push(match subject.playbook.nodes.hold_images && old.selector.alias().is_some() {
                 true => Finding::block(class, format!("its images cannot be held: {message}"), fix),

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use tokio::signal::unix::{SignalKind, signal};
+
 use super::exit::{Exit, Fault};
 use super::output::Format;
 use crate::checks::{self, Subject};
@@ -136,8 +138,20 @@ impl Context {
             Err(failure) if failure.kind == crate::model::FailureKind::Denied => Recorded::default(),
             recorded => recorded?,
         };
-        Ok(observer
-            .conclude(|seen| judge(&Subject { playbook, versions, recorded, rollback: None, seen, now }))
-            .await?)
+        let judged = observer
+            .conclude(|seen| judge(&Subject { playbook, versions, recorded, rollback: None, seen, now }));
+        Ok(if playbook.terraform_roots().is_empty() { judged.await } else { tidily(judged).await? }?)
     }
+}
+
+/// Drops `work` before a signal ends the process, which stops its Terraform and deletes its plan.
+async fn tidily<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate()];
+    let (mut interrupt, mut terminate) = (signal(kinds[0])?, signal(kinds[1])?);
+    let kind = tokio::select! {
+        done = work => return Ok(done),
+        _ = interrupt.recv() => kinds[0],
+        _ = terminate.recv() => kinds[1],
+    };
+    std::process::exit(128 + kind.as_raw_value())
 }

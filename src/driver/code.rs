@@ -23,13 +23,26 @@ pub fn edits_for(settings: &TerraformSettings, change: &OwnedChange) -> Result<V
         if let (CodeValue::Text(from), CodeValue::Text(to)) = (&from, &to) {
             let written = terraform::read_value(place, &bytes)?;
             if written != *from && written != *to {
-                return Err(Unfit {
-                    message: format!("{place} says {written}, but the cluster has {from}"),
-                    fix: format!("set it to {from}, or correct its place in the playbook"),
-                });
+                return Err(Unfit::differs(place, &written, from));
             }
         }
         let Edited { bytes: edited, diff } = assign(place, &bytes, &to)?;
+        if let (CodeValue::Images(class, old), CodeValue::Images(_, new)) = (&from, &to)
+            && old.family != new.family
+            && terraform::set_images(
+                place,
+                &bytes,
+                class,
+                &ImageSelector { family: old.family.clone(), ..new.clone() },
+            )?
+            .bytes
+                == edited
+        {
+            return Err(Unfit {
+                message: format!("its `amiFamily` has to change too, and {place} does not hold that"),
+                fix: "write `amiFamily` and `amiSelectorTerms` out in the class's manifest, and name that in the playbook".into(),
+            });
+        }
         if edited != bytes {
             edits.push(CodeEdit {
                 path: path.clone(),
@@ -76,10 +89,8 @@ pub fn value_at(settings: &TerraformSettings, place: &Place) -> Result<String, U
 
 pub fn can_hold(
     settings: &TerraformSettings,
-    class: &ClassName,
-    images: &ImageSelector,
+    (class, from, to): (ClassName, ImageSelector, ImageSelector),
 ) -> Result<(), Unfit> {
-    let (class, from, to) = (class.clone(), ImageSelector::default(), images.clone());
     edits_for(settings, &OwnedChange::Class { class, from, to }).map(drop)
 }
 

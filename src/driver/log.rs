@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::model::TroubleKind;
+use crate::model::{TroubleKind, cut_to};
 
 const KEPT: [&str; 6] =
     ["version", "planned_change", "apply_start", "apply_complete", "apply_errored", "change_summary"];
@@ -44,11 +44,22 @@ pub struct Log {
     pub kept_at: Option<PathBuf>,
 }
 
+/// How much of an error's text is safe to keep.
+#[derive(Clone, Copy)]
+pub enum Secrets<'a> {
+    /// With these struck out, all of it.
+    Known(&'a [String]),
+    /// There is no plan to say what is sensitive, and a detail often quotes a value. Only the summary.
+    Partly(&'a [String]),
+    Unknown,
+}
+
 pub struct Error {
     pub address: Option<String>,
     pub message: String,
     pub kind: TroubleKind,
     pub lock_id: Option<String>,
+    pub needs_init: bool,
 }
 
 #[derive(Deserialize)]
@@ -84,32 +95,19 @@ struct Position {
 }
 
 impl Log {
-    /// `secrets` are struck out. `None` means that they are not known, so no free text is kept.
-    pub fn read(path: &Path, secrets: Option<&[String]>) -> Self {
+    pub fn read(path: &Path, secrets: Secrets) -> Self {
         let lines = File::open(path).into_iter().flat_map(|file| BufReader::new(file).split(b'\n'));
         Self::of(lines.map_while(Result::ok).map(|line| String::from_utf8_lossy(&line).into_owned()), secrets)
     }
 
-    fn of(lines: impl Iterator<Item = String>, secrets: Option<&[String]>) -> Self {
+    fn of(lines: impl Iterator<Item = String>, secrets: Secrets) -> Self {
         let (mut log, mut plain) = (Self::default(), Vec::new());
-        let scrub = |text: &str| {
-            secrets
-                .into_iter()
-                .flatten()
-                .fold(text.to_owned(), |text, secret| text.replace(secret, "(sensitive)"))
-        };
         for line in lines {
             log.holds_only_state |= line.contains("Failed to create local state file");
             match serde_json::from_str(&line) {
                 Ok(Line { diagnostic: Some(it), time, .. }) => {
-                    let text =
-                        [it.summary.as_str(), &it.detail].join(if it.detail.is_empty() { "" } else { ": " });
                     let place = it.range.map(|range| format!("{}:{}", range.filename, range.start.line));
-                    let mut error = Error::new(it.address.or(place), &scrub(&text));
-                    if secrets.is_none() {
-                        error.message =
-                            format!("an error of kind `{}`, which planning again shows", error.kind);
-                    }
+                    let error = Error::new(it.address.or(place), &it.summary, &it.detail, secrets);
                     log.text += &format!("{time} {}: {}\n", it.severity, error.message);
                     log.errors.extend((it.severity == "error").then_some(error));
                 }
@@ -117,7 +115,7 @@ impl Log {
                     log.began |= kind == "apply_start";
                     // An id can be made of the resource's own values.
                     let message = message.split(" [id=").next().unwrap_or_default();
-                    log.text += &format!("{time} {}\n", scrub(message));
+                    log.text += &format!("{time} {}\n", secrets.scrub(message));
                 }
                 Ok(_) => {}
                 Err(_) if is_plain_error(&line) && plain.len() < MOST_PLAIN_LINES => plain.push(line),
@@ -125,8 +123,8 @@ impl Log {
             }
         }
         // From Terragrunt or a wrapper, or from before Terraform had read its `-json`.
-        if log.errors.is_empty() && !plain.is_empty() && secrets.is_some() && !log.holds_only_state {
-            log.errors.push(Error::new(None, &scrub(&plain.join(" ").replace(['╷', '│', '╵'], " "))));
+        if log.errors.is_empty() && !plain.is_empty() && !log.holds_only_state {
+            log.errors.push(Error::new(None, &plain.join(" ").replace(['╷', '│', '╵'], " "), "", secrets));
         }
         log
     }
@@ -145,22 +143,45 @@ fn is_plain_error(line: &str) -> bool {
     !text.is_empty() && !is_source && !is_debugging && !line.starts_with([' ', '{', '\t'])
 }
 
+impl Secrets<'_> {
+    /// A value such as `1` is struck only where it stands alone, or nothing would be left to read.
+    fn scrub(self, text: &str) -> String {
+        const STRUCK: &str = "(sensitive)";
+        let (Self::Known(secrets) | Self::Partly(secrets)) = self else { return text.into() };
+        let (long, short): (Vec<_>, Vec<_>) = secrets.iter().partition(|secret| secret.len() >= 6);
+        let text = long.into_iter().fold(text.to_owned(), |text, secret| text.replace(secret, STRUCK));
+        let is_secret = |word: &str| {
+            short.iter().any(|secret| *secret == word.trim_matches(['"', '\'', '`', ',', '.', ':']))
+        };
+        text.split_whitespace()
+            .map(|word| if is_secret(word) { STRUCK } else { word })
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+}
+
 impl Error {
-    fn new(address: Option<String>, text: &str) -> Self {
-        let words: Vec<_> = text.split_whitespace().collect();
+    fn new(address: Option<String>, summary: &str, detail: &str, secrets: Secrets) -> Self {
+        let raw = [summary, detail].join(if detail.is_empty() { "" } else { ": " });
+        let words: Vec<_> = raw.split_whitespace().collect();
         let whole = words.join(" ");
         let sign = SIGNS.iter().find(|(_, signs)| signs.iter().any(|sign| whole.contains(sign)));
+        let kind = sign.map_or(TroubleKind::Failed, |(kind, _)| *kind);
         let lock_id =
             words.windows(3).find(|words| words[..2] == ["Info:", "ID:"]).map(|words| words[2].into());
-        // What follows the lock's details is advice to turn locking off.
-        let told = [" Terraform acquires a state lock", " OpenTofu acquires a state lock"]
-            .iter()
-            .fold(whole.as_str(), |text, advice| text.split(advice).next().unwrap_or_default());
-        let message = match told.char_indices().nth(LONGEST_MESSAGE) {
-            Some((cut, _)) => format!("{}...", &told[..cut]),
-            None => told.into(),
+        let told = match secrets {
+            Secrets::Unknown => format!("an error of kind `{kind}`, which planning again shows"),
+            Secrets::Partly(_) if kind != TroubleKind::Locked => secrets.scrub(summary),
+            // What follows a lock's details is advice to turn locking off.
+            _ => {
+                let advice = ["Terraform acquires a state lock", "OpenTofu acquires a state lock"];
+                secrets.scrub(
+                    advice.iter().fold(&*raw, |text, advice| text.split(advice).next().unwrap_or_default()),
+                )
+            }
         };
-        Self { address, message, kind: sign.map_or(TroubleKind::Failed, |(kind, _)| *kind), lock_id }
+        let needs_init = ["terraform init", "tofu init"].iter().any(|command| whole.contains(command));
+        Self { address, message: cut_to(LONGEST_MESSAGE, told), kind, lock_id, needs_init }
     }
 }
 
@@ -188,19 +209,24 @@ mod tests {
 
     #[test]
     fn only_progress_and_scrubbed_errors_are_kept() {
-        let log = Log::of(lines(), Some(&["s3cret".into()]));
-        assert_eq!(log.text, "T a.b: Modifying...\nT error: updating it: ExpiredToken, for (sensitive)\n");
+        let log = Log::of(lines(), Secrets::Known(&["s3cret".into(), "it".into(), "a".into()]));
+        assert_eq!(
+            log.text,
+            "T a.b: Modifying...\nT error: updating (sensitive) ExpiredToken, for (sensitive)\n"
+        );
         assert_eq!((log.began, log.kind()), (true, TroubleKind::Credentials));
 
-        let unscrubbable = Log::of(lines(), None);
-        assert!(!unscrubbable.text.contains("s3cret") && unscrubbable.kind() == TroubleKind::Credentials);
+        for secrets in [Secrets::Partly(&[]), Secrets::Unknown] {
+            let log = Log::of(lines(), secrets);
+            assert!(!log.text.contains("s3cret") && log.kind() == TroubleKind::Credentials);
+        }
     }
 
     #[test]
     fn an_error_in_plain_text_loses_its_source_lines() {
         let lines =
             ["╷", "│ Error: Invalid value", "│   on main.tf line 3:", "│    3: password = \"s3cret\"", "╵"];
-        let log = Log::of(lines.into_iter().map(String::from), Some(&[]));
+        let log = Log::of(lines.into_iter().map(String::from), Secrets::Partly(&[]));
         assert_eq!(log.errors[0].message, "Error: Invalid value on main.tf line 3:");
     }
 }

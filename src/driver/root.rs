@@ -9,7 +9,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use tempfile::TempDir;
 
-use super::log::Log;
+use super::log::{Log, Secrets};
 use super::{Environment, Exit, Invocation, Workshop};
 use crate::clock::Clock;
 use crate::model::*;
@@ -58,7 +58,7 @@ impl Root {
             let open = |path| File::options().create(true).append(true).open(path);
             let launched = || self.launch(arguments, (open(stdout)?, open(&log)?), false);
             if launched().map_err(|error| self.cannot_run(&error))?.await != Exit::Succeeded {
-                return Err(self.trouble(&Log::read(&log, Some(&self.own_secrets()))));
+                return Err(self.trouble(&Log::read(&log, Secrets::Partly(&self.own_secrets()))));
             }
         }
         let mut json = Vec::new();
@@ -85,13 +85,13 @@ impl Root {
             let secrets = [saved.plan.secrets(), self.own_secrets()].concat();
             // Only now: without this the block would take the plan alone, and its file would go at once.
             drop(saved);
-            self.applied(exit, self.workshop.collect_apply_log(&clock, Some(&secrets)).await)
+            self.applied(exit, self.workshop.collect_apply_log(&clock, Secrets::Known(&secrets)).await)
         }))
     }
 
     /// Waits for the apply that an earlier runner started, if it is still alive.
     pub async fn outwait(self, clock: Clock) -> Applied {
-        self.applied(Exit::Killed, self.workshop.collect_apply_log(&clock, None).await)
+        self.applied(Exit::Killed, self.workshop.collect_apply_log(&clock, Secrets::Unknown).await)
     }
 
     fn applied(&self, exit: Exit, log: Log) -> Applied {
@@ -127,7 +127,7 @@ impl Root {
         let all = given.filter_map(|(name, value)| Some((name.into(), value?))).chain(std::env::vars_os());
         let is_secret = |name: &OsString| {
             let name = name.to_string_lossy().to_uppercase();
-            ["SECRET", "TOKEN", "PASSWORD"].iter().any(|word| name.contains(word))
+            ["SECRET", "TOKEN", "PASSWORD", "TF_VAR_"].iter().any(|word| name.contains(word))
         };
         let values =
             all.filter(|(name, _)| is_secret(name)).filter_map(|(_, value)| value.into_string().ok());
@@ -152,8 +152,8 @@ impl Root {
                 ),
                 (TroubleKind::Locked, None) => "wait for its holder to finish".into(),
                 (TroubleKind::Credentials, _) => "renew the credentials that Terraform uses".into(),
-                _ if error.message.contains(" init") => format!("run {}", self.command("init")),
-                _ => format!("mend that; {} shows whether it is gone", self.command("plan")),
+                _ if error.needs_init => format!("run {}", self.command("init")),
+                _ => format!("mend that; {} shows the details", self.command("plan")),
             };
             let object = error.address.clone().unwrap_or_else(|| self.name());
             Blocker::new(Cause::Terraform, object, &error.message).fix(fix)

@@ -1,7 +1,7 @@
 //! What the guard makes of a step's plan, of the plan before any step, and of the plan after the last.
 
 use super::Root;
-use super::workshop::private_folder;
+use super::workshop::shared_bench;
 use crate::model::*;
 use crate::playbook::{DriverKind, Playbook};
 use crate::terraform::{self, Intent, Plan};
@@ -26,7 +26,7 @@ pub async fn scope(roots: &[Root], playbook: &Playbook) -> Result<Vec<Finding>, 
     let mut findings = Vec::new();
     for root in roots {
         (root.workshop.announce)(&format!("planning {} as it stands", root.dir.display()));
-        match root.plan(private_folder(&std::env::temp_dir()), false).await {
+        match root.plan(shared_bench(), false).await {
             Ok(saved) => findings.extend(terraform::scope(&saved.plan, playbook, &places_in(root, playbook))),
             Err(Trouble { kind: TroubleKind::Credentials, blockers }) => {
                 let message = all_of(blockers.iter().map(|blocker| &blocker.message));

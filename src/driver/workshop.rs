@@ -10,7 +10,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use super::Launcher;
-use super::log::Log;
+use super::log::{Log, Secrets};
 use crate::clock::Clock;
 
 const PLAN: &str = "ekslift-plan-";
@@ -32,11 +32,7 @@ impl Workshop {
 
     /// Deletes the plans that a killed runner left.
     pub fn sweep(&self) {
-        for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
-            if entry.file_name().to_string_lossy().starts_with(PLAN) {
-                let _ = fs::remove_dir_all(entry.path());
-            }
-        }
+        sweep(&self.folder, Duration::ZERO);
     }
 
     /// Locked for as long as any process has it open, so it shows whether an apply has outlived its runner.
@@ -48,7 +44,7 @@ impl Workshop {
     }
 
     /// Waits for the apply that wrote it to end, then reads and deletes the log.
-    pub(super) async fn collect_apply_log(&self, clock: &Clock, secrets: Option<&[String]>) -> Log {
+    pub(super) async fn collect_apply_log(&self, clock: &Clock, secrets: Secrets<'_>) -> Log {
         let path = self.apply_log();
         while File::open(&path).is_ok_and(|log| matches!(log.try_lock(), Err(TryLockError::WouldBlock))) {
             clock.sleep(Duration::from_millis(250)).await;
@@ -72,7 +68,22 @@ impl Workshop {
     }
 }
 
-pub(super) fn private_folder(within: &Path) -> io::Result<TempDir> {
+/// For a command that only reads, and has no state folder. Another command may be at work beside it.
+pub(super) fn shared_bench() -> io::Result<TempDir> {
+    sweep(&std::env::temp_dir(), Duration::from_hours(24));
+    private_folder(&std::env::temp_dir())
+}
+
+fn sweep(folder: &Path, older_than: Duration) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+        if entry.file_name().to_string_lossy().starts_with(PLAN) && age().unwrap_or_default() >= older_than {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+}
+
+fn private_folder(within: &Path) -> io::Result<TempDir> {
     let within = std::path::absolute(within)?;
     tempfile::Builder::new().prefix(PLAN).permissions(Permissions::from_mode(0o700)).tempdir_in(within)
 }

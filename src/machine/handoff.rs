@@ -58,8 +58,35 @@ pub fn tidy(cx: &Context) -> Seen<Option<Decision>> {
         Some(Handoff { stage: Stage::Applied(_), succeeded: Some(false), change, .. }) => {
             (optional(differs(cx, change))?.flatten().is_some()).then(|| HandoffEvent::abandoned(None).into())
         }
+        // A run that has stopped follows no update, so it looks once for one that might still bring the change.
+        Some(Handoff {
+            stage: Stage::Applied(Some(trouble)),
+            succeeded: None,
+            catching_up: false,
+            change,
+            ..
+        }) if cx.run.stop().is_some() && trouble.kind != TroubleKind::Interrupted => {
+            (optional(came_to_nothing(cx, change))? == Some(true))
+                .then(|| HandoffEvent::abandoned(None).into())
+        }
         _ => None,
     })
+}
+
+fn came_to_nothing(cx: &Context, change: &OwnedChange) -> Seen<bool> {
+    if let (OwnedChange::Eks(change), Some(intent)) = (change, &cx.run.update) {
+        let is_ours = |update: &&Update| match &intent.progress {
+            UpdateProgress::Accepted(id) => update.id == *id,
+            UpdateProgress::Intended { earlier, .. } => {
+                change.is_made_by(update) && !earlier.contains(&update.id)
+            }
+        };
+        let mut ours = cx.seen.updates(&change.target())?.iter().filter(is_ours);
+        if ours.any(|update| matches!(update.status, UpdateStatus::InProgress | UpdateStatus::Successful)) {
+            return Ok(false);
+        }
+    }
+    Ok(differs(cx, change)?.is_some())
 }
 
 /// Sees the open handoff through. An approved plan goes back to its phase, which looks once more before the apply.
@@ -114,6 +141,12 @@ pub fn in_flight(run: &Run) -> Option<Blocker> {
             format!("its owner was asked for {}, and may still make that change", change.goal())
         }
         Stage::Applying => format!("Terraform was applying {}", change.goal()),
+        Stage::Applied(Some(_)) if !run.is_code_confirmed() => {
+            format!(
+                "the code says {}, which the cluster has yet to show; do not commit it before a `resume`",
+                change.goal()
+            )
+        }
         _ => return None,
     };
     Some(Blocker::new(Cause::UpdateRunning, change.subject(), message))
@@ -271,7 +304,8 @@ fn judge(cx: &Context, handoff: &Handoff, trouble: Option<&Trouble>) -> Seen<Opt
         };
         return Ok(Some(event.into()));
     }
-    if trouble.is_none() || is_aborting {
+    // A state that is behind holds up neither: Terraform's next plan reads the cluster anyway.
+    if trouble.is_none() || is_aborting || cx.run.rollback.is_some() {
         return Ok(Some(HandoffEvent::Ended { made: true }.into()));
     }
 

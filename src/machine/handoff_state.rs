@@ -143,10 +143,25 @@ impl Run {
 
     /// The files that the run has edited, and that must be committed before anyone else applies.
     pub fn files_to_commit(&self) -> Vec<PathBuf> {
-        let applied =
-            |it: &&Handoff| it.catching_up || matches!(it.stage, Stage::Applying | Stage::Applied(_));
-        let open = self.handoff.iter().filter(applied).flat_map(|it| &it.edits).map(|edit| &edit.path);
+        let open = self
+            .handoff
+            .iter()
+            .filter(|_| self.is_code_confirmed())
+            .flat_map(|it| &it.edits)
+            .map(|edit| &edit.path);
         self.code.changed.iter().chain(open).cloned().collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Whether the cluster has the open handoff's change, or EKS is making it.
+    pub(super) fn is_code_confirmed(&self) -> bool {
+        let is_accepted =
+            self.update.as_ref().is_some_and(|it| matches!(it.progress, UpdateProgress::Accepted(_)));
+        self.handoff.as_ref().is_some_and(|handoff| match handoff.stage {
+            _ if handoff.catching_up => true,
+            Stage::Applied(None) => true,
+            Stage::Applying | Stage::Applied(_) => handoff.succeeded.unwrap_or(is_accepted),
+            _ => false,
+        })
     }
 
     /// What the `api` driver has changed behind Terraform's back, or may have.

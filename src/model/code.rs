@@ -44,6 +44,22 @@ pub struct Unfit {
     pub fix: String,
 }
 
+impl Unfit {
+    /// A key that is wrong may lead to a secret, so only what looks like a version is quoted.
+    pub fn differs(place: &Place, written: &str, live: &str) -> Self {
+        let bare = written.trim_start_matches('v').replace("-eksbuild.", "-");
+        let is_version = match bare.contains('.') {
+            true => bare.len() <= 24 && bare.chars().all(|it| it.is_ascii_hexdigit() || ".-".contains(it)),
+            false => bare.parse::<u8>().is_ok() || ["$Latest", "$Default"].contains(&written),
+        };
+        let said = if is_version { written } else { "something else" };
+        Self {
+            message: format!("{place} says {said}, but the cluster has {live}"),
+            fix: format!("set it to {live}, or correct its place in the playbook"),
+        }
+    }
+}
+
 /// Why Terraform did not succeed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Trouble {

@@ -159,8 +159,8 @@ parts! {
         /// Those of the images that exist.
         Images images[Vec<AmiId>]: Vec<Image>,
         CodeValue code_value[Place]: Result<String, Unfit>,
-        /// Whether the class's place in the code could take this selector.
-        CodeHolds code_holds[(ClassName, ImageSelector)]: Result<(), Unfit>,
+        /// Whether the class's place in the code could go from the one selector to the other.
+        CodeHolds code_holds[(ClassName, ImageSelector, ImageSelector)]: Result<(), Unfit>,
     }
 }
 

@@ -21,7 +21,10 @@ impl Observer {
             return Ok(known.clone());
         }
         let playbook = self.playbook.bound_to(&self.aws.cluster().await?.0.identity);
-        let findings = driver::scope(&self.terraform_roots(&playbook).await?, &playbook).await?;
+        let roots = self.terraform_roots(&playbook).await?;
+        let findings = self.clock().within(playbook.timing.update, driver::scope(&roots, &playbook)).await;
+        let findings = findings
+            .map_err(|late| Failure::new(FailureKind::Refused, "terraform plan", late.to_string()))??;
         Ok(self.pending_code.insert(findings).clone())
     }
 

@@ -226,8 +226,7 @@ impl Observer {
                 seen.code_value.insert(place.clone(), self.in_code(|code| driver::value_at(code, &place)));
             }
             Part::CodeHolds(key) => {
-                seen.code_holds
-                    .insert(key.clone(), self.in_code(|code| driver::can_hold(code, &key.0, &key.1)));
+                seen.code_holds.insert(key.clone(), self.in_code(|code| driver::can_hold(code, key.clone())));
             }
             Part::Route => seen.route = Some(self.connect().await.map(|(route, _)| route.clone())),
             Part::ApiServer => from_cluster!(api_server),

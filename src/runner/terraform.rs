@@ -17,7 +17,7 @@ use crate::terraform::Plan;
 pub(super) struct Works {
     job: Option<Job>,
     saved: Option<SavedPlan>,
-    is_lingering: bool,
+    lingering_since: Option<jiff::Timestamp>,
 }
 
 struct Job {
@@ -97,14 +97,20 @@ impl Runner<'_, '_> {
         if self.works.job.as_ref().is_none_or(|job| job.kind != Kind::Apply) {
             return Ok(false);
         }
-        if !std::mem::replace(&mut self.works.is_lingering, true) {
+        if self.works.lingering_since.is_none() {
             self.record(HandoffEvent::Lingering.into())?;
         }
-        let (on, since) =
-            ("Terraform's apply to end".into(), self.run.update.as_ref().map_or(self.now(), |it| it.at));
-        let blockers = self.run.stop().map(|stop| stop.blockers.clone()).unwrap_or_default();
-        self.wait(Wait { on, blockers, timer: None, since, until: None }, self.run.playbook.timing.poll)
-            .await?;
+        let (now, timing) = (self.now(), self.run.playbook.timing);
+        let since = *self.works.lingering_since.get_or_insert(now);
+        // The stop already says that it is in flight, and the next runner waits for it.
+        let Some(until) = since.checked_add(timing.update).ok().filter(|until| now < *until) else {
+            return Ok(false);
+        };
+        let (on, blockers) =
+            ("Terraform's apply to end".into(), self.run.stop().map(|stop| stop.blockers.clone()));
+        let wait =
+            Wait { on, blockers: blockers.unwrap_or_default(), timer: None, since, until: Some(until) };
+        self.wait(wait, timing.poll).await?;
         Ok(true)
     }
 
@@ -203,7 +209,7 @@ impl Runner<'_, '_> {
         };
         match started {
             Ok(applying) => {
-                self.works.is_lingering = false;
+                self.works.lingering_since = None;
                 self.works.start(Kind::Apply, async { Done::Applied(applying.await) });
                 Ok(())
             }

@@ -139,7 +139,7 @@ fn the_scope_check_finds_what_would_stop_a_step_and_writes_nothing() {
         let values = &mut world.playbook.terraform.as_mut().unwrap().values;
         values.addons.remove("coredns");
         values.addons.insert(crate::model::AddonName::new("vpc-cni"), values.cluster.clone().unwrap());
-        values.addons.get_mut("kube-proxy").unwrap().key = "coredns".parse().unwrap();
+        values.addons.get_mut("kube-proxy").unwrap().key = "password".parse().unwrap();
         values.classes.get_mut("al2023").unwrap().file = "gone.yaml".into();
         let role = resource(
             "aws_iam_role.ci",
@@ -152,8 +152,8 @@ fn the_scope_check_finds_what_would_stop_a_step_and_writes_nothing() {
         let stop = world.give(Command::RUN).await.stops(Exit::Blocked, Reason::Blocked);
         let faults = [
             "add `terraform.values.addons.coredns`",
-            "so the bump would move it too",
-            "says v1.12.3-eksbuild.1, but the cluster has v1.34.0",
+            "so one step would move both",
+            "says something else, but the cluster has v1.34.0",
             "gone.yaml",
             "aws_iam_role.ci",
         ];
@@ -372,6 +372,49 @@ fn an_unsaved_state_is_named_and_nothing_is_applied_over_it() {
         world.give(resume_to_bump()).await.exits(Exit::Done);
         assert_eq!(bumps(world), 1);
         terraform.assert_level();
+    });
+}
+
+#[test]
+fn a_state_that_cannot_catch_up_holds_up_no_rollback() {
+    owned(bare("runbook"), async |world, terraform| {
+        terraform.backend().mishap = Some(("aws_eks_cluster", Mishap::LosesState));
+        world.give(Command::RUN).await.exits(Exit::Credentials);
+        world.playbook.drivers.insert(ObjectKind::Classes, DriverKind::Api);
+        world.give(Command::rollback(Scope::Images)).await.stops(Exit::Done, Reason::ImagesPinned);
+    });
+}
+
+#[test]
+fn an_apply_that_fails_after_a_halt_leaves_nothing_to_commit() {
+    owned(bare("runbook"), async |world, terraform| {
+        let before = terraform.files();
+        world.sim.inject(Fault::ControlPlaneFails { applied: false });
+        world.on(bump, world::Hands::halt);
+        world.give(Command::RUN).await.halts(Reason::Requested);
+        assert_eq!((terraform.files(), world.run().unwrap().files_to_commit()), (before, vec![]));
+    });
+}
+
+#[test]
+fn a_place_that_cannot_take_the_family_is_reported_before_a_rollback_needs_it() {
+    owned(bare("runbook"), async |world, terraform| {
+        fs::write(terraform.file("terms.tfvars"), "terms = [{ alias = \"al2023@latest\" }]\n").unwrap();
+        let place = world.playbook.terraform.as_mut().unwrap().values.classes.get_mut("al2023").unwrap();
+        (place.file, place.key) = ("terms.tfvars".into(), "terms".parse().unwrap());
+        let finding = world.finding("terraform-scope").await;
+        assert!(finding.status == Verdict::Warn && finding.message.contains("amiFamily"), "{finding:?}");
+    });
+}
+
+#[test]
+fn a_gate_that_fails_during_the_plan_keeps_it_from_being_applied() {
+    owned(small("runbook"), async |world, terraform| {
+        let before = terraform.files();
+        let planning = |run: &Run| run.handoff_stage() == Some(&Stage::Planning);
+        world.once(planning, |hands| hands.sim.inject(Fault::ContainerCrashes { image: "/web:".into() }));
+        world.give(Command::RUN).await.exits(Exit::Halted);
+        assert_eq!((terraform.files(), terraform.backend().applies), (before, 0));
     });
 }
 

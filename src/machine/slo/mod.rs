@@ -65,9 +65,13 @@ pub(super) fn interrupt(cx: &Context, decision: Decision) -> Seen<Decision> {
 /// Whether it begins new work, or accepts what was done.
 fn moves_on(run: &Run, decision: &Decision) -> bool {
     match decision {
-        Decision::Update { .. } => run.update.is_none(),
+        Decision::Update { .. } | Decision::Record(Event::Handoff(HandoffEvent::Requested { .. })) => {
+            run.update.is_none()
+        }
+        Decision::Terraform(Task::Edit { .. } | Task::Apply { .. }) => {
+            run.handoff.as_ref().is_none_or(|it| !it.catching_up)
+        }
         Decision::Edit(Edit::SelectImages { .. }) => run.edit.is_none(),
-        Decision::Terraform(Task::Edit { .. } | Task::Apply { .. }) => true,
         Decision::Checkpoint(phase) => run.phase_worked && *phase != Phase::Verify,
         Decision::Record(
             Event::WaveReleased { .. }

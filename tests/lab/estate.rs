@@ -113,6 +113,8 @@ impl Estate {
             ))
             .exits(0);
         }
+        // Importing a class writes it as it is, which the rule watcher takes for a change made twice.
+        fs::write(self.served.path("breaches.txt"), "").unwrap();
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {

@@ -125,10 +125,14 @@ fn the_api_driver_lists_what_terraforms_next_apply_would_undo() {
     };
     let mut tagged = small("pinned-ami");
     tagged.addons.truncate(1);
-    simulate(tagged.clone(), async |world| {
-        world.give(Command::until(Phase::ControlPlane)).await.exits(Exit::Done);
-        assert_eq!(listed(world), [""; 0]);
-    });
+    for (maker, values) in [("hand", 0), ("Terraform", 2)] {
+        tagged.cluster.tags.insert("ManagedBy".into(), maker.into());
+        simulate(tagged.clone(), async |world| {
+            world.waive("managed-elsewhere:*");
+            world.give(Command::until(Phase::ControlPlane)).await.exits(Exit::Done);
+            assert_eq!(listed(world).len(), values);
+        });
+    }
     simulate(tagged, async |world| {
         let terraform = StandIn::owning(world);
         world.playbook.driver = DriverKind::Api;

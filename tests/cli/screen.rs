@@ -145,7 +145,12 @@ fn the_view_stays_below_the_story_through_prompts_resizes_and_ctrl_c() {
         assert!(shown.contains(part), "no {part} in\n{shown}");
     }
 
-    for (columns, rows) in [(100, 30), (44, 30), (44, 12), (9, 12), (80, 24)] {
+    for (columns, rows) in [(100, 30), (44, 30), (40, 12), (9, 12), (80, 24)] {
+        // This emulator cuts rows where others rewrap them, so the story is read before it gets that narrow.
+        if columns == 9 {
+            let history = screen.history();
+            assert!(history.contains("wave 1: the canary of pool"), "{history}");
+        }
         screen.resize(columns, rows);
         let is_title = |row: &str| {
             row.starts_with("── ") && unicode_width::UnicodeWidthStr::width(row) + 1 == usize::from(columns)
@@ -161,7 +166,7 @@ fn the_view_stays_below_the_story_through_prompts_resizes_and_ctrl_c() {
     screen.shows("--clear-halt");
     let history = screen.history();
     assert!(!history.contains("─ Ctrl-C") && !history.contains("Waiting for"), "{history}");
-    let story = ["approved by", "wave 1: the canary", "halting:", TITLE, "▸ karpenter-drift", "halted at"];
+    let story = ["approved by", "halting:", TITLE, "▸ karpenter-drift", "halted at"];
     assert!(story.map(|part| history.find(part).expect(part)).is_sorted(), "{history}");
     assert_eq!(screen.modes(), modes);
 }

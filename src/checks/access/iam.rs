@@ -67,6 +67,10 @@ pub fn statements(playbook: &Playbook) -> Vec<Statement> {
         let workspaces = format!("arn:{partition}:aps:*:{account}:workspace/*");
         statements.push(allow(ReadOnly, "QueryPrometheus", &["aps:QueryMetrics"], &[&workspaces]));
     }
+    if playbook.gates.own().any(|gate| matches!(gate.probe, Probe::Alarms(_))) {
+        // Under a narrower resource, CloudWatch leaves composite alarms out.
+        statements.push(allow(ReadOnly, "ReadAlarms", &["cloudwatch:DescribeAlarms"], &["*"]));
+    }
     statements
 }
 

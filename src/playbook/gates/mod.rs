@@ -29,15 +29,15 @@ struct Section<'a> {
 type Read = fn(&mut Section, &Value) -> Option<()>;
 
 pub fn read(value: &Value, folder: &Path) -> Option<Gates> {
-    let lists: [(&str, Read); 4] = [
+    let kinds: [(&str, Read); 5] = [
         ("http", web::smoke_test),
+        ("prometheus", web::prometheus),
         ("cloudwatch", alarms),
         ("load_balancers", targets),
         ("commands", command),
     ];
-    let fields = value.fields(
-        &[&["interval", "tolerance", "built_in", "prometheus"][..], &lists.map(|(key, _)| key)].concat(),
-    )?;
+    let fields =
+        value.fields(&[&["interval", "tolerance", "built_in"][..], &kinds.map(|(key, _)| key)].concat())?;
     let mut section = Section {
         gates: Vec::new(),
         folder,
@@ -51,14 +51,15 @@ pub fn read(value: &Value, folder: &Path) -> Option<Gates> {
         let value = changed.as_ref().and_then(|changed| changed.get(gate.as_str()));
         section.gates.push(value.and_then(|value| built_in(gate, &usual, value)).unwrap_or(usual));
     }
-    if let Some(sources) = fields.get("prometheus").filter(|value| !value.is_empty()) {
-        match sources.is_map() || sources.as_text().is_some() {
-            true => web::prometheus(&mut section, sources),
-            false => sources.list(|source| web::prometheus(&mut section, &source)).map(drop),
-        };
-    }
-    for (key, read) in lists {
-        fields.get(key).and_then(|list| list.list(|gate| read(&mut section, &gate)));
+    for (key, read) in kinds {
+        let Some(value) = fields.get(key) else { continue };
+        // Most playbooks have one Prometheus, which needs no list.
+        let is_single = key == "prometheus" && (value.is_map() || value.as_text().is_some());
+        if is_single {
+            read(&mut section, value);
+        } else {
+            value.list(|item| read(&mut section, &item));
+        }
     }
     Some(Gates(section.gates))
 }

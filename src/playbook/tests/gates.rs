@@ -9,7 +9,7 @@ fn own(gates: &str) -> Vec<GateSettings> {
 #[test]
 fn the_usual_two_gates_need_few_words() {
     let gates = read(FULL).playbook.gates;
-    let [error_rate, storefront] = &gates.0[BuiltIn::ALL.len()..] else { panic!() };
+    let [storefront, error_rate] = &gates.0[BuiltIn::ALL.len()..] else { panic!() };
     let Probe::Http(test) = &storefront.probe else { panic!() };
     assert_eq!(
         (test.endpoint.url.whole().as_str(), &test.statuses),

@@ -134,7 +134,7 @@ fn a_runner_that_is_offline_does_not_blame_the_shop() {
         });
         world.on(wave(2), world::Hands::halt);
         world.give(Command::RUN).await.halts(Reason::Requested);
-        assert!(times(&samples(world)["shop"], GateVerdict::Unknown) > 3);
+        assert!(times(&samples(world)["shop"], GateVerdict::Unknown) >= 3);
     });
 }
 

@@ -27,7 +27,8 @@ fn a_bake_keeps_its_end_through_a_crash_and_a_take_over() {
         let mut colleague = world.colleague();
         colleague.network = Some(Outside::default().network(&colleague));
         let story = colleague.give(Command::TAKE_OVER).await.exits(Exit::Done).story();
-        assert_eq!(time_of(&colleague, |event| *event == Event::BakeEnded), began + minutes(40), "{story}");
+        let baked = time_of(&colleague, |event| *event == Event::BakeEnded).duration_since(began);
+        assert_eq!(baked.as_secs(), 40 * 60, "{story}");
         assert_eq!(colleague.count(begins), 0);
         colleague.assert_upgraded();
     });

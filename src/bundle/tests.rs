@@ -27,7 +27,9 @@ fn packed_without(lost: Option<Digest>) -> Vec<u8> {
     let (folder, run) = stored();
     let chain = folder.chain(&run).unwrap();
     let read = |digest: &Digest| folder.evidence(digest).ok().filter(|_| Some(*digest) != lost);
-    pack(&Dossier::of(chain.records().unwrap(), false, read).unwrap(), &chain).unwrap()
+    let mut dossier = Dossier::of(chain.records().unwrap(), false, read).unwrap();
+    dossier.head = chain.head();
+    pack(&dossier, &chain).unwrap()
 }
 
 fn packed() -> &'static [u8] {

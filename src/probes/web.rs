@@ -54,6 +54,20 @@ impl Web {
     }
 
     pub async fn send(&self, request: Request) -> Reply {
+        let secrets = secrets_in(&request);
+        let (status, body) = self.exchange(request).await?;
+        if status.is_success() {
+            return Ok((status, body));
+        }
+        // A refusal can quote the request, and its words end up in the journal.
+        let text = String::from_utf8_lossy(&body).into_owned();
+        Ok((
+            status,
+            secrets.iter().fold(text, |text, secret| text.replace(secret.as_str(), "…")).into_bytes(),
+        ))
+    }
+
+    async fn exchange(&self, request: Request) -> Reply {
         let client = match self {
             Self::Wire(wire) => return wire(request).await,
             Self::Client(client) => client,
@@ -75,6 +89,26 @@ impl Web {
             causes.last().map(ToString::to_string).unwrap_or_default()
         })
     }
+}
+
+/// The values of our own headers and of the URL's parameters, longest first.
+fn secrets_in(request: &Request) -> Vec<String> {
+    /// Striking anything shorter would only garble the reply.
+    const SHORTEST: usize = 6;
+    let mut secrets: Vec<String> = Vec::new();
+    for value in request.headers().values().filter(|value| value.is_sensitive()) {
+        secrets.extend(String::from_utf8_lossy(value.as_bytes()).split_whitespace().map(String::from));
+    }
+    for (name, value) in
+        request.uri().query().unwrap_or_default().split('&').filter_map(|it| it.split_once('='))
+    {
+        if name != "query" && name != "time" {
+            secrets.extend([value.to_owned(), unescaped(value)]);
+        }
+    }
+    secrets.retain(|secret| secret.len() >= SHORTEST && secret != "Bearer");
+    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    secrets
 }
 
 fn is_loopback(url: &Url) -> bool {

@@ -117,7 +117,8 @@ fn what_people_and_clusters_wrote_stays_text_at_any_length() {
         // Every name that the cluster chose, and every word of the operator's, made hostile too.
         let quoted = serde_json::to_string(HOSTILE).unwrap();
         let mut journal = serde_json::to_string(&world.records()).unwrap();
-        for word in ["general", "the operator", "a test", "coredns", "demo", "ip-", "api-latency"] {
+        for word in ["general", "the operator", "a test", "coredns", "demo", "ip-", r#""name":"api-latency"#]
+        {
             assert!(journal.contains(word), "{word}");
             journal = journal.replace(word, &format!("{word}{}", &quoted[1..quoted.len() - 1]));
         }

@@ -142,7 +142,7 @@ pub(super) fn blocks(gates: &[Gate], timeline: &Timeline) -> Vec<Block> {
             Cell::text(note),
         ])
     };
-    let troubles = Table::new(&["First trouble", "Gate", ""], gates.iter().filter_map(trouble));
+    let troubles = Table::new(&["Time", "Gate", "First trouble"], gates.iter().filter_map(trouble));
     blocks.extend((!troubles.rows.is_empty()).then_some(Block::Table(troubles)));
     blocks.push(Block::Charts);
     blocks

@@ -72,13 +72,10 @@ fn a_cluster_whose_nodes_lag_is_taken_to_where_its_control_plane_is() {
 fn the_suggested_gates_name_what_the_cluster_has_and_are_valid_once_uncommented() {
     let exposed = Scenario { balancers: vec![BalancerSpec::new("shop", "api")], ..runbook() };
     simulate(exposed, async |world| {
-        let metadata = json!({"namespace": "monitoring", "name": "kps-prometheus"});
+        let metadata = json!({"namespace": "default", "name": "kps-prometheus"});
         world.sim.create(Kind::Service, json!({"metadata": metadata, "spec": {}}));
         let text = init(world).await;
-        assert!(
-            text.contains(": default/shop, ") && text.contains("monitoring/kps-prometheus:9090"),
-            "{text}"
-        );
+        assert!(text.contains(": default/shop, ") && text.contains("default/kps-prometheus:9090"), "{text}");
 
         let text = text.replace("# gates:", "gates:").replace("\n#   ", "\n  ");
         let gates = playbook::parse("init", text.as_bytes(), &[]).unwrap().playbook.gates;

@@ -217,7 +217,7 @@ fn the_guards_waiver_is_enough_for_a_pending_change() {
 
 #[test]
 fn an_edit_is_taken_back_after_a_no_a_halt_or_a_crash() {
-    owned(bare("runbook"), async |world, terraform| {
+    owned(small("runbook"), async |world, terraform| {
         let before = terraform.files();
         let planning = |run: &Run| run.handoff_stage() == Some(&Stage::Planning);
         world.once(planning, |hands| hands.later(Duration::from_secs(1), world::Hands::halt));
@@ -403,7 +403,10 @@ fn a_place_that_cannot_take_the_family_is_reported_before_a_rollback_needs_it() 
         let place = world.playbook.terraform.as_mut().unwrap().values.classes.get_mut("al2023").unwrap();
         (place.file, place.key) = ("terms.tfvars".into(), "terms".parse().unwrap());
         let finding = world.finding("terraform-scope").await;
-        assert!(finding.status == Verdict::Warn && finding.message.contains("amiFamily"), "{finding:?}");
+        assert!(
+            finding.status == Verdict::Warn && finding.message.starts_with("a rollback would wait"),
+            "{finding:?}"
+        );
     });
 }
 

@@ -77,7 +77,6 @@ fn moves_on(run: &Run, decision: &Decision) -> bool {
             Event::WaveReleased { .. }
             | Event::WaveEnded { result: WaveResult::Passed, .. }
             | Event::UpdateSettled { change: EksChange::Group { .. } }
-            | Event::Handoff(HandoffEvent::Requested { .. })
             | Event::BakeEnded
             | Event::Verified { .. },
         ) => true,

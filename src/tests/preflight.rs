@@ -177,7 +177,7 @@ fn a_denied_read_makes_only_its_own_check_unknown_and_names_the_permission() {
         let held: Vec<_> =
             world.plan().await.findings.into_iter().filter(|finding| finding.holds_run()).collect();
         assert_eq!((held.len(), held[0].status), (1, Verdict::Unknown));
-        assert_blocks(world, "target-version", "demo", "eks:DescribeClusterVersions").await;
+        assert_blocks(world, "target-version", "eks:DescribeClusterVersions", "could not look").await;
     });
 }
 

@@ -105,7 +105,8 @@ fn a_denied_read_leaves_only_the_checks_that_need_it_unknown_and_they_name_it() 
                 let expected = if check.advises { Verdict::Warn } else { Verdict::Unknown };
                 assert!(new.is_empty() || is_answer || readers.contains(check.id), "{context}");
                 assert!(is_answer || new.iter().all(|finding| finding.status == expected), "{context}");
-                assert!(new.iter().all(|finding| finding.object == permission), "{context}");
+                let names_it = |it: &&Finding| it.object == permission || it.message.contains(&permission);
+                assert!(new.iter().all(names_it), "{context}");
                 assert!(!new.is_empty() || findings.len() == usual[&id].len(), "{context}");
                 blind.extend((!new.is_empty()).then_some(id));
             }

@@ -120,6 +120,8 @@ fn each_level_allows_every_call_that_is_made_and_no_other() {
         world.plan().await;
         world.judge(crate::plan::starter::starter).await;
         world.judge(|subject| crate::checks::run(crate::checks::OUTCOME, subject)).await;
+        let selection = crate::checks::Selection { namespaces: vec!["default".into()], ..Default::default() };
+        assert_eq!(world.judge(|subject| Ok(selection.stray_namespace(subject.seen)?.cloned())).await, None);
         ledger.enter(world, Level::ReadOnly);
 
         let class = world.sim.objects(Kind::Class)[0]["metadata"]["name"].as_str().unwrap().to_owned();

@@ -101,7 +101,8 @@ fn a_pool_over_its_limits() {
 #[test]
 fn no_capacity() {
     names_and_outlasts("stuck-capacity", Cause::NoCapacity, |sim| {
-        !sim.objects(Kind::Event).is_empty() && sim.objects(Kind::Claim).len() == sim.nodes().len()
+        sim.objects(Kind::Event).iter().any(|event| event["reason"] == "InsufficientCapacityError")
+            && sim.objects(Kind::Claim).len() == sim.nodes().len()
     });
 }
 

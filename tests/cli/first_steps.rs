@@ -82,7 +82,7 @@ fn a_waiver_from_the_command_line_counts_for_one_target_until_it_is_withdrawn() 
 fn check_fails_on_a_warning_only_when_asked_and_refuses_a_mistyped_check() {
     let cluster = Cluster::small();
     let ownership = ["check", "--only", "node-ownership"];
-    cluster.ekslift(&ownership).exits(0).says("1 warn");
+    cluster.ekslift(&ownership).exits(0).says("self-managed, so not replaced: 2 nodes");
     cluster.ekslift(&[&ownership[..], &["--fail-on", "warn"]].concat()).exits(3);
     cluster.ekslift(&["check", "--only", "cluster-health", "--fail-on", "warn"]).exits(0);
     cluster.ekslift(&["check", "--skip", "node-ownersip"]).exits(2).advises("`node-ownership`");

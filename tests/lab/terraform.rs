@@ -13,6 +13,7 @@ use crate::support::{Running, Served};
 
 /// Each provider sleeps between its polls, so the stories run side by side.
 #[test]
+#[ignore = "it would take CI past its time limit: run `tests/lab/run --ignored terraform::`"]
 fn each_program_drives_the_simulated_cluster() {
     std::thread::scope(|stories| {
         stories.spawn(terraform_upgrades_through_a_crash_and_rolls_back);

@@ -47,6 +47,12 @@ pub fn remove_terminated(turn: &mut Turn) {
 }
 
 pub fn run_nodes(turn: &mut Turn) {
+    // Marks on Ready nodes are most of what changes, and are nothing to a kubelet.
+    let (objects, faultless) = (turn.objects, turn.world.faults.0.is_empty());
+    let is_settled = |id: &Id| faultless && objects.nodes.get(id).is_some_and(|node| node.ready);
+    if turn.edited(Kind::Node).is_some_and(|nodes| nodes.iter().all(is_settled)) && turn.sleep_on() {
+        return;
+    }
     let mut instances = std::mem::take(&mut turn.world.instances);
     for instance in instances.values_mut() {
         match turn.objects.nodes.get(&instance.node) {
@@ -132,7 +138,7 @@ fn register(instance: &Instance, turn: &Turn) -> Write {
 pub fn run_pods(turn: &mut Turn) {
     let objects = turn.objects;
     let faultless = turn.world.faults.0.is_empty();
-    for node in objects.nodes.values() {
+    turn.each_node(|turn, node| {
         for pod in objects.pods_on(&node.id) {
             if pod.deleting {
                 if turn.waited("stop", &pod.id, turn.timings.pod_stop) {
@@ -151,17 +157,18 @@ pub fn run_pods(turn: &mut Turn) {
             let healthy = faultless || !crashes(turn.world, pod, node);
             let changes = if pod.running {
                 pod.ready != healthy
+            } else if awaits_volume(pod, objects) {
+                turn.visit_again();
+                false
             } else {
                 // By uid, since a StatefulSet's next pod has the same name.
-                node.ready
-                    && !awaits_volume(pod, objects)
-                    && turn.waited("start", &Id::from(pod.uid()), turn.timings.pod_start)
+                node.ready && turn.waited("start", &Id::from(pod.uid()), turn.timings.pod_start)
             };
             if changes {
                 turn.patch_status(pod, running(pod, healthy, stamp(turn.now)));
             }
         }
-    }
+    });
 }
 
 /// The pod's status never says why it is not starting: only the Event does.

@@ -14,14 +14,15 @@ pub mod kubelet;
 pub mod obstacles;
 mod real_karpenter;
 mod roller;
+mod turn;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde_json::Value;
 
-use super::objects::{Id, Kind, Object, Objects, Verb, Write, after};
+pub use self::turn::Turn;
+use self::turn::{Memory, next_beat};
+use super::objects::{Kind, Mark, Objects, Write};
 use super::scenario::{Scenario, Timings};
 use super::world::World;
 
@@ -51,9 +52,6 @@ pub fn cast(scenario: &Scenario) -> Vec<Actor> {
     cast
 }
 
-/// When each wait ends, by its purpose and its subject.
-type Deadlines = BTreeMap<(&'static str, Id), Timestamp>;
-
 pub struct Actor {
     act: fn(&mut Turn),
     reads: &'static [Kind],
@@ -63,7 +61,9 @@ pub struct Actor {
     present: fn(&World) -> bool,
     seen: Option<u64>,
     wake: Option<Timestamp>,
-    deadlines: Deadlines,
+    /// How far the objects and the world had come at its last turn.
+    looked: Option<(Mark, u64)>,
+    memory: Memory,
 }
 
 impl Actor {
@@ -76,7 +76,8 @@ impl Actor {
             present: |_| true,
             seen: None,
             wake: None,
-            deadlines: Deadlines::new(),
+            looked: None,
+            memory: Memory::default(),
         }
     }
 
@@ -94,18 +95,18 @@ impl Actor {
 
     /// Makes it look again although nothing has changed, as after a write that never arrived.
     pub fn rouse(&mut self) {
-        self.seen = None;
+        (self.seen, self.looked) = (None, None);
     }
 
     /// Does nothing, cheaply, unless there is news or a wait has ended.
     pub fn take_turn(&mut self, world: &mut World, objects: &Objects, now: Timestamp) -> Vec<Write> {
-        let changes = Some(objects.changes(self.reads) + world.changes);
+        let changes = Some(objects.edits.count(self.reads) + world.changes);
         let news = std::mem::replace(&mut self.seen, changes) != changes;
         if !news && self.wake.is_none_or(|wake| now < wake) {
             return Vec::new();
         }
         if !(self.present)(world) {
-            (self.wake, self.deadlines) = (None, Deadlines::new());
+            (self.wake, self.looked, self.memory) = (None, None, Memory::default());
             return Vec::new();
         }
         let timings = world.scenario.timings;
@@ -117,12 +118,11 @@ impl Actor {
             return Vec::new();
         }
 
-        let earlier = std::mem::take(&mut self.deadlines);
-        let (writes, kept) = (Vec::new(), Deadlines::new());
-        let mut turn = Turn { objects, world, now, timings, writes, wake: None, retry: None, earlier, kept };
+        let looked = self.looked.replace((objects.edits.mark(), world.changes));
+        let since = looked.filter(|(_, changes)| *changes == world.changes).map(|(mark, _)| mark);
+        let mut turn = Turn::new(objects, world, now, self.reads, since, &mut self.memory);
         (self.act)(&mut turn);
-        let Turn { writes, wake, retry, kept, .. } = turn;
-        self.deadlines = kept;
+        let (writes, wake, retry) = turn.end(&mut self.memory);
         self.wake = match beat {
             // Having acted, a polling controller looks again at once.
             Some(_) if !writes.is_empty() => Some(now),
@@ -134,81 +134,19 @@ impl Actor {
     }
 }
 
-/// The first beat at or after `time`.
-fn next_beat(origin: Timestamp, beat: Duration, time: Timestamp) -> Timestamp {
-    let wait = (origin.as_nanosecond() - time.as_nanosecond()).rem_euclid(beat.as_nanos().max(1) as i128);
-    after(time, Duration::from_nanos(wait as u64))
-}
-
-/// What an actor can see and do in one turn.
-pub struct Turn<'a> {
-    pub objects: &'a Objects,
-    pub world: &'a mut World,
-    pub now: Timestamp,
-    pub timings: Timings,
-    writes: Vec<Write>,
-    wake: Option<Timestamp>,
-    retry: Option<Timestamp>,
-    earlier: Deadlines,
-    kept: Deadlines,
-}
-
-impl Turn<'_> {
-    pub fn write(&mut self, write: Write) {
-        self.writes.push(write);
-    }
-
-    pub fn send(&mut self, object: &Object, verb: Verb) {
-        self.write(Write::to(object, verb));
-    }
-
-    pub fn patch_status(&mut self, object: &Object, status: Value) {
-        self.send(object, Verb::PatchStatus(status));
-    }
-
-    /// For a polling controller that could not do its pass: it looks again shortly, off its beat.
-    pub fn retry_soon(&mut self) {
-        self.retry = Some(after(self.now, self.timings.reaction));
-    }
-
-    /// Whether that time has come. If not, the actor is woken then.
-    pub fn reached(&mut self, time: Timestamp) -> bool {
-        if self.now < time {
-            self.wake = Some(self.wake.map_or(time, |wake| wake.min(time)));
-        }
-        self.now >= time
-    }
-
-    /// Whether this has been asked in every turn for `duration`. Objects' own times are too coarse to
-    /// go by, since a served simulator fits minutes into a second.
-    pub fn waited(&mut self, purpose: &'static str, subject: &Id, duration: Duration) -> bool {
-        self.waited_until(purpose, subject, after(self.now, duration))
-    }
-
-    /// Like `waited`, until the next beat of a poll.
-    pub fn polled(&mut self, purpose: &'static str, subject: &Id, every: Duration) -> bool {
-        self.waited_until(purpose, subject, next_beat(self.world.started, every, self.now))
-    }
-
-    fn waited_until(&mut self, purpose: &'static str, subject: &Id, fresh: Timestamp) -> bool {
-        let key = (purpose, subject.clone());
-        let deadline = self.earlier.get(&key).copied().unwrap_or(fresh);
-        self.kept.insert(key, deadline);
-        self.reached(deadline)
-    }
-}
-
 /// A workload counts from when it is first whole.
 fn count_ready_pods(turn: &mut Turn) {
     let objects = turn.objects;
-    for workload in objects.deployments.values().chain(objects.stateful_sets.values()) {
-        let ready = objects.pods_of(&workload.key).iter().filter(|pod| pod.serves()).count();
-        match turn.world.fewest_ready.get_mut(&workload.id) {
-            Some(fewest) => *fewest = ready.min(*fewest),
-            None if ready >= workload.replicas => {
-                turn.world.fewest_ready.insert(workload.id.clone(), ready);
+    for workloads in [&objects.deployments, &objects.stateful_sets] {
+        turn.each_workload(workloads, |turn, workload| {
+            let ready = objects.pods_of(&workload.key).iter().filter(|pod| pod.serves()).count();
+            match turn.world.fewest_ready.get_mut(&workload.id) {
+                Some(fewest) => *fewest = ready.min(*fewest),
+                None if ready >= workload.replicas => {
+                    turn.world.fewest_ready.insert(workload.id.clone(), ready);
+                }
+                None => {}
             }
-            None => {}
-        }
+        });
     }
 }

@@ -15,10 +15,13 @@ macro_rules! views_of_objects {
     )*};
 }
 
+mod coverage;
+mod edits;
 mod json;
 mod karpenter;
 pub mod keys;
 mod kind;
+mod pod_index;
 mod selector;
 mod views;
 mod write;
@@ -28,9 +31,12 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
+use self::coverage::Coverage;
+pub use self::edits::{Edit, Edits, Mark};
 pub use self::json::*;
 pub use self::karpenter::*;
 pub use self::kind::Kind;
+use self::pod_index::PodIndex;
 pub use self::selector::{Selector, Taint};
 pub use self::views::*;
 pub use self::write::{Verb, Write};
@@ -126,8 +132,7 @@ pub type ById<T> = BTreeMap<Id, Arc<T>>;
 #[derive(Default)]
 pub struct Objects {
     stored: [ById<Object>; Kind::ALL.len()],
-    /// Counts each kind's changes, so that an actor can tell whether it has anything new to look at.
-    changes: [u64; Kind::ALL.len()],
+    pub edits: Edits,
     pub nodes: ById<Node>,
     pub pods: ById<Pod>,
     pub deployments: ById<Workload>,
@@ -139,6 +144,7 @@ pub struct Objects {
     pub classes: ById<Class>,
     pods_by_node: PodIndex<Id>,
     pods_by_owner: PodIndex<Owner>,
+    coverage: Coverage,
 }
 
 impl Objects {
@@ -150,30 +156,22 @@ impl Objects {
         self.all(kind).get(id)
     }
 
-    pub fn changes(&self, kinds: &[Kind]) -> u64 {
-        let mut total = 0;
-        for kind in kinds {
-            total += self.changes[*kind as usize];
-        }
-        total
-    }
-
     /// With an empty name, the pods that have no node yet.
     pub fn pods_on(&self, node: &str) -> &[Arc<Pod>] {
-        self.pods_by_node.0.get(node).map_or(&[], Vec::as_slice)
+        self.pods_by_node.get(node)
     }
 
     pub fn pods_of(&self, owner: &Owner) -> &[Arc<Pod>] {
-        self.pods_by_owner.0.get(owner).map_or(&[], Vec::as_slice)
+        self.pods_by_owner.get(owner)
     }
 
     /// Each node name that pods are bound to, whether or not the node exists.
     pub fn hosts_of_pods(&self) -> impl Iterator<Item = &Id> {
-        self.pods_by_node.0.keys().filter(|node| !node.is_empty())
+        self.pods_by_node.keys().filter(|node| !node.is_empty())
     }
 
     pub fn owners_of_pods(&self) -> impl Iterator<Item = &Owner> {
-        self.pods_by_owner.0.keys()
+        self.pods_by_owner.keys()
     }
 
     pub fn workloads(&self) -> impl Iterator<Item = &Arc<Workload>> {
@@ -189,7 +187,11 @@ impl Objects {
     }
 
     pub fn pdbs_over(&self, pod: &Pod) -> Vec<&Arc<Pdb>> {
-        self.pdbs.values().filter(|pdb| pdb.covers(pod)).collect()
+        self.coverage.over(&pod.id).iter().filter_map(|pdb| self.pdbs.get(pdb)).collect()
+    }
+
+    pub fn pods_under(&self, pdb: &Pdb) -> &[Arc<Pod>] {
+        self.coverage.under(&pdb.id)
     }
 
     /// Callers retry a refused eviction until it passes. Waiting until it would pass comes to the same.
@@ -240,18 +242,23 @@ impl Objects {
             }
         }
 
-        self.changes[kind as usize] += 1;
+        if kind != Kind::Pod {
+            self.edits.note(kind, Edit::of(id));
+        }
         let object = object.cloned();
         let workloads = match kind {
             Kind::Node => return drop(set(&mut self.nodes, id, object.map(Node::read))),
-            Kind::Pdb => return drop(set(&mut self.pdbs, id, object.map(Pdb::read))),
+            Kind::Pdb => {
+                let old = set(&mut self.pdbs, id, object.map(Pdb::read));
+                return self.coverage.follow_pdb(old.as_ref(), self.pdbs.get(id), &self.pods);
+            }
             Kind::Claim => return drop(set(&mut self.claims, id, object.map(Claim::read))),
             Kind::Pool => return drop(set(&mut self.pools, id, object.map(Pool::read))),
             Kind::Class => return drop(set(&mut self.classes, id, object.map(Class::read))),
             Kind::Pod => {
                 let view = object.map(|object| Pod::read(object, self.pods.get(id)));
                 let old = set(&mut self.pods, id, view);
-                return self.reindex(old, self.pods.get(id).cloned());
+                return self.reindex(id, old, self.pods.get(id).cloned());
             }
             Kind::Deployment => &mut self.deployments,
             Kind::DaemonSet => &mut self.daemon_sets,
@@ -262,40 +269,20 @@ impl Objects {
         set(workloads, id, view);
     }
 
-    fn reindex(&mut self, old: Option<Arc<Pod>>, new: Option<Arc<Pod>>) {
-        if let Some(pod) = old {
-            self.pods_by_node.remove(&pod.node, &pod);
-            pod.owner.iter().for_each(|owner| self.pods_by_owner.remove(owner, &pod));
+    fn reindex(&mut self, id: &Id, old: Option<Arc<Pod>>, new: Option<Arc<Pod>>) {
+        if let Some(pod) = &old {
+            if new.as_ref().is_none_or(|new| new.node != pod.node) {
+                self.pods_by_node.remove(&pod.node, pod);
+            }
+            if new.as_ref().is_none_or(|new| new.owner != pod.owner) {
+                pod.owner.iter().for_each(|owner| self.pods_by_owner.remove(owner, pod));
+            }
         }
-        if let Some(pod) = new {
-            self.pods_by_node.insert(&pod.node, &pod);
-            pod.owner.iter().for_each(|owner| self.pods_by_owner.insert(owner, &pod));
+        if let Some(pod) = &new {
+            self.pods_by_node.put(&pod.node, pod);
+            pod.owner.iter().for_each(|owner| self.pods_by_owner.put(owner, pod));
         }
-    }
-}
-
-/// Each list is sorted by id, and never empty.
-struct PodIndex<K>(BTreeMap<K, Vec<Arc<Pod>>>);
-
-impl<K> Default for PodIndex<K> {
-    fn default() -> Self {
-        Self(BTreeMap::new())
-    }
-}
-
-impl<K: Ord + Clone> PodIndex<K> {
-    fn insert(&mut self, key: &K, pod: &Arc<Pod>) {
-        let pods = self.0.entry(key.clone()).or_default();
-        pods.insert(pods.partition_point(|other| other.id < pod.id), pod.clone());
-    }
-
-    fn remove(&mut self, key: &K, pod: &Pod) {
-        let Some(pods) = self.0.get_mut(key) else { return };
-        if let Ok(index) = pods.binary_search_by(|other| other.id.cmp(&pod.id)) {
-            pods.remove(index);
-        }
-        if pods.is_empty() {
-            self.0.remove(key);
-        }
+        let pdbs = self.coverage.follow_pod(old.as_ref(), new.as_ref(), &self.pdbs);
+        self.edits.note(Kind::Pod, Edit { id: id.clone(), before: old, after: new, pdbs });
     }
 }

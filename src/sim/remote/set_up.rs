@@ -110,6 +110,6 @@ fn shortfall(workload: &Workload) -> Option<String> {
 }
 
 fn has_counted(pdb: &Pdb, objects: &Objects) -> bool {
-    let healthy = objects.pods.values().filter(|pod| pod.serves() && pdb.covers(pod)).count();
+    let healthy = objects.pods_under(pdb).iter().filter(|pod| pod.serves()).count();
     pdb.status()["observedGeneration"] == pdb.generation && pdb.status()["currentHealthy"] == healthy
 }

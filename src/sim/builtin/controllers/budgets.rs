@@ -2,13 +2,17 @@
 
 use super::report;
 use crate::sim::actors::Turn;
-use crate::sim::objects::{Amount, Owner};
+use crate::sim::objects::{Amount, Kind, Owner};
 
 pub fn count(turn: &mut Turn) {
     let objects = turn.objects;
-    for pdb in objects.pdbs.values() {
+    let touched = turn.edited(Kind::Pdb).zip(turn.edits(Kind::Pod)).map(|(mut pdbs, edits)| {
+        pdbs.extend(edits.flat_map(|edit| edit.pdbs.iter().cloned()));
+        pdbs
+    });
+    turn.each(&objects.pdbs, touched, |turn, pdb| {
         let (mut pods, mut healthy, mut owners) = (0, 0, Vec::<&Owner>::new());
-        for pod in objects.pods.values().filter(|pod| pdb.covers(pod)) {
+        for pod in objects.pods_under(pdb) {
             pods += 1;
             healthy += usize::from(pod.serves());
             if let Some(owner) = pod.owner.as_ref().filter(|owner| !owners.contains(owner)) {
@@ -32,5 +36,5 @@ pub fn count(turn: &mut Turn) {
             ("disruptionsAllowed", allowed),
         ];
         report(turn, pdb, &counts);
-    }
+    });
 }

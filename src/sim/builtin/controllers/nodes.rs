@@ -1,11 +1,11 @@
 //! Taints that follow a node's state, and pods that have lost their node or their owner.
 
 use crate::sim::actors::Turn;
-use crate::sim::objects::{Taint, Verb, Write, keys};
+use crate::sim::objects::{Kind, Taint, Verb, Write, keys};
 
 pub fn taint_by_condition(turn: &mut Turn) {
     let objects = turn.objects;
-    for node in objects.nodes.values() {
+    turn.each_node(|turn, node| {
         let wanted = [(keys::NOT_READY, !node.ready), (keys::UNSCHEDULABLE, node.cordoned)];
         match wanted.into_iter().find(|(key, wanted)| node.has_taint(key) != *wanted) {
             Some((key, true)) => turn.write(Write::taint(node, Taint::new(key, "NoSchedule"))),
@@ -17,13 +17,20 @@ pub fn taint_by_condition(turn: &mut Turn) {
                 turn.send(pod, Verb::Delete);
             }
         }
-    }
+    });
 }
 
 pub fn collect_pods(turn: &mut Turn) {
     let objects = turn.objects;
-    for node in objects.hosts_of_pods().filter(|node| !objects.nodes.contains_key(*node)) {
+    let hosts = turn.edited(Kind::Node).unwrap_or_else(|| objects.hosts_of_pods().cloned().collect());
+    for node in hosts.iter().filter(|node| !objects.nodes.contains_key(*node)) {
         objects.pods_on(node).iter().for_each(|pod| turn.send(pod, Verb::DeleteNow));
+    }
+    let lost_none = |kind| {
+        turn.edits(kind).is_some_and(|mut edits| edits.all(|edit| objects.get(kind, &edit.id).is_some()))
+    };
+    if [Kind::Deployment, Kind::DaemonSet, Kind::StatefulSet].into_iter().all(lost_none) {
+        return;
     }
     for owner in objects.owners_of_pods().filter(|owner| objects.workload(owner).is_none()) {
         objects

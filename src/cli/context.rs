@@ -65,10 +65,7 @@ impl Globals {
         let root = root.ok_or_else(|| {
             Fault::new(Exit::BadInput, "there is no home folder to keep runs in", "give `--state-dir`")
         })?;
-        // Staging and production often share a name.
-        let cluster = &playbook.cluster;
-        let name = [Some(&*cluster.name), cluster.region.as_deref(), cluster.account.as_deref()];
-        let folder = Folder::new(root.join(name.into_iter().flatten().collect::<Vec<_>>().join(".")));
+        let folder = folder_of(&playbook, &root);
         // Doing without them can only block more, and a damaged file must not keep anyone from halting.
         match super::waive::given(&folder, playbook.to) {
             Ok(waivers) => playbook.waivers.extend(waivers),
@@ -142,6 +139,13 @@ impl Context {
             .conclude(|seen| judge(&Subject { playbook, versions, recorded, rollback: None, seen, now }));
         Ok(if playbook.terraform_roots().is_empty() { judged.await } else { tidily(judged).await? }?)
     }
+}
+
+pub fn folder_of(playbook: &Playbook, state_dir: &Path) -> Folder {
+    // Staging and production often share a name.
+    let cluster = &playbook.cluster;
+    let name = [Some(&*cluster.name), cluster.region.as_deref(), cluster.account.as_deref()];
+    Folder::new(state_dir.join(name.into_iter().flatten().collect::<Vec<_>>().join(".")))
 }
 
 /// Drops `work` before a signal ends the process, which stops its Terraform and deletes its plan.

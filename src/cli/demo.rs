@@ -1,11 +1,12 @@
 //! `ekslift demo`: the real runner, clients and store, against a simulated cluster in the same process.
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::context::{Context, Globals};
+use super::context::{Context, Globals, folder_of};
 use super::evidence::Which;
-use super::exit::{Exit, Outcome};
+use super::exit::{Exit, Fault, Outcome};
 use super::report::Destination;
 use super::sim::ScenarioArg;
 use super::terminal::in_session;
@@ -16,10 +17,22 @@ use crate::model::shell_word;
 use crate::report::{self, DIM, Page};
 use crate::runner::Status;
 use crate::sim::{Scenario, Sim};
-use crate::store::Folder;
 use crate::{checks, playbook};
 
-const SPEED: u32 = 120;
+/// How many times faster than life.
+#[derive(Clone, Copy)]
+enum Speed {
+    Times(u32),
+    Max,
+}
+
+fn speed(text: &str) -> Result<Speed, &'static str> {
+    match text.parse() {
+        Ok(times @ 1..=10_000) => Ok(Speed::Times(times)),
+        _ if text.eq_ignore_ascii_case("max") => Ok(Speed::Max),
+        _ => Err("give a whole number from 1 to 10000, or `max`"),
+    }
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,35 +44,57 @@ pub struct Args {
     /// Write the run's report to this .html or .md file
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// How many times faster than life it runs, or `max`
+    #[arg(long, value_name = "N", default_value = "120", value_parser = speed)]
+    speed: Speed,
+    /// Keep `playbook.yaml`, `state` and the simulator's `account.json` in this new or empty folder
+    #[arg(long)]
+    dir: Option<PathBuf>,
 }
 
 pub async fn run(
     globals: &Globals,
-    Args { scenario: ScenarioArg { scenario: name }, interactive, report: report_file }: Args,
+    Args { scenario: ScenarioArg { scenario: name }, interactive, report: report_file, speed, dir }: Args,
 ) -> Outcome {
     let scenario = Scenario::load(&name)?;
     let destination = report_file.as_deref().map(Destination::of).transpose()?;
+    dir.as_deref().map(claim).transpose()?;
     let clock = Clock::starting_at(Clock::system().now());
     let sim = Sim::new(&scenario, clock.clone());
     tokio::spawn(sim.clone().run());
-    tokio::spawn(slow_to_watching_pace(clock.clone()));
+    let pace = match speed {
+        Speed::Times(times) => {
+            tokio::spawn(slow_to_watching_pace(clock.clone(), times));
+            format!("at {times} times life's speed")
+        }
+        Speed::Max => "with every wait skipped".into(),
+    };
 
     let loaded = playbook::parse("the scenario's playbook", sim.playbook().as_bytes(), &checks::ids())?;
-    let state = tempfile::tempdir()?;
+    let scratch = tempfile::tempdir()?;
+    let home = dir.as_deref().unwrap_or(scratch.path());
+    if dir.is_some() {
+        sim.keep_time();
+        fs::write(home.join("playbook.yaml"), sim.playbook())?;
+    }
     let context = Context {
+        folder: folder_of(&loaded.playbook, &home.join("state")),
         playbook: loaded.playbook,
         versions: loaded.versions,
-        folder: Folder::new(state.path()),
         format: globals.output,
         ekslift: "ekslift".into(),
     };
-    let opening = format!("A simulated cluster, at {SPEED} times life's speed. Nothing leaves this process.");
+    let opening = format!("A simulated cluster, {pace}. Nothing leaves this process.");
     output::progress(Page::default().line(DIM, opening).end());
 
     let network = in_process::network(in_process::wires(&sim), &scenario.cluster.region, clock.clone());
     let run =
         in_session(&context, network, !interactive, async |session| session.start(Limits::default()).await)
             .await?;
+    if dir.is_some() {
+        let account = serde_json::to_string_pretty(&sim.account()).unwrap_or_default();
+        fs::write(home.join("account.json"), account + "\n")?;
+    }
     output::progress(Page::default().end());
     if context.format == output::Format::Text {
         let mut page = Page::default();
@@ -78,11 +113,23 @@ pub async fn run(
     Ok(Exit::of_run(&run))
 }
 
+/// A run that is already there belongs to a cluster that no longer exists.
+fn claim(dir: &Path) -> Result<(), Fault> {
+    let problem = match fs::create_dir_all(dir).and_then(|()| fs::read_dir(dir)).map(|mut files| files.next())
+    {
+        Ok(None) => return Ok(()),
+        Ok(Some(_)) => "it is not empty".to_owned(),
+        Err(error) => error.to_string(),
+    };
+    let message = format!("cannot keep the demo in {dir:?}: {problem}");
+    Err(Fault::new(Exit::BadInput, message, "give `--dir` a new or empty folder"))
+}
+
 /// The runtime skips every wait, so this alone takes real time. A slow machine only makes the demo longer.
-async fn slow_to_watching_pace(clock: Clock) {
+async fn slow_to_watching_pace(clock: Clock, speed: u32) {
     const STEP: Duration = Duration::from_secs(2);
     loop {
         clock.sleep(STEP).await;
-        clock::block_for(STEP / SPEED);
+        clock::block_for(STEP / speed);
     }
 }

@@ -10,6 +10,7 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
                 "Answer the questions yourself, and meet a broken image",
                 "ekslift demo --scenario bad-ami --interactive",
             ),
+            ("Skip the waits, and keep the run to look at", "ekslift demo --speed max --dir kept"),
         ],
     ),
     (

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::actors::{self, Actor};
 use super::builtin::{Cluster, controllers};
+use super::critical_path::Timekeeper;
 use super::history::Change;
 use super::objects::{Taint, Verb, Write, after, text};
 use super::scenario::Timings;
@@ -19,6 +20,7 @@ const MOST_ROUNDS: usize = 500;
 pub struct Engine {
     pub world: World,
     pub cluster: Cluster,
+    pub timekeeper: Option<Timekeeper>,
     cast: Vec<Actor>,
     /// The version that the API server had when its clients connected.
     api_server: Minor,
@@ -31,6 +33,7 @@ impl Engine {
         Self {
             world: World::new(scenario, now),
             cluster: Cluster::new(scenario.seed),
+            timekeeper: None,
             cast: Vec::new(),
             api_server: scenario.cluster.version,
             next_wake: None,
@@ -68,6 +71,9 @@ impl Engine {
 
     /// Does whatever has fallen due.
     pub fn catch_up(&mut self, now: Timestamp) {
+        if let Some(timekeeper) = &mut self.timekeeper {
+            timekeeper.advance(&self.world, &self.cluster.objects, now);
+        }
         if self.next_wake.is_some_and(|wake| wake <= now) {
             self.settle(now);
         }

@@ -21,10 +21,13 @@
 //! | `remote` | A real API server and its controllers, in place of those |
 //! | `serve` | The same on loopback, with the files that clients need |
 //! | `watcher` | Judges clients against the safety rules |
+//! | `account`, `critical_path` | What became of an upgrade, and how long it had to take |
 
+mod account;
 mod actors;
 mod aws;
 mod builtin;
+mod critical_path;
 mod eks;
 mod engine;
 mod faults;

@@ -139,6 +139,8 @@ impl WorkloadSpec {
             volume: false,
             do_not_disrupt: false,
             pdb: None,
+            copies: 1,
+            namespaces: 1,
         }
     }
 }

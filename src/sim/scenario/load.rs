@@ -11,7 +11,10 @@ use crate::sim::objects::Amount;
 
 const LARGEST_FILE: u64 = 1 << 20;
 const MOST_NODES: usize = 5_000;
-const MOST_PODS: usize = 50_000;
+const MOST_PODS: usize = 150_000;
+const MOST_WORKLOADS: usize = 20_000;
+/// Each copy repeats its entry's labels and variables.
+const MOST_COPIED_BYTES: usize = 32 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ScenarioError {
@@ -81,7 +84,9 @@ impl Scenario {
         let invalid = |problem| ScenarioError::Invalid { name: name_or_path.into(), problem };
         let scenario: Option<Self> =
             serde_saphyr::from_str(&text).map_err(|error| invalid(error.to_string()))?;
-        let scenario = scenario.unwrap_or_default();
+        let mut scenario = scenario.unwrap_or_default();
+        scenario.check_size().map_err(invalid)?;
+        scenario.workloads = scenario.workloads.iter().flat_map(WorkloadSpec::each_copy).collect();
         scenario.check().map_err(invalid)?;
         Ok(scenario)
     }
@@ -161,8 +166,23 @@ impl Scenario {
         require(nodes.fold(0, usize::saturating_add) <= MOST_NODES, || {
             format!("use at most {MOST_NODES} nodes")
         })?;
-        let pods = self.workloads.iter().map(|workload| workload.replicas);
-        require(pods.fold(0, usize::saturating_add) <= MOST_PODS, || format!("use at most {MOST_PODS} pods"))
+        for WorkloadSpec { name, copies, namespaces, .. } in &self.workloads {
+            require((1..=*copies).contains(namespaces), || {
+                format!("workloads: {name} needs `copies` of 1 or more, and `namespaces` from 1 to that many")
+            })?;
+        }
+        let total = |each: fn(&WorkloadSpec) -> usize| {
+            let amounts =
+                self.workloads.iter().map(|workload| each(workload).saturating_mul(workload.copies));
+            amounts.fold(0, usize::saturating_add)
+        };
+        require(total(|workload| workload.replicas) <= MOST_PODS, || {
+            format!("use at most {MOST_PODS} pods")
+        })?;
+        require(total(|_| 1) <= MOST_WORKLOADS, || format!("use at most {MOST_WORKLOADS} workloads"))?;
+        require(total(|workload| format!("{workload:?}").len()) <= MOST_COPIED_BYTES, || {
+            "workloads: the copies come to more than 32 MiB; use fewer, or fewer labels and variables".into()
+        })
     }
 
     fn check_names(&self) -> Result<(), String> {

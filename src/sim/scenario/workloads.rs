@@ -41,6 +41,26 @@ pub struct WorkloadSpec {
     pub do_not_disrupt: bool,
     /// Named `<name>-pdb`.
     pub pdb: Option<PdbSpec>,
+    /// In a file, this entry stands for so many workloads: `<name>-1`, `<name>-2` and so on.
+    pub copies: usize,
+    /// The copies are dealt round so many namespaces: `<namespace>-1` and so on.
+    pub namespaces: usize,
+}
+
+impl WorkloadSpec {
+    pub(super) fn each_copy(&self) -> impl Iterator<Item = Self> {
+        let numbered = |name: &str, copy: usize, of: usize| match of {
+            0 | 1 => name.to_owned(),
+            _ => format!("{name}-{}", copy % of + 1),
+        };
+        (0..self.copies).map(move |copy| Self {
+            name: numbered(&self.name, copy, self.copies),
+            namespace: numbered(&self.namespace, copy, self.namespaces),
+            copies: 1,
+            namespaces: 1,
+            ..self.clone()
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

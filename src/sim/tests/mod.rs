@@ -1,6 +1,7 @@
 //! The simulator against the real Karpenter's behaviour, the traps of EKS, and its own rule watcher.
 
 mod api_server;
+mod critical_path;
 mod ec2;
 mod eks;
 mod failures;

@@ -63,9 +63,22 @@ fn a_file_reads_as_people_save_it() {
 }
 
 #[test]
+fn copies_of_a_workload_are_dealt_round_their_namespaces() {
+    let scenario =
+        load("workloads: [{name: api, namespace: team, copies: 3, namespaces: 2}, {name: db}]").unwrap();
+    let ids: Vec<_> = scenario.workloads.iter().map(|it| format!("{}/{}", it.namespace, it.name)).collect();
+    assert_eq!(ids, ["team-1/api-1", "team-2/api-2", "team-1/api-3", "default/db"]);
+}
+
+#[test]
 fn a_bad_scenario_is_refused_with_its_cause() {
     let cases = [
         ("seed: 1\npool: []".to_owned(), "line 2"),
+        ("workloads: [{replicas: 100, copies: 1501}]".into(), "at most 150000 pods"),
+        ("workloads: [{replicas: 0, copies: 99999999999}]".into(), "at most 20000 workloads"),
+        ("workloads: [{copies: 2, namespaces: 3}]".into(), "`namespaces` from 1 to that many"),
+        ("workloads: [{copies: 0}]".into(), "`copies` of 1 or more"),
+        (format!("workloads: [{{copies: 9999, env: {{A: {}}}}}]", "x".repeat(9999)), "more than 32 MiB"),
         ("timings: {boot: soon}".into(), "is not a duration"),
         ("pools: [{class: gpu}]".into(), "add it to `classes`"),
         ("pools: [{}, {}]".into(), "general is listed twice"),

@@ -9,7 +9,7 @@ use crate::model::*;
 
 pub struct Drains<'a> {
     nodes: HashMap<&'a NodeName, &'a Node>,
-    all_pods: &'a BTreeMap<ObjectRef, Pod>,
+    all_pods: &'a Pods,
 }
 
 /// A workload with a pod on a node that will be drained.

@@ -71,7 +71,7 @@ pub const WORKLOADS: Check = Check::advising("workload-health", workloads)
 fn workloads(subject: &Subject) -> Seen<Vec<Finding>> {
     let (workloads, pods) = (subject.seen.workloads()?, subject.seen.pods()?);
     let mut unwell: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for pod in pods.values().filter(|pod| pod.is_active() && !pod.ready && pod.trouble.is_some()) {
+    for pod in pods.ailing().filter(|pod| !pod.ready && pod.trouble.is_some()) {
         if !pod.workload.as_ref().and_then(|id| workloads.get(id)).is_some_and(is_system) {
             unwell.entry(pod.owner_or_self()).or_default().push(pod);
         }

@@ -106,7 +106,7 @@ fn health(subject: &Subject) -> Seen<Vec<Finding>> {
             findings.push(verdict(has_work && *ready == 0)(&id.object, message, id.describe_command()));
         }
         let own_pods =
-            beside(pods, &id.object).filter(|pod| pod.is_active() && pod.workload.as_ref() == Some(id));
+            pods.beside(&id.object).filter(|pod| pod.is_active() && pod.workload.as_ref() == Some(id));
         let hosts = own_pods.filter_map(|pod| nodes.get(pod.node.as_ref()?));
         let (own, other): (Vec<_>, Vec<_>) = hosts.partition(|node| node.kind == NodeKind::Karpenter);
         if !own.is_empty() {

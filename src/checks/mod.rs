@@ -51,7 +51,7 @@ pub use subject::Subject;
 pub use terraform::waive_planned;
 pub use waivers::waive;
 
-use crate::model::{Finding, Seen, TERRAFORM_CHANGE, TERRAFORM_PLAN};
+use crate::model::{Finding, Seen, TERRAFORM_CHANGE, TERRAFORM_PLAN, all_seen};
 
 /// Run before anything changes.
 pub const PREFLIGHT: &[Check] = &[
@@ -127,15 +127,9 @@ pub fn ids() -> Vec<&'static str> {
 
 /// Findings, worst first. A read that failed makes only its own checks `unknown`.
 pub fn run(checks: &[Check], subject: &Subject) -> Seen<Vec<Finding>> {
-    let mut all = Vec::new();
-    for check in checks {
-        all.extend(
-            check
-                .findings(subject)?
-                .into_iter()
-                .map(|finding| waive(finding, &subject.playbook.waivers, subject.now)),
-        );
-    }
+    let found = all_seen(checks.iter().map(|check| check.findings(subject)))?.into_iter().flatten();
+    let mut all: Vec<_> =
+        found.map(|finding| waive(finding, &subject.playbook.waivers, subject.now)).collect();
     all.sort_by_key(|finding| finding.status);
     Ok(all)
 }

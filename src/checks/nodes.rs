@@ -153,8 +153,7 @@ fn expiry(subject: &Subject) -> Seen<Vec<Finding>> {
         let lasts = |pod: &Pod| {
             !pod.runs_to_end && pod.protected_until.is_some_and(|end| end.duration_since(now) >= horizon)
         };
-        let protected =
-            member.pods.iter().copied().filter(|pod| pod.is_protected(now)).max_by_key(|pod| lasts(pod));
+        let protected = member.pods().filter(|pod| pod.is_protected(now)).max_by_key(|pod| lasts(pod));
         let behind_pdb = || {
             member.moving_pods().find_map(|pod| {
                 let over: Vec<_> = fleet.pdbs_over(pod).collect();
@@ -162,7 +161,7 @@ fn expiry(subject: &Subject) -> Seen<Vec<Finding>> {
             })
         };
         if claim.is_deleting() {
-            let terminating = || member.pods.iter().copied().find(|pod| pod.deleting);
+            let terminating = || member.pods().find(|pod| pod.deleting);
             let holder = protected.or_else(|| Some(behind_pdb()?.0)).or_else(terminating);
             findings.extend(stuck(subject, claim, holder.or_else(|| member.moving_pods().next())));
             continue;

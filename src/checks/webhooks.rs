@@ -32,7 +32,7 @@ fn admission(subject: &Subject) -> Seen<Vec<Finding>> {
             // Something else writes its endpoints.
             Some(service) if service.selector.is_empty() => continue,
             Some(service) => {
-                beside(pods, id).filter(|pod| pod.is_active() && pod.ready && service.selects(pod)).collect()
+                pods.beside(id).filter(|pod| pod.is_active() && pod.ready && service.selects(pod)).collect()
             }
             None => Vec::new(),
         };

@@ -159,7 +159,7 @@ pub(super) fn escaped(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }
 
-fn decode<T: DeserializeOwned>(call: &str, body: &[u8]) -> Result<T, Failure> {
+pub(super) fn decode<T: DeserializeOwned>(call: &str, body: &[u8]) -> Result<T, Failure> {
     serde_json::from_slice(body).map_err(|error| transient(call, &error))
 }
 

@@ -5,53 +5,63 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ::kube::core::WatchEvent;
 use futures::StreamExt;
 use jiff::Timestamp;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
-use super::Api;
 use super::api::escaped;
 use super::objects::Kind;
-use crate::model::{Failure, FailureKind, Shared};
+use super::shelf::{Shelf, Stock};
+use super::{Api, listing};
+use crate::model::Failure;
 
-const PAGE: usize = 500;
-
-pub struct Cache<K: Kind> {
-    api: Api,
-    /// How long each watch request lasts. `None` for a command that looks only once.
-    watch_for: Option<Duration>,
-    contents: Slot<K>,
-    missed: Missed<K>,
-}
-
-/// The latest deletions that were news, with when they were seen. They outlast a new list.
-type Missed<K> = Arc<Mutex<VecDeque<(Timestamp, <K as Kind>::Model)>>>;
+/// The server sends a bookmark 2 seconds before a watch ends, so one this short gets it in about 1.
+const PROMPT: Duration = Duration::from_secs(3);
+/// Up to here a list is quicker than that bookmark.
+const MOST_TO_LIST_AGAIN: usize = 2 * listing::PAGE;
 const MOST_MISSED: usize = 32;
 
-type Slot<K> = Arc<Mutex<Option<Contents<K>>>>;
+pub struct Cache<K: Kind, S = BTreeMap<<K as Kind>::Key, <K as Kind>::Model>> {
+    /// How long each watch request lasts. `None` for a command that looks only once.
+    watch_for: Option<Duration>,
+    /// Held while listing, so that two readers share one list.
+    listing: tokio::sync::Mutex<()>,
+    /// The server has let a catch-up run out of time, as one with an old etcd always does.
+    is_slow_to_confirm: AtomicBool,
+    watched: Arc<Watched<K, S>>,
+}
 
-struct Contents<K: Kind> {
-    objects: Shared<K::Key, K::Model>,
+struct Watched<K: Kind, S> {
+    api: Api,
+    contents: Mutex<Option<Contents<K, S>>>,
+    /// The latest deletions that were news, with when they were seen. They outlast a new list.
+    missed: Mutex<VecDeque<(Timestamp, K::Model)>>,
+}
+
+struct Contents<K: Kind, S> {
+    objects: Stock<K, S>,
     /// The versions that our own writes returned. The watch lags them, and must not turn them back.
     written: BTreeMap<K::Key, u64>,
+    /// The version that the watch has come to; 0 if it is no number.
+    reached: watch::Sender<u64>,
     watch: Option<AbortHandle>,
 }
 
-impl<K: Kind> Drop for Contents<K> {
+impl<K: Kind, S> Drop for Contents<K, S> {
     fn drop(&mut self) {
         self.watch.iter().for_each(AbortHandle::abort);
     }
 }
 
-impl<K: Kind> Drop for Cache<K> {
+impl<K: Kind, S> Drop for Cache<K, S> {
     fn drop(&mut self) {
-        self.forget();
+        *lock(&self.watched.contents) = None;
     }
 }
 
@@ -59,166 +69,164 @@ fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl<K: Kind> Cache<K> {
+impl<K: Kind, S: Shelf<K::Key, K::Model>> Cache<K, S> {
     pub fn new(api: &Api, watch_for: Option<Duration>) -> Self {
-        Self { api: api.clone(), watch_for, contents: Arc::default(), missed: Arc::default() }
+        let watched = Watched { api: api.clone(), contents: Mutex::default(), missed: Mutex::default() };
+        let (listing, is_slow_to_confirm) = Default::default();
+        Self { watch_for, listing, is_slow_to_confirm, watched: Arc::new(watched) }
     }
 
-    pub async fn read(&self) -> Result<Shared<K::Key, K::Model>, Failure> {
-        if let Some(contents) = &*lock(&self.contents) {
-            return Ok(contents.objects.clone());
+    /// What `read` would give, if that takes no request.
+    pub fn at_hand(&self) -> Option<Arc<S>> {
+        Some(lock(&self.watched.contents).as_mut()?.objects.lend())
+    }
+
+    pub async fn read(&self) -> Result<Arc<S>, Failure> {
+        let _only_lister = self.listing.lock().await;
+        if let Some(objects) = self.at_hand() {
+            return Ok(objects);
         }
-        let (objects, version) = list::<K>(&self.api, "").await?;
-        let objects = Arc::new(objects);
+        let mut shelf = S::default();
+        let keep = |object: K| shelf.put(object.key(), object.into_model());
+        let version = listing::each(&self.watched.api, "", keep).await?;
+        let mut objects = Stock::new(shelf);
+        let lent = objects.lend();
+        let reached = watch::Sender::new(version.as_ref().and_then(|it| it.parse().ok()).unwrap_or(0));
         // Held until the contents are in, so that the watch cannot find the slot empty.
-        let mut slot = lock(&self.contents);
-        let watch = self.watch_for.zip(version).map(|(period, version)| {
-            tokio::spawn(keep_current::<K>(
-                self.api.clone(),
-                self.contents.clone(),
-                self.missed.clone(),
-                version,
-                period,
-            ))
-            .abort_handle()
-        });
+        let mut slot = lock(&self.watched.contents);
+        let watch = self.watch_for.zip(version).map(|(period, version)| self.watch(version, period, period));
         if watch.is_some() || self.watch_for.is_none() {
-            *slot = Some(Contents { objects: objects.clone(), written: BTreeMap::new(), watch });
+            *slot = Some(Contents { objects, written: BTreeMap::new(), reached, watch });
         }
-        Ok(objects)
+        Ok(lent)
+    }
+
+    fn watch(&self, version: String, first: Duration, period: Duration) -> AbortHandle {
+        tokio::spawn(self.watched.clone().keep_current(version, first, period)).abort_handle()
+    }
+
+    /// Sees to it that the next read has every change made before now.
+    pub async fn confirm(&self) {
+        if self.catch_up().await.is_none() {
+            self.forget();
+        }
+    }
+
+    /// Spares the server a long list: asks for its present version, and has a new watch come to that.
+    async fn catch_up(&self) -> Option<()> {
+        let Watched { api, contents, .. } = &*self.watched;
+        let period = self.watch_for.filter(|_| !self.is_slow_to_confirm.load(Ordering::Relaxed))?;
+        self.at_hand().filter(|objects| objects.len() > MOST_TO_LIST_AGAIN)?;
+        let present: u64 = listing::present_version::<K>(api).await.ok()?.parse().ok()?;
+        let mut progress = {
+            let mut slot = lock(contents);
+            let contents = slot.as_mut()?;
+            let reached = Some(*contents.reached.borrow()).filter(|reached| *reached > 0)?;
+            if reached < present {
+                contents.watch.iter().for_each(AbortHandle::abort);
+                contents.watch = Some(self.watch(reached.to_string(), PROMPT, period));
+            }
+            contents.reached.subscribe()
+        };
+        let caught_up = async { progress.wait_for(|reached| *reached >= present).await.ok().map(drop) };
+        let caught_up = api.clock.within(PROMPT, caught_up).await;
+        caught_up.inspect_err(|_| self.is_slow_to_confirm.store(true, Ordering::Relaxed)).ok()?
     }
 
     pub fn missed(&self) -> Vec<(Timestamp, K::Model)> {
-        lock(&self.missed).iter().cloned().collect()
+        lock(&self.watched.missed).iter().cloned().collect()
     }
 
     pub fn forget(&self) {
-        *lock(&self.contents) = None;
+        *lock(&self.watched.contents) = None;
     }
 
     /// Takes in an object that was just written or fetched, so that the next decision sees it.
     pub fn remember(&self, object: K) {
-        let Some(contents) = &mut *lock(&self.contents) else { return };
-        let (key, version) = (object.key(), object.meta().resource_version.parse());
+        let Some(contents) = &mut *lock(&self.watched.contents) else { return };
+        let (key, version) = (object.key(), object.meta().resource_version.parse::<u64>().ok());
+        // The watch has been there already, and may have seen the object change again, or go.
+        if version.is_some_and(|version| version <= *contents.reached.borrow()) {
+            return;
+        }
         contents.store(object);
-        contents.written.extend(version.ok().map(|version| (key, version)));
+        contents.written.extend(version.map(|version| (key, version)));
     }
 }
 
-impl<K: Kind> Contents<K> {
+impl<K: Kind, S: Shelf<K::Key, K::Model>> Contents<K, S> {
     fn store(&mut self, object: K) {
         let key = object.key();
         let version = object.meta().resource_version.parse::<u64>().ok();
         if version.zip(self.written.get(&key)).is_none_or(|(version, written)| version >= *written) {
             self.written.remove(&key);
-            Arc::make_mut(&mut self.objects).insert(key, object.into_model());
+            self.objects.change(key, Some(object.into_model()));
         }
     }
 }
 
-#[derive(Deserialize)]
-struct Page<K> {
-    metadata: PageMeta,
-    items: Option<Vec<K>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PageMeta {
-    resource_version: String,
-    r#continue: String,
-}
-
-/// Every object that `filter` selects, and the version to watch from. A missing CRD gives neither.
-pub async fn list<K: Kind>(
-    api: &Api,
-    filter: &str,
-) -> Result<(BTreeMap<K::Key, K::Model>, Option<String>), Failure> {
-    let (call, path) = (format!("list {}", K::PLURAL), format!("{}/{}", K::GROUP, K::PLURAL));
-    let mut objects = BTreeMap::new();
-    let keep = |object: K| drop(objects.insert(object.key(), object.into_model()));
-    match pages(api, &call, &path, filter, keep).await {
-        Err(failure) if failure.kind == FailureKind::NotFound && K::OPTIONAL => Ok((objects, None)),
-        version => Ok((objects, Some(version?))),
-    }
-}
-
-/// Hands over each object of a list as its page arrives, and returns the version to watch from.
-pub async fn pages<T: DeserializeOwned>(
-    api: &Api,
-    call: &str,
-    path: &str,
-    filter: &str,
-    mut take: impl FnMut(T),
-) -> Result<String, Failure> {
-    let first = format!("{path}?limit={PAGE}{filter}");
-    let mut path = first.clone();
-    loop {
-        let page: Page<T> = api.get(call, &path).await?;
-        page.items.into_iter().flatten().for_each(&mut take);
-        if page.metadata.r#continue.is_empty() {
-            return Ok(page.metadata.resource_version);
-        }
-        path = format!("{first}&continue={}", escaped(&page.metadata.r#continue));
-    }
-}
-
-async fn keep_current<K: Kind>(
-    api: Api,
-    slot: Slot<K>,
-    missed: Missed<K>,
-    mut version: String,
-    period: Duration,
-) {
-    // The server ends each request after `period`. One that outlasts that has gone silent.
-    let patience = period + (period / 4).max(Duration::from_secs(2));
-    loop {
-        let began = api.clock.elapsed();
-        let ended = api.clock.within(patience, follow::<K>(&api, &slot, &missed, &mut version, period)).await;
-        let cut_short = api.clock.elapsed().saturating_sub(began) < period / 2;
-        if cut_short || !matches!(ended, Ok(Some(()))) {
-            break;
-        }
-    }
-    tracing::debug!(kind = K::PLURAL, "the watch has broken; the next read lists again");
-    *lock(&slot) = None;
-}
-
-async fn follow<K: Kind>(
-    api: &Api,
-    slot: &Slot<K>,
-    missed: &Missed<K>,
-    version: &mut String,
-    period: Duration,
-) -> Option<()> {
-    let path = format!(
-        "{}/{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
-        K::GROUP,
-        K::PLURAL,
-        period.as_secs(),
-        escaped(version)
-    );
-    let mut events = pin!(api.watch::<K>(K::PLURAL, &path).await.ok()?);
-    while let Some(event) = events.next().await {
-        let mut slot = lock(slot);
-        let contents = slot.as_mut()?;
-        match event.ok()? {
-            WatchEvent::Added(object) | WatchEvent::Modified(object) => {
-                version.clone_from(&object.meta().resource_version);
-                contents.store(object);
+impl<K: Kind, S: Shelf<K::Key, K::Model>> Watched<K, S> {
+    async fn keep_current(self: Arc<Self>, mut version: String, first: Duration, later: Duration) {
+        let (clock, mut period) = (&self.api.clock, first);
+        loop {
+            // The server ends each request after `period`. One that outlasts that has gone silent.
+            let (began, patience) = (clock.elapsed(), period + (period / 4).max(Duration::from_secs(2)));
+            let ended = clock.within(patience, self.follow(&mut version, period)).await;
+            let cut_short = clock.elapsed().saturating_sub(began) < period / 2;
+            if cut_short || !matches!(ended, Ok(Some(()))) {
+                break;
             }
-            WatchEvent::Deleted(object) => {
-                version.clone_from(&object.meta().resource_version);
-                Arc::make_mut(&mut contents.objects).remove(&object.key());
+            period = later;
+        }
+        tracing::debug!(kind = K::PLURAL, "the watch has broken; the next read lists again");
+        *lock(&self.contents) = None;
+    }
+
+    async fn follow(&self, version: &mut String, period: Duration) -> Option<()> {
+        let path = format!(
+            "{}/{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
+            K::GROUP,
+            K::PLURAL,
+            period.as_secs(),
+            escaped(version)
+        );
+        let mut events = pin!(self.api.watch::<K>(K::PLURAL, &path).await.ok()?);
+        while let Some(event) = events.next().await {
+            let (object, is_gone) = match event.ok()? {
+                WatchEvent::Added(object) | WatchEvent::Modified(object) => (Some(object), false),
+                WatchEvent::Deleted(object) => (Some(object), true),
+                WatchEvent::Bookmark(bookmark) => {
+                    *version = bookmark.metadata.resource_version;
+                    (None, false)
+                }
+                WatchEvent::Error(_) => return None,
+            };
+            object.iter().for_each(|object| version.clone_from(&object.meta().resource_version));
+            self.take(object, is_gone, version.parse().ok())?;
+        }
+        Some(())
+    }
+
+    fn take(&self, object: Option<K>, is_gone: bool, version: Option<u64>) -> Option<()> {
+        let mut slot = lock(&self.contents);
+        let contents = slot.as_mut()?;
+        // A watch that is being replaced may have brought it already.
+        if version.is_some_and(|version| version <= *contents.reached.borrow()) {
+            return Some(());
+        }
+        match object {
+            Some(object) if is_gone => {
+                contents.objects.change(object.key(), None);
                 if object.is_missed() {
-                    let mut missed = lock(missed);
+                    let mut missed = lock(&self.missed);
                     missed.truncate(MOST_MISSED);
-                    missed.push_front((api.clock.now(), object.into_model()));
+                    missed.push_front((self.api.clock.now(), object.into_model()));
                 }
             }
-            WatchEvent::Bookmark(bookmark) => *version = bookmark.metadata.resource_version,
-            WatchEvent::Error(_) => return None,
+            Some(object) => contents.store(object),
+            None => {}
         }
+        contents.reached.send_replace(version.unwrap_or(0));
+        Some(())
     }
-    Some(())
 }

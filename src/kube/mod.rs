@@ -8,9 +8,11 @@ mod events;
 mod gauges;
 mod handover;
 pub mod kubeconfig;
+mod listing;
 mod objects;
 mod reader;
 mod reviews;
+mod shelf;
 mod survey;
 mod writer;
 

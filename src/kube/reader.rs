@@ -9,7 +9,8 @@ use serde::Deserialize;
 
 use super::Api;
 use super::api::{escaped, refusal};
-use super::cache::{Cache, list};
+use super::cache::Cache;
+use super::listing::list;
 use super::objects::*;
 use crate::model::*;
 
@@ -25,7 +26,7 @@ pub struct Reader {
 pub(super) struct Caches {
     pub nodes: Cache<NodeObject>,
     pub claims: Cache<ClaimObject>,
-    pub pods: Cache<PodObject>,
+    pub pods: Cache<PodObject, Pods>,
     pub pdbs: Cache<PdbObject>,
     pub deployments: Cache<WorkloadObject<Deployment>>,
     pub stateful_sets: Cache<WorkloadObject<StatefulSet>>,
@@ -59,6 +60,29 @@ impl Reader {
         daemon_sets.forget();
     }
 
+    /// Makes the next read of each kind have every change made before now.
+    pub async fn confirm(&self) {
+        let Caches { nodes, claims, pods, pdbs, deployments, stateful_sets, daemon_sets } = &*self.caches;
+        futures::join!(
+            nodes.confirm(),
+            claims.confirm(),
+            pods.confirm(),
+            pdbs.confirm(),
+            deployments.confirm(),
+            stateful_sets.confirm(),
+            daemon_sets.confirm()
+        );
+    }
+
+    /// Fills in the kinds that take no request, so that a decision need not start again for each.
+    pub fn share(&self, seen: &mut Observation) {
+        let Caches { nodes, claims, pods, pdbs, .. } = &*self.caches;
+        seen.nodes = seen.nodes.take().or_else(|| nodes.at_hand().map(Ok));
+        seen.claims = seen.claims.take().or_else(|| claims.at_hand().map(Ok));
+        seen.pods = seen.pods.take().or_else(|| pods.at_hand().map(Ok));
+        seen.pdbs = seen.pdbs.take().or_else(|| pdbs.at_hand().map(Ok));
+    }
+
     pub async fn nodes(&self) -> Result<Shared<NodeName, Node>, Failure> {
         self.caches.nodes.read().await
     }
@@ -67,7 +91,7 @@ impl Reader {
         self.caches.claims.read().await
     }
 
-    pub async fn pods(&self) -> Result<Shared<ObjectRef, Pod>, Failure> {
+    pub async fn pods(&self) -> Result<Arc<Pods>, Failure> {
         self.caches.pods.read().await
     }
 
@@ -80,12 +104,12 @@ impl Reader {
         let kinds = futures::try_join!(
             caches.deployments.read(),
             caches.stateful_sets.read(),
-            caches.daemon_sets.read()
+            caches.daemon_sets.read(),
+            caches.pods.read()
         )?;
         let all = kinds.0.iter().chain(&*kinds.1).chain(&*kinds.2);
-        let mut workloads = Workload::of_other_controllers(self.pods().await?.values());
-        workloads.extend(all.map(|(id, workload)| (id.clone(), workload.clone())));
-        Ok(workloads)
+        let others = Workload::of_other_controllers(kinds.3.of_other_controllers());
+        Ok(all.map(|(id, workload)| (id.clone(), workload.clone())).chain(others).collect())
     }
 
     pub async fn pools(&self) -> Result<BTreeMap<PoolName, Pool>, Failure> {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::Reader;
 use super::api::unless_missing;
-use super::cache::{list, pages};
+use super::listing::{list, pages};
 use super::objects::*;
 use crate::model::*;
 

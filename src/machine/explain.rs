@@ -150,9 +150,7 @@ fn unplaced(cx: &Context) -> Seen<Vec<Blocker>> {
             .is_some_and(|(wave, id)| wave.workloads.contains(id))
     };
     let mut blockers = Vec::new();
-    for pod in
-        cx.seen.pods()?.values().filter(|pod| pod.is_active() && pod.unschedulable.is_some()).filter(moved)
-    {
+    for pod in cx.seen.pods()?.ailing().filter(|pod| pod.unschedulable.is_some()).filter(moved) {
         blockers.extend(fits_nowhere(cx, pod)?);
     }
     Ok(blockers)
@@ -212,7 +210,7 @@ pub fn of_node<'a>(cx: &Context<'a>, fleet: &Fleet<'a>, member: &Member<'a>) -> 
 
 fn draining<'a>(cx: &Context<'a>, fleet: &Fleet<'a>, member: &Member<'a>) -> Seen<Vec<Blocker>> {
     let node = &member.node.name;
-    let mut blockers = waves::pod_holds(fleet, &member.pods, cx.now);
+    let mut blockers = waves::pod_holds(fleet, member.pods(), cx.now);
     let is_free = |pod: &&Pod| blockers.iter().all(|blocker| blocker.pod.as_ref() != Some(&pod.id));
     // Karpenter evicts at once, so a pod that nothing else holds is being refused.
     if let Some(pod) = member.moving_pods().find(is_free) {
@@ -226,7 +224,7 @@ fn draining<'a>(cx: &Context<'a>, fleet: &Fleet<'a>, member: &Member<'a>) -> See
             blockers.push(Blocker::new(Cause::Webhook, name, message).at(pod).fix(fix));
         }
     }
-    for pod in member.pods.iter().filter(|pod| pod.deleting) {
+    for pod in member.pods().filter(|pod| pod.deleting) {
         blockers.extend(finalizers(&pod.id, &pod.finalizers).map(|blocker| blocker.at(pod)));
     }
     if member.claim.awaits_volumes {

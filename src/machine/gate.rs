@@ -78,22 +78,19 @@ pub fn nodes(cx: &Context, nodes: &[&Node], moved: &BTreeSet<WorkloadRef>) -> Se
     };
     let mut blockers: Vec<_> = nodes.iter().filter(|node| !node.ready).map(not_ready).collect();
     let ready: BTreeSet<_> = nodes.iter().filter(|node| node.ready).map(|node| &node.name).collect();
-    let mut watched: BTreeSet<_> = moved.iter().collect();
-    for pod in cx
-        .seen
-        .pods()?
-        .values()
-        .filter(|pod| pod.is_active() && pod.node.as_ref().is_some_and(|node| ready.contains(node)))
-    {
-        if pod.node_bound && !pod.ready && was_well(cx, pod) {
-            blockers.push(unready(pod));
-        } else if !pod.node_bound {
-            watched.extend(pod.workload.as_ref().filter(|id| vitals(cx, id).is_some()));
+    let is_on_them =
+        |pod: &&Pod| pod.is_active() && pod.node.as_ref().is_some_and(|node| ready.contains(node));
+    let pods = cx.seen.pods()?;
+    let daemons = pods.ailing().filter(|pod| pod.node_bound && !pod.ready).filter(is_on_them);
+    blockers.extend(daemons.filter(|pod| was_well(cx, pod)).map(unready));
+    let runs_on_them = |id: &WorkloadRef| {
+        let is_its = |pod: &&Pod| !pod.node_bound && pod.workload.as_ref() == Some(id);
+        vitals(cx, id).is_some() && pods.beside(&id.object).filter(is_its).any(|pod| is_on_them(&pod))
+    };
+    for workload in cx.seen.workloads()?.values().filter(|workload| workload.ready < workload.desired) {
+        if moved.contains(&workload.id) || runs_on_them(&workload.id) {
+            blockers.extend(shortfall(cx, workload)?);
         }
-    }
-    let workloads = cx.seen.workloads()?;
-    for workload in watched.into_iter().filter_map(|id| workloads.get(id)) {
-        blockers.extend(shortfall(cx, workload)?);
     }
     Ok(blockers)
 }
@@ -106,10 +103,10 @@ pub fn crashes(cx: &Context, new: &[&Member]) -> Seen<Vec<Blocker>> {
         let workload = pod.workload.as_ref().and_then(|id| workloads.get(id));
         workload.is_some_and(|workload| !workload.rolled_out && !cx.run.restarted.contains_key(&workload.id))
     };
-    let crashing = new
-        .iter()
-        .flat_map(|member| &member.pods)
-        .filter(|pod| pod.is_crashing() && pod.restarts >= RESTARTS_THAT_COUNT);
+    let is_on_new = |pod: &&Pod| new.iter().any(|member| pod.node.as_ref() == Some(&member.node.name));
+    let crashing =
+        cx.seen.pods()?.ailing().filter(|pod| pod.is_crashing() && pod.restarts >= RESTARTS_THAT_COUNT);
+    let crashing = crashing.filter(is_on_new);
     let mut one_each = BTreeMap::new();
     for pod in crashing.filter(|pod| was_well(cx, pod) && !is_being_deployed(pod)) {
         one_each.entry(&pod.workload).or_insert_with(|| unready(pod));
@@ -162,11 +159,8 @@ pub fn shortfall(cx: &Context, workload: &Workload) -> Seen<Option<Blocker>> {
     let message = format!("{} of the {needed} pods that it needs are Ready", workload.ready);
     let mut blocker =
         Blocker::new(Cause::Workload, &workload.id.object, message).fix(workload.id.describe_command());
-    let unready = cx
-        .seen
-        .pods()?
-        .values()
-        .filter(|pod| pod.workload.as_ref() == Some(&workload.id) && pod.is_active() && !pod.ready);
+    let unready = cx.seen.pods()?.unready_beside(&workload.id.object);
+    let unready = unready.filter(|pod| pod.workload.as_ref() == Some(&workload.id));
     let Some(pod) = unready.min_by_key(|pod| pod.born) else {
         return Ok(Some(blocker));
     };

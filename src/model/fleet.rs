@@ -1,13 +1,14 @@
 //! The nodes that Karpenter runs, each joined to its claim and its pods.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, LazyLock};
 
-use super::{Claim, Node, ObjectRef, Observation, Pdb, PdbIndex, Pod, Seen, WorkloadRef};
+use super::{Claim, Node, ObjectRef, Observation, Pdb, PdbIndex, Pod, Pods, Seen, WorkloadRef};
 
 pub struct Member<'a> {
     pub node: &'a Node,
     pub claim: &'a Claim,
-    pub pods: Vec<&'a Pod>,
+    pods: &'a [Arc<Pod>],
 }
 
 impl<'a> Member<'a> {
@@ -20,8 +21,12 @@ impl<'a> Member<'a> {
         self.node.deleting || self.claim.is_deleting()
     }
 
+    pub fn pods(&self) -> impl Iterator<Item = &'a Pod> + Clone + use<'a> {
+        self.pods.iter().map(Arc::as_ref)
+    }
+
     pub fn moving_pods(&self) -> impl Iterator<Item = &'a Pod> {
-        self.pods.iter().copied().filter(|pod| pod.moves())
+        self.pods().filter(|pod| pod.moves())
     }
 
     /// How many Ready pods of each workload it runs.
@@ -43,7 +48,7 @@ pub struct Fleet<'a> {
     pub members: Vec<Member<'a>>,
     /// Claims whose node has not joined, or has already gone.
     pub nodeless: Vec<&'a Claim>,
-    pods: &'a BTreeMap<ObjectRef, Pod>,
+    pods: &'a Pods,
     pdbs: PdbIndex<'a>,
 }
 
@@ -54,37 +59,32 @@ impl<'a> Fleet<'a> {
 
     /// For what concerns only the machines, and so should not need leave to list pods.
     pub fn without_pods(seen: &'a Observation) -> Seen<Self> {
-        static PODS: BTreeMap<ObjectRef, Pod> = BTreeMap::new();
+        static PODS: LazyLock<Pods> = LazyLock::new(Pods::default);
         static PDBS: BTreeMap<ObjectRef, Pdb> = BTreeMap::new();
         Self::with(seen, &PODS, &PDBS)
     }
 
-    fn with(
-        seen: &'a Observation,
-        pods: &'a BTreeMap<ObjectRef, Pod>,
-        pdbs: &'a BTreeMap<ObjectRef, Pdb>,
-    ) -> Seen<Self> {
+    fn with(seen: &'a Observation, pods: &'a Pods, pdbs: &'a BTreeMap<ObjectRef, Pdb>) -> Seen<Self> {
         let (nodes, claims) = (seen.nodes()?, seen.claims()?);
-        let mut pods_on: HashMap<_, Vec<_>> = HashMap::new();
-        for pod in pods.values() {
-            pods_on.entry(pod.node.as_ref()).or_default().push(pod);
-        }
-        let by_instance: HashMap<_, _> =
-            nodes.values().filter_map(|node| Some((node.provider_id.as_ref()?, node))).collect();
-
-        let pdbs = PdbIndex::of(pdbs.values());
-        let mut fleet = Self { members: Vec::new(), nodeless: Vec::new(), pods, pdbs };
+        let mut by_instance = HashMap::with_capacity(claims.len());
+        let mut nodeless = Vec::new();
         for claim in claims.values() {
-            match claim.provider_id.as_ref().and_then(|id| by_instance.get(id)) {
-                Some(node) => {
-                    let pods = pods_on.remove(&Some(&node.name)).unwrap_or_default();
-                    fleet.members.push(Member { node, claim, pods });
-                }
-                None => fleet.nodeless.push(claim),
+            match &claim.provider_id {
+                Some(id) => nodeless.extend(by_instance.insert(id, claim)),
+                None => nodeless.push(claim),
             }
         }
-        fleet.members.sort_by_key(|member| &member.node.name);
-        Ok(fleet)
+        let member = |node: &'a Node| {
+            Some(Member {
+                node,
+                claim: by_instance.remove(node.provider_id.as_ref()?)?,
+                pods: pods.on(&node.name),
+            })
+        };
+        let members = nodes.values().filter_map(member).collect();
+        nodeless.extend(by_instance.into_values());
+        nodeless.sort_by_key(|claim| &claim.name);
+        Ok(Self { members, nodeless, pods, pdbs: PdbIndex::of(pdbs.values()) })
     }
 
     pub fn claims(&self) -> impl Iterator<Item = &'a Claim> {
@@ -96,15 +96,6 @@ impl<'a> Fleet<'a> {
     }
 
     pub fn unready_under(&self, pdb: &'a Pdb) -> impl Iterator<Item = &'a Pod> + use<'a> {
-        beside(self.pods, &pdb.id).filter(|pod| pod.is_active() && !pod.ready && pdb.covers(pod))
+        self.pods.unready_beside(&pdb.id).filter(|pod| pdb.covers(pod))
     }
-}
-
-/// Those in the same namespace.
-pub fn beside<'a, T>(
-    objects: &'a BTreeMap<ObjectRef, T>,
-    other: &'a ObjectRef,
-) -> impl Iterator<Item = &'a T> {
-    let from_there = objects.range(ObjectRef::new(other.namespace.clone(), "")..);
-    from_there.take_while(|(id, _)| id.namespace == other.namespace).map(|(_, object)| object)
 }

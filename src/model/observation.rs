@@ -25,6 +25,21 @@ pub fn optional<T>(part: Seen<T>) -> Seen<Option<T>> {
     }
 }
 
+/// Each of the conclusions. Where several lack a part, it asks for all of those at once.
+pub fn all_seen<T>(conclusions: impl IntoIterator<Item = Seen<T>>) -> Seen<Vec<T>> {
+    let (mut concluded, mut unread) = (Vec::new(), Vec::new());
+    for conclusion in conclusions {
+        match conclusion {
+            Ok(conclusion) => concluded.push(conclusion),
+            Err(Gap::Unread(Part::Several(parts))) => unread.extend(parts),
+            Err(Gap::Unread(part)) => unread.push(part),
+            Err(failed) if unread.is_empty() => return Err(failed),
+            Err(Gap::Failed(_)) => break,
+        }
+    }
+    if unread.is_empty() { Ok(concluded) } else { Err(Gap::Unread(Part::Several(unread))) }
+}
+
 pub type Shared<K, V> = Arc<BTreeMap<K, V>>;
 
 fn open<T>(slot: Option<&Result<T, Failure>>, part: impl FnOnce() -> Part) -> Seen<&T> {
@@ -40,8 +55,10 @@ macro_rules! parts {
         pub enum Part {
             $($part,)*
             $($keyed_part($key),)*
-            /// The watched kinds, listed again and not taken from the cache.
+            /// The watched kinds, shown to be as the API server has them now.
             Fresh,
+            /// Parts that can be read side by side.
+            Several(Vec<Part>),
         }
 
         #[derive(Default)]
@@ -105,7 +122,7 @@ parts! {
         Claims claims: Shared<ClaimName, Claim>,
         Pools pools: BTreeMap<PoolName, Pool>,
         Classes classes: BTreeMap<ClassName, Class>,
-        Pods pods: Shared<ObjectRef, Pod>,
+        Pods pods: Arc<Pods>,
         Workloads workloads: BTreeMap<WorkloadRef, Workload>,
         Pdbs pdbs: Shared<ObjectRef, Pdb>,
         Webhooks webhooks: Vec<Webhook>,

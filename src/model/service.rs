@@ -29,7 +29,8 @@ impl Service {
     /// Its Ready pods, each with its node.
     pub fn endpoints<'a>(&self, seen: &'a Observation) -> Seen<Vec<(&'a Pod, &'a Node)>> {
         let nodes = seen.nodes()?;
-        let serving = seen.pods()?.values().filter(|pod| pod.ready && pod.is_active() && self.selects(pod));
+        let serving =
+            seen.pods()?.beside(&self.id).filter(|pod| pod.ready && pod.is_active() && self.selects(pod));
         Ok(serving.filter_map(|pod| Some((pod, nodes.get(pod.node.as_ref()?)?))).collect())
     }
 

@@ -81,7 +81,7 @@ pub struct Workload {
     pub ready: u32,
     /// Every pod is of the present template.
     pub rolled_out: bool,
-    pub labels: Labels,
+    pub labels: Arc<Labels>,
     /// Why a rolling restart would not have a new pod Ready before the old one goes.
     pub cannot_surge: Option<&'static str>,
     /// Its template changes replace its pods. Not so when paused, or with `OnDelete`.
@@ -109,7 +109,7 @@ impl Workload {
                 desired: 0,
                 ready: 0,
                 rolled_out: true,
-                labels: Labels::new(),
+                labels: Arc::default(),
                 cannot_surge: Some("another controller runs it"),
                 rolls: false,
                 restarted_at: None,

@@ -48,7 +48,7 @@ pub fn remaining(
 /// What keeps Karpenter from choosing a node, apart from budgets and our own fence.
 pub fn holds<'a>(fleet: &Fleet<'a>, member: &Member<'a>, now: Timestamp) -> Vec<Blocker> {
     let node = &member.node.name;
-    let mut blockers = pod_holds(fleet, &member.pods, now);
+    let mut blockers = pod_holds(fleet, member.pods(), now);
     if !member.node.ready || !member.claim.initialized {
         let blocker = Blocker::new(Cause::NodeNotReady, node, "Karpenter replaces only nodes that are Ready");
         blockers.push(blocker.on(node).fix(member.node.describe_command()));
@@ -65,9 +65,13 @@ pub fn holds<'a>(fleet: &Fleet<'a>, member: &Member<'a>, now: Timestamp) -> Vec<
 }
 
 /// What keeps these pods from being evicted.
-pub fn pod_holds<'a>(fleet: &Fleet<'a>, pods: &[&'a Pod], now: Timestamp) -> Vec<Blocker> {
+pub fn pod_holds<'a>(
+    fleet: &Fleet<'a>,
+    pods: impl Iterator<Item = &'a Pod> + Clone,
+    now: Timestamp,
+) -> Vec<Blocker> {
     let mut blockers = Vec::new();
-    for pod in pods.iter().filter(|pod| pod.is_protected(now)) {
+    for pod in pods.clone().filter(|pod| pod.is_protected(now)) {
         let until = pod
             .protected_until
             .filter(|until| *until < Timestamp::MAX)
@@ -79,7 +83,7 @@ pub fn pod_holds<'a>(fleet: &Fleet<'a>, pods: &[&'a Pod], now: Timestamp) -> Vec
         );
         blockers.push(Blocker::new(Cause::DoNotDisrupt, &pod.id, message).at(pod).fix(fix));
     }
-    for pod in pods.iter().filter(|pod| pod.moves()) {
+    for pod in pods.filter(|pod| pod.moves()) {
         match fleet.pdbs_over(pod).collect::<Vec<_>>()[..] {
             [pdb] if pdb.holds(pod) => {
                 let unready = some_of(fleet.unready_under(pdb).map(|pod| &pod.id.name));

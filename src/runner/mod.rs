@@ -16,6 +16,7 @@ mod observer;
 mod operator;
 mod progress;
 mod sampling;
+mod sources;
 mod status;
 mod tenure;
 mod terraform;

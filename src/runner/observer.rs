@@ -5,9 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aws_config::SdkConfig;
+use futures::future::BoxFuture;
+use futures::stream::{FuturesUnordered, StreamExt};
 use jiff::Timestamp;
 
 use super::Status;
+use super::sources::{Fill, Source};
 use super::watch::Watch;
 use crate::clock::Clock;
 use crate::machine::{HaltRequest, Limits, Opening, Run, Summary};
@@ -172,55 +175,34 @@ impl Observer {
 
     pub(super) async fn read(&mut self, part: Part, seen: &mut Observation) {
         tracing::debug!(?part, "reading");
-        macro_rules! from_cluster {
-            ($field:ident) => {
-                seen.$field = Some(async { self.kubernetes().await?.$field().await }.await)
-            };
+        let parts = if let Part::Several(parts) = part { parts } else { vec![part] };
+        let distinct = parts.iter().enumerate().filter(|(index, part)| !parts[..*index].contains(part));
+        let (mut of_aws, mut of_cluster) = (Vec::new(), Vec::new());
+        for source in distinct.map(|(_, part)| Source::of(part.clone())).collect::<Vec<_>>() {
+            match source {
+                Source::Aws(read) => of_aws.push(read),
+                Source::Cluster(read) => of_cluster.push(read),
+                Source::Observer(part) => Box::pin(self.read_own(part, seen)).await,
+            }
         }
-        macro_rules! from_aws {
-            ($field:ident, $key:ident) => {{
-                let read = off_the_stack(|| self.aws.$field(&$key)).await;
-                seen.$field.insert($key, read);
-            }};
+        let reader = if of_cluster.is_empty() { None } else { Some(Box::pin(self.kubernetes()).await) };
+        let of_cluster: Vec<_> =
+            of_cluster.into_iter().filter_map(|read| Some(read(reader.clone()?))).collect();
+        let of_aws: Vec<_> = of_aws.into_iter().map(|read| read(&self.aws)).collect();
+        let (from_aws, from_cluster) = futures::join!(side_by_side(of_aws), side_by_side(of_cluster));
+        from_aws.into_iter().chain(from_cluster).for_each(|fill| fill(seen));
+        if let Some(Ok(reader)) = reader {
+            reader.share(seen);
         }
+    }
+
+    async fn read_own(&mut self, part: Part, seen: &mut Observation) {
         match part {
             Part::Cluster => seen.cluster = Some(self.cluster().await),
-            Part::Offerings => seen.offerings = Some(self.aws.offerings().await),
             Part::Balancers => seen.balancers = Some(self.aws.balancers().await),
-            Part::TargetGroups(arns) => from_aws!(target_groups, arns),
-            Part::Alarms(query) => from_aws!(alarms, query),
-            Part::Zones => seen.zones = Some(self.aws.zones().await),
-            Part::Records(zone) => from_aws!(records, zone),
-            Part::Instances => seen.instances = Some(self.aws.instances().await),
-            Part::Subnets(ids) => from_aws!(subnets, ids),
-            Part::Vcpus(types) => from_aws!(vcpus, types),
-            Part::Quota(quota) => from_aws!(quota, quota),
-            Part::LaunchTemplate(template) => from_aws!(launch_template, template),
-            Part::UpgradeInsights(minor) => from_aws!(upgrade_insights, minor),
-            Part::AddonConfig(route) => from_aws!(addon_config, route),
-            Part::HandEdits(addon) => {
-                let edits = async { self.kubernetes().await?.hand_edits(&addon).await }.await;
-                seen.hand_edits.insert(addon, edits);
-            }
-            Part::Lacking(wanted) => {
-                let lacking = async { self.kubernetes().await?.lacking(&wanted).await }.await;
-                seen.lacking.insert(wanted, lacking);
-            }
-            Part::MayFollow(target) => from_aws!(may_follow, target),
-            Part::PrefixDelegation => from_cluster!(prefix_delegation),
-            Part::UsesIpvs => from_cluster!(uses_ipvs),
-            Part::Services => from_cluster!(services),
-            Part::Ingresses => from_cluster!(ingresses),
-            Part::Addons => seen.addons = Some(self.aws.addons().await),
-            Part::NodeGroups => seen.node_groups = Some(self.aws.node_groups().await),
-            Part::RollbackInsights => seen.rollback_insights = Some(self.aws.rollback_insights().await),
             Part::Catalogue(name) => _ = seen.catalogue.insert(name.clone(), self.catalogue(&name).await),
             Part::Updates(target) => _ = seen.updates.insert(target.clone(), self.aws.updates(&target).await),
             Part::Update(key) => _ = seen.update.insert(key.clone(), self.aws.update(&key.0, &key.1).await),
-            Part::Parameters(names) => {
-                _ = seen.parameters.insert(names.clone(), self.aws.parameters(&names).await)
-            }
-            Part::Images(ids) => _ = seen.images.insert(ids.clone(), self.aws.images(&ids).await),
             Part::PendingCode => seen.pending_code = Some(Box::pin(self.pending_code()).await),
             Part::CodeValue(place) => {
                 seen.code_value.insert(place.clone(), self.in_code(|code| driver::value_at(code, &place)));
@@ -229,39 +211,17 @@ impl Observer {
                 seen.code_holds.insert(key.clone(), self.in_code(|code| driver::can_hold(code, key.clone())));
             }
             Part::Route => seen.route = Some(self.connect().await.map(|(route, _)| route.clone())),
-            Part::ApiServer => from_cluster!(api_server),
-            Part::Nodes => from_cluster!(nodes),
-            Part::Claims => from_cluster!(claims),
-            Part::Pools => from_cluster!(pools),
-            Part::Classes => from_cluster!(classes),
-            Part::Pods => from_cluster!(pods),
-            Part::Workloads => from_cluster!(workloads),
-            Part::Pdbs => from_cluster!(pdbs),
-            Part::Webhooks => from_cluster!(webhooks),
-            Part::Namespaces => from_cluster!(namespaces),
-            Part::Volumes => from_cluster!(volumes),
-            Part::PodUse => from_cluster!(pod_use),
-            Part::DeprecatedCalls => from_cluster!(deprecated_calls),
-            Part::BetaCrds => from_cluster!(beta_crds),
-            Part::CorefileLacksReady => from_cluster!(corefile_lacks_ready),
-            Part::ApiWrites(kind) => {
-                let writes = async { self.kubernetes().await?.api_writes(&kind).await }.await;
-                seen.api_writes.insert(kind, writes);
-            }
-            Part::Attachments => from_cluster!(attachments),
-            Part::EvictionWebhooks => from_cluster!(eviction_webhooks),
-            Part::FailedLaunches => from_cluster!(failed_launches),
-            Part::Warning(pod) => {
-                let warning = async { self.kubernetes().await?.warning(&pod).await }.await;
-                seen.warning.insert(pod, warning);
-            }
             Part::Gates => seen.gates = Some(Ok(self.gates().await)),
             Part::Fresh => {
-                self.forget();
                 (seen.nodes, seen.claims, seen.pods, seen.workloads, seen.pdbs) =
                     (None, None, None, None, None);
+                if let Some(reader) = self.connected() {
+                    reader.confirm().await;
+                }
                 seen.fresh = true;
             }
+            // `Source::of` has taken the rest.
+            _ => {}
         }
     }
 
@@ -348,8 +308,14 @@ impl Observer {
     }
 }
 
-/// The SDK's futures are large. Made in the caller's frame, together they would overflow a thread's stack.
-#[inline(never)]
-fn off_the_stack<F: Future>(make: impl FnOnce() -> F) -> std::pin::Pin<Box<F>> {
-    Box::pin(make())
+async fn side_by_side(reads: Vec<BoxFuture<'_, Fill>>) -> Vec<Fill> {
+    /// Few enough to stay clear of AWS's rate limits, and of the API server's share for one client.
+    const AT_ONCE: usize = 6;
+    let (mut waiting, mut running, mut fills) = (reads.into_iter(), FuturesUnordered::new(), Vec::new());
+    running.extend(waiting.by_ref().take(AT_ONCE));
+    while let Some(fill) = running.next().await {
+        fills.push(fill);
+        running.extend(waiting.next());
+    }
+    fills
 }

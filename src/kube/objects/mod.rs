@@ -35,8 +35,8 @@ const NODE_POOL: &str = "karpenter.sh/nodepool";
 const ARCH: &str = "kubernetes.io/arch";
 
 pub trait Kind: DeserializeOwned + Clone + Send + 'static {
-    type Key: Ord + Clone + Send + Sync;
-    type Model: Clone + Send + Sync;
+    type Key: Ord + Clone + Send + Sync + 'static;
+    type Model: Clone + Send + Sync + 'static;
 
     /// The path of its API group and version.
     const GROUP: &str;

@@ -167,7 +167,7 @@ impl<F: Flavour> Kind for WorkloadObject<F> {
             ready: status.ready_replicas,
             rolled_out: status.observed_generation >= meta.generation
                 && (replaced || self.spec.strategy.r#type == "OnDelete"),
-            labels: meta.labels.clone(),
+            labels: meta.labels.clone().into(),
             cannot_surge: self.cannot_surge(desired),
             rolls: !self.spec.paused && self.spec.strategy.r#type != "OnDelete",
             restarted_at: self.spec.template.metadata.annotation(RESTARTED_AT).map(String::from),

@@ -59,7 +59,7 @@ impl Symptoms {
         });
         let mut unwell: Vec<(BuiltIn, Blocker)> = Vec::new();
         let mut restarting = BTreeMap::new();
-        for pod in pods.values().filter(|pod| pod.is_active() && (!pod.ready || pod.last_exit.is_some())) {
+        for pod in pods.ailing().filter(|pod| !pod.ready || pod.last_exit.is_some()) {
             let Some(workload) = pod.workload.as_ref().and_then(|id| workloads.get(id)) else { continue };
             let Some((baseline, before)) = terms.baseline.zip(terms.vitals(workload)) else { continue };
 
@@ -145,7 +145,7 @@ fn is_in_service(node: &Node) -> bool {
 /// Workloads whose pods are not even being made, as when a webhook is down. No rollout explains that.
 fn unmade(
     terms: &Terms,
-    pods: &BTreeMap<ObjectRef, Pod>,
+    pods: &Pods,
     workloads: &BTreeMap<WorkloadRef, Workload>,
 ) -> impl Iterator<Item = Blocker> {
     let needs = |workload: &Workload| {
@@ -153,9 +153,12 @@ fn unmade(
         let needed = baseline.ready_needed(workload);
         (workload.ready < needed && workload.id.kind != WorkloadKind::DaemonSet).then_some(needed)
     };
-    let mut lacking: BTreeMap<_, _> =
-        workloads.values().filter_map(|it| Some((&it.id, needs(it)?))).collect();
-    for pod in pods.values().filter(|pod| pod.phase != PodPhase::Finished) {
+    let short = workloads.values().filter(|workload| workload.ready < workload.desired);
+    let mut lacking: BTreeMap<_, _> = short.filter_map(|it| Some((&it.id, needs(it)?))).collect();
+    let mut in_each_namespace: Vec<_> = lacking.keys().map(|id| &id.object).collect();
+    in_each_namespace.dedup_by_key(|object| &object.namespace);
+    let made = in_each_namespace.into_iter().flat_map(|object| pods.beside(object));
+    for pod in made.filter(|pod| pod.phase != PodPhase::Finished) {
         if let Some(lack) = pod.workload.as_ref().and_then(|id| lacking.get_mut(id)) {
             *lack = lack.saturating_sub(1);
         }
@@ -190,16 +193,10 @@ fn killed(pod: &Pod, workload: &Workload) -> Blocker {
 }
 
 /// CoreDNS's Ready pods, and any others that the `kube-dns` Service selects. Half may be gone, as in a drain.
-fn dns_endpoints(
-    terms: &Terms,
-    pods: &BTreeMap<ObjectRef, Pod>,
-    workloads: &BTreeMap<WorkloadRef, Workload>,
-) -> Reading {
+fn dns_endpoints(terms: &Terms, pods: &Pods, workloads: &BTreeMap<WorkloadRef, Workload>) -> Reading {
     let id = WorkloadRef { kind: WorkloadKind::Deployment, object: ObjectRef::new("kube-system", "coredns") };
     let answers = |pod: &&Pod| {
-        &*pod.id.namespace == "kube-system"
-            && (pod.labels.get("k8s-app").is_some_and(|app| app == "kube-dns")
-                || pod.workload.as_ref() == Some(&id))
+        (pod.labels.get("k8s-app").is_some_and(|app| app == "kube-dns") || pod.workload.as_ref() == Some(&id))
             && pod.is_active()
             && pod.ready
     };
@@ -210,6 +207,6 @@ fn dns_endpoints(
     };
     Reading {
         least: Some(expected.div_ceil(2).into()),
-        ..Reading::of(pods.values().filter(answers).count() as f64)
+        ..Reading::of(pods.beside(&id.object).filter(answers).count() as f64)
     }
 }

@@ -16,12 +16,14 @@ use crate::sim::query::{Query, header, reply};
 
 const SNAPSHOTS_KEPT: usize = 64;
 
-/// The rest of each paged list, as it was at the first page, by continue token.
+/// Each paged list as it was at its first page, and where the next page begins, by continue token.
 #[derive(Default)]
 pub struct Snapshots {
     issued: u64,
-    rests: BTreeMap<u64, (u64, Vec<Arc<Object>>)>,
+    rests: BTreeMap<u64, Rest>,
 }
+
+type Rest = (u64, Arc<[Arc<Object>]>, usize);
 
 pub struct Filter {
     pub kind: Kind,
@@ -108,26 +110,28 @@ fn log(call: &Call, pod: &Object) -> Reply {
 
 pub fn list(Call { cluster, query, request, now, .. }: Call, route: &Route) -> Reply {
     let snapshots = &mut cluster.snapshots;
-    let (version, mut page) = match query.get("continue").filter(|token| !token.is_empty()) {
+    let (version, all, first) = match query.get("continue").filter(|token| !token.is_empty()) {
         Some(token) => token
             .parse()
             .ok()
             .and_then(|token| snapshots.rests.get(&token))
             .ok_or_else(Refusal::expired)?
             .clone(),
-        None => (cluster.watches.version(), Filter::new(route, &query).select(&cluster.objects)),
+        None => (cluster.watches.version(), Filter::new(route, &query).select(&cluster.objects).into(), 0),
     };
+    let mut page = &all[first..];
     let mut metadata = json!({"resourceVersion": version.to_string()});
     if let Some(limit) = query.parsed("limit").filter(|limit| (1..page.len()).contains(limit)) {
         snapshots.issued += 1;
         metadata["continue"] = snapshots.issued.to_string().into();
-        snapshots.rests.insert(snapshots.issued, (version, page.split_off(limit)));
+        snapshots.rests.insert(snapshots.issued, (version, all.clone(), first + limit));
+        page = &page[..limit];
         if snapshots.rests.len() > SNAPSHOTS_KEPT {
             snapshots.rests.pop_first();
         }
     }
     if wants_table(request) {
-        return Ok(respond(200, JSON, table::render(route.kind, &page, &metadata, now)));
+        return Ok(respond(200, JSON, table::render(route.kind, page, &metadata, now)));
     }
     let (api_version, kind) = (route.kind.api_version(), route.kind.name());
     let items = page.iter().map(|object| object.serialized()).collect::<Vec<_>>().join(",");

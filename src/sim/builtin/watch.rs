@@ -79,8 +79,9 @@ impl Watches {
         let (sender, mut receiver) = mpsc::unbounded_channel();
         let body = StreamBody::new(futures::stream::poll_fn(move |context| receiver.poll_recv(context)))
             .boxed_unsync();
-        let next_bookmark = bookmarks.then(|| after(now, BOOKMARK_EVERY));
-        let watch = Watch { filter, sender, ends: after(now, timeout), next_bookmark };
+        let ends = after(now, timeout);
+        let next_bookmark = next_bookmark(now, BOOKMARK_EVERY, ends).filter(|_| bookmarks);
+        let watch = Watch { filter, sender, ends, next_bookmark };
         match start {
             Start::After(version) if version < self.compacted => {
                 watch.expire();
@@ -110,7 +111,7 @@ impl Watches {
                 watch.send("BOOKMARK", &bookmark.to_string());
                 // All on one beat, so that an idle cluster wakes once for all its watches.
                 let into_minute = Duration::from_millis(now.as_millisecond().rem_euclid(60_000) as u64);
-                watch.next_bookmark = Some(after(now, BOOKMARK_EVERY - into_minute));
+                watch.next_bookmark = next_bookmark(now, BOOKMARK_EVERY - into_minute, watch.ends);
             }
             now < watch.ends && !watch.sender.is_closed()
         });
@@ -132,6 +133,11 @@ impl Watches {
             }
         }
     }
+}
+
+/// The last one comes 2 seconds before the watch ends.
+fn next_bookmark(now: Timestamp, wait: Duration, ends: Timestamp) -> Option<Timestamp> {
+    Some(after(now, wait).min(ends.saturating_sub(Duration::from_secs(2)).ok()?)).filter(|due| *due > now)
 }
 
 impl Watch {

@@ -25,7 +25,7 @@ impl Scene {
             let copy = |subject: &crate::checks::Subject| {
                 Ok(Self {
                     nodes: (**subject.seen.nodes()?).clone(),
-                    pods: (**subject.seen.pods()?).clone(),
+                    pods: subject.seen.pods()?.values().map(|pod| (pod.id.clone(), pod.clone())).collect(),
                     workloads: subject.seen.workloads()?.clone(),
                     baseline: Baseline::of(subject.seen)?,
                     symptoms: Symptoms::default(),
@@ -64,7 +64,7 @@ impl Scene {
         self.now += minutes(passed);
         let seen = Observation {
             nodes: Some(Ok(Arc::new(self.nodes.clone()))),
-            pods: Some(Ok(Arc::new(self.pods.clone()))),
+            pods: Some(Ok(Arc::new(self.pods.values().cloned().collect()))),
             workloads: Some(Ok(self.workloads.clone())),
             ..Observation::default()
         };

@@ -1,0 +1,107 @@
+//! Paged lists.
+
+use std::collections::BTreeMap;
+
+use http::Method;
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use super::Api;
+use super::api::{decode, escaped};
+use super::objects::Kind;
+use crate::model::{Failure, FailureKind};
+
+pub const PAGE: usize = 500;
+
+#[derive(Deserialize)]
+struct Page<K> {
+    metadata: PageMeta,
+    items: Option<Vec<K>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PageMeta {
+    resource_version: String,
+    r#continue: String,
+}
+
+/// Every object that `filter` selects, and the version to watch from. A missing CRD gives neither.
+pub async fn list<K: Kind>(
+    api: &Api,
+    filter: &str,
+) -> Result<(BTreeMap<K::Key, K::Model>, Option<String>), Failure> {
+    let mut objects = BTreeMap::new();
+    let version =
+        each(api, filter, |object: K| drop(objects.insert(object.key(), object.into_model()))).await?;
+    Ok((objects, version))
+}
+
+/// The same, for a caller that keeps them its own way.
+pub async fn each<K: Kind>(api: &Api, filter: &str, take: impl FnMut(K)) -> Result<Option<String>, Failure> {
+    let (call, path) = call_and_path::<K>();
+    match pages(api, &call, &path, filter, take).await {
+        Err(failure) if failure.kind == FailureKind::NotFound && K::OPTIONAL => Ok(None),
+        version => version.map(Some),
+    }
+}
+
+/// The version that a list made now would have, for the price of one object.
+pub async fn present_version<K: Kind>(api: &Api) -> Result<String, Failure> {
+    let (call, path) = call_and_path::<K>();
+    Ok(api.get::<Page<IgnoredAny>>(&call, &format!("{path}?limit=1")).await?.metadata.resource_version)
+}
+
+fn call_and_path<K: Kind>() -> (String, String) {
+    (format!("list {}", K::PLURAL), format!("{}/{}", K::GROUP, K::PLURAL))
+}
+
+/// Hands over each object of a list as its page arrives, and returns the version to watch from.
+pub async fn pages<T: DeserializeOwned>(
+    api: &Api,
+    call: &str,
+    path: &str,
+    filter: &str,
+    mut take: impl FnMut(T),
+) -> Result<String, Failure> {
+    let first = format!("{path}?limit={PAGE}{filter}");
+    let fetch = |token: &str| {
+        let (api, call, path) =
+            (api.clone(), call.to_owned(), format!("{first}&continue={}", escaped(token)));
+        tokio::spawn(async move { api.send(&call, Method::GET, &path, None).await })
+    };
+    let mut body = api.send(call, Method::GET, &first, None).await?;
+    loop {
+        // The server makes the next page while this one is decoded.
+        let ahead = leading_token(&body).map(|token| fetch(&token));
+        let Page::<T> { metadata, items } = decode(call, &body)?;
+        drop(body);
+        items.into_iter().flatten().for_each(&mut take);
+        if metadata.r#continue.is_empty() {
+            return Ok(metadata.resource_version);
+        }
+        let next = ahead.unwrap_or_else(|| fetch(&metadata.r#continue)).await;
+        body = next.map_err(|error| Failure::new(FailureKind::Transient, call, error.to_string()))??;
+    }
+}
+
+/// The next page's token, where it comes before the items, as it does for every built-in kind.
+fn leading_token(body: &[u8]) -> Option<String> {
+    const ITEMS: &[u8] = b"\"items\":";
+    let end = body.windows(ITEMS.len()).take(2048).position(|text| text == ITEMS)? + ITEMS.len();
+    let head: Page<IgnoredAny> = serde_json::from_slice(&[&body[..end], b"[]}"].concat()).ok()?;
+    Some(head.metadata.r#continue).filter(|token| !token.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_is_taken_early_only_from_the_head_of_a_page() {
+        let token = |page: &str| leading_token(page.as_bytes());
+        assert_eq!(token(r#"{"metadata":{"continue":"abc"},"items":[{"x":1}]}"#).as_deref(), Some("abc"));
+        assert_eq!(token(r#"{"metadata":{},"items":[{"metadata":{"continue":"abc"}}]}"#), None);
+        assert_eq!(token(r#"{"items":[],"metadata":{"continue":"abc"}}"#), None);
+    }
+}

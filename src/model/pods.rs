@@ -1,0 +1,103 @@
+//! Every pod, with the indexes that keep a poll's cost apart from the cluster's size.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::{NodeName, ObjectRef, Pod, WorkloadKind};
+
+type ById = BTreeMap<ObjectRef, Arc<Pod>>;
+
+/// Whatever it lists is in order of namespace and name.
+#[derive(Clone, Default)]
+pub struct Pods {
+    all: ById,
+    by_node: HashMap<NodeName, Vec<Arc<Pod>>>,
+    ailing: ById,
+    of_other_controllers: ById,
+}
+
+impl Pods {
+    pub fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub fn get(&self, id: &ObjectRef) -> Option<&Pod> {
+        self.all.get(id).map(Arc::as_ref)
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &Pod> + Clone {
+        self.all.values().map(Arc::as_ref)
+    }
+
+    pub fn on(&self, node: &NodeName) -> &[Arc<Pod>] {
+        self.by_node.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    /// Those in the same namespace.
+    pub fn beside<'a>(&'a self, other: &ObjectRef) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        beside(&self.all, other)
+    }
+
+    /// The active ones that are unready, are in trouble, or have had a container end.
+    pub fn ailing(&self) -> impl Iterator<Item = &Pod> {
+        self.ailing.values().map(Arc::as_ref)
+    }
+
+    /// The active, unready ones in the same namespace.
+    pub fn unready_beside<'a>(&'a self, other: &ObjectRef) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        beside(&self.ailing, other).filter(|pod| !pod.ready)
+    }
+
+    pub fn of_other_controllers(&self) -> impl Iterator<Item = &Pod> {
+        self.of_other_controllers.values().map(Arc::as_ref)
+    }
+
+    pub fn put(&mut self, pod: Pod) {
+        let pod = Arc::new(pod);
+        if let Some(old) = self.all.insert(pod.id.clone(), pod.clone()) {
+            self.unindex(&old);
+        }
+        if let Some(node) = &pod.node {
+            let neighbours = self.by_node.entry(node.clone()).or_default();
+            neighbours.insert(neighbours.partition_point(|other| other.id < pod.id), pod.clone());
+        }
+        let has_trouble = pod.last_exit.is_some() || pod.trouble.is_some();
+        if pod.is_active() && (!pod.ready || has_trouble) {
+            self.ailing.insert(pod.id.clone(), pod.clone());
+        }
+        if pod.workload.as_ref().is_some_and(|id| id.kind == WorkloadKind::Other) {
+            self.of_other_controllers.insert(pod.id.clone(), pod);
+        }
+    }
+
+    pub fn remove(&mut self, id: &ObjectRef) {
+        if let Some(old) = self.all.remove(id) {
+            self.unindex(&old);
+        }
+    }
+
+    fn unindex(&mut self, pod: &Arc<Pod>) {
+        self.ailing.remove(&pod.id);
+        self.of_other_controllers.remove(&pod.id);
+        let Some(node) = &pod.node else { return };
+        let neighbours = self.by_node.entry(node.clone()).or_default();
+        neighbours.retain(|other| !Arc::ptr_eq(other, pod));
+        if neighbours.is_empty() {
+            self.by_node.remove(node);
+        }
+    }
+}
+
+impl FromIterator<Pod> for Pods {
+    fn from_iter<I: IntoIterator<Item = Pod>>(pods: I) -> Self {
+        let mut all = Self::default();
+        pods.into_iter().for_each(|pod| all.put(pod));
+        all
+    }
+}
+
+fn beside<'a>(pods: &'a ById, other: &ObjectRef) -> impl Iterator<Item = &'a Pod> + use<'a> {
+    let namespace = other.namespace.clone();
+    let from_there = pods.range(ObjectRef::new(namespace.clone(), "")..);
+    from_there.take_while(move |(id, _)| id.namespace == namespace).map(|(_, pod)| &**pod)
+}

@@ -21,7 +21,7 @@ pub struct Manifest {
     #[serde(flatten)]
     pub subject: Subject,
     pub journal: Journal,
-    /// Every file but this one.
+    /// Every file but this one and the seal, which names this one.
     pub files: BTreeMap<String, Listed>,
     /// Evidence that the journal names, and that the state folder no longer had.
     pub lost: BTreeSet<String>,

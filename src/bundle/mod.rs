@@ -4,6 +4,7 @@ mod archive;
 mod extracts;
 mod manifest;
 mod pack;
+mod seal;
 #[cfg(test)]
 mod tests;
 mod verify;
@@ -24,6 +25,7 @@ type Files = BTreeMap<String, Vec<u8>>;
 
 const MANIFEST: &str = "manifest.json";
 const JOURNAL: &str = "journal.jsonl";
+const SEAL: &str = "seal.jsonl";
 
 /// One way in which a bundle is not as it was written.
 #[derive(Debug, Serialize)]

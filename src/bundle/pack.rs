@@ -3,7 +3,8 @@
 use std::io;
 
 use super::manifest::{self, FORMAT, Journal, Listed, Manifest, Subject};
-use super::{JOURNAL, MANIFEST, archive, extracts};
+use super::{JOURNAL, MANIFEST, SEAL, archive, extracts, seal};
+use crate::model::Digest;
 use crate::report::Dossier;
 use crate::store::Chain;
 
@@ -27,7 +28,9 @@ pub fn pack(dossier: &Dossier, chain: &Chain) -> io::Result<Vec<u8>> {
         lost: lost.into_iter().collect(),
     };
     let text = serde_json::to_string_pretty(&manifest)? + "\n";
+    let seal = seal::of(chain, Digest::of(text.as_bytes())).map_err(io::Error::other)?;
     files.insert(0, (MANIFEST.into(), text.as_bytes()));
+    files.push((SEAL.into(), &seal[..]));
 
     // One folder, so that unpacking strews nothing.
     let folder = manifest::plain(&format!("ekslift-{}", dossier.run.id));

@@ -117,7 +117,7 @@ fn the_digest_depends_on_the_contents_alone() {
 
 #[test]
 fn each_changed_missing_and_added_file_is_named() {
-    let listed: Vec<_> = files().into_keys().filter(|path| path != MANIFEST).collect();
+    let listed: Vec<_> = files().into_keys().filter(|path| path != MANIFEST && path != SEAL).collect();
     let changed = flaws_after(|files| {
         listed.iter().for_each(|path| files.get_mut(path).unwrap().push(b' '));
     });
@@ -167,10 +167,50 @@ fn the_journal_vouches_for_the_manifest() {
 }
 
 #[test]
-fn an_extract_that_contradicts_the_journal_is_pointed_out() {
-    let mut files = files();
+fn no_file_can_be_changed_dropped_or_added_along_with_its_line_in_the_manifest() {
+    let unsealed = "manifest.json: it or seal.jsonl has been changed since the export";
+    for name in extracts::NAMES {
+        assert_eq!(
+            flaws_after(|files| forge(files, name, b"all went well".into())),
+            [format!("{unsealed}; the journal does not give this {name}")]
+        );
+    }
+    let declared_lost = flaws_after(|files| {
+        files.remove(NODES);
+        edit_manifest(files, |manifest| {
+            manifest["files"].as_object_mut().unwrap().remove(NODES);
+            manifest["lost"] = json!([NODES]);
+        });
+    });
+    assert!(declared_lost[0].starts_with(unsealed), "{declared_lost:?}");
+    assert_eq!(
+        flaws_after(|files| forge(files, "sign-off.txt", b"approved".into())),
+        ["sign-off.txt: the journal does not name it"]
+    );
+    for name in [MANIFEST, SEAL] {
+        assert_eq!(flaws_after(|files| files.get_mut(name).unwrap().push(b' ')), [unsealed]);
+    }
+    assert_eq!(flaws_after(|files| _ = files.remove(SEAL)), ["seal.jsonl: it is missing"]);
+}
+
+#[test]
+fn the_seal_is_the_next_link_of_the_journals_chain() {
+    let (files, (_, run)) = (files(), stored());
+    let length = |bytes: &[u8]| Chain::parse(bytes, &run, JOURNAL.as_ref()).unwrap().length();
+    assert_eq!(length(&[&files[JOURNAL][..], &files[SEAL]].concat()), length(&files[JOURNAL]) + 1);
+}
+
+/// As a version that words it differently would have made it, or a forger.
+#[test]
+fn another_extract_under_a_new_seal_verifies_with_another_digest_and_is_pointed_out() {
+    let (mut files, (folder, run)) = (files(), stored());
+    let original = Digest::of(&files[MANIFEST]);
     forge(&mut files, "approvals.json", b"[]".into());
-    assert_eq!(verify(&repacked(&files, b"")[..], 0).unwrap().unconfirmed(), ["approvals.json"]);
+    let resealed = seal::of(&folder.chain(&run).unwrap(), Digest::of(&files[MANIFEST])).unwrap();
+    files.insert(SEAL.into(), resealed);
+    let verified = verify(&repacked(&files, b"")[..], 0).unwrap();
+    assert_eq!(verified.unconfirmed(), ["approvals.json"]);
+    assert_ne!(verified.digest, original);
     files.remove("waivers.json");
     edit_manifest(&mut files, |manifest| {
         _ = manifest["files"].as_object_mut().unwrap().remove("waivers.json")

@@ -1,4 +1,4 @@
-//! Checking a bundle: its files against the manifest, and the manifest against the journal.
+//! Checking a bundle: its files against the manifest, and the manifest against the journal and its seal.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -7,8 +7,8 @@ use std::path::Path;
 use serde::Deserialize;
 
 use super::manifest::{self, FORMAT, Listed, Manifest, Subject};
-use super::{Files, Flaw, JOURNAL, MANIFEST, Refusal, archive, extracts};
-use crate::model::{Digest, count};
+use super::{Files, Flaw, JOURNAL, MANIFEST, Refusal, SEAL, archive, extracts, seal};
+use crate::model::{Digest, all_of, count};
 use crate::report::Dossier;
 use crate::runner::State;
 use crate::store::Chain;
@@ -22,7 +22,7 @@ pub struct Verified {
 
 impl Verified {
     /// The extracts that this version does not make from the same journal. That is no flaw, since another
-    /// version words them differently, but it is also how an edit to one and to the manifest shows.
+    /// version words them differently, but it is also how a forgery shows that has been sealed again.
     pub fn unconfirmed(&self) -> Vec<&'static str> {
         let differs =
             |(name, content): &(&str, Vec<u8>)| self.manifest.files.get(*name) != Some(&Listed::of(content));
@@ -38,7 +38,8 @@ struct Versioned {
 
 /// `length` is the file's, or 0 for a pipe.
 pub fn verify(source: impl Read, length: u64) -> Result<Verified, Refusal> {
-    let (text, files, strays) = split(archive::read(source, length)?)?;
+    let (text, mut files, strays) = split(archive::read(source, length)?)?;
+    let sealed = files.remove(SEAL);
     let digest = Digest::of(&text);
     let unreadable = |error| Flaw::of(MANIFEST, format_args!("it cannot be read: {error}"));
     match serde_json::from_slice::<Versioned>(&text).map_err(unreadable)?.format {
@@ -52,9 +53,23 @@ pub fn verify(source: impl Read, length: u64) -> Result<Verified, Refusal> {
     }
     let manifest: Manifest = serde_json::from_slice(&text).map_err(unreadable)?;
     sound(against_manifest(&manifest, &files, &strays))?;
-    let dossier = replay(&manifest, &files, digest)?;
+    let (dossier, chain) = replay(&manifest, &files, digest)?;
     sound(against_journal(&manifest, &dossier))?;
-    Ok(Verified { manifest, digest, dossier })
+    let verified = Verified { manifest, digest, dossier };
+    against_seal(&verified, &chain, sealed)?;
+    Ok(verified)
+}
+
+fn against_seal(verified: &Verified, chain: &Chain, sealed: Option<Vec<u8>>) -> Result<(), Flaw> {
+    let sealed = sealed.ok_or_else(|| Flaw::of(SEAL, "it is missing"))?;
+    if sealed == seal::of(chain, verified.digest).map_err(Flaw::whole)? {
+        return Ok(());
+    }
+    let suspects = match verified.unconfirmed() {
+        none if none.is_empty() => String::new(),
+        names => format!("; the journal does not give this {}", all_of(names)),
+    };
+    Err(Flaw::of(MANIFEST, format_args!("it or {SEAL} has been changed since the export{suspects}")))
 }
 
 fn sound(flaws: Vec<Flaw>) -> Result<(), Refusal> {
@@ -88,7 +103,7 @@ fn against_manifest(manifest: &Manifest, files: &Files, strays: &[String]) -> Ve
     listed.chain(added.map(|path| Flaw::of(path, "it has been added"))).collect()
 }
 
-fn replay(manifest: &Manifest, files: &Files, digest: Digest) -> Result<Dossier, Refusal> {
+fn replay(manifest: &Manifest, files: &Files, digest: Digest) -> Result<(Dossier, Chain), Refusal> {
     let journal = files.get(JOURNAL).ok_or_else(|| Flaw::of(JOURNAL, "it is missing"))?;
     // A later version may write events that this one does not know, within the same format.
     let not_understood = |error| match manifest.ekslift == env!("CARGO_PKG_VERSION") {
@@ -123,7 +138,7 @@ fn replay(manifest: &Manifest, files: &Files, digest: Digest) -> Result<Dossier,
     let mut dossier = Dossier::of(records, manifest.subject.state == State::Running, read)
         .map_err(|error| Flaw::of(JOURNAL, error))?;
     dossier.head = chain.head();
-    Ok(dossier)
+    Ok((dossier, chain))
 }
 
 /// Catches a file that was changed along with its line in the manifest.
@@ -139,8 +154,10 @@ fn against_journal(manifest: &Manifest, dossier: &Dossier) -> Vec<Flaw> {
             Some(_) => flaws.push(Flaw::of(path, "it is not what the journal recorded")),
         }
     }
-    let unnamed =
-        manifest.files.keys().filter(|path| path.starts_with("evidence/") && !named.contains_key(*path));
+    let is_expected = |path: &&String| {
+        *path == JOURNAL || extracts::NAMES.contains(&path.as_str()) || named.contains_key(*path)
+    };
+    let unnamed = manifest.files.keys().chain(&manifest.lost).filter(|path| !is_expected(path));
     flaws.extend(unnamed.map(|path| Flaw::of(path, "the journal does not name it")));
     let absent = extracts::NAMES.into_iter().filter(|name| !manifest.files.contains_key(*name));
     flaws.extend(absent.map(|name| Flaw::of(name, "it is missing, and every bundle has one")));

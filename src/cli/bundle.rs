@@ -78,7 +78,7 @@ pub fn verify(globals: &Globals, VerifyArgs { file, digest }: VerifyArgs) -> Out
                 let how = if digest.is_some() {
                     "has the digest that was given"
                 } else {
-                    "agrees with its manifest"
+                    "agrees with its journal, manifest and seal"
                 };
                 page.put(GOOD.bold(), "intact").line(PLAIN, format_args!(": {} {how}", file.display()));
                 describe(page, &verified);
@@ -86,7 +86,7 @@ pub fn verify(globals: &Globals, VerifyArgs { file, digest }: VerifyArgs) -> Out
             if digest.is_none() && !unconfirmed.is_empty() {
                 output::note(format_args!(
                     "this ekslift does not make the same {} from the journal: either another build wrote the \
-                     bundle, or it was edited; `ekslift report --bundle` shows what the journal says",
+                     bundle, or it was edited and sealed again; `ekslift report --bundle` shows what the journal says",
                     all_of(unconfirmed)
                 ));
             }

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
-use super::entry::{self, Entry};
-use super::error::Result;
+use super::entry::{self, Entry, Place};
+use super::error::{Result, StoreError};
 use crate::model::{Digest, RunId};
 
 /// The records from the first on, up to any that is damaged or does not follow.
@@ -44,6 +44,15 @@ impl Chain {
 
     pub fn bytes(&self) -> Vec<u8> {
         self.entries.iter().flat_map(Entry::line).collect()
+    }
+
+    /// The line that would follow the last, with this record. Nothing is written.
+    pub fn line_after<R: serde::Serialize>(&self, record: &R) -> Result<Vec<u8>> {
+        let last = self.entries.last();
+        let last = last.ok_or_else(|| StoreError::unreadable(&self.source, "it has no record"))?;
+        let place =
+            Place { sequence: last.place.sequence + 1, previous: Some(last.hash), ..last.place.clone() };
+        Ok(Entry::seal(place, record)?.line())
     }
 
     pub fn records<R: DeserializeOwned>(&self) -> Result<Vec<R>> {

@@ -9,6 +9,7 @@ mod gauges;
 mod handover;
 pub mod kubeconfig;
 mod listing;
+mod log;
 mod objects;
 mod reader;
 mod reviews;

@@ -190,7 +190,7 @@ impl Reader {
     /// The end of a pod's log.
     pub async fn log(&self, pod: &ObjectRef) -> Result<Vec<u8>, Failure> {
         let path = format!("{}/log?tailLines={LOG_LINES}&limitBytes={LOG_BYTES}", pod_path(pod));
-        Ok(self.api.send("get pods/log", Method::GET, &path, None).await?.into())
+        Ok(super::log::without_secrets(&self.api.send("get pods/log", Method::GET, &path, None).await?))
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::{excerpt, in_milliseconds};
 use crate::clock::Clock;
-use crate::model::{Reading, span};
+use crate::model::{Reading, STRUCK, scrubbed, span};
 
 /// How much of the end of its output is looked at.
 const TAIL: usize = 64 << 10;
@@ -125,20 +125,7 @@ pub(super) fn masked(line: &str, secrets: impl Iterator<Item = String>) -> Strin
         .collect();
     secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-    let line = secrets.iter().fold(line.to_owned(), |line, secret| line.replace(secret, "***"));
-    let mut after_scheme = false;
-    let word = |word: &str| {
-        let is_token = std::mem::replace(&mut after_scheme, matches!(word, "Bearer" | "Basic"));
-        match word.split_once("://") {
-            _ if is_token || word.contains("k8s-aws-v1.") => "***".into(),
-            Some((scheme, rest)) => {
-                let (place, query) = rest.split_once('?').map_or((rest, ""), |(place, _)| (place, "?***"));
-                format!("{scheme}://{}{query}", place.rsplit('@').next().unwrap_or_default())
-            }
-            None => word.to_owned(),
-        }
-    };
-    line.split(' ').map(word).collect::<Vec<_>>().join(" ")
+    scrubbed(&secrets.iter().fold(line.to_owned(), |line, secret| line.replace(secret, STRUCK)))
 }
 
 async fn tail(pipe: Option<impl AsyncRead + Unpin>, kept: &mut Vec<u8>) {

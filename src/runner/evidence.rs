@@ -1,5 +1,5 @@
 //! What is kept at each checkpoint and halt. All of it comes from our own types, which hold no secrets,
-//! except Karpenter's log.
+//! except Karpenter's log, which the reader scrubs.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -130,6 +130,6 @@ impl Kind for EventObject {
     }
 
     fn into_model(self) -> String {
-        format!("{}: {}", self.reason, self.message)
+        format!("{}: {}", self.reason, crate::model::scrubbed(&self.message))
     }
 }

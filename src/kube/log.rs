@@ -1,0 +1,108 @@
+//! Karpenter's log, made fit for the evidence.
+
+use serde_json::{Map, Value};
+
+use crate::model::{STRUCK, after_user_data, scrubbed};
+
+/// The fields that say only when, where and of what. Objects' kinds are among them too, and begin with a capital.
+const CONTEXT: [&str; 12] = [
+    "level",
+    "time",
+    "logger",
+    "caller",
+    "message",
+    "commit",
+    "controller",
+    "controllerGroup",
+    "controllerKind",
+    "namespace",
+    "name",
+    "reconcileID",
+];
+
+/// A line with nothing to strike stays as it was written.
+pub(super) fn without_secrets(log: &[u8]) -> Vec<u8> {
+    let (mut kept, mut is_in_quote) = (String::new(), false);
+    for line in String::from_utf8_lossy(log).lines() {
+        match serde_json::from_str::<Map<String, Value>>(line) {
+            Ok(written) => {
+                is_in_quote = false;
+                let fields = entry(&written, after_user_data(line).is_some());
+                kept += &if fields == written { line.to_owned() } else { Value::Object(fields).to_string() };
+            }
+            // Only a line of JSON shows that a quotation of many lines has ended.
+            Err(_) if is_in_quote => continue,
+            Err(_) => {
+                is_in_quote = after_user_data(line).is_some() || line.contains("PRIVATE KEY");
+                kept += &scrubbed(line);
+            }
+        }
+        kept.push('\n');
+    }
+    kept.into_bytes()
+}
+
+/// An entry about user data can quote it in a field of its own, with no sign of what it is.
+fn entry(written: &Map<String, Value>, is_about_user_data: bool) -> Map<String, Value> {
+    let names_it = |key: &str| written.get(key).and_then(Value::as_str).and_then(after_user_data).is_some();
+    let is_safe = |key: &str| {
+        CONTEXT.contains(&key)
+            || (key.starts_with(char::is_uppercase) && written[key].is_object())
+            || (key == "error" && names_it("error") && !names_it("message"))
+    };
+    let kept = |(key, value): (&String, &Value)| {
+        (key.clone(), if is_about_user_data && !is_safe(key) { STRUCK.into() } else { field(key, value) })
+    };
+    written.iter().map(kept).collect()
+}
+
+fn field(key: &str, value: &Value) -> Value {
+    let name = key.to_lowercase().replace(['-', '_'], "");
+    let endings = ["password", "secret", "token", "apikey", "accesskey", "authorization", "userdata"];
+    match value {
+        _ if endings.iter().any(|ending| name.ends_with(ending)) => STRUCK.into(),
+        Value::String(text) => scrubbed(text).into(),
+        Value::Array(items) => items.iter().map(|item| field("", item)).collect(),
+        Value::Object(fields) => fields.iter().map(|(key, value)| (key.clone(), field(key, value))).collect(),
+        other => other.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn scrub(lines: &[String]) -> String {
+        String::from_utf8(without_secrets(lines.join("\n").as_bytes())).unwrap()
+    }
+
+    #[test]
+    fn user_data_tokens_and_credentials_go_and_the_rest_stays() {
+        let ordinary = r#"{"level":"INFO","message":"launched nodeclaim","NodeClaim":{"name":"a"},"cpu":2}"#;
+        let log = scrub(&[
+            json!({
+                "message": "Unknown parameter in userData K8s settings",
+                "EC2NodeClass": {"name": "general"},
+                "reason": "1| x = \"planted\"\n2| # user data",
+                "error": "planted",
+            })
+            .to_string(),
+            json!({"message": "Reconciler error", "error": "parsing custom user data, line \"planted\""})
+                .to_string(),
+            json!({"error": "proxy http://me:planted@proxy", "request": [{"X-Amz-Security-Token": "planted"}]})
+                .to_string(),
+            "panic: invalid UserData:\nexport A=planted\n  planted".into(),
+            ordinary.into(),
+            "klog: Authorization: Bearer planted".into(),
+            r#"{"message":"cut short","error":"user data planted"#.into(),
+        ]);
+        assert!(!log.contains("planted"), "{log}");
+        for left in
+            [ordinary, "general", "parameter in userData", "parsing custom user data", "http://proxy", "klog:"]
+        {
+            assert!(log.contains(left), "no {left} in {log}");
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Striking secrets from text that another program wrote, by their shape alone.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+pub const STRUCK: &str = "***";
+
+/// Karpenter quotes user data that it cannot parse, after saying so.
+const USER_DATA: &str = r#"(?i)(?:^|[\s"(])user[ _]?data(?:$|[^-a-z0-9])"#;
+
+/// Each pattern, and what is left of a match.
+const SHAPES: [(&str, &str); 9] = [
+    (r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY.*", STRUCK),
+    (r#"://[^\s"]*@"#, "://"),
+    (r#"(://[^\s?"]*\?|hooks\.slack\.com/)[^\s"]+"#, "${1}***"),
+    (r#"(Bearer|Basic) +[^\s"]+"#, "${1} ***"),
+    (r#"k8s-aws-v1\.[^\s"]*|eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_.-]+|A[KS]IA[A-Z0-9]{16}"#, STRUCK),
+    // A bare colon is left out here, for the sake of errors such as `ExpiredToken: ...`.
+    (
+        r#"(?i)((?:password|secret|token|signature|(?:api|access|private)[-_]?key)(?:\\?"\s*:|\s*=)\s*)(?:\\?"[^"]*"|'[^']*'|[^\s,"]+)"#,
+        "${1}***",
+    ),
+    (r#"(?i)((?:password|api[-_]?key): +)(?:"[^"]*"|[^\s"]+)"#, "${1}***"),
+    (r#"(--[a-z-]*(?:password|secret|token) +)[^\s"]+"#, "${1}***"),
+    // User data and certificates travel in base64.
+    (r"[A-Za-z0-9+/]{100,}=*", STRUCK),
+];
+
+/// Where the text has just spoken of user data, if it does.
+pub fn after_user_data(text: &str) -> Option<usize> {
+    static MENTION: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(USER_DATA).ok());
+    MENTION.as_ref().map_or(Some(0), |mention| mention.find(text).map(|found| found.end()))
+}
+
+/// Without tokens, keys, passwords, the credentials and queries of URLs, and whatever follows a mention of user data.
+pub fn scrubbed(text: &str) -> String {
+    static PATTERNS: LazyLock<Option<Vec<Regex>>> =
+        LazyLock::new(|| SHAPES.iter().map(|(shape, _)| Regex::new(shape).ok()).collect());
+    let Some(patterns) = PATTERNS.as_ref() else { return STRUCK.into() };
+    let mut text = match after_user_data(text).filter(|end| *end < text.len()) {
+        Some(end) => format!("{} {STRUCK}", text[..end].trim_end()),
+        None => text.to_owned(),
+    };
+    for (pattern, (_, left)) in patterns.iter().zip(SHAPES) {
+        if pattern.is_match(&text) {
+            text = pattern.replace_all(&text, left).into_owned();
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_shape_of_secret_is_struck() {
+        for (text, left) in [
+            ("via http://me:p@ss/w@proxy:3128 failed", "via http://proxy:3128 failed"),
+            (r#"Post "https://sts.example/?X-Amz-Signature=ab": EOF"#, r#"Post "https://sts.example/?***": EOF"#),
+            ("to hooks.slack.com/services/T0/B0/x", "to hooks.slack.com/***"),
+            ("sent Bearer abc and k8s-aws-v1.xyz", "sent Bearer *** and ***"),
+            ("as ASIAIOSFODNN7EXAMPLE with eyJhbGciOiJub25l.eyJzdWIi.c2ln", "as *** with ***"),
+            ("AWS_SECRET_ACCESS_KEY=a/b next", "AWS_SECRET_ACCESS_KEY=*** next"),
+            (r#"{"SessionToken": "a b", "c": 1}"#, r#"{"SessionToken": ***, "c": 1}"#),
+            ("bootstrap-token = 'a.b' and Password: c", "bootstrap-token = *** and Password: ***"),
+            ("join --discovery-token a.b now", "join --discovery-token *** now"),
+            ("key -----BEGIN RSA PRIVATE KEY-----\nab\n", "key ***"),
+            (&*format!("got {}==", "IyEv".repeat(25)), "got ***"),
+            ("parsing custom user data input: \"export A=b\"", "parsing custom user data ***"),
+        ] {
+            assert_eq!(scrubbed(text), left);
+        }
+    }
+
+    #[test]
+    fn what_explains_a_failure_is_left_whole() {
+        for text in [
+            "api error ExpiredToken: The security token included in the request is expired",
+            "secret \"db\" not found for class custom-userdata-v2",
+            "Get \"https://10.100.0.1:443/version\": dial tcp: i/o timeout",
+            &*format!("pulling registry.example/app@sha256:{}", "ab".repeat(32)),
+        ] {
+            assert_eq!(scrubbed(text), text);
+        }
+    }
+}

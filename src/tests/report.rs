@@ -73,8 +73,11 @@ fn a_finished_run_is_reported_as_it_happened() {
 fn a_halt_is_reported_with_its_cause_before_and_after_a_colleagues_rollback() {
     simulate(scenario("bad-ami"), async |world| {
         let stop = world.give(Command::RUN).await.halts(Reason::BadImage);
+        assert!(!Reports::of(world).markdown.contains("Gates held"));
         Reports::of(world)
             .say(&[
+                "New image",
+                "does not vouch for the new image",
                 "The upgrade halted at karpenter-drift",
                 &stop.message,
                 &stop.blockers[0].object,
@@ -113,6 +116,7 @@ fn what_people_and_clusters_wrote_stays_text_at_any_length() {
         world.playbook.waivers = (0..150).map(waiver).collect();
         world.on(wave(2), |hands| hands.halt());
         world.give(Command::RUN).await.halts(Reason::Requested);
+        Reports::of(world).say(&["Gates held", "the halt had another cause"]);
 
         // Every name that the cluster chose, and every word of the operator's, made hostile too.
         let quoted = serde_json::to_string(HOSTILE).unwrap();

@@ -2,6 +2,7 @@
 
 use super::timeline::Timeline;
 use super::{Block, Cell, Dossier, Figure, Table, Tone};
+use crate::machine::{Reason, Stop};
 use crate::model::{self, GateKind, GateVerdict, Sample, Series, count};
 
 pub struct Gate {
@@ -81,13 +82,25 @@ pub fn of(dossier: &Dossier) -> Vec<Gate> {
     gates
 }
 
-pub fn figure(gates: &[Gate]) -> Figure {
+/// A canary can fail while old nodes still serve, and before the next sample is due.
+fn missed<'a>(gates: &[Gate], halt: Option<&'a Stop>) -> Option<&'a Stop> {
+    let is_failing = |gate: &Gate| gate.result().1 == Tone::Bad;
+    halt.filter(|stop| stop.reason == Reason::BadImage && !gates.iter().any(is_failing))
+}
+
+/// `halt` is the one that the upgrade never got past.
+pub fn figure(gates: &[Gate], halt: Option<&Stop>) -> Figure {
+    if missed(gates, halt).is_some() {
+        let detail = "caught on the new nodes".into();
+        return Figure { label: "New image".into(), value: "Failed".into(), detail, tone: Tone::Bad };
+    }
     let with = |result| gates.iter().filter(|gate| gate.result().0 == result).count();
     let others = ["failing", "unknown", "recovered"].into_iter().filter(|result| with(*result) > 0);
     let others = model::all_of(others.map(|result| format!("{} {result}", with(result))));
     let held = format!("{} of {}", with("held"), gates.len());
     let (value, detail, tone) = match gates {
         [] => ("–".into(), "no sample was taken".into(), Tone::Quiet),
+        _ if others.is_empty() && halt.is_some() => (held, "the halt had another cause".into(), Tone::Plain),
         _ if others.is_empty() => {
             (held, count(gates.iter().flat_map(Gate::samples).count(), "sample"), Tone::Good)
         }
@@ -97,7 +110,7 @@ pub fn figure(gates: &[Gate]) -> Figure {
     Figure { label: "Gates held".into(), value, detail, tone }
 }
 
-pub(super) fn blocks(gates: &[Gate], timeline: &Timeline) -> Vec<Block> {
+pub(super) fn blocks(gates: &[Gate], halt: Option<&Stop>, timeline: &Timeline) -> Vec<Block> {
     if gates.is_empty() {
         return vec![Block::Text("This journal has no samples of any gate.".into())];
     }
@@ -133,7 +146,14 @@ pub(super) fn blocks(gates: &[Gate], timeline: &Timeline) -> Vec<Block> {
         ]
     };
     let columns = &["", "Gate", "Baseline", "Limit", "Worst", "Last", "Samples"];
-    let mut blocks = vec![Block::Table(Table::new(columns, gates.iter().map(row)))];
+    let caveat = missed(gates, halt).map(|stop| {
+        Block::Text(format!(
+            "The run halted on what it saw of the new nodes: {}. A gate that held does not vouch for the new image.",
+            stop.message
+        ))
+    });
+    let mut blocks = Vec::from_iter(caveat);
+    blocks.push(Block::Table(Table::new(columns, gates.iter().map(row))));
     let trouble = |gate: &Gate| {
         let (sample, note) = gate.trouble()?;
         Some([

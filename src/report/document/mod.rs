@@ -73,7 +73,7 @@ impl Document {
             ("Why it stopped", outcome::obstacles(dossier)),
             ("Before and after", comparison::blocks(dossier, &timeline)),
             ("Timeline", timeline.blocks(dossier)),
-            ("Gates", gates::blocks(&gates, &timeline)),
+            ("Gates", gates::blocks(&gates, outcome::cause(dossier), &timeline)),
             ("Terraform", terraform::blocks(dossier, &timeline)),
             ("Findings", findings::blocks(dossier, &timeline)),
             ("Waivers", findings::waivers(dossier)),

@@ -101,7 +101,7 @@ fn notes(dossier: &Dossier, timeline: &Timeline) -> Vec<String> {
 }
 
 /// The halt that the upgrade never got past.
-fn cause(dossier: &Dossier) -> Option<&Stop> {
+pub(super) fn cause(dossier: &Dossier) -> Option<&Stop> {
     let (mut cause, mut undoing) = (None, false);
     for record in &dossier.records {
         match &record.event {
@@ -183,7 +183,7 @@ pub fn figures(dossier: &Dossier, timeline: &Timeline, gates: &[Gate]) -> Vec<Fi
         let label = format!("Nodes on {goal}");
         figures.push(figure(&label, format!("{there} of {}", present.len()), detail, Tone::Plain));
     }
-    figures.push(gates::figure(gates));
+    figures.push(gates::figure(gates, cause(dossier)));
     figures.push(match &dossier.run.verification {
         None => figure("Verification", "Not run".into(), "it is the last phase".into(), Tone::Quiet),
         Some(findings) => {

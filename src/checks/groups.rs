@@ -16,11 +16,11 @@ fn health(subject: &Subject) -> Seen<Vec<Finding>> {
     for name in
         subject.playbook.nodes.groups.keys().filter(|name| groups.iter().all(|group| group.name != **name))
     {
-        findings.push(Finding::block(
-            name,
-            "the playbook names a node group that does not exist",
-            "correct `nodes.groups`",
-        ));
+        let fix = match groups.iter().find(|group| group.name.eq_ignore_ascii_case(name)) {
+            Some(group) => format!("write it as EKS does, in `nodes.groups`: `{}`", group.name),
+            None => "correct `nodes.groups`".into(),
+        };
+        findings.push(Finding::block(name, "the playbook names a node group that does not exist", fix));
     }
     for group in groups {
         if !subject.group_is_behind(group)? {

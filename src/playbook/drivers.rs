@@ -29,9 +29,8 @@ impl TerraformSettings {
         self.roots.get(&kind).unwrap_or(&self.dir)
     }
 
-    /// A playbook's keys are read in lower case, and a group's name need not be.
     pub fn group(&self, name: &GroupName) -> Option<&GroupPlaces> {
-        self.values.groups.get(&*name.to_lowercase())
+        self.values.groups.get(name)
     }
 
     /// `None` if the code can do without: a release that it does not pin is EKS's to choose.
@@ -166,19 +165,18 @@ fn within(folder: &Path, path: &Path) -> PathBuf {
 
 fn places(value: &Value) -> Option<Places> {
     fn named<K: Ord, T>(
-        value: Option<&Value>,
+        entries: Option<BTreeMap<String, Value>>,
         name: fn(String) -> K,
         read: fn(&Value) -> Option<T>,
     ) -> BTreeMap<K, T> {
-        let entries = value.and_then(Value::entries).unwrap_or_default();
-        entries.into_iter().filter_map(|(key, value)| Some((name(key), read(&value)?))).collect()
+        entries.into_iter().flatten().filter_map(|(key, value)| Some((name(key), read(&value)?))).collect()
     }
     let fields = value.fields(&KINDS)?;
     Some(Places {
         cluster: fields.get("cluster").and_then(keyed_place),
-        addons: named(fields.get("addons"), AddonName::new, keyed_place),
-        classes: named(fields.get("classes"), ClassName::new, |class| place(class, false)),
-        groups: named(fields.get("groups"), GroupName::new, group_places),
+        addons: named(fields.get("addons").and_then(Value::entries), AddonName::new, keyed_place),
+        classes: named(fields.get("classes").and_then(Value::entries), ClassName::new, |class| place(class, false)),
+        groups: named(fields.get("groups").and_then(Value::entries_as_written), GroupName::new, group_places),
     })
 }
 

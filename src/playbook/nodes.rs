@@ -99,7 +99,7 @@ fn selector(value: &Value) -> Option<LabelSelector> {
         });
     }
     let labels: Labels =
-        value.entries()?.into_iter().filter_map(|(key, label)| Some((key, label.text()?))).collect();
+        value.entries_as_written()?.into_iter().filter_map(|(key, label)| Some((key, label.text()?))).collect();
     if labels.is_empty() {
         return value.reject(format!("{} names no label", value.name()), "write it like `tier=web`");
     }
@@ -115,7 +115,7 @@ fn surge(value: &Value) -> Option<LabelSelector> {
 
 fn groups(value: &Value) -> Option<BTreeMap<GroupName, GroupTarget>> {
     let named = |(name, group): (String, Value)| Some((GroupName::new(name), group_target(&group)?));
-    Some(value.entries()?.into_iter().filter_map(named).collect())
+    Some(value.entries_as_written()?.into_iter().filter_map(named).collect())
 }
 
 fn group_target(group: &Value) -> Option<GroupTarget> {

@@ -175,6 +175,15 @@ impl<'a> Value<'a> {
 
     /// A mapping whose keys are the user's own names. Kubernetes and EKS write those in lower case.
     pub fn entries(&self) -> Option<BTreeMap<String, Value<'a>>> {
+        self.entries_by(str::to_lowercase)
+    }
+
+    /// The same for names in which case counts: node groups and labels.
+    pub fn entries_as_written(&self) -> Option<BTreeMap<String, Value<'a>>> {
+        self.entries_by(str::to_owned)
+    }
+
+    fn entries_by(&self, spell: fn(&str) -> String) -> Option<BTreeMap<String, Value<'a>>> {
         let pairs = match &self.node.content {
             Content::Map(pairs) => &pairs[..],
             Content::Empty => &[],
@@ -188,11 +197,11 @@ impl<'a> Value<'a> {
                 self.reader.error(&key.span, "a key should be a plain word", "write `key: value`");
                 continue;
             };
-            let name = written.to_lowercase();
+            let name = spell(written);
             let dot = if self.path.is_empty() { "" } else { "." };
             let value = self.child(format!("{}{dot}{}", self.path, shortened(written)), key, node);
             if written == "<<" {
-                merged.extend(self.merged_from(&value));
+                merged.extend(self.merged_from(&value, spell));
             } else if let Some(first) = entries.get(&name) {
                 let line = self.reader.source.line_of(&first.key);
                 value.reject_key(
@@ -210,13 +219,13 @@ impl<'a> Value<'a> {
         Some(entries)
     }
 
-    fn merged_from(&self, merge: &Value<'a>) -> Vec<(String, Value<'a>)> {
+    fn merged_from(&self, merge: &Value<'a>, spell: fn(&str) -> String) -> Vec<(String, Value<'a>)> {
         let sources = match &merge.node.content {
             Content::List(nodes) => nodes.iter().map(|node| &**node).collect(),
             _ => vec![merge.node],
         };
         let entries = |node: &'a Node| match node.content {
-            Content::Map(_) => Value { node, ..self.clone() }.entries(),
+            Content::Map(_) => Value { node, ..self.clone() }.entries_by(spell),
             _ => merge.mismatch("a mapping or a list of mappings", "write `<<: *name`"),
         };
         sources.into_iter().filter_map(entries).flatten().collect()

@@ -146,6 +146,15 @@ fn nodes_can_be_ordered_picked_by_label_and_given_images() {
 }
 
 #[test]
+fn groups_and_labels_keep_their_letter_case() {
+    let text = "nodes:\n  skip: {Tier: DB}\n  \
+                groups: {Own: {launch_template_version: 7}, own: {launch_template_version: 8}}";
+    let nodes = with(text).playbook.nodes;
+    assert!(nodes.skip.unwrap().matches(&[("Tier".into(), "DB".into())].into()));
+    assert_eq!(nodes.groups.keys().map(|name| name.to_string()).collect::<Vec<_>>(), ["Own", "own"]);
+}
+
+#[test]
 fn the_shipped_playbooks_show_the_defaults() {
     let next = include_str!("../../../playbooks/1.35-to-1.36.yaml");
     for (text, to) in [(COMMENTED, 35), (next, 36)] {

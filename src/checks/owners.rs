@@ -20,7 +20,7 @@ fn managed_elsewhere(subject: &Subject) -> Seen<Vec<Finding>> {
         && let Cluster { name, owner: Some(owner), .. } = seen.cluster()?
     {
         let harm = format!("code that still says {from} would ask EKS to roll the control plane back");
-        findings.push(owned(name, "cluster", owner.as_str(), &harm, to));
+        findings.push(owned(name, "cluster", *owner, &harm, to));
     }
     if by_api(ObjectKind::Addons) {
         for (name, addon) in seen.addons()? {
@@ -28,7 +28,7 @@ fn managed_elsewhere(subject: &Subject) -> Seen<Vec<Finding>> {
             if let Some(target) = subject.addon_steps(name)?.last() {
                 let harm = format!("a pin there would take it back to {}", addon.version);
                 findings.push(
-                    owned(name, "addons", owner.as_str(), &harm, target)
+                    owned(name, "addons", owner, &harm, target)
                         .like(format!("{owner} owns it"), "add-on"),
                 );
             }
@@ -42,7 +42,7 @@ fn managed_elsewhere(subject: &Subject) -> Seen<Vec<Finding>> {
                 let finding = owned(
                     &group.name,
                     "groups",
-                    owner.as_str(),
+                    owner,
                     "a pin there would roll its nodes again",
                     &target,
                 );
@@ -62,10 +62,10 @@ fn managed_elsewhere(subject: &Subject) -> Seen<Vec<Finding>> {
     Ok(findings)
 }
 
-fn owned(object: &str, key: &str, owner: &str, harm: &str, target: &dyn std::fmt::Display) -> Finding {
-    let waits_for_a_person = [Tool::Terraform, Tool::CloudFormation].map(Tool::as_str).contains(&owner);
+fn owned(object: &str, key: &str, owner: Tool, harm: &str, target: &dyn std::fmt::Display) -> Finding {
+    let waits_for_a_person = matches!(owner, Tool::Terraform | Tool::CloudFormation);
     if waits_for_a_person {
-        let driver = if owner == Tool::Terraform.as_str() { "terraform" } else { "external" };
+        let driver = if owner == Tool::Terraform { "terraform" } else { "external" };
         let fix =
             format!("set `driver.{key}: {driver}`, or put {target} in the code before it is next applied");
         return Finding::warn(object, format!("{owner} owns it, and {harm}"), fix);

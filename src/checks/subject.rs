@@ -93,7 +93,7 @@ impl<'a> Subject<'a> {
     }
 
     /// The tool that would undo a change to the class. Only the `api` driver goes behind an owner's back.
-    pub fn rival_for(&self, class: &Class) -> Option<&'static str> {
+    pub fn rival_for(&self, class: &Class) -> Option<Tool> {
         class
             .owner
             .filter(|_| self.playbook.driver_of(ObjectKind::Classes) == crate::playbook::DriverKind::Api)

@@ -91,13 +91,12 @@ impl Globals {
 
 impl Context {
     pub async fn network(&self) -> Result<Network, Fault> {
-        let aws = crate::aws::load_config(&self.playbook.cluster).await?;
         let terraform = Some(crate::driver::Workshop {
             launcher: std::sync::Arc::new(crate::driver::System),
             folder: self.folder.path().join("terraform"),
             announce: |text| super::output::progress(Page::default().line(DIM, text)),
         });
-        Ok(Network { aws, kubernetes: None, web: None, clock: Clock::system(), terraform })
+        Ok(Network { terraform, ..network_to(&self.playbook.cluster).await? })
     }
 
     pub async fn observer(&self) -> Result<Observer, Fault> {
@@ -146,6 +145,12 @@ pub fn folder_of(playbook: &Playbook, state_dir: &Path) -> Folder {
     let cluster = &playbook.cluster;
     let name = [Some(&*cluster.name), cluster.region.as_deref(), cluster.account.as_deref()];
     Folder::new(state_dir.join(name.into_iter().flatten().collect::<Vec<_>>().join(".")))
+}
+
+/// The real AWS and the real time, with no other program to run.
+pub async fn network_to(cluster: &playbook::ClusterSettings) -> Result<Network, Fault> {
+    let aws = crate::aws::load_config(cluster).await?;
+    Ok(Network { aws, kubernetes: None, web: None, clock: Clock::system(), terraform: None })
 }
 
 /// Drops `work` before a signal ends the process, which stops its Terraform and deletes its plan.

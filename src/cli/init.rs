@@ -5,16 +5,15 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::context::Globals;
+use super::context::{Globals, network_to};
 use super::exit::{Exit, Fault, Outcome};
 use super::{init_terraform, output};
 use crate::checks::Subject;
-use crate::clock::Clock;
 use crate::model::{ClusterName, Minor, Recorded, count};
 use crate::plan::starter::{starter, suggested_target};
 use crate::playbook::{ClusterSettings, Invalid, Playbook, VersionData, values};
 use crate::report::{self, GOOD, PLAIN, WARN};
-use crate::runner::{Network, Observer};
+use crate::runner::Observer;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,13 +56,7 @@ pub async fn run(globals: &Globals, args: Args) -> Outcome {
     let folder = terraform.as_deref().map(|dir| init_terraform::folder(dir, path)).transpose()?;
     let cluster =
         ClusterSettings { name: name.clone(), region, account: None, profile, role_arn, kube_context };
-    let network = Network {
-        aws: crate::aws::load_config(&cluster).await?,
-        kubernetes: None,
-        web: None,
-        clock: Clock::system(),
-        terraform: None,
-    };
+    let network = network_to(&cluster).await?;
     let playbook_for = |to| Playbook { cluster: cluster.clone(), ..Playbook::minimal(name.clone(), to) };
 
     // The target is not known yet, and this first look does not depend on it.

@@ -9,7 +9,7 @@ use crate::report::{GOOD, PLAIN};
 pub fn run(globals: &Globals) -> Outcome {
     let loaded = globals.load_playbook()?;
     let playbook = &loaded.playbook;
-    let document = json!({ "valid": true, "diagnostics": [], "unsupported": [] });
+    let document = json!({ "valid": true, "diagnostics": [] });
     globals.output.print(&document, |page| {
         let file = globals.playbook.display();
         page.put(GOOD, "valid").line(

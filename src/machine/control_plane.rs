@@ -61,14 +61,7 @@ fn hold_images(cx: &Context) -> Seen<Option<Decision>> {
             (Some(_), Some(ids)) => return Ok(Some(cx.select_images(class, class.selector.pinned_to(ids)))),
             // Its finding was waived. The fence then stays up in a pause, as without `hold_images`.
             (Some(_), None) => return Ok(None),
-            (None, _) if !class.resolved => {
-                let blocker = Blocker::new(
-                    Cause::ClassImages,
-                    &class.name,
-                    format!("its status does not show {} yet", class.selector),
-                );
-                return cx.hold("Karpenter to take up the pin", vec![blocker], Reason::Stalled).map(Some);
-            }
+            (None, _) if !class.resolved => return rollback::await_pins(cx, &[class]).map(Some),
             (None, _) => {}
         }
     }

@@ -46,6 +46,21 @@ pub struct Wait {
     pub until: Option<Timestamp>,
 }
 
+impl Decision {
+    /// Whether the run can come to this only once whatever had stalled it has cleared.
+    pub(super) fn ends_a_stall(&self) -> bool {
+        match self {
+            Self::Wait(Wait { timer: Some(timer), .. }) => match timer {
+                Timer::Update | Timer::Window | Timer::Soak | Timer::Gates => true,
+                // These run within a stall.
+                Timer::Stall | Timer::Settle | Timer::Steer | Timer::Read => false,
+            },
+            Self::Update { .. } | Self::Ask(_) => true,
+            _ => false,
+        }
+    }
+}
+
 impl From<Event> for Decision {
     fn from(event: Event) -> Self {
         Self::Record(event)

@@ -67,15 +67,8 @@ pub fn decide(
     Ok(match decision {
         _ if run.timers.contains_key(&Timer::Read) => Event::TimerStopped { timer: Timer::Read }.into(),
         Decision::Edit(_) | Decision::Exit => decision,
-        // What was stalled has cleared, so the next blip gets its own time. Settling is part of the same wait.
-        Decision::Wait(Wait {
-            timer: Some(Timer::Update | Timer::Window | Timer::Soak | Timer::Gates),
-            ..
-        })
-        | Decision::Update { .. }
-        | Decision::Ask(_)
-            if run.timers.contains_key(&Timer::Stall) =>
-        {
+        // So that the next blip gets its own time.
+        _ if decision.ends_a_stall() && run.timers.contains_key(&Timer::Stall) => {
             Event::TimerStopped { timer: Timer::Stall }.into()
         }
         // Its reply was lost, or someone else got there first: the cluster no longer needs it.

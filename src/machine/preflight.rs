@@ -59,7 +59,7 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
 }
 
 fn terraform_owns(cx: &Context) -> Seen<bool> {
-    let owns_class = cx.seen.classes()?.values().any(|class| class.owner == Some("Terraform"));
+    let owns_class = cx.seen.classes()?.values().any(|class| class.owner == Some(Tool::Terraform));
     Ok(cx.run.playbook.terraform.is_some() || owns_class || cx.seen.cluster()?.owner == Some(Tool::Terraform))
 }
 

@@ -34,9 +34,7 @@ pub fn images(cx: &Context) -> Seen<Decision> {
                     format!("make it select only images for {}, splitting it if need be", playbook.from);
                 for_owners.push(blocker(format!("it cannot be pinned back: {why}")).fix(fix));
             }
-            None if !class.resolved => {
-                unresolved.push(blocker(format!("its status does not show {} yet", class.selector)))
-            }
+            None if !class.resolved => unresolved.push(class),
             None => {}
         }
     }
@@ -45,10 +43,19 @@ pub fn images(cx: &Context) -> Seen<Decision> {
     }
     if !unresolved.is_empty() {
         first!(revive_karpenter(cx)?);
-        unresolved.splice(0..0, explain::karpenter_down(cx)?);
-        return cx.hold("Karpenter to take up the pin", unresolved, Reason::Stalled);
+        return await_pins(cx, &unresolved);
     }
     Ok(cx.checkpoint())
+}
+
+/// Waits for classes whose status lags behind their selector.
+pub fn await_pins(cx: &Context, classes: &[&Class]) -> Seen<Decision> {
+    let mut blockers = explain::karpenter_down(cx)?;
+    blockers.extend(classes.iter().map(|class| {
+        let message = format!("its status does not show {} yet", class.selector);
+        Blocker::new(Cause::ClassImages, &class.name, message)
+    }));
+    cx.hold("Karpenter to take up the pin", blockers, Reason::Stalled)
 }
 
 /// Old Auto Mode nodes have no image to pin, so only the fence keeps them from the new one.

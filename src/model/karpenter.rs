@@ -59,7 +59,7 @@ pub struct Class {
     #[serde(skip)]
     pub has_beta_ubuntu: bool,
     /// The tool that would put back an edit of ours.
-    pub owner: Option<&'static str>,
+    pub owner: Option<super::Tool>,
     pub subnets: Vec<SubnetId>,
     #[serde(skip)]
     pub user_data: UserData,

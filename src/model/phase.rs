@@ -47,15 +47,7 @@ impl Phase {
         Self::RollbackVerify,
     ];
 
-    pub const UPGRADE: &[Self] = &[
-        Self::Preflight,
-        Self::AddonCompat,
-        Self::ControlPlane,
-        Self::AddonUpdate,
-        Self::KarpenterDrift,
-        Self::NodeGroups,
-        Self::Verify,
-    ];
+    pub const UPGRADE: &[Self] = Self::ALL.split_at(Self::RollbackImages as usize).0;
 }
 
 impl Scope {

@@ -1,4 +1,4 @@
-//! The tools that keep an AWS resource as their code has it.
+//! The tools that keep a resource as their code has it.
 
 use std::collections::HashMap;
 
@@ -11,6 +11,8 @@ spelled! {
         Terraform = "Terraform",
         CloudFormation = "CloudFormation",
         Crossplane = "Crossplane",
+        ArgoCd = "Argo CD",
+        Flux = "Flux",
     }
 }
 

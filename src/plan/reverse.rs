@@ -115,7 +115,7 @@ pub fn group_way_back(subject: &Subject, group: &NodeGroup) -> Seen<Option<Group
 pub enum Pin {
     Ours(ImageSelector),
     /// An edit of ours would be undone at the next sync, and drift the whole fleet onto the bad image.
-    Owners(&'static str, ImageSelector),
+    Owners(Tool, ImageSelector),
     Unfaithful(String),
 }
 

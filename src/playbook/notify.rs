@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::reader::{Invalid, Value, invalid};
+use super::reader::Value;
 use crate::model::spelled;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,7 +64,7 @@ fn hook(value: &Value, kind: HookKind) -> Option<Hook> {
         return value.reject(format!("{} should name a variable in `url_env`", value.name()), KEEP_IT_OUT);
     }
     let fields = value.fields(&["url_env", "when"])?;
-    let url_env = fields.require("url_env", "SLACK_WEBHOOK_URL").and_then(|name| name.parse(variable));
+    let url_env = fields.require("url_env", "SLACK_WEBHOOK_URL").and_then(|name| name.variable());
     let topic = |item: &Value| item.choice(&Topic::ALL.map(|topic| (topic.as_str(), topic)));
     let when = match fields.get("when") {
         None => Topic::ALL.into(),
@@ -77,18 +77,4 @@ fn hook(value: &Value, kind: HookKind) -> Option<Hook> {
         },
     };
     Some(Hook { kind, url_env: url_env?, when })
-}
-
-fn variable(text: &str) -> Result<String, Invalid> {
-    let is_name = |name: &str| {
-        name.starts_with(|first: char| !first.is_ascii_digit())
-            && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_')
-    };
-    match text.trim_matches(['$', '{', '}']) {
-        _ if is_name(text) => Ok(text.into()),
-        bare if is_name(bare) => {
-            invalid("is not a variable's name", format!("write the name alone: `{bare}`"))
-        }
-        _ => invalid("is not a variable's name", KEEP_IT_OUT),
-    }
 }

@@ -146,6 +146,21 @@ impl<'a> Value<'a> {
         self.parse(|text| Ok(text.into()))
     }
 
+    /// The name of an environment variable. What is no name may be the secret itself, so it is not quoted.
+    pub fn variable(&self) -> Option<String> {
+        let is_name = |name: &&str| {
+            name.starts_with(|first: char| !first.is_ascii_digit())
+                && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_')
+        };
+        self.as_text().filter(is_name).map(String::from).or_else(|| {
+            let suggestion = match self.as_text().map(|text| text.trim_matches(['$', '{', '}'])).filter(is_name) {
+                Some(bare) => format!("write the name alone: `{bare}`"),
+                None => "put the secret in a variable, and give that variable's name here".into(),
+            };
+            self.reject(format!("{} is not the name of an environment variable", self.name()), suggestion)
+        })
+    }
+
     pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Option<T> {
         self.parse(|text| match choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)) {
             Some(&(_, choice)) => Ok(choice),

@@ -150,16 +150,16 @@ impl From<ResolvedImage> for Image {
     }
 }
 
-fn owner(meta: &Meta) -> Option<&'static str> {
+fn owner(meta: &Meta) -> Option<Tool> {
     let flux = ["kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name"];
     if meta.annotation("argocd.argoproj.io/tracking-id").is_some() || meta.is_managed_by("argocd-controller")
     {
-        Some("Argo CD")
+        Some(Tool::ArgoCd)
     } else if flux.into_iter().any(|label| meta.label(label).is_some()) {
-        Some("Flux")
+        Some(Tool::Flux)
     } else {
         let by_terraform = |manager: &str| manager.to_lowercase().starts_with("terraform");
-        meta.managed_fields.iter().any(|entry| by_terraform(&entry.manager)).then_some("Terraform")
+        meta.managed_fields.iter().any(|entry| by_terraform(&entry.manager)).then_some(Tool::Terraform)
     }
 }
 

@@ -46,7 +46,7 @@ fn endpoint(fields: &Fields, folder: &Path) -> Option<Endpoint> {
     };
     Some(Endpoint {
         headers: Private(headers(fields.get("headers"), literal)),
-        headers_env: headers(fields.get("headers_env"), |_, value| variable(value)),
+        headers_env: headers(fields.get("headers_env"), |_, value| value.variable()),
         ca_file: fields.parse("ca_file", |path| Ok(folder.join(path))),
         url: fields.parse("url", address)?,
     })
@@ -68,20 +68,6 @@ fn headers(map: Option<&Value>, read: impl Fn(&str, &Value) -> Option<String>) -
         read(&name, &value).map(|text| (name, text))
     };
     map.and_then(Value::entries).into_iter().flatten().filter_map(header).collect()
-}
-
-/// What is not a name may be the secret itself, so it is not quoted.
-fn variable(value: &Value) -> Option<String> {
-    let is_name = |text: &&str| {
-        text.starts_with(|first: char| !first.is_ascii_digit())
-            && text.chars().all(|it| it.is_ascii_alphanumeric() || it == '_')
-    };
-    value.as_text().filter(is_name).map(String::from).or_else(|| {
-        value.reject(
-            format!("{} is not the name of an environment variable", value.name()),
-            "give the name alone, with no `$`, like `PROMETHEUS_TOKEN`",
-        )
-    })
 }
 
 pub(super) fn prometheus(section: &mut Section, value: &Value) -> Option<()> {
@@ -128,11 +114,11 @@ fn proxied(text: &str) -> Result<PrometheusSource, Invalid> {
 }
 
 fn auth(fields: &Fields) -> Option<Auth> {
-    let bearer = |value: &Value| variable(value).map(|token_env| Auth::Bearer { token_env });
+    let bearer = |value: &Value| value.variable().map(|token_env| Auth::Bearer { token_env });
     let basic = |value: &Value| {
         let fields = value.fields(&["username", "password_env"])?;
         let username = fields.require("username", "ekslift").and_then(|name| name.parse(values::one_line));
-        let password_env = fields.require("password_env", "PROMETHEUS_PASSWORD").and_then(variable);
+        let password_env = fields.require("password_env", "PROMETHEUS_PASSWORD").and_then(Value::variable);
         Some(Auth::Basic { username: username?, password_env: password_env? })
     };
     let sigv4 = |value: &Value| match value.is_map() {

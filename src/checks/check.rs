@@ -41,19 +41,22 @@ impl Check {
         Self { again_before, ..self }
     }
 
-    /// At least one finding, with no waiver applied. A read that failed is a finding too.
-    pub(super) fn findings(&self, subject: &Subject) -> Seen<Vec<Finding>> {
-        let findings = match (self.look)(subject) {
-            Ok(findings) if findings.is_empty() => return Ok(vec![self.pass(subject)]),
-            Ok(findings) => findings,
+    pub(super) fn look(&self, subject: &Subject) -> Seen<Sight> {
+        let (mut findings, is_blind) = match (self.look)(subject) {
+            Ok(findings) if findings.is_empty() => (vec![self.pass(subject)], false),
+            Ok(findings) => (findings, false),
             Err(Gap::Failed(failure)) => {
                 let finding = if self.advises { Finding::warn } else { Finding::unknown };
                 // Under the cluster's name, a waiver of this would also cover what the check finds when it can look.
-                vec![finding(&failure.call, format!("{COULD_NOT_LOOK}: {}", failure.message), failure.fix())]
+                (vec![finding(&failure.call, format!("could not look: {}", failure.message), failure.fix())], true)
             }
             Err(unread) => return Err(unread),
         };
-        Ok(findings.into_iter().map(|finding| Finding { check: self.id.into(), ..finding }).collect())
+        for finding in &mut findings {
+            finding.check = self.id.into();
+            subject.playbook.cluster.aim(&mut finding.fix);
+        }
+        Ok(Sight { check: self.id, findings, is_blind })
     }
 
     pub(super) fn pass(&self, subject: &Subject) -> Finding {
@@ -61,4 +64,11 @@ impl Check {
     }
 }
 
-pub(super) const COULD_NOT_LOOK: &str = "could not look";
+/// What came of one check.
+pub(super) struct Sight {
+    pub check: &'static str,
+    /// At least one, with no waiver applied. A read that failed is a finding too.
+    pub findings: Vec<Finding>,
+    /// A read failed, so there is no telling what it would have found.
+    pub is_blind: bool,
+}

@@ -127,17 +127,26 @@ pub fn ids() -> Vec<&'static str> {
 
 /// Findings, worst first. A read that failed makes only its own checks `unknown`.
 pub fn run(checks: &[Check], subject: &Subject) -> Seen<Vec<Finding>> {
-    let found = all_seen(checks.iter().map(|check| check.findings(subject)))?.into_iter().flatten();
-    let mut all: Vec<_> =
-        found.map(|finding| waive(finding, &subject.playbook.waivers, subject.now)).collect();
-    all.sort_by_key(|finding| finding.status);
-    Ok(all)
+    Ok(judged(look(checks, subject)?, subject))
 }
 
 /// The same, with a warning for each of their waivers that does nothing.
 pub fn review(checks: &[Check], subject: &Subject) -> Seen<Vec<Finding>> {
-    let mut findings = run(checks, subject)?;
-    findings.extend(waivers::idle(checks, &findings, subject));
+    let sights = look(checks, subject)?;
+    let idle = waivers::idle(&sights, subject);
+    let mut findings = judged(sights, subject);
+    findings.extend(idle);
     findings.sort_by_key(|finding| finding.status);
     Ok(findings)
+}
+
+fn look(checks: &[Check], subject: &Subject) -> Seen<Vec<check::Sight>> {
+    all_seen(checks.iter().map(|check| check.look(subject)))
+}
+
+fn judged(sights: Vec<check::Sight>, subject: &Subject) -> Vec<Finding> {
+    let found = sights.into_iter().flat_map(|sight| sight.findings);
+    let mut all: Vec<_> = found.map(|finding| waive(finding, &subject.playbook.waivers, subject.now)).collect();
+    all.sort_by_key(|finding| finding.status);
+    all
 }

@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::check::COULD_NOT_LOOK;
-use super::{Check, Subject};
+use super::check::Sight;
+use super::{PREFLIGHT, Subject};
 use crate::model::*;
 
 /// Not in the registry, because it judges the other checks' findings and not the cluster.
@@ -32,20 +32,22 @@ pub fn waive(mut finding: Finding, waivers: &[Waiver], now: Timestamp) -> Findin
 }
 
 /// A warning for each waiver of these checks that has expired or matches none of their findings.
-pub fn idle(checks: &[Check], findings: &[Finding], subject: &Subject) -> Vec<Finding> {
-    let ran = |waiver: &&Waiver| checks.iter().any(|check| check.id == waiver.check);
+/// That the waiver of a later check has expired is told at once, while there is time to renew it.
+pub(super) fn idle(sights: &[Sight], subject: &Subject) -> Vec<Finding> {
     let warning = |waiver: &Waiver| {
-        let mut found = findings.iter().filter(|it| it.check == waiver.check && it.status != Verdict::Pass);
-        let (message, fix) = match waiver.expired(subject.now) {
-            Some(end) => (format!("this waiver expired on {end}"), "renew it or remove it"),
-            None if found
-                .any(|it| waiver.covers(&it.check, &it.object) || it.message.starts_with(COULD_NOT_LOOK)) =>
-            {
-                return None;
+        let sight = sights.iter().find(|sight| sight.check == waiver.check);
+        let is_later = PREFLIGHT.iter().all(|check| check.id != waiver.check);
+        let is_covered = |it: &Finding| it.status != Verdict::Pass && waiver.covers(&it.check, &it.object);
+        let (message, fix) = match (waiver.expired(subject.now), sight) {
+            (Some(end), _) if sight.is_some() || is_later => {
+                (format!("this waiver expired on {end}"), "renew it or remove it")
             }
-            None => ("this waiver matches no finding".into(), "correct its object, or remove it"),
+            (_, Some(sight)) if !sight.is_blind && !sight.findings.iter().any(is_covered) => {
+                ("this waiver matches no finding".into(), "correct its object, or remove it")
+            }
+            _ => return None,
         };
         Some(Finding { check: IDLE_WAIVERS.into(), ..Finding::warn(waiver.finding(), message, fix) })
     };
-    subject.playbook.waivers.iter().filter(ran).filter_map(warning).collect()
+    subject.playbook.waivers.iter().filter_map(warning).collect()
 }

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use super::{Approval, Event, Stop, Timer};
 use crate::model::{Blocker, Edit, EksChange, ObjectRef, Phase, UpdateId};
+use crate::playbook::ClusterSettings;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {
@@ -58,6 +59,23 @@ impl Decision {
             Self::Update { .. } | Self::Ask(_) => true,
             _ => false,
         }
+    }
+
+    /// With the commands in its fixes aimed at the cluster.
+    pub fn aimed_at(mut self, cluster: &ClusterSettings) -> Self {
+        let blockers = match &mut self {
+            Self::Wait(Wait { blockers, .. })
+            | Self::Stopped { in_flight: blockers, .. }
+            | Self::Record(
+                Event::Stopping { stop: Stop { blockers, .. } }
+                | Event::UpdateFailed { stop: Some(Stop { blockers, .. }), .. }
+                | Event::NodesDeferred { blockers, .. }
+                | Event::SoakBroken { blockers },
+            ) => &mut blockers[..],
+            _ => &mut [],
+        };
+        blockers.iter_mut().for_each(|blocker| cluster.aim(&mut blocker.fix));
+        self
     }
 }
 

@@ -60,7 +60,7 @@ pub fn decide(
 ) -> Result<Decision, Part> {
     let cx = Context { run, versions, seen, now };
     let decision = match next(&cx).and_then(|decision| handoff::before_checkpoint(&cx, decision)) {
-        Ok(decision) => decision,
+        Ok(decision) => decision.aimed_at(&run.playbook.cluster),
         Err(Gap::Unread(part)) => return Err(part),
         Err(Gap::Failed(failure)) => return Ok(stop::unreadable(&cx, &failure)),
     };

@@ -11,7 +11,7 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
         }
         return Ok(cx.checkpoint());
     }
-    let mut findings = checks::run(checks::OUTCOME, &cx.subject())?;
+    let mut findings = checks::review(checks::OUTCOME, &cx.subject())?;
     if let Some(failure) =
         cx.seen.failures().next().filter(|failure| failure.may_pass() || cx.run.rollback.is_none())
     {

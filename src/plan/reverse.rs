@@ -15,7 +15,7 @@ fn way_back(subject: &Subject, scope: Scope) -> Seen<Plan> {
     let cluster = subject.seen.cluster()?;
     let mut plan = Plan::default();
     if scope == Scope::ControlPlane {
-        plan.findings = checks::run(checks::CONTROL_PLANE_ROLLBACK, subject)?;
+        plan.findings = checks::review(checks::CONTROL_PLANE_ROLLBACK, subject)?;
     }
     for class in subject.seen.classes_in_use()? {
         let step = |to: String| {

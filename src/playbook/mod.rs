@@ -3,6 +3,7 @@
 //! Bytes become a `source`, then a `tree` that keeps every position. A `reader` walks the tree and
 //! notes each mistake without stopping, so one pass reports them all.
 
+mod aim;
 mod compatibility;
 mod diagnostic;
 mod drivers;

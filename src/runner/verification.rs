@@ -28,7 +28,7 @@ pub async fn verify(
     let mut observer = observer.verifying(recorded.baseline.clone());
     let judged = observer.conclude(|seen| {
         let subject = Subject { playbook, versions, recorded, rollback, seen, now };
-        Ok([checks::run(checks::OUTCOME, &subject)?, checks::gate_findings(&subject)?].concat())
+        Ok([checks::review(checks::OUTCOME, &subject)?, checks::gate_findings(&subject)?].concat())
     });
     let mut findings = judged.await?;
     findings.sort_by_key(|finding| finding.status);

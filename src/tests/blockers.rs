@@ -258,3 +258,30 @@ fn pods_that_get_no_address_fail_the_canary_with_the_sandbox_error() {
         },
     );
 }
+
+#[test]
+fn the_commands_in_findings_and_blockers_name_the_playbooks_context() {
+    use crate::machine::{Decision, Stop};
+    use crate::model::Blocker;
+
+    let cluster = crate::playbook::ClusterSettings { kube_context: Some("tunnel".into()), ..Default::default() };
+    let stop = |fix: &str| {
+        let blockers = vec![Blocker::new(Cause::Pod, "a", "it crashes").fix(fix)];
+        Decision::from(Stop::new(Reason::BadImage, "pods crash").because(blockers))
+    };
+    assert_eq!(stop("`kubectl logs a`").aimed_at(&cluster), stop("`kubectl logs a --context tunnel`"));
+
+    simulate(runbook(), async |world| {
+        let node = world.sim.nodes().remove(0).name;
+        let annotations = json!({"karpenter.sh/do-not-disrupt": "true"});
+        world.sim.patch(Kind::Node, &node, json!({"metadata": {"annotations": annotations}}));
+        let playbook = crate::playbook::Playbook { cluster, ..world.playbook.clone() };
+        let findings = world.judge(|subject| {
+            let subject = crate::checks::Subject { playbook: &playbook, ..*subject };
+            let check = crate::checks::PREFLIGHT.iter().filter(|check| check.id == "do-not-disrupt");
+            crate::checks::run(&check.copied().collect::<Vec<_>>(), &subject)
+        });
+        let fix = findings.await.remove(0).fix.unwrap();
+        assert!(fix.contains("karpenter.sh/do-not-disrupt- --context tunnel`"), "{fix}");
+    });
+}

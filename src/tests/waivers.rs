@@ -70,6 +70,23 @@ fn a_waiver_that_has_expired_or_matches_nothing_is_reported() {
 }
 
 #[test]
+fn the_waiver_of_a_later_check_is_reported_when_that_runs_or_as_soon_as_it_expires() {
+    simulate(runbook(), async |world| {
+        world.waive("workloads-ready:shop/wbe");
+        let idle = |findings: Vec<Finding>| {
+            findings.into_iter().filter(|it| it.check == "waivers").map(|it| it.message).collect::<Vec<_>>()
+        };
+        let verified = world.judge(|subject| crate::checks::review(crate::checks::OUTCOME, subject)).await;
+        assert_eq!(idle(verified), ["this waiver matches no finding"]);
+
+        let one_check = || Selection { only: vec![CHECK.into()], ..Selection::default() };
+        assert_eq!(idle(selected(world, one_check()).await), [""; 0]);
+        world.playbook.waivers[0].expires = Some(Expiry::At(world.clock.now()));
+        assert!(idle(selected(world, one_check()).await).concat().starts_with("this waiver expired"));
+    });
+}
+
+#[test]
 fn a_pattern_does_not_cover_a_check_that_could_not_look() {
     simulate(runbook(), async |world| {
         world.sim.inject(Fault::Denied { call: "list poddisruptionbudgets".into() });

@@ -45,6 +45,7 @@ pub use addons::is_core_workload;
 pub use check::Check;
 pub use gates::{gate_finding, gate_findings};
 pub use outcome::CONTROL_PLANE_READY;
+pub use permissions::excuse_reader;
 pub use rollback::too_new;
 pub use selection::Selection;
 pub use subject::Subject;

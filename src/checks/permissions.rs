@@ -8,11 +8,23 @@ use crate::playbook::DriverKind;
 pub const PERMISSIONS: Check = Check::blocking("permissions", permissions)
     .finds(
         "RBAC that this run will need and lacks, and AWS reads that it needs only later, such as `eks:DescribeUpdate`. \
-         It warns of RBAC that only a rollback or an explanation needs. AWS's writes cannot be tried beforehand",
+         It warns of RBAC that only a rollback or an explanation needs. AWS's writes cannot be tried beforehand. \
+         An identity that may only read blocks a run, and is a warning in `check` and `plan`",
     )
     .all_well("this identity has the RBAC and the AWS reads that the run needs");
 
 const FIX: &str = "grant it, or run as another identity; `ekslift permissions` prints the policies";
+
+/// The object of the one finding about an identity that may make none of a run's writes.
+const READER: &str = "read-only identity";
+
+/// For a command that only looks: whoever gives it need not be who will run the upgrade.
+pub fn excuse_reader(findings: &mut [Finding]) {
+    for finding in findings.iter_mut().filter(|it| it.check == PERMISSIONS.id && it.object == READER) {
+        finding.status = finding.status.max(Verdict::Warn);
+    }
+    findings.sort_by_key(|finding| finding.status);
+}
 
 fn permissions(subject: &Subject) -> Seen<Vec<Finding>> {
     let mut findings = [of_kubernetes(subject)?, of_aws(subject)?].concat();
@@ -32,6 +44,12 @@ fn of_kubernetes(subject: &Subject) -> Seen<Vec<Finding>> {
     };
     rules.retain(|rule| !rule.resource.starts_with('/'));
     let lacking = subject.seen.lacking(&rules.iter().flat_map(each).collect())?;
+    let needed = rules.iter().filter(|rule| !rule.optional).flat_map(each);
+    if needed.filter(|it| !["get", "list", "watch"].contains(&it.verb)).all(|it| lacking.contains(&it)) {
+        let message = "this identity may not write to Kubernetes, so it can check and plan, but not run";
+        let fix = "run as an identity with the `full` policies that `ekslift permissions` prints";
+        return Ok(vec![Finding::block(READER, message, fix)]);
+    }
     let mut findings = Vec::new();
     for rule in &rules {
         for permission in each(rule).iter().filter(|permission| lacking.contains(permission)) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use wildmatch::WildMatch;
 
-use super::{Check, PREFLIGHT, Subject, review};
+use super::{Check, PREFLIGHT, Subject, excuse_reader, review};
 use crate::model::*;
 
 /// Each list holds names or patterns, and an empty one narrows nothing.
@@ -51,6 +51,7 @@ impl Selection {
     pub fn findings(&self, subject: &Subject) -> Seen<Vec<Finding>> {
         let checks = self.checks();
         let mut findings = review(&checks, subject)?;
+        excuse_reader(&mut findings);
         if !self.namespaces.is_empty() {
             findings
                 .retain(|it| namespace_of(&it.object).is_none_or(|name| any_match(&self.namespaces, name)));

@@ -26,7 +26,9 @@ pub async fn run(globals: &Globals) -> Outcome {
 }
 
 pub async fn make(context: &Context) -> Result<Plan, Fault> {
-    context.judge(Run::bequest, plan::upgrade).await
+    let mut plan = context.judge(Run::bequest, plan::upgrade).await?;
+    crate::checks::excuse_reader(&mut plan.findings);
+    Ok(plan)
 }
 
 fn document(context: &Context, Plan { findings, steps, estimates }: &Plan) -> Value {

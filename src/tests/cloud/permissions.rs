@@ -34,3 +34,22 @@ fn only_what_this_playbook_does_on_this_cluster_is_required() {
     assert_quiet(denying("delete secrets", runbook()));
     assert_quiet(denying("DescribeTargetHealth", runbook()));
 }
+
+#[test]
+fn a_read_only_identity_is_a_warning_to_check_and_blocks_a_run() {
+    use crate::checks::access::{Level, rules};
+
+    simulate(runbook(), async |world| {
+        for rule in rules(&world.playbook).iter().filter(|rule| rule.level == Level::Full) {
+            for verb in rule.verbs.iter().filter(|verb| !["get", "list"].contains(*verb)) {
+                world.sim.inject(Fault::Denied { call: format!("{verb} {}", rule.resource) });
+            }
+        }
+        let findings = world.judge(|subject| crate::checks::Selection::default().findings(subject)).await;
+        assert!(!findings.iter().any(Finding::holds_run), "{findings:#?}");
+        let [finding] =
+            findings.into_iter().filter(|it| it.check == CHECK).collect::<Vec<_>>().try_into().unwrap();
+        assert_finds(finding, Verdict::Warn, "read-only identity", &["`full` policies"]);
+        assert_finds(world.finding(CHECK).await, Verdict::Block, "read-only identity", &[]);
+    });
+}

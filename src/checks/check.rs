@@ -48,7 +48,14 @@ impl Check {
             Err(Gap::Failed(failure)) => {
                 let finding = if self.advises { Finding::warn } else { Finding::unknown };
                 // Under the cluster's name, a waiver of this would also cover what the check finds when it can look.
-                (vec![finding(&failure.call, format!("could not look: {}", failure.message), failure.fix())], true)
+                (
+                    vec![finding(
+                        &failure.call,
+                        format!("could not look: {}", failure.message),
+                        failure.fix(),
+                    )],
+                    true,
+                )
             }
             Err(unread) => return Err(unread),
         };

@@ -147,7 +147,8 @@ fn look(checks: &[Check], subject: &Subject) -> Seen<Vec<check::Sight>> {
 
 fn judged(sights: Vec<check::Sight>, subject: &Subject) -> Vec<Finding> {
     let found = sights.into_iter().flat_map(|sight| sight.findings);
-    let mut all: Vec<_> = found.map(|finding| waive(finding, &subject.playbook.waivers, subject.now)).collect();
+    let mut all: Vec<_> =
+        found.map(|finding| waive(finding, &subject.playbook.waivers, subject.now)).collect();
     all.sort_by_key(|finding| finding.status);
     all
 }

@@ -28,8 +28,7 @@ fn managed_elsewhere(subject: &Subject) -> Seen<Vec<Finding>> {
             if let Some(target) = subject.addon_steps(name)?.last() {
                 let harm = format!("a pin there would take it back to {}", addon.version);
                 findings.push(
-                    owned(name, "addons", owner, &harm, target)
-                        .like(format!("{owner} owns it"), "add-on"),
+                    owned(name, "addons", owner, &harm, target).like(format!("{owner} owns it"), "add-on"),
                 );
             }
         }
@@ -39,13 +38,8 @@ fn managed_elsewhere(subject: &Subject) -> Seen<Vec<Finding>> {
             if let (Some(owner), Ok(target)) = (group.owner, subject.group_target(group))
                 && subject.group_is_behind(group)?
             {
-                let finding = owned(
-                    &group.name,
-                    "groups",
-                    owner,
-                    "a pin there would roll its nodes again",
-                    &target,
-                );
+                let finding =
+                    owned(&group.name, "groups", owner, "a pin there would roll its nodes again", &target);
                 findings.push(finding.like(format!("{owner} owns it"), "node group"));
             }
         }

@@ -85,14 +85,13 @@ fn writer(write: &ApiWrite) -> String {
 
 pub const FEATURES: Check = Check::blocking("workload-features", features)
     .finds(
-        "What the target drops or retires: gitRepo volumes, the Docker socket, Ingress NGINX and a Service's \
+        "What the target drops or retires: gitRepo volumes and the Docker socket, in CronJobs too, Ingress NGINX and a Service's \
          `externalIPs`. It blocks on a gitRepo volume that would keep a moved pod from starting",
     )
     .all_well("no workload uses a feature that the target drops");
 
 fn features(subject: &Subject) -> Seen<Vec<Finding>> {
-    let to = subject.playbook.to;
-    let since = |feature| subject.versions.compatibility.features.get(&feature).filter(|minor| **minor <= to);
+    let since = |feature| dropped_in(subject, feature);
     let mut findings = Vec::new();
     if let Some(minor) = since(Feature::ExternalIps) {
         for (id, service) in subject.seen.services()?.iter().filter(|(_, it)| !it.external_ips.is_empty()) {
@@ -105,29 +104,17 @@ fn features(subject: &Subject) -> Seen<Vec<Finding>> {
     for workload in subject.seen.workloads()?.values() {
         let (id, template) = (&workload.id, &workload.template);
         for volume in &template.node_volumes {
-            match (volume, since(Feature::GitRepo), since(Feature::DockerSocket)) {
-                (NodeVolume::GitRepo(name), Some(minor), _) => {
+            let Some(finding) = dropped_volume(subject, &id.object, volume) else { continue };
+            match volume {
+                NodeVolume::GitRepo(_) => {
                     let moves = Drains::of(subject)?.pods().any(|(pod, _)| pod.workload.as_ref() == Some(id));
-                    let finding = if moves { Finding::block } else { Finding::warn };
-                    let message =
-                        format!("its volume {name} is a gitRepo, which kubelet refuses from {minor}");
-                    let fix = "clone into an `emptyDir` from an init container";
-                    findings.push(finding(&id.object, message, fix).like("gitRepo volume", "workload"));
+                    findings.push(if moves {
+                        Finding { status: Verdict::Block, ..finding }
+                    } else {
+                        finding
+                    });
                 }
-                (NodeVolume::Host { path, .. }, _, Some(minor))
-                    if !workload.from_addon
-                        && ["/docker.sock", "/dockershim.sock"].iter().any(|end| path.ends_with(end)) =>
-                {
-                    let message =
-                        format!("it mounts {path}, and EKS's images have had no Docker since {minor}");
-                    findings.push(warn(
-                        workload,
-                        "Docker socket",
-                        message,
-                        "use containerd's socket, or a builder that needs none",
-                    ));
-                }
-                _ => {}
+                _ => findings.extend((!workload.from_addon).then_some(finding)),
             }
         }
         let is_nginx = |it: &&Container| {
@@ -148,7 +135,43 @@ fn features(subject: &Subject) -> Seen<Vec<Finding>> {
             ));
         }
     }
+    // Between its runs a CronJob has no pod, and its next one starts on a new node.
+    for (id, template) in subject.seen.cron_jobs()? {
+        for finding in template.node_volumes.iter().filter_map(|volume| dropped_volume(subject, id, volume)) {
+            findings.push(Finding { message: format!("a CronJob: {}", finding.message), ..finding });
+        }
+    }
     Ok(findings)
+}
+
+/// The minor that drops a feature, if the target is that or later.
+fn dropped_in(subject: &Subject, feature: Feature) -> Option<Minor> {
+    subject
+        .versions
+        .compatibility
+        .features
+        .get(&feature)
+        .copied()
+        .filter(|minor| *minor <= subject.playbook.to)
+}
+
+fn dropped_volume(subject: &Subject, owner: &ObjectRef, volume: &NodeVolume) -> Option<Finding> {
+    let is_docker = |path: &str| ["/docker.sock", "/dockershim.sock"].iter().any(|end| path.ends_with(end));
+    match volume {
+        NodeVolume::GitRepo(name) => {
+            let minor = dropped_in(subject, Feature::GitRepo)?;
+            let message = format!("its volume {name} is a gitRepo, which kubelet refuses from {minor}");
+            let fix = "clone into an `emptyDir` from an init container";
+            Some(Finding::warn(owner, message, fix).like("gitRepo volume", "workload"))
+        }
+        NodeVolume::Host { path, .. } if is_docker(path) => {
+            let minor = dropped_in(subject, Feature::DockerSocket)?;
+            let message = format!("it mounts {path}, and EKS's images have had no Docker since {minor}");
+            let fix = "use containerd's socket, or a builder that needs none";
+            Some(Finding::warn(owner, message, fix).like("Docker socket", "workload"))
+        }
+        _ => None,
+    }
 }
 
 pub const CONTROLLERS: Check = Check::advising("controller-versions", controllers)

@@ -99,9 +99,14 @@ mod tests {
             r#"{"message":"cut short","error":"user data planted"#.into(),
         ]);
         assert!(!log.contains("planted"), "{log}");
-        for left in
-            [ordinary, "general", "parameter in userData", "parsing custom user data", "http://proxy", "klog:"]
-        {
+        for left in [
+            ordinary,
+            "general",
+            "parameter in userData",
+            "parsing custom user data",
+            "http://proxy",
+            "klog:",
+        ] {
             assert!(log.contains(left), "no {left} in {log}");
         }
     }

@@ -30,6 +30,10 @@ impl Reader {
         Ok(volumes.into_values().flatten().collect())
     }
 
+    pub async fn cron_jobs(&self) -> Result<BTreeMap<ObjectRef, Template>, Failure> {
+        Ok(list::<CronJobObject>(&self.api, "").await?.0)
+    }
+
     /// A metrics server that is down counts as none: no run should wait for advice.
     pub async fn pod_use(&self) -> Result<Option<BTreeMap<ObjectRef, Vec<ContainerUse>>>, Failure> {
         match list::<PodMetricsObject>(&self.api, "").await {

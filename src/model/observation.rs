@@ -124,6 +124,8 @@ parts! {
         Classes classes: BTreeMap<ClassName, Class>,
         Pods pods: Arc<Pods>,
         Workloads workloads: BTreeMap<WorkloadRef, Workload>,
+        /// The pod template of each.
+        CronJobs cron_jobs: BTreeMap<ObjectRef, Template>,
         Pdbs pdbs: Shared<ObjectRef, Pdb>,
         Webhooks webhooks: Vec<Webhook>,
         /// Each one's labels.

@@ -58,7 +58,10 @@ mod tests {
     fn each_shape_of_secret_is_struck() {
         for (text, left) in [
             ("via http://me:p@ss/w@proxy:3128 failed", "via http://proxy:3128 failed"),
-            (r#"Post "https://sts.example/?X-Amz-Signature=ab": EOF"#, r#"Post "https://sts.example/?***": EOF"#),
+            (
+                r#"Post "https://sts.example/?X-Amz-Signature=ab": EOF"#,
+                r#"Post "https://sts.example/?***": EOF"#,
+            ),
             ("to hooks.slack.com/services/T0/B0/x", "to hooks.slack.com/***"),
             ("sent Bearer abc and k8s-aws-v1.xyz", "sent Bearer *** and ***"),
             ("as ASIAIOSFODNN7EXAMPLE with eyJhbGciOiJub25l.eyJzdWIi.c2ln", "as *** with ***"),

@@ -175,7 +175,9 @@ fn places(value: &Value) -> Option<Places> {
     Some(Places {
         cluster: fields.get("cluster").and_then(keyed_place),
         addons: named(fields.get("addons").and_then(Value::entries), AddonName::new, keyed_place),
-        classes: named(fields.get("classes").and_then(Value::entries), ClassName::new, |class| place(class, false)),
+        classes: named(fields.get("classes").and_then(Value::entries), ClassName::new, |class| {
+            place(class, false)
+        }),
         groups: named(fields.get("groups").and_then(Value::entries_as_written), GroupName::new, group_places),
     })
 }

@@ -98,8 +98,11 @@ fn selector(value: &Value) -> Option<LabelSelector> {
             text.parse().or_else(|_| invalid("is not a label selector", "write it like `tier=web`"))
         });
     }
-    let labels: Labels =
-        value.entries_as_written()?.into_iter().filter_map(|(key, label)| Some((key, label.text()?))).collect();
+    let labels: Labels = value
+        .entries_as_written()?
+        .into_iter()
+        .filter_map(|(key, label)| Some((key, label.text()?)))
+        .collect();
     if labels.is_empty() {
         return value.reject(format!("{} names no label", value.name()), "write it like `tier=web`");
     }

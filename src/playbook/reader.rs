@@ -153,10 +153,11 @@ impl<'a> Value<'a> {
                 && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_')
         };
         self.as_text().filter(is_name).map(String::from).or_else(|| {
-            let suggestion = match self.as_text().map(|text| text.trim_matches(['$', '{', '}'])).filter(is_name) {
-                Some(bare) => format!("write the name alone: `{bare}`"),
-                None => "put the secret in a variable, and give that variable's name here".into(),
-            };
+            let suggestion =
+                match self.as_text().map(|text| text.trim_matches(['$', '{', '}'])).filter(is_name) {
+                    Some(bare) => format!("write the name alone: `{bare}`"),
+                    None => "put the secret in a variable, and give that variable's name here".into(),
+                };
             self.reject(format!("{} is not the name of an environment variable", self.name()), suggestion)
         })
     }

@@ -92,6 +92,7 @@ impl Source {
             Part::EvictionWebhooks => from_cluster!(eviction_webhooks),
             Part::FailedLaunches => from_cluster!(failed_launches),
             Part::HandEdits(addon) => from_cluster!(hand_edits, addon),
+            Part::CronJobs => from_cluster!(cron_jobs),
             Part::Ingresses => from_cluster!(ingresses),
             Part::Lacking(wanted) => from_cluster!(lacking, wanted),
             Part::Namespaces => from_cluster!(namespaces),

@@ -264,7 +264,8 @@ fn the_commands_in_findings_and_blockers_name_the_playbooks_context() {
     use crate::machine::{Decision, Stop};
     use crate::model::Blocker;
 
-    let cluster = crate::playbook::ClusterSettings { kube_context: Some("tunnel".into()), ..Default::default() };
+    let cluster =
+        crate::playbook::ClusterSettings { kube_context: Some("tunnel".into()), ..Default::default() };
     let stop = |fix: &str| {
         let blockers = vec![Blocker::new(Cause::Pod, "a", "it crashes").fix(fix)];
         Decision::from(Stop::new(Reason::BadImage, "pods crash").because(blockers))

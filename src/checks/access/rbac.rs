@@ -65,6 +65,7 @@ pub fn rules(playbook: &Playbook) -> Vec<Rule> {
         rule(ReadOnly, "apiextensions.k8s.io", "customresourcedefinitions", &["get"]),
         listed("", "namespaces"),
         listed("", "persistentvolumes"),
+        listed("batch", "cronjobs"),
         listed("admissionregistration.k8s.io", "mutatingwebhookconfigurations"),
         listed("admissionregistration.k8s.io", "validatingwebhookconfigurations"),
         listed("metrics.k8s.io", "pods").optional(),

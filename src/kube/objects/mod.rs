@@ -20,7 +20,7 @@ pub use obstacle::{AttachmentObject, EventObject, WebhooksObject};
 pub use pod::{PdbObject, PodObject};
 pub use pool::PoolObject;
 pub use service::{IngressObject, ServiceObject};
-pub use survey::{PodMetricsObject, VolumeObject, WrittenObject};
+pub use survey::{CronJobObject, PodMetricsObject, VolumeObject, WrittenObject};
 pub use webhook::{ConfigurationObject, Mutating, NamespaceObject, Validating};
 pub use workload::{DaemonSet, Deployment, RESTARTED_AT, StatefulSet, WorkloadObject};
 

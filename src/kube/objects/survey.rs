@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::quantity::Amounts;
+use super::template::TemplateSpec;
 use super::{Kind, Meta, Object};
 use crate::model::*;
 
@@ -82,6 +83,51 @@ impl Kind for VolumeObject {
         };
         let ClaimRef { namespace, name } = &self.spec.claim_ref;
         (self.status.phase != "Released").then(|| (ObjectRef::new(&**namespace, &**name), volume))
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct CronJobObject {
+    metadata: Meta,
+    spec: CronJobSpec,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct CronJobSpec {
+    job_template: Specified<JobSpec>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct JobSpec {
+    template: Specified<TemplateSpec>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+struct Specified<T> {
+    #[serde(default)]
+    spec: T,
+}
+
+impl Kind for CronJobObject {
+    type Key = ObjectRef;
+    type Model = Template;
+
+    const GROUP: &str = "/apis/batch/v1";
+    const PLURAL: &str = "cronjobs";
+
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn key(&self) -> ObjectRef {
+        self.metadata.id()
+    }
+
+    fn into_model(self) -> Template {
+        self.spec.job_template.spec.template.spec.model()
     }
 }
 

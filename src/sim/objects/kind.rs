@@ -45,6 +45,7 @@ kinds! {
     Deployment: "Deployment", "apps/v1", "deployments", ["deploy"], true;
     DaemonSet: "DaemonSet", "apps/v1", "daemonsets", ["ds"], true;
     StatefulSet: "StatefulSet", "apps/v1", "statefulsets", ["sts"], true;
+    CronJob: "CronJob", "batch/v1", "cronjobs", ["cj"], true;
     Pdb: "PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", ["pdb"], true;
     Lease: "Lease", "coordination.k8s.io/v1", "leases", [], true;
     Ingress: "Ingress", "networking.k8s.io/v1", "ingresses", ["ing"], true;

@@ -28,6 +28,7 @@ const NEEDED_BY: &[(&str, &str)] = &[
     ("create selfsubjectaccessreviews", "permissions"),
     ("get /metrics", "removed-apis"),
     ("get customresourcedefinitions", "karpenter-version"),
+    ("list cronjobs", "workload-features"),
     ("list ingresses", "dns-aliases load-balancers"),
     ("list mutatingwebhookconfigurations", "admission-webhooks"),
     ("list persistentvolumes", "workload-storage"),

@@ -78,7 +78,14 @@ fn a_feature_is_found_from_the_minor_that_drops_it() {
         fires(world, CHECK, Warn, "default/app", "/var/run/docker.sock").await;
         fires(world, CHECK, Warn, "default/app", "Ingress NGINX 1.13.3 is retired").await;
 
+        let pod = json!({"spec": {"volumes": [repository, socket("docker")]}});
+        let spec = json!({"schedule": "@daily", "jobTemplate": {"spec": {"template": pod}}});
+        let nightly = json!({"metadata": {"name": "nightly", "namespace": "default"}, "spec": spec});
+        world.sim.create(Kind::CronJob, nightly);
+        fires(world, CHECK, Warn, "default/nightly", "a CronJob: it mounts /var/run/docker.sock").await;
+
         world.playbook.to = NEW.next();
+        fires(world, CHECK, Warn, "default/nightly", "site is a gitRepo").await;
         fires(world, CHECK, Block, "default/app", "site is a gitRepo, which kubelet refuses from 1.36").await;
         fires(world, CHECK, Warn, "default/edge", "192.0.2.7").await;
         skip(world, KARPENTERS);

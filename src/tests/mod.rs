@@ -14,6 +14,7 @@ mod fuse;
 mod gates;
 mod groups;
 mod handover;
+mod imports;
 mod kube_checks;
 mod manual;
 mod nodes;

@@ -12,6 +12,7 @@ use crate::machine::{Event, Evidence, Record};
 use crate::model::{Digest, RunId};
 use crate::report::Dossier;
 use crate::store::{Chain, Folder};
+use crate::tests::fuzz::{fuzz, gunzip, gzip};
 
 const NODES: &str = "evidence/01-preflight/nodes.json";
 
@@ -56,12 +57,6 @@ fn entry(kind: EntryType, name: &str, size: usize, content: &[u8]) -> Vec<u8> {
 
 fn file(name: &str, content: &[u8]) -> Vec<u8> {
     entry(EntryType::Regular, name, content.len(), content)
-}
-
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    encoder.write_all(bytes).unwrap();
-    encoder.finish().unwrap()
 }
 
 /// In another order and under another folder, as `tar` might, with `extra` entries last.
@@ -319,4 +314,45 @@ fn names_from_the_cluster_become_plain_and_distinct_paths() {
         manifest::evidence_paths(&["01-halt/../../$(x).log", "../a", "01/A", "01/a"].map(named)),
         ["evidence/01-halt/_.._..___x_.log", "evidence/_../a", "evidence/01/A", "evidence/01/a~2"]
     );
+}
+
+/// Whatever is done to the gzip or to the tar inside it, only the same files verify.
+#[test]
+fn fuzz_bundle_archive() {
+    let original = Digest::of(&files()[MANIFEST]);
+    fuzz("bundle-archive", 40, vec![packed().to_vec(), gunzip(packed())], move |input| {
+        let bundle = if is_ours(input) { input.to_vec() } else { gzip(input) };
+        verify(&bundle[..], 0).inspect(|verified| assert_eq!(verified.digest, original)).is_ok()
+    });
+}
+
+#[test]
+fn fuzz_bundle_manifest() {
+    let (files, (folder, run)) = (files(), stored());
+    let chain = folder.chain(&run).unwrap();
+    fuzz("bundle-manifest", 15, vec![files[MANIFEST].clone()], move |input| {
+        let mut files = files.clone();
+        files.insert(SEAL.into(), seal::of(&chain, Digest::of(input)).unwrap());
+        files.insert(MANIFEST.into(), input.to_vec());
+        verify(&repacked(&files, b"")[..], 0).is_ok()
+    });
+}
+
+/// A forger can seal any journal and any evidence, and a report is then made of them.
+#[test]
+fn fuzz_bundle_contents() {
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/bundle-format-1.tar.gz");
+    let seeds = [packed().to_vec(), std::fs::read(fixture).unwrap()].map(|bundle| {
+        let dossier = verify(&bundle[..], 0).unwrap().dossier;
+        let evidence: BTreeMap<String, Value> = (dossier.evidence.iter())
+            .filter_map(|kept| Some((kept.item.digest.to_string(), serde_json::from_slice(dossier.content(kept)?).ok()?)))
+            .collect();
+        json!([dossier.records, evidence]).to_string().into_bytes()
+    });
+    fuzz("bundle-contents", 30, seeds.into(), |input| {
+        let parsed = serde_json::from_slice::<(Vec<Record>, BTreeMap<String, Value>)>(input);
+        let Ok((records, evidence)) = parsed else { return false };
+        let read = |digest: &Digest| Some(evidence.get(&digest.to_string())?.to_string().into_bytes());
+        Dossier::of(records, false, read).inspect(|dossier| drop(extracts::all(dossier))).is_ok()
+    });
 }

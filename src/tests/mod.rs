@@ -11,6 +11,7 @@ mod crash_sweep;
 mod external;
 mod faults;
 mod fuse;
+pub mod fuzz;
 mod gates;
 mod groups;
 mod handover;

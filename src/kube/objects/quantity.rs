@@ -76,6 +76,18 @@ mod tests {
     }
 
     #[test]
+    fn fuzz_quantities() {
+        use crate::tests::fuzz::{fuzz, texts};
+
+        fuzz("quantities", 3000, texts(["250m", "1.5Gi", "12e3", "123456789n", "2E"]), |input| {
+            let quantity = Some(Quantity::Text(String::from_utf8_lossy(input).into()));
+            let amounts = Amounts { cpu: quantity.clone(), memory: quantity };
+            assert!(amounts.millicpu().max(amounts.mebibytes()) <= Some(u32::MAX.into()));
+            amounts.millicpu().is_some()
+        });
+    }
+
+    #[test]
     fn the_metrics_apis_units_are_read() {
         let used: Amounts = serde_json::from_str(r#"{"cpu": "123456789n", "memory": "306176Ki"}"#).unwrap();
         assert_eq!((used.millicpu(), used.mebibytes()), (Some(123), Some(299)));

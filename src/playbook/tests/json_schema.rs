@@ -65,3 +65,19 @@ fn the_schema_accepts_our_playbooks_and_refuses_mistakes() {
         assert!(judge(&super::FULL.replace(sound, mistaken)).is_err(), "{mistaken}");
     }
 }
+
+/// The fuzzer starts from that playbook, and would never find a key that it lacked.
+#[test]
+fn one_playbook_uses_every_key() {
+    fn keys(schema: &Value) -> Vec<&String> {
+        let named = schema["properties"].as_object().into_iter().flat_map(|properties| properties.keys());
+        let inner = schema.as_object().into_iter().flat_map(|fields| fields.values());
+        named.chain(inner.chain(schema.as_array().into_iter().flatten()).flat_map(keys)).collect()
+    }
+    let (schema, text) = (json_schema(), include_str!("every_key.yaml"));
+    let name = concat!(env!("CARGO_MANIFEST_DIR"), "/src/playbook/tests/every_key.yaml");
+    parse(name, text.as_bytes(), &["workload-pdb"]).unwrap();
+    let words: BTreeSet<_> = text.split([' ', '\n', '\r', '{']).collect();
+    let unused: BTreeSet<_> = keys(&schema).into_iter().filter(|key| !words.contains(&*format!("{key}:"))).collect();
+    assert!(unused.is_empty(), "every_key.yaml lacks {unused:?}");
+}

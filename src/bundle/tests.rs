@@ -345,7 +345,9 @@ fn fuzz_bundle_contents() {
     let seeds = [packed().to_vec(), std::fs::read(fixture).unwrap()].map(|bundle| {
         let dossier = verify(&bundle[..], 0).unwrap().dossier;
         let evidence: BTreeMap<String, Value> = (dossier.evidence.iter())
-            .filter_map(|kept| Some((kept.item.digest.to_string(), serde_json::from_slice(dossier.content(kept)?).ok()?)))
+            .filter_map(|kept| {
+                Some((kept.item.digest.to_string(), serde_json::from_slice(dossier.content(kept)?).ok()?))
+            })
             .collect();
         json!([dossier.records, evidence]).to_string().into_bytes()
     });

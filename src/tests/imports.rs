@@ -96,7 +96,9 @@ fn each_module_uses_only_what_the_table_allows() {
         let code = code(&fs::read_to_string(&file).unwrap());
         let mut used: Vec<_> =
             imports(&code).into_iter().filter(|it| *it != module && !allowed.contains(it)).collect();
-        used.extend(outside.find(&code).filter(|_| PURE.contains(&&*module)).map(|it| it.as_str().to_owned()));
+        used.extend(
+            outside.find(&code).filter(|_| PURE.contains(&&*module)).map(|it| it.as_str().to_owned()),
+        );
         // So many steps up lead to the root, which would be a way round the table.
         let to_root = "super::".repeat(name.iter().count() - usize::from(name.ends_with("mod.rs")));
         used.extend(code.contains(&to_root).then_some(to_root));

@@ -91,3 +91,28 @@ fn a_second_interrupt_exits_without_waiting_for_the_cluster() {
     cluster.ekslift(HALT).exits(0);
     assert_eq!(cluster.unfenced_nodes(), 0);
 }
+
+#[test]
+fn a_hostile_reason_or_name_stays_text_in_all_that_is_printed() {
+    const HOSTILE: &str = "\x1b]0;x\x07\x1b[2J\u{202e}\r\nnext: $(id) <b>";
+    let cluster = Cluster::small_with(&serde_json::json!({}));
+    let mut printed = String::new();
+    for args in [
+        &["waive", "workload-pdb:*", "--reason", "$(id) <b>\u{202e}"][..],
+        &["run", "--until", "preflight"],
+        &["halt", "--reason", HOSTILE],
+        &["status"],
+        &["history"],
+        &["resume", "--yes"],
+        &["abort", "--yes"],
+    ] {
+        // With colour off, a stream that is no terminal would drop the escapes by itself.
+        let environment = [("EKSLIFT_OPERATOR", HOSTILE), ("CLICOLOR_FORCE", "1")];
+        let ran = crate::support::Ran::of(cluster.command(args).envs(environment));
+        printed += &(ran.stdout + &ran.stderr);
+    }
+    assert!(printed.contains("$(id) <b>") && printed.contains("\\u{1b}[2J"), "{printed}");
+    for acting in ["\x1b]", "\x07", "\x1b[2J", "\u{202e}", "\r", "\nnext: $(id)"] {
+        assert!(!printed.contains(acting), "{acting:?} is in {printed:?}");
+    }
+}

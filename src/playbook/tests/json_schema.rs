@@ -78,6 +78,7 @@ fn one_playbook_uses_every_key() {
     let name = concat!(env!("CARGO_MANIFEST_DIR"), "/src/playbook/tests/every_key.yaml");
     parse(name, text.as_bytes(), &["workload-pdb"]).unwrap();
     let words: BTreeSet<_> = text.split([' ', '\n', '\r', '{']).collect();
-    let unused: BTreeSet<_> = keys(&schema).into_iter().filter(|key| !words.contains(&*format!("{key}:"))).collect();
+    let unused: BTreeSet<_> =
+        keys(&schema).into_iter().filter(|key| !words.contains(&*format!("{key}:"))).collect();
     assert!(unused.is_empty(), "every_key.yaml lacks {unused:?}");
 }

@@ -22,7 +22,8 @@ fn fuzz_versions() {
         }
         let (addon, known) = (AddonVersion::new(&*text), AddonVersion::new("v1.13.2-eksbuild.4"));
         assert_eq!(addon.cmp(&known), known.cmp(&addon).reverse());
-        let _ = (values::minor(&text), values::version_policy(&text), values::alias(&format!("al2023@{text}")));
+        let _ =
+            (values::minor(&text), values::version_policy(&text), values::alias(&format!("al2023@{text}")));
         let release = text.parse::<Release>().ok();
         release.inspect(|release| assert_eq!(release.to_string().parse(), Ok(*release))).is_some()
     });
@@ -52,7 +53,8 @@ fn fuzz_playbook() {
     let every_key = include_str!("../../playbook/tests/every_key.yaml");
     // Without the key that names a file to read.
     let lines = every_key.split_inclusive('\n').filter(|line| !line.starts_with("version_data:"));
-    let anchors = "format: 1\ncluster: {name: a}\nto: 1.35\naddons:\n  a: &a {version: latest}\n  b: {<<: *a}\n";
+    let anchors =
+        "format: 1\ncluster: {name: a}\nto: 1.35\naddons:\n  a: &a {version: latest}\n  b: {<<: *a}\n";
     let seeds = texts([&lines.collect::<String>(), anchors]);
     fuzz("playbook", 150, seeds, |input| read_playbook("ekslift.yaml", input));
 }
@@ -69,7 +71,8 @@ fn fuzz_version_data() {
 
 #[test]
 fn fuzz_plan_guard() {
-    let names = ["control-plane", "addons", "node-groups", "classes-and-more", "riders", "module-control-plane"];
+    let names =
+        ["control-plane", "addons", "node-groups", "classes-and-more", "riders", "module-control-plane"];
     let seeds = names.map(|name| gunzip(&fs::read(format!("{ROOT}/tests/plans/{name}.json.gz")).unwrap()));
     let playbook = Playbook::minimal(ClusterName::new("prod"), Minor::new(35));
     fuzz("plan-guard", 60, seeds.into(), move |input| {

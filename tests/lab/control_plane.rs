@@ -35,6 +35,10 @@ impl ControlPlane {
     }
 
     pub fn api_server_alone() -> Self {
+        Self::api_server_with("")
+    }
+
+    pub fn api_server_with(flags: &str) -> Self {
         let mut plane = Self { daemons: Vec::new(), folder: TempDir::new().unwrap() };
         let [client, peer, api] = free_addresses();
         write_credentials(plane.folder.path(), &api);
@@ -50,7 +54,7 @@ impl ControlPlane {
              --etcd-servers=http://{client} --token-auth-file=tokens.csv --authorization-mode=RBAC \
              --service-cluster-ip-range=127.96.0.0/16 --service-account-issuer=https://{api} \
              --service-account-key-file=sa.pub --service-account-signing-key-file=sa.key \
-             --disable-admission-plugins=ServiceAccount"
+             --disable-admission-plugins=ServiceAccount {flags}"
         );
         plane.spawn("etcd", &etcd);
         plane.spawn("kube-apiserver", &api_server);

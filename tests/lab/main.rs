@@ -1,6 +1,7 @@
 //! The second tier: the `ekslift` binary against real programs. Run it with `tests/lab/run`.
 #![cfg(test)]
 
+mod bench;
 mod browser;
 mod clients;
 mod control_plane;

@@ -168,9 +168,14 @@ pub struct Served {
 impl Served {
     /// Runs `ekslift sim serve` with these further arguments.
     pub fn start(args: &[&str]) -> Self {
+        Self::by(Path::new(EKSLIFT), args)
+    }
+
+    /// The same, by another build.
+    pub fn by(ekslift: &Path, args: &[&str]) -> Self {
         let home = tempfile::tempdir().unwrap();
         let mut server = Running::spawn(
-            isolated(EKSLIFT, home.path()).args(["sim", "serve", "--dir"]).arg(home.path()).args(args),
+            isolated(ekslift, home.path()).args(["sim", "serve", "--dir"]).arg(home.path()).args(args),
         );
         server.reaches("Serving");
         let exports = fs::read_to_string(home.path().join("env")).unwrap();

@@ -31,6 +31,8 @@ pub struct Root {
 pub struct SavedPlan {
     bench: TempDir,
     pub plan: Plan,
+    /// Only then does the apply get the variable files, which Terraform before 1.10 would refuse.
+    needs_variables: bool,
 }
 
 pub struct Applied {
@@ -46,27 +48,45 @@ impl Root {
         self.require_state_saved()?;
         let bench = bench.map_err(|error| self.cannot_run(&error))?;
         let [saved, log, shown] = ["plan", "log", "plan.json"].map(|name| bench.path().join(name));
-        let flag = |flag: &str, path: &Path| OsString::from_iter([flag.as_ref(), path.as_os_str()]);
         let locking = if lock { LOCK_TIMEOUT } else { "-lock=false" };
         let mut planning =
             ["plan", "-input=false", "-json", "-no-color", locking].map(OsString::from).to_vec();
-        planning.extend(self.settings.var_files.iter().map(|file| flag("-var-file=", &self.dir.join(file))));
-        planning.push(flag("-out=", &saved));
-        let showing = vec!["show".into(), "-json".into(), "-no-color".into(), saved.into()];
+        planning.extend(self.var_files().chain([flag("-out=", &saved)]));
+        self.run(planning, &log, &log).await?;
 
-        for (arguments, stdout) in [(planning, &log), (showing, &shown)] {
-            let open = |path| File::options().create(true).append(true).open(path);
-            let launched = || self.launch(arguments, (open(stdout)?, open(&log)?), false);
-            if launched().map_err(|error| self.cannot_run(&error))?.await != Exit::Succeeded {
-                return Err(self.trouble(&Log::read(&log, Secrets::Partly(&self.own_secrets()))));
+        let showing = |variables: Vec<OsString>| {
+            [["show", "-json", "-no-color"].map(OsString::from).to_vec(), variables, vec![saved.clone().into()]].concat()
+        };
+        let mut needs_variables = false;
+        if let Err(trouble) = self.run(showing(Vec::new()), &shown, &log).await {
+            if self.settings.var_files.is_empty() {
+                return Err(trouble);
             }
+            // OpenTofu's encryption can be set from variables, and then no command works without them.
+            fs::remove_file(&shown).map_err(|error| self.cannot_run(&error))?;
+            let again = showing(self.var_files().collect());
+            self.run(again, &shown, &log).await.map_err(|_| trouble)?;
+            needs_variables = true;
         }
         let mut json = Vec::new();
         let read =
             File::open(&shown).and_then(|file| file.take(MAX_PLAN_BYTES as u64 + 1).read_to_end(&mut json));
         read.and_then(|_| fs::remove_file(&shown)).map_err(|error| self.cannot_run(&error))?;
         let plan = Plan::parse(&json).map_err(|error| self.failed(error.message, error.fix))?;
-        Ok(SavedPlan { bench, plan })
+        Ok(SavedPlan { bench, needs_variables: needs_variables || plan.lacks_variables(), plan })
+    }
+
+    async fn run(&self, arguments: Vec<OsString>, stdout: &Path, log: &Path) -> Result<(), Trouble> {
+        let open = |path: &Path| File::options().create(true).append(true).open(path);
+        let launched = || self.launch(arguments, (open(stdout)?, open(log)?), false);
+        match launched().map_err(|error| self.cannot_run(&error))?.await {
+            Exit::Succeeded => Ok(()),
+            _ => Err(self.trouble(&Log::read(log, Secrets::Partly(&self.own_secrets())))),
+        }
+    }
+
+    fn var_files(&self) -> impl Iterator<Item = OsString> {
+        self.settings.var_files.iter().map(|file| flag("-var-file=", &self.dir.join(file)))
     }
 
     /// Starts at once, and goes on to the end even if the future is dropped.
@@ -74,6 +94,7 @@ impl Root {
         self.require_state_saved()?;
         let mut arguments =
             ["apply", "-input=false", "-json", "-no-color", LOCK_TIMEOUT].map(OsString::from).to_vec();
+        arguments.extend(self.var_files().filter(|_| saved.needs_variables));
         arguments.push(saved.bench.path().join("plan").into());
         let launched = || {
             let log = self.workshop.open_apply_log()?;
@@ -219,6 +240,10 @@ impl Root {
         };
         self.failed(format!("cannot run it in {}: {error}", self.dir.display()), fix.into())
     }
+}
+
+fn flag(name: &str, path: &Path) -> OsString {
+    OsString::from_iter([name.as_ref(), path.as_os_str()])
 }
 
 fn find_unsaved(folder: &Path, depth: usize) -> Option<PathBuf> {

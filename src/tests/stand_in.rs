@@ -42,7 +42,18 @@ pub struct Backend {
     /// Befalls the next apply of a resource of this type.
     pub mishap: Option<(&'static str, Mishap)>,
     pub applies: usize,
+    pub variables: Variables,
     applying: Option<AbortHandle>,
+}
+
+/// Which commands, after `plan`, need the variable files.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Variables {
+    /// None, and `apply` refuses them, as it did before Terraform 1.10.
+    #[default]
+    InThePlan,
+    Ephemeral,
+    ForEncryption,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -210,7 +221,10 @@ impl StandIn {
             resource("aws_db_instance.main", &json!({"password": SECRET}), &json!({"password": SECRET}));
         secret["change"]["after_sensitive"] = json!({"password": true});
         let changes: Vec<_> = changes.chain([secret]).chain(backend.pending.clone()).collect();
-        let plan = json!({"format_version": "1.2", "planned_values": {}, "resource_changes": changes, "made_at": backend.serial});
+        let mut plan = json!({"format_version": "1.2", "planned_values": {}, "resource_changes": changes, "made_at": backend.serial});
+        if backend.variables == Variables::Ephemeral {
+            plan["configuration"] = json!({"root_module": {"variables": {"token": {}}}});
+        }
         fs::write(out, plan.to_string()).unwrap();
     }
 
@@ -292,7 +306,15 @@ impl Launcher for StandIn {
         let (terraform, mut log) = (self.clone(), invocation.stdout);
         let work = async move {
             let file = Path::new(arguments.last().unwrap().trim_start_matches("-out="));
+            let has_variables = arguments.iter().any(|it| it.starts_with("-var-file="));
+            let variables = terraform.backend().variables;
             let ended = match &*arguments[0] {
+                "show" if variables == Variables::ForEncryption && !has_variables => {
+                    Err(("Unable to compute static value", String::new()))
+                }
+                "apply" if has_variables == (variables == Variables::InThePlan) => {
+                    Err(("No value for required variable, or one too many", String::new()))
+                }
                 "show" => io::copy(&mut File::open(file).unwrap(), &mut log)
                     .map(drop)
                     .map_err(|it| ("show", it.to_string())),

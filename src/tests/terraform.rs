@@ -4,7 +4,7 @@ use std::fs;
 
 use super::crash_sweep::{brisk, small};
 use super::report::Reports;
-use super::stand_in::{MANIFEST, Mishap, SECRET, StandIn, VARIABLES, resource};
+use super::stand_in::{MANIFEST, Mishap, SECRET, StandIn, VARIABLES, Variables, resource};
 use super::*;
 use crate::machine::{Approval, HandoffEvent, Question, Run, Stage, Stop};
 use crate::model::ObjectKind;
@@ -474,4 +474,16 @@ fn a_crash_at_any_point_of_a_step_ends_the_same() {
     let in_apply: Vec<_> = sweep.filter(|point| play(Some((*point, false))).1).collect();
     assert!(in_apply.len() >= 2, "{in_apply:?}");
     in_apply.into_iter().for_each(|point| _ = play(Some((point, true))));
+}
+
+#[test]
+fn variable_files_are_given_again_only_to_the_commands_that_need_them() {
+    for variables in [Variables::InThePlan, Variables::Ephemeral, Variables::ForEncryption] {
+        owned(bare("runbook"), async |world, terraform| {
+            world.playbook.terraform.as_mut().unwrap().var_files = vec![VARIABLES.into()];
+            terraform.backend().variables = variables;
+            world.give(to_bump()).await.exits(Exit::Done);
+            assert_eq!(bumps(world), 1);
+        });
+    }
 }

@@ -93,6 +93,10 @@ impl Configuration {
         self.block(&resource.module_path(), &format!("{}.{}", resource.kind, resource.name))
     }
 
+    pub(super) fn variables(&self) -> impl Iterator<Item = &String> {
+        self.root_module.variables.keys()
+    }
+
     pub(super) fn is_sensitive_variable(&self, name: &str) -> bool {
         self.root_module.variables.get(name).is_some_and(|variable| variable["sensitive"] == true)
     }

@@ -66,14 +66,20 @@ impl Plan {
         self.complete != Some(false) && self.deferred_changes.is_empty()
     }
 
+    /// A plan does not keep its ephemeral variables, so the apply must be given them again.
+    pub fn lacks_variables(&self) -> bool {
+        self.configuration.variables().any(|name| !self.variables.contains_key(name))
+    }
+
     /// Terraform promises that a later minor format only adds keys.
     pub(super) fn newer_format(&self) -> Option<&str> {
         (input::format_version(&self.format_version) > Some((1, 2))).then_some(&self.format_version)
     }
 
-    /// Changed or not. Reading a data source changes nothing, so those are left out.
+    /// Changed or not. Data sources are left out, as are the ephemeral resources that OpenTofu 1.11 lists:
+    /// reading or opening one changes nothing.
     pub(super) fn resources(&self) -> impl Iterator<Item = &Resource> {
-        self.resource_changes.iter().filter(|resource| resource.mode != "data")
+        self.resource_changes.iter().filter(|resource| !matches!(resource.mode.as_str(), "data" | "ephemeral"))
     }
 
     pub(super) fn of_type<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Resource> {

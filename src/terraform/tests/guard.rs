@@ -337,3 +337,14 @@ fn another_clusters_class_is_blocked() {
     with_classes_of("prod").blocks(NONE);
     with_classes_of("staging").blocks(CLASSES);
 }
+
+#[test]
+fn an_ephemeral_resource_that_opentofu_would_open_is_no_change() {
+    let mut plan = fixture("unchanged");
+    plan["resource_changes"].as_array_mut().unwrap().push(json!({
+        "address": "ephemeral.aws_eks_cluster_auth.main", "mode": "ephemeral", "type": "aws_eks_cluster_auth",
+        "name": "main", "change": {"actions": ["open"], "before": null, "after": null},
+    }));
+    assert!(parsed(&plan).is_empty());
+    assert!(!parsed(&plan).lacks_variables());
+}

@@ -46,10 +46,10 @@ impl<'a> Drains<'a> {
         self.all_pods.values().filter(|pod| pod.is_active()).filter_map(|pod| Some((pod, self.under(pod)?)))
     }
 
-    /// Those of them that a drain asks the Eviction API about. Karpenter evicts DaemonSets' pods too.
+    /// Those of them that a drain asks the Eviction API about.
     pub fn evicted(&self) -> impl Iterator<Item = (&'a Pod, &'a Node)> {
         self.pods().filter(|(pod, node)| match node.kind.drifts() {
-            true => !pod.outstays_drain && (pod.moves() || pod.workload.is_some()),
+            true => pod.is_evicted_by_karpenter(),
             false => pod.moves(),
         })
     }

@@ -155,7 +155,7 @@ fn expiry(subject: &Subject) -> Seen<Vec<Finding>> {
         };
         let protected = member.pods().filter(|pod| pod.is_protected(now)).max_by_key(|pod| lasts(pod));
         let behind_pdb = || {
-            member.moving_pods().find_map(|pod| {
+            member.pods().filter(|pod| pod.is_evicted_by_karpenter()).find_map(|pod| {
                 let over: Vec<_> = fleet.pdbs_over(pod).collect();
                 Some((pod, *over.iter().find(|pdb| over.len() > 1 || pdb.holds(pod))?))
             })

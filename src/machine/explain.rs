@@ -210,10 +210,10 @@ pub fn of_node<'a>(cx: &Context<'a>, fleet: &Fleet<'a>, member: &Member<'a>) -> 
 
 fn draining<'a>(cx: &Context<'a>, fleet: &Fleet<'a>, member: &Member<'a>) -> Seen<Vec<Blocker>> {
     let node = &member.node.name;
-    let mut blockers = waves::pod_holds(fleet, member.pods(), cx.now);
+    let mut blockers = waves::pod_holds(fleet, member.pods(), Pod::is_evicted_by_karpenter, cx.now);
     let is_free = |pod: &&Pod| blockers.iter().all(|blocker| blocker.pod.as_ref() != Some(&pod.id));
     // Karpenter evicts at once, so a pod that nothing else holds is being refused.
-    if let Some(pod) = member.moving_pods().find(is_free) {
+    if let Some(pod) = member.moving_pods().filter(|pod| !pod.outstays_drain).find(is_free) {
         for name in optional(cx.seen.eviction_webhooks())?.into_iter().flatten() {
             let message =
                 format!("this webhook is asked about evictions, and {} is still not evicted", pod.id);

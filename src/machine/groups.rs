@@ -131,7 +131,7 @@ pub fn culprits(cx: &Context, outgoing: &[&Node], errors: &[String]) -> Seen<Vec
     let on_them = |pod: &&Pod| pod.moves() && pod.node.as_ref().is_some_and(|node| draining.contains(node));
     let pods: Vec<_> = cx.seen.pods()?.values().filter(on_them).collect();
 
-    let mut blockers = waves::pod_holds(&Fleet::of(cx.seen)?, pods.iter().copied(), cx.now);
+    let mut blockers = waves::pod_holds(&Fleet::of(cx.seen)?, pods.iter().copied(), Pod::moves, cx.now);
     // EKS knows nothing of Karpenter's annotation.
     blockers.retain(|blocker| blocker.cause == Cause::Pdb);
     let returning = |pod: &&Pod| {

@@ -38,6 +38,9 @@ impl Requirement {
             "DoesNotExist" => value.is_none(),
             "Gt" => numbers().is_some_and(|(value, bound)| value > bound),
             "Lt" => numbers().is_some_and(|(value, bound)| value < bound),
+            // Karpenter's own, in a NodePool.
+            "Gte" => numbers().is_some_and(|(value, bound)| value >= bound),
+            "Lte" => numbers().is_some_and(|(value, bound)| value <= bound),
             _ => false,
         }
     }
@@ -118,5 +121,14 @@ mod tests {
         for text in ["", "a;b", "tier=web,", "tier in (web", "tier of (web)", "two words"] {
             assert_eq!(matches(text), Err(BadSelector), "{text}");
         }
+    }
+
+    #[test]
+    fn a_bound_includes_itself_only_where_it_says_so() {
+        let allows = |operator: &str| {
+            let rule = Requirement { operator: operator.into(), ..Requirement::equals("generation", "6") };
+            ["5", "6", "7"].map(|value| u8::from(rule.allows(Some(value))))
+        };
+        assert_eq!(["Gt", "Gte", "Lt", "Lte"].map(allows), [[0, 0, 1], [0, 1, 1], [1, 0, 0], [1, 1, 0]]);
     }
 }

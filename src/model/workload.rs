@@ -79,12 +79,12 @@ pub struct Workload {
     pub id: WorkloadRef,
     pub desired: u32,
     pub ready: u32,
-    /// Every pod is of the present template.
+    /// Every pod that its strategy would replace is of the present template.
     pub rolled_out: bool,
     pub labels: Arc<Labels>,
     /// Why a rolling restart would not have a new pod Ready before the old one goes.
     pub cannot_surge: Option<&'static str>,
-    /// Its template changes replace its pods. Not so when paused, or with `OnDelete`.
+    /// Its template changes replace its pods. Not so when paused, or with `OnDelete` or a partition.
     pub rolls: bool,
     /// The stamp of its last rolling restart.
     pub restarted_at: Option<String>,
@@ -183,6 +183,11 @@ impl Pod {
     /// Whether a drain has to move it.
     pub fn moves(&self) -> bool {
         self.is_active() && !self.node_bound
+    }
+
+    /// Whether Karpenter asks the Eviction API about it, and so minds its PDB. It does for a DaemonSet's pod too.
+    pub fn is_evicted_by_karpenter(&self) -> bool {
+        self.is_active() && !self.outstays_drain && (!self.node_bound || self.workload.is_some())
     }
 
     /// What to name in a finding: its workload or Job, whose name outlasts its own.

@@ -195,7 +195,8 @@ fn node_steps(subject: &Subject, running: Minor) -> Seen<Vec<Step>> {
         );
         let is_stuck = |member: &&&Member| {
             let is_waived = |pdb: &Pdb| subject.is_waived("pdb-blocks-eviction", &pdb.id.to_string());
-            member.moving_pods().any(|pod| fleet.pdbs_over(pod).any(|pdb| pdb.holds(pod) && is_waived(pdb)))
+            let mut evicted = member.pods().filter(|pod| pod.is_evicted_by_karpenter());
+            evicted.any(|pod| fleet.pdbs_over(pod).any(|pdb| pdb.holds(pod) && is_waived(pdb)))
         };
         let stuck = old.iter().filter(|member| member.claim.pool == pool).filter(is_stuck);
         let stuck = some_of(stuck.map(|member| &member.node.name));

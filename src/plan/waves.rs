@@ -48,7 +48,7 @@ pub fn remaining(
 /// What keeps Karpenter from choosing a node, apart from budgets and our own fence.
 pub fn holds<'a>(fleet: &Fleet<'a>, member: &Member<'a>, now: Timestamp) -> Vec<Blocker> {
     let node = &member.node.name;
-    let mut blockers = pod_holds(fleet, member.pods(), now);
+    let mut blockers = pod_holds(fleet, member.pods(), Pod::is_evicted_by_karpenter, now);
     if !member.node.ready || !member.claim.initialized {
         let blocker = Blocker::new(Cause::NodeNotReady, node, "Karpenter replaces only nodes that are Ready");
         blockers.push(blocker.on(node).fix(member.node.describe_command()));
@@ -68,6 +68,7 @@ pub fn holds<'a>(fleet: &Fleet<'a>, member: &Member<'a>, now: Timestamp) -> Vec<
 pub fn pod_holds<'a>(
     fleet: &Fleet<'a>,
     pods: impl Iterator<Item = &'a Pod> + Clone,
+    is_evicted: fn(&Pod) -> bool,
     now: Timestamp,
 ) -> Vec<Blocker> {
     let mut blockers = Vec::new();
@@ -83,7 +84,7 @@ pub fn pod_holds<'a>(
         );
         blockers.push(Blocker::new(Cause::DoNotDisrupt, &pod.id, message).at(pod).fix(fix));
     }
-    for pod in pods.filter(|pod| pod.moves()) {
+    for pod in pods.filter(|pod| is_evicted(pod)) {
         match fleet.pdbs_over(pod).collect::<Vec<_>>()[..] {
             [pdb] if pdb.holds(pod) => {
                 let unready = some_of(fleet.unready_under(pdb).map(|pod| &pod.id.name));

@@ -2,6 +2,7 @@
 //!
 //! Env values, user data and the like are never decoded, so they cannot reach the store.
 
+mod cron;
 mod karpenter;
 mod node;
 mod obstacle;
@@ -102,11 +103,19 @@ impl Meta {
 }
 
 #[derive(Clone, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Owner {
+    api_version: String,
     kind: String,
     name: String,
     controller: bool,
+}
+
+impl Owner {
+    /// Empty for a custom kind, which may share its name with one of these, as OpenKruise's StatefulSet does.
+    fn built_in_kind(&self) -> &str {
+        if matches!(self.api_version.as_str(), "" | "v1" | "apps/v1") { &self.kind } else { "" }
+    }
 }
 
 #[derive(Clone, Default, Deserialize)]

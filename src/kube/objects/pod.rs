@@ -55,6 +55,7 @@ struct NodeTerms {
 struct Toleration {
     key: String,
     operator: String,
+    value: String,
     effect: String,
 }
 
@@ -76,8 +77,8 @@ impl PodSpec {
 
     /// For a `NoSchedule` taint with no value.
     fn tolerates(&self, taint: &str) -> bool {
-        self.tolerations.iter().any(|Toleration { key, operator, effect }| {
-            let covers_key = (key.is_empty() && operator == "Exists") || key == taint;
+        self.tolerations.iter().any(|Toleration { key, operator, value, effect }| {
+            let covers_key = if operator == "Exists" { key.is_empty() || key == taint } else { key == taint && value.is_empty() };
             covers_key && matches!(effect.as_str(), "" | "NoSchedule")
         })
     }
@@ -154,7 +155,7 @@ impl PodObject {
         let owner = meta.owner_references.iter().find(|owner| owner.controller)?;
         // A Deployment or a Rollout names its ReplicaSets after itself, which spares listing them.
         let parent = |hash| owner.name.strip_suffix(meta.label(hash)?)?.strip_suffix('-');
-        let (kind, name) = match (owner.kind.as_str(), parent("pod-template-hash")) {
+        let (kind, name) = match (owner.built_in_kind(), parent("pod-template-hash")) {
             ("ReplicaSet", Some(deployment)) => (WorkloadKind::Deployment, deployment),
             ("StatefulSet", _) => (WorkloadKind::StatefulSet, owner.name.as_str()),
             ("DaemonSet", _) => (WorkloadKind::DaemonSet, owner.name.as_str()),
@@ -202,7 +203,7 @@ impl Kind for PodObject {
                 .metadata
                 .owner_references
                 .iter()
-                .any(|owner| matches!(owner.kind.as_str(), "DaemonSet" | "Node")),
+                .any(|owner| matches!(owner.built_in_kind(), "DaemonSet" | "Node")),
             phase: match status.phase.as_str() {
                 "Succeeded" | "Failed" => PodPhase::Finished,
                 "Pending" | "" => PodPhase::Pending,
@@ -314,5 +315,24 @@ mod tests {
         let counted: Vec<_> = others.values().map(|it| (it.id.to_string(), it.ready, it.desired)).collect();
         assert_eq!(counted, [("workload shop/cart".into(), 1, 2), ("workload shop/pg".into(), 1, 1)]);
         assert_eq!(pods[3].workload.as_ref().unwrap().to_string(), "deployment shop/web");
+    }
+
+    #[test]
+    fn a_custom_kind_is_not_the_built_in_one_of_its_name() {
+        for kind in ["StatefulSet", "DaemonSet"] {
+            let owner = json!({"apiVersion": "apps.kruise.io/v1beta1", "kind": kind, "name": "db", "controller": true});
+            let object = json!({"metadata": {"ownerReferences": [owner]}});
+            let pod = serde_json::from_value::<PodObject>(object).unwrap().into_model();
+            assert_eq!((pod.workload.unwrap().kind, pod.node_bound), (WorkloadKind::Other, false));
+        }
+    }
+
+    #[test]
+    fn a_toleration_with_a_value_does_not_cover_a_taint_with_none() {
+        let outstays = |value: &str| {
+            let object = json!({"spec": {"tolerations": [{"key": "karpenter.sh/disrupted", "value": value}]}});
+            serde_json::from_value::<PodObject>(object).unwrap().into_model().outstays_drain
+        };
+        assert_eq!(["", "true"].map(outstays), [true, false]);
     }
 }

@@ -54,10 +54,10 @@ pub struct PoolStatus {
 impl BudgetEntry {
     fn for_drift(&self) -> Option<Budget> {
         let window =
-            match self.schedule.as_ref().map(|schedule| schedule.replace("@midnight", "@daily").parse()) {
+            match self.schedule.as_deref().map(super::cron::schedule) {
                 // Karpenter closes the whole pool over a schedule that it cannot read.
-                Some(Err(_)) => return Some(Budget { nodes: 0, is_percentage: false, window: None }),
-                Some(Ok(schedule)) => Some((schedule, go_duration(&self.duration).unwrap_or_default())),
+                Some(None) => return Some(Budget { nodes: 0, is_percentage: false, window: None }),
+                Some(Some(schedule)) => Some((schedule, go_duration(&self.duration).unwrap_or_default())),
                 None => None,
             };
         let covers_drift =

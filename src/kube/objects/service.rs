@@ -61,8 +61,10 @@ impl Published {
 }
 
 fn names(meta: &Meta, rules: &[Rule]) -> Vec<HostName> {
-    let annotated = meta.annotation("external-dns.alpha.kubernetes.io/hostname").unwrap_or_default();
-    let all = annotated.split(',').chain(rules.iter().map(|rule| rule.host.as_str()));
+    // ExternalDNS reads the second from 0.22 on.
+    const KEYS: [&str; 2] = ["external-dns.alpha.kubernetes.io/hostname", "external-dns.kubernetes.io/hostname"];
+    let annotated = KEYS.into_iter().filter_map(|key| meta.annotation(key)).flat_map(|names| names.split(','));
+    let all = annotated.chain(rules.iter().map(|rule| rule.host.as_str()));
     let unique: BTreeSet<_> = all.filter(|name| !name.trim().is_empty()).map(HostName::new).collect();
     unique.into_iter().collect()
 }
@@ -130,5 +132,20 @@ impl Kind for IngressObject {
             address: status.address(),
             names: names(&meta, &spec.rules),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn host_names_are_read_under_both_of_external_dns_prefixes() {
+        let annotations = serde_json::json!({"annotations": {
+            "external-dns.alpha.kubernetes.io/hostname": "a.example, b.example",
+            "external-dns.kubernetes.io/hostname": "b.example,c.example",
+        }});
+        let found = names(&serde_json::from_value(annotations).unwrap(), &[]);
+        assert_eq!(all_of(found), "a.example, b.example, c.example");
     }
 }

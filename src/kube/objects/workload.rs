@@ -62,6 +62,8 @@ struct Strategy {
 struct RollingUpdate {
     max_surge: Option<IntOrString>,
     max_unavailable: Option<IntOrString>,
+    /// How many of a StatefulSet's pods a rollout leaves as they are.
+    partition: u32,
 }
 
 /// In hundredths of a pod, since one is rounded up and the other down. The default is 25%.
@@ -160,7 +162,8 @@ impl<F: Flavour> Kind for WorkloadObject<F> {
             WorkloadKind::DaemonSet => status.desired_number_scheduled,
             _ => self.spec.replicas.unwrap_or(1),
         };
-        let replaced = status.updated_replicas >= desired.max(status.replicas);
+        let kept = self.spec.strategy.rolling_update.partition;
+        let replaced = status.updated_replicas >= desired.max(status.replicas).saturating_sub(kept);
         Workload {
             id: self.key(),
             desired,
@@ -169,12 +172,32 @@ impl<F: Flavour> Kind for WorkloadObject<F> {
                 && (replaced || self.spec.strategy.r#type == "OnDelete"),
             labels: meta.labels.clone().into(),
             cannot_surge: self.cannot_surge(desired),
-            rolls: !self.spec.paused && self.spec.strategy.r#type != "OnDelete",
+            rolls: !self.spec.paused && self.spec.strategy.r#type != "OnDelete" && kept == 0,
             restarted_at: self.spec.template.metadata.annotation(RESTARTED_AT).map(String::from),
             from_addon: meta.is_managed_by("eks")
                 || meta.label("app.kubernetes.io/managed-by") == Some("EKS"),
             template: self.spec.template.spec.model().into(),
             karpenter: self.karpenter().filter(|_| F::KIND == WorkloadKind::Deployment),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_partitioned_rollout_is_over_when_it_reaches_the_partition() {
+        let state = |updated: u32| {
+            let object = json!({
+                "spec": {"replicas": 5, "updateStrategy": {"rollingUpdate": {"partition": 3}}},
+                "status": {"replicas": 5, "updatedReplicas": updated},
+            });
+            let workload = serde_json::from_value::<WorkloadObject<StatefulSet>>(object).unwrap().into_model();
+            (workload.rolled_out, workload.rolls)
+        };
+        assert_eq!([1, 2].map(state), [(false, false), (true, false)]);
     }
 }

@@ -56,7 +56,32 @@ fn a_pod_that_karpenter_never_evicts_is_not_held_by_its_pdb() {
         tolerates_everything: true,
         ..small("app", 2)
     };
-    simulate(with([clingy]), async |world| quiet(world, "pdb-blocks-eviction").await);
+    simulate(with([clingy]), async |world| {
+        quiet(world, "pdb-blocks-eviction").await;
+        assert_eq!(held_nodes(world).await, 0);
+    });
+}
+
+async fn held_nodes(world: &World) -> usize {
+    let held = |subject: &crate::checks::Subject| {
+        let fleet = crate::model::Fleet::of(subject.seen)?;
+        let holds = fleet.members.iter().map(|member| crate::plan::waves::holds(&fleet, member, subject.now));
+        Ok(holds.filter(|blockers| !blockers.is_empty()).count())
+    };
+    world.judge(held).await
+}
+
+#[test]
+fn the_pdb_of_a_daemon_set_holds_karpenters_nodes() {
+    let agent = WorkloadSpec { kind: WorkloadKind::DaemonSet, ..small("agent", 1) };
+    simulate(with([agent]), async |world| {
+        edit(world, Kind::DaemonSet, "default/agent", json!({"tolerations": null})).await;
+        assert_eq!(held_nodes(world).await, 0);
+        let spec = json!({"selector": {"matchLabels": {"app": "agent"}}, "minAvailable": 100});
+        world.sim.create(Kind::Pdb, json!({"metadata": {"name": "agent", "namespace": "default"}, "spec": spec}));
+        world.pass(minutes(1)).await;
+        assert_eq!(held_nodes(world).await, world.sim.objects(Kind::Claim).len());
+    });
 }
 
 #[test]

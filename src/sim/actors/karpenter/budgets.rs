@@ -79,7 +79,7 @@ impl Cron {
                     None if range != part => (Self::value(range)?, most),
                     None => (Self::value(range)?, Self::value(range)?),
                 };
-                let step = step.parse().ok().filter(|step| *step > 0 && least <= first && last <= most)?;
+                let step = step.parse().ok().filter(|step| *step > 0 && least <= first && first <= last && last <= most)?;
                 *mask |= (first..=last).step_by(step).fold(0, |bits, value| bits | 1 << value);
             }
         }
@@ -114,7 +114,7 @@ mod tests {
         for schedule in ["@daily", "*/10 * * * *", "35 9 1 * *", "35 9 * * sat,sun"] {
             assert_eq!(hits(schedule), Some(false), "{schedule}");
         }
-        for schedule in ["99 99 * * *", "* * * *", "*/0 * * * *"] {
+        for schedule in ["99 99 * * *", "* * * *", "*/0 * * * *", "0 0 * * sat-sun"] {
             assert_eq!(hits(schedule), None, "{schedule}");
         }
     }

@@ -11,15 +11,22 @@ const MOST_ALARMS_A_CALL: usize = 100;
 
 impl Reader {
     pub async fn alarms(&self, query: &AlarmQuery) -> Result<Vec<Alarm>, Failure> {
-        // Unless it is asked for them, CloudWatch leaves composite alarms out.
-        let both = Form::default()
-            .list("AlarmTypes.member", ["MetricAlarm", "CompositeAlarm"])
-            .with("MaxRecords", MOST_ALARMS_A_CALL);
+        // Unless it is asked for the others, CloudWatch gives metric alarms alone.
+        const TYPES: [&str; 3] = ["MetricAlarm", "CompositeAlarm", "LogAlarm"];
+        match self.alarms_of(&TYPES, query).await {
+            // Log alarms are new, and a region that lacks them may not know the word.
+            Err(failure) if failure.kind == FailureKind::Refused => self.alarms_of(&TYPES[..2], query).await,
+            alarms => alarms,
+        }
+    }
+
+    async fn alarms_of(&self, types: &[&str], query: &AlarmQuery) -> Result<Vec<Alarm>, Failure> {
+        let all = Form::default().list("AlarmTypes.member", types).with("MaxRecords", MOST_ALARMS_A_CALL);
         let forms = match query {
-            AlarmQuery::Prefix(prefix) => vec![both.with("AlarmNamePrefix", prefix)],
+            AlarmQuery::Prefix(prefix) => vec![all.with("AlarmNamePrefix", prefix)],
             AlarmQuery::Names(names) => names
                 .chunks(MOST_ALARMS_A_CALL)
-                .map(|names| both.clone().list("AlarmNames.member", names))
+                .map(|names| all.clone().list("AlarmNames.member", names))
                 .collect(),
         };
         let mut alarms = Vec::new();
@@ -37,6 +44,7 @@ impl Reader {
 struct Alarms {
     metric_alarms: List<AlarmItem>,
     composite_alarms: List<AlarmItem>,
+    log_alarms: List<AlarmItem>,
     next_token: Option<String>,
 }
 
@@ -61,7 +69,8 @@ impl Page for Alarms {
             },
             reason: item.state_reason,
         };
-        let items = self.metric_alarms.item.into_iter().chain(self.composite_alarms.item);
+        let items =
+            [self.metric_alarms, self.composite_alarms, self.log_alarms].into_iter().flat_map(|it| it.item);
         (items.map(alarm).collect(), self.next_token)
     }
 }

@@ -153,7 +153,12 @@ impl From<InstanceItem> for Instance {
             holding.single += interface.private_ip_addresses_set.item.len() as u32;
             holding.prefixes += interface.ipv4_prefix_set.item.len() as u32;
         }
-        Self { kind: item.instance_type, spot: item.instance_lifecycle == "spot", holdings }
+        Self {
+            kind: item.instance_type,
+            spot: item.instance_lifecycle == "spot",
+            in_block: item.instance_lifecycle == "capacity-block",
+            holdings,
+        }
     }
 }
 
@@ -197,5 +202,17 @@ mod tests {
         for bytes in [&script[..], &zipped] {
             assert!(user_data(&base64::prelude::BASE64_STANDARD.encode(bytes)).has_flag("--old-flag"));
         }
+    }
+
+    #[test]
+    fn an_instance_in_a_capacity_block_uses_no_quota() {
+        let code = |lifecycle: &str| {
+            let xml = format!("<item><instanceType>p5.48xlarge</instanceType>{lifecycle}</item>");
+            Instance::from(quick_xml::de::from_str::<InstanceItem>(&xml).unwrap()).quota().map(|it| it.code)
+        };
+        assert_eq!(
+            ["", "<instanceLifecycle>capacity-block</instanceLifecycle>"].map(code),
+            [Some("L-417A185B"), None]
+        );
     }
 }

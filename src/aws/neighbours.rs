@@ -1,6 +1,7 @@
 //! What a run reads from the services around EKS: images from SSM and EC2, events from CloudTrail.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -12,8 +13,12 @@ use super::services::{CLOUDTRAIL, EC2, SSM};
 use crate::model::*;
 
 const MOST_PARAMETERS_A_CALL: usize = 10;
-/// CloudTrail allows two look-ups a second, and a busy account has no end of events.
-const MOST_TRAIL_PAGES: usize = 5;
+/// CloudTrail allows two look-ups a second.
+const TRAIL_PAUSE: Duration = Duration::from_millis(600);
+const MOST_TRAIL_PAGES: usize = 3;
+/// Asked for by name, since among all of EKS's events they are lost in the reads, ours included.
+const TRAIL_EVENTS: [&str; 4] =
+    ["UpdateClusterVersion", "UpdateClusterConfig", "UpdateAddon", "UpdateNodegroupVersion"];
 
 impl Reader {
     pub async fn parameters(&self, names: &[String]) -> Result<BTreeMap<String, AmiId>, Failure> {
@@ -39,23 +44,29 @@ impl Reader {
         Ok(found.into_iter().filter_map(image).collect())
     }
 
-    /// The writes to EKS since `start` that name this cluster, newest first. CloudTrail lags by minutes.
+    /// The updates asked of EKS since `start` that name this cluster, newest first. CloudTrail lags by minutes.
     pub async fn trail(&self, start: Timestamp) -> Result<Vec<TrailEvent>, Failure> {
-        let mut input = json!({
-            "LookupAttributes": [{ "AttributeKey": "EventSource", "AttributeValue": "eks.amazonaws.com" }],
-            "StartTime": start.as_second(),
-            "MaxResults": 50,
-        });
+        let ours = |item: &TrailItem| {
+            let mut words =
+                item.cloud_trail_event.split(|it: char| !it.is_alphanumeric() && it != '-' && it != '_');
+            words.any(|word| word == &*self.cluster)
+        };
         let mut events = Vec::new();
-        for _ in 0..MOST_TRAIL_PAGES {
-            let page: TrailPage = self.small.json(&CLOUDTRAIL, "LookupEvents", &input).await?;
-            let ours = |item: &TrailItem| {
-                item.read_only != "true" && item.cloud_trail_event.contains(&*self.cluster)
-            };
-            events.extend(page.events.into_iter().filter(ours).map(TrailEvent::from));
-            let Some(token) = page.next_token else { break };
-            input["NextToken"] = token.into();
+        for name in TRAIL_EVENTS {
+            let mut input = json!({
+                "LookupAttributes": [{ "AttributeKey": "EventName", "AttributeValue": name }],
+                "StartTime": start.as_second(),
+                "MaxResults": 50,
+            });
+            for _ in 0..MOST_TRAIL_PAGES {
+                let page: TrailPage = self.small.json(&CLOUDTRAIL, "LookupEvents", &input).await?;
+                events.extend(page.events.into_iter().filter(ours).map(TrailEvent::from));
+                self.clock.sleep(TRAIL_PAUSE).await;
+                let Some(token) = page.next_token else { break };
+                input["NextToken"] = token.into();
+            }
         }
+        events.sort_by_key(|event| std::cmp::Reverse(event.time));
         Ok(events)
     }
 }
@@ -100,7 +111,6 @@ struct TrailItem {
     event_id: String,
     event_name: String,
     event_time: Option<f64>,
-    read_only: String,
     username: Option<String>,
     /// JSON inside a string.
     cloud_trail_event: String,

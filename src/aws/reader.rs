@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use aws_config::SdkConfig;
 use aws_sdk_eks::types::{Category, InsightsFilter};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 
 use super::error::{failed, incomplete};
 use super::small_client::SmallClient;
@@ -70,9 +70,9 @@ impl Reader {
         let describe = |name: String| async move {
             let described = describe_addon(&self.eks, &self.cluster, &name).await?;
             let addon = convert::addon(&described).ok_or_else(|| incomplete(DESCRIBE_ADDON, "version"))?;
-            Ok((AddonName::new(name), addon))
+            Ok::<_, Failure>((AddonName::new(name), addon))
         };
-        stream::iter(names).map(describe).buffered(CALLS_AT_ONCE).try_collect().await
+        those_found(stream::iter(names).map(describe).buffered(CALLS_AT_ONCE).collect().await)
     }
 
     /// A reply for one minor may or may not name the others, so each is asked for.
@@ -112,7 +112,7 @@ impl Reader {
             let reply = query.send().await.map_err(failed(CALL))?;
             reply.nodegroup().and_then(convert::node_group).ok_or_else(|| incomplete(CALL, "node group"))
         };
-        stream::iter(names).map(describe).buffered(CALLS_AT_ONCE).try_collect().await
+        those_found(stream::iter(names).map(describe).buffered(CALLS_AT_ONCE).collect().await)
     }
 
     pub async fn updates(&mut self, target: &UpdateTarget) -> Result<Vec<Update>, Failure> {
@@ -130,7 +130,7 @@ impl Reader {
         // Kept even if one call was throttled, so that the next attempt need not start again.
         let ended = updates.iter().flatten().filter(|update| !update.is_running());
         self.ended.extend(ended.map(|update| (update.id.clone(), update.clone())));
-        updates.into_iter().collect()
+        those_found(updates)
     }
 
     pub async fn update(&self, target: &UpdateTarget, id: &UpdateId) -> Result<Update, Failure> {
@@ -166,6 +166,13 @@ impl Reader {
         let insights = pages.send().try_collect().await.map_err(failed("eks:ListInsights"))?;
         Ok(insights.iter().filter_map(convert::insight).collect())
     }
+}
+
+/// What is listed may be deleted before it is described, or be too new for that.
+fn those_found<T, C: FromIterator<T>>(described: Vec<Result<T, Failure>>) -> Result<C, Failure> {
+    let is_missing =
+        |it: &Result<T, Failure>| matches!(it, Err(failure) if failure.kind == FailureKind::NotFound);
+    described.into_iter().filter(|it| !is_missing(it)).collect()
 }
 
 const DESCRIBE_ADDON: &str = "eks:DescribeAddon";

@@ -1,5 +1,7 @@
 //! The services that the small client calls.
 
+use crate::model::Partition;
+
 pub struct Api {
     /// As in `AWS_ENDPOINT_URL_<ID>`.
     pub id: &'static str,
@@ -30,12 +32,38 @@ impl Api {
         format!("{prefix}:{action}")
     }
 
-    /// The host and signing region of a service that has one endpoint for the whole partition.
-    pub fn global_home(&self, region: &str) -> Option<(&'static str, &'static str)> {
-        (self.id == ROUTE_53.id).then(|| match region {
-            _ if region.starts_with("cn-") => ("route53.amazonaws.com.cn", "cn-northwest-1"),
-            _ if region.starts_with("us-gov-") => ("route53.us-gov.amazonaws.com", "us-gov-west-1"),
-            _ => ("route53.amazonaws.com", "us-east-1"),
-        })
+    /// The host, and the region to sign for.
+    pub fn home<'a>(&self, region: &'a str, fips: bool) -> (String, &'a str) {
+        let Partition { name: partition, domain, home } = Partition::of(region);
+        // GovCloud's ordinary endpoints are its FIPS ones.
+        let is_gov = partition == "aws-us-gov";
+        let service = format!("{}{}", self.name, if fips && !is_gov { "-fips" } else { "" });
+        match self.id == ROUTE_53.id {
+            true if is_gov => (format!("{service}.us-gov.{domain}"), home),
+            true => (format!("{service}.{domain}"), home),
+            false => (format!("{service}.{region}.{domain}"), region),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// From the services' own endpoint rules.
+    #[test]
+    fn each_partition_has_its_own_hosts() {
+        for (api, region, fips, host, signed_for) in [
+            (EC2, "eu-west-1", false, "ec2.eu-west-1.amazonaws.com", "eu-west-1"),
+            (EC2, "eusc-de-east-1", false, "ec2.eusc-de-east-1.amazonaws.eu", "eusc-de-east-1"),
+            (SSM, "us-east-2", true, "ssm-fips.us-east-2.amazonaws.com", "us-east-2"),
+            (SSM, "us-gov-east-1", true, "ssm.us-gov-east-1.amazonaws.com", "us-gov-east-1"),
+            (ROUTE_53, "us-west-2", true, "route53-fips.amazonaws.com", "us-east-1"),
+            (ROUTE_53, "cn-north-1", false, "route53.amazonaws.com.cn", "cn-northwest-1"),
+            (ROUTE_53, "us-gov-east-1", true, "route53.us-gov.amazonaws.com", "us-gov-west-1"),
+            (ROUTE_53, "us-iso-west-1", false, "route53.c2s.ic.gov", "us-iso-east-1"),
+        ] {
+            assert_eq!(api.home(region, fips), (host.to_owned(), signed_for));
+        }
     }
 }

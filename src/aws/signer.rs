@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 
 use super::error::no_credentials;
 use crate::clock::Clock;
-use crate::model::{ClusterName, Failure, FailureKind, cause_chain};
+use crate::model::{ClusterName, Failure, FailureKind, Partition, cause_chain};
 
 #[derive(Clone)]
 pub struct Signer {
@@ -34,15 +34,11 @@ impl Signer {
         Self { region: region.into(), ..self.clone() }
     }
 
-    pub(super) fn host(&self, service: &str) -> String {
-        let domain = if self.region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
-        format!("{service}.{}.{domain}", self.region)
-    }
-
     /// A presigned GetCallerIdentity call, which the cluster makes to learn who we are. It lasts 15 minutes.
     pub async fn cluster_token(&self, cluster: &ClusterName) -> Result<String, Failure> {
         const CALL: &str = "sign the cluster's token";
-        let url = format!("https://{}/?Action=GetCallerIdentity&Version=2011-06-15", self.host("sts"));
+        let (region, domain) = (&self.region, Partition::of(&self.region).domain);
+        let url = format!("https://sts.{region}.{domain}/?Action=GetCallerIdentity&Version=2011-06-15");
         let request = http::Request::get(url).header("x-k8s-aws-id", &**cluster).body(Vec::new());
         let mut request = request.map_err(|error| unsignable(CALL, &error))?;
         let mut settings = SigningSettings::default();

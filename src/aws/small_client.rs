@@ -76,8 +76,8 @@ impl SmallClient {
         quick_xml::de::from_reader(reply.as_slice()).map_err(|_| incomplete(&call, "XML"))
     }
 
-    fn global_home(&self, service: &Api) -> Option<(&'static str, &'static str)> {
-        service.global_home(self.config.region()?.as_ref())
+    fn home(&self, service: &Api) -> (String, &str) {
+        service.home(self.signer.region(), self.config.use_fips().unwrap_or(false))
     }
 
     fn endpoint(&self, service: &Api) -> String {
@@ -89,8 +89,7 @@ impl SmallClient {
         let configured =
             key.ok().zip(self.config.service_config()).and_then(|(key, settings)| settings.load_config(key));
         let configured = configured.or_else(|| self.config.endpoint_url().map(String::from));
-        let host =
-            self.global_home(service).map_or_else(|| self.signer.host(service.name), |(host, _)| host.into());
+        let (host, _) = self.home(service);
         configured.unwrap_or_else(|| format!("https://{host}")).trim_end_matches('/').into()
     }
 
@@ -106,12 +105,8 @@ impl SmallClient {
         let request = request.uri(format!("{endpoint}{path}"));
         let request = if body.is_empty() { request } else { request.header("content-length", body.len()) };
         let mut request = request.body(body).map_err(|error| unsignable(call, &error))?;
-        let elsewhere = self.global_home(service).map(|(_, region)| self.signer.in_region(region));
-        elsewhere
-            .as_ref()
-            .unwrap_or(&self.signer)
-            .sign(call, service.name, SigningSettings::default(), &mut request)
-            .await?;
+        let signer = self.signer.in_region(self.home(service).1);
+        signer.sign(call, service.name, SigningSettings::default(), &mut request).await?;
         // The runtime puts the endpoint back in front.
         *request.uri_mut() = path.parse().map_err(|error| unsignable(call, &error))?;
 

@@ -55,7 +55,12 @@ impl Root {
         self.run(planning, &log, &log).await?;
 
         let showing = |variables: Vec<OsString>| {
-            [["show", "-json", "-no-color"].map(OsString::from).to_vec(), variables, vec![saved.clone().into()]].concat()
+            [
+                ["show", "-json", "-no-color"].map(OsString::from).to_vec(),
+                variables,
+                vec![saved.clone().into()],
+            ]
+            .concat()
         };
         let mut needs_variables = false;
         if let Err(trouble) = self.run(showing(Vec::new()), &shown, &log).await {

@@ -31,6 +31,8 @@ impl Subnet {
 pub struct Instance {
     pub kind: InstanceType,
     pub spot: bool,
+    /// It runs in a Capacity Block, which counts against no vCPU quota.
+    pub in_block: bool,
     /// With custom networking, its pods' addresses are in another subnet than its own.
     pub holdings: BTreeMap<SubnetId, Holding>,
 }
@@ -59,6 +61,9 @@ pub struct Quota {
 impl Instance {
     /// `None` for the rare families whose quotas are not known here.
     pub fn quota(&self) -> Option<Quota> {
+        if self.in_block {
+            return None;
+        }
         let family = self.kind.split(|letter: char| !letter.is_ascii_alphabetic()).next()?;
         let (families, codes) = match family {
             "dl" | "hpc" | "mac" | "trn" => return None,
@@ -89,7 +94,12 @@ mod tests {
     #[test]
     fn a_family_is_more_than_its_first_letter() {
         let quota = |kind: &str| {
-            let instance = Instance { kind: InstanceType::new(kind), spot: false, holdings: BTreeMap::new() };
+            let instance = Instance {
+                kind: InstanceType::new(kind),
+                spot: false,
+                in_block: false,
+                holdings: BTreeMap::new(),
+            };
             instance.quota().map(|quota| quota.families)
         };
         assert_eq!(

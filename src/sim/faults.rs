@@ -50,6 +50,8 @@ pub enum Fault {
     Denied { call: String },
     /// This call is answered 503.
     Unavailable { call: String },
+    /// EKS's lists of add-ons, node groups and updates each name one that cannot be described.
+    StaleLists,
     /// Every AWS call is answered 403 `ExpiredToken`.
     ExpiredCredentials,
     /// Signed cluster tokens last this long, and not 15 minutes.

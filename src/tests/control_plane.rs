@@ -73,6 +73,15 @@ fn a_refusal_that_blames_the_role_names_the_key_too_and_is_not_retried() {
 fn a_failed_update_touches_no_node_and_keeps_what_support_needs() {
     simulate(scenario("control-plane-fails"), async |world| {
         world.playbook.on_failure = crate::playbook::OnFailure::Rollback;
+        // Other people's reads, more than any look-up by source would page through.
+        world.on(bump, |hands| {
+            hands.later(Duration::from_secs(5), |hands| {
+                for _ in 0..300 {
+                    let request = http::Request::get("/clusters").body(bytes::Bytes::new());
+                    hands.sim.aws(request.unwrap()).unwrap();
+                }
+            })
+        });
         let stop = world.give(Command::RUN).await.halts(Reason::ControlPlaneFailed);
         assert!(world.evidence("updates.json").contains(&stop.blockers[0].message));
         assert!(world.evidence("cloudtrail.json").contains("UpdateClusterVersion"));

@@ -19,6 +19,16 @@ fn throttling_and_server_errors_only_slow_the_run() {
 }
 
 #[test]
+fn what_is_listed_and_cannot_be_described_is_passed_over() {
+    simulate(with_fault(Fault::StaleLists), async |world| {
+        world.give(Command::until(Phase::ControlPlane)).await.exits(Exit::Done);
+        for call in ["DescribeAddon", "DescribeNodegroup"] {
+            assert!(world.calls(call).iter().any(|it| it.status == 404), "{call}");
+        }
+    });
+}
+
+#[test]
 fn an_api_server_that_restarts_is_waited_for() {
     carries_on_through(Fault::ApiServerDown { lasting: minutes(3), at_bump: true });
     simulate(runbook(), async |world| {

@@ -1,7 +1,7 @@
 //! What ekslift asks of AWS.
 
 use super::Level::{self, *};
-use crate::model::ObjectKind;
+use crate::model::{ObjectKind, Partition};
 use crate::playbook::{Auth, DriverKind, GroupTarget, Playbook, Probe, PrometheusSource};
 
 #[derive(Clone, Debug)]
@@ -24,7 +24,7 @@ pub fn statements(playbook: &Playbook) -> Vec<Statement> {
     let name = &playbook.cluster.name;
     let region = playbook.cluster.region.as_deref().unwrap_or("*");
     let account = playbook.cluster.account.as_deref().unwrap_or("*");
-    let partition = partition_of(region);
+    let partition = Partition::of(region).name;
     let eks = |resource: String| format!("arn:{partition}:eks:{region}:{account}:{resource}");
     let [cluster, addons, groups] =
         &[format!("cluster/{name}"), format!("addon/{name}/*/*"), format!("nodegroup/{name}/*/*")].map(eks);
@@ -104,11 +104,3 @@ const UNSCOPED_READS: &[&str] = &[
     "route53:ListHostedZones",
     "route53:ListResourceRecordSets",
 ];
-
-fn partition_of(region: &str) -> &'static str {
-    let others = [("cn-", "aws-cn"), ("us-gov-", "aws-us-gov"), ("eusc-", "aws-eusc")];
-    others
-        .into_iter()
-        .find(|(prefix, _)| region.starts_with(prefix))
-        .map_or("aws", |(_, partition)| partition)
-}

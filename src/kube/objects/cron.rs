@@ -26,7 +26,8 @@ pub fn schedule(text: &str) -> Option<Cron> {
 
 fn in_numbers(part: &str, (least, most, names): (usize, usize, &str)) -> Option<String> {
     let value = |word: &str| {
-        let named = || Some(least + names.split_whitespace().position(|name| name.eq_ignore_ascii_case(word))?);
+        let named =
+            || Some(least + names.split_whitespace().position(|name| name.eq_ignore_ascii_case(word))?);
         word.parse().ok().or_else(named)
     };
     let (range, step) = part.split_once('/').unwrap_or((part, "1"));
@@ -58,7 +59,9 @@ mod tests {
             assert_eq!(schedule(written).as_ref().map(Cron::as_str), Some(meant));
         }
         assert!(schedule("@midnight").is_some());
-        for unread in ["0 0 * * 6-7", "0 0 * * sat-sun", "0 22-4 * * *", "0 0 L * *", "0 0 * * 5#2", "0 0 9 * * *"] {
+        for unread in
+            ["0 0 * * 6-7", "0 0 * * sat-sun", "0 22-4 * * *", "0 0 L * *", "0 0 * * 5#2", "0 0 9 * * *"]
+        {
             assert!(schedule(unread).is_none(), "{unread}");
         }
     }

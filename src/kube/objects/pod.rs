@@ -78,7 +78,11 @@ impl PodSpec {
     /// For a `NoSchedule` taint with no value.
     fn tolerates(&self, taint: &str) -> bool {
         self.tolerations.iter().any(|Toleration { key, operator, value, effect }| {
-            let covers_key = if operator == "Exists" { key.is_empty() || key == taint } else { key == taint && value.is_empty() };
+            let covers_key = if operator == "Exists" {
+                key.is_empty() || key == taint
+            } else {
+                key == taint && value.is_empty()
+            };
             covers_key && matches!(effect.as_str(), "" | "NoSchedule")
         })
     }
@@ -330,7 +334,8 @@ mod tests {
     #[test]
     fn a_toleration_with_a_value_does_not_cover_a_taint_with_none() {
         let outstays = |value: &str| {
-            let object = json!({"spec": {"tolerations": [{"key": "karpenter.sh/disrupted", "value": value}]}});
+            let object =
+                json!({"spec": {"tolerations": [{"key": "karpenter.sh/disrupted", "value": value}]}});
             serde_json::from_value::<PodObject>(object).unwrap().into_model().outstays_drain
         };
         assert_eq!(["", "true"].map(outstays), [true, false]);

@@ -53,13 +53,12 @@ pub struct PoolStatus {
 
 impl BudgetEntry {
     fn for_drift(&self) -> Option<Budget> {
-        let window =
-            match self.schedule.as_deref().map(super::cron::schedule) {
-                // Karpenter closes the whole pool over a schedule that it cannot read.
-                Some(None) => return Some(Budget { nodes: 0, is_percentage: false, window: None }),
-                Some(Some(schedule)) => Some((schedule, go_duration(&self.duration).unwrap_or_default())),
-                None => None,
-            };
+        let window = match self.schedule.as_deref().map(super::cron::schedule) {
+            // Karpenter closes the whole pool over a schedule that it cannot read.
+            Some(None) => return Some(Budget { nodes: 0, is_percentage: false, window: None }),
+            Some(Some(schedule)) => Some((schedule, go_duration(&self.duration).unwrap_or_default())),
+            None => None,
+        };
         let covers_drift =
             self.reasons.as_ref().is_none_or(|reasons| reasons.iter().any(|reason| reason == "Drifted"));
         let nodes = self.nodes.trim_end_matches('%').parse().unwrap_or(0);

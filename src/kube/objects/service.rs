@@ -62,8 +62,10 @@ impl Published {
 
 fn names(meta: &Meta, rules: &[Rule]) -> Vec<HostName> {
     // ExternalDNS reads the second from 0.22 on.
-    const KEYS: [&str; 2] = ["external-dns.alpha.kubernetes.io/hostname", "external-dns.kubernetes.io/hostname"];
-    let annotated = KEYS.into_iter().filter_map(|key| meta.annotation(key)).flat_map(|names| names.split(','));
+    const KEYS: [&str; 2] =
+        ["external-dns.alpha.kubernetes.io/hostname", "external-dns.kubernetes.io/hostname"];
+    let annotated =
+        KEYS.into_iter().filter_map(|key| meta.annotation(key)).flat_map(|names| names.split(','));
     let all = annotated.chain(rules.iter().map(|rule| rule.host.as_str()));
     let unique: BTreeSet<_> = all.filter(|name| !name.trim().is_empty()).map(HostName::new).collect();
     unique.into_iter().collect()

@@ -195,7 +195,8 @@ mod tests {
                 "spec": {"replicas": 5, "updateStrategy": {"rollingUpdate": {"partition": 3}}},
                 "status": {"replicas": 5, "updatedReplicas": updated},
             });
-            let workload = serde_json::from_value::<WorkloadObject<StatefulSet>>(object).unwrap().into_model();
+            let workload =
+                serde_json::from_value::<WorkloadObject<StatefulSet>>(object).unwrap().into_model();
             (workload.rolled_out, workload.rolls)
         };
         assert_eq!([1, 2].map(state), [(false, false), (true, false)]);

@@ -19,26 +19,30 @@ pub fn answer(call: &Call, action: &str) -> Answer<String> {
     }
     let types = list(query, "AlarmTypes.member");
     let is_asked = |alarm: &&AlarmSpec| {
-        let of_type = match alarm.composite {
-            true => types.contains(&"CompositeAlarm"),
-            false => types.is_empty() || types.contains(&"MetricAlarm"),
-        };
-        of_type
+        (types.contains(&type_of(alarm)) || types.is_empty() && type_of(alarm) == "MetricAlarm")
             && alarm.name.starts_with(prefix.unwrap_or_default())
             && (names.is_empty() || names.contains(&alarm.name.as_str()))
     };
     let asked = call.world.scenario.alarms.iter().filter(is_asked).collect();
     let (alarms, token) = page(asked, query.get("NextToken"), page_size(query, "MaxRecords", 100)?)?;
-    let of_kind = |composite| -> Value {
-        alarms
-            .iter()
-            .filter(|alarm| alarm.composite == composite)
-            .map(|alarm| describe(call, alarm))
-            .collect()
+    let of_kind = |kind: &str| -> Value {
+        alarms.iter().filter(|alarm| type_of(alarm) == kind).map(|alarm| describe(call, alarm)).collect()
     };
-    let result =
-        json!({"MetricAlarms": of_kind(false), "CompositeAlarms": of_kind(true), "NextToken": token});
+    let result = json!({
+        "MetricAlarms": of_kind("MetricAlarm"),
+        "CompositeAlarms": of_kind("CompositeAlarm"),
+        "LogAlarms": of_kind("LogAlarm"),
+        "NextToken": token,
+    });
     Ok(wrapped(action, result))
+}
+
+fn type_of(alarm: &AlarmSpec) -> &'static str {
+    match (alarm.composite, alarm.log) {
+        (true, _) => "CompositeAlarm",
+        (_, true) => "LogAlarm",
+        _ => "MetricAlarm",
+    }
 }
 
 fn describe(call: &Call, alarm: &AlarmSpec) -> Value {

@@ -6,6 +6,8 @@ use super::{Answer, Call, Failure, epoch, unknown_action};
 use crate::sim::eks::{Subject, Update};
 use crate::sim::objects::{items, stamp, text};
 
+const SOURCE: &str = "eks.amazonaws.com";
+
 pub fn answer(call: &Call, action: &str) -> Answer {
     match action {
         "GetParameter" => match parameter(call, text(&call.body["Name"])) {
@@ -56,8 +58,14 @@ fn parameters(call: &Call) -> Answer {
     Ok(json!({"Parameters": found, "InvalidParameters": invalid}))
 }
 
-/// One event for each update that EKS accepted, newest first.
+/// One event for each update that EKS accepted and for each read of EKS, newest first.
 fn events(call: &Call) -> Answer {
+    const CALLS_A_SECOND: usize = 2;
+    let requests = || call.world.requests.iter().rev();
+    let recent = requests().take_while(|it| epoch(call.now) - epoch(it.time) < 1.0);
+    if recent.filter(|it| it.service == "cloudtrail").count() >= CALLS_A_SECOND {
+        return Err(Failure::new(400, "ThrottlingException", "Rate exceeded"));
+    }
     let attribute = match items(&call.body["LookupAttributes"]) {
         [] => None,
         [attribute] => Some((text(&attribute["AttributeKey"]), &attribute["AttributeValue"])),
@@ -71,19 +79,25 @@ fn events(call: &Call) -> Answer {
     };
     let (start, end) =
         (call.body["StartTime"].as_f64().unwrap_or(0.0), call.body["EndTime"].as_f64().unwrap_or(f64::MAX));
-    let updates =
-        call.world.eks.updates.iter().rev().filter(|update| (start..=end).contains(&epoch(update.created)));
-    let events = updates.map(|update| event(call, update)).filter(|event| match attribute {
+    let reads = requests().filter(|it| it.service == "eks" && !it.write).map(|it| {
+        json!({"EventName": it.call, "EventSource": SOURCE, "EventTime": epoch(it.time), "ReadOnly": "true"})
+    });
+    let time = |event: &Value| event["EventTime"].as_f64().unwrap_or_default();
+    let mut events: Vec<_> =
+        call.world.eks.updates.iter().map(|update| event(call, update)).chain(reads).collect();
+    events.retain(|event| (start..=end).contains(&time(event)));
+    events.retain(|event| match attribute {
         Some(("ResourceName", name)) => event["Resources"][0]["ResourceName"] == *name,
         Some((key, value)) => event[key] == *value,
         None => true,
     });
-    let most = call.body["MaxResults"].as_u64().unwrap_or(50) as usize;
-    Ok(json!({"Events": events.take(most).collect::<Value>()}))
+    events.sort_by(|one, other| time(other).total_cmp(&time(one)));
+    let most = call.body["MaxResults"].as_u64().unwrap_or(50).min(50) as usize;
+    let (events, token) = super::xml::page(events, call.body["NextToken"].as_str(), most)?;
+    Ok(json!({"Events": events, "NextToken": token}))
 }
 
 fn event(call: &Call, update: &Update) -> Value {
-    const SOURCE: &str = "eks.amazonaws.com";
     let cluster = &call.world.scenario.cluster;
     let (name, mut parameters) = match update.goal.subject() {
         Subject::ControlPlane => ("UpdateClusterVersion", json!({})),

@@ -232,6 +232,9 @@ impl Call<'_> {
     /// One page of `items` under `key`. Pages are short and in no useful order, which is all that EKS promises.
     fn page(&self, key: &str, mut items: Vec<Value>) -> Answer {
         const LONGEST_PAGE: usize = 4;
+        if self.world.faults.0.contains(&Fault::StaleLists) && items.first().is_some_and(Value::is_string) {
+            items.push("deleted".into());
+        }
         let asked = self.query.parsed("maxResults").or(self.body["maxResults"].as_u64()).unwrap_or(100);
         if !(1..=100).contains(&asked) {
             return Err(Failure::invalid_parameter("maxResults needs to be from 1 to 100"));

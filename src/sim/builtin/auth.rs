@@ -57,7 +57,11 @@ fn signed_at(token: &str) -> Option<Timestamp> {
     let encoded = token.strip_prefix("k8s-aws-v1.").filter(|_| token.len() <= 4096)?;
     let url = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(encoded).ok()?).ok()?;
     let (origin, query) = url.split_once("/?")?;
-    let is_regional = origin.ends_with(".amazonaws.com") || origin.ends_with(".amazonaws.com.cn");
+    let is_regional = origin.ends_with(match origin.strip_prefix("https://sts.").unwrap_or_default() {
+        region if region.starts_with("cn-") => ".amazonaws.com.cn",
+        region if region.starts_with("eusc-") => ".amazonaws.eu",
+        _ => ".amazonaws.com",
+    });
     // The AWS CLI signs for whatever endpoint it was given, which here is the simulator's own STS.
     let is_sts = origin.starts_with("https://sts.") && is_regional || origin.starts_with("http://127.0.0.1:");
     let query = Query::parse(query.as_bytes());

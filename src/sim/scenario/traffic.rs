@@ -65,6 +65,9 @@ pub struct AlarmSpec {
     pub state: AlarmState,
     #[serde(default)]
     pub composite: bool,
+    /// It watches a query of logs.
+    #[serde(default)]
+    pub log: bool,
     /// It is in ALARM while this workload has a pod that runs and is not Ready.
     pub workload: Option<String>,
 }
@@ -76,7 +79,7 @@ fn all_clear() -> AlarmState {
 #[cfg(test)]
 impl AlarmSpec {
     pub fn new(name: &str) -> Self {
-        Self { name: name.into(), state: all_clear(), composite: false, workload: None }
+        Self { name: name.into(), state: all_clear(), composite: false, log: false, workload: None }
     }
 }
 

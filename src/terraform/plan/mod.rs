@@ -79,7 +79,9 @@ impl Plan {
     /// Changed or not. Data sources are left out, as are the ephemeral resources that OpenTofu 1.11 lists:
     /// reading or opening one changes nothing.
     pub(super) fn resources(&self) -> impl Iterator<Item = &Resource> {
-        self.resource_changes.iter().filter(|resource| !matches!(resource.mode.as_str(), "data" | "ephemeral"))
+        self.resource_changes
+            .iter()
+            .filter(|resource| !matches!(resource.mode.as_str(), "data" | "ephemeral"))
     }
 
     pub(super) fn of_type<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Resource> {

@@ -203,9 +203,12 @@ fn a_local_service_needs_leave_to_read_its_targets() {
 }
 
 #[test]
-fn alarms_of_both_kinds_are_read_by_name_or_prefix_past_a_page_and_a_batch() {
-    let alarm =
-        |number| AlarmSpec { composite: number % 2 == 1, ..AlarmSpec::new(&format!("shop <{number:03}>")) };
+fn alarms_of_every_kind_are_read_by_name_or_prefix_past_a_page_and_a_batch() {
+    let alarm = |number| AlarmSpec {
+        composite: number % 3 == 1,
+        log: number % 3 == 2,
+        ..AlarmSpec::new(&format!("shop <{number:03}>"))
+    };
     let alarms: Vec<_> = (0..120).map(alarm).chain([AlarmSpec::new("other")]).collect();
     let names = alarms[..120].iter().map(|alarm| alarm.name.clone()).chain(["missing".into()]).collect();
     simulate(Scenario { alarms, ..runbook() }, async |world| {

@@ -78,7 +78,9 @@ fn the_pdb_of_a_daemon_set_holds_karpenters_nodes() {
         edit(world, Kind::DaemonSet, "default/agent", json!({"tolerations": null})).await;
         assert_eq!(held_nodes(world).await, 0);
         let spec = json!({"selector": {"matchLabels": {"app": "agent"}}, "minAvailable": 100});
-        world.sim.create(Kind::Pdb, json!({"metadata": {"name": "agent", "namespace": "default"}, "spec": spec}));
+        world
+            .sim
+            .create(Kind::Pdb, json!({"metadata": {"name": "agent", "namespace": "default"}, "spec": spec}));
         world.pass(minutes(1)).await;
         assert_eq!(held_nodes(world).await, world.sim.objects(Kind::Claim).len());
     });

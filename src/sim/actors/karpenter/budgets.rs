@@ -79,7 +79,10 @@ impl Cron {
                     None if range != part => (Self::value(range)?, most),
                     None => (Self::value(range)?, Self::value(range)?),
                 };
-                let step = step.parse().ok().filter(|step| *step > 0 && least <= first && first <= last && last <= most)?;
+                let step = step
+                    .parse()
+                    .ok()
+                    .filter(|step| *step > 0 && least <= first && first <= last && last <= most)?;
                 *mask |= (first..=last).step_by(step).fold(0, |bits, value| bits | 1 << value);
             }
         }

@@ -95,7 +95,7 @@ impl Observer {
     }
 
     /// Keeps the large kinds by watch, for a command that looks more than once.
-    pub(super) fn watching(self, poll: Duration) -> Self {
+    pub fn watching(self, poll: Duration) -> Self {
         Self { watch_for: Some(Duration::from_secs((poll * 12).as_secs().clamp(3, 240))), ..self }
     }
 

@@ -6,6 +6,7 @@ mod approvals;
 mod blockers;
 mod busy_cluster;
 mod cloud;
+mod confirming;
 mod control_plane;
 mod crash_sweep;
 mod external;

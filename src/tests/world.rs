@@ -264,7 +264,7 @@ impl World {
         self.operator.hands.clone()
     }
 
-    fn network(&self) -> Network {
+    pub fn network(&self) -> Network {
         if let Some(network) = &self.network {
             return network.clone();
         }

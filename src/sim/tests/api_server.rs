@@ -61,7 +61,7 @@ async fn a_watch_carries_on_from_a_list_with_bookmarks_until_its_timeout() {
     rig.wait(89).await;
     assert_eq!(
         (types(watch.events()), watch.end),
-        (["MODIFIED", "DELETED", "BOOKMARK"].map(String::from).into(), None)
+        (["MODIFIED", "DELETED", "BOOKMARK", "BOOKMARK"].map(String::from).into(), None)
     );
     rig.wait(2).await;
     assert_eq!((watch.events(), watch.end), (vec![], Some("closed")));

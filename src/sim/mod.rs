@@ -15,6 +15,7 @@
 //! | `scenario`, `seed`, `manifests` | What the cluster starts as, and the objects that follow from that |
 //! | `world`, `eks`, `groups`, `images`, `fleet` | All state outside the Kubernetes API |
 //! | `objects` | Kubernetes objects with typed views, and the writes that actors ask for |
+//! | `placement` | Where pods may go, for the scheduler and for Karpenter |
 //! | `actors` | EKS, its add-on manager and group roller, Fargate, kubelets and Karpenter, for either Kubernetes side |
 //! | `aws` | The AWS endpoint |
 //! | `builtin`, `engine` | The built-in API server and controllers, and the loop over all actors |

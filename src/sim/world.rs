@@ -10,6 +10,7 @@ use super::actors::balancers::Targets;
 use super::actors::fargate::Tenancy;
 use super::actors::karpenter::Controller;
 use super::actors::obstacles::Obstacle;
+use super::builtin::controllers::Scheduler;
 use super::eks::Eks;
 use super::faults::Faults;
 use super::fleet::Fleet;
@@ -42,6 +43,7 @@ pub struct World {
     /// By the name of the scenario's balancer.
     pub targets: BTreeMap<String, Targets>,
     pub karpenter: Controller,
+    pub scheduler: Scheduler,
     pub fleet: Fleet,
     pub faults: Faults,
     pub watcher: Watcher,
@@ -91,6 +93,7 @@ impl World {
             obstacles: Vec::new(),
             targets: BTreeMap::new(),
             karpenter: Controller::new(scenario.cluster.version),
+            scheduler: Scheduler::default(),
             fleet: Fleet::default(),
             faults: Faults::default(),
             watcher: Watcher::default(),

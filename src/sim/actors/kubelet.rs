@@ -9,18 +9,6 @@ use crate::sim::scenario::HostSpec;
 use crate::sim::world::{Instance, World};
 use crate::sim::{Cause, Fault, ImageFailure};
 
-pub const CPUS: i64 = 4;
-pub const MEBIBYTES: i64 = 15155;
-
-/// Every instance is the size of an m5.xlarge.
-pub fn capacity() -> Value {
-    json!({"cpu": CPUS.to_string(), "memory": format!("{MEBIBYTES}Mi"), "pods": "58"})
-}
-
-pub fn allocatable() -> Value {
-    json!({"cpu": "3920m", "memory": "14162Mi", "pods": "58"})
-}
-
 /// The release that kubelets and the API server report for a minor.
 pub fn release(minor: Minor) -> String {
     format!("v{minor}.3-eks-ac2d5a0")
@@ -97,6 +85,7 @@ fn register(instance: &Instance, turn: &Turn) -> Write {
         true => format!("Bottlerocket OS (aws-k8s-{})", instance.minor),
         false => "Amazon Linux 2023".into(),
     };
+    let shape = turn.objects.ledger.shapes.of(&instance.labels);
     let mut node = json!({
         "metadata": {"name": instance.node, "labels": instance.labels},
         "spec": {
@@ -104,8 +93,8 @@ fn register(instance: &Instance, turn: &Turn) -> Write {
             "taints": instance.taints.iter().map(Taint::to_json).collect::<Vec<_>>(),
         },
         "status": {
-            "capacity": capacity(),
-            "allocatable": allocatable(),
+            "capacity": shape.capacity,
+            "allocatable": shape.allocatable,
             "addresses": [{"type": "InternalIP", "address": instance.address}],
             "conditions": [readiness(false, turn)],
             "nodeInfo": {
@@ -144,6 +133,9 @@ pub fn run_pods(turn: &mut Turn) {
                 if turn.waited("stop", &pod.id, turn.timings.pod_stop) {
                     turn.send(pod, Verb::DeleteNow);
                 }
+                continue;
+            }
+            if pod.finished {
                 continue;
             }
             if !faultless
@@ -202,7 +194,10 @@ fn fail_sandbox(turn: &mut Turn, pod: &Pod) {
 fn awaits_volume(pod: &Pod, objects: &Objects) -> bool {
     let mut siblings = pod.owner.iter().filter(|_| pod.needs.volume).flat_map(|owner| objects.pods_of(owner));
     siblings.any(|other| {
-        other.running && other.node != pod.node && (other.deleting || other.revision != pod.revision)
+        other.running
+            && other.node != pod.node
+            && (other.deleting || other.revision != pod.revision)
+            && objects.contend_for_volume(pod, other)
     })
 }
 

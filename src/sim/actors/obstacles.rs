@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Turn, karpenter, kubelet};
+use super::{Turn, karpenter};
 use crate::sim::manifests::application;
 use crate::sim::objects::{Id, Kind, Node, Object, Pool, Verb, Write, items, keys};
 use crate::sim::scenario::WorkloadSpec;
@@ -97,9 +97,10 @@ impl Plan {
             }),
             Cause::Limits => self.in_each_pool(turn, &["spec", "limits"], |pool| {
                 let nodes = (karpenter::nodes_in(pool, turn) - 1).max(0);
+                let cpus = karpenter::usage_of(pool, turn).cpu / 1000 * nodes / (nodes + 1);
                 match pool.replicas {
                     Some(_) => json!({"nodes": nodes.to_string()}),
-                    None => json!({"cpu": (nodes * kubelet::CPUS).to_string()}),
+                    None => json!({"cpu": cpus.to_string()}),
                 }
             }),
             Cause::Unschedulable => {

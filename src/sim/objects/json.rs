@@ -37,16 +37,20 @@ pub fn milli(value: &Value) -> Option<i64> {
     let (number, suffix) = quantity.split_at(quantity.find(char::is_alphabetic).unwrap_or(quantity.len()));
     let unit = match suffix {
         "m" => return number.parse().ok(),
-        "" => 1,
-        "k" => 1_000,
-        "M" => 1_000_000,
-        "G" => 1_000_000_000,
-        "Ki" => 1 << 10,
-        "Mi" => 1 << 20,
-        "Gi" => 1 << 30,
-        _ => return None,
+        "" => 1.0,
+        "k" => 1e3,
+        "M" => 1e6,
+        "G" => 1e9,
+        "T" => 1e12,
+        "P" => 1e15,
+        "Ki" => 1024.0,
+        "Mi" => 1024_f64.powi(2),
+        "Gi" => 1024_f64.powi(3),
+        "Ti" => 1024_f64.powi(4),
+        "Pi" => 1024_f64.powi(5),
+        exponent => 10_f64.powi(exponent.strip_prefix(['e', 'E'])?.parse().ok()?),
     };
-    Some((number.parse::<f64>().ok()? * 1e3 * f64::from(unit)) as i64)
+    Some((number.parse::<f64>().ok()? * 1e3 * unit).round() as i64)
 }
 
 /// FNV-1a, which unlike the standard hasher is the same in every build.

@@ -38,6 +38,8 @@ pub struct Claim {
     pub image: String,
     /// Empty until it is registered.
     pub node: Id,
+    /// Nothing until it is launched.
+    pub capacity: Resources,
     pub initialized: bool,
     pub drifted: bool,
     pub consolidatable: bool,
@@ -58,6 +60,7 @@ impl Claim {
             class: ClassRef::read(spec),
             image: text(&status["imageID"]).into(),
             node: text(&status["nodeName"]).into(),
+            capacity: Resources::read(&status["capacity"]),
             initialized: holding.contains(&"Initialized"),
             drifted: holding.contains(&"Drifted"),
             consolidatable: holding.contains(&"Consolidatable"),

@@ -21,7 +21,9 @@ mod json;
 mod karpenter;
 pub mod keys;
 mod kind;
+mod needs;
 mod pod_index;
+mod resources;
 mod selector;
 mod views;
 mod write;
@@ -36,10 +38,13 @@ pub use self::edits::{Edit, Edits, Mark};
 pub use self::json::*;
 pub use self::karpenter::*;
 pub use self::kind::Kind;
+pub use self::needs::*;
 use self::pod_index::PodIndex;
+pub use self::resources::Resources;
 pub use self::selector::{Selector, Taint};
 pub use self::views::*;
 pub use self::write::{Verb, Write};
+use super::placement::Ledger;
 
 /// `namespace/name`, or the name alone for a kind that has no namespace.
 pub type Id = Arc<str>;
@@ -142,6 +147,7 @@ pub struct Objects {
     pub claims: ById<Claim>,
     pub pools: ById<Pool>,
     pub classes: ById<Class>,
+    pub ledger: Ledger,
     pods_by_node: PodIndex<Id>,
     pods_by_owner: PodIndex<Owner>,
     coverage: Coverage,
@@ -182,8 +188,31 @@ impl Objects {
         match kind {
             Kind::Deployment => self.deployments.get(id),
             Kind::DaemonSet => self.daemon_sets.get(id),
-            _ => self.stateful_sets.get(id),
+            Kind::StatefulSet => self.stateful_sets.get(id),
+            _ => None,
         }
+    }
+
+    /// How many pods it wants. `None` for those that have no `scale` subresource to say so.
+    pub fn scale_of(&self, owner: &Owner) -> Option<usize> {
+        match owner {
+            (Kind::DaemonSet, _) => None,
+            (Kind::Pod, id) if id.contains("/Job/") => None,
+            (Kind::Pod, _) => Some(self.ledger.rosters.size_of(owner)),
+            _ => Some(self.workload(owner).map_or(0, |workload| workload.replicas)),
+        }
+    }
+
+    /// Whether they mount the same claim, and it cannot be on two nodes at once.
+    pub fn contend_for_volume(&self, pod: &Pod, other: &Pod) -> bool {
+        let is_for_many = |claim: &str| {
+            let claim = self.get(Kind::VolumeClaim, &id_of(pod.namespace(), claim));
+            claim.is_some_and(|claim| {
+                items(&claim.spec()["accessModes"]).iter().any(|it| text(it).ends_with("Many"))
+            })
+        };
+        claims_of(pod.spec())
+            .any(|claim| claims_of(other.spec()).any(|it| it == claim) && !is_for_many(claim))
     }
 
     pub fn pdbs_over(&self, pod: &Pod) -> Vec<&Arc<Pdb>> {
@@ -247,7 +276,10 @@ impl Objects {
         }
         let object = object.cloned();
         let workloads = match kind {
-            Kind::Node => return drop(set(&mut self.nodes, id, object.map(Node::read))),
+            Kind::Node => {
+                set(&mut self.nodes, id, object.map(Node::read));
+                return self.ledger.follow_node(id, self.nodes.get(id));
+            }
             Kind::Pdb => {
                 let old = set(&mut self.pdbs, id, object.map(Pdb::read));
                 return self.coverage.follow_pdb(old.as_ref(), self.pdbs.get(id), &self.pods);
@@ -256,7 +288,7 @@ impl Objects {
             Kind::Pool => return drop(set(&mut self.pools, id, object.map(Pool::read))),
             Kind::Class => return drop(set(&mut self.classes, id, object.map(Class::read))),
             Kind::Pod => {
-                let view = object.map(|object| Pod::read(object, self.pods.get(id)));
+                let view = object.map(|object| Pod::read(object, self.pods.get(id), &self.ledger));
                 let old = set(&mut self.pods, id, view);
                 return self.reindex(id, old, self.pods.get(id).cloned());
             }
@@ -267,6 +299,7 @@ impl Objects {
         };
         let view = object.map(|object| Workload::read(object, workloads.get(id)));
         set(workloads, id, view);
+        self.ledger.rosters.follow_workload(&(kind, id.clone()), workloads.get(id), &self.nodes);
     }
 
     fn reindex(&mut self, id: &Id, old: Option<Arc<Pod>>, new: Option<Arc<Pod>>) {
@@ -282,6 +315,8 @@ impl Objects {
             self.pods_by_node.put(&pod.node, pod);
             pod.owner.iter().for_each(|owner| self.pods_by_owner.put(owner, pod));
         }
+        let node = new.as_ref().or(old.as_ref()).and_then(|pod| self.nodes.get(&pod.node));
+        self.ledger.follow_pod(old.as_ref(), new.as_ref(), node.map(Arc::as_ref));
         let pdbs = self.coverage.follow_pod(old.as_ref(), new.as_ref(), &self.pdbs);
         self.edits.note(Kind::Pod, Edit { id: id.clone(), before: old, after: new, pdbs });
     }

@@ -1,52 +1,18 @@
 //! The fields that actors consult again and again, read once for each version of an object.
 
-use std::ops::{AddAssign, SubAssign};
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::*;
 use crate::model::Minor;
+use crate::sim::placement::Ledger;
 
 views_of_objects!(Node, Pod, Workload, Pdb);
 
-/// A Deployment, DaemonSet or StatefulSet.
+/// A Deployment, DaemonSet or StatefulSet. Any other controller, of which no object is kept, has `Kind::Pod`
+/// and the id `namespace/Kind/name`.
 pub type Owner = (Kind, Id);
-
-/// CPU and memory in thousandths.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Resources {
-    pub cpu: i64,
-    pub memory: i64,
-    pub pods: i64,
-}
-
-impl Resources {
-    pub fn read(list: &Value) -> Self {
-        /// More than any machine has, and little enough that sums cannot overflow.
-        const MOST: i64 = 1 << 50;
-        let amount = |name| milli(&list[name]).unwrap_or_default().clamp(0, MOST);
-        Self { cpu: amount("cpu"), memory: amount("memory"), pods: amount("pods") / 1000 }
-    }
-
-    pub fn holds(&self, other: &Self) -> bool {
-        other.cpu <= self.cpu && other.memory <= self.memory && other.pods <= self.pods
-    }
-}
-
-impl AddAssign for Resources {
-    fn add_assign(&mut self, other: Self) {
-        self.cpu = self.cpu.saturating_add(other.cpu);
-        self.memory = self.memory.saturating_add(other.memory);
-        self.pods = self.pods.saturating_add(other.pods);
-    }
-}
-
-impl SubAssign for Resources {
-    fn sub_assign(&mut self, other: Self) {
-        *self += Self { cpu: -other.cpu, memory: -other.memory, pods: -other.pods };
-    }
-}
 
 #[derive(Debug)]
 pub struct Node {
@@ -83,52 +49,13 @@ impl Node {
         text(&self.labels()[keys::COMPUTE_TYPE]) == "auto"
     }
 
+    /// A label, or the one field that selectors may name.
+    pub fn value_of(&self, key: &str) -> Option<&str> {
+        if key == keys::NAME_FIELD { Some(self.name()) } else { self.labels()[key].as_str() }
+    }
+
     pub fn has_taint(&self, key: &str) -> bool {
         self.taints.iter().any(|taint| taint.key == key)
-    }
-}
-
-/// What a pod asks of its node. Spreading is taken to be among the pods of one workload.
-#[derive(Debug)]
-pub struct Needs {
-    pub resources: Resources,
-    pub selector: Selector,
-    pub tolerations: Value,
-    pub one_to_a_node: bool,
-    pub even_over_zones: bool,
-    pub fargate: bool,
-    pub volume: bool,
-}
-
-impl Needs {
-    fn read(spec: &Value) -> Arc<Self> {
-        const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
-        let mut resources = Resources { pods: 1, ..Resources::default() };
-        let mut host_port = false;
-        for container in items(&spec["containers"]) {
-            host_port |= items(&container["ports"]).iter().any(|port| !port["hostPort"].is_null());
-            resources += Resources::read(&container["resources"]["requests"]);
-        }
-        let affinity = &spec["affinity"];
-        let expressions = &affinity["nodeAffinity"][REQUIRED]["nodeSelectorTerms"][0]["matchExpressions"];
-        let mut spreads = items(&spec["topologySpreadConstraints"]).iter();
-        Arc::new(Self {
-            resources,
-            selector: Selector::new(&spec["nodeSelector"], expressions),
-            tolerations: spec["tolerations"].clone(),
-            fargate: text(&spec["schedulerName"]) == keys::FARGATE_SCHEDULER,
-            volume: items(&spec["volumes"]).iter().any(|volume| !volume["persistentVolumeClaim"].is_null()),
-            one_to_a_node: host_port
-                || text(&affinity["podAntiAffinity"][REQUIRED][0]["topologyKey"]) == keys::HOSTNAME,
-            even_over_zones: spreads.any(|spread| {
-                text(&spread["topologyKey"]) == keys::ZONE
-                    && text(&spread["whenUnsatisfiable"]) == "DoNotSchedule"
-            }),
-        })
-    }
-
-    pub fn tolerates(&self, taint: &Taint) -> bool {
-        taint.is_tolerated_by(&self.tolerations)
     }
 }
 
@@ -143,31 +70,37 @@ pub struct Pod {
     pub needs: Arc<Needs>,
     pub running: bool,
     pub ready: bool,
+    /// It has succeeded or failed, and holds no room.
+    pub finished: bool,
+    /// It belongs to its node: a DaemonSet's pod, or a static one.
     pub daemon: bool,
     pub do_not_disrupt: bool,
 }
 
 impl Pod {
-    pub(super) fn read(object: Arc<Object>, before: Option<&Arc<Self>>) -> Self {
+    pub(super) fn read(object: Arc<Object>, before: Option<&Arc<Self>>, ledger: &Ledger) -> Self {
         let (labels, status) = (object.labels(), object.status());
         let revision =
             labels[keys::TEMPLATE_HASH].as_str().unwrap_or_else(|| text(&labels[keys::REVISION_HASH]));
-        let reference = &object.metadata()["ownerReferences"][0];
-        let name = text(&reference["name"]);
-        let owner = match text(&reference["kind"]) {
-            "ReplicaSet" => name.rsplit_once('-').map(|(deployment, _)| (Kind::Deployment, deployment)),
-            "DaemonSet" => Some((Kind::DaemonSet, name)),
-            "StatefulSet" => Some((Kind::StatefulSet, name)),
-            _ => None,
-        };
-        let before = before.filter(|before| before.uid() == object.uid());
+        let references = items(&object.metadata()["ownerReferences"]);
+        let reference = references.iter().find(|it| it["controller"] == true).or(references.first());
+        let owner = reference.and_then(|reference| owner_of(&object, reference));
+        let daemon =
+            matches!(owner, Some((Kind::DaemonSet, _))) || reference.is_some_and(|it| it["kind"] == "Node");
+        let (node, phase) = (text(&object.spec()["nodeName"]), text(&status["phase"]));
+        let before = before.filter(|before| before.uid() == object.uid() && before.labels() == labels);
+        let needs = before.map_or_else(
+            || ledger.needs_of(Sketch::of(object.namespace(), &object.json, daemon && !node.is_empty())),
+            |before| before.needs.clone(),
+        );
         Self {
-            node: text(&object.spec()["nodeName"]).into(),
-            daemon: matches!(owner, Some((Kind::DaemonSet, _))),
-            owner: owner.map(|(kind, name)| (kind, id_of(object.namespace(), name))),
+            node: node.into(),
+            daemon,
+            owner,
             revision: revision.into(),
-            needs: before.map_or_else(|| Needs::read(object.spec()), |before| before.needs.clone()),
-            running: text(&status["phase"]) == "Running",
+            needs,
+            running: phase == "Running",
+            finished: matches!(phase, "Succeeded" | "Failed"),
             ready: is_true(status, "Ready"),
             do_not_disrupt: text(&object.annotations()[keys::DO_NOT_DISRUPT]) == "true",
             object,
@@ -181,12 +114,27 @@ impl Pod {
 
     /// Whether it would need another node if its own went away.
     pub fn would_move(&self) -> bool {
-        !self.daemon && !self.object.deleting
+        !self.daemon && !self.object.deleting && !self.finished
     }
 
     pub fn image(&self) -> &str {
         text(&self.spec()["containers"][0]["image"])
     }
+}
+
+fn owner_of(pod: &Object, reference: &Value) -> Option<Owner> {
+    let (kind, name) = (text(&reference["kind"]), text(&reference["name"]));
+    let is_built_in = reference["apiVersion"].as_str().is_none_or(|api| api == "apps/v1");
+    // Only a Deployment's ReplicaSet is named after this label.
+    let deployment = name.rsplit_once('-').filter(|(_, hash)| pod.labels()[keys::TEMPLATE_HASH] == *hash);
+    let id = |name: &str| id_of(pod.namespace(), name);
+    Some(match (kind, deployment) {
+        ("Node", _) => return None,
+        ("ReplicaSet", Some((deployment, _))) if is_built_in => (Kind::Deployment, id(deployment)),
+        ("DaemonSet", _) if is_built_in => (Kind::DaemonSet, id(name)),
+        ("StatefulSet", _) if is_built_in => (Kind::StatefulSet, id(name)),
+        _ => (Kind::Pod, id(&format!("{kind}/{name}"))),
+    })
 }
 
 #[derive(Debug)]
@@ -197,6 +145,11 @@ pub struct Workload {
     /// A hash of the pod template.
     pub revision: String,
     pub needs: Arc<Needs>,
+    /// As it was first seen, and the hash of that template.
+    first: Arc<Object>,
+    pub first_revision: String,
+    /// Its template has changed since.
+    edited: bool,
 }
 
 impl Workload {
@@ -204,16 +157,33 @@ impl Workload {
         /// Keeps a mistyped `kubectl scale` from using up the memory.
         const MOST_REPLICAS: u64 = 50_000;
         let template = &object.spec()["template"];
-        let same =
-            before.filter(|before| before.generation == object.generation && before.uid() == object.uid());
-        let (revision, needs) = match same {
+        let before = before.filter(|before| before.uid() == object.uid());
+        let (revision, needs) = match before.filter(|before| before.generation == object.generation) {
             Some(before) => (before.revision.clone(), before.needs.clone()),
-            None => {
-                (format!("{:010x}", fingerprint(&template.to_string()) >> 24), Needs::read(&template["spec"]))
-            }
+            None => (
+                format!("{:010x}", fingerprint(&template.to_string()) >> 24),
+                Arc::new(Sketch::of(object.namespace(), template, false).read()),
+            ),
         };
-        let replicas = object.spec()["replicas"].as_u64().unwrap_or(1).min(MOST_REPLICAS) as usize;
-        Self { key: (object.kind, object.id.clone()), replicas, revision, needs, object }
+        Self {
+            key: (object.kind, object.id.clone()),
+            replicas: object.spec()["replicas"].as_u64().unwrap_or(1).min(MOST_REPLICAS) as usize,
+            first: before.map_or(&object, |before| &before.first).clone(),
+            first_revision: before.map_or(&revision, |before| &before.first_revision).clone(),
+            edited: before.is_some_and(|before| before.edited || before.revision != revision),
+            revision,
+            needs,
+            object,
+        }
+    }
+
+    pub fn first_template(&self) -> &Value {
+        &self.first.spec()["template"]
+    }
+
+    /// Whether pods of this revision are up to date. Those that it came with are, whoever hashed their template.
+    pub fn is_at(&self, revision: &str) -> bool {
+        !self.edited || revision == self.revision
     }
 }
 
@@ -235,9 +205,7 @@ impl Pdb {
         let count = |name| status[name].as_u64().unwrap_or_default();
         Self {
             prefix: format!("{}/", object.namespace()),
-            selector: selector
-                .as_object()
-                .map(|_| Selector::new(&selector["matchLabels"], &selector["matchExpressions"])),
+            selector: Selector::read(selector),
             allowed: count("disruptionsAllowed"),
             healthy_enough: count("desiredHealthy") > 0 && count("currentHealthy") >= count("desiredHealthy"),
             always_allows_unhealthy: text(&object.spec()["unhealthyPodEvictionPolicy"]) == "AlwaysAllow",

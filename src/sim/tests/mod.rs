@@ -8,6 +8,7 @@ mod failures;
 mod groups;
 mod kinds;
 mod pace;
+mod placement;
 mod recorded;
 mod restarts;
 mod rig;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{is_ready, log};
 use crate::sim::Cause;
-use crate::sim::actors::{Turn, kubelet};
+use crate::sim::actors::Turn;
 use crate::sim::images::{Image, Variant};
 use crate::sim::objects::{Class, Conditions, Object, Pool, Verb, condition, entries, items, keys, text};
 use crate::sim::world::World;
@@ -153,7 +153,7 @@ pub fn report_pools(turn: &mut Turn) {
 fn report_pool(turn: &mut Turn, pool: &Pool) {
     let ready = is_ready(&pool.class, turn.objects);
     let class_generation = turn.objects.class(&pool.class).map_or(0, |class| class.generation);
-    let nodes = super::provisioning::nodes_in(pool, turn);
+    let nodes = super::nodes_in(pool, turn);
     let status = pool.status();
     if pool.ready == ready
         && status["nodes"] == nodes
@@ -171,12 +171,13 @@ fn report_pool(turn: &mut Turn, pool: &Pool) {
             "UnhealthyDependents",
         ),
     };
+    let usage = super::usage_of(pool, turn);
     let fields = json!({
         "nodes": nodes,
         "nodeClassObservedGeneration": class_generation,
         "resources": {
-            "cpu": (nodes * kubelet::CPUS).to_string(),
-            "memory": format!("{}Mi", nodes * kubelet::MEBIBYTES),
+            "cpu": (usage.cpu / 1000).to_string(),
+            "memory": format!("{}Mi", (usage.memory / 1000) >> 20),
             "nodes": nodes.to_string(),
         },
     });

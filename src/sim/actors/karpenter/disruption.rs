@@ -1,18 +1,15 @@
 //! Choosing nodes to remove, and waiting for their replacements.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::provisioning::{self, Outcome};
-use super::{budgets, disrupted_taint, is_held, log, static_pools};
+use super::simulation::{self, Outcome};
+use super::{budgets, disrupted_taint, is_held, log, provisioning, static_pools};
 use crate::sim::actors::Turn;
 use crate::sim::history::{Change, Reason};
 use crate::sim::objects::{
-    Claim, Conditions, Id, Node, Pod, Verb, Write, after, condition, fingerprint, keys, text,
+    Claim, Conditions, Id, Node, Verb, Write, after, condition, fingerprint, keys, text,
 };
-use crate::sim::placement::Host;
 
 /// The real search for a node to consolidate is cut short too, by a timeout.
 const MOST_CONSOLIDATION_TRIES: usize = 20;
@@ -27,8 +24,6 @@ struct Candidate<'a> {
     claim: &'a Claim,
     node: &'a Node,
     pods: usize,
-    /// A PDB or a pod's annotation stands in the way.
-    held: bool,
 }
 
 /// One pass, in which the first method that can act takes one node.
@@ -36,17 +31,7 @@ pub fn choose(turn: &mut Turn) {
     if !provisioning::is_synced(turn.objects) {
         return turn.retry_soon();
     }
-    let mut candidates = candidates(turn);
-    let seed = turn.world.scenario.seed;
-    candidates.sort_by_cached_key(|Candidate { claim, pods, .. }| {
-        // After a bump nearly all tie, and then the order is arbitrary.
-        (
-            *pods > 0,
-            text(&condition(claim.status(), "Drifted")["lastTransitionTime"]),
-            fingerprint(&claim.id) ^ seed,
-        )
-    });
-
+    let (objects, candidates, seed) = (turn.objects, candidates(turn), turn.world.scenario.seed);
     for reason in [Reason::Empty, Reason::Drifted, Reason::Underutilized] {
         let mut eligible: Vec<_> =
             candidates.iter().filter(|candidate| candidate.suits(reason, turn)).collect();
@@ -56,17 +41,21 @@ pub fn choose(turn: &mut Turn) {
                 eligible.retain(|candidate| !in_pool(candidate));
             }
         }
-        if reason == Reason::Underutilized && !eligible.is_empty() {
-            eligible.sort_by_key(|candidate| candidate.pods);
-            eligible.truncate(MOST_CONSOLIDATION_TRIES);
-            // In a full cluster this spares every simulation.
-            let objects = turn.objects;
-            let hosts: Vec<_> = objects.nodes.values().map(|node| Host::of(node, objects)).collect();
-            let has_room = |pod: &Arc<Pod>| !pod.would_move() || hosts.iter().any(|host| host.admits(pod));
-            eligible.retain(|candidate| objects.pods_on(&candidate.node.id).iter().all(has_room));
-        }
-        let plan =
-            eligible.into_iter().find_map(|candidate| Some((candidate, plan(turn, candidate, reason)?)));
+        eligible.sort_by_cached_key(|&&Candidate { claim, pods, .. }| {
+            let pods = if reason == Reason::Underutilized { pods } else { pods.min(1) };
+            // After a bump nearly all tie, and then the order is arbitrary.
+            let since =
+                claim.drifted.then(|| text(&condition(claim.status(), "Drifted")["lastTransitionTime"]));
+            (pods, since, fingerprint(&claim.id) ^ seed)
+        });
+        // With a grace period, drift takes even a node that a PDB or a pod's annotation holds.
+        let is_free = |candidate: &&Candidate| {
+            reason == Reason::Drifted && candidate.claim.grace_period.is_some()
+                || !objects.pods_on(&candidate.node.id).iter().any(|pod| is_held(pod, objects))
+        };
+        let tries = if reason == Reason::Underutilized { MOST_CONSOLIDATION_TRIES } else { usize::MAX };
+        let mut eligible = eligible.into_iter().filter(is_free).take(tries);
+        let plan = eligible.find_map(|candidate| Some((candidate, plan(turn, candidate, reason)?)));
         if let Some((candidate, outcome)) = plan {
             if reason == Reason::Drifted
                 || turn.waited("validation", &candidate.node.id, turn.timings.validation)
@@ -93,43 +82,40 @@ fn candidates<'a>(turn: &mut Turn<'a>) -> Vec<Candidate<'a>> {
             turn.reached(until);
             continue;
         }
-        let pods = objects.pods_on(&node.id);
-        let held = pods.iter().any(|pod| is_held(pod, objects));
-        candidates.push(Candidate {
-            claim,
-            node,
-            held,
-            pods: pods.iter().filter(|pod| pod.would_move()).count(),
-        });
+        candidates.push(Candidate { claim, node, pods: objects.ledger.movers_on(&node.id) });
     }
     candidates
 }
 
 impl Candidate<'_> {
     fn suits(&self, reason: Reason, turn: &Turn) -> bool {
-        let Self { claim, pods, held, .. } = *self;
+        let Self { claim, pods, .. } = *self;
         let Some(pool) = turn.objects.pools.get(&claim.pool) else { return false };
         let only_when_empty = || text(&pool.spec()["disruption"]["consolidationPolicy"]) == "WhenEmpty";
         match reason {
-            // With a grace period, drift takes even a node that is held.
-            Reason::Drifted => claim.drifted && (!held || claim.grace_period.is_some()),
+            Reason::Drifted => claim.drifted,
             _ if pool.replicas.is_some() => false,
-            Reason::Empty => claim.consolidatable && !held && pods == 0,
-            Reason::Underutilized => claim.consolidatable && !held && pods > 0 && !only_when_empty(),
+            Reason::Empty => claim.consolidatable && pods == 0,
+            Reason::Underutilized => claim.consolidatable && pods > 0 && !only_when_empty(),
             Reason::Expired | Reason::Interrupted => false,
         }
     }
 }
 
-fn plan(turn: &Turn, candidate: &Candidate, reason: Reason) -> Option<Outcome> {
+fn plan(turn: &mut Turn, candidate: &Candidate, reason: Reason) -> Option<Outcome> {
     if reason == Reason::Empty {
         return Some(Outcome::default());
     }
-    if let Some(pool) = turn.objects.pools.get(&candidate.claim.pool).filter(|pool| pool.replicas.is_some()) {
+    let objects = turn.objects;
+    if let Some(pool) = objects.pools.get(&candidate.claim.pool).filter(|pool| pool.replicas.is_some()) {
         return static_pools::replacement(pool, candidate.claim, turn);
     }
-    let outcome = provisioning::simulate(turn, Some(candidate.claim));
-    // All instances cost the same, so consolidation never gains by a replacement.
+    // In a full cluster this spares the whole simulation.
+    if reason == Reason::Underutilized && !simulation::might_absorb(objects, candidate.node) {
+        return None;
+    }
+    let outcome = simulation::simulate(turn, Some(candidate.claim));
+    // Prices are not known well enough to consolidate by a replacement.
     (!outcome.blocked && (reason == Reason::Drifted || outcome.launches.is_empty())).then_some(outcome)
 }
 

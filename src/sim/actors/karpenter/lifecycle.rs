@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{image_for, is_ready, log};
 use crate::sim::Cause;
-use crate::sim::actors::{Turn, kubelet};
+use crate::sim::actors::Turn;
 use crate::sim::history::Change;
 use crate::sim::objects::{
     Claim, Conditions, Kind, Node, Taint, Verb, Write, after, condition, items, keys, stamp, text,
@@ -71,11 +71,12 @@ fn launch(turn: &mut Turn, claim: &Claim) {
         turn.world.record(turn.now, change);
     }
     let Some(instance) = turn.world.instances.get(&claim.id) else { return };
+    let shape = turn.objects.ledger.shapes.of(claim.labels());
     let fields = json!({
         "providerID": instance.provider_id,
         "imageID": instance.image.as_ref().map(|image| &image.id),
-        "capacity": kubelet::capacity(),
-        "allocatable": kubelet::allocatable(),
+        "capacity": shape.capacity,
+        "allocatable": shape.allocatable,
     });
     let conditions =
         Conditions::of(claim, turn.now).set_true("Launched").set("Registered", "Unknown", "NodeNotFound");

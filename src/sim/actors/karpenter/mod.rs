@@ -4,17 +4,23 @@ mod budgets;
 mod classes;
 mod disruption;
 mod lifecycle;
+mod limits;
 mod marking;
+mod offers;
 mod provisioning;
+mod simulation;
 mod static_pools;
 mod termination;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-pub use self::provisioning::{labels_for, new_claim, nodes_in};
+pub use self::limits::{nodes_in, usage_of};
+pub use self::offers::labels_for;
+pub use self::provisioning::new_claim;
 use super::{Actor, Turn};
 use crate::model::Minor;
 use crate::sim::history::Change;
@@ -100,6 +106,8 @@ pub struct Controller {
     nominated: BTreeMap<Id, Timestamp>,
     /// For each claim, a hash of its pods' names and when that last changed.
     pod_events: BTreeMap<Id, (u64, Timestamp)>,
+    /// With a hash of what they were worked out from.
+    offers: Option<(u64, Arc<[offers::Offer]>)>,
     log: VecDeque<(Timestamp, Value)>,
 }
 
@@ -114,6 +122,7 @@ impl Controller {
             commands: BTreeMap::new(),
             nominated: BTreeMap::new(),
             pod_events: BTreeMap::new(),
+            offers: None,
             log: VecDeque::new(),
         }
     }
@@ -152,7 +161,7 @@ fn log(turn: &mut Turn, level: &str, controller: &str, message: &str, mut line: 
 
 /// Stricter than the eviction API: with no allowance left, even an unready pod holds its node.
 fn is_held(pod: &objects::Pod, objects: &Objects) -> bool {
-    if pod.deleting {
+    if pod.deleting || pod.finished {
         return false;
     }
     pod.do_not_disrupt
@@ -168,7 +177,7 @@ fn disrupted_taint() -> objects::Taint {
     objects::Taint::new(keys::DISRUPTED, "NoSchedule")
 }
 
-/// Evicting such a pod would only bring it back.
+/// Evicting such a pod would only bring it back, or it has nothing left to stop.
 fn ignores_drain(pod: &objects::Pod) -> bool {
-    !pod.needs.tolerations.is_null() && pod.needs.tolerates(&disrupted_taint())
+    pod.needs.ignores_drain || pod.finished || pod.daemon && pod.owner.is_none()
 }

@@ -4,28 +4,27 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::is_ready;
-use super::provisioning::{self, Outcome, labels_for, most_nodes, nodes_in};
+use super::simulation::Outcome;
+use super::{is_ready, nodes_in, offers, provisioning};
 use crate::sim::actors::Turn;
-use crate::sim::objects::{Claim, Pool, Verb, keys, text};
+use crate::sim::objects::{Claim, Pool, Verb, keys, milli};
 
 pub fn keep_size(turn: &mut Turn) {
     let objects = turn.objects;
     for pool in objects.pools.values() {
         let Some(replicas) = pool.replicas else { continue };
         let present = nodes_in(pool, turn);
-        let zones = turn.world.scenario.cluster.zones();
-        let missing = (present..replicas.min(present + headroom(pool, turn))).map(|n| &zones[n as usize % 3]);
-        let launches = missing.filter_map(|zone| launch(pool, zone, turn)).collect();
+        let missing = present..replicas.min(present + headroom(pool, turn));
+        let launches = missing.filter_map(|number| launch(pool, None, number as u32, turn)).collect();
         provisioning::carry_out(turn, Outcome { launches, ..Outcome::default() });
+        if present <= replicas {
+            continue;
+        }
 
         let staying = |claim: &&Arc<Claim>| claim.pool == pool.id && !turn.world.karpenter.is_leaving(claim);
         let mut claims: Vec<_> = objects.claims.values().filter(staying).collect();
-        claims.sort_by_key(|claim| {
-            let pods = objects.pods_on(&claim.node).iter().filter(|pod| pod.would_move());
-            (claim.initialized, pods.count())
-        });
-        for claim in claims.into_iter().take((present - replicas).max(0) as usize) {
+        claims.sort_by_key(|claim| (claim.initialized, objects.ledger.movers_on(&claim.node)));
+        for claim in claims.into_iter().take((present - replicas) as usize) {
             turn.send(claim, Verb::Delete);
         }
     }
@@ -33,18 +32,22 @@ pub fn keep_size(turn: &mut Turn) {
 
 /// Nothing checks that the pods will fit. With no room under `limits.nodes`, drift stalls without a word.
 pub fn replacement(pool: &Arc<Pool>, claim: &Claim, turn: &Turn) -> Option<Outcome> {
-    let launch =
-        launch(pool, text(&claim.labels()[keys::ZONE]), turn).filter(|_| headroom(pool, turn) > 0)?;
+    let launch = launch(pool, Some(claim), 0, turn).filter(|_| headroom(pool, turn) > 0)?;
     Some(Outcome { launches: vec![launch], ..Outcome::default() })
 }
 
 /// Here the nodes that are leaving count too.
 fn headroom(pool: &Pool, turn: &Turn) -> i64 {
     let running = turn.objects.claims.values().filter(|claim| claim.pool == pool.id).count() as i64;
-    most_nodes(pool).unwrap_or(i64::from(u16::MAX)) - running
+    milli(&pool.spec()["limits"]["nodes"]).map_or(i64::from(u16::MAX), |most| most / 1000) - running
 }
 
-fn launch(pool: &Arc<Pool>, zone: &str, turn: &Turn) -> Option<(Arc<Pool>, Value)> {
-    let possible = is_ready(&pool.class, turn.objects) && !turn.world.karpenter.shortages.contains_key(zone);
-    possible.then(|| (pool.clone(), labels_for(pool, &turn.world.scenario.cluster.region, zone)))
+/// As like the old node as the pool allows. With none, `number` deals the zones.
+fn launch(pool: &Arc<Pool>, old: Option<&Claim>, number: u32, turn: &Turn) -> Option<(Arc<Pool>, Value)> {
+    let offers = offers::of_pool(pool, turn).into_iter().filter(|_| is_ready(&pool.class, turn.objects));
+    let best = offers.min_by_key(|offer| {
+        let differs = |key: &str| old.is_some_and(|old| old.labels()[key] != offer.profile.labels[key]);
+        (differs(keys::ZONE), differs(keys::INSTANCE_TYPE), offer.rank(number))
+    });
+    Some((pool.clone(), best?.profile.labels))
 }

@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 
 use super::list;
-use crate::sim::actors::kubelet::CPUS;
 use crate::sim::aws::Call;
 use crate::sim::aws::cluster::SUBNETS;
 use crate::sim::scenario::Arch;
@@ -28,7 +27,7 @@ pub fn instance_types() -> Value {
             "hypervisor": "nitro",
             "supportedUsageClasses": ["on-demand"],
             "processorInfo": {"supportedArchitectures": [arch.in_ec2()]},
-            "vCpuInfo": {"defaultVCpus": CPUS},
+            "vCpuInfo": {"defaultVCpus": 4},
             "memoryInfo": {"sizeInMiB": 16384},
             "gpuInfo": gpu,
             "networkInfo": {

@@ -19,8 +19,9 @@ pub fn count(turn: &mut Turn) {
                 owners.push(owner);
             }
         }
+        // An owner with no scale to read closes a budget that depends on one.
         let scale =
-            owners.iter().filter_map(|owner| objects.workload(owner)).map(|owner| owner.replicas).sum();
+            owners.iter().map(|owner| objects.scale_of(owner)).sum::<Option<usize>>().unwrap_or_default();
         let (expected, desired) =
             match ["minAvailable", "maxUnavailable"].map(|key| Amount::read(&pdb.spec()[key])) {
                 [Some(Amount::Count(count)), _] => (pods, count as usize),

@@ -2,23 +2,26 @@
 
 mod budgets;
 mod nodes;
+mod pods;
 mod scheduler;
 mod workloads;
 
 use serde_json::Value;
 
+pub use self::scheduler::Scheduler;
 use crate::sim::actors::{Actor, Turn};
-use crate::sim::objects::Kind::{DaemonSet, Deployment, Node, Pdb, Pod, StatefulSet};
+use crate::sim::objects::Kind::{DaemonSet, Deployment, Node, Pdb, Pod, StatefulSet, Volume, VolumeClaim};
 use crate::sim::objects::Object;
 
-pub fn cast() -> [Actor; 7] {
+pub fn cast() -> [Actor; 8] {
     [
         Actor::new(nodes::taint_by_condition, &[Node]),
         Actor::new(nodes::collect_pods, &[Node, Deployment, DaemonSet, StatefulSet]),
         Actor::new(workloads::run_daemon_sets, &[DaemonSet, Node, Pod]),
         Actor::new(workloads::run_deployments, &[Deployment, Pod]),
         Actor::new(workloads::run_stateful_sets, &[StatefulSet, Pod]),
-        Actor::new(scheduler::schedule, &[Node, Pod]),
+        Actor::new(workloads::run_other_owners, &[Pod]),
+        Actor::new(scheduler::schedule, &[Node, Pod, Volume, VolumeClaim]),
         Actor::new(budgets::count, &[Pdb, Pod]),
     ]
 }

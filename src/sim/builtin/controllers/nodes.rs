@@ -32,7 +32,9 @@ pub fn collect_pods(turn: &mut Turn) {
     if [Kind::Deployment, Kind::DaemonSet, Kind::StatefulSet].into_iter().all(lost_none) {
         return;
     }
-    for owner in objects.owners_of_pods().filter(|owner| objects.workload(owner).is_none()) {
+    for owner in
+        objects.owners_of_pods().filter(|owner| owner.0 != Kind::Pod && objects.workload(owner).is_none())
+    {
         objects
             .pods_of(owner)
             .iter()

@@ -1,55 +1,107 @@
 //! Binds pods to nodes.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use serde_json::json;
 
 use crate::sim::actors::Turn;
-use crate::sim::objects::{Objects, Pod, Verb, condition, stamp};
-use crate::sim::placement::{Host, crowded_zones};
+use crate::sim::objects::{Kind, Objects, Pod, Verb, condition, items, stamp};
+use crate::sim::placement::{Board, Fit, Judge, are_alike};
+
+/// What it keeps from one turn to the next.
+#[derive(Default)]
+pub struct Scheduler {
+    /// How many openings there had been when it last tried the pods that it had refused.
+    openings: u64,
+    /// The host at which its next search starts.
+    next: usize,
+}
 
 pub fn schedule(turn: &mut Turn) {
     let objects = turn.objects;
-    let mut pods: Vec<_> = objects.pods_on("").iter().filter(|pod| !pod.needs.fargate).collect();
+    let openings = objects.ledger.openings + objects.edits.count(&[Kind::Volume, Kind::VolumeClaim]);
+    let has_opened = std::mem::replace(&mut turn.world.scheduler.openings, openings) != openings;
+    let is_ours = |pod: &Pod| {
+        !pod.needs.fargate
+            && !pod.finished
+            && !pod.deleting
+            && items(&pod.spec()["schedulingGates"]).is_empty()
+    };
+    let unbound = objects.pods_on("").iter().map(Arc::as_ref);
+    let mut pods: Vec<_> = unbound.filter(|pod| is_ours(pod) && (has_opened || !was_refused(pod))).collect();
     if pods.is_empty() {
         return;
     }
     pods.sort_by_key(|pod| {
-        (!pod.needs.even_over_zones && !pod.needs.one_to_a_node, Reverse(pod.needs.resources.cpu))
+        let needs = &pod.needs;
+        (Reverse(needs.priority), !needs.is_choosy() && needs.ports.is_empty(), Reverse(needs.resources.cpu))
     });
-    let mut hosts: Vec<_> = objects.nodes.values().map(|node| Host::of(node, objects)).collect();
-
-    for pod in pods {
-        let crowded = crowded_zones(pod, hosts.iter());
-        let feasible = hosts.iter_mut().filter(|host| host.admits(pod) && !crowded.contains(&host.zone));
-        // PreferNoSchedule only lowers a node's score: with nowhere better, the pod goes there.
-        let best = feasible.min_by_key(|host| {
-            (
-                host.discourages(pod),
-                !draws_back(host, pod, objects),
-                host.siblings_of(pod),
-                Reverse(host.free.cpu),
-            )
-        });
-        if let Some(host) = best {
-            host.add(pod);
-            turn.send(pod, Verb::Patch(json!({"spec": {"nodeName": host.node.map(|node| node.name())}})));
-        } else if condition(pod.status(), "PodScheduled").is_null() {
-            let unschedulable = json!({
-                "type": "PodScheduled",
-                "status": "False",
-                "reason": "Unschedulable",
-                "message": format!("0/{} nodes are available", objects.nodes.len()),
-                "lastTransitionTime": stamp(turn.now),
-            });
-            turn.patch_status(pod, json!({"conditions": [unschedulable]}));
-        }
+    let mut board = Board::new(objects, Judge::Scheduler);
+    for alike in pods.chunk_by(|one, other| are_alike(one, other)) {
+        let bound = bind(turn, &mut board, alike);
+        alike[bound..].iter().filter(|pod| !was_refused(pod)).for_each(|pod| refuse(turn, pod));
     }
 }
 
+/// Returns how many of the pods it found a node for.
+fn bind<'a>(turn: &mut Turn<'a>, board: &mut Board<'a>, pods: &[&'a Pod]) -> usize {
+    let (objects, hosts) = (turn.objects, board.hosts.len());
+    let mut fit = Fit::new(board, pods[0]);
+    let mut siblings = fit.siblings(board);
+    for (bound, pod) in pods.iter().enumerate() {
+        let (start, enough) = (turn.world.scheduler.next.min(hosts), nodes_to_score(objects.nodes.len()));
+        let sites = (start..hosts).chain(0..start).filter_map(|host| board.site(host));
+        let feasible: Vec<_> = sites.filter(|site| fit.admits(board, *site)).take(enough).collect();
+        if let Some(last) = feasible.get(enough - 1) {
+            turn.world.scheduler.next = last.host + 1;
+        }
+        // PreferNoSchedule only lowers a node's score: with nowhere better, the pod goes there.
+        let nodes = feasible.into_iter().filter_map(|site| Some((site, board.hosts[site.host].node?)));
+        let best = nodes.min_by_key(|&(site, node)| {
+            let (free, all) = (&board.hosts[site.host].free, &node.allocatable);
+            (
+                fit.is_discouraged(board, site),
+                !(node.cordoned && has_predecessor(&node.id, pod, objects)),
+                fit.dislike(board, site),
+                siblings.get(&site.host).copied().unwrap_or_default(),
+                Reverse((share(free.cpu, all.cpu), share(free.memory, all.memory))),
+            )
+        });
+        let Some((site, node)) = best else { return bound };
+        fit.place(board, site);
+        *siblings.entry(site.host).or_default() += 1;
+        turn.send(pod, Verb::Patch(json!({"spec": {"nodeName": node.name()}})));
+    }
+    pods.len()
+}
+
+/// In a large cluster the search stops at this many feasible nodes, as the real scheduler's does.
+fn nodes_to_score(nodes: usize) -> usize {
+    let percent = 50_usize.saturating_sub(nodes / 125).max(5);
+    (nodes * percent / 100).max(100)
+}
+
+fn share(part: i64, whole: i64) -> i64 {
+    (part as f64 / whole.max(1) as f64 * 1e6) as i64
+}
+
 /// A node that is being drained has room and has the pod's image, so a pod that bears the cordon returns.
-fn draws_back(host: &Host, pod: &Pod, objects: &Objects) -> bool {
-    let has_predecessor =
-        |node: &str| objects.pods_on(node).iter().any(|other| other.deleting && other.owner == pod.owner);
-    host.is_cordoned() && host.node.is_some_and(|node| has_predecessor(&node.id))
+fn has_predecessor(node: &str, pod: &Pod, objects: &Objects) -> bool {
+    objects.pods_on(node).iter().any(|other| other.deleting && other.owner == pod.owner)
+}
+
+fn was_refused(pod: &Pod) -> bool {
+    condition(pod.status(), "PodScheduled")["reason"] == "Unschedulable"
+}
+
+fn refuse(turn: &mut Turn, pod: &Pod) {
+    let unschedulable = json!({
+        "type": "PodScheduled",
+        "status": "False",
+        "reason": "Unschedulable",
+        "message": format!("0/{} nodes are available", turn.objects.nodes.len()),
+        "lastTransitionTime": stamp(turn.now),
+    });
+    turn.patch_status(pod, json!({"conditions": [unschedulable]}));
 }

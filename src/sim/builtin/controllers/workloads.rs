@@ -1,163 +1,157 @@
-//! Deployments, DaemonSets and StatefulSets. A Deployment's pods name a ReplicaSet, but none is stored.
+//! Deployments, DaemonSets, StatefulSets, and a stand-in for every other owner of pods.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use serde_json::Value;
-
-use super::report;
+use super::{pods, report};
 use crate::sim::actors::Turn;
-use crate::sim::objects::{Amount, Kind, Node, Pod, Taint, Verb, Workload, Write, id_of, keys};
+use crate::sim::objects::{Amount, Kind, Objects, Pod, Verb, Workload, Write, id_of};
 
-fn new_pod(workload: &Workload, name: &str, node: Option<&Node>) -> Write {
-    let (mut owner, mut revision_label) = (workload.as_owner(), keys::REVISION_HASH);
-    owner["controller"] = true.into();
-    if workload.kind == Kind::Deployment {
-        owner["kind"] = "ReplicaSet".into();
-        owner["name"] = format!("{}-{}", workload.name(), workload.revision).into();
-        revision_label = keys::TEMPLATE_HASH;
-    }
-    // Admission has seen to it that the template's parts are objects.
-    let mut pod = workload.spec()["template"].clone();
-    let metadata = &mut pod["metadata"];
-    metadata["name"] = name.into();
-    metadata["namespace"] = workload.namespace().into();
-    metadata["labels"][revision_label] = workload.revision.as_str().into();
-    metadata["ownerReferences"] = Value::Array(vec![owner]);
-    if let Some(node) = node {
-        pod["spec"]["nodeName"] = node.name().into();
-    }
-    Write::create(Kind::Pod, pod)
-}
-
-/// A workload's pods that are not terminating.
-#[derive(Default)]
+/// Counts of a workload's pods that are neither terminating nor finished.
 struct Census<'a> {
-    current: Vec<&'a Arc<Pod>>,
-    outdated: Vec<&'a Arc<Pod>>,
+    workload: &'a Workload,
+    objects: &'a Objects,
+    total: usize,
+    current: usize,
     ready: usize,
 }
 
 impl<'a> Census<'a> {
-    fn of(workload: &Workload, turn: &Turn<'a>) -> Self {
-        let mut census = Self::default();
-        for pod in turn.objects.pods_of(&workload.key) {
-            if !pod.deleting {
-                census.ready += usize::from(pod.ready);
-                if pod.revision == workload.revision {
-                    census.current.push(pod)
-                } else {
-                    census.outdated.push(pod)
-                }
-            }
-        }
-        census
+    fn of(workload: &'a Workload, objects: &'a Objects) -> Self {
+        let roster = objects.ledger.rosters.of(&workload.key);
+        Self { workload, objects, total: roster.pods, current: roster.current(workload), ready: roster.ready }
     }
 
-    fn total(&self) -> usize {
-        self.current.len() + self.outdated.len()
+    fn pods(&self, current: bool) -> Vec<&'a Arc<Pod>> {
+        let is_wanted =
+            |pod: &&Arc<Pod>| !pod.deleting && !pod.finished && self.workload.is_at(&pod.revision) == current;
+        self.objects.pods_of(&self.workload.key).iter().filter(is_wanted).collect()
+    }
+
+    fn has_outdated(&self) -> bool {
+        self.current < self.total
     }
 
     /// Deletes the outdated pods that are unready, and up to `spare` of those that are Ready.
     fn retire(&self, turn: &mut Turn, spare: usize) {
-        let (ready, unready): (Vec<_>, Vec<_>) = self.outdated.iter().partition(|pod| pod.ready);
-        unready
-            .into_iter()
-            .chain(ready.into_iter().take(spare))
-            .for_each(|pod: &Arc<Pod>| turn.send(pod, Verb::Delete));
+        if self.has_outdated() {
+            let (ready, unready): (Vec<_>, Vec<_>) = self.pods(false).into_iter().partition(|pod| pod.ready);
+            for pod in unready.into_iter().chain(ready.into_iter().take(spare)) {
+                turn.send(pod, Verb::Delete);
+            }
+        }
     }
 
-    fn report(&self, turn: &mut Turn, workload: &Workload) {
+    fn report(&self, turn: &mut Turn) {
         let counts = [
-            ("replicas", self.total()),
-            ("updatedReplicas", self.current.len()),
+            ("replicas", self.total),
+            ("updatedReplicas", self.current),
             ("readyReplicas", self.ready),
             ("availableReplicas", self.ready),
         ];
-        report(turn, workload, &counts);
+        report(turn, self.workload, &counts);
     }
 }
 
 pub fn run_deployments(turn: &mut Turn) {
     let objects = turn.objects;
-    for deployment in objects.deployments.values() {
-        let (mut census, wanted) = (Census::of(deployment, turn), deployment.replicas);
-        census.report(turn, deployment);
-        if census.outdated.is_empty() && census.current.len() == wanted {
-            continue;
-        }
+    turn.each_workload(&objects.deployments, |turn, deployment| run_deployment(turn, deployment));
+}
 
-        let strategy = &deployment.spec()["strategy"];
-        let limit = |key| Amount::read(&strategy["rollingUpdate"][key]).unwrap_or(Amount::Percent(25));
-        let is_outdated = |pod: &Arc<Pod>| pod.revision != deployment.revision;
-        if strategy["type"] == "Recreate" && objects.pods_of(&deployment.key).iter().any(is_outdated) {
-            census.retire(turn, usize::MAX);
-            continue;
-        }
-        let surge = limit("maxSurge").rounded_up(wanted);
-        let may_lose = limit("maxUnavailable").rounded_down(wanted).max(usize::from(surge == 0));
-        let missing =
-            wanted.saturating_sub(census.current.len()).min((wanted + surge).saturating_sub(census.total()));
-        for _ in 0..missing {
-            let name = turn.world.generate_name(&format!("{}-{}", deployment.name(), deployment.revision));
-            turn.write(new_pod(deployment, &name, None));
-        }
-        census.retire(turn, (census.ready + may_lose).saturating_sub(wanted));
+fn run_deployment(turn: &mut Turn, deployment: &Workload) {
+    let objects = turn.objects;
+    let (census, wanted) = (Census::of(deployment, objects), deployment.replicas);
+    census.report(turn);
+    if !census.has_outdated() && census.current == wanted {
+        return;
+    }
 
-        census.current.sort_by_key(|pod| (Reverse(pod.ready), pod.node.is_empty()));
-        census.current.iter().skip(wanted).for_each(|pod| turn.send(pod, Verb::Delete));
+    let strategy = &deployment.spec()["strategy"];
+    let limit = |key| Amount::read(&strategy["rollingUpdate"][key]).unwrap_or(Amount::Percent(25));
+    let is_outdated = |pod: &Arc<Pod>| !pod.finished && !deployment.is_at(&pod.revision);
+    if strategy["type"] == "Recreate" && objects.pods_of(&deployment.key).iter().any(is_outdated) {
+        return census.retire(turn, usize::MAX);
+    }
+    let surge = limit("maxSurge").rounded_up(wanted);
+    let may_lose = limit("maxUnavailable").rounded_down(wanted).max(usize::from(surge == 0));
+    let missing = wanted.saturating_sub(census.current).min((wanted + surge).saturating_sub(census.total));
+    for _ in 0..missing {
+        let prefix = format!("{}-{}", deployment.name(), pods::revision_of(deployment, objects));
+        let pod = pods::of_workload(deployment, &turn.world.generate_name(&prefix), objects);
+        turn.write(Write::create(Kind::Pod, pod));
+    }
+    census.retire(turn, (census.ready + may_lose).saturating_sub(wanted));
+
+    if census.current > wanted {
+        let mut current = census.pods(true);
+        current.sort_by_key(|pod| (Reverse(pod.ready), pod.node.is_empty()));
+        current.iter().skip(wanted).for_each(|pod| turn.send(pod, Verb::Delete));
     }
 }
 
 pub fn run_stateful_sets(turn: &mut Turn) {
     let objects = turn.objects;
-    for set in objects.stateful_sets.values() {
-        let census = Census::of(set, turn);
-        census.report(turn, set);
-        let name = |ordinal| format!("{}-{ordinal}", set.name());
-        let pod = |ordinal| objects.pods.get(&id_of(set.namespace(), &name(ordinal)));
-        match (0..set.replicas).find(|ordinal| pod(*ordinal).is_none_or(|pod| !pod.serves())) {
-            Some(ordinal) if pod(ordinal).is_none() => turn.write(new_pod(set, &name(ordinal), None)),
+    turn.each_workload(&objects.stateful_sets, |turn, set| run_stateful_set(turn, set));
+}
+
+fn run_stateful_set(turn: &mut Turn, set: &Workload) {
+    let (objects, spec) = (turn.objects, set.spec());
+    let census = Census::of(set, objects);
+    census.report(turn);
+    let number = |value: &serde_json::Value| value.as_u64().unwrap_or_default().min(1 << 31) as usize;
+    let first = number(&spec["ordinals"]["start"]);
+    let (end, in_order) = (first + set.replicas, spec["podManagementPolicy"] != "Parallel");
+    let pod =
+        |ordinal: usize| objects.pods.get(&id_of(set.namespace(), &format!("{}-{ordinal}", set.name())));
+
+    let mut is_whole = true;
+    for ordinal in first..end {
+        match pod(ordinal) {
+            Some(pod) if pod.serves() => continue,
+            Some(pod) if pod.finished && !pod.deleting => turn.send(pod, Verb::Delete),
             Some(_) => {}
-            None => {
-                let surplus = (set.replicas..census.total()).rev().find_map(pod).filter(|pod| !pod.deleting);
-                surplus
-                    .or(census.outdated.last().copied())
-                    .into_iter()
-                    .for_each(|pod| turn.send(pod, Verb::Delete));
-            }
+            None => turn.write(Write::create(Kind::Pod, pods::of_stateful_set(set, ordinal, objects))),
         }
+        is_whole = false;
+        // In order, one pod that is not Ready keeps all the later ones from coming back.
+        if in_order {
+            break;
+        }
+    }
+    if !is_whole {
+        return;
+    }
+    let strategy = &spec["updateStrategy"];
+    let surplus = (end..first + census.total).rev().find_map(pod).filter(|pod| !pod.deleting);
+    let rolled = (first + number(&strategy["rollingUpdate"]["partition"])..end).rev();
+    let outdated = || rolled.filter_map(pod).find(|pod| !set.is_at(&pod.revision));
+    let rolls = census.has_outdated() && strategy["type"] != "OnDelete";
+    if let Some(pod) = surplus.or_else(|| rolls.then(outdated).flatten()) {
+        turn.send(pod, Verb::Delete);
     }
 }
 
 pub fn run_daemon_sets(turn: &mut Turn) {
     let objects = turn.objects;
     for set in objects.daemon_sets.values() {
-        let mut served: Vec<&str> = objects.pods_of(&set.key).iter().map(|pod| &*pod.node).collect();
-        served.sort_unstable();
-        let mut wanted = 0;
-        for node in objects.nodes.values() {
-            if served.binary_search(&&*node.id).is_ok() {
-                wanted += 1;
-            } else if belongs_on(set, node) {
-                wanted += 1;
-                let name = turn.world.generate_name(set.name());
-                turn.write(new_pod(set, &name, Some(node)));
-            }
+        let roster = objects.ledger.rosters.of(&set.key);
+        for node in &roster.unserved {
+            let mut pod = pods::of_workload(set, &turn.world.generate_name(set.name()), objects);
+            pod["spec"]["nodeName"] = node.to_string().into();
+            turn.write(Write::create(Kind::Pod, pod));
         }
 
-        let census = Census::of(set, turn);
-        if !census.outdated.is_empty() {
-            let may_lose = Amount::read(&set.spec()["updateStrategy"]["rollingUpdate"]["maxUnavailable"]);
-            census.retire(
-                turn,
-                (census.ready + may_lose.map_or(1, |limit| limit.rounded_up(wanted))).saturating_sub(wanted),
-            );
+        let (census, wanted) = (Census::of(set, objects), roster.nodes_wanted());
+        let strategy = &set.spec()["updateStrategy"];
+        if census.has_outdated() && strategy["type"] != "OnDelete" {
+            let may_lose = Amount::read(&strategy["rollingUpdate"]["maxUnavailable"]);
+            let may_lose = may_lose.map_or(1, |limit| limit.rounded_up(wanted)).max(1);
+            census.retire(turn, (census.ready + may_lose).saturating_sub(wanted));
         }
         let counts = [
             ("desiredNumberScheduled", wanted),
-            ("currentNumberScheduled", census.total()),
-            ("updatedNumberScheduled", census.current.len()),
+            ("currentNumberScheduled", census.total),
+            ("updatedNumberScheduled", census.current),
             ("numberReady", census.ready),
             ("numberAvailable", census.ready),
             ("numberUnavailable", wanted.saturating_sub(census.ready)),
@@ -167,8 +161,17 @@ pub fn run_daemon_sets(turn: &mut Turn) {
     }
 }
 
-fn belongs_on(set: &Workload, node: &Node) -> bool {
-    let bearable =
-        |taint: &Taint| taint.is_soft() || taint.key == keys::UNSCHEDULABLE || set.needs.tolerates(taint);
-    set.needs.selector.matches(node.labels()) && node.taints.iter().all(bearable)
+/// Jobs, bare ReplicaSets and operators are taken to replace each pod that they lose with one like it.
+pub fn run_other_owners(turn: &mut Turn) {
+    let objects = turn.objects;
+    for pod in objects.ledger.rosters.lost() {
+        if !pod.needs.volume {
+            let prefix = pod.name().rsplit_once('-').map_or(pod.name(), |(prefix, _)| prefix);
+            let name = turn.world.generate_name(prefix);
+            turn.write(pods::successor(pod, &name));
+        } else if !objects.pods.contains_key(&pod.id) {
+            // One with a volume has an identity, as a StatefulSet's has.
+            turn.write(pods::successor(pod, pod.name()));
+        }
+    }
 }

@@ -1,0 +1,313 @@
+//! Karpenter's scheduling simulation: where pods would go, and which nodes that takes.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::is_held;
+use super::limits::Headroom;
+use super::offers::{self, Offer, daemons_on};
+use crate::sim::actors::Turn;
+use crate::sim::objects::{
+    Claim, Effect, Id, Node, Objects, Pod, Pool, Resources, Taint, condition, digest, items, keys, text,
+};
+use crate::sim::placement::{Board, Fit, Judge, Profile, Site, are_alike};
+
+/// Where the homeless pods would go.
+#[derive(Default)]
+pub struct Outcome {
+    /// The pool and labels of each node to launch.
+    pub launches: Vec<(Arc<Pool>, Value)>,
+    pub nominated: Vec<Id>,
+    /// Whether a running pod would have nowhere to go, or only a node that is not up yet.
+    pub blocked: bool,
+}
+
+/// The pods that a drain of this node would move. One that is held might never go, so it gets no room.
+fn movers<'a>(node: &str, objects: &'a Objects) -> impl Iterator<Item = &'a Pod> {
+    objects.pods_on(node).iter().map(Arc::as_ref).filter(|pod| pod.would_move() && !is_held(pod, objects))
+}
+
+/// Pods that have no node, or whose node is leaving.
+pub fn homeless<'a>(turn: &Turn<'a>) -> Vec<&'a Pod> {
+    let objects = turn.objects;
+    let is_refused = |pod: &&Pod| text(&condition(pod.status(), "PodScheduled")["reason"]) == "Unschedulable";
+    let unbound = objects.pods_on("").iter().map(Arc::as_ref).filter(|pod| pod.would_move());
+    let leaving =
+        objects.claims.values().filter(|it| !it.node.is_empty() && turn.world.karpenter.is_leaving(it));
+    unbound.filter(is_refused).chain(leaving.flat_map(|claim| movers(&claim.node, objects))).collect()
+}
+
+/// Whether each of its pods, taken alone, has room on some other node.
+pub fn might_absorb(objects: &Objects, node: &Node) -> bool {
+    let (board, bears_soft_taints) = (Board::new(objects, Judge::Karpenter), has_soft_taints(objects));
+    let own = board.host_of(&node.id);
+    let mut pods: Vec<_> = movers(&node.id, objects).collect();
+    pods.sort_by_key(|pod| Reverse(pod.needs.resources.cpu));
+    pods.into_iter().all(|pod| {
+        let mut fit = Fit::new(&board, pod);
+        fit.shy = !bears_soft_taints;
+        let mut sites =
+            (0..board.hosts.len()).filter(|host| Some(*host) != own).filter_map(|host| board.site(host));
+        sites.any(|site| fit.has_room(&board, site) && fit.suits(&board, site))
+    })
+}
+
+/// Unlike the scheduler, Karpenter takes PreferNoSchedule as a hard rule, unless a pool has such a taint itself.
+fn has_soft_taints(objects: &Objects) -> bool {
+    objects.pools.values().any(|pool| pool.taints.iter().any(Taint::is_soft))
+}
+
+/// Places the homeless pods and the candidate's: on existing nodes first, drifted or not, then on new ones.
+pub fn simulate(turn: &mut Turn, candidate: Option<&Claim>) -> Outcome {
+    let offers = offers::current(turn);
+    let (turn, objects) = (&*turn, turn.objects);
+    let mut pods = homeless(turn);
+    pods.extend(candidate.into_iter().flat_map(|claim| movers(&claim.node, objects)));
+    pods.sort_by(|one, other| order(one).cmp(&order(other)));
+
+    let is_leaving = |claim: &Claim| {
+        turn.world.karpenter.is_leaving(claim) || candidate.is_some_and(|it| it.id == claim.id)
+    };
+    let (mut starting, mut board) = (Vec::new(), Board::new(objects, Judge::Karpenter));
+    for claim in objects.claims.values().filter(|claim| !claim.initialized || is_leaving(claim)) {
+        let node = turn.world.instances.get(&claim.id).map_or(&claim.node, |instance| &instance.node);
+        let host = board.host_of(node);
+        host.into_iter().for_each(|host| board.close(host));
+        if !is_leaving(claim) {
+            starting.push((host.filter(|_| objects.node_of(claim).is_some()), profile_to_be(claim, objects)));
+        }
+    }
+    pods.iter().for_each(|pod| board.lift(pod));
+    let initialized = (0..board.hosts.len()).filter_map(|host| board.site(host)).collect();
+    let starting =
+        starting.iter().map(|(host, profile)| open_starting(&mut board, *host, profile, objects)).collect();
+    let offers = offers.iter().map(|offer| (offer, board.add_profile(&offer.profile))).collect();
+    let simulation = Simulation {
+        turn,
+        candidate,
+        board,
+        initialized,
+        starting,
+        offers,
+        planned: Vec::new(),
+        headroom: BTreeMap::new(),
+        passed: HashMap::new(),
+        used: BTreeSet::new(),
+        blocked: false,
+    };
+    simulation.run(&pods)
+}
+
+/// Those that care where they go come first, then the large, with each workload's together.
+fn order(pod: &Pod) -> impl Ord + use<'_> {
+    let needs = &pod.needs;
+    (!needs.is_choosy(), Reverse((needs.resources.cpu, needs.resources.memory)), &pod.owner)
+}
+
+/// Without the taints that will go by themselves.
+fn profile_to_be(claim: &Claim, objects: &Objects) -> Profile {
+    let startup = items(&claim.spec()["startupTaints"]);
+    let stays =
+        |taint: &&Taint| taint.key != keys::NOT_READY && startup.iter().all(|it| it["key"] != taint.key);
+    match objects.node_of(claim) {
+        Some(node) => Profile {
+            labels: node.labels().clone(),
+            taints: node.taints.iter().filter(stays).cloned().collect(),
+            cordoned: node.cordoned,
+        },
+        None => Profile {
+            labels: claim.labels().clone(),
+            taints: items(&claim.spec()["taints"]).iter().map(Taint::read).collect(),
+            cordoned: false,
+        },
+    }
+}
+
+/// With room set aside for the DaemonSets that have not arrived.
+fn open_starting<'a>(
+    board: &mut Board<'a>,
+    host: Option<usize>,
+    profile: &'a Profile,
+    objects: &Objects,
+) -> Site {
+    let site = Site { host: host.unwrap_or(board.hosts.len()), profile: board.add_profile(profile) };
+    let (mut awaited, ports) = daemons_on(profile, objects);
+    let host = board.open(site);
+    match host.node {
+        Some(node) => {
+            let arrived = objects.pods_on(&node.id).iter().filter(|pod| pod.daemon);
+            arrived.for_each(|pod| awaited -= &pod.needs.resources);
+            awaited.raise_to(&Resources::default());
+        }
+        None => *host.free.to_mut() = objects.ledger.shapes.of(&profile.labels).room.clone(),
+    }
+    *host.free.to_mut() -= &awaited;
+    host.ports.to_mut().extend(ports);
+    site
+}
+
+/// An offer, with the number of its profile on the board.
+type Choice<'a> = (&'a Offer, usize);
+
+/// A node to launch. What it will be stays open for as long as its pods allow.
+struct Planned<'a> {
+    host: usize,
+    /// Best first, and never empty.
+    choices: Vec<Choice<'a>>,
+    load: Resources,
+}
+
+struct Simulation<'a, 't> {
+    turn: &'a Turn<'t>,
+    candidate: Option<&'a Claim>,
+    board: Board<'a>,
+    initialized: Vec<Site>,
+    starting: Vec<Site>,
+    offers: Vec<Choice<'a>>,
+    planned: Vec<Planned<'a>>,
+    headroom: BTreeMap<&'a str, Headroom>,
+    /// For each sort of pod, how many of the first initialized nodes are too full or unsuited. They stay so.
+    passed: HashMap<u64, usize>,
+    used: BTreeSet<usize>,
+    blocked: bool,
+}
+
+impl<'a> Simulation<'a, '_> {
+    fn run(mut self, pods: &[&'a Pod]) -> Outcome {
+        // A pod that wants company gets a second try, once the others have their places.
+        let seeks_company = |pod: &Pod| pod.needs.rules.iter().any(|rule| rule.is_required(Effect::Attracts));
+        let (mut waiting, mut stranded) = (Vec::new(), Vec::new());
+        for alike in pods.chunk_by(|one, other| are_alike(one, other)) {
+            let left = &alike[self.place_all(alike)..];
+            if seeks_company(alike[0]) {
+                waiting.extend_from_slice(left)
+            } else {
+                stranded.extend_from_slice(left)
+            }
+        }
+        for alike in waiting.chunk_by(|one, other| are_alike(one, other)) {
+            stranded.extend_from_slice(&alike[self.place_all(alike)..]);
+        }
+
+        let launch = |planned: &Planned| {
+            let (offer, _) = planned.choices.first()?;
+            Some((self.turn.objects.pools.get(&offer.pool)?.clone(), offer.profile.labels.clone()))
+        };
+        Outcome {
+            launches: self.planned.iter().filter_map(launch).collect(),
+            nominated: self
+                .used
+                .iter()
+                .filter_map(|host| Some(self.board.hosts[*host].node?.id.clone()))
+                .collect(),
+            blocked: self.blocked || stranded.iter().any(|pod| !pod.node.is_empty()),
+        }
+    }
+
+    /// Returns how many it found a place for. A preference is given up only where no node, old or new, meets it.
+    fn place_all(&mut self, pods: &[&'a Pod]) -> usize {
+        let (mut fit, bears_soft_taints) =
+            (Fit::new(&self.board, pods[0]), has_soft_taints(self.turn.objects));
+        let has_preferences = fit.needs.has_preferences();
+        let tries = [(has_preferences, true, true), (true, false, true), (bears_soft_taints, false, false)];
+        for (placed, pod) in pods.iter().enumerate() {
+            let site = tries.iter().filter(|(applies, ..)| *applies).find_map(|&(_, insists, shy)| {
+                (fit.insists, fit.shy) = (insists, shy);
+                self.on_initialized(&fit)
+                    .or_else(|| self.on_starting(&fit, pod))
+                    .or_else(|| self.on_planned(&fit))
+                    .or_else(|| self.on_new(&fit))
+            });
+            let Some(site) = site else { return placed };
+            fit.place(&mut self.board, site);
+            self.used.insert(site.host);
+        }
+        pods.len()
+    }
+
+    fn on_initialized(&mut self, fit: &Fit<'a>) -> Option<Site> {
+        let sort = digest((fit.needs.node_key, &fit.needs.resources, fit.insists, fit.shy));
+        let (board, passed) = (&self.board, self.passed.entry(sort).or_default());
+        let is_out = |site: &&Site| !fit.has_room(board, **site) || !fit.suits(board, **site);
+        *passed += self.initialized[*passed..].iter().take_while(is_out).count();
+        self.initialized[*passed..].iter().copied().find(|site| fit.admits(board, *site))
+    }
+
+    fn on_starting(&mut self, fit: &Fit<'a>, pod: &Pod) -> Option<Site> {
+        let site = self.starting.iter().copied().find(|site| fit.admits(&self.board, *site))?;
+        self.blocked |= !pod.node.is_empty() && self.candidate.is_some_and(|claim| claim.node == pod.node);
+        Some(site)
+    }
+
+    fn on_planned(&mut self, fit: &Fit<'a>) -> Option<Site> {
+        let (index, choices) = self.planned.iter().enumerate().find_map(|(index, planned)| {
+            let choices = self.narrow(&planned.choices, planned.host, &planned.load, fit);
+            (!choices.is_empty()).then_some((index, choices))
+        })?;
+        Some(self.commit(index, choices, fit))
+    }
+
+    /// In the first pool that has something for it, within its limits.
+    fn on_new(&mut self, fit: &Fit<'a>) -> Option<Site> {
+        let (host, turn, candidate) = (self.board.hosts.len(), self.turn, self.candidate);
+        let suitable = self.narrow(&self.offers, host, &Resources::default(), fit);
+        for of_pool in suitable.chunk_by(|one, other| one.0.pool == other.0.pool) {
+            let first: &'a Offer = of_pool[0].0;
+            let pool = turn.objects.pools.get(&first.pool)?;
+            let headroom =
+                self.headroom.entry(&first.pool).or_insert_with(|| Headroom::of(pool, candidate, turn));
+            let mut choices = of_pool.to_vec();
+            choices.retain(|(offer, _)| headroom.allows(&offer.shape.size));
+            if choices.is_empty() {
+                continue;
+            }
+            // It could yet turn out to be the largest of them.
+            let mut most = Resources::default();
+            choices.iter().for_each(|(offer, _)| most.raise_to(&offer.shape.size));
+            headroom.spend(&most);
+            choices.sort_by_key(|(offer, _)| offer.rank(turn.world.launches));
+            self.planned.push(Planned { host, choices: Vec::new(), load: Resources::default() });
+            return Some(self.commit(self.planned.len() - 1, choices, fit));
+        }
+        None
+    }
+
+    /// Those that would take the pod as well as the load.
+    fn narrow(
+        &self,
+        choices: &[Choice<'a>],
+        host: usize,
+        load: &Resources,
+        fit: &Fit<'a>,
+    ) -> Vec<Choice<'a>> {
+        let mut load = load.clone();
+        load += &fit.needs.resources;
+        let taken = self.board.hosts.get(host).map_or(&[][..], |host| &*host.ports);
+        let takes = |&(offer, profile): &Choice<'a>| {
+            let site = Site { host, profile };
+            offer.room.holds(&load)
+                && fit.suits(&self.board, site)
+                && fit.agrees(&self.board, site, taken)
+                && !fit.clashes_with(&offer.ports)
+        };
+        choices.iter().copied().filter(takes).collect()
+    }
+
+    /// A pod that counts its neighbours by zone settles the zone, where they are fewest.
+    fn commit(&mut self, index: usize, mut choices: Vec<Choice<'a>>, fit: &Fit<'a>) -> Site {
+        let (board, host) = (&self.board, self.planned[index].host);
+        let sites = choices.iter().map(|&(_, profile)| Site { host, profile });
+        let site = sites.min_by_key(|site| fit.dislike(board, *site).1).unwrap_or(Site { host, profile: 0 });
+        for key in fit.topology_keys() {
+            choices.retain(|(offer, _)| offer.profile.labels[key].as_str() == board.value_of(site, key));
+        }
+        self.board.open(site);
+        let planned = &mut self.planned[index];
+        planned.choices = choices;
+        planned.load += &fit.needs.resources;
+        site
+    }
+}

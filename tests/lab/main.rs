@@ -14,11 +14,14 @@ mod lab;
 mod manual;
 mod onlooker;
 mod plans;
+mod predictions;
 mod programs;
 mod prometheus;
+mod recording;
 mod refusals;
 #[path = "../support/mod.rs"]
 mod support;
 mod terraform;
+mod trial;
 mod unattended;
 mod upgrades;

@@ -16,7 +16,7 @@ fn name(object: &Value) -> String {
 }
 
 /// Ready, and not on its way out.
-fn serves(pod: &Value) -> bool {
+pub fn serves(pod: &Value) -> bool {
     let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
     pod["metadata"]["deletionTimestamp"].is_null()
         && conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")

@@ -15,7 +15,12 @@ const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 /// Three empty nodes, one in each zone.
 fn empty(cpu_limit: Option<u32>) -> Rig {
     let pool = PoolSpec { nodes: 3, consolidate_after: None, cpu_limit, ..PoolSpec::default() };
-    Rig::new(&Scenario { pools: vec![pool], workloads: Vec::new(), addons: Vec::new(), ..Scenario::default() })
+    Rig::new(&Scenario {
+        pools: vec![pool],
+        workloads: Vec::new(),
+        addons: Vec::new(),
+        ..Scenario::default()
+    })
 }
 
 /// The same, with no room to grow.
@@ -78,14 +83,16 @@ fn a_pod_requests_the_most_that_it_needs_at_one_time() {
     let container = |cpu: &str| json!({"resources": {"requests": {"cpu": cpu}}});
     let sidecar = json!({"restartPolicy": "Always", "resources": {"requests": {"cpu": "200m"}}});
     let cpu = |init: Value| {
-        let spec = json!({"containers": [container("1")], "initContainers": init, "overhead": {"cpu": "50m"}});
+        let spec =
+            json!({"containers": [container("1")], "initContainers": init, "overhead": {"cpu": "50m"}});
         Resources::requested_by(&spec).cpu
     };
     assert_eq!(cpu(json!([container("2"), sidecar])), 2050);
     assert_eq!(cpu(json!([sidecar, container("2")])), 2250);
     assert_eq!(cpu(json!([sidecar, container("500m")])), 1250);
 
-    let gpu = Resources::requested_by(&json!({"containers": [{"resources": {"limits": {"nvidia.com/gpu": 1}}}]}));
+    let gpu =
+        Resources::requested_by(&json!({"containers": [{"resources": {"limits": {"nvidia.com/gpu": 1}}}]}));
     assert!(!Resources::read(&json!({"cpu": "4", "pods": "9"})).holds(&gpu));
     assert!(Resources::read(&json!({"nvidia.com/gpu": "1", "pods": "9"})).holds(&gpu));
     assert_eq!(Resources::read(&json!({"memory": "2Ti"})).memory, 2000 << 40);
@@ -98,13 +105,21 @@ async fn any_term_of_a_node_affinity_will_do() {
     rig.patch(Kind::Node, &node, json!({"metadata": {"labels": {"cores": "8"}}}));
     let one = |field: &str, key: &str, operator: &str, value: &str| json!({field: [{"key": key, "operator": operator, "values": [value]}]});
     let cases = [
-        (json!([one("matchExpressions", "cores", "Gt", "8"), one("matchExpressions", "cores", "Lt", "9")]), &*node),
+        (
+            json!([one("matchExpressions", "cores", "Gt", "8"), one("matchExpressions", "cores", "Lt", "9")]),
+            &*node,
+        ),
         (json!([{}, one("matchFields", keys::NAME_FIELD, "In", &node)]), &*node),
         (json!([{}, one("matchExpressions", "cores", "Gt", "8")]), ""),
     ];
     for (number, (terms, expected)) in cases.into_iter().enumerate() {
         let app = format!("case{number}");
-        deploy(&rig, &app, 2, json!({"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}}));
+        deploy(
+            &rig,
+            &app,
+            2,
+            json!({"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}}),
+        );
         assert_eq!(places(&rig, &app, keys::HOSTNAME), [expected; 2], "{app}");
     }
 }
@@ -139,7 +154,8 @@ async fn pods_seek_and_shun_each_other_by_label_and_domain() {
 #[tokio::test(start_paused = true)]
 async fn a_spread_counts_a_cordoned_zone_unless_told_otherwise() {
     let rig = fixed();
-    let in_c = |node: &str| rig.object(Kind::Node, node).unwrap()["metadata"]["labels"][keys::ZONE] == "eu-west-1c";
+    let in_c =
+        |node: &str| rig.object(Kind::Node, node).unwrap()["metadata"]["labels"][keys::ZONE] == "eu-west-1c";
     rig.cordon(&rig.nodes().into_iter().filter(|node| in_c(&node.name)).collect::<Vec<_>>());
     for (app, settings, expected) in [
         ("strict", json!({"maxSkew": 1}), "----ab"),
@@ -204,7 +220,9 @@ async fn karpenter_takes_the_heaviest_pool_and_the_smallest_size_that_will_do() 
     add_pool(&rig, "any", json!({"weight": 10, "template": teams, "limits": {"cpu": "20"}}));
     let mut blue = requesting(json!({"cpu": "12"}));
     blue["nodeSelector"]["team"] = "blue".into();
-    for (app, spec) in [("small", of_pool("any", "3900m")), ("blue", blue), ("spill", requesting(json!({"cpu": "12"})))] {
+    for (app, spec) in
+        [("small", of_pool("any", "3900m")), ("blue", blue), ("spill", requesting(json!({"cpu": "12"})))]
+    {
         deploy(&rig, app, 1, spec);
         rig.until(60, || rig.ready_pods(&format!("default/{app}")) == 1).await;
     }
@@ -217,7 +235,12 @@ async fn karpenter_launches_a_node_sooner_than_give_up_a_preference() {
     let rig = empty(None);
     let apart = json!({"weight": 1, "podAffinityTerm": about("web", keys::HOSTNAME)});
     let on_the_pool = json!({keys::POOL: "general"});
-    deploy(&rig, "web", 3, json!({"nodeSelector": on_the_pool, "affinity": {"podAntiAffinity": {PREFERRED: [apart]}}}));
+    deploy(
+        &rig,
+        "web",
+        3,
+        json!({"nodeSelector": on_the_pool, "affinity": {"podAntiAffinity": {PREFERRED: [apart]}}}),
+    );
     rig.until(10, || rig.ready_pods("default/web") == 3).await;
     rig.delete_claim(&rig.nodes()[0].claim);
     rig.until(5, || rig.objects(Kind::Claim).len() == 4).await;
@@ -226,7 +249,8 @@ async fn karpenter_launches_a_node_sooner_than_give_up_a_preference() {
 /// A pod as a real controller and a real admission chain leave it.
 fn found(rig: &Rig, name: &str, app: &str, labels: Value, owner: Option<(&str, &str)>) {
     let mut pod = template(app, json!({"priority": 7, "nodeName": rig.nodes()[0].name}));
-    let owners: Vec<_> = owner.iter().map(|(kind, name)| json!({"kind": kind, "name": name, "controller": true})).collect();
+    let owners: Vec<_> =
+        owner.iter().map(|(kind, name)| json!({"kind": kind, "name": name, "controller": true})).collect();
     let metadata = json!({"name": name, "namespace": "default", "labels": labels, "ownerReferences": owners});
     json_patch::merge(&mut pod["metadata"], &metadata);
     rig.create(Kind::Pod, pod);
@@ -260,7 +284,11 @@ async fn a_finished_pod_holds_no_room() {
     deploy(&rig, "large", 4, requesting(json!({"cpu": "3"})));
     assert_eq!(zones(&rig, "large"), "-abc");
     let bound = pods(&rig, "large").into_iter().find(|pod| pod["spec"]["nodeName"].is_string()).unwrap();
-    rig.patch_status(Kind::Pod, &format!("default/{}", text(&bound["metadata"]["name"])), json!({"phase": "Failed"}));
+    rig.patch_status(
+        Kind::Pod,
+        &format!("default/{}", text(&bound["metadata"]["name"])),
+        json!({"phase": "Failed"}),
+    );
     assert_eq!(zones(&rig, "large").replace('-', "").len(), 4);
 }
 

@@ -179,19 +179,23 @@ pub(super) fn unanswered(call: &str, error: &::kube::Error) -> Failure {
 }
 
 pub(super) fn refusal(call: &str, status: StatusCode, body: &[u8]) -> Failure {
+    /// A webhook, an admission policy or a quota. They answer 403 too, and no grant of rights gets past them.
+    const BY_ADMISSION: [&str; 3] = ["denied the request", "denied request", "exceeded quota"];
+    let message = serde_json::from_slice::<Status>(body)
+        .ok()
+        .map(|status| status.message)
+        .filter(|text| !text.is_empty())
+        .unwrap_or_else(|| format!("HTTP {status}"));
     let kind = match status.as_u16() {
+        408 | 410 | 429 | 500.. => FailureKind::Transient,
+        _ if BY_ADMISSION.into_iter().any(|words| message.contains(words)) => FailureKind::Refused,
         401 => FailureKind::Credentials,
         403 => FailureKind::Denied,
         404 => FailureKind::NotFound,
         409 => FailureKind::Busy,
-        408 | 410 | 429 | 500.. => FailureKind::Transient,
         _ => FailureKind::Refused,
     };
-    let message = serde_json::from_slice::<Status>(body)
-        .ok()
-        .map(|status| status.message)
-        .filter(|text| !text.is_empty());
-    Failure::new(kind, call, message.unwrap_or_else(|| format!("HTTP {status}")))
+    Failure::new(kind, call, message)
 }
 
 #[cfg(test)]

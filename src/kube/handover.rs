@@ -24,6 +24,8 @@ const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases
 const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
 const FORMAT: u32 = 1;
 const SUMMARY: &str = "summary.json.gz";
+/// A ConfigMap holds 1 MiB. The rest is room for a request to halt.
+const MOST_PACKED_BYTES: usize = 1000 << 10;
 const MOST_SUMMARY_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Debug)]
@@ -152,6 +154,13 @@ impl HandoverWriter {
         };
         let packed = pack()
             .map_err(|error| Failure::new(FailureKind::Refused, "pack the summary", error.to_string()))?;
+        if packed.len() > MOST_PACKED_BYTES {
+            let message = format!(
+                "the run's summary packs to {} KiB, more than a ConfigMap holds: the cluster has too many workloads",
+                packed.len() >> 10
+            );
+            return Err(Failure::new(FailureKind::Refused, "pack the summary", message));
+        }
         let content = json!({
             "data": { "format": FORMAT.to_string(), "run": run },
             "binaryData": { SUMMARY: BASE64.encode(packed) },

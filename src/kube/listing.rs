@@ -68,7 +68,7 @@ pub async fn pages<T: DeserializeOwned>(
     let fetch = |token: &str| {
         let (api, call, path) =
             (api.clone(), call.to_owned(), format!("{first}&continue={}", escaped(token)));
-        tokio::spawn(async move { api.send(&call, Method::GET, &path, None).await })
+        tokio::spawn(async move { later_page(&api, &call, &path).await })
     };
     let mut body = api.send(call, Method::GET, &first, None).await?;
     loop {
@@ -82,6 +82,19 @@ pub async fn pages<T: DeserializeOwned>(
         }
         let next = ahead.unwrap_or_else(|| fetch(&metadata.r#continue)).await;
         body = next.map_err(|error| Failure::new(FailureKind::Transient, call, error.to_string()))??;
+    }
+}
+
+/// Waits out a 429. A large cluster has hundreds of pages, so a list that began again at each might never end.
+async fn later_page(api: &Api, call: &str, path: &str) -> Result<bytes::Bytes, Failure> {
+    let mut pauses = [1, 2, 4, 8].into_iter().map(std::time::Duration::from_secs);
+    loop {
+        let (status, body) = api.exchange(call, Method::GET, path, None).await?;
+        match pauses.next().filter(|_| status == http::StatusCode::TOO_MANY_REQUESTS) {
+            Some(pause) => api.clock.sleep(pause).await,
+            None if status.is_success() => return Ok(body),
+            None => return Err(super::api::refusal(call, status, &body)),
+        }
     }
 }
 

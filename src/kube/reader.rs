@@ -187,10 +187,18 @@ impl Reader {
         Ok(ApiServer { version, failing })
     }
 
-    /// The end of a pod's log.
+    /// The end of the log of one of Karpenter's pods.
     pub async fn log(&self, pod: &ObjectRef) -> Result<Vec<u8>, Failure> {
         let path = format!("{}/log?tailLines={LOG_LINES}&limitBytes={LOG_BYTES}", pod_path(pod));
-        Ok(super::log::without_secrets(&self.api.send("get pods/log", Method::GET, &path, None).await?))
+        const CALL: &str = "get pods/log";
+        let log = match self.api.send(CALL, Method::GET, &path, None).await {
+            // Beside a sidecar the container has to be named. This is the chart's name for it.
+            Err(failure) if failure.kind == FailureKind::Refused => {
+                self.api.send(CALL, Method::GET, &format!("{path}&container=controller"), None).await
+            }
+            log => log,
+        };
+        Ok(super::log::without_secrets(&log?))
     }
 }
 

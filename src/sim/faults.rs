@@ -48,6 +48,8 @@ pub enum Fault {
     ServerErrors { rate: f64 },
     /// This call is answered 403.
     Denied { call: String },
+    /// This Kubernetes call is answered 403 by an admission webhook, as Gatekeeper does.
+    PolicyForbids { call: String },
     /// This call is answered 503.
     Unavailable { call: String },
     /// EKS's lists of add-ons, node groups and updates each name one that cannot be described.

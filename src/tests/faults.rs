@@ -221,3 +221,44 @@ fn a_latest_that_moves_voids_the_canary() {
         );
     });
 }
+
+#[test]
+fn a_policy_that_forbids_a_write_is_not_taken_for_a_missing_right() {
+    simulate(with_fault(Fault::PolicyForbids { call: "patch nodes".into() }), async |world| {
+        let stop = world.give(Command::RUN).await.halts(Reason::Stalled);
+        let told = format!("{stop:?}");
+        assert!(told.contains("policy.example.com") && !told.contains("grant"), "{stop:#?}");
+    });
+}
+
+#[test]
+fn a_throttled_page_does_not_start_the_list_again() {
+    simulate(runbook(), async |world| {
+        for number in 0..1000 {
+            world.sim.create(Kind::Namespace, json!({"metadata": {"name": format!("team-{number}")}}));
+        }
+        world.sim.inject(Fault::Throttle { rate: 0.3 });
+        for _ in 0..4 {
+            assert!(world.judge(|subject| Ok(subject.seen.namespaces()?.len())).await > 1000);
+        }
+        let statuses: Vec<_> = world.calls("list namespaces").iter().map(|call| call.status).collect();
+        assert_eq!(statuses.iter().filter(|status| **status == 200).count(), 4 * 3, "{statuses:?}");
+        let pages_before = |index: usize| statuses[..index].iter().filter(|status| **status == 200).count();
+        assert!((0..statuses.len()).any(|index| statuses[index] == 429 && pages_before(index) % 3 > 0));
+    });
+}
+
+#[test]
+fn karpenters_log_is_kept_though_its_pod_has_a_sidecar() {
+    simulate(runbook(), async |world| {
+        const ID: &str = "kube-system/karpenter";
+        let mut spec = world.sim.object(Kind::Deployment, ID).unwrap()["spec"].take();
+        let containers = spec["template"]["spec"]["containers"].as_array_mut().unwrap();
+        containers.push(json!({"name": "proxy", "image": "registry.example/proxy:1"}));
+        world.sim.patch(Kind::Deployment, ID, json!({"spec": spec}));
+        world.pass(minutes(5)).await;
+        world.give(Command::until(Phase::Preflight)).await.exits(Exit::Done);
+        let names: Vec<_> = world.run().unwrap().evidence.into_iter().map(|item| item.name).collect();
+        assert!(names.iter().any(|name| name.ends_with(".log")), "{names:?}");
+    });
+}

@@ -9,7 +9,7 @@ pub fn validate(kind: Kind, object: &Value) -> Result<(), Refusal> {
     let problem = metadata_problem(&object["metadata"]).or_else(|| match kind {
         Kind::Class => class_problem(&object["spec"]),
         Kind::Node => taint_problem(items(&object["spec"]["taints"])),
-        Kind::ConfigMap => config_map_problem(&object["data"]),
+        Kind::ConfigMap => config_map_problem(&object["data"], &object["binaryData"]),
         Kind::Deployment | Kind::DaemonSet | Kind::StatefulSet => {
             template_problem(&object["spec"]["template"])
         }
@@ -41,12 +41,13 @@ fn template_problem(template: &Value) -> Option<&'static str> {
     (labels.is_null() || !is_text_map(labels)).then_some("spec.template.metadata.labels: Required value")
 }
 
-fn config_map_problem(data: &Value) -> Option<&'static str> {
+fn config_map_problem(data: &Value, binary: &Value) -> Option<&'static str> {
     if !is_text_map(data) {
         return Some("data: must map strings to strings");
     }
     let size: usize = entries(data).map(|(_, value)| text(value).len()).sum();
-    (size > 1 << 20).then_some("[]: Too long: may not be more than 1048576 bytes")
+    let decoded: usize = entries(binary).map(|(_, value)| text(value).len() / 4 * 3).sum();
+    (size + decoded > 1 << 20).then_some("[]: Too long: may not be more than 1048576 bytes")
 }
 
 fn taint_problem(taints: &[Value]) -> Option<&'static str> {

@@ -13,7 +13,7 @@ use crate::sim::faults::Rebuff;
 use crate::sim::objects::Kind;
 use crate::sim::query::{Query, header, is_by_hand, is_from_karpenter, reply};
 use crate::sim::world::World;
-use crate::sim::{Dropped, Request};
+use crate::sim::{Dropped, Fault, Request};
 
 pub type Body = UnsyncBoxBody<Bytes, io::Error>;
 pub(super) type Reply = Result<http::Response<Body>, Refusal>;
@@ -60,6 +60,10 @@ pub fn turn_away(
     }
     if lacks_crd(world, request.uri().path()) {
         return Some(Ok(refuse(Refusal::no_route())));
+    }
+    if world.faults.0.iter().any(|fault| matches!(fault, Fault::PolicyForbids { call } if call == name)) {
+        let message = "admission webhook \"policy.example.com\" denied the request: this is not allowed";
+        return Some(Ok(refuse(Refusal::new(403, "Forbidden", message))));
     }
     Some(Ok(refuse(match world.faults.rebuff(name, &mut world.dice)? {
         Rebuff::Throttled => {

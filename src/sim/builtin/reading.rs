@@ -90,9 +90,19 @@ pub fn scale(workload: &Object) -> String {
 /// Only Karpenter's leader has anything to say.
 fn log(call: &Call, pod: &Object) -> Reply {
     let query = &call.query;
-    let container = text(&pod.spec()["containers"][0]["name"]);
-    if let Some(other) = query.get("container").filter(|name| *name != container) {
-        return Err(Refusal::bad_request(format!("container {other} is not valid for pod {}", pod.name())));
+    let containers = pod.spec()["containers"].as_array().into_iter().flatten();
+    let (names, name): (Vec<_>, _) = (containers.map(|it| text(&it["name"])).collect(), pod.name());
+    match query.get("container") {
+        Some(other) if !names.contains(&other) => {
+            return Err(Refusal::bad_request(format!("container {other} is not valid for pod {name}")));
+        }
+        None if names.len() > 1 => {
+            let names = names.join(" ");
+            let message =
+                format!("a container name must be specified for pod {name}, choose one of: [{names}]");
+            return Err(Refusal::bad_request(message));
+        }
+        _ => {}
     }
     if !call.world.karpenter.is_led_by(pod) {
         return Ok(respond(200, TEXT, ""));

@@ -18,7 +18,7 @@ cluster:
   # role_arn: arn:aws:iam::111122223333:role/upgrader   # a role to assume first
   # kube_context: prod-tunnel  # reach Kubernetes through this kubeconfig context, such as a tunnel
 
-# EKS moves one minor at a time, so `to` is always the minor after `from`.
+# EKS moves one minor at a time, so a `to` that is further ahead is taken in hops, one run for each.
 from: "1.34"
 to: "1.35"
 
@@ -116,7 +116,7 @@ timing:
 #   freezes:
 #     - {from: 2026-12-19, to: 2027-01-03, reason: year end}
 
-# Who is told of approvals, pauses, stalls, halts and the finish. Each URL comes from the environment.
+# Who is told of approvals, pauses, stalls, halts, hops and the finish. Each URL comes from the environment.
 # notify:
 #   slack: {url_env: SLACK_WEBHOOK_URL}
 #   webhook: {url_env: PAGER_URL, when: [halt, stall]}

@@ -43,7 +43,7 @@ definitions:
       url_env: {<<: *variable, description: The environment variable that holds the URL}
       when:
         description: "What to tell of. Default: all"
-        anyOf: [&topic {enum: [approval, pause, halt, stall, finish]}, {type: array, items: *topic}]
+        anyOf: [&topic {enum: [approval, pause, halt, stall, hop, finish]}, {type: array, items: *topic}]
   hooks: &hooks {anyOf: [*hook, {type: array, items: *hook}]}
   leeway: &leeway
     tolerance: {<<: *count, description: How many bad samples may pass}
@@ -109,8 +109,8 @@ properties:
       profile: {<<: *text, description: The AWS profile to use}
       role_arn: {<<: *text, description: An IAM role to assume first}
       kube_context: {<<: *text, description: "A kubeconfig context through which to reach Kubernetes, such as a tunnel"}
-  from: {<<: *minor, description: "Default: the minor before `to`"}
-  to: {<<: *minor, description: The target minor}
+  from: {<<: *minor, description: "Default: wherever the cluster is"}
+  to: {<<: *minor, description: "The target minor. Each one on the way is a hop"}
   ticket: {<<: *text, description: "Your change ticket, kept with the run's record"}
   driver:
     description: "How changes are made, for everything or for each kind of object"
@@ -170,7 +170,7 @@ properties:
     <<: *section
     description: Images and waves
     properties:
-      classes:
+      classes: &classes
         type: [object, "null"]
         description: The target images of each pinned EC2NodeClass
         additionalProperties:
@@ -186,7 +186,7 @@ properties:
       skip: {<<: *selector, description: Nodes to leave out}
       surge: {<<: *selector, type: [boolean, string, object], description: Restart a lone replica elsewhere before its node drains}
       hold_images: {<<: *flag, description: Pin alias classes from before the bump until the nodes' turn}
-      groups:
+      groups: &groups
         type: [object, "null"]
         description: What a managed node group should boot from
         additionalProperties:
@@ -261,7 +261,7 @@ properties:
             run: {type: array, items: *text, description: The program and its arguments. No shell reads them}
   bake: {<<: *duration, description: "How long to hold after the add-ons, with the gates watched"}
   on_failure: {enum: [halt, rollback], default: halt, description: What a failed gate does}
-  waivers:
+  waivers: &waivers
     <<: *list
     description: Findings that you accept
     items:
@@ -296,3 +296,15 @@ properties:
       webhook: {<<: *hooks, description: "An address that takes JSON, or a list of them"}
       kubernetes_events: {<<: *flag, default: true, description: Record the run's steps as Events}
   version_data: {<<: *text, description: "A file of version facts, relative to the playbook"}
+  hops:
+    type: [object, "null"]
+    description: "What one hop does differently, by its target minor"
+    additionalProperties:
+      <<: *section
+      properties:
+        addons:
+          type: [object, "null"]
+          description: Each add-on's version at the end of this hop
+          additionalProperties: {anyOf: [*version, {<<: *section, properties: {version: *version}}]}
+        nodes: {<<: *section, description: This hop's images, properties: {classes: *classes, groups: *groups}}
+        waivers: *waivers

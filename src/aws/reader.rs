@@ -76,9 +76,9 @@ impl Reader {
     }
 
     /// A reply for one minor may or may not name the others, so each is asked for.
-    pub async fn catalogue(&self, name: &AddonName, minors: [Minor; 2]) -> Result<Catalogue, Failure> {
+    pub async fn catalogue(&self, name: &AddonName, minors: Journey) -> Result<Catalogue, Failure> {
         let mut catalogue = Catalogue::default();
-        for minor in minors {
+        for minor in minors.minors() {
             let text = minor.to_string();
             let query = self.eks.describe_addon_versions().addon_name(&**name).kubernetes_version(&text);
             let addons = query

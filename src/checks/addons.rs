@@ -36,7 +36,10 @@ fn compatibility(subject: &Subject) -> Seen<Vec<Finding>> {
                     "the catalogue marks no default for {to}, so the plan takes the minimal version, {}",
                     plan.target
                 ),
-                format!("choose one with `addons.{name}.version`"),
+                format!(
+                    "choose one with `{}`",
+                    subject.playbook.key_for_hop(&format!("addons.{name}.version"))
+                ),
             )),
             Ok(_) => {}
         }

@@ -72,6 +72,7 @@ impl Check {
 }
 
 /// What came of one check.
+#[derive(Clone)]
 pub(super) struct Sight {
     pub check: &'static str,
     /// At least one, with no waiver applied. A read that failed is a finding too.

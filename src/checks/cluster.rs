@@ -74,7 +74,7 @@ pub fn ailments(subject: &Subject) -> Seen<Vec<Finding>> {
 }
 
 pub const TARGET_VERSION: Check = Check::blocking("target-version", target_version)
-    .finds("A target that is not offered, not the next minor, or past the version data. It gives the dates of support, and warns of a target in extended support")
+    .finds("A target that is not offered, not ahead of the cluster, or past the version data. It gives the dates of support, and warns of a target in extended support")
     .all_well("the target is offered and is the next minor");
 
 fn target_version(subject: &Subject) -> Seen<Vec<Finding>> {
@@ -82,12 +82,15 @@ fn target_version(subject: &Subject) -> Seen<Vec<Finding>> {
     let cluster = subject.seen.cluster()?;
     let (name, running) = (&cluster.name, cluster.version);
     if running != from && running != to {
-        let message = if running > to {
-            format!("it is on {running}, so {to} would be a downgrade")
+        let (message, fix) = if running > to {
+            let fix = format!("set `from: \"{running}\"` and `to: \"{}\"`", running.next());
+            (format!("it is on {running}, so {to} would be a downgrade"), fix)
         } else {
-            format!("it is on {running}, which is neither {from} nor {to}")
+            let fix = format!(
+                "if this is the right cluster, set `from: \"{running}\"`, and each minor on the way is a hop"
+            );
+            (format!("it is on {running}, which is neither {from} nor {to}"), fix)
         };
-        let fix = format!("set `from: \"{running}\"` and `to: \"{}\"`", running.next());
         return Ok(vec![Finding::block(name, message, fix)]);
     }
     let offerings = subject.seen.offerings()?;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Check, Subject};
 use crate::model::*;
+use crate::playbook::{ClassImages, Playbook};
 
 pub const NODE_IMAGE: Check = Check::blocking("node-image", node_image)
     .finds("A class with no target image for each architecture and variant in use, or that selects a kubelet newer than the control plane. It warns of a name pattern that could")
@@ -61,12 +62,25 @@ fn node_image(subject: &Subject) -> Seen<Vec<Finding>> {
         }
         let selector = subject.target_selector(class);
         findings.extend(match (selector.alias(), selector.ids()) {
+            (_, None) if is_pinned_only_at_the_end(subject.playbook, &class.name) => {
+                Some(usage.fault(format!(
+                    "the playbook pins its images for {}, and names none for {} on the way",
+                    subject.playbook.whole_way().to,
+                    subject.playbook.to
+                )))
+            }
             (Some(alias), _) => usage.judge_alias(alias)?,
             (None, Some(ids)) => usage.judge_ids(&ids)?,
             (None, None) => usage.judge_images(&class.images),
         });
     }
     Ok(findings)
+}
+
+/// Whoever chose the last hop's images by id did not mean "and whatever is newest until then".
+fn is_pinned_only_at_the_end(playbook: &Playbook, class: &ClassName) -> bool {
+    let at_the_end = playbook.last_hop().and_then(|last| last.classes.get(class));
+    matches!(at_the_end, Some(ClassImages::AmiIds(_))) && !playbook.nodes.classes.contains_key(class)
 }
 
 /// A class with the nodes that it has launched.
@@ -85,7 +99,8 @@ impl Usage<'_> {
     fn fault(&self, message: String) -> Finding {
         let (name, to) = (&self.class.name, self.subject.playbook.to);
         let finding = if self.members.is_empty() { Finding::warn } else { Finding::block };
-        finding(name, message, format!("give `nodes.classes.{name}` an `alias` or `ami_ids` built for {to}"))
+        let key = self.subject.playbook.key_for_hop(&format!("nodes.classes.{name}"));
+        finding(name, message, format!("give `{key}` an `alias` or `ami_ids` built for {to}"))
     }
 
     /// Karpenter keeps the old images, and stays Ready, when an alias has none for the new minor.

@@ -13,6 +13,7 @@ mod drains;
 mod gates;
 mod groups;
 mod health;
+mod hops;
 mod images;
 mod insights;
 mod karpenter;
@@ -44,6 +45,7 @@ pub use addon_config::deployment_of;
 pub use addons::is_core_workload;
 pub use check::Check;
 pub use gates::{gate_finding, gate_findings};
+pub use hops::each_hop;
 pub use outcome::CONTROL_PLANE_READY;
 pub use permissions::excuse_reader;
 pub use rollback::too_new;
@@ -131,12 +133,9 @@ pub fn run(checks: &[Check], subject: &Subject) -> Seen<Vec<Finding>> {
     Ok(judged(look(checks, subject)?, subject))
 }
 
-/// The same, with a warning for each of their waivers that does nothing.
+/// The same for every hop that is left, with a warning for each of their waivers that does nothing.
 pub fn review(checks: &[Check], subject: &Subject) -> Seen<Vec<Finding>> {
-    let sights = look(checks, subject)?;
-    let idle = waivers::idle(&sights, subject);
-    let mut findings = judged(sights, subject);
-    findings.extend(idle);
+    let mut findings = hops::review(checks, subject)?;
     findings.sort_by_key(|finding| finding.status);
     Ok(findings)
 }

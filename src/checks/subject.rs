@@ -165,9 +165,16 @@ impl<'a> Subject<'a> {
     pub fn group_target(&self, group: &NodeGroup) -> Result<GroupImage, Finding> {
         let (name, minor) = (&group.name, self.playbook.to);
         let block = |message: &str, key: &str| {
-            Finding::block(name, message, format!("set `nodes.groups.{name}.{key}` for {minor}"))
+            let key = self.playbook.key_for_hop(&format!("nodes.groups.{name}.{key}"));
+            Finding::block(name, message, format!("set `{key}` for {minor}"))
         };
+        let is_pinned_at_the_end =
+            self.playbook.last_hop().is_some_and(|last| last.groups.contains_key(name));
         match (&group.image, self.playbook.nodes.groups.get(name)) {
+            (Some(GroupImage::Eks { .. }), None) if is_pinned_at_the_end => Err(block(
+                "the playbook pins its image for the last hop, and names none for this one",
+                "release_version",
+            )),
             (Some(GroupImage::Eks { .. }), None) => Ok(GroupImage::Eks { minor, release: None }),
             (Some(GroupImage::Eks { .. }), Some(GroupTarget::ReleaseVersion(release))) => {
                 Ok(GroupImage::Eks { minor, release: Some(release.clone()) })

@@ -26,9 +26,8 @@ pub fn judge(subject: &Subject, group: &NodeGroup) -> Seen<Option<Finding>> {
         });
     }
 
-    let fix = format!(
-        "publish a version with a {to} image, and name it in `nodes.groups.{name}.launch_template_version`"
-    );
+    let key = subject.playbook.key_for_hop(&format!("nodes.groups.{name}.launch_template_version"));
+    let fix = format!("publish a version with a {to} image, and name it in `{key}`");
     let block = |message: String| Ok(Some(Finding::block(name, message, &fix)));
     let Some(template) = subject.seen.launch_template(&target)? else {
         return block(format!("launch template {id} has no version {version}"));

@@ -13,6 +13,10 @@ pub const SCOPE: Check = Check::blocking("terraform-scope", scope)
     )
     .all_well("Terraform, where it is the driver, would change nothing but the upgrade");
 
+/// For a later hop. What the code holds by then is the doing of the hops before it.
+pub const PLACES: Check = Check::blocking(SCOPE.id, places)
+    .all_well("each value that Terraform is to change has a place in the code");
+
 /// A pending change is seen by this check and then by the guard, and one waiver serves for both.
 pub fn waive_planned(finding: Finding, waivers: &[Waiver], now: Timestamp) -> Finding {
     const ALIKE: [&str; 2] = [SCOPE.id, TERRAFORM_CHANGE];
@@ -50,6 +54,17 @@ fn scope(subject: &Subject) -> Seen<Vec<Finding>> {
     Ok(findings)
 }
 
+fn places(subject: &Subject) -> Seen<Vec<Finding>> {
+    let playbook = subject.playbook;
+    let Some(settings) = &playbook.terraform else { return Ok(Vec::new()) };
+    let finding = |change: &OwnedChange| {
+        let unfit = change.settings().iter().find_map(|setting| own_place(settings, setting).err())?;
+        Some(Finding::block(object(subject, change), unfit.message, unfit.fix))
+    };
+    let by_terraform = |change: &&OwnedChange| playbook.driver_of(change.kind()) == DriverKind::Terraform;
+    Ok(changes(subject)?.iter().filter(by_terraform).filter_map(finding).collect())
+}
+
 fn object<'a>(subject: &Subject<'a>, change: &'a OwnedChange) -> &'a str {
     if change.kind() == ObjectKind::Cluster { &subject.playbook.cluster.name } else { change.subject() }
 }
@@ -81,17 +96,11 @@ fn changes(subject: &Subject) -> Seen<Vec<OwnedChange>> {
 
 fn fault(subject: &Subject, settings: &TerraformSettings, change: &OwnedChange) -> Seen<Option<Unfit>> {
     for setting in change.settings() {
-        let place = match settings.place_for(&setting) {
+        let place = match own_place(settings, &setting) {
             Ok(Some(place)) => place,
             Ok(None) => continue,
             Err(unfit) => return Ok(Some(unfit)),
         };
-        if setting.kind != ObjectKind::Cluster && is_shared(place, &settings.values) {
-            return Ok(Some(Unfit {
-                message: format!("it shares {place} with something else, so one step would move both"),
-                fix: "give it a value of its own in the code, and name that in the playbook".into(),
-            }));
-        }
         if let OwnedChange::Class { class, from, to } = change.clone() {
             return Ok(subject.seen.code_holds(&(class, from, to))?.clone().err());
         }
@@ -103,6 +112,18 @@ fn fault(subject: &Subject, settings: &TerraformSettings, change: &OwnedChange) 
         }
     }
     Ok(None)
+}
+
+fn own_place<'a>(settings: &'a TerraformSettings, setting: &Setting) -> Result<Option<&'a Place>, Unfit> {
+    match settings.place_for(setting)? {
+        Some(place) if setting.kind != ObjectKind::Cluster && is_shared(place, &settings.values) => {
+            Err(Unfit {
+                message: format!("it shares {place} with something else, so one step would move both"),
+                fix: "give it a value of its own in the code, and name that in the playbook".into(),
+            })
+        }
+        place => Ok(place),
+    }
 }
 
 /// Several classes can be in one file, where each is found by its name.

@@ -35,14 +35,16 @@ pub fn waive(mut finding: Finding, waivers: &[Waiver], now: Timestamp) -> Findin
 /// That the waiver of a later check has expired is told at once, while there is time to renew it.
 pub(super) fn idle(sights: &[Sight], subject: &Subject) -> Vec<Finding> {
     let warning = |waiver: &Waiver| {
-        let sight = sights.iter().find(|sight| sight.check == waiver.check);
+        // One for each hop.
+        let own: Vec<_> = sights.iter().filter(|sight| sight.check == waiver.check).collect();
         let is_later = PREFLIGHT.iter().all(|check| check.id != waiver.check);
         let is_covered = |it: &Finding| it.status != Verdict::Pass && waiver.covers(&it.check, &it.object);
-        let (message, fix) = match (waiver.expired(subject.now), sight) {
-            (Some(end), _) if sight.is_some() || is_later => {
+        let has_no_use = |sight: &&Sight| !sight.is_blind && !sight.findings.iter().any(is_covered);
+        let (message, fix) = match waiver.expired(subject.now) {
+            Some(end) if !own.is_empty() || is_later => {
                 (format!("this waiver expired on {end}"), "renew it or remove it")
             }
-            (_, Some(sight)) if !sight.is_blind && !sight.findings.iter().any(is_covered) => {
+            _ if !own.is_empty() && own.iter().all(has_no_use) => {
                 ("this waiver matches no finding".into(), "correct its object, or remove it")
             }
             _ => return None,

@@ -7,7 +7,7 @@ use super::exit::{Exit, Fault, Outcome};
 use super::output;
 use crate::checks::{self, Check, Selection};
 use crate::machine::Run;
-use crate::model::{Finding, Verdict, shell_word};
+use crate::model::{Finding, Journey, Verdict, shell_word};
 use crate::playbook::did_you_mean;
 use crate::report::{self, BOLD, DIM, PLAIN};
 
@@ -48,16 +48,16 @@ pub async fn run(globals: &Globals, Args { all, only, skip, namespaces, list, fa
     let context = globals.context()?;
     let findings = context.judge(Run::bequest, |subject| match selection.stray_namespace(subject.seen)? {
         Some(pattern) => Ok(Err(pattern)),
-        None => selection.findings(subject).map(Ok),
+        None => Ok(Ok((selection.findings(subject)?, subject.playbook.way_left()))),
     });
-    let findings = findings.await?.map_err(|pattern| {
+    let (findings, way) = findings.await?.map_err(|pattern| {
         Fault::new(
             Exit::BadInput,
             format!("`{pattern}` matches no namespace of this cluster"),
             "correct `--namespace`",
         )
     })?;
-    print_findings(&context, &findings, all);
+    print_findings(&context, way, &findings, all);
     let exit = verdict(&context, &findings, "check");
     if exit == Exit::Done && fail_on == FailOn::Warn && findings.iter().any(|it| it.status == Verdict::Warn) {
         output::next("`--fail-on warn` counts the warnings above; follow each fix, or waive it");
@@ -93,18 +93,24 @@ fn refuse_mistakes(selection: &Selection) -> Result<(), Fault> {
 /// The exit code for these findings. If they hold the run, the last line says to give `command` again.
 pub fn verdict(context: &Context, findings: &[Finding], command: &str) -> Exit {
     let ekslift = &context.ekslift;
-    if let Some(Finding { check, object, .. }) = findings.iter().find(|finding| finding.holds_run()) {
+    if let Some(Finding { check, object, hop, .. }) = findings.iter().find(|finding| finding.holds_run()) {
+        let hop = hop.map(|to| format!(" --hop {to}")).unwrap_or_default();
         output::next(format_args!(
-            "follow each fix, or accept a finding as in `{ekslift} waive {} --reason TEXT`; then `{ekslift} {command}`",
+            "follow each fix, or accept a finding as in `{ekslift} waive {}{hop} --reason TEXT`; then `{ekslift} {command}`",
             shell_word(&format!("{check}:{object}"))
         ));
     }
     Exit::of_findings(findings)
 }
 
-pub fn print_findings(context: &Context, findings: &[Finding], every_one: bool) {
+pub fn print_findings(
+    context: &Context,
+    Journey { from, to }: Journey,
+    findings: &[Finding],
+    every_one: bool,
+) {
     let playbook = &context.playbook;
-    let document = json!({ "cluster": playbook.cluster.name, "from": playbook.from, "to": playbook.to, "findings": findings });
+    let document = json!({ "cluster": playbook.cluster.name, "from": from, "to": to, "findings": findings });
     context.format.print(&document, |page| {
         match every_one {
             true => report::every_finding(page, findings),
@@ -113,7 +119,7 @@ pub fn print_findings(context: &Context, findings: &[Finding], every_one: bool) 
         if !page.as_str().is_empty() {
             page.end();
         }
-        page.put(BOLD, format_args!("{}, {} to {}", playbook.cluster.name, playbook.from, playbook.to));
+        page.put(BOLD, format_args!("{}, {from} to {to}", playbook.cluster.name));
         page.put(PLAIN, format_args!(": {}", report::tally(findings)));
         let is_cut = !every_one && report::leaves_some_out(findings);
         page.line(DIM, if is_cut { " (`--all` lists each)" } else { "" });

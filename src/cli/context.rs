@@ -67,9 +67,8 @@ impl Globals {
         })?;
         let folder = folder_of(&playbook, &root);
         // Doing without them can only block more, and a damaged file must not keep anyone from halting.
-        match super::waive::given(&folder, playbook.to) {
-            Ok(waivers) => playbook.waivers.extend(waivers),
-            Err(fault) => super::output::note(format_args!("no recorded waiver counts: {}", fault.message)),
+        if let Err(fault) = super::waive::add_given(&folder, &mut playbook) {
+            super::output::note(format_args!("no recorded waiver counts: {}", fault.message));
         }
         Ok(Context { playbook, versions, folder, format: self.output, ekslift: self.invocation() })
     }
@@ -113,14 +112,15 @@ impl Context {
         Ok(Some(Run::replay(&self.records(&id)?)?))
     }
 
-    /// Judges the live cluster, with what `recall` takes from the last run if that was this same upgrade.
+    /// Judges the live cluster for its next hop, with what `recall` takes from the last run if that was this same upgrade.
     pub async fn judge<T>(
         &self,
         recall: fn(&Run) -> Recorded,
         judge: impl Fn(&Subject) -> Seen<T>,
     ) -> Result<T, Fault> {
         let (last, mut observer) = (self.last_run()?, self.observer().await?);
-        let (playbook, versions, now) = (&self.playbook, &self.versions, observer.clock().now());
+        let playbook = Box::pin(observer.aim_at_next_hop(last.as_ref())).await?;
+        let (playbook, versions, now) = (&playbook, &self.versions, observer.clock().now());
         let recorded = observer.conclude(|seen| {
             let identity = &seen.cluster()?.identity;
             Ok(last

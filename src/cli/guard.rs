@@ -28,7 +28,7 @@ pub struct Args {
     /// The cluster's name [default: the playbook's]
     #[arg(long, value_name = "NAME")]
     cluster: Option<String>,
-    /// The upgrade's target, in a rollback too [default: the playbook's]
+    /// The target of the upgrade or its hop, in a rollback too [default: the playbook's]
     #[arg(long, value_name = "MINOR")]
     to: Option<Minor>,
 }
@@ -69,7 +69,9 @@ fn playbook(globals: &Globals, args: &Args) -> Result<Playbook, Fault> {
         return Err(Fault::new(Exit::BadInput, message, "give `--cluster NAME` and `--to MINOR`"));
     };
     match written {
-        Some(playbook) if playbook.cluster.name == name && playbook.to == to => return Ok(playbook),
+        Some(playbook) if playbook.cluster.name == name && playbook.may_hop_to(to) => {
+            return Ok(playbook.hop(playbook.from, to));
+        }
         Some(Playbook { cluster, to, .. }) => output::note(format_args!(
             "{} takes {} to {to}, so its pins and waivers do not count here",
             globals.playbook.display(),

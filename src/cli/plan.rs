@@ -6,15 +6,18 @@ use super::check::verdict;
 use super::context::{Context, Globals};
 use super::exit::{Exit, Fault, Outcome};
 use super::output::{self, Format};
+use crate::checks::Subject;
 use crate::machine::Run;
+use crate::model::{Minor, span};
 use crate::notify;
 use crate::plan::{self, Plan};
+use crate::playbook::Playbook;
 use crate::report::{self, BOLD, DIM, Page};
 
 pub async fn run(globals: &Globals) -> Outcome {
     let context = globals.context()?;
-    let plan = make(&context).await?;
-    print(&context, &plan);
+    let planned = make(&context).await?;
+    print(&context, &planned);
     context
         .playbook
         .notify
@@ -22,47 +25,58 @@ pub async fn run(globals: &Globals) -> Outcome {
         .iter()
         .filter_map(|hook| notify::address(hook).err())
         .for_each(output::note);
-    Ok(verdict(&context, &plan.findings, "plan"))
+    Ok(verdict(&context, &planned.plan.findings, "plan"))
 }
 
-pub async fn make(context: &Context) -> Result<Plan, Fault> {
-    let mut plan = context.judge(Run::bequest, plan::upgrade).await?;
-    crate::checks::excuse_reader(&mut plan.findings);
-    Ok(plan)
+/// A plan, and the playbook narrowed to its first hop.
+pub struct Planned {
+    pub plan: Plan,
+    pub playbook: Playbook,
 }
 
-fn document(context: &Context, Plan { findings, steps, estimates }: &Plan) -> Value {
-    let playbook = &context.playbook;
-    json!({ "cluster": playbook.cluster.name, "from": playbook.from, "to": playbook.to, "findings": findings, "steps": steps, "estimates": estimates })
+pub async fn make(context: &Context) -> Result<Planned, Fault> {
+    let planned =
+        |subject: &Subject| Ok(Planned { plan: plan::upgrade(subject)?, playbook: subject.playbook.clone() });
+    let mut planned = context.judge(Run::bequest, planned).await?;
+    crate::checks::excuse_reader(&mut planned.plan.findings);
+    Ok(planned)
 }
 
-fn print(context: &Context, plan: &Plan) {
-    let playbook = &context.playbook;
-    context.format.print(&document(context, plan), |page| {
-        page.line(BOLD, format_args!("{}: {} to {}", playbook.cluster.name, playbook.from, playbook.to))
-            .end();
-        report::plan(page, plan);
+fn document(Planned { plan, playbook }: &Planned) -> Value {
+    let (Plan { findings, steps, estimates }, way) = (plan, playbook.way_left());
+    let hop = |to: Minor| {
+        let ends = (playbook.whole_way().from < to.previous()).then_some(to.previous().previous());
+        json!({ "from": to.previous(), "to": to, "seconds": plan.of_hop(to).seconds(), "ends_way_back_to": ends })
+    };
+    let hops: Vec<_> = way.targets().map(hop).collect();
+    json!({ "cluster": playbook.cluster.name, "from": way.from, "to": way.to, "hops": hops, "findings": findings, "steps": steps, "estimates": estimates })
+}
+
+fn print(context: &Context, planned: &Planned) {
+    let Planned { plan, playbook } = planned;
+    context.format.print(&document(planned), |page| {
+        let way = playbook.way_left();
+        page.line(BOLD, format_args!("{}: {} to {}", playbook.cluster.name, way.from, way.to)).end();
+        report::upgrade_plan(page, plan, playbook);
         if !playbook.bake.is_zero() && !plan.estimates.is_empty() {
+            let (bake, each) = (span(playbook.bake), if way.hops() > 1 { " of each hop" } else { "" });
             page.line(
                 report::PLAIN,
-                format_args!(
-                    "On top of that, it bakes for {} after the add-ons.",
-                    crate::model::span(playbook.bake)
-                ),
+                format_args!("On top of that, it bakes for {bake} after the add-ons{each}."),
             );
         }
     });
 }
 
 /// The commands that have a `--dry-run` print one event a line, so there the plan is one event.
-pub fn print_dry_run(context: &Context, plan: &Plan, command: &str) -> Exit {
+pub fn print_dry_run(context: &Context, planned: &Planned, command: &str) -> Exit {
     if context.format == Format::Text {
-        print(context, plan);
+        print(context, planned);
         output::progress(Page::default().end().line(DIM, "This was a dry run, and changed nothing."));
     } else {
-        let mut event = document(context, plan);
+        let mut event = document(planned);
         event["event"] = "planned".into();
         output::json_line(&event);
     }
-    verdict(context, &plan.findings, &format!("{command} --dry-run"))
+    verdict(context, &planned.plan.findings, &format!("{command} --dry-run"))
 }

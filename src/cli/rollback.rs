@@ -2,7 +2,7 @@
 
 use super::context::Globals;
 use super::exit::Outcome;
-use super::plan::print_dry_run;
+use super::plan::{Planned, print_dry_run};
 use super::run::one_of;
 use super::terminal::{conclude, in_session};
 use crate::clock::Clock;
@@ -35,7 +35,7 @@ pub async fn run(
     let context = globals.context()?;
     if dry_run {
         let mut observer = context.observer().await?;
-        let plan = runner::preview_rollback(
+        let (plan, playbook) = runner::preview_rollback(
             &mut observer,
             context.last_run()?,
             &context.playbook,
@@ -43,7 +43,7 @@ pub async fn run(
             scope,
         )
         .await?;
-        return Ok(print_dry_run(&context, &plan, "rollback"));
+        return Ok(print_dry_run(&context, &Planned { plan, playbook }, "rollback"));
     }
     let network = context.network().await?;
     let run = in_session(&context, network, yes, async |session| {

@@ -94,7 +94,7 @@ pub fn local_status(context: &Context) -> Result<Option<Status>, Fault> {
 }
 
 fn last_replayed(context: &Context) -> Result<Option<Status>, Fault> {
-    context.folder.runs()?.last().map(|run| replayed(context, run)).transpose()
+    context.folder.runs()?.last().map(|run| replayed(context, run).map(Status::onward)).transpose()
 }
 
 /// A run as its last record left it.

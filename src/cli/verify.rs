@@ -18,6 +18,6 @@ pub async fn run(globals: &Globals) -> Outcome {
         );
         output::progress(Page::default().line(DIM, note));
     }
-    print_findings(&context, &findings, false);
+    print_findings(&context, context.playbook.whole_way(), &findings, false);
     Ok(verdict(&context, &findings, "verify"))
 }

@@ -10,7 +10,7 @@ use super::terminal::whoami;
 use crate::checks;
 use crate::clock::Clock;
 use crate::model::{Expiry, Minor, Waiver};
-use crate::playbook::{self, Invalid};
+use crate::playbook::{self, Invalid, Playbook};
 use crate::report::{BOLD, PLAIN};
 use crate::store::Folder;
 
@@ -28,6 +28,9 @@ pub struct Args {
     /// Who accepts it [default: you]
     #[arg(long, value_name = "NAME")]
     by: Option<String>,
+    /// Waive it only on the hop that ends at this minor [default: on every hop]
+    #[arg(long, value_name = "MINOR")]
+    hop: Option<Minor>,
     /// Take the waiver back
     #[arg(long, conflicts_with_all = ["reason", "expires", "by"])]
     withdraw: bool,
@@ -37,24 +40,41 @@ pub struct Args {
 #[derive(Serialize, Deserialize)]
 struct Given {
     to: Minor,
+    /// It is for the one hop that ends at `to`, and not for every hop of a playbook that does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    one_hop: bool,
     waiver: Waiver,
 }
 
-/// The waivers that this command has recorded for an upgrade to `to`.
-pub fn given(folder: &Folder, to: Minor) -> Result<Vec<Waiver>, Fault> {
-    Ok(folder
-        .waivers::<Given>()?
-        .into_iter()
-        .filter(|given| given.to == to)
-        .map(|given| given.waiver)
-        .collect())
+impl Given {
+    fn key(&self) -> String {
+        format!("{} {}{}", self.to, if self.one_hop { "hop " } else { "" }, self.waiver.finding())
+    }
+}
+
+/// Adds the waivers that this command has recorded for the playbook's target, and for the minors on its way.
+pub fn add_given(folder: &Folder, playbook: &mut Playbook) -> Result<(), Fault> {
+    for Given { to, one_hop, waiver } in folder.waivers::<Given>()? {
+        if to == playbook.to && !one_hop {
+            playbook.waivers.push(waiver);
+        } else if to <= playbook.to {
+            playbook.hops.entry(to).or_default().waivers.push(waiver);
+        }
+    }
+    Ok(())
 }
 
 pub fn run(globals: &Globals, args: Args) -> Outcome {
     let (check, object) = playbook::waived_finding(&args.finding, &checks::ids())
         .map_err(|invalid| refusal("the finding", &args.finding, invalid))?;
     let context = globals.context()?;
-    let Some(reason) = args.reason else { return withdraw(&context, &format!("{check}:{object}")) };
+    let playbook = &context.playbook;
+    if let Some(hop) = args.hop.filter(|hop| !playbook.may_hop_to(*hop)) {
+        let hint = "name a hop by its target, as `ekslift plan` does";
+        return Err(Fault::new(Exit::BadInput, format!("no hop of this playbook ends at {hop}"), hint));
+    }
+    let (to, one_hop) = (args.hop.unwrap_or(playbook.to), args.hop.is_some());
+    let Some(reason) = args.reason else { return withdraw(&context, &format!("{check}:{object}"), args.hop) };
     if reason.trim().is_empty() {
         return Err(Fault::new(Exit::BadInput, "`--reason` is empty", "say why the finding is safe"));
     }
@@ -65,30 +85,41 @@ pub fn run(globals: &Globals, args: Args) -> Outcome {
     let by = args.by.filter(|by| !by.trim().is_empty()).unwrap_or_else(whoami);
     let waiver = Waiver { check, object, reason: reason.trim().into(), by: Some(by), expires };
 
-    let given = Given { to: context.playbook.to, waiver };
-    context.folder.keep_waiver(&key(&context, &given.waiver.finding()), &given)?;
+    let given = Given { to, one_hop, waiver };
+    context.folder.keep_waiver(&given.key(), &given)?;
     context.format.print(&given, |page| {
         page.put(BOLD, given.waiver.finding()).line(PLAIN, format_args!(" is {}", given.waiver.record()));
+        if one_hop {
+            page.line(PLAIN, format_args!("It counts on the hop to {to} alone."));
+        } else if playbook.whole_way().hops() > 1 {
+            page.line(
+                PLAIN,
+                format_args!("It counts on every hop up to {to}; `--hop MINOR` gives one for a single hop."),
+            );
+        }
     });
     advise(&context);
     Ok(Exit::Done)
 }
 
-fn withdraw(context: &Context, finding: &str) -> Outcome {
-    if !given(&context.folder, context.playbook.to)?.iter().any(|waiver| waiver.finding() == finding) {
+/// With no `hop`, whichever hops it was given for.
+fn withdraw(context: &Context, finding: &str, hop: Option<Minor>) -> Outcome {
+    let mut given = context.folder.waivers::<Given>()?;
+    let counts = |it: &Given| match hop {
+        Some(hop) => it.to == hop && (it.one_hop || hop != context.playbook.to),
+        None => context.playbook.may_hop_to(it.to),
+    };
+    given.retain(|it| it.waiver.finding() == finding && counts(it));
+    if given.is_empty() {
         let message = format!("`ekslift waive` has recorded no waiver of {finding}");
         return Err(Fault::new(Exit::BadInput, message, "if it is in the playbook, remove it there"));
     }
-    context.folder.remove_waiver(&key(context, finding))?;
+    given.iter().try_for_each(|it| context.folder.remove_waiver(&it.key()))?;
     context.format.print(&json!({ "withdrawn": finding }), |page| {
         page.put(BOLD, finding).line(PLAIN, " is no longer waived");
     });
     advise(context);
     Ok(Exit::Done)
-}
-
-fn key(context: &Context, finding: &str) -> String {
-    format!("{} {finding}", context.playbook.to)
 }
 
 fn advise(context: &Context) {

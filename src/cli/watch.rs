@@ -55,7 +55,7 @@ async fn until_it_stops(mut watcher: Watcher<'_>, mut status: Status) -> Result<
         let poll = context.playbook.timing.poll;
         clock.sleep(if context.folder.runner_alive() { poll.min(NEARBY) } else { poll }).await;
         match status::current(context).await {
-            Ok(Some((next, _))) if next.run == status.run => (status, trouble) = (next, None),
+            Ok(Some((next, _))) if next.continues(&status.run) => (status, trouble) = (next, None),
             Ok(_) => {
                 output::note(format_args!("run {} has closed; its own state folder knows how", status.run));
                 return Ok(None);

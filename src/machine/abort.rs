@@ -5,7 +5,16 @@ use crate::model::*;
 
 pub fn after_abort(run: &Run, seen: &Observation) -> Seen<Vec<String>> {
     if !run.touched {
-        return Ok(vec!["The run has changed nothing.".into()]);
+        let stays = |hop: &super::Summary| {
+            format!(
+                "The cluster stays on {}. `ekslift rollback` can still undo the hop that took it there.",
+                hop.to
+            )
+        };
+        return Ok(["The run has changed nothing.".into()]
+            .into_iter()
+            .chain(run.previous.as_deref().map(stays))
+            .collect());
     }
     let to = run.playbook.to;
     let mut sentences = Vec::new();
@@ -32,6 +41,12 @@ pub fn after_abort(run: &Run, seen: &Observation) -> Seen<Vec<String>> {
     });
     if run.images_held {
         sentences.push("The classes stay pinned to their old images until the next `ekslift run`.".into());
+    }
+    if run.playbook.has_next_hop() {
+        sentences.push(format!(
+            "No later hop begins. `ekslift run` takes up the way to {} again.",
+            run.playbook.whole_way().to
+        ));
     }
     sentences.push("Nothing is undone. `ekslift rollback` does that, now or later.".into());
     Ok(sentences)

@@ -191,6 +191,9 @@ pub struct Opening {
     pub holder: HolderId,
     pub limits: Limits,
     pub by: String,
+    /// The Terraform files that earlier hops have edited.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub edited: BTreeSet<std::path::PathBuf>,
 }
 
 /// Enough of a run to halt, abort, roll back or continue it without its journal. The cluster keeps a copy.
@@ -212,6 +215,13 @@ pub struct Summary {
     pub rollback: Option<RollbackRequest>,
     pub outcome: Option<Outcome>,
     pub stop: Option<Stop>,
+    /// Set if this run is one hop of several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub journey: Option<Journey>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follows: Option<RunId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<Box<Summary>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

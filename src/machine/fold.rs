@@ -28,8 +28,9 @@ impl Run {
 
     /// After a take-over the phase under way begins again, and finds what is left to do.
     pub fn open(opening: &Opening) -> Self {
-        let Opening { summary, playbook, holder, limits, .. } = opening.clone();
+        let Opening { summary, playbook, holder, limits, edited, .. } = opening.clone();
         let under_way = summary.recorded.baseline.is_some();
+        let touched = under_way && summary.previous.is_none();
         let phases = summary.rollback.map_or(Phase::UPGRADE, |request| request.scope.phases());
         let earlier = phases.iter().copied().take_while(|phase| Some(*phase) != summary.phase);
         let done = earlier.chain(under_way.then_some(Phase::Preflight)).collect();
@@ -41,7 +42,10 @@ impl Run {
             started_at: summary.started_at,
             limits,
             recorded: summary.recorded,
+            follows: summary.follows,
+            previous: summary.previous,
             plan: None,
+            later_seconds: 0,
             outdated: BTreeSet::new(),
             verification: None,
             evidence: Vec::new(),
@@ -63,14 +67,14 @@ impl Run {
             checked: None,
             begun: summary.begun,
             timers: BTreeMap::new(),
-            touched: under_way,
+            touched,
             phase_worked: false,
             has_written: false,
             update: summary.update,
             unsettled: summary.unsettled,
             edit: None,
             handoff: None,
-            code: Code::default(),
+            code: Code { changed: edited, ..Code::default() },
             fenced_since: summary.fenced_since,
             may_have_marks: under_way,
             rotation: Rotation::default(),
@@ -118,7 +122,9 @@ impl Run {
                 self.update.take_if(|_| *phase != Phase::RollbackImages);
             }
             Event::Planned { plan } => {
-                (self.plan, self.phase_worked) = (Some(plan.clone()), true);
+                let own = plan.of_hop(self.playbook.to);
+                self.later_seconds = plan.seconds().saturating_sub(own.seconds());
+                (self.plan, self.phase_worked) = (Some(own), true);
                 self.outdated.clear();
             }
             Event::Recorded { recorded } => self.recorded = (**recorded).clone(),
@@ -248,12 +254,18 @@ impl Run {
             Event::Closing { outcome, .. } => {
                 (self.course, self.outcome, self.fenced_since, self.edit) =
                     (Course::Going, Some(*outcome), None, None);
+                self.previous.take_if(|_| *outcome == Outcome::Done);
+                // Even a hop with nothing to do takes the Lease, to hand it on.
+                self.touched |= self.leads_on();
             }
             Event::Closed { evidence } => {
                 require(self.outcome.is_some(), "a close with no outcome")?;
                 (self.course, self.has_written) = (Course::Closed, false);
                 self.evidence.extend_from_slice(evidence);
             }
+        }
+        if self.touched {
+            self.previous = None;
         }
         self.begun.extend(self.phase.filter(|_| self.phase_worked));
         self.stopwatch.note(event, *at, self.phase.filter(|_| self.course == Course::Going));

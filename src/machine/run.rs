@@ -17,7 +17,14 @@ pub struct Run {
     pub started_at: Timestamp,
     pub limits: Limits,
     pub recorded: Recorded,
+    /// The run of the same journey that it took the cluster from.
+    pub follows: Option<RunId>,
+    /// The hop before, for as long as this one has changed nothing, and so can still go back.
+    pub previous: Option<Box<Summary>>,
+    /// With only its own hop's steps.
     pub plan: Option<Plan>,
+    /// What the plan gave the hops after it.
+    pub later_seconds: u64,
     /// The phases whose part of the playbook has been edited since the plan was made.
     pub outdated: BTreeSet<Phase>,
     pub verification: Option<Vec<Finding>>,
@@ -168,6 +175,7 @@ impl Run {
     pub fn owes_rollback(&self) -> bool {
         self.playbook.on_failure == OnFailure::Rollback
             && self.rollback.is_none()
+            && self.previous.is_none()
             && self.stop().is_some_and(|stop| matches!(stop.reason, Reason::Failed | Reason::BadImage))
     }
 
@@ -217,6 +225,9 @@ impl Run {
             rollback: self.rollback,
             outcome: self.outcome,
             stop: self.stop().cloned(),
+            journey: self.playbook.journey,
+            follows: self.follows.clone(),
+            previous: self.previous.clone(),
         }
     }
 }

@@ -32,6 +32,13 @@ pub struct Recorded {
     pub bake: Option<Bake>,
 }
 
+impl Recorded {
+    /// All that the next hop starts from. It has a baseline and a way back of its own.
+    pub fn for_next_hop(&self) -> Self {
+        Self { terraform_owns: self.terraform_owns, unwritten: self.unwritten.clone(), ..Self::default() }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bake {
     pub since: Timestamp,

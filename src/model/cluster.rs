@@ -117,7 +117,7 @@ impl Addon {
     }
 }
 
-/// The versions of one add-on that the region lists for the two minors of a run.
+/// The versions of one add-on that the region lists for the minors on the way.
 #[derive(Clone, Debug, Default)]
 pub struct Catalogue {
     pub versions: BTreeMap<Minor, BTreeSet<AddonVersion>>,

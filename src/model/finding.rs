@@ -5,7 +5,7 @@ use std::fmt::Display;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Failure, NodeName, ObjectRef, Pod, Waiver, spelled};
+use super::{Failure, Minor, NodeName, ObjectRef, Pod, Waiver, spelled};
 
 /// The plan guard's findings that a waiver may name: one resource's change, and the plan as a whole.
 pub const TERRAFORM_CHANGE: &str = "terraform-change";
@@ -35,6 +35,9 @@ pub struct Finding {
     pub like: Option<Box<Likeness>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiver: Option<Box<Waiver>>,
+    /// The target of the later hop that it is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hop: Option<Minor>,
 }
 
 /// How to sum up many findings in a line: `no PDB: 212 workloads`.
@@ -48,7 +51,7 @@ impl Finding {
     /// The registry fills in the check's id.
     fn new(status: Verdict, object: impl Display, message: impl Into<String>, fix: Option<String>) -> Self {
         let (object, message) = (object.to_string(), message.into());
-        Self { check: String::new(), object, status, message, fix, like: None, waiver: None }
+        Self { check: String::new(), object, status, message, fix, like: None, waiver: None, hop: None }
     }
 
     pub fn pass(object: impl Display, message: impl Into<String>) -> Self {
@@ -69,6 +72,10 @@ impl Finding {
 
     pub fn like(self, label: impl Into<String>, noun: impl Into<String>) -> Self {
         Self { like: Some(Box::new(Likeness { label: label.into(), noun: noun.into() })), ..self }
+    }
+
+    pub fn on_hop(self, to: Minor) -> Self {
+        Self { hop: Some(to), message: format!("on the hop to {to}, {}", self.message), ..self }
     }
 
     pub fn holds_run(&self) -> bool {

@@ -61,7 +61,7 @@ macro_rules! parts {
             Several(Vec<Part>),
         }
 
-        #[derive(Default)]
+        #[derive(Clone, Default)]
         pub struct Observation {
             $(pub $field: Option<Result<$type, Failure>>,)*
             $(pub $keyed_field: BTreeMap<$key, Result<$keyed_type, Failure>>,)*

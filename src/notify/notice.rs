@@ -20,6 +20,11 @@ pub struct Notice {
     pub cluster: ClusterName,
     pub from: Minor,
     pub to: Minor,
+    /// Which hop this is, and of how many, where there are several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hop: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hops: Option<u16>,
     pub ticket: Option<String>,
     pub state: &'static str,
     pub phase: Phase,
@@ -50,7 +55,9 @@ impl Notice {
         }
         blocks.extend(self.next.iter().map(|next| section(&format!("Next: {next}"))));
         let ticket = self.ticket.as_ref().map(|ticket| format!(", {ticket}")).unwrap_or_default();
-        let about = format!("{from} to {to}, run {run}{ticket}");
+        let hop =
+            self.hop.zip(self.hops).map(|(hop, hops)| format!(", hop {hop} of {hops}")).unwrap_or_default();
+        let about = format!("{from} to {to}{hop}, run {run}{ticket}");
         blocks.push(json!({ "type": "context", "elements": [plain(&about)] }));
         // `text` is what a phone shows.
         json!({ "text": escaped(&headline), "mrkdwn": false, "blocks": blocks })

@@ -20,6 +20,9 @@ pub const RESTART: Duration = Duration::from_mins(2);
 pub struct Estimate {
     pub phase: Phase,
     pub seconds: u64,
+    /// The target of its hop.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hop: Option<Minor>,
 }
 
 /// To the minute, since it is a guess.
@@ -34,7 +37,11 @@ pub fn phases(subject: &Subject, steps: &[Step]) -> Seen<Vec<Estimate>> {
         for step in steps {
             total += parts(subject, step)?.iter().sum::<Duration>();
         }
-        estimates.extend(steps.first().map(|step| Estimate { phase: step.phase, seconds: total.as_secs() }));
+        estimates.extend(steps.first().map(|step| Estimate {
+            phase: step.phase,
+            seconds: total.as_secs(),
+            hop: step.hop,
+        }));
     }
     Ok(estimates)
 }

@@ -3,42 +3,43 @@
 use std::time::Duration;
 
 use super::calendar::{Calendar, DAYS_AHEAD, length};
-use super::estimate::{self, roughly};
+use super::estimate::roughly;
 use super::{Action, Step};
 use crate::checks::Subject;
 use crate::model::*;
 
 const CHECK: &str = "maintenance-window";
 
-pub fn findings(subject: &Subject, steps: &[Step]) -> Seen<Vec<Finding>> {
+/// `parts` are those of each step.
+pub fn findings(subject: &Subject, steps: &[Step], parts: &[Vec<Duration>]) -> Vec<Finding> {
     let (schedule, cluster) = (&subject.playbook.schedule, &subject.playbook.cluster.name);
     if schedule.is_empty() || steps.is_empty() {
-        return Ok(Vec::new());
+        return Vec::new();
     }
     let named = |finding| Finding { check: CHECK.into(), ..finding };
     let calendar = Calendar::new(schedule, subject.now, DAYS_AHEAD);
     let Some(room) = calendar.longest() else {
         let message = format!("{}, and none opens in the next {DAYS_AHEAD} days", calendar.present());
-        return Ok(vec![named(Finding::block(
+        return vec![named(Finding::block(
             cluster,
             message,
             "add a window to `schedule`, or end the freeze",
-        ))]);
+        ))];
     };
-    let (mut too_long, mut all) = (Vec::new(), Vec::new());
-    for step in steps {
-        let parts = estimate::parts(subject, step)?;
-        if let Some(longest) = parts.iter().max().filter(|longest| **longest > room) {
-            too_long.push(named(never_fits(step, *longest, room)));
-        }
-        all.extend(parts);
+    let (mut too_long, all) = (Vec::<Finding>::new(), parts.concat());
+    for (step, parts) in steps.iter().zip(parts) {
+        let longest = parts.iter().max().filter(|longest| **longest > room);
+        let finding = longest.map(|longest| named(never_fits(step, *longest, room)));
+        // Every hop has much the same steps.
+        let finding = finding.filter(|finding| !too_long.contains(finding));
+        too_long.extend(finding);
     }
     if !too_long.is_empty() {
-        return Ok(too_long);
+        return too_long;
     }
     let first = all.iter().copied().find(|part| !part.is_zero()).unwrap_or_default();
     let (total, present) = (all.iter().sum::<Duration>(), calendar.present());
-    Ok(Vec::from_iter(calendar.first_for(first).map(|opening| {
+    Vec::from_iter(calendar.first_for(first).map(|opening| {
         named(if opening.start > subject.now {
             let message = format!("{present}; a run would pause until {}", calendar.told(opening.start));
             Finding::warn(cluster, message, "`ekslift run` or `ekslift resume` then")
@@ -52,7 +53,7 @@ pub fn findings(subject: &Subject, steps: &[Step]) -> Seen<Vec<Finding>> {
         } else {
             Finding::pass(cluster, format!("{present}, and the run needs {}", roughly(total)))
         })
-    })))
+    }))
 }
 
 fn never_fits(step: &Step, needed: Duration, room: Duration) -> Finding {

@@ -15,7 +15,7 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Finding, ObjectKind, Phase, spelled};
+use crate::model::{Finding, Minor, ObjectKind, Phase, spelled};
 use crate::playbook::{DriverKind, Playbook};
 
 /// A prediction. Each phase works out its own changes again from the live cluster.
@@ -30,6 +30,18 @@ impl Plan {
     pub fn is_blocked(&self) -> bool {
         self.findings.iter().any(Finding::holds_run)
     }
+
+    pub fn seconds(&self) -> u64 {
+        self.estimates.iter().map(|estimate| estimate.seconds).sum()
+    }
+
+    /// One hop's steps. The findings stay whole, since what blocks a later hop holds this one too.
+    pub fn of_hop(&self, to: Minor) -> Self {
+        let mut plan = self.clone();
+        plan.steps.retain(|step| step.hop.is_none_or(|hop| hop == to));
+        plan.estimates.retain(|estimate| estimate.hop.is_none_or(|hop| hop == to));
+        plan
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,6 +53,9 @@ pub struct Step {
     pub to: String,
     pub note: Option<String>,
     pub way_back: Option<String>,
+    /// The target of its hop. A rollback's steps have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hop: Option<Minor>,
 }
 
 spelled! {
@@ -60,7 +75,7 @@ spelled! {
 impl Step {
     fn new(phase: Phase, action: Action, object: impl Display, from: impl Display, to: impl Display) -> Self {
         let (object, from, to) = (object.to_string(), from.to_string(), to.to_string());
-        Self { phase, action, object, from, to, note: None, way_back: None }
+        Self { phase, action, object, from, to, note: None, way_back: None, hop: None }
     }
 
     fn note(self, note: impl Into<String>) -> Self {

@@ -7,16 +7,27 @@ use crate::checks::{self, Subject};
 use crate::model::*;
 use crate::playbook::OnConflict;
 
+/// Every hop that is left.
 pub fn upgrade(subject: &Subject) -> Seen<Plan> {
-    let mut findings = checks::review(checks::PREFLIGHT, subject)?;
-    let planned =
-        |steps: Vec<_>| Ok((estimate::phases(subject, &steps)?, fit::findings(subject, &steps)?, steps));
-    match steps(subject).and_then(planned) {
-        Ok((estimates, of_windows, steps)) => {
-            findings.extend(of_windows);
-            findings.sort_by_key(|finding| finding.status);
-            let steps = steps.into_iter().map(|step| step.driven_by(subject.playbook)).collect();
-            Ok(Plan { findings, steps, estimates })
+    let findings = checks::review(checks::PREFLIGHT, subject)?;
+    let of_hop = |hop: &Subject| {
+        let steps =
+            steps(hop)?.into_iter().map(|step| in_hop(step, hop, hop.playbook.to > subject.playbook.to));
+        let steps: Vec<_> = steps.collect();
+        let parts = steps.iter().map(|step| estimate::parts(hop, step)).collect::<Seen<Vec<_>>>()?;
+        Ok((estimate::phases(hop, &steps)?, steps, parts))
+    };
+    match checks::each_hop(subject, of_hop) {
+        Ok(hops) => {
+            let (mut plan, mut parts) = (Plan { findings, ..Plan::default() }, Vec::new());
+            for (estimates, steps, of_steps) in hops {
+                plan.estimates.extend(estimates);
+                plan.steps.extend(steps);
+                parts.extend(of_steps);
+            }
+            plan.findings.extend(fit::findings(subject, &plan.steps, &parts));
+            plan.findings.sort_by_key(|finding| finding.status);
+            Ok(plan)
         }
         // The findings already say what could not be read.
         Err(Gap::Failed(_)) if findings.iter().any(Finding::holds_run) => {
@@ -24,6 +35,15 @@ pub fn upgrade(subject: &Subject) -> Seen<Plan> {
         }
         Err(gap) => Err(gap),
     }
+}
+
+fn in_hop(mut step: Step, hop: &Subject, is_later: bool) -> Step {
+    let moves_workload = matches!(step.action, Action::RestartWorkload | Action::InterruptWorkload);
+    // The node that it will be on has yet to be launched.
+    if is_later && moves_workload && step.phase == Phase::KarpenterDrift {
+        step.from = "one node".into();
+    }
+    Step { hop: Some(hop.playbook.to), ..step }.driven_by(hop.playbook)
 }
 
 fn steps(subject: &Subject) -> Seen<Vec<Step>> {

@@ -51,7 +51,7 @@ fn at_least_one<T>(value: &Value, example: &str, read: impl FnMut(Value) -> Opti
     }
 }
 
-fn classes(value: &Value) -> Option<BTreeMap<ClassName, ClassImages>> {
+pub fn classes(value: &Value) -> Option<BTreeMap<ClassName, ClassImages>> {
     let named = |(name, value): (String, Value)| {
         if !values::is_object_name(&name) {
             value.reject_key(
@@ -116,7 +116,7 @@ fn surge(value: &Value) -> Option<LabelSelector> {
     }
 }
 
-fn groups(value: &Value) -> Option<BTreeMap<GroupName, GroupTarget>> {
+pub fn groups(value: &Value) -> Option<BTreeMap<GroupName, GroupTarget>> {
     let named = |(name, group): (String, Value)| Some((GroupName::new(name), group_target(&group)?));
     Some(value.entries_as_written()?.into_iter().filter_map(named).collect())
 }

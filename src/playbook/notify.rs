@@ -36,12 +36,14 @@ spelled! {
         Pause = "pause",
         Halt = "halt",
         Stall = "stall",
+        /// One hop is done, and another follows.
+        Hop = "hop",
         Finish = "finish",
     }
 }
 
 impl Topic {
-    const ALL: [Self; 5] = [Self::Approval, Self::Pause, Self::Halt, Self::Stall, Self::Finish];
+    const ALL: [Self; 6] = [Self::Approval, Self::Pause, Self::Halt, Self::Stall, Self::Hop, Self::Finish];
 }
 
 const KEEP_IT_OUT: &str =

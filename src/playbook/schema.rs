@@ -14,6 +14,15 @@ pub struct Playbook {
     pub cluster: ClusterSettings,
     pub from: Minor,
     pub to: Minor,
+    /// No `from` was written, so it goes from wherever the cluster is. Until then, `from` is the minor before `to`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub starts_anywhere: bool,
+    /// Set once this is narrowed to one hop of several. Checks, plans and runs only see narrowed playbooks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub journey: Option<crate::model::Journey>,
+    /// By each hop's target. Once this is narrowed, the complete settings of the hops after it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub hops: BTreeMap<Minor, super::HopSettings>,
     pub ticket: Option<String>,
     /// For every kind that `drivers` leaves out. Ask `driver_of`.
     pub driver: DriverKind,
@@ -44,6 +53,9 @@ impl Playbook {
             cluster: ClusterSettings { name, ..ClusterSettings::default() },
             from: to.previous(),
             to,
+            starts_anywhere: true,
+            journey: None,
+            hops: BTreeMap::new(),
             ticket: None,
             driver: DriverKind::default(),
             drivers: BTreeMap::new(),

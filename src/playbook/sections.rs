@@ -10,8 +10,8 @@ use super::diagnostic::quoted;
 use super::reader::{Fields, Value, invalid};
 use super::schema::*;
 use super::versions::{self, VersionData};
-use super::{drivers, gates, nodes, values, waivers};
-use crate::model::{AddonName, Minor};
+use super::{drivers, gates, hops, nodes, values, waivers};
+use crate::model::{AddonName, Journey, Minor};
 
 const FORMAT: u32 = 1;
 
@@ -20,6 +20,7 @@ const KEYS: &[&str] = &[
     "cluster",
     "from",
     "to",
+    "hops",
     "ticket",
     "driver",
     "terraform",
@@ -40,10 +41,13 @@ const ADDON_KEYS: [&str; 2] = ["version", "on_conflict"];
 pub fn playbook(root: Value, folder: &Path, known_checks: &[&str]) -> Option<(Playbook, VersionData)> {
     let fields = top_level(&root, KEYS)?;
     let cluster = fields.require("cluster", "{name: my-cluster}").and_then(cluster);
-    let to = target(&fields);
+    let from = fields.parse("from", values::minor);
+    let to = target(&fields, from);
+    let hops =
+        fields.get("hops").and_then(|value| hops::read(value, (from, to), known_checks)).unwrap_or_default();
     let ticket = fields.parse("ticket", values::one_line);
     let drivers::Drivers { default: driver, by_kind: drivers, terraform } = drivers::read(&fields, folder);
-    let addons = fields.get("addons").and_then(addons).unwrap_or_default();
+    let addons = fields.get("addons").and_then(|value| by_addon(value, addon)).unwrap_or_default();
     let nodes = fields.get("nodes").and_then(nodes::read).unwrap_or_default();
     let gates = fields.get("gates").and_then(|value| gates::read(value, folder)).unwrap_or_default();
     let bake = fields.parse("bake", values::duration).unwrap_or_default();
@@ -57,12 +61,14 @@ pub fn playbook(root: Value, folder: &Path, known_checks: &[&str]) -> Option<(Pl
     fields.get("version_data").and_then(|file| versions::overlay(&mut versions, file, folder));
 
     let (cluster, to, waivers) = (cluster?, to?, waivers.unwrap_or_default());
-    let from = to.previous();
     Some((
         Playbook {
             cluster,
-            from,
+            from: from.unwrap_or(to.previous()),
             to,
+            starts_anywhere: from.is_none(),
+            journey: None,
+            hops,
             ticket,
             driver,
             drivers,
@@ -102,20 +108,16 @@ pub fn top_level<'a>(root: &Value<'a>, keys: &[&'static str]) -> Option<Fields<'
     Some(fields)
 }
 
-/// `to`, once it is known to be the minor after any `from`.
-fn target(fields: &Fields) -> Option<Minor> {
-    let from = fields.parse("from", values::minor);
+/// `to`, once it is known to be above any `from`.
+fn target(fields: &Fields, from: Option<Minor>) -> Option<Minor> {
     fields.require("to", "\"1.35\"")?.parse(|text| match (from, values::minor(text)?) {
         (Some(from), to) if to <= from => invalid(
             format!("is not above `from`, {from}"),
             format!("write `to: \"{}\"`; the way back from an upgrade is `ekslift rollback`", from.next()),
         ),
-        (Some(from), to) if to > from.next() => invalid(
-            format!("is {} minors above {from}, and EKS moves one at a time", to.number() - from.number()),
-            format!(
-                "run this with `to: \"{}\"`, then run a playbook for each further minor up to {to}",
-                from.next()
-            ),
+        (Some(from), to) if to.number() - from.number() > Journey::MOST_HOPS => invalid(
+            format!("is {} minors above {from}", to.number() - from.number()),
+            format!("correct `from` or `to`: one playbook takes at most {} hops", Journey::MOST_HOPS),
         ),
         (_, to) if to == to.previous() => invalid("has no minor before it", "write it like `\"1.35\"`"),
         (_, to) => Ok(to),
@@ -137,7 +139,7 @@ fn cluster(value: &Value) -> Option<ClusterSettings> {
     })
 }
 
-fn addons(value: &Value) -> Option<BTreeMap<AddonName, AddonSettings>> {
+pub fn by_addon<T>(value: &Value, read: fn(&Value) -> Option<T>) -> Option<BTreeMap<AddonName, T>> {
     let named = |(name, value): (String, Value)| {
         if ADDON_KEYS.contains(&&*name) {
             value.reject_key(
@@ -152,7 +154,7 @@ fn addons(value: &Value) -> Option<BTreeMap<AddonName, AddonSettings>> {
                 "use EKS's name for it, like `vpc-cni`",
             );
         }
-        Some((AddonName::new(name), addon(&value)?))
+        Some((AddonName::new(name), read(&value)?))
     };
     Some(value.entries()?.into_iter().filter_map(named).collect())
 }

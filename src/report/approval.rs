@@ -15,6 +15,14 @@ pub fn approval(page: &mut Page, approval: &Approval, run: &Run) {
         PLAIN,
         format_args!(" for {name}, in account {} and {}", identity.account(), identity.region()),
     );
+    if let Some(minor) = run.ends_way_back_to() {
+        let (from, to) = (run.playbook.from, run.playbook.to);
+        page.end().line(
+            BOLD,
+            format_args!("This begins the hop from {from} to {to}{}", hops::place(&run.playbook)),
+        );
+        page.line(WARN, format_args!("  {}", hops::end_of_way_back(minor)));
+    }
     if let Approval::Plan(_) = approval {
         return handoff::saved_plan(page.end(), run);
     }

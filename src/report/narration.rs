@@ -30,7 +30,7 @@ pub struct Narrated {
     pub steps: Vec<Step>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub blockers: Vec<Blocker>,
-    /// A diff, or a plan's changes.
+    /// A diff, a plan's changes, or what a hop puts an end to.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lines: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -61,17 +61,20 @@ impl Narrator {
         use Look::*;
         let (from, to) = (run.playbook.from, run.playbook.to);
         let cluster = &run.playbook.cluster.name;
+        let place = || hops::place(&run.playbook);
         let (name, look, message) = match event {
             Event::RunStarted(_) => {
-                ("run-started", Heading, format!("{cluster}: {from} to {to}, run {}", run.id))
+                ("run-started", Heading, format!("{cluster}: {from} to {to}{}, run {}", place(), run.id))
             }
             Event::TakenOver(_) => {
                 ("run-taken-over", Heading, format!("{cluster}: taking run {} over from the cluster", run.id))
             }
             Event::RunResumed { .. } if run.phase.is_none() && run.rollback.is_some() => return None,
-            Event::RunResumed { .. } => {
-                ("run-resumed", Heading, format!("{cluster}: {from} to {to}, resuming run {}", run.id))
-            }
+            Event::RunResumed { .. } => (
+                "run-resumed",
+                Heading,
+                format!("{cluster}: {from} to {to}{}, resuming run {}", place(), run.id),
+            ),
             Event::ClockJumped { by } => (
                 "clock-jumped",
                 Detail(WARN),
@@ -89,7 +92,19 @@ impl Narrator {
             Event::Planned { plan } => (
                 "planned",
                 Detail(PLAIN),
-                format!("checks: {}; {}", tally(&plan.findings), count(plan.steps.len(), "step")),
+                match (plan.of_hop(to).steps.len(), plan.steps.len()) {
+                    (own, all) if own == all => {
+                        format!("checks: {}; {}", tally(&plan.findings), count(all, "step"))
+                    }
+                    (own, all) => {
+                        format!(
+                            "checks: {}; {}, and {} in later hops",
+                            tally(&plan.findings),
+                            count(own, "step"),
+                            all - own
+                        )
+                    }
+                },
             ),
             Event::Verified { findings } => {
                 ("verified", Detail(PLAIN), format!("checks: {}", tally(findings)))
@@ -97,9 +112,14 @@ impl Narrator {
             Event::Checked { findings } => {
                 ("checked", Detail(DIM), format!("checked again: {}", tally(findings)))
             }
-            Event::Approved { approval, by } => {
-                ("approved", Detail(DIM), format!("{approval}: approved by {by}"))
-            }
+            Event::Approved { approval, by } => match run.ends_way_back_to() {
+                Some(minor) => (
+                    "approved",
+                    Detail(WARN),
+                    format!("{approval}: approved by {by}, which ends the way back to {minor}"),
+                ),
+                None => ("approved", Detail(DIM), format!("{approval}: approved by {by}")),
+            },
             Event::UpdateAccepted { change, id, adopted } => {
                 let (subject, (from, to)) = (change.subject(), change.versions());
                 match adopted {
@@ -225,6 +245,11 @@ impl Narrator {
             Event::Stopping { stop } if stop.reason.is_halt() => {
                 ("halting", Detail(BAD), format!("halting: {}", stop.message))
             }
+            Event::Closed { .. } if run.leads_on() => (
+                "hop-done",
+                Heading,
+                format!("{cluster} is on {to}: {} is done", run.playbook.whole_way().place_of(to)),
+            ),
             Event::Stopped { .. } | Event::Closed { .. } => {
                 let status = Status::of(run, *at);
                 (
@@ -237,6 +262,7 @@ impl Narrator {
         };
         let mut line = Narrated::new(*at, run.id.clone(), run.phase, name, look, message);
         match event {
+            Event::RunStarted(_) => line.lines.extend(run.ends_way_back_to().map(hops::end_of_way_back)),
             Event::PhaseCompleted { phase, .. } => line.phase = Some(*phase),
             Event::Planned { plan } => {
                 (line.findings, line.steps) = (plan.findings.clone(), plan.steps.clone())

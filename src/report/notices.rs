@@ -48,6 +48,8 @@ impl Notices {
             cluster: status.cluster.clone(),
             from: status.from,
             to: status.to,
+            hop: status.hop.as_ref().map(|hop| hop.number),
+            hops: status.hop.as_ref().map(|hop| hop.of),
             ticket: status.ticket.clone(),
             state: status.state.as_str(),
             phase: status.phase,
@@ -62,6 +64,9 @@ fn news(status: &Status) -> Option<News> {
     let why = || status.message.clone().unwrap_or_default();
     let (topic, detail) = match (status.state, status.reason) {
         (State::Done | State::RolledBack | State::Aborted, _) => (Topic::Finish, status.state.to_string()),
+        (State::Running, _) if status.hop.as_ref().is_some_and(|hop| hop.leads_on) => {
+            (Topic::Hop, String::new())
+        }
         (State::Halted, _) => (Topic::Halt, why()),
         (State::Paused, Some(Reason::Approval)) => (Topic::Approval, String::new()),
         // Its message counts the minutes down.
@@ -85,7 +90,9 @@ fn message(status: &Status) -> String {
     let (phase, now) = (status.phase, status.updated_at);
     match status.waiting.as_ref().filter(|_| status.state == State::Running) {
         Some(waiting) if waiting.kind == WaitKind::Answer => {
-            format!("{phase} needs approval, at the terminal where it is running")
+            let is_first = status.hop.as_ref().is_some_and(|hop| hop.can_step_back);
+            let ends = is_first.then(|| format!("; it ends the way back to {}", status.from.previous()));
+            format!("{phase} needs approval, at the terminal where it is running{}", ends.unwrap_or_default())
         }
         Some(waiting) if waiting.kind != WaitKind::Stall => format!("{phase} is waiting for {}", waiting.on),
         Some(waiting) => {
@@ -96,6 +103,9 @@ fn message(status: &Status) -> String {
                 waiting.on,
                 limit.unwrap_or_default()
             )
+        }
+        None if status.hop.as_ref().is_some_and(|hop| hop.leads_on) => {
+            status.message.clone().unwrap_or_default()
         }
         None => format!("{}{}", status.state, super::status::detail(status)),
     }

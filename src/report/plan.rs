@@ -4,25 +4,23 @@ use super::*;
 use crate::plan::estimate::{self, Estimate};
 use crate::plan::{Action, Plan, Step};
 
-pub fn plan(page: &mut Page, plan: &Plan) {
+pub(super) fn checks(page: &mut Page, plan: &Plan) {
     if !plan.findings.is_empty() {
         page.put(BOLD, "Checks").line(PLAIN, format_args!(": {}", tally(&plan.findings)));
         findings(page, "  ", &plan.findings, false);
         page.end();
     }
+}
+
+pub fn plan(page: &mut Page, plan: &Plan) {
+    checks(page, plan);
     match plan.steps.as_slice() {
         [] if plan.is_blocked() => _ = page.line(PLAIN, "No steps can be planned until that is mended."),
         [] => _ = page.line(PLAIN, "There is nothing to change."),
         all => steps(page, all, &plan.estimates),
     }
     if !plan.estimates.is_empty() {
-        page.end().line(
-            PLAIN,
-            format_args!(
-                "In all, {}.",
-                roughly(plan.estimates.iter().map(|estimate| estimate.seconds).sum())
-            ),
-        );
+        page.end().line(PLAIN, format_args!("In all, {}.", roughly(plan.seconds())));
     }
 }
 

@@ -42,6 +42,14 @@ pub fn prompt(page: &mut Page, prompt: &Prompt, run: &Run) -> String {
             "Clear that halt and go on?".into()
         }
         Prompt::Rollback(scope, reverse) => {
+            if run.playbook.journey.is_some() {
+                let (to, place) = (run.playbook.to, hops::place(&run.playbook));
+                page.line(
+                    WARN,
+                    format_args!("This undoes the hop from {from} to {to}{place}, and no other."),
+                )
+                .end();
+            }
             plan(page, reverse);
             format!("Roll {cluster} back as far as its {}?", scope.in_words())
         }

@@ -24,12 +24,13 @@ fn headline(page: &mut Page, status: &Status) {
 /// What follows the state's own name.
 pub(super) fn detail(status: &Status) -> String {
     let Status { cluster, from, to, phase, .. } = status;
+    let in_hop = status.hop.as_ref().map(|hop| format!(" in {hop}")).unwrap_or_default();
     match (status.state, &status.message) {
-        (_, Some(message)) => format!(" at {phase}: {message}"),
-        (State::Running, _) => format!(" {phase}"),
-        (State::Interrupted, _) => format!(" at {phase}: its runner has gone"),
+        (_, Some(message)) => format!(" at {phase}{in_hop}: {message}"),
+        (State::Running, _) => format!(" {phase}{in_hop}"),
+        (State::Interrupted, _) => format!(" at {phase}{in_hop}: its runner has gone"),
         (State::Done, _) => {
-            format!(": {cluster} is on {to}, after {}", between(status.started_at, status.updated_at))
+            format!(": {cluster} is on {to}, after {}{in_hop}", between(status.started_at, status.updated_at))
         }
         (State::RolledBack, _) if status.rollback_deadline.is_some() => {
             format!(": the nodes of {cluster} are on {from}, and its control plane stays on {to}")
@@ -67,6 +68,15 @@ pub fn outcome(page: &mut Page, status: &Status) {
     if status.state == State::RolledBack && status.rollback_deadline.is_some() {
         page.line(PLAIN, "Its node classes stay pinned to the old images until the next `ekslift run`.");
     }
+    if status.state != State::Running && status.hop.as_ref().is_some_and(|hop| hop.can_step_back) {
+        let (from, before) = (status.from, status.from.previous());
+        page.line(
+            PLAIN,
+            format_args!(
+                "This hop has changed nothing, so `rollback` still undoes the one from {before} to {from}."
+            ),
+        );
+    }
     if status.state != State::Running {
         code_duties(page, status);
     }
@@ -75,6 +85,9 @@ pub fn outcome(page: &mut Page, status: &Status) {
 pub fn status(page: &mut Page, status: &Status, now: Timestamp) {
     let ticket = status.ticket.as_ref().map(|ticket| format!(", {ticket}")).unwrap_or_default();
     page.put(BOLD, format_args!("{}: {} to {}", status.cluster, status.from, status.to));
+    if let Some(hop) = &status.hop {
+        page.put(PLAIN, format_args!(", {hop} from {} to {}", hop.from, hop.to));
+    }
     page.line(DIM, format_args!("  run {}, started {}{ticket}", status.run, moment(status.started_at)));
     for phase in &status.phases {
         let (style, mark) = match phase.state {
@@ -186,7 +199,12 @@ pub fn history(page: &mut Page, runs: &[Status]) {
         [
             run.run.to_string(),
             between(run.started_at, run.updated_at),
-            format!("{} to {}", run.from, run.to),
+            format!(
+                "{} to {}{}",
+                run.from,
+                run.to,
+                run.hop.as_ref().map(|hop| format!(", {hop}")).unwrap_or_default()
+            ),
             run.state.to_string(),
             run.phase.to_string(),
             run.ticket.clone().unwrap_or_default(),

@@ -48,6 +48,7 @@ pub(super) enum Right {
 
 impl<'s, 'a> Runner<'s, 'a> {
     pub fn new(session: &'s mut Session<'a>, run: Run) -> Self {
+        session.aim_at(&run);
         let clock = session.observer.clock();
         let clocks = (clock.now(), clock.elapsed());
         // The journal's copy of the playbook lacks whatever might be secret.
@@ -74,7 +75,7 @@ impl<'s, 'a> Runner<'s, 'a> {
         self.keep_tenure().await?;
         self.tenure.as_ref().and(self.session.observer.workshop()).inspect(|workshop| workshop.sweep());
         loop {
-            if let Some(request) = self.session.halts.pending(&self.run.id) {
+            if let Some(request) = self.session.halts.pending(&self.run) {
                 self.halt(&request)?;
                 self.session.halts.clear()?;
             }
@@ -100,6 +101,13 @@ impl<'s, 'a> Runner<'s, 'a> {
                     let is_halt = self.run.stop().is_some_and(|stop| stop.reason.is_halt());
                     let evidence = if is_halt { self.gather("halt").await? } else { Vec::new() };
                     self.record(Event::Stopped { in_flight, unconfirmed, evidence })?;
+                }
+                Decision::Close if self.run.leads_on() => {
+                    Box::pin(self.hand_on()).await?;
+                    // A halt that comes now is left for the next hop to find.
+                    if self.run.is_closed() {
+                        return self.exit().await;
+                    }
                 }
                 Decision::Close => self.close().await?,
                 Decision::Exit if Box::pin(self.linger()).await? => {}
@@ -160,9 +168,11 @@ impl<'s, 'a> Runner<'s, 'a> {
     }
 
     fn status(&self) -> Status {
-        let seconds_left =
-            self.time_left.filter(|_| self.run.course == Course::Going).map(|left| left.as_secs());
-        let mut status = Status { seconds_left, ..Status::of(&self.run, self.now()) };
+        let seconds_left = self
+            .time_left
+            .filter(|_| self.run.course == Course::Going)
+            .map(|left| left.saturating_add(self.run.time_of_later_hops()).as_secs());
+        let mut status = Status { seconds_left, ..Status::of(&self.run, self.now()).onward() };
         Trend::follow(&mut status.gates, self.watch.unrecorded());
         self.census.fill(status)
     }
@@ -171,9 +181,10 @@ impl<'s, 'a> Runner<'s, 'a> {
         self.session.observer.clock().now()
     }
 
-    /// A run that is closing has nothing left to halt.
+    /// A run that is closing has nothing left to halt, unless another hop follows.
     fn halt(&mut self, request: &HaltRequest) -> Result<(), Error> {
-        if self.run.halted_by_person() || (self.run.outcome.is_some() && self.run.stop().is_none()) {
+        let is_over = self.run.outcome.is_some() && self.run.stop().is_none() && !self.run.leads_on();
+        if self.run.halted_by_person() || is_over {
             return Ok(());
         }
         self.record(Event::Stopping { stop: Stop::requested(request) })
@@ -187,7 +198,7 @@ impl<'s, 'a> Runner<'s, 'a> {
         let halted = async {
             while {
                 clock.sleep(GLANCE).await;
-                halts.pending(&run.id).is_none()
+                halts.pending(run).is_none()
             } {}
         };
         tokio::select! {
@@ -338,7 +349,7 @@ impl<'s, 'a> Runner<'s, 'a> {
         while !halted_from_afar
             && !self.session.operator.has_answered()
             && !self.works.has_news()
-            && self.session.halts.pending(&self.run.id).is_none()
+            && self.session.halts.pending(&self.run).is_none()
         {
             let before = clock.elapsed();
             let Some(left) = end.checked_sub(before).filter(|left| !left.is_zero()) else { break };
@@ -375,7 +386,7 @@ impl<'s, 'a> Runner<'s, 'a> {
 
     /// A run that has changed nothing writes no Event either, and nor does a bystander.
     fn announce(&mut self) {
-        let may_write = self.run.touched && self.tenure.is_some();
+        let may_write = self.run.holds_cluster() && self.tenure.is_some();
         if let Some(reader) = self.session.observer.connected().filter(|_| may_write) {
             self.announcements.send(reader);
         }
@@ -387,7 +398,7 @@ impl<'s, 'a> Runner<'s, 'a> {
             .tenure
             .as_ref()
             .is_some_and(|tenure| tenure.is_due(&self.run, self.session.observer.clock()));
-        if due && self.run.touched && self.run.outcome.is_none() {
+        if due && self.run.holds_cluster() && self.run.outcome.is_none() {
             self.prove_right().await?;
         }
         Ok(())
@@ -400,7 +411,7 @@ impl<'s, 'a> Runner<'s, 'a> {
         let renewed =
             async { tenure.renew(&observer.kubernetes().await?, run, observer.clock()).await }.await;
         let request = match renewed {
-            Ok(request) => request.or_else(|| self.session.halts.pending(&self.run.id)),
+            Ok(request) => request.or_else(|| self.session.halts.pending(&self.run)),
             Err(TenureError::Lost(error)) => return Err(error),
             Err(TenureError::Failed(failure)) => return Ok(Right::Unproven(failure)),
         };
@@ -442,21 +453,11 @@ impl<'s, 'a> Runner<'s, 'a> {
 
     async fn close(&mut self) -> Result<(), Error> {
         let Self { session: Session { observer, .. }, tenure, run, .. } = self;
-        if let Some(tenure) = tenure.as_mut().filter(|_| run.touched) {
+        if let Some(tenure) = tenure.as_mut().filter(|_| run.holds_cluster()) {
             match async { tenure.leave(&observer.kubernetes().await?, run).await }.await {
                 Ok(()) => {}
                 Err(TenureError::Lost(error)) => return Err(error),
-                Err(TenureError::Failed(failure)) if failure.may_pass() && self.failed_writes < 8 => {
-                    return self
-                        .back_off(
-                            "the cluster to take a write".into(),
-                            Blocker::of_failure(Cause::WriteFailed, &failure),
-                        )
-                        .await;
-                }
-                Err(TenureError::Failed(failure)) => {
-                    return self.record(Event::Stopping { stop: Stop::unable_to_write(&failure) });
-                }
+                Err(TenureError::Failed(failure)) => return self.failed_to_close(&failure).await,
             }
         }
         let was_cut_short = self.run.touched && self.run.outcome == Some(Outcome::Aborted);
@@ -464,9 +465,26 @@ impl<'s, 'a> Runner<'s, 'a> {
         self.record(Event::Closed { evidence })
     }
 
+    /// Closes a hop that another follows. The Lease stays, and the ConfigMap says that this hop is done.
+    async fn hand_on(&mut self) -> Result<(), Error> {
+        match self.prove_right().await? {
+            Right::Held => self.record(Event::Closed { evidence: Vec::new() }),
+            Right::Withdrawn => Ok(()),
+            Right::Unproven(failure) => self.failed_to_close(&failure).await,
+        }
+    }
+
+    async fn failed_to_close(&mut self, failure: &Failure) -> Result<(), Error> {
+        if failure.may_pass() && self.failed_writes < 8 {
+            let blocker = Blocker::of_failure(Cause::WriteFailed, failure);
+            return self.back_off("the cluster to take a write".into(), blocker).await;
+        }
+        self.record(Event::Stopping { stop: Stop::unable_to_write(failure) })
+    }
+
     async fn exit(mut self) -> Result<Run, Error> {
         let Self { session: Session { observer, .. }, tenure, run, .. } = &mut self;
-        if let Some(tenure) = tenure.as_mut().filter(|_| run.touched && !run.is_closed()) {
+        if let Some(tenure) = tenure.as_mut().filter(|_| run.holds_cluster() && !run.is_closed()) {
             // The journal has it all, and a Lease left live only lapses a little later.
             let clock = observer.clock().clone();
             let rest = async { tenure.rest(&observer.kubernetes().await?, run).await };

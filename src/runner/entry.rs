@@ -1,7 +1,9 @@
 //! The ways into the loop: start, resume, take over, halt, roll back and abort.
 
 use super::drive::{GLANCE, Runner};
-use super::find::{Found, check_cluster, check_drivers, check_target, closed, identity, no_run};
+use super::find::{
+    Found, check_cluster, check_drivers, check_still_wanted, check_target, closed, identity, no_run,
+};
 use super::*;
 use crate::checks::Subject;
 use crate::kube::HandoverWriter;
@@ -40,60 +42,55 @@ impl<'a> Session<'a> {
         Self { playbook, versions, observer, journal, operator, halts }
     }
 
+    /// Takes every hop that is left, and returns the run of the last one that it came to.
     pub async fn start(&mut self, limits: Limits) -> Result<Run, Error> {
         let identity = identity(&mut self.observer).await?;
-        let last = self.last_run()?;
+        let last = self.present_run()?;
         let open = last.as_ref().filter(|run| !run.is_closed());
-        if let Some(run) = open.filter(|run| run.touched) {
+        if open.is_some_and(|run| run.previous.is_some()) {
+            return Box::pin(self.resume(Resume { limits, ..Resume::default() })).await;
+        }
+        if let Some(run) = open.filter(|run| run.holds_cluster()) {
             let hint =
                 "`ekslift resume` continues it, `ekslift rollback` undoes it, and `ekslift abort` closes it";
             return Err(Error::misfit(format!("run {} is still open", run.id), hint));
         }
+        self.observer.aim(self.playbook.clone());
+        let playbook = Box::pin(self.observer.aim_at_next_hop(last.as_ref())).await?;
+        let attempt = last.as_ref().filter(|run| run.is_upgrade_of(&identity, playbook.to));
+        // An attempt at this hop that changed nothing has left the way back to the hop before it open.
+        let unbegun = attempt.filter(|run| run.previous.is_some());
         // If the cluster cannot be read, preflight says why.
-        if let Ok(Some(Handover { summary, lease, .. })) = self.observer.handover().await {
+        if let Ok(Some(Handover { summary, lease, .. })) = self.observer.handover().await
+            && unbegun.zip(lease.as_ref()).is_none_or(|(run, lease)| run.holder != lease.holder)
+        {
             let holder = lease.map(|lease| format!(", held by {}", lease.holder)).unwrap_or_default();
             return Err(Error::held(format!("the cluster has an open run, {}{holder}", summary.id)));
         }
         // One that was blocked or never approved has changed nothing, and simply gives way.
-        if let Some(run) = open.cloned() {
-            let at = self.observer.clock().now();
-            let closing = Event::Closing { outcome: Outcome::Aborted, by: Some(self.operator.name()) };
-            for event in [closing, Event::Closed { evidence: Vec::new() }] {
-                self.journal.append(&run.id, &Record { at, event })?;
-            }
-        }
+        open.into_iter().try_for_each(|run| self.give_way(run))?;
 
-        let now = self.observer.clock().now();
         let summary = Summary {
-            id: RunId::new(format!("{}-{}", now.strftime("%Y%m%d-%H%M%S"), random_tag())),
-            recorded: last
-                .filter(|run| run.is_upgrade_of(&identity, self.playbook.to))
-                .as_ref()
-                .map(Run::bequest)
-                .unwrap_or_default(),
-            identity,
-            from: self.playbook.from,
-            to: self.playbook.to,
-            started_at: now,
-            phase: Some(Phase::Preflight),
-            begun: Default::default(),
-            update: None,
-            unsettled: None,
-            fenced_since: None,
-            rollback: None,
-            outcome: None,
-            stop: None,
+            recorded: attempt.map(Run::bequest).unwrap_or_default(),
+            previous: unbegun.and_then(|run| run.previous.clone()),
+            ..self.summary_of_new_run(identity, &playbook)
         };
-        let opening = self.opening(summary, limits);
+        let opening = match unbegun {
+            Some(before) => self.opening_after(before, summary, limits),
+            None => self.opening(summary, limits),
+        };
         let run = self.open(&opening, Event::RunStarted)?;
-        Runner::new(self, run).drive().await
+        let run = Box::pin(Runner::new(self, run).drive()).await?;
+        self.go_on(run).await
     }
 
     pub async fn resume(&mut self, Resume { limits, clear_halt, take_over }: Resume) -> Result<Run, Error> {
+        self.present_run()?;
         let found = self.find(take_over).await?;
         if found.run.is_closed() {
             return Err(closed(&found.run));
         }
+        check_still_wanted(self.playbook, &found.run)?;
         check_drivers(self.playbook, &found.run)?;
         if !take_over {
             self.check_still_held(&found.run).await?;
@@ -101,12 +98,13 @@ impl<'a> Session<'a> {
         let clear_halt = clear_halt
             || (found.run.halted_by_person() && self.confirm(&Prompt::ClearHalt, &found.run).await.is_some());
         let event = Event::RunResumed {
-            playbook: Box::new(self.playbook.clone()),
+            playbook: Box::new(self.hop_of(&found.run)),
             limits,
             clear_halt,
             by: self.operator.name(),
         };
-        self.continue_with(found, vec![event], clear_halt).await
+        let run = self.continue_with(found, vec![event], clear_halt).await?;
+        self.go_on(run).await
     }
 
     pub async fn roll_back(
@@ -116,22 +114,29 @@ impl<'a> Session<'a> {
         take_over: bool,
     ) -> Result<Run, Error> {
         let found = self.find(take_over).await?;
-        if found.run.recorded == Recorded::default() {
+        let before = self.hop_before(&found.run);
+        let run = before.as_ref().map_or_else(|| found.run.clone(), Run::open);
+        if run.recorded == Recorded::default() {
             return Err(Error::misfit(
                 "the run never got past preflight, so it has nothing to undo",
                 "`ekslift abort` closes it",
             ));
         }
-        let scope = found.run.scope_for(scope);
-        let plan = rollback_plan(&mut self.observer, &found.run, self.versions, scope).await?;
-        let by = self.confirm(&Prompt::Rollback(scope, &plan), &found.run).await;
+        let scope = run.scope_for(scope);
+        self.aim_at(&run);
+        let plan = rollback_plan(&mut self.observer, &run, self.versions, scope).await?;
+        let by = self.confirm(&Prompt::Rollback(scope, &plan), &run).await;
         if plan.is_blocked() {
             return Err(Error::Blocked);
         }
         let by = by.ok_or(Error::NotApproved)?;
         let request =
             RollbackRequest { scope, automatic: false, delete_unready: delete_unready.then_some(true) };
-        let playbook = Box::new(self.playbook.clone());
+        let found = match before {
+            Some(opening) => self.step_back(found, opening, request)?,
+            None => found,
+        };
+        let playbook = Box::new(self.hop_of(&found.run));
         let reread = Event::RunResumed {
             playbook,
             limits: Limits::default(),
@@ -142,10 +147,10 @@ impl<'a> Session<'a> {
     }
 
     pub async fn abort(&mut self) -> Result<Run, Error> {
-        let here = self.last_run()?.filter(|run| !run.is_closed());
+        let here = self.present_run()?.filter(|run| !run.is_closed());
         let found = match here {
             // It wrote nothing, so closing it needs neither AWS nor the cluster.
-            Some(run) if !run.touched => Found { run, take_over: None },
+            Some(run) if !run.holds_cluster() => Found { run, take_over: None },
             // A run whose cluster has gone could otherwise never be closed.
             Some(run) if self.cluster_is_gone(&run).await => return self.write_off(run).await,
             here => self.find(here.is_none()).await?,
@@ -161,7 +166,7 @@ impl<'a> Session<'a> {
 
     /// Halts the run of this folder, whose runner has gone.
     pub async fn halt(&mut self, request: &HaltRequest) -> Result<Run, Error> {
-        let run = self.last_run()?.ok_or_else(no_run)?;
+        let run = self.present_run()?.ok_or_else(no_run)?;
         if run.is_closed() {
             return Err(closed(&run));
         }
@@ -216,7 +221,20 @@ impl<'a> Session<'a> {
         if overrules_halt {
             runner.session.halts.clear_file()?;
         }
-        runner.drive().await
+        Box::pin(runner.drive()).await
+    }
+
+    /// Closes a run that has changed nothing, in the journal alone.
+    pub(super) fn give_way(&mut self, run: &Run) -> Result<(), Error> {
+        if run.is_closed() {
+            return Ok(());
+        }
+        let at = self.observer.clock().now();
+        let closing = Event::Closing { outcome: Outcome::Aborted, by: Some(self.operator.name()) };
+        for event in [closing, Event::Closed { evidence: Vec::new() }] {
+            self.journal.append(&run.id, &Record { at, event })?;
+        }
+        Ok(())
     }
 
     async fn write_off(&mut self, run: Run) -> Result<Run, Error> {
@@ -242,13 +260,20 @@ impl<'a> Session<'a> {
         None
     }
 
+    pub(super) fn summary_of_new_run(&self, identity: Identity, playbook: &Playbook) -> Summary {
+        let now = self.observer.clock().now();
+        let id = RunId::new(format!("{}-{}", now.strftime("%Y%m%d-%H%M%S"), random_tag()));
+        Summary::new(id, identity, playbook, now)
+    }
+
     pub(super) fn opening(&self, summary: Summary, limits: Limits) -> Opening {
         let by = self.operator.name();
         let holder = HolderId::new(format!("{by} ({})", random_tag()));
-        Opening { summary, playbook: self.playbook.clone(), holder, limits, by }
+        let playbook = summary.narrow(self.playbook);
+        Opening { summary, playbook, holder, limits, by, edited: Default::default() }
     }
 
-    fn open(&mut self, opening: &Opening, event: fn(Box<Opening>) -> Event) -> Result<Run, Error> {
+    pub(super) fn open(&mut self, opening: &Opening, event: fn(Box<Opening>) -> Event) -> Result<Run, Error> {
         let record = Record { at: self.observer.clock().now(), event: event(Box::new(opening.clone())) };
         let run = Run::open(opening);
         self.journal.append(&run.id, &record)?;
@@ -258,21 +283,27 @@ impl<'a> Session<'a> {
     }
 }
 
-/// What a rollback of this folder's run, or else of the cluster's, would do. It only reads.
+/// What a rollback of this folder's run, or else of the cluster's, would do, and the one hop that it undoes.
+/// It only reads.
 pub async fn preview_rollback(
     observer: &mut Observer,
     here: Option<Run>,
     playbook: &Playbook,
     versions: &VersionData,
     scope: Option<Scope>,
-) -> Result<Plan, Error> {
+) -> Result<(Plan, Playbook), Error> {
     let run = match here {
         Some(run) => run,
         None => observer.handover().await?.ok_or_else(no_run)?.run(playbook),
     };
     check_cluster(observer, &run.identity).await?;
     check_target(playbook, &run.summary())?;
-    Ok(rollback_plan(observer, &run, versions, run.scope_for(scope)).await?)
+    let before =
+        |summary: Box<Summary>| Handover { summary: *summary, halt: None, lease: None }.run(playbook);
+    let run = run.previous.clone().map_or(run, before);
+    observer.aim(run.summary().narrow(playbook));
+    let plan = rollback_plan(observer, &run, versions, run.scope_for(scope)).await?;
+    Ok((plan, Playbook { journey: None, ..run.playbook }))
 }
 
 async fn rollback_plan(

@@ -107,6 +107,7 @@ fn told(Record { at, event }: &Record, run: &Run) -> Option<(bool, &'static str,
                 State::Paused => ("RunPaused", message),
                 State::RolledBack => ("RunRolledBack", message),
                 State::Aborted => ("RunAborted", message),
+                State::Done if run.leads_on() => ("HopDone", message),
                 State::Done => ("RunDone", message),
                 State::Running | State::Interrupted => return None,
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Error, Handover, Observer, Session};
 use crate::kube::Lease;
 use crate::machine::{Limits, Opening, Outcome, Run, Stop, Summary};
-use crate::model::{Identity, ObjectKind};
+use crate::model::{Identity, Journey, ObjectKind};
 use crate::playbook::Playbook;
 
 /// A run that a command may continue, and the Lease to seize first if it comes from the cluster.
@@ -17,7 +17,11 @@ pub(super) struct Found {
 impl Session<'_> {
     /// A colleague may have taken the run over, rolled it back and closed it. Going on would undo that.
     pub(super) async fn check_still_held(&mut self, run: &Run) -> Result<(), Error> {
-        if !run.has_written || run.outcome.is_some() || self.observer.handover().await?.is_some() {
+        let was_held = run.has_written || run.previous.is_some();
+        if !was_held
+            || (run.outcome.is_some() && !run.leads_on())
+            || self.observer.handover().await?.is_some()
+        {
             return Ok(());
         }
         Err(Error::Held {
@@ -83,6 +87,15 @@ impl Session<'_> {
         live.is_ok_and(|live| live.arn == run.identity.arn && run.identity.difference(&live).is_some())
     }
 
+    /// The session's own playbook is narrowed, since the journal's copy lacks whatever might be secret.
+    pub(super) fn aim_at(&mut self, run: &Run) {
+        self.observer.aim(self.hop_of(run));
+    }
+
+    pub(super) fn hop_of(&self, run: &Run) -> Playbook {
+        self.playbook.hop(run.playbook.whole_way().from, run.playbook.to)
+    }
+
     pub(super) fn last_run(&self) -> Result<Option<Run>, Error> {
         let records = self.journal.last_run()?;
         Ok((!records.is_empty()).then(|| Run::replay(&records)).transpose()?)
@@ -101,13 +114,31 @@ pub(super) async fn check_cluster(observer: &mut Observer, bound: &Identity) -> 
         .map_or(Ok(()), |difference| Err(Error::misfit(difference, hint)))
 }
 
-pub(super) fn check_target(playbook: &Playbook, Summary { from, to, .. }: &Summary) -> Result<(), Error> {
-    if playbook.to == *to {
+/// Hops that have not begun may be dropped. None may be added, since no preflight has seen them.
+pub(super) fn check_target(playbook: &Playbook, summary: &Summary) -> Result<(), Error> {
+    let Journey { from, to } = summary.whole_way();
+    let reached = summary.previous.as_ref().map_or(summary.to, |previous| previous.to);
+    if (reached..=to).contains(&playbook.to) {
         return Ok(());
     }
     let message =
         format!("the run goes from {from} to {to}, but the playbook now says `to: \"{}\"`", playbook.to);
     Err(Error::misfit(message, format!("set `to: \"{to}\"` again; a new target needs a new run")))
+}
+
+/// A hop that the playbook has dropped can be closed or left for the one before, but not taken.
+pub(super) fn check_still_wanted(playbook: &Playbook, run: &Run) -> Result<(), Error> {
+    let (reached, to) = (playbook.to, run.playbook.to);
+    if to <= reached {
+        return Ok(());
+    }
+    let message = format!(
+        "the cluster has reached the playbook's `to`, {reached}, and the open run is the hop to {to}"
+    );
+    Err(Error::misfit(
+        message,
+        format!("`ekslift abort` closes it and stays on {reached}; to go on, set `to: \"{to}\"`"),
+    ))
 }
 
 /// Half an upgrade in the code and half behind its back would leave neither right. A rollback may switch.

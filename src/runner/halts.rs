@@ -2,8 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::machine::HaltRequest;
-use crate::model::RunId;
+use crate::machine::{HaltRequest, Run};
 use crate::store::{Folder, StoreError};
 
 #[derive(Clone, Default)]
@@ -26,10 +25,10 @@ impl Halts {
         self.signalled.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    pub(super) fn pending(&self, run: &RunId) -> Option<HaltRequest> {
-        let request = |(by, reason)| HaltRequest { run: run.clone(), by, reason };
+    pub(super) fn pending(&self, run: &Run) -> Option<HaltRequest> {
+        let request = |(by, reason)| HaltRequest { run: run.id.clone(), by, reason };
         self.signalled().map(request).or_else(|| match self.folder.as_ref()?.halt_request::<HaltRequest>() {
-            Ok(filed) => filed.filter(|filed| filed.run == *run),
+            Ok(filed) => filed.filter(|filed| run.answers_to(&filed.run)),
             // Whatever it said, it was a request to halt.
             Err(error) => Some(request(("someone".into(), error.to_string()))),
         })

@@ -32,23 +32,27 @@ impl Journal for Store {
     }
 }
 
-/// Holds the newest run's records, and nothing else.
+/// Holds the records, and nothing else.
 #[derive(Clone, Default)]
-pub struct MemoryJournal {
-    run: RunId,
-    records: Vec<Record>,
+pub struct MemoryJournal(Vec<(RunId, Vec<Record>)>);
+
+impl MemoryJournal {
+    /// Oldest first.
+    pub fn runs(&self) -> &[(RunId, Vec<Record>)] {
+        &self.0
+    }
 }
 
 impl Journal for MemoryJournal {
     fn last_run(&self) -> Result<Vec<Record>, StoreError> {
-        Ok(self.records.clone())
+        Ok(self.runs().last().map(|(_, records)| records.clone()).unwrap_or_default())
     }
 
     fn append(&mut self, run: &RunId, record: &Record) -> Result<(), StoreError> {
-        if self.run != *run {
-            *self = Self { run: run.clone(), records: Vec::new() };
+        match self.0.last_mut().filter(|(id, _)| id == run) {
+            Some((_, records)) => records.push(record.clone()),
+            None => self.0.push((run.clone(), vec![record.clone()])),
         }
-        self.records.push(record.clone());
         Ok(())
     }
 

@@ -11,6 +11,7 @@ mod evidence;
 mod find;
 mod gauge;
 mod halts;
+mod hops;
 mod journal;
 mod observer;
 mod operator;

@@ -33,13 +33,14 @@ impl Handover {
     /// The run as a bystander sees it, with no claim on its Lease.
     pub(super) fn run(&self, playbook: &Playbook) -> Run {
         let summary = self.summary.clone();
-        let playbook = Playbook { from: summary.from, to: summary.to, ..playbook.clone() };
+        let playbook = Playbook { journey: summary.journey, ..summary.narrow(playbook) };
         Run::open(&Opening {
             summary,
             playbook,
             holder: HolderId::default(),
             limits: Limits::default(),
             by: String::new(),
+            edited: Default::default(),
         })
     }
 
@@ -97,6 +98,13 @@ impl Observer {
     /// Keeps the large kinds by watch, for a command that looks more than once.
     pub fn watching(self, poll: Duration) -> Self {
         Self { watch_for: Some(Duration::from_secs((poll * 12).as_secs().clamp(3, 240))), ..self }
+    }
+
+    /// What is remembered from one look to the next holds for one hop only.
+    pub(super) fn aim(&mut self, playbook: Playbook) {
+        if *self.playbook != playbook {
+            (self.playbook, self.pending_code, self.catalogues) = (Arc::new(playbook), None, BTreeMap::new());
+        }
     }
 
     pub fn verifying(self, baseline: Option<Baseline>) -> Self {
@@ -254,7 +262,7 @@ impl Observer {
         if let Some(known) = self.catalogues.get(name) {
             return Ok(known.clone());
         }
-        let catalogue = Arc::new(self.aws.catalogue(name, [self.playbook.from, self.playbook.to]).await?);
+        let catalogue = Arc::new(self.aws.catalogue(name, self.playbook.way_left()).await?);
         Ok(self.catalogues.entry(name.clone()).or_insert(catalogue).clone())
     }
 

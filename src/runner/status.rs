@@ -66,6 +66,45 @@ pub struct Status {
     /// What the `api` driver has changed, and Terraform's next apply would undo.
     #[serde(default)]
     pub values_to_change: Vec<Setting>,
+    /// Set if the run is one hop of several. `from` and `to` above are then that hop's.
+    #[serde(default)]
+    pub hop: Option<HopStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HopStatus {
+    pub number: u16,
+    pub of: u16,
+    /// Of the whole journey.
+    pub from: Minor,
+    pub to: Minor,
+    /// The run before this one.
+    pub follows: Option<RunId>,
+    /// It is done, and the next has yet to open.
+    pub leads_on: bool,
+    /// It has changed nothing, so a rollback undoes the hop before it.
+    pub can_step_back: bool,
+}
+
+impl HopStatus {
+    fn of(run: &Run) -> Option<Self> {
+        let journey = run.playbook.journey?;
+        Some(Self {
+            number: journey.number_of(run.playbook.to),
+            of: journey.hops(),
+            from: journey.from,
+            to: journey.to,
+            follows: run.follows.clone(),
+            leads_on: run.is_closed() && run.leads_on(),
+            can_step_back: run.previous.is_some(),
+        })
+    }
+}
+
+impl std::fmt::Display for HopStatus {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "hop {} of {}", self.number, self.of)
+    }
 }
 
 spelled! {
@@ -232,7 +271,22 @@ impl Status {
             stopping: matches!(run.course, Course::Stopping(_)),
             window_closes_at: schedule.and_then(|schedule| Calendar::new(schedule, now, 2).closes()),
             resume_at: stop.and_then(|stop| stop.resume_at),
+            hop: HopStatus::of(run),
         }
+    }
+
+    /// As the status of the cluster, and not of one run in its history: half a journey is never `done`.
+    pub fn onward(mut self) -> Self {
+        if let Some(hop) = self.hop.as_ref().filter(|hop| hop.leads_on) {
+            let message = format!("{hop} is done, and the hop to {} is next", self.to.next());
+            (self.state, self.message) = (State::Running, Some(message));
+        }
+        self
+    }
+
+    /// Whether it is of that run, or of the hop after it.
+    pub fn continues(&self, run: &RunId) -> bool {
+        self.run == *run || self.hop.as_ref().is_some_and(|hop| hop.follows.as_ref() == Some(run))
     }
 
     pub(super) fn waiting(mut self, wait: Wait) -> Self {
@@ -257,7 +311,7 @@ impl Status {
 
     /// A request that no runner is there to take stands as a halt, since the next one takes it first.
     pub fn with_request(mut self, request: Option<&HaltRequest>) -> Self {
-        let Some(stop) = request.filter(|request| request.run == self.run).map(Stop::requested) else {
+        let Some(stop) = request.filter(|request| self.continues(&request.run)).map(Stop::requested) else {
             return self;
         };
         match self.state {

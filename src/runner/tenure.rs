@@ -127,10 +127,9 @@ impl Tenure {
         }
         let mut request = note.and_then(|note| note.halt_request::<HaltRequest>());
         // It goes only once the summary says that the run is halted, so that a crash cannot lose it.
-        if request
-            .as_ref()
-            .is_some_and(|request| self.overrules_halt || run.halted_by_person() || request.run != run.id)
-        {
+        if request.as_ref().is_some_and(|request| {
+            self.overrules_halt || run.halted_by_person() || !run.answers_to(&request.run)
+        }) {
             writer.write_halt_request(None::<&HaltRequest>).await?;
             request = None;
         }

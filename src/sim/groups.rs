@@ -50,7 +50,7 @@ impl Build {
         let minor = match version {
             1 => spec.minor.unwrap_or(scenario.cluster.version),
             2 => scenario.target,
-            _ => scenario.cluster.version,
+            _ => scenario.cluster.version.max(scenario.target.previous()),
         };
         let build = Self::newest(images, minor, Some(version));
         Self { release: build.image.clone(), ..build }

@@ -35,6 +35,8 @@ pub struct Watcher {
     pub breaches: Vec<String>,
     /// When the open run first fenced a node or bumped the control plane.
     guarding_since: Option<Timestamp>,
+    /// The highest minor that the control plane has been sent to.
+    highest_bump: Option<Minor>,
     /// The first and last request since the runner's last long silence.
     runner_heard: Option<(Timestamp, Timestamp)>,
     /// Nodes that a client has fenced, whether or not they still are.
@@ -56,6 +58,12 @@ impl Watcher {
         if happened {
             self.breaches.push(breach());
         }
+    }
+
+    /// Nodes below this minor are the old ones: the target of the hop that last moved the control plane, or of the first.
+    pub fn hop_target(&self, scenario: &Scenario) -> Minor {
+        let first = scenario.cluster.version.next();
+        self.highest_bump.map_or(first, |bump| bump.max(first)).min(scenario.target)
     }
 
     pub fn hear_from_runner(&mut self, scenario: &Scenario, now: Timestamp) {
@@ -136,6 +144,11 @@ impl Watcher {
         if to < from {
             return;
         }
+        if self.highest_bump.is_some_and(|earlier| earlier < to) {
+            // What an earlier hop fenced and released excuses nothing in this one.
+            self.fenced = self.still_fenced.clone();
+        }
+        self.highest_bump = self.highest_bump.max(Some(to));
         self.guarding_since.get_or_insert(now);
         for node in objects
             .nodes
@@ -158,7 +171,7 @@ impl Watcher {
         now: Timestamp,
     ) {
         let Some(guarding_since) = self.guarding_since else { return };
-        if self.fenced.contains(&node.id) || node.minor >= Some(scenario.target) {
+        if self.fenced.contains(&node.id) || node.minor >= Some(self.hop_target(scenario)) {
             return;
         }
         let born = text(&node.metadata()["creationTimestamp"]).parse().unwrap_or(now);
@@ -167,7 +180,7 @@ impl Watcher {
         let overlooked =
             in_sight_since.is_some_and(|since| after(since, scenario.timings.fence_grace) <= now);
         // In a rollback the old image is the wanted one, and its new nodes need no fence.
-        let is_outgoing = claim.drifted || eks.api_server < scenario.target;
+        let is_outgoing = claim.drifted || eks.api_server < self.hop_target(scenario);
         self.forbid(self.open_at_bump.contains(&node.id) || overlooked && is_outgoing, || {
             format!(
                 "outside the wave: Karpenter chose {} ({}), which was never fenced and released",
@@ -246,8 +259,9 @@ impl Watcher {
 
     fn judge_claim_deletion(&mut self, id: &str, objects: &Objects, scenario: &Scenario) {
         let Some(claim) = objects.claims.get(id) else { return };
-        let is_old =
-            Images::new(scenario).by_id(&claim.image).is_some_and(|image| image.minor < scenario.target);
+        let is_old = Images::new(scenario)
+            .by_id(&claim.image)
+            .is_some_and(|image| image.minor < self.hop_target(scenario));
         self.forbid(is_old, || {
             format!("forced: the claim {id} was deleted, and does not have the new image")
         });

@@ -110,7 +110,7 @@ impl World {
 
     pub fn record(&mut self, time: Timestamp, change: Change) {
         if let Change::Disrupted { claim, minor, .. } = &change
-            && *minor < Some(self.scenario.target)
+            && *minor < Some(self.watcher.hop_target(&self.scenario))
         {
             self.old_claims_chosen.insert(claim.as_str().into());
         }

@@ -1,7 +1,9 @@
 //! Kills the runner before and after every journal write and every outside write of a story, one
 //! point at a time, and requires the same ending as without a crash.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use super::*;
 use crate::machine::Course;
@@ -20,12 +22,19 @@ struct Ending {
     changes: Vec<String>,
     images: BTreeSet<(String, String)>,
     classes: Vec<serde_json::Value>,
-    outcome: Option<crate::machine::Outcome>,
+    /// Of each hop.
+    outcomes: Vec<Option<crate::machine::Outcome>>,
+}
+
+/// The crash points that the swept commands passed.
+struct Points {
+    all: Vec<fuse::Point>,
+    /// Where the second hop opened, if there is one.
+    seam: Option<usize>,
 }
 
 impl Story {
-    /// The ending, and every crash point that the swept commands passed.
-    fn play(&self, crash_at: Option<usize>) -> (Ending, Vec<fuse::Point>) {
+    fn play(&self, crash_at: Option<usize>) -> (Ending, Points) {
         simulate(self.scenario.clone(), async |world| {
             (self.prepare)(world);
             // Nothing reads them back, and they would be sent again for every point.
@@ -34,10 +43,13 @@ impl Story {
                 world.give(command).await.exits(exit);
             }
             let skipped = world.fuse.points().len();
+            let seam = Rc::new(Cell::new(None));
+            let (fuse, noted) = (world.fuse.clone(), seam.clone());
+            world.once(|run| run.follows.is_some(), move |_| noted.set(Some(fuse.points().len() - skipped)));
             crash_at.into_iter().for_each(|point| world.fuse.blow_in(point));
             let mut crashed = false;
             for &(command, exit) in &self.commands {
-                let known = world.records().len();
+                let known = world.records_kept();
                 let ended = world.give(command).await;
                 if ended.exit.is_some() {
                     ended.exits(exit);
@@ -60,14 +72,14 @@ impl Story {
                     .into_iter()
                     .map(|class| class["spec"].clone())
                     .collect(),
-                outcome: world.run().and_then(|run| run.outcome),
+                outcomes: world.runs().iter().map(|run| run.outcome).collect(),
             };
-            (ending, world.fuse.points().split_off(skipped))
+            (ending, Points { all: world.fuse.points().split_off(skipped), seam: seam.get() })
         })
     }
 
     fn sweep(&self, name: &str) {
-        let (expected, points) = self.play(None);
+        let (expected, Points { all: points, seam }) = self.play(None);
         // With no time between them, the moment after one write is the moment before the next.
         let repeats = |index: usize| {
             index > 0 && !points[index].after_write && points[index - 1].at == points[index].at
@@ -75,18 +87,28 @@ impl Story {
         let distinct: Vec<_> = (0..points.len()).filter(|index| !repeats(*index)).collect();
         // All of them take longer than the whole first tier may.
         let stride = if std::env::var_os("EKSLIFT_WHOLE_SWEEP").is_some() { 1 } else { 4 };
-        for &point in distinct.iter().step_by(stride) {
+        // From the first hop's last checkpoint until the second has the Lease and its plan.
+        let is_at_seam = |point: usize| seam.is_some_and(|seam| point.abs_diff(seam) <= 12);
+        let is_chosen = |(turn, point): &(usize, &usize)| turn % stride == 0 || is_at_seam(**point);
+        let chosen: Vec<_> = distinct.iter().enumerate().filter(is_chosen).map(|(_, point)| *point).collect();
+        for &point in &chosen {
             let played = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.play(Some(point)).0));
             assert_eq!(played.ok().as_ref(), Some(&expected), "after a crash at point {point}");
         }
-        println!("{name}: {} crash points, {} of them distinct", points.len(), distinct.len());
+        println!(
+            "{name}: {} crash points, {} of them distinct, {} played",
+            points.len(),
+            distinct.len(),
+            chosen.len()
+        );
     }
 }
 
 /// What an operator does after a crash, going by what `status` would say.
 async fn recover(world: &mut World, command: Command, known: usize, exit: Exit) {
-    match world.run().filter(|_| world.records().len() > known) {
+    match world.run().filter(|_| world.records_kept() > known) {
         None => _ = world.give(command).await.exits(exit),
+        Some(run) if run.leads_on() => _ = world.give(Command::RESUME).await.exits(exit),
         Some(run) if matches!(run.course, Course::Stopped(_) | Course::Closed) && !run.owes_rollback() => {
             assert_eq!(Exit::of_run(&run), exit);
         }
@@ -121,6 +143,16 @@ fn up_to_the_nodes() -> [(Command, Exit); 1] {
 #[test]
 fn an_upgrade() {
     story(small("pinned-ami"), &[], &[(Command::RUN, Exit::Done)]).sweep("upgrade");
+}
+
+#[test]
+fn two_minors() {
+    let mut least = small("two-minors");
+    // The other stories have the waves, and the add-ons that need no bridge.
+    least.workloads.remove(0);
+    (least.pools[0].nodes, least.workloads[0].replicas) = (1, 2);
+    least.addons.retain(|addon| addon.name == "coredns");
+    story(least, &[], &[(Command::RUN, Exit::Done)]).sweep("two minors");
 }
 
 #[test]

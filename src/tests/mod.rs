@@ -16,6 +16,7 @@ pub mod fuzz;
 mod gates;
 mod groups;
 mod handover;
+mod hops;
 mod imports;
 mod kube_checks;
 mod manual;

@@ -260,6 +260,21 @@ impl World {
         });
     }
 
+    /// Makes the playbook one for the single hop to this minor.
+    pub fn aim(&mut self, to: Minor) {
+        (self.playbook.from, self.playbook.to) = (to.previous(), to);
+    }
+
+    /// Every run of the state folder, oldest first.
+    pub fn runs(&self) -> Vec<Run> {
+        self.journal.records.runs().iter().map(|(_, records)| Run::replay(records).unwrap()).collect()
+    }
+
+    /// Of all its runs.
+    pub fn records_kept(&self) -> usize {
+        self.journal.records.runs().iter().map(|(_, records)| records.len()).sum()
+    }
+
     pub fn hands(&self) -> Hands {
         self.operator.hands.clone()
     }
@@ -329,9 +344,11 @@ impl World {
 
     /// What a command that only looks would conclude.
     pub async fn judge<T>(&self, judge: impl Fn(&Subject) -> crate::model::Seen<T>) -> T {
-        let recorded = &self.run().map(|run| run.bequest()).unwrap_or_default();
-        let (playbook, versions, now) = (&self.playbook, &self.versions, self.clock.now());
-        let mut observer = Observer::new(self.network(), playbook);
+        let mut observer = Observer::new(self.network(), &self.playbook);
+        let playbook = Box::pin(observer.aim_at_next_hop(self.run().as_ref())).await.unwrap();
+        let last = self.run().filter(|run| run.playbook.to == playbook.to);
+        let recorded = &last.map(|run| run.bequest()).unwrap_or_default();
+        let (playbook, versions, now) = (&playbook, &self.versions, self.clock.now());
         // On the heap: a test that plans a few times would otherwise outgrow its thread's stack.
         Box::pin(
             observer
@@ -350,6 +367,7 @@ impl World {
         runner::preview_rollback(&mut observer, self.run(), &self.playbook, &self.versions, Some(scope))
             .await
             .unwrap()
+            .0
     }
 
     /// Runs one preflight check alone.

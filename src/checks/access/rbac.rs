@@ -103,7 +103,10 @@ pub fn rules(playbook: &Playbook) -> Vec<Rule> {
     static BUILT_IN: LazyLock<VersionData> = LazyLock::new(VersionData::built_in);
     for removed in BUILT_IN.compatibility.removed_apis.values() {
         let group = removed.successor.split('/').next().unwrap_or_default();
-        let dropped = removed.resources.iter().filter(|(_, minor)| **minor == playbook.to);
+        let dropped = removed
+            .resources
+            .iter()
+            .filter(|(_, minor)| (playbook.from.next()..=playbook.to).contains(*minor));
         rules.extend(dropped.map(|(plural, _)| listed(group, plural.as_str())));
     }
     rules.extend([ours("", "configmaps"), ours("coordination.k8s.io", "leases")].concat());

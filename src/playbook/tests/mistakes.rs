@@ -17,7 +17,7 @@ fn one_pass_finds_every_mistake_in_order() {
     let text = "\
 format: 1
 cluster: {nmae: prod-1, region: eu-west-1a}
-from: 1.33
+from: 1.3
 to: 1.35
 on_failure: rolback
 nodes:
@@ -34,8 +34,8 @@ waivers:
         [
             "2:11 unknown key `cluster.nmae` | did you mean `name`?",
             "2:33 `cluster.region` is `eu-west-1a`, which is an availability zone | write `eu-west-1`",
-            "4:5 `to` is `1.35`, which is 2 minors above 1.33, and EKS moves one at a time | \
-             run this with `to: \"1.34\"`, then run a playbook for each further minor up to 1.35",
+            "4:5 `to` is `1.35`, which is 32 minors above 1.3 | \
+             correct `from` or `to`: one playbook takes at most 10 hops",
             "5:13 `on_failure` is `rolback`, which is not one of the choices | did you mean `rollback`?",
             &format!("7:14 `nodes.waves[1]` is `0`, {wave}"),
             &format!("7:17 `nodes.waves[2]` is `150%`, {wave}"),

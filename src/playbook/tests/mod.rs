@@ -3,6 +3,7 @@
 mod change_control;
 mod drivers;
 mod gates;
+mod hops;
 mod json_schema;
 mod mistakes;
 mod version_data;
@@ -84,6 +85,9 @@ fn every_key_reaches_its_field() {
         },
         from: Minor::new(34),
         to: Minor::new(35),
+        starts_anywhere: false,
+        journey: None,
+        hops: BTreeMap::new(),
         ticket: Some("CHG-42".into()),
         driver: DriverKind::Api,
         drivers: BTreeMap::new(),
@@ -159,6 +163,7 @@ fn the_shipped_playbooks_show_the_defaults() {
     let next = include_str!("../../../playbooks/1.35-to-1.36.yaml");
     for (text, to) in [(COMMENTED, 35), (next, 36)] {
         let Loaded { mut playbook, versions } = read(text);
+        playbook.starts_anywhere = true;
         playbook.addons.retain(|_, settings| *settings != AddonSettings::default());
         assert_eq!(playbook, Playbook::minimal(ClusterName::new("my-cluster"), Minor::new(to)));
         assert!(versions.minors.contains_key(&playbook.to));
@@ -214,7 +219,6 @@ fn values_read_the_same_however_they_are_spelt() {
         ("format: 1", "Format: '1'"),
         ("to: \"1.35\"", "TO: v1.35"),
         ("from: \"1.34\"", "from: !!str 1.34"),
-        ("from: \"1.34\"\n", ""),
         ("eu-west-1", "EU-WEST-1"),
         ("\"111122223333\"", "1111-2222-3333"),
         ("driver: api", "driver: API"),

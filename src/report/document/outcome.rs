@@ -96,6 +96,7 @@ fn notes(dossier: &Dossier, timeline: &Timeline) -> Vec<String> {
         matches!(dossier.records.first().map(|record| &record.event), Some(Event::TakenOver(_))),
         "This run was taken over. What happened before that is in its first runner's journal.",
     );
+    notes.extend(crate::report::hops::note(run));
     notes.extend(terraform::notes(dossier));
     notes
 }

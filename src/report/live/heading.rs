@@ -19,7 +19,8 @@ pub fn title(status: &Status, keys: &str, width: usize) -> Line {
     };
     let ticket = status.ticket.as_ref().map(|ticket| format!("  {ticket}")).unwrap_or_default();
     let left = Line::of(DIM, "── ").put(BOLD, &status.cluster).put(PLAIN, format_args!("  {versions}"));
-    let left = left.put(DIM, format_args!("{ticket} ")).cut(width);
+    let hop = status.hop.as_ref().map(|hop| format!("  {hop}")).unwrap_or_default();
+    let left = left.put(PLAIN, hop).put(DIM, format_args!("{ticket} ")).cut(width);
     let room = width - left.width();
     let end = Some(Line::of(DIM, format_args!(" {keys} ──")))
         .filter(|end| !keys.is_empty() && end.width() + 2 <= room);

@@ -54,7 +54,7 @@ fn old_nodes_gone(turn: &Turn) -> usize {
 
 /// Karpenter's old nodes that it has not yet chosen.
 fn old_nodes<'a>(turn: &Turn<'a>) -> impl Iterator<Item = &'a Arc<Node>> + use<'a> {
-    let target = Some(turn.world.scenario.target);
+    let target = Some(turn.world.watcher.hop_target(&turn.world.scenario));
     turn.objects.nodes.values().filter(move |node| {
         node.claim.is_some() && node.minor < target && !node.deleting && !node.has_taint(keys::DISRUPTED)
     })

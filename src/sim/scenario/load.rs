@@ -49,6 +49,7 @@ macro_rules! built_in {
 built_in![
     "runbook",
     "runbook-1.36",
+    "two-minors",
     "pinned-ami",
     "mixed",
     "node-groups",

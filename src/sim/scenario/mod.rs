@@ -32,7 +32,7 @@ pub struct Scenario {
     /// Decides names, page order and which calls a rate of faults hits.
     pub seed: u64,
     pub cluster: ClusterSpec,
-    /// The minor that the playbook asks for. Images of this minor and later are the "new" ones.
+    /// The minor that the playbook asks for. Faults of the "new" images strike those of this minor and later.
     pub target: Minor,
     /// The controller's version.
     pub karpenter: Release,

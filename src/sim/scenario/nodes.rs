@@ -85,7 +85,7 @@ pub struct HostSpec {
     /// A managed group has a launch template of its own name, with versions 1 to 3, and is on version 1.
     pub launch_template: bool,
     /// A managed group has that template and `amiType: CUSTOM`. Version 1 holds an image of `minor`,
-    /// 2 one of the scenario's target, and 3 one of the cluster's first minor.
+    /// 2 one of the scenario's target, and 3 one of the minor before that.
     pub custom_image: bool,
     /// Of every version of its launch template.
     pub user_data: Option<String>,

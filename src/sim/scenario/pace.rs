@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::Scenario;
+use crate::model::{Journey, Minor};
 use crate::sim::images::Images;
 
 /// Durations as people write them: `250ms`, `5m`.
@@ -146,21 +147,39 @@ impl Scenario {
         self
     }
 
-    pub(in crate::sim) fn playbook_text(&self, images: &Images) -> String {
-        let Self { cluster, target, .. } = self;
+    /// The lines under `nodes:` that name what cannot follow the control plane to `minor` by itself.
+    fn pins(&self, images: &Images, minor: Minor, indent: &str) -> String {
         let mut classes = String::new();
         for class in self.classes.iter().filter(|class| !class.follows_alias()) {
             let family = class.alias.split('@').next().unwrap_or_default();
-            let ids = images.for_pools(self, class, &format!("{family}@latest"), *target).join(", ");
-            let heading = if classes.is_empty() { "  classes:\n" } else { "" };
-            let _ = writeln!(classes, "{heading}    {:?}: {{ami_ids: [{ids}]}}", class.name);
+            let ids = images.for_pools(self, class, &format!("{family}@latest"), minor).join(", ");
+            let heading = if classes.is_empty() { format!("{indent}classes:\n") } else { String::new() };
+            let _ = writeln!(classes, "{heading}{indent}  {:?}: {{ami_ids: [{ids}]}}", class.name);
         }
 
-        let mut groups = String::new();
+        let (mut groups, version) = (String::new(), if minor == self.target { 2 } else { 3 });
         for group in self.hosts.iter().filter(|hosts| hosts.custom_image) {
-            let heading = if groups.is_empty() { "  groups:\n" } else { "" };
-            let _ = writeln!(groups, "{heading}    {:?}: {{launch_template_version: \"2\"}}", group.name);
+            let heading = if groups.is_empty() { format!("{indent}groups:\n") } else { String::new() };
+            let _ = writeln!(
+                groups,
+                "{heading}{indent}  {:?}: {{launch_template_version: \"{version}\"}}",
+                group.name
+            );
         }
+        groups + &classes
+    }
+
+    pub(in crate::sim) fn playbook_text(&self, images: &Images) -> String {
+        let Self { cluster, target, .. } = self;
+        let mut hops = String::new();
+        for minor in (Journey { from: cluster.version, to: target.previous() }).targets() {
+            let pins = self.pins(images, minor, "      ");
+            if !pins.is_empty() {
+                let heading = if hops.is_empty() { "hops:\n" } else { "" };
+                let _ = write!(hops, "{heading}  \"{minor}\":\n    nodes:\n{pins}");
+            }
+        }
+        let pins = self.pins(images, *target, "  ");
         let surge = if self.surge { "  surge: true\n" } else { "" };
 
         let text = |duration: Duration| match duration.as_millis().max(1) {
@@ -175,8 +194,8 @@ impl Scenario {
              cluster: {{name: {:?}, region: {}, account: \"{}\"}}\n\
              from: \"{}\"\n\
              to: \"{target}\"\n\
-             timing: {{poll: {poll}, steer: {steer}, stall: {stall}, update: {update}, settle: {settle}}}\n\
-             nodes:\n  soak: {soak}\n{surge}{groups}{classes}",
+             {hops}timing: {{poll: {poll}, steer: {steer}, stall: {stall}, update: {update}, settle: {settle}}}\n\
+             nodes:\n  soak: {soak}\n{surge}{pins}",
             cluster.name, cluster.region, cluster.account, cluster.version,
         )
     }

@@ -59,7 +59,7 @@ fn insights_on_later_minors_are_left_out_and_old_ones_say_their_age() {
 #[test]
 fn no_insights_at_all_is_no_pass() {
     simulate(runbook(), async |world| {
-        world.playbook.to = Minor::new(36);
+        world.aim(Minor::new(36));
         assert_finds(
             world.finding(INSIGHTS).await,
             Verdict::Warn,

@@ -14,7 +14,7 @@ fn with_user_data(text: &str) -> Scenario {
 
 fn for_target(target: u16, scenario: Scenario) -> Finding {
     simulate(scenario, async |world| {
-        world.playbook.to = Minor::new(target);
+        world.aim(Minor::new(target));
         world.finding(OS).await
     })
 }

@@ -36,9 +36,9 @@ fn writes_through_a_removed_api_are_found_without_calling_it() {
         fires(world, CHECK, Warn, "applied", "kubectl apply").await;
         assert!(world.sim.requests().iter().all(|request| !request.path.contains("v1beta3")));
 
-        world.playbook.to = Minor::new(33);
+        world.aim(Minor::new(33));
         quiet(world, CHECK).await;
-        world.playbook.to = Minor::new(40);
+        world.aim(Minor::new(40));
         fires(world, CHECK, Verdict::Unknown, "demo", "does not say which APIs 1.40 drops").await;
     });
 }
@@ -84,7 +84,7 @@ fn a_feature_is_found_from_the_minor_that_drops_it() {
         world.sim.create(Kind::CronJob, nightly);
         fires(world, CHECK, Warn, "default/nightly", "a CronJob: it mounts /var/run/docker.sock").await;
 
-        world.playbook.to = NEW.next();
+        world.aim(NEW.next());
         fires(world, CHECK, Warn, "default/nightly", "site is a gitRepo").await;
         fires(world, CHECK, Block, "default/app", "site is a gitRepo, which kubelet refuses from 1.36").await;
         fires(world, CHECK, Warn, "default/edge", "192.0.2.7").await;

@@ -1,0 +1,40 @@
+//! The way from one minor to a later one. EKS moves one at a time, so each is a hop, and a run of its own.
+
+use serde::{Deserialize, Serialize};
+
+use super::Minor;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Journey {
+    pub from: Minor,
+    pub to: Minor,
+}
+
+impl Journey {
+    /// More than EKS has ever offered at once, so anything longer is a slip of the pen.
+    pub const MOST_HOPS: u16 = 10;
+
+    pub fn hops(self) -> u16 {
+        self.number_of(self.to)
+    }
+
+    /// Which hop, counted from 1, ends at this minor.
+    pub fn number_of(self, minor: Minor) -> u16 {
+        minor.number().saturating_sub(self.from.number())
+    }
+
+    /// Both ends, and all between.
+    pub fn minors(self) -> impl Iterator<Item = Minor> {
+        (self.from.number()..=self.to.number()).map(Minor::new)
+    }
+
+    /// Where each hop ends.
+    pub fn targets(self) -> impl Iterator<Item = Minor> {
+        self.minors().skip(1)
+    }
+
+    /// `hop 1 of 2`.
+    pub fn place_of(self, minor: Minor) -> String {
+        format!("hop {} of {}", self.number_of(minor), self.hops())
+    }
+}

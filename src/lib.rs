@@ -15,6 +15,7 @@ mod notify;
 mod plan;
 mod playbook;
 mod probes;
+mod rehearsal;
 mod report;
 mod runner;
 mod sim;

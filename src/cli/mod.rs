@@ -19,6 +19,7 @@ mod outfile;
 mod output;
 mod permissions;
 mod plan;
+pub(crate) mod rehearse;
 mod report;
 mod rollback;
 mod run;

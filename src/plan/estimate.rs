@@ -10,7 +10,7 @@ use crate::model::*;
 use crate::playbook::Playbook;
 
 pub const ADDON_UPDATE: Duration = Duration::from_secs(75);
-const CONTROL_PLANE_UPDATE: Duration = Duration::from_mins(8);
+pub const CONTROL_PLANE_UPDATE: Duration = Duration::from_mins(8);
 /// From choosing as many nodes as the budget allows until they are gone.
 pub const KARPENTER_ROUND: Duration = Duration::from_mins(3);
 pub const GROUP_ROUND: Duration = Duration::from_mins(5);

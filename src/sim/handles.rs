@@ -173,15 +173,6 @@ impl Sim {
 
 /// Meddling. A write that the API server refuses panics.
 impl Sim {
-    fn meddle<T>(&self, change: impl FnOnce(&mut Engine, jiff::Timestamp) -> T) -> T {
-        self.with(|engine, now| {
-            let result = change(engine, now);
-            engine.world.changes += 1;
-            engine.settle(now);
-            result
-        })
-    }
-
     fn write(&self, write: Write) {
         self.meddle(|engine, now| engine.cluster.apply(write, now)).unwrap();
     }

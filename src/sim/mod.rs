@@ -21,6 +21,7 @@
 //! | `builtin`, `engine` | The built-in API server and controllers, and the loop over all actors |
 //! | `remote` | A real API server and its controllers, in place of those |
 //! | `serve` | The same on loopback, with the files that clients need |
+//! | `coaching`, `mending` | For a rehearsal: measuring the world, and clearing what holds a run up |
 //! | `watcher` | Judges clients against the safety rules |
 //! | `account`, `critical_path` | What became of an upgrade, and how long it had to take |
 
@@ -28,6 +29,7 @@ mod account;
 mod actors;
 mod aws;
 mod builtin;
+mod coaching;
 mod critical_path;
 mod eks;
 mod engine;
@@ -39,6 +41,7 @@ mod handles;
 mod history;
 mod images;
 mod manifests;
+mod mending;
 mod objects;
 mod placement;
 mod query;
@@ -63,6 +66,7 @@ pub use self::builtin::Body;
 use self::engine::Engine;
 pub use self::faults::{Cause, Fault, ImageFailure, WatchFailure};
 pub use self::history::Request;
+pub use self::mending::Mend;
 pub use self::scenario::{Scenario, ScenarioError};
 pub use self::serve::{ServeError, ServeOptions, serve};
 #[cfg(test)]

@@ -45,6 +45,10 @@ pub struct World {
     pub karpenter: Controller,
     pub scheduler: Scheduler,
     pub fleet: Fleet,
+    /// Only in a rehearsal, as is `unprotected`.
+    pub meter: Option<super::actors::meter::Meter>,
+    /// The workloads whose pods lose `do-not-disrupt` as they are made.
+    pub unprotected: BTreeSet<super::objects::Owner>,
     pub faults: Faults,
     pub watcher: Watcher,
     pub requests: Vec<Request>,
@@ -95,6 +99,8 @@ impl World {
             karpenter: Controller::new(scenario.cluster.version),
             scheduler: Scheduler::default(),
             fleet: Fleet::default(),
+            meter: None,
+            unprotected: BTreeSet::new(),
             faults: Faults::default(),
             watcher: Watcher::default(),
             requests: Vec::new(),

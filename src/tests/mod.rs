@@ -24,6 +24,7 @@ mod nodes;
 mod pace;
 mod preflight;
 mod property;
+mod rehearsal;
 mod report;
 mod rollback;
 mod schedule;

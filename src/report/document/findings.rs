@@ -47,7 +47,7 @@ pub fn blocks<'a>(dossier: &'a Dossier, timeline: &Timeline) -> Vec<Block> {
     blocks
 }
 
-fn summary<'a>(findings: impl Iterator<Item = &'a Finding>) -> Table {
+pub(super) fn summary<'a>(findings: impl Iterator<Item = &'a Finding>) -> Table {
     let mut alike: BTreeMap<_, Vec<&Finding>> = BTreeMap::new();
     for finding in findings {
         alike.entry((finding.status, &finding.check, &finding.like)).or_default().push(finding);

@@ -7,6 +7,7 @@ mod findings;
 pub mod gates;
 mod nodes;
 mod outcome;
+mod rehearsal;
 mod table;
 mod terraform;
 pub mod timeline;
@@ -24,6 +25,8 @@ pub struct Document {
     pub title: String,
     pub ticket: Option<String>,
     pub simulated: bool,
+    /// It foresees an upgrade, and records none.
+    pub rehearsal: bool,
     pub outcome: Outcome,
     pub figures: Vec<Figure>,
     pub facts: Vec<(&'static str, Cell)>,
@@ -66,6 +69,11 @@ pub enum Block {
 }
 
 impl Document {
+    /// Completes "... of prod-1".
+    pub fn subject(&self) -> &'static str {
+        if self.rehearsal { "EKS upgrade rehearsal" } else { "EKS upgrade" }
+    }
+
     pub fn of(dossier: &Dossier) -> Self {
         let status = &dossier.status;
         let (timeline, gates) = (Timeline::of(dossier), gates::of(dossier));
@@ -85,6 +93,7 @@ impl Document {
             title: format!("{}: {} to {}", status.cluster, status.from, status.to),
             ticket: status.ticket.clone(),
             simulated: dossier.simulated,
+            rehearsal: false,
             outcome: outcome::of(dossier, &timeline),
             figures: outcome::figures(dossier, &timeline, &gates),
             facts: outcome::facts(dossier),

@@ -29,7 +29,7 @@ pub fn html(document: &Document) -> String {
                 meta charset="utf-8";
                 meta http-equiv="Content-Security-Policy" content=(policy);
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                title { (document.outcome.word) ": EKS upgrade of " (safe(&document.title)) }
+                title { (document.outcome.word) ": " (document.subject()) " of " (safe(&document.title)) }
                 // Or a browser asks the server for one.
                 link rel="icon" href="data:,";
                 style { (PreEscaped(STYLE)) }
@@ -55,7 +55,7 @@ fn header(document: &Document) -> Markup {
     html! {
         header {
             p.eyebrow {
-                span { "EKS upgrade report" }
+                span { (document.subject()) @if !document.rehearsal { " report" } }
                 @if let Some(ticket) = &document.ticket { span.ticket { (safe(ticket)) } }
                 @if document.simulated { span.simulated { "Simulated: no real cluster was changed" } }
             }

@@ -39,7 +39,7 @@ impl Cut {
             Tone::Warn => "⚠️",
             Tone::Plain | Tone::Quiet => "⏳",
         };
-        let mut parts = vec![format!("# EKS upgrade of {}", self.text(title))];
+        let mut parts = vec![format!("# {} of {}", document.subject(), self.text(title))];
         parts.push(format!("{mark} **{}.** {}", outcome.word, self.text(&outcome.sentence)));
         parts.extend(simulated.then(|| "**Simulated.** No real cluster was changed.".into()));
         parts.push(lines(outcome.notes.iter().map(|note| format!("- {}", self.text(note)))));

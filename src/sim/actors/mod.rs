@@ -11,6 +11,7 @@ mod control_plane;
 pub mod fargate;
 pub mod karpenter;
 pub mod kubelet;
+pub mod meter;
 pub mod obstacles;
 mod real_karpenter;
 mod roller;
@@ -43,6 +44,10 @@ pub fn cast(scenario: &Scenario) -> Vec<Actor> {
         Actor::new(balancers::publish_addresses, &[Kind::Service, Kind::Ingress])
             .only_while(balancers::has_balancers),
         Actor::new(balancers::check_targets, &[Kind::Pod, Kind::Node]).only_while(balancers::has_balancers),
+        Actor::new(meter::measure, &[Kind::Pod, Kind::Node, Kind::Claim])
+            .only_while(|world| world.meter.is_some()),
+        Actor::new(super::mending::keep_unprotected, &[Kind::Pod])
+            .only_while(|world| !world.unprotected.is_empty()),
         Actor::new(count_ready_pods, &[Kind::Pod]),
     ];
     match scenario.real_karpenter {

@@ -1,0 +1,115 @@
+//! Practising one fault: the halt that it brings, and the way back.
+
+use std::time::Duration;
+
+use super::player::{Command, End, Player};
+use crate::cli::exit::Fault;
+use crate::machine::{Event, Reason, Run};
+use crate::model::{Cause, Edit, EksChange, Phase};
+use crate::rehearsal::{Course, Drill, DrillResult, Halt, Mishap, Rehearsal};
+use crate::sim::{self, ImageFailure};
+
+/// How long it takes a person to notice that the runner has gone.
+const UNNOTICED: Duration = Duration::from_mins(5);
+
+/// `plain` is the rehearsal with no fault.
+pub async fn drill(mut player: Player<'_>, fault: Mishap, plain: &Rehearsal) -> Result<Drill, Fault> {
+    if fault == Mishap::Crash {
+        player.kill_at = Some(if plain.waves.is_empty() { is_bump } else { is_first_drain });
+    }
+    let end = player.play(Command::Run, |run| is_struck(fault, run)).await?;
+    let mut drill = Drill {
+        fault,
+        result: DrillResult::NotStruck,
+        halt: None,
+        way_back: None,
+        time: Duration::ZERO,
+        phases: Vec::new(),
+        stalls: Vec::new(),
+        outages: Vec::new(),
+    };
+    let stop = match &end {
+        End::Killed => None,
+        End::Stopped(run) if is_struck(fault, run) => run.stop(),
+        End::Stopped(_) | End::Closed => return Ok(drill),
+    };
+    let Some((point, step_began)) = Course::of(player.records(), &[]).end() else { return Ok(drill) };
+    drill.halt = Some(Halt {
+        point,
+        reason: stop.map(|stop| stop.reason),
+        message: stop.map_or("the runner was killed".into(), |stop| stop.message.clone()),
+        blockers: stop.map(|stop| stop.blockers.clone()).unwrap_or_default(),
+        time: player.clock.now().duration_since(step_began).unsigned_abs(),
+    });
+
+    let (command, success) = match stop {
+        Some(_) => (Command::Rollback, DrillResult::RolledBack),
+        None => {
+            player.kill_at = None;
+            player.clock.sleep(UNNOTICED).await;
+            (Command::Resume, DrillResult::Resumed)
+        }
+    };
+    let (turned_at, before) = (player.clock.now(), std::mem::take(&mut player.stalls));
+    let end = player.play(command, |_| false).await?;
+    let course = Course::of(player.records(), &[before, player.stalls.clone()].concat());
+    // What the plain rehearsal has found is no fault of the way back.
+    let is_known = |stall: &_| stop.is_none() && plain.stalls.iter().any(|known| known.is_same_as(stall));
+    drill.stalls = player.stalls.iter().filter(|stall| !is_known(*stall)).cloned().collect();
+    drill.result = match end {
+        _ if !drill.stalls.is_empty() => DrillResult::Stuck,
+        End::Stopped(_) if player.stalls.is_empty() => DrillResult::Stuck,
+        _ => success,
+    };
+    let deletes = |event: &Event| matches!(event, Event::EditIntended { edit: Edit::DeletePods(_) });
+    drill.way_back = Some(match command {
+        Command::Rollback if player.records().iter().any(|record| deletes(&record.event)) => {
+            "ekslift rollback --delete-unready-pods"
+        }
+        Command::Rollback => "ekslift rollback",
+        Command::Run | Command::Resume => "ekslift resume",
+    });
+    drill.phases = course.phases(turned_at);
+    drill.time = drill.phases.iter().map(|phase| phase.time).sum();
+    drill.outages = course.outages(&player.sim.metering().downtimes, step_began, player.clock.now());
+    Ok(drill)
+}
+
+pub fn faults_of(fault: Mishap) -> Vec<sim::Fault> {
+    use sim::Fault::*;
+    match fault {
+        Mishap::BadImage => vec![NewImage { failure: ImageFailure::PodsCrash, after_nodes: 0 }],
+        Mishap::AddonFails => vec![AddonFails { addon: None, applied: false }],
+        Mishap::NoCapacity => {
+            vec![Stuck { cause: sim::Cause::Capacity, after_nodes: 0 }, GroupNodesNeverJoin]
+        }
+        Mishap::Crash => Vec::new(),
+    }
+}
+
+fn is_first_drain(event: &Event) -> bool {
+    matches!(event, Event::WaveAdvanced { .. })
+}
+
+fn is_bump(event: &Event) -> bool {
+    matches!(event, Event::UpdateAccepted { change: EksChange::ControlPlane { .. }, .. })
+}
+
+/// Whether the fault has stopped the run, and not something that the cluster had already.
+fn is_struck(fault: Mishap, run: &Run) -> bool {
+    let Some(stop) = run.stop() else { return false };
+    let has = |cause| stop.blockers.iter().any(|blocker| blocker.cause == cause);
+    let is_in = |phases: [Phase; 2]| run.phase.is_some_and(|phase| phases.contains(&phase));
+    let update_failed = stop.reason == Reason::Failed && has(Cause::UpdateFailed);
+    match fault {
+        Mishap::BadImage => {
+            matches!(stop.reason, Reason::BadImage | Reason::Failed) && !has(Cause::Unschedulable)
+                || stop.reason == Reason::Stalled && run.phase == Some(Phase::NodeGroups) && has(Cause::Pdb)
+        }
+        Mishap::AddonFails => update_failed && is_in([Phase::AddonCompat, Phase::AddonUpdate]),
+        Mishap::NoCapacity => {
+            has(Cause::NoCapacity) || update_failed && is_in([Phase::ControlPlane, Phase::NodeGroups])
+        }
+        Mishap::Crash => false,
+    }
+}

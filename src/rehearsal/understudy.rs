@@ -1,0 +1,99 @@
+//! The playbook as the twin plays it, with nothing in it that reaches outside, and what that leaves untried.
+
+use super::{GateStatus, RehearsedGate};
+use crate::machine::{Event, Record};
+use crate::model::*;
+use crate::playbook::{BuiltIn, DriverKind, GateSettings, Notify, OnFailure, Playbook, Probe, Schedule};
+
+/// These would take the `api` driver that stands in for the real one at its word.
+const DRIVER_CHECKS: [&str; 2] = ["terraform-scope", "managed-elsewhere"];
+
+const NOT_MODELLED: [&str; 4] = [
+    "whether the new image, add-ons and API server suit your applications",
+    "deploys, autoscaling, Spot interruptions and Jobs that end during the run",
+    "EC2's capacity: launches stop at a pool's limits, but at no quota or full subnet",
+    "load balancers, DNS, and the time that volumes take to move",
+];
+
+pub fn playbook(real: &Playbook) -> Playbook {
+    let mut playbook = Playbook {
+        on_failure: OnFailure::Halt,
+        // A stall would eat into a window, so the steps are laid over the windows afterwards.
+        schedule: Schedule::default(),
+        notify: Notify { hooks: Vec::new(), kubernetes_events: false },
+        ..real.clone()
+    };
+    playbook.cluster.kube_context = None;
+    playbook.gates.0.retain(is_rehearsed);
+    let is_own_gate = |waiver: &Waiver| real.gates.own().any(|gate| waiver.covers("gates", &gate.name));
+    playbook.waivers.retain(|waiver| !is_own_gate(waiver));
+    if !other_drivers(real).is_empty() {
+        (playbook.driver, playbook.terraform) = (DriverKind::Api, None);
+        playbook.drivers.clear();
+        playbook.waivers.retain(|waiver| !DRIVER_CHECKS.contains(&waiver.check.as_str()));
+        playbook.waivers.push(waiver("managed-elsewhere", "*"));
+    }
+    playbook
+}
+
+pub fn waiver(check: &str, object: &str) -> Waiver {
+    let reason = "only in the rehearsal".into();
+    Waiver { check: check.into(), object: object.into(), reason, by: None, expires: None }
+}
+
+/// The twin's API server answers at once, and its pods use no memory.
+fn is_rehearsed(gate: &GateSettings) -> bool {
+    matches!(gate.probe, Probe::BuiltIn(gate) if !matches!(gate, BuiltIn::ApiLatency | BuiltIn::OomKills))
+}
+
+fn other_drivers(real: &Playbook) -> Vec<DriverKind> {
+    let is_used = |driver: &DriverKind| ObjectKind::ALL.iter().any(|kind| real.driver_of(*kind) == *driver);
+    [DriverKind::Terraform, DriverKind::External].into_iter().filter(is_used).collect()
+}
+
+/// Leaves out what the checks said of the parts that `playbook` took out, so that none reads as a pass.
+pub fn true_findings(real: &Playbook, mut findings: Vec<Finding>) -> Vec<Finding> {
+    let has_other_driver = !other_drivers(real).is_empty();
+    findings.retain(|finding| {
+        let of_driver = DRIVER_CHECKS.iter().any(|id| finding.check == *id || finding.object.starts_with(id));
+        finding.check != "gates" && !(has_other_driver && of_driver)
+    });
+    findings
+}
+
+pub fn gates(real: &Playbook, records: &[Record]) -> Vec<RehearsedGate> {
+    let all_series = records.iter().flat_map(|record| match &record.event {
+        Event::Sampled { series } => &series[..],
+        _ => &[],
+    });
+    let gate = |gate: &GateSettings| {
+        let series = all_series.clone().filter(|series| series.gate.name == gate.name);
+        let status = match series.flat_map(|series| &series.samples).map(|sample| sample.verdict).min() {
+            None => GateStatus::NotRehearsed,
+            Some(GateVerdict::Fail) => GateStatus::Failed,
+            Some(_) => GateStatus::Held,
+        };
+        RehearsedGate { name: gate.name.clone(), kind: gate.kind(), status }
+    };
+    real.gates.0.iter().map(gate).collect()
+}
+
+pub fn assumptions(real: &Playbook) -> Vec<String> {
+    let mut assumptions = vec![
+        "each approval is given at once, and nothing else changes the cluster".to_owned(),
+        "new nodes are of the types in use, and hold as many addresses as their peers".to_owned(),
+    ];
+    assumptions.extend(other_drivers(real).into_iter().map(|driver| {
+        format!(
+            "the `{driver}` driver is as quick as `api`, which stood in for it, and has nothing in its way"
+        )
+    }));
+    if real.on_failure == OnFailure::Rollback {
+        assumptions.push("a failure halts the run, where `on_failure` would roll it back".into());
+    }
+    assumptions
+}
+
+pub fn not_modelled() -> Vec<String> {
+    NOT_MODELLED.map(String::from).into()
+}

@@ -1,0 +1,213 @@
+//! Rehearsals: what they foresee of a simulated cluster.
+
+use super::*;
+use crate::cli::rehearse::Stage;
+use crate::model::GateKind;
+use crate::rehearsal::*;
+use crate::report::{self, Document, Dossier, Page};
+use crate::sim::scenario::{BudgetSpec, PdbSpec, WorkloadSpec};
+use crate::sim::{self, Sim};
+use crate::{checks, playbook};
+
+/// `more` is added to the scenario's playbook.
+fn rehearse_at(pace: &Pace, twin: Scenario, more: &str, faults: &[Mishap]) -> (Rehearsal, Dossier) {
+    let text = Sim::new(&twin, crate::clock::Clock::system()).playbook() + more;
+    let loaded = playbook::parse("playbook", text.as_bytes(), &checks::ids()).unwrap();
+    let now = "2026-12-01T09:00:00Z".parse().unwrap();
+    let stage = Stage { playbook: &loaded.playbook, versions: &loaded.versions, pace, now, twin };
+    let rehearsed = stage.rehearse(faults).unwrap();
+    println!("{}", text_of(&rehearsed.0));
+    rehearsed
+}
+
+fn rehearse(twin: Scenario, more: &str) -> Rehearsal {
+    rehearse_at(&Pace::default(), twin, more, &[]).0
+}
+
+fn text_of(rehearsal: &Rehearsal) -> String {
+    let mut page = Page::default();
+    report::rehearsal(&mut page, rehearsal);
+    anstream::adapter::strip_str(page.as_str()).to_string()
+}
+
+fn small() -> Scenario {
+    let mut small = runbook();
+    small.resize(Some(3), None);
+    small
+}
+
+fn light(name: &str, replicas: usize) -> WorkloadSpec {
+    WorkloadSpec { millicpu: 10, ..WorkloadSpec::new(name, replicas) }
+}
+
+fn stuck(cause: sim::Cause) -> Fault {
+    Fault::Stuck { cause, after_nodes: 1 }
+}
+
+fn named(stalls: &[Stall]) -> Vec<(&str, &str)> {
+    stalls
+        .iter()
+        .map(|it| (it.check.as_deref().or(it.cause.map(Cause::as_str)).unwrap(), &*it.object))
+        .collect()
+}
+
+fn time_of(rehearsal: &Rehearsal, phase: &str) -> Duration {
+    rehearsal.phases.iter().find(|it| it.phase == phase).unwrap().time
+}
+
+#[test]
+fn a_rehearsal_at_a_real_runs_pace_foresees_that_run() {
+    let mut real = small();
+    (real.timings.control_plane_update, real.timings.boot) = (minutes(21), minutes(3));
+    real.timings.instance_stop = minutes(2);
+    let (dossier, waves) = simulate(real, async |world| {
+        world.finish_with(Command::RUN).await;
+        (world.dossier(), world.waves())
+    });
+    let mut pace = Pace::default();
+    let read = |digest: &_| {
+        Some(dossier.content(dossier.evidence.iter().find(|it| it.item.digest == *digest)?)?.to_vec())
+    };
+    assert!(pace.learn(&dossier.records, read, "the run before"));
+    let learnt =
+        [Paced::ControlPlaneUpdate, Paced::NodeBoot, Paced::Drain].map(|it| pace.of(it).time.as_secs() / 60);
+    assert_eq!(learnt, [21, 3, 2]);
+
+    let (rehearsal, _) = rehearse_at(&pace, small(), "", &[]);
+    assert_eq!((rehearsal.outcome, rehearsal.waves.len()), (Foreseen::Finishes, waves.len()));
+    let really = dossier.status.updated_at.duration_since(dossier.status.started_at).unsigned_abs();
+    assert!(rehearsal.time.abs_diff(really) < really / 5, "{:?} against {really:?}", rehearsal.time);
+    assert!(rehearsal.outages.is_empty(), "{:?}", rehearsal.outages);
+    assert!(text_of(&rehearsal).contains("(the run before)"));
+}
+
+#[test]
+fn one_rehearsal_lists_every_blocker_and_counts_no_time_for_them() {
+    let mut cluster = runbook();
+    let pdb = PdbSpec { min_available: Some("100%".into()), ..PdbSpec::default() };
+    cluster.workloads.push(WorkloadSpec { pdb: Some(pdb), ..light("ledger", 2) });
+    cluster.workloads.push(WorkloadSpec { do_not_disrupt: true, ..light("queue", 2) });
+    cluster.pools[0].cpu_limit = Some(20);
+    cluster.faults = vec![stuck(sim::Cause::Volume), stuck(sim::Cause::Finalizer)];
+    let rehearsal = rehearse(cluster, "");
+
+    assert_eq!((rehearsal.outcome, rehearsal.finishes_once_cleared), (Foreseen::Blocked, true));
+    let stalls = named(&rehearsal.stalls);
+    let before_the_start = [
+        ("nodepool-headroom", "general"),
+        ("pdb-blocks-eviction", "default/ledger-pdb"),
+        ("do-not-disrupt", "default/queue"),
+    ];
+    assert_eq!(stalls[..3], before_the_start);
+    let mut later: Vec<_> = stalls[3..].iter().map(|(cause, _)| *cause).collect();
+    later.sort();
+    assert_eq!(later, ["finalizer", "volume"]);
+    assert!(rehearsal.stalls.iter().all(|stall| stall.fix.is_some() && stall.cleared_by.is_some()));
+    let unhindered = time_of(&rehearse(runbook(), ""), "karpenter-drift");
+    assert!(time_of(&rehearsal, "karpenter-drift") < unhindered + minutes(8));
+}
+
+#[test]
+fn a_stall_in_the_rotation_is_named_and_cleared() {
+    use sim::Cause::*;
+    for (planted, cause) in [
+        (Pdb, Cause::Pdb),
+        (Limits, Cause::PoolLimits),
+        (Unschedulable, Cause::Unschedulable),
+        (Webhook, Cause::Webhook),
+    ] {
+        let rehearsal = rehearse(Scenario { faults: vec![stuck(planted)], ..small() }, "");
+        assert_eq!((rehearsal.outcome, rehearsal.finishes_once_cleared), (Foreseen::Stalls, true));
+        let [stall] = &rehearsal.stalls[..] else { panic!("{:#?}", rehearsal.stalls) };
+        assert_eq!((stall.cause, stall.point.phase), (Some(cause), "karpenter-drift"));
+        assert!(stall.point.wave > Some(1), "{stall:?}");
+    }
+}
+
+#[test]
+fn a_rehearsal_says_when_it_cannot_get_past() {
+    let rehearsal = rehearse(Scenario { faults: vec![stuck(sim::Cause::Class)], ..small() }, "");
+    assert_eq!((rehearsal.outcome, rehearsal.finishes_once_cleared), (Foreseen::Stalls, false));
+    assert!(text_of(&rehearsal).contains("could not get past"));
+}
+
+#[test]
+fn outages_peaks_and_gates_reach_every_view() {
+    let mut cluster = Scenario { quotas: [("L-1216C47A".into(), 24)].into(), ..small() };
+    cluster.workloads.push(light("solo", 1));
+    cluster.pools[0].cpu_limit = Some(40);
+    let more = "driver: external\ngates:\n  http: [{name: shop, url: \"http://127.0.0.1:1/\"}]\n";
+    let (rehearsal, dossier) = rehearse_at(&Pace::default(), cluster, more, &[]);
+
+    assert_eq!(rehearsal.outcome, Foreseen::Finishes);
+    let outage = &rehearsal.outages[0];
+    assert_eq!((&*outage.workload, outage.point.phase), ("default/solo", "karpenter-drift"));
+    assert!(outage.recovered && outage.time >= Pace::default().of(Paced::PodStart).time);
+    assert!(rehearsal.outages.iter().all(|outage| outage.workload == "default/solo"));
+
+    // A group's roll launches up to six nodes, each of 4 vCPUs and 30 addresses.
+    let Peaks { nodes, vcpus, addresses, limits } = &rehearsal.peaks;
+    assert_eq!((*vcpus, *addresses), (nodes * 4, Some(nodes * 30)));
+    let room =
+        |kind| limits.iter().find(|it| it.kind == kind).map(|it| (it.needed, it.room, it.fits)).unwrap();
+    assert_eq!(room(LimitKind::Pool), (4, Some(28), Some(true)));
+    assert_eq!(room(LimitKind::Quota), (*vcpus, Some(4), Some(false)));
+
+    let shop = rehearsal.gates.iter().find(|gate| gate.kind == GateKind::Http).unwrap();
+    assert_eq!(shop.status, GateStatus::NotRehearsed);
+    assert!(rehearsal.findings.iter().all(|finding| finding.check != "gates"));
+    let document = Document::of_rehearsal(&rehearsal, &dossier);
+    for view in [text_of(&rehearsal), report::html(&document), report::markdown(&document)] {
+        for said in ["rehearsal", "not rehearsed", "shop", "default/solo", "L-1216C47A", "external"] {
+            assert!(view.contains(said), "no {said} in {view}");
+        }
+    }
+}
+
+#[test]
+fn a_bake_and_a_closed_budget_count_towards_the_window() {
+    let mut cluster = small();
+    let (schedule, duration) = (Some("0 22 * * *".into()), Some("8h".into()));
+    cluster.pools[0].budgets.push(BudgetSpec { nodes: "0".into(), reasons: Vec::new(), schedule, duration });
+    let more = "bake: 2h\nschedule:\n  time_zone: UTC\n  windows: [{from: \"22:00\", to: \"02:00\"}]\n";
+    let rehearsal = rehearse(cluster, more);
+
+    assert_eq!((rehearsal.outcome, time_of(&rehearsal, "bake").as_secs() / 60), (Foreseen::Finishes, 120));
+    let waited: Duration = rehearsal.phases.iter().map(|phase| phase.budget_wait).sum();
+    assert_eq!(waited.as_secs() / 3600, 5);
+    let window = rehearsal.window.unwrap();
+    assert_eq!(
+        (window.fits, window.pauses, window.starts_at),
+        (false, 1, "2026-12-01T22:00:00Z".parse().ok())
+    );
+}
+
+#[test]
+fn each_fault_is_followed_to_its_halt_and_back() {
+    let (rehearsal, _) = rehearse_at(&Pace::default(), small(), "", Mishap::ALL);
+    let told = |drill: &Drill| {
+        let halt = drill.halt.as_ref().unwrap();
+        (halt.point.phase, halt.reason, drill.result)
+    };
+    let expected = [
+        ("karpenter-drift", Some(Reason::BadImage), DrillResult::RolledBack),
+        ("addon-compat", Some(Reason::Failed), DrillResult::RolledBack),
+        ("karpenter-drift", Some(Reason::Stalled), DrillResult::RolledBack),
+        ("karpenter-drift", None, DrillResult::Resumed),
+    ];
+    assert_eq!(rehearsal.drills.iter().map(told).collect::<Vec<_>>(), expected);
+    assert!(rehearsal.drills[0].phases.iter().any(|it| it.phase == "rollback-nodes" && it.time > minutes(1)));
+    assert_eq!((rehearsal.outcome, rehearsal.to), (Foreseen::Finishes, NEW));
+}
+
+#[test]
+fn a_class_with_no_target_image_is_given_one_to_look_further() {
+    let twin = scenario("pinned-ami");
+    let playbook = playbook::Playbook::minimal(crate::model::ClusterName::new(&*twin.cluster.name), NEW);
+    let loaded = playbook::parse("playbook", b"{format: 1, cluster: {name: a}, to: 1.35}", &[]).unwrap();
+    let now = "2026-12-01T09:00:00Z".parse().unwrap();
+    let stage = Stage { playbook: &playbook, versions: &loaded.versions, pace: &Pace::default(), now, twin };
+    let (rehearsal, _) = stage.rehearse(&[]).unwrap();
+    assert_eq!(named(&rehearsal.stalls), [("node-image", "general")], "{}", text_of(&rehearsal));
+    assert!(rehearsal.finishes_once_cleared);
+}

@@ -242,8 +242,11 @@ async fn karpenter_launches_a_node_sooner_than_give_up_a_preference() {
         json!({"nodeSelector": on_the_pool, "affinity": {"podAntiAffinity": {PREFERRED: [apart]}}}),
     );
     rig.until(10, || rig.ready_pods("default/web") == 3).await;
-    rig.delete_claim(&rig.nodes()[0].claim);
-    rig.until(5, || rig.objects(Kind::Claim).len() == 4).await;
+    let edit = json!({"spec": {"template": {"metadata": {"labels": {"edited": "true"}}}}});
+    rig.patch(Kind::Pool, "general", edit);
+    rig.until(60, || rig.nodes().iter().any(|node| node.taints.iter().any(|key| key == keys::DISRUPTED)))
+        .await;
+    assert_eq!(rig.objects(Kind::Claim).len(), 4, "the other two nodes have room, and a pod of `web` each");
 }
 
 /// A pod as a real controller and a real admission chain leave it.

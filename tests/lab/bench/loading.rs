@@ -93,8 +93,8 @@ impl Server {
             if metadata["labels"]["k8s-app"].is_string() && plural != "pods" { "eks" } else { author };
         self.write(Method::POST, &path, author, body.clone()).await;
         if !reporter.is_empty() {
-            // A custom resource takes no PUT without its version. For the others, that is the cheaper way.
-            let method = if api.contains("karpenter") { Method::PATCH } else { Method::PUT };
+            // A PUT costs the server less, but not every kind takes one without its version.
+            let method = if plural == "pods" { Method::PUT } else { Method::PATCH };
             self.write(method, &format!("{path}/{}/status", text(&metadata["name"])), reporter, body).await;
         }
     }

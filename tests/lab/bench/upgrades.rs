@@ -12,6 +12,9 @@ use super::table::{Table, Target, Unit, of};
 use super::{Bench, Build, Size};
 use crate::support::isolated;
 
+/// The seconds for which, by default, a run watches the new control plane. It is a soak in all but name.
+const SETTLE: f64 = 60.0;
+
 struct Upgrade {
     cost: Cost,
     account: Value,
@@ -60,6 +63,9 @@ fn pace(table: &mut Table, size: Size, upgrades: &[Result<Upgrade, String>]) {
     row("simulated time over the critical path", Unit::Times, Target::AtMost(1.02), |it| {
         it.figure("/seconds") / it.critical_path()
     });
+    row("the same without `timing.settle`", Unit::Times, Target::None, |it| {
+        (it.figure("/seconds") - SETTLE) / it.critical_path()
+    });
     row("rules broken", Unit::Count, Target::AtMost(0.0), |it| {
         it.account["breaches"].as_array().unwrap().len() as f64
     });
@@ -84,7 +90,7 @@ pub fn pace_and_store(bench: &Bench, table: &mut Table) {
     };
     let status = of(&timed(&["status"], 0, 9), |cost| cost.wall * 1000.0);
     table.row("`status` after that run", Unit::Milliseconds, Target::Under(20.0), status);
-    // `resume` opens the store and replays the run before it finds that there is nothing to resume.
+    // `resume` opens the store and replays the run before it refuses, since this is another cluster.
     let opening = of(&timed(&["resume"], 2, 3), |cost| cost.wall);
     table.row("Opening that store", Unit::Seconds, Target::Under(1.0), opening);
 }

@@ -1,6 +1,6 @@
 //! A live runner in a wave of a quarter of a served cluster: what waiting costs, and how soon the fence is back.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -219,15 +219,18 @@ impl<'a> Stage<'a> {
         if ran.code == Some(4) { Ok(()) } else { Err(measure::failure(&ran)) }
     }
 
-    /// By the server's own log: until the last open node had its annotation.
+    /// By the server's own log: until the last released node had its annotation again.
     fn fenced_since(&self, since: Timestamp) -> Result<Stop, String> {
-        let mut fenced = BTreeMap::new();
-        for (time, request) in self.requests_since(since) {
-            if request["status"] == 200 && request["body"]["metadata"]["annotations"][FENCE] == "true" {
-                fenced.entry(text(&request["path"]).to_owned()).or_insert(time);
+        let (mut released, mut fenced) = (BTreeSet::new(), Vec::new());
+        for (time, request) in self.requests_since(Timestamp::MIN).filter(|(_, it)| it["status"] == 200) {
+            let node = text(&request["path"]).to_owned();
+            match request["body"]["metadata"]["annotations"].get(FENCE) {
+                Some(Value::Null) => drop(released.insert(node)),
+                Some(_) => fenced.extend((released.remove(&node) && time >= since).then_some(time)),
+                None => {}
             }
         }
-        let last = fenced.values().max().ok_or("no node was fenced")?;
+        let last = fenced.iter().max().ok_or("no node was fenced")?;
         match self.open_nodes() {
             0 => Ok(Stop { seconds: last.duration_since(since).as_secs_f64(), nodes: fenced.len() }),
             open => Err(format!("left {open} nodes open")),

@@ -86,7 +86,7 @@ fn images(class: &Value) -> Option<ClassImages> {
 
 fn pool_name(text: &str) -> Result<PoolName, Invalid> {
     match values::is_object_name(text) {
-        true => Ok(PoolName::new(text)),
+        true => Ok(PoolName::new(text.to_lowercase())),
         false => invalid("is not a pool's name", "use the NodePool's `metadata.name`"),
     }
 }

@@ -138,6 +138,10 @@ impl<'a> Value<'a> {
             return self.mismatch("a single value", suggestion);
         };
         parse(text).map(Some).unwrap_or_else(|Invalid { problem, suggestion }| {
+            let suggestion = match text.starts_with(['“', '‘', '„']) {
+                true => "make its curly quotes straight: YAML takes them for letters".into(),
+                false => suggestion,
+            };
             self.reject(format!("{} is {}, which {problem}", self.name(), quoted(text)), suggestion)
         })
     }

@@ -189,7 +189,7 @@ fn alarms(section: &mut Section, value: &Value) -> Option<()> {
 fn object(text: &str) -> Result<ObjectRef, Invalid> {
     match text.split_once('/') {
         Some((namespace, name)) if [namespace, name].into_iter().all(values::is_object_name) => {
-            Ok(ObjectRef::new(namespace, name))
+            Ok(ObjectRef::new(namespace.to_lowercase(), name.to_lowercase()))
         }
         _ => invalid("is not `namespace/name`", "write it like `shop/storefront`"),
     }

@@ -2,6 +2,7 @@
 
 mod change_control;
 mod drivers;
+mod every_key;
 mod gates;
 mod hops;
 mod json_schema;

@@ -169,3 +169,18 @@ fn a_name_pattern_with_no_minor_could_pick_too_new_a_kubelet() {
     assert_finds(with(34), Verdict::Warn, "al2023", &["golden-*", "could pick a kubelet newer"]);
     assert_finds(with(35), Verdict::Block, "al2023", &["golden-1.35", "newer than the control plane"]);
 }
+
+#[test]
+fn a_group_is_found_by_a_name_with_capitals_and_the_wrong_case_is_pointed_out() {
+    let hosts = HostSpec {
+        custom_image: true,
+        launch_template: true,
+        ..HostSpec::new("Core", HostKind::ManagedGroup, 1)
+    };
+    simulate(changed(runbook(), |it| it.hosts.push(hosts)), async |world| {
+        assert_quiet(world.finding("node-group-health").await);
+        let target = world.playbook.nodes.groups.remove("Core").unwrap();
+        world.playbook.nodes.groups.insert(crate::model::GroupName::new("core"), target);
+        assert_finds(world.finding("node-group-health").await, Verdict::Block, "core", &["`Core`"]);
+    });
+}

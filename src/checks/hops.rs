@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Check, Subject, images, insights, judged, look, terraform, waivers};
+use super::{Check, PREFLIGHT, Subject, images, insights, judged, look, terraform, waivers};
 use crate::model::*;
 use crate::playbook::Playbook;
 
@@ -24,11 +24,12 @@ pub fn each_hop<T>(subject: &Subject, mut judge: impl FnMut(&Subject) -> Seen<T>
 /// This hop's findings, whatever a later hop has to add, and the waivers that no hop has a use for.
 pub fn review(checks: &[Check], subject: &Subject) -> Seen<Vec<Finding>> {
     let later: Vec<_> = checks.iter().filter_map(ahead_of_time).collect();
-    let of_hops = each_hop(subject, |hop| {
+    let of_hop = |hop: &Subject| -> Seen<_> {
         let ahead = Some(hop.playbook.to).filter(|to| *to > subject.playbook.to);
         let sights = look(if ahead.is_some() { &later } else { checks }, hop)?;
         Ok((ahead, judged(sights.clone(), hop), sights))
-    })?;
+    };
+    let of_hops = if later.is_empty() { vec![of_hop(subject)?] } else { each_hop(subject, of_hop)? };
     let gist = |it: &Finding| (it.check.clone(), it.object.clone(), it.status, it.message.clone());
     let (mut all, mut all_sights, mut told) = (Vec::new(), Vec::new(), BTreeSet::new());
     for (ahead, findings, sights) in of_hops {
@@ -47,6 +48,8 @@ pub fn review(checks: &[Check], subject: &Subject) -> Seen<Vec<Finding>> {
 
 /// As much of a check as can be judged before its hop's turn.
 fn ahead_of_time(check: &Check) -> Option<Check> {
+    // A verification or a rollback is of one hop.
+    PREFLIGHT.iter().find(|it| it.id == check.id)?;
     // EKS judges the cluster as it is, and the images to go back to are not known yet.
     if [insights::UPGRADE.id, images::ROLLBACK_IMAGE.id].contains(&check.id) {
         return None;

@@ -133,7 +133,7 @@ pub fn run(checks: &[Check], subject: &Subject) -> Seen<Vec<Finding>> {
     Ok(judged(look(checks, subject)?, subject))
 }
 
-/// The same for every hop that is left, with a warning for each of their waivers that does nothing.
+/// The same, with a warning for each of their waivers that does nothing. Preflight's cover every hop that is left.
 pub fn review(checks: &[Check], subject: &Subject) -> Seen<Vec<Finding>> {
     let mut findings = hops::review(checks, subject)?;
     findings.sort_by_key(|finding| finding.status);

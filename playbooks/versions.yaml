@@ -69,11 +69,14 @@ minors:
     notes:
       - Endpoints objects still work, but are deprecated.
   "1.34":
+    # The notes are from "Kubernetes versions on standard support" in the EKS user guide.
     # Karpenter's compatibility table says 1.6, but its own version check accepts 1.34 only later.
     karpenter: 1.6.6
     karpenter_patches: [1.7.4]
     notes:
-      - VolumeAttributesClass is now served as storage.k8s.io/v1.
+      - VolumeAttributesClass is now served as storage.k8s.io/v1, so CSI sidecars that you pin yourself must use that.
+      - EKS's images move to containerd 2.1.
+      - EKS counts AppArmor as deprecated, and advises seccomp.
       - Setting kubelet's --cgroup-driver by hand is deprecated.
   "1.35":
     karpenter: 1.9.0

@@ -65,8 +65,11 @@ pub async fn run(globals: &Globals, args: Args) -> Outcome {
         observer.conclude(|seen| Ok((seen.cluster()?.clone(), suggested_target(seen)?))).await?;
     let to = to.unwrap_or(suggested);
     if to != live.version && to != live.version.next() {
-        let message = format!("{name} is on {}, and `init` pins versions for one hop from there", live.version);
-        let hint = format!("give `--to {suggested}`, or leave it out; to go further, then raise `to` and move the pins under `hops`");
+        let message =
+            format!("{name} is on {}, and `init` pins versions for one hop from there", live.version);
+        let hint = format!(
+            "give `--to {suggested}`, or leave it out; to go further, then raise `to` and move the pins under `hops`"
+        );
         return Err(Fault::new(Exit::BadInput, message, hint));
     }
     let mut playbook = playbook_for(to);

@@ -78,7 +78,7 @@ impl Root {
             File::open(&shown).and_then(|file| file.take(MAX_PLAN_BYTES as u64 + 1).read_to_end(&mut json));
         read.and_then(|_| fs::remove_file(&shown)).map_err(|error| self.cannot_run(&error))?;
         let plan = Plan::parse(&json).map_err(|error| self.failed(error.message, error.fix))?;
-        Ok(SavedPlan { bench, needs_variables: needs_variables || plan.lacks_variables(), plan })
+        Ok(SavedPlan { bench, needs_variables: needs_variables || plan.may_lack_variables(), plan })
     }
 
     async fn run(&self, arguments: Vec<OsString>, stdout: &Path, log: &Path) -> Result<(), Trouble> {

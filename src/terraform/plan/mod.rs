@@ -18,6 +18,7 @@ pub use difference::{Difference, is_same};
 pub use input::{MAX_PLAN_BYTES, PlanError};
 pub use resource::{Action, Resource};
 
+use crate::model::Release;
 use resource::Change;
 
 #[derive(Deserialize)]
@@ -66,9 +67,12 @@ impl Plan {
         self.complete != Some(false) && self.deferred_changes.is_empty()
     }
 
-    /// A plan does not keep its ephemeral variables, so the apply must be given them again.
-    pub fn lacks_variables(&self) -> bool {
-        self.configuration.variables().any(|name| !self.variables.contains_key(name))
+    /// A plan does not keep its ephemeral variables, so the apply must be given them again. One with a default
+    /// looks like any other, so from 1.11, when both programs have them, there may always be one.
+    pub fn may_lack_variables(&self) -> bool {
+        let release = self.terraform_version.as_deref().and_then(|text| text.parse::<Release>().ok());
+        release.is_some_and(|release| (release.major, release.minor) >= (1, 11))
+            || self.configuration.variables().any(|name| !self.variables.contains_key(name))
     }
 
     /// Terraform promises that a later minor format only adds keys.

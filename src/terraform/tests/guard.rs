@@ -346,5 +346,13 @@ fn an_ephemeral_resource_that_opentofu_would_open_is_no_change() {
         "name": "main", "change": {"actions": ["open"], "before": null, "after": null},
     }));
     assert!(parsed(&plan).is_empty());
-    assert!(!parsed(&plan).lacks_variables());
+}
+
+#[test]
+fn only_a_program_that_has_ephemeral_variables_is_given_its_variables_twice() {
+    let mut plan = fixture("unchanged");
+    for (version, again) in [("1.9.8", false), ("1.11.0", true)] {
+        plan["terraform_version"] = version.into();
+        assert_eq!(parsed(&plan).may_lack_variables(), again);
+    }
 }

@@ -97,7 +97,9 @@ impl ControlPlane {
     }
 
     fn spawn(&mut self, program: &str, flags: &str) {
-        self.daemons.push(Running::spawn(&mut self.command(program, flags)));
+        // Memory for time: collecting garbage is much of what a busy API server does.
+        let lazy_collector = [("GOGC", "400"), ("GOMEMLIMIT", "4GiB")];
+        self.daemons.push(Running::spawn(self.command(program, flags).envs(lazy_collector)));
     }
 
     fn wait_for(&mut self, what: &str, probe: &str) {

@@ -67,6 +67,7 @@ fn pod(pod: &mut Value, number: usize) {
         {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
     ]}});
     pod["spec"]["volumes"].as_array_mut().unwrap().push(token);
+    pod["spec"]["serviceAccountName"] = "default".into();
 
     let stages = ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"];
     let conditions =

@@ -165,6 +165,7 @@ properties:
         - <<: *section
           properties:
             version: *version
+            via: {<<: *texts, description: The only versions at which the way to an exact `version` may stop}
             on_conflict: {enum: [preserve, overwrite], description: What becomes of edits made in the cluster}
   nodes:
     <<: *section
@@ -295,6 +296,17 @@ properties:
       slack: {<<: *hooks, description: "A Slack incoming webhook, or a list of them"}
       webhook: {<<: *hooks, description: "An address that takes JSON, or a list of them"}
       kubernetes_events: {<<: *flag, default: true, description: Record the run's steps as Events}
+  requires:
+    <<: *list
+    description: Verified runs of other clusters that must come first
+    items:
+      <<: *section
+      required: [evidence]
+      properties:
+        evidence: {<<: *text, description: "The run's bundle, relative to the playbook"}
+        cluster: {<<: *text, description: The cluster that it must be of}
+        min_age: {<<: *duration, description: How long ago it must have been verified}
+        digest: {type: string, description: "The bundle's, as `evidence export` prints it"}
   version_data: {<<: *text, description: "A file of version facts, relative to the playbook"}
   hops:
     type: [object, "null"]

@@ -15,6 +15,7 @@ mod notify;
 mod plan;
 mod playbook;
 mod probes;
+mod promotion;
 mod rehearsal;
 mod report;
 mod runner;

@@ -4,6 +4,7 @@ mod archive;
 mod extracts;
 mod manifest;
 mod pack;
+mod proof;
 mod seal;
 #[cfg(test)]
 mod tests;
@@ -11,6 +12,7 @@ mod verify;
 
 pub use archive::is_ours;
 pub use pack::pack;
+pub use proof::{proof, proof_at};
 pub use verify::{Verified, verify};
 
 use std::collections::BTreeMap;

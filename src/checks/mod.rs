@@ -28,9 +28,12 @@ mod permissions;
 mod pools;
 mod protection;
 mod quota;
+mod required_runs;
 mod resources;
 mod retired;
 mod rollback;
+mod saved;
+mod saved_plan;
 mod selection;
 mod skew;
 mod storage;
@@ -49,6 +52,7 @@ pub use hops::each_hop;
 pub use outcome::CONTROL_PLANE_READY;
 pub use permissions::excuse_reader;
 pub use rollback::too_new;
+pub use saved_plan::{AGREEMENT, SAVED_PLAN};
 pub use selection::Selection;
 pub use subject::Subject;
 pub use terraform::waive_planned;
@@ -106,6 +110,9 @@ pub const PREFLIGHT: &[Check] = &[
     owners::MANAGED_ELSEWHERE,
     balancers::LOAD_BALANCERS,
     dns::ALIASES,
+    // Change control.
+    saved_plan::FIT,
+    required_runs::REQUIRED_RUN,
 ];
 
 /// The criteria for success, after an upgrade or a rollback.

@@ -32,6 +32,9 @@ impl<'a> Subject<'a> {
             let fix = format!("remove `addons.{name}` from the playbook, or install the add-on");
             return Ok(Err(Finding::block(name, "the playbook names an add-on that is not installed", fix)));
         };
+        if let Some(saved) = self.saved_addon_plan(name, installed, catalogue, running) {
+            return Ok(saved);
+        }
         let offered = || catalogue.installable(name, to).filter(|version| version.build().is_some());
         let kept = catalogue.supports(installed, to).then_some(installed);
         let minimal = kept.or_else(|| offered().find(|version| *version > installed));
@@ -65,6 +68,18 @@ impl<'a> Subject<'a> {
                 "it needs a version that supports both minors, and VPC CNI one in every minor on the way";
             return Ok(Err(Finding::block(name, message, fix)));
         };
+        let via = self.playbook.addon(name).via;
+        let route = match &policy {
+            VersionPolicy::Exact(_) if !via.is_empty() && !self.playbook.has_next_hop() => catalogue
+                .only(via.iter().chain([installed, target]))
+                .route(name, installed, target, running, to),
+            _ => Some(route),
+        };
+        let Some(route) = route else {
+            let message =
+                format!("no safe path leads from {installed} to {target} through only {}", all_of(&via));
+            return Ok(Err(Finding::block(name, message, format!("correct or remove `addons.{name}.via`"))));
+        };
         let lacks_default = policy == VersionPolicy::Default && default.is_none();
         Ok(Ok(AddonPlan { target: target.clone(), route, lacks_default }))
     }
@@ -83,6 +98,9 @@ impl<'a> Subject<'a> {
 
     /// The selector that a class should have on the target.
     pub fn target_selector(&self, class: &Class) -> ImageSelector {
+        if let Some(saved) = self.saved_selector(&class.name) {
+            return saved;
+        }
         let pinned_by_rollback = self.recorded.old_images.get(&class.name).filter(|old| old.is_pinned(class));
         let owners = pinned_by_rollback.map_or(&class.selector, |old| &old.selector);
         match self.playbook.nodes.classes.get(&class.name) {
@@ -164,6 +182,9 @@ impl<'a> Subject<'a> {
     /// What a group should boot from on the target, or the finding that says why there is no telling.
     pub fn group_target(&self, group: &NodeGroup) -> Result<GroupImage, Finding> {
         let (name, minor) = (&group.name, self.playbook.to);
+        if let Some(saved) = self.saved_group_target(name) {
+            return Ok(saved);
+        }
         let block = |message: &str, key: &str| {
             let key = self.playbook.key_for_hop(&format!("nodes.groups.{name}.{key}"));
             Finding::block(name, message, format!("set `{key}` for {minor}"))

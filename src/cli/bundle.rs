@@ -36,9 +36,8 @@ pub struct VerifyArgs {
     digest: Option<Digest>,
 }
 
-fn digest(text: &str) -> Result<Digest, &'static str> {
-    let text = text.trim().to_lowercase();
-    text.trim_start_matches("sha256:").parse().map_err(|_| "a digest is `sha256:` and 64 hex digits")
+pub fn digest(text: &str) -> Result<Digest, &'static str> {
+    crate::playbook::values::digest(text).map_err(|_| "a digest is `sha256:` and 64 hex digits")
 }
 
 pub fn export(globals: &Globals, ExportArgs { out, which }: ExportArgs) -> Outcome {

@@ -73,6 +73,11 @@ impl Globals {
         Ok(Context { playbook, versions, folder, format: self.output, ekslift: self.invocation() })
     }
 
+    /// The same options, for another cluster's playbook.
+    pub fn with_playbook(&self, playbook: &Path) -> Self {
+        Self { playbook: playbook.into(), state_dir: self.state_dir.clone(), output: self.output }
+    }
+
     pub fn invocation(&self) -> String {
         let flag = |flag: &str, variable: &str, path: Option<&Path>| {
             let given =
@@ -150,7 +155,14 @@ pub fn folder_of(playbook: &Playbook, state_dir: &Path) -> Folder {
 /// The real AWS and the real time, with no other program to run.
 pub async fn network_to(cluster: &playbook::ClusterSettings) -> Result<Network, Fault> {
     let aws = crate::aws::load_config(cluster).await?;
-    Ok(Network { aws, kubernetes: None, web: None, clock: Clock::system(), terraform: None })
+    Ok(Network {
+        aws,
+        proof_at: crate::bundle::proof_at,
+        kubernetes: None,
+        web: None,
+        clock: Clock::system(),
+        terraform: None,
+    })
 }
 
 /// Drops `work` before a signal ends the process, which stops its Terraform and deletes its plan.

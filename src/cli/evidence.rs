@@ -10,7 +10,7 @@ use super::{bundle, output};
 use crate::machine::{Evidence, Run};
 use crate::model::RunId;
 use crate::report::{Dossier, PLAIN, Page};
-use crate::store::Chain;
+use crate::store::{Chain, Folder};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -33,7 +33,7 @@ pub enum Command {
 pub struct Which {
     /// A run from `history` [default: the last]
     #[arg(long, value_name = "ID")]
-    run: Option<String>,
+    pub run: Option<String>,
 }
 
 pub fn run(globals: &Globals, command: Command) -> Outcome {
@@ -54,12 +54,16 @@ pub fn run(globals: &Globals, command: Command) -> Outcome {
 
 impl Which {
     fn replay(&self, context: &Context) -> Result<Run, Fault> {
-        Ok(Run::replay(&context.records(&chosen(context, self)?)?)?)
+        Ok(Run::replay(&context.records(&chosen(&context.folder, self)?)?)?)
     }
 
     /// The journal is read once, so that beside a live runner the two still agree.
     pub fn dossier(&self, context: &Context) -> Result<(Dossier, Chain), Fault> {
-        let (id, folder) = (chosen(context, self)?, &context.folder);
+        self.dossier_in(&context.folder)
+    }
+
+    pub fn dossier_in(&self, folder: &Folder) -> Result<(Dossier, Chain), Fault> {
+        let id = chosen(folder, self)?;
         // Asked first: a runner that exits meanwhile has written its last record by then.
         let was_alive = folder.runner_alive();
         let chain = folder.chain(&id)?;
@@ -71,14 +75,11 @@ impl Which {
     }
 }
 
-fn chosen(context: &Context, which: &Which) -> Result<RunId, Fault> {
-    let found = context
-        .folder
-        .runs()?
-        .into_iter()
-        .rfind(|id| which.run.as_deref().is_none_or(|wanted| wanted == &**id));
+fn chosen(folder: &Folder, which: &Which) -> Result<RunId, Fault> {
+    let found =
+        folder.runs()?.into_iter().rfind(|id| which.run.as_deref().is_none_or(|wanted| wanted == &**id));
     found.ok_or_else(|| {
-        let folder = context.folder.path().display();
+        let folder = folder.path().display();
         let (message, hint) = match &which.run {
             Some(wanted) => {
                 (format!("{folder} has no run {wanted}"), "`ekslift history` lists those that it has")

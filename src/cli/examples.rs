@@ -35,11 +35,29 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
             ),
         ],
     ),
-    ("plan", &[("Read every change first", "ekslift plan"), ("Hand it to a script", "ekslift plan -o json")]),
+    (
+        "plan",
+        &[
+            ("Read every change first", "ekslift plan"),
+            ("Hand it to a script", "ekslift plan -o json"),
+            ("Save it for the change window", "ekslift plan --out CHG-42.plan"),
+        ],
+    ),
+    (
+        "promote",
+        &[
+            ("See what staging proved, and how it differs", "ekslift -f prod.yaml promote staging.tar.gz"),
+            (
+                "Pin its last run's versions, from this machine",
+                "ekslift -f prod.yaml promote staging.yaml --write",
+            ),
+        ],
+    ),
     (
         "run",
         &[
             ("Be asked before each phase", "ekslift run"),
+            ("Install exactly what was reviewed", "ekslift run --plan CHG-42.plan"),
             ("Leave the nodes for tomorrow", "ekslift run --until addon-update"),
             ("In a pipeline with two hours to spend", "ekslift run --yes --max-duration 2h"),
         ],

@@ -69,6 +69,7 @@ pub fn network(wires: Wires, region: &str, clock: Clock) -> Network {
     });
     Network {
         aws,
+        proof_at: crate::bundle::proof_at,
         kubernetes: Some(::kube::Client::new(service, "default")),
         web: None,
         clock,

@@ -19,10 +19,12 @@ mod outfile;
 mod output;
 mod permissions;
 mod plan;
+mod promote;
 pub(crate) mod rehearse;
 mod report;
 mod rollback;
 mod run;
+mod saved_plan;
 mod schema;
 mod screen;
 mod shell_help;
@@ -66,7 +68,9 @@ enum Command {
     /// Show the preflight findings
     Check(check::Args),
     /// Show the findings, then every change in order with its way back
-    Plan,
+    Plan(plan::Args),
+    /// Pin the playbook to what a verified run of another cluster proved
+    Promote(promote::Args),
     /// Start a run
     Run(run::RunArgs),
     /// Continue the open run or rollback
@@ -133,7 +137,8 @@ fn execute(globals: &Globals, command: Command) -> Outcome {
             Command::Init(args) => init::run(globals, args).await,
             Command::Validate => validate::run(globals),
             Command::Check(args) => check::run(globals, args).await,
-            Command::Plan => plan::run(globals).await,
+            Command::Plan(args) => plan::run(globals, args).await,
+            Command::Promote(args) => promote::run(globals, args).await,
             Command::Run(args) => run::start(globals, args).await,
             Command::Resume(args) => run::resume(globals, args).await,
             Command::Status(args) => status::run(globals, args).await,

@@ -57,6 +57,12 @@ impl Outfile {
         Ok(Self { path: real, permissions: Some(metadata.permissions()) })
     }
 
+    /// A file of the user's that they have asked us to edit.
+    pub fn over(path: &Path) -> io::Result<Self> {
+        let real = fs::canonicalize(path)?;
+        Ok(Self { permissions: Some(fs::metadata(&real)?.permissions()), path: real })
+    }
+
     pub fn write(&self, content: &[u8]) -> Result<(), Fault> {
         let write = || -> io::Result<File> {
             let mut draft = tempfile::Builder::new()

@@ -14,8 +14,18 @@ use crate::plan::{self, Plan};
 use crate::playbook::Playbook;
 use crate::report::{self, BOLD, DIM, Page};
 
-pub async fn run(globals: &Globals) -> Outcome {
+#[derive(clap::Args)]
+pub struct Args {
+    /// Save its exact versions and images, for `run --plan`. Only an earlier plan is replaced
+    #[arg(long, value_name = "FILE")]
+    out: Option<std::path::PathBuf>,
+}
+
+pub async fn run(globals: &Globals, Args { out }: Args) -> Outcome {
     let context = globals.context()?;
+    if let Some(out) = out {
+        return super::saved_plan::save(&context, &out).await;
+    }
     let planned = make(&context).await?;
     print(&context, &planned);
     context
@@ -34,15 +44,18 @@ pub struct Planned {
     pub playbook: Playbook,
 }
 
-pub async fn make(context: &Context) -> Result<Planned, Fault> {
-    let planned =
-        |subject: &Subject| Ok(Planned { plan: plan::upgrade(subject)?, playbook: subject.playbook.clone() });
-    let mut planned = context.judge(Run::bequest, planned).await?;
-    crate::checks::excuse_reader(&mut planned.plan.findings);
-    Ok(planned)
+impl Planned {
+    pub fn of(mut plan: Plan, subject: &Subject) -> Self {
+        crate::checks::excuse_reader(&mut plan.findings);
+        Self { plan, playbook: subject.playbook.clone() }
+    }
 }
 
-fn document(Planned { plan, playbook }: &Planned) -> Value {
+pub async fn make(context: &Context) -> Result<Planned, Fault> {
+    context.judge(Run::bequest, |subject| Ok(Planned::of(plan::upgrade(subject)?, subject))).await
+}
+
+pub fn document(Planned { plan, playbook }: &Planned) -> Value {
     let (Plan { findings, steps, estimates }, way) = (plan, playbook.way_left());
     let hop = |to: Minor| {
         let ends = (playbook.whole_way().from < to.previous()).then_some(to.previous().previous());
@@ -52,7 +65,7 @@ fn document(Planned { plan, playbook }: &Planned) -> Value {
     json!({ "cluster": playbook.cluster.name, "from": way.from, "to": way.to, "hops": hops, "findings": findings, "steps": steps, "estimates": estimates })
 }
 
-fn print(context: &Context, planned: &Planned) {
+pub fn print(context: &Context, planned: &Planned) {
     let Planned { plan, playbook } = planned;
     context.format.print(&document(planned), |page| {
         let way = playbook.way_left();

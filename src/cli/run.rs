@@ -6,8 +6,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::context::Globals;
 use super::exit::Outcome;
-use super::plan;
 use super::terminal::{conclude, in_session};
+use super::{plan, saved_plan};
 use crate::clock::Clock;
 use crate::machine::Limits;
 use crate::model::Phase;
@@ -18,6 +18,9 @@ pub struct RunArgs {
     /// Show the plan, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Install exactly what `plan --out` saved, and refuse if the cluster has moved since
+    #[arg(long, value_name = "FILE")]
+    plan: Option<std::path::PathBuf>,
     #[command(flatten)]
     pace: Pace,
 }
@@ -70,15 +73,21 @@ pub fn one_of<T: Copy + Send + Sync>(
     })
 }
 
-pub async fn start(globals: &Globals, RunArgs { dry_run, pace }: RunArgs) -> Outcome {
+pub async fn start(globals: &Globals, RunArgs { dry_run, plan: file, pace }: RunArgs) -> Outcome {
     let context = globals.context()?;
+    let saved = file.as_deref().map(saved_plan::open).transpose()?;
+    if let Some((file, saved)) = file.as_deref().zip(saved.as_ref()).filter(|_| dry_run) {
+        return saved_plan::preview(&context, file, saved).await;
+    }
     if dry_run {
         return Ok(plan::print_dry_run(&context, &plan::make(&context).await?, "run"));
     }
     let (network, clock) = (context.network().await?, Clock::system());
-    let run =
-        in_session(&context, network, pace.yes, async |session| session.start(pace.limits(&clock)).await)
-            .await?;
+    let run = in_session(&context, network, pace.yes, async |session| {
+        session.follow(saved);
+        session.start(pace.limits(&clock)).await
+    })
+    .await?;
     conclude(&context, &run, &clock)
 }
 

@@ -73,6 +73,7 @@ fn complete(cx: &Context, fleet: &Fleet) -> Seen<Decision> {
 
 /// An alias follows the bump by itself; a pinned class is changed. Both then have to show it.
 fn resolve_images(cx: &Context, fleet: &Fleet) -> Seen<Decision> {
+    first!(saved::keep_release(cx)?);
     let (subject, to) = (cx.subject(), cx.run.playbook.to);
     let classes = cx.seen.classes_in_use()?;
     let to_change = classes
@@ -111,6 +112,7 @@ fn resolve_images(cx: &Context, fleet: &Fleet) -> Seen<Decision> {
         let blockers = explain::karpenter_down(cx)?.into_iter().chain(unready).chain(blockers).collect();
         return cx.hold(format!("Karpenter to find the {to} images"), blockers, Reason::Stalled);
     }
+    first!(saved::other_images(cx, &ready));
     Ok(Event::ImagesResolved {
         images: ready.iter().map(|class| (class.name.clone(), class.image_ids())).collect(),
     }
@@ -128,10 +130,15 @@ fn images_changed(cx: &Context, planned: &BTreeMap<ClassName, BTreeSet<AmiId>>) 
                 all_of(planned.difference(&live)),
                 all_of(live.difference(planned))
             );
-            let fix = format!(
-                "pin the release you trust in `nodes.classes.{}`; resuming starts with a new canary",
-                class.name
-            );
+            let fix = match cx.subject().saved_class(&class.name).and_then(SavedClass::pinned) {
+                Some(saved) => {
+                    format!("resuming pins the class to the plan's {saved}, and starts with a new canary")
+                }
+                None => format!(
+                    "pin the release you trust in `nodes.classes.{}`; resuming starts with a new canary",
+                    class.name
+                ),
+            };
             blockers.push(Blocker::new(Cause::ClassImages, &class.name, message).fix(fix));
         }
     }

@@ -64,6 +64,9 @@ pub enum Event {
     },
     Verified {
         findings: Vec<Finding>,
+        /// What an upgrade has left, for another cluster to follow.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        inventory: Option<Box<Inventory>>,
     },
     /// The gates' samples since the last such event.
     Sampled {
@@ -122,6 +125,11 @@ pub enum Event {
     /// Every class is pinned to its old images, so a pause needs no fence.
     ImagesHeld,
     WindowOpened,
+    /// `@latest` has moved on from the saved plan's release, so the class is to be pinned to that.
+    ReleaseKept {
+        class: ClassName,
+        release: String,
+    },
     ImagesResolved {
         images: BTreeMap<ClassName, BTreeSet<AmiId>>,
     },

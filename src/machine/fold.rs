@@ -131,7 +131,7 @@ impl Run {
             Event::Approved { approval, .. } => _ = self.approved.insert(approval.clone()),
             Event::Sampled { series } => self.take_samples(series),
             Event::Checked { .. } => self.checked = self.phase,
-            Event::Verified { findings } => {
+            Event::Verified { findings, .. } => {
                 (self.verification, self.phase_worked) = (Some(findings.clone()), true)
             }
 
@@ -220,6 +220,7 @@ impl Run {
             Event::FenceLifted => self.fenced_since = None,
             Event::ImagesHeld => self.images_held = true,
             Event::WindowOpened => {}
+            Event::ReleaseKept { class, .. } => _ = self.recorded.kept_releases.insert(class.clone()),
             Event::ImagesResolved { .. }
             | Event::WaveReleased { .. }
             | Event::WaveAdvanced { .. }

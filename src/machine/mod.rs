@@ -23,6 +23,7 @@ mod recheck;
 mod rollback;
 mod rollback_nodes;
 mod run;
+mod saved;
 mod schedule;
 mod slo;
 mod stop;
@@ -118,6 +119,9 @@ fn next(cx: &Context) -> Seen<Decision> {
 
 fn next_in_phase(cx: &Context) -> Seen<Decision> {
     let run = cx.run;
+    if let Some(decision) = saved::disagreement(cx)? {
+        return Ok(decision);
+    }
     if let Some(decision) = recheck::before_phase(cx)? {
         return Ok(decision);
     }

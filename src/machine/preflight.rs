@@ -1,12 +1,13 @@
 //! Preflight: check, plan, and record the baseline.
 
-use super::context::Context;
+use super::context::{Context, first};
 use super::*;
 use crate::plan;
 use crate::playbook::DriverKind;
 
 pub fn decide(cx: &Context) -> Seen<Decision> {
     let Some(plan) = &cx.run.plan else {
+        first!(optional(saved::keep_release(cx))?.flatten());
         let plan = plan::upgrade(&cx.subject())?;
         // A read that may yet succeed is worth waiting for, if the run hangs on it. A denied one is a finding.
         let is_blind = plan.findings.iter().any(|finding| finding.status == Verdict::Unknown);
@@ -30,6 +31,7 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     let (subject, running) = (cx.subject(), cx.seen.cluster()?.version.max(cx.run.playbook.from));
     let mut recorded = Recorded {
         baseline: Some(Baseline { gates, taken_at: Some(cx.now), ..Baseline::of(cx.seen)? }),
+        inventory: Some(Inventory::of(cx.seen)?.into()),
         terraform_owns: terraform_owns(cx)?,
         // What an earlier attempt left stands only where the code is still not the driver.
         unwritten: cx

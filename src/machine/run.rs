@@ -199,7 +199,7 @@ impl Run {
             addon_targets: BTreeMap::new(),
             upgraded_at: None,
             bake: None,
-            ..self.recorded.clone()
+            ..self.recorded.without_saved_plan()
         }
     }
 

@@ -29,5 +29,6 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     cx.seen.confirm()?;
     findings.extend(checks::gate_findings(&cx.subject())?);
     findings.sort_by_key(|finding| finding.status);
-    Ok(Event::Verified { findings }.into())
+    let inventory = cx.run.rollback.is_none().then(|| Inventory::of(cx.seen)).transpose()?;
+    Ok(Event::Verified { findings, inventory: inventory.map(Box::new) }.into())
 }

@@ -34,6 +34,13 @@ impl Catalogue {
         self.versions.get(&minor).into_iter().flatten().filter(move |version| !ahead(version))
     }
 
+    /// As if the region listed no other versions.
+    pub fn only<'v>(&self, kept: impl IntoIterator<Item = &'v AddonVersion>) -> Self {
+        let kept: BTreeSet<_> = kept.into_iter().cloned().collect();
+        let versions = self.versions.iter().map(|(minor, listed)| (*minor, listed & &kept)).collect();
+        Self { versions, ..Self::default() }
+    }
+
     /// A route that has the add-on on a version fit for both minors when the control plane moves
     /// from `running` to `to`. With the two equal, every step is in `after`.
     pub fn route(

@@ -1,6 +1,7 @@
 //! The cluster as it was before the run: what gates compare with, and what a rollback returns to.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -30,12 +31,30 @@ pub struct Recorded {
     pub unwritten: Vec<Setting>,
     #[serde(default)]
     pub bake: Option<Bake>,
+    /// The cluster as preflight found it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inventory: Option<Arc<Inventory>>,
+    /// From `run --plan`. It decides every version and image, whatever the playbook is reread to say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saved_plan: Option<Arc<SavedPlan>>,
+    /// The classes that are pinned to that plan's release, because `@latest` has moved on.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub kept_releases: BTreeSet<ClassName>,
 }
 
 impl Recorded {
+    pub fn without_saved_plan(&self) -> Self {
+        Self { saved_plan: None, kept_releases: BTreeSet::new(), ..self.clone() }
+    }
+
     /// All that the next hop starts from. It has a baseline and a way back of its own.
     pub fn for_next_hop(&self) -> Self {
-        Self { terraform_owns: self.terraform_owns, unwritten: self.unwritten.clone(), ..Self::default() }
+        Self {
+            terraform_owns: self.terraform_owns,
+            unwritten: self.unwritten.clone(),
+            saved_plan: self.saved_plan.clone(),
+            ..Self::default()
+        }
     }
 }
 

@@ -37,7 +37,7 @@ pub struct Splice {
     pub new: Vec<u8>,
 }
 
-/// Why a place in the code cannot be read, or cannot take a value.
+/// Why something of the user's will not do: a place in the code, a saved plan, a run to promote.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Unfit {
     pub message: String,

@@ -35,7 +35,7 @@ impl Arch {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Platform {
     pub arch: Arch,
     pub variant: Variant,
@@ -47,7 +47,7 @@ impl fmt::Display for Platform {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Image {
     pub id: AmiId,
     pub name: String,
@@ -156,7 +156,7 @@ impl fmt::Display for ImageSelector {
 }
 
 /// `family@release`. The release is pinned or `latest`; the Kubernetes minor always follows the cluster.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Alias<'a> {
     pub family: &'a str,
     pub release: &'a str,

@@ -177,6 +177,8 @@ parts! {
         Warning warning[ObjectRef]: Option<String>,
         /// Those of the images that exist.
         Images images[Vec<AmiId>]: Vec<Image>,
+        /// What the evidence bundle there proves.
+        Proof proof[std::path::PathBuf]: Result<Arc<Proof>, Unfit>,
         CodeValue code_value[Place]: Result<String, Unfit>,
         /// Whether the class's place in the code could go from the one selector to the other.
         CodeHolds code_holds[(ClassName, ImageSelector, ImageSelector)]: Result<(), Unfit>,

@@ -2,13 +2,16 @@
 
 pub mod calendar;
 pub mod estimate;
+pub mod file;
 mod fit;
 mod reverse;
+mod saved;
 pub mod starter;
 mod upgrade;
 pub mod waves;
 
 pub use reverse::{Pin, addon_steps_back, group_way_back, pin_needed, rollback};
+pub use saved::{following, saved};
 pub use upgrade::upgrade;
 
 use std::fmt::Display;

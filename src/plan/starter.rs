@@ -142,48 +142,16 @@ fn advise(subject: &Subject, class: &Class) -> Seen<Option<ImageAdvice>> {
             return Ok(Some(ImageAdvice::Follows));
         }
         let Some(newest) = published(Alias { release: "latest", ..alias })? else { return Ok(None) };
-        let release = subject.seen.images(&newest)?.first().and_then(|image| release_of(&image.name));
-        return Ok(release.map(|it| ImageAdvice::Pin(ClassImages::Alias(format!("{}@{it}", alias.family)))));
+        let release = subject.seen.images(&newest)?.first().and_then(Image::release);
+        return Ok(release.map(|it| ImageAdvice::Pin(ClassImages::Alias(it.to_string()))));
     }
     // The standard image is no stand-in for one that its owner has built.
-    let families: Option<BTreeSet<_>> = class.images.iter().map(|image| family_of(&image.name)).collect();
+    let families: Option<BTreeSet<_>> =
+        class.images.iter().map(|image| Some(image.release()?.family)).collect();
     let Some(family) = families.filter(|families| families.len() == 1).and_then(|mut one| one.pop_first())
     else {
         return Ok(None);
     };
     let newest = published(Alias { family, release: "latest" })?.filter(|_| class.selector.ids().is_some());
     Ok(newest.map(|ids| ImageAdvice::Pin(ClassImages::AmiIds(ids))))
-}
-
-/// Only for a name that is wholly AWS's: a FIPS build or someone's hardened copy begins the same way.
-fn family_of(image_name: &str) -> Option<&'static str> {
-    let known = [
-        (r"^amazon-eks-node-al2023-(x86_64|arm64)-(standard|nvidia|neuron)-1\.\d+-v\d{8}$", "al2023"),
-        (r"^bottlerocket-aws-k8s-1\.\d+(-nvidia)?-(x86_64|aarch64|arm64)-v[\d.]+-[0-9a-f]+$", "bottlerocket"),
-    ];
-    let fits = |form| regex::Regex::new(form).is_ok_and(|form| form.is_match(image_name));
-    known.into_iter().find(|(form, _)| fits(form)).map(|(_, family)| family)
-}
-
-/// `v20260114` or `v1.52.0`.
-fn release_of(image_name: &str) -> Option<&str> {
-    let is_release = |word: &&str| {
-        word.strip_prefix('v')
-            .is_some_and(|rest| !rest.is_empty() && rest.bytes().all(|b| b.is_ascii_digit() || b == b'.'))
-    };
-    image_name.split('-').rfind(is_release)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn an_image_that_only_looks_like_the_standard_one_has_no_family() {
-        let names = [
-            "amazon-eks-node-al2023-arm64-standard-1.34-v20251103",
-            "bottlerocket-aws-k8s-1.34-nvidia-x86_64-v1.52.0-431fe75a",
-            "amazon-eks-node-al2023-x86_64-standard-1.34-v20251103-hardened",
-            "bottlerocket-aws-k8s-1.34-fips-x86_64-v1.52.0-431fe75a",
-        ];
-        assert_eq!(names.map(super::family_of), [Some("al2023"), Some("bottlerocket"), None, None]);
-    }
 }

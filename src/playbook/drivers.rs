@@ -151,14 +151,14 @@ fn terraform(value: &Value, folder: &Path) -> Option<TerraformSettings> {
     })
 }
 
-fn path(value: &Value) -> Option<PathBuf> {
+pub(super) fn path(value: &Value) -> Option<PathBuf> {
     value.parse(|text| match (text.strip_prefix("~/"), dirs::home_dir()) {
         (Some(rest), Some(home)) => Ok(home.join(values::one_line(rest)?)),
         _ => values::one_line(text).map(PathBuf::from),
     })
 }
 
-fn within(folder: &Path, path: &Path) -> PathBuf {
+pub(super) fn within(folder: &Path, path: &Path) -> PathBuf {
     let joined = folder.join(path);
     std::path::absolute(&joined).unwrap_or(joined)
 }

@@ -14,10 +14,12 @@ mod node_facts;
 mod nodes;
 mod notify;
 mod reader;
+mod requires;
 mod schedule;
 mod schema;
 mod sections;
 mod source;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -35,8 +37,10 @@ pub use hops::HopSettings;
 pub use json_schema::json_schema;
 pub use notify::{Hook, HookKind, Notify, Topic};
 pub use reader::{Invalid, did_you_mean};
+pub use requires::RequiredRun;
 pub use schedule::{Period, Schedule, When};
 pub use schema::*;
+pub use terms::{addon_key, class_key, group_key, is_version_key};
 pub use versions::VersionData;
 pub use waivers::{expiry, waived_finding};
 

@@ -44,6 +44,8 @@ pub struct Playbook {
     pub schedule: super::Schedule,
     #[serde(default)]
     pub notify: super::Notify,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub requires: Vec<super::RequiredRun>,
 }
 
 impl Playbook {
@@ -69,6 +71,7 @@ impl Playbook {
             bake: Duration::ZERO,
             schedule: super::Schedule::default(),
             notify: super::Notify::default(),
+            requires: Vec::new(),
         }
     }
 
@@ -100,6 +103,9 @@ crate::model::spelled! {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AddonSettings {
     pub version: VersionPolicy,
+    /// If any are given, the only versions at which the way to an exact one may stop.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub via: Vec<AddonVersion>,
     pub on_conflict: OnConflict,
 }
 

@@ -33,10 +33,11 @@ const KEYS: &[&str] = &[
     "timing",
     "schedule",
     "notify",
+    "requires",
     "version_data",
 ];
 
-const ADDON_KEYS: [&str; 2] = ["version", "on_conflict"];
+const ADDON_KEYS: [&str; 3] = ["version", "via", "on_conflict"];
 
 pub fn playbook(root: Value, folder: &Path, known_checks: &[&str]) -> Option<(Playbook, VersionData)> {
     let fields = top_level(&root, KEYS)?;
@@ -57,6 +58,8 @@ pub fn playbook(root: Value, folder: &Path, known_checks: &[&str]) -> Option<(Pl
     let timing = fields.get("timing").and_then(timing).unwrap_or_default();
     let schedule = fields.get("schedule").and_then(super::schedule::read).unwrap_or_default();
     let notify = fields.get("notify").and_then(super::notify::read).unwrap_or_default();
+    let requires =
+        fields.get("requires").and_then(|list| super::requires::read(list, folder)).unwrap_or_default();
     let mut versions = VersionData::built_in();
     fields.get("version_data").and_then(|file| versions::overlay(&mut versions, file, folder));
 
@@ -82,6 +85,7 @@ pub fn playbook(root: Value, folder: &Path, known_checks: &[&str]) -> Option<(Pl
             bake,
             schedule,
             notify,
+            requires,
         },
         versions,
     ))
@@ -168,8 +172,17 @@ fn addon(value: &Value) -> Option<AddonSettings> {
     }
     let fields = value.fields(&ADDON_KEYS)?;
     let choices = [("preserve", OnConflict::Preserve), ("overwrite", OnConflict::Overwrite)];
+    let version = fields.parse("version", values::version_policy);
+    let stops = |list: &Value| list.list(|stop| stop.parse(values::addon_version));
+    let via = fields.get("via").and_then(stops).unwrap_or_default();
+    let is_unpinned =
+        version.as_ref().map_or(!fields.mentions("version"), |it| !matches!(it, VersionPolicy::Exact(_)));
+    if let Some(list) = fields.get("via").filter(|_| is_unpinned && !via.is_empty()) {
+        list.reject_key("`via` needs an exact `version` to lead to", "pin `version`, or remove `via`");
+    }
     Some(AddonSettings {
-        version: fields.parse("version", values::version_policy).unwrap_or_default(),
+        version: version.unwrap_or_default(),
+        via,
         on_conflict: fields.get("on_conflict").and_then(|value| value.choice(&choices)).unwrap_or_default(),
     })
 }

@@ -6,7 +6,7 @@ use jiff::civil::Date;
 
 use super::reader::{Invalid, did_you_mean, invalid, one_of};
 use super::schema::{VersionPolicy, WaveSize};
-use crate::model::{AddonVersion, AmiId, ClusterName, Minor, Release};
+use crate::model::{AddonVersion, AmiId, ClusterName, Digest, Minor, Release};
 
 type Parsed<T> = Result<T, Invalid>;
 
@@ -199,6 +199,23 @@ pub fn version_policy(text: &str) -> Parsed<VersionPolicy> {
             ),
         ),
     }
+}
+
+pub fn addon_version(text: &str) -> Parsed<AddonVersion> {
+    match version_policy(text) {
+        Ok(VersionPolicy::Exact(version)) => Ok(version),
+        _ => invalid("is not an add-on version", "write it like `v1.13.2-eksbuild.4`"),
+    }
+}
+
+pub fn digest(text: &str) -> Parsed<Digest> {
+    let hex = text.trim().to_lowercase();
+    hex.trim_start_matches("sha256:").parse().or_else(|_| {
+        invalid(
+            "is not a digest",
+            "give `sha256:` and 64 hex digits, as `ekslift evidence export` prints them",
+        )
+    })
 }
 
 /// The families are those of Karpenter's EC2NodeClass.

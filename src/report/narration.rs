@@ -106,7 +106,7 @@ impl Narrator {
                     }
                 },
             ),
-            Event::Verified { findings } => {
+            Event::Verified { findings, .. } => {
                 ("verified", Detail(PLAIN), format!("checks: {}", tally(findings)))
             }
             Event::Checked { findings } => {
@@ -182,6 +182,11 @@ impl Narrator {
                 "raising the fence: Karpenter may now choose only the nodes that we release".into(),
             ),
             Event::FenceLifted => ("fence-lifted", Detail(PLAIN), "lifting the fence".into()),
+            Event::ReleaseKept { class, release } => (
+                "release-kept",
+                Detail(WARN),
+                format!("`@latest` has moved on, so class {class} will be pinned to the plan's {release}"),
+            ),
             Event::ImagesResolved { images } => (
                 "images-resolved",
                 Detail(PLAIN),
@@ -267,7 +272,9 @@ impl Narrator {
             Event::Planned { plan } => {
                 (line.findings, line.steps) = (plan.findings.clone(), plan.steps.clone())
             }
-            Event::Checked { findings } | Event::Verified { findings } => line.findings = findings.clone(),
+            Event::Checked { findings } | Event::Verified { findings, .. } => {
+                line.findings = findings.clone()
+            }
             Event::NodesDeferred { blockers, .. } | Event::SoakBroken { blockers } => {
                 line.blockers = blockers.clone()
             }

@@ -1,5 +1,7 @@
 //! The ways into the loop: start, resume, take over, halt, roll back and abort.
 
+use std::sync::Arc;
+
 use super::drive::{GLANCE, Runner};
 use super::find::{
     Found, check_cluster, check_drivers, check_still_wanted, check_target, closed, identity, no_run,
@@ -20,6 +22,7 @@ pub struct Session<'a> {
     pub(super) journal: &'a mut dyn Journal,
     pub(super) operator: &'a mut dyn Operator,
     pub(super) halts: Halts,
+    saved_plan: Option<Arc<SavedPlan>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -39,7 +42,12 @@ impl<'a> Session<'a> {
         halts: Halts,
     ) -> Self {
         let observer = Observer::new(network, playbook).watching(playbook.timing.poll);
-        Self { playbook, versions, observer, journal, operator, halts }
+        Self { playbook, versions, observer, journal, operator, halts, saved_plan: None }
+    }
+
+    /// Holds the run that this session starts, and its later hops, to a saved plan.
+    pub fn follow(&mut self, plan: Option<Arc<SavedPlan>>) {
+        self.saved_plan = plan;
     }
 
     /// Takes every hop that is left, and returns the run of the last one that it came to.
@@ -47,10 +55,12 @@ impl<'a> Session<'a> {
         let identity = identity(&mut self.observer).await?;
         let last = self.present_run()?;
         let open = last.as_ref().filter(|run| !run.is_closed());
-        if open.is_some_and(|run| run.previous.is_some()) {
+        let is_between_hops = open.is_some_and(|run| run.previous.is_some());
+        // Resuming would keep the plan that it has, or the lack of one.
+        if is_between_hops && self.saved_plan.is_none() {
             return Box::pin(self.resume(Resume { limits, ..Resume::default() })).await;
         }
-        if let Some(run) = open.filter(|run| run.holds_cluster()) {
+        if let Some(run) = open.filter(|run| run.holds_cluster() && !is_between_hops) {
             let hint =
                 "`ekslift resume` continues it, `ekslift rollback` undoes it, and `ekslift abort` closes it";
             return Err(Error::misfit(format!("run {} is still open", run.id), hint));
@@ -71,7 +81,10 @@ impl<'a> Session<'a> {
         open.into_iter().try_for_each(|run| self.give_way(run))?;
 
         let summary = Summary {
-            recorded: attempt.map(Run::bequest).unwrap_or_default(),
+            recorded: Recorded {
+                saved_plan: self.saved_plan.clone(),
+                ..attempt.map(Run::bequest).unwrap_or_default()
+            },
             previous: unbegun.and_then(|run| run.previous.clone()),
             ..self.summary_of_new_run(identity, &playbook)
         };
@@ -116,7 +129,7 @@ impl<'a> Session<'a> {
         let found = self.find(take_over).await?;
         let before = self.hop_before(&found.run);
         let run = before.as_ref().map_or_else(|| found.run.clone(), Run::open);
-        if run.recorded == Recorded::default() {
+        if run.recorded.without_saved_plan() == Recorded::default() {
             return Err(Error::misfit(
                 "the run never got past preflight, so it has nothing to undo",
                 "`ekslift abort` closes it",

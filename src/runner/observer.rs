@@ -54,6 +54,8 @@ impl Handover {
 #[derive(Clone)]
 pub struct Network {
     pub aws: SdkConfig,
+    /// Reads what the bundle of a required run proves.
+    pub proof_at: fn(&std::path::Path) -> Result<Proof, Unfit>,
     /// A client for the API server, in place of one that dials its endpoint.
     pub kubernetes: Option<::kube::Client>,
     /// The same for the endpoints that gates name.
@@ -74,6 +76,8 @@ pub struct Observer {
     access: Option<aws::Access>,
     pub(super) pending_code: Option<Vec<Finding>>,
     catalogues: BTreeMap<AddonName, Arc<Catalogue>>,
+    /// A bundle can take seconds to verify.
+    proofs: BTreeMap<std::path::PathBuf, Arc<Proof>>,
 }
 
 impl Observer {
@@ -92,6 +96,7 @@ impl Observer {
             access: None,
             pending_code: None,
             catalogues: BTreeMap::new(),
+            proofs: BTreeMap::new(),
         }
     }
 
@@ -212,6 +217,7 @@ impl Observer {
             Part::Updates(target) => _ = seen.updates.insert(target.clone(), self.aws.updates(&target).await),
             Part::Update(key) => _ = seen.update.insert(key.clone(), self.aws.update(&key.0, &key.1).await),
             Part::PendingCode => seen.pending_code = Some(Box::pin(self.pending_code()).await),
+            Part::Proof(path) => _ = seen.proof.insert(path.clone(), Ok(self.proof(&path))),
             Part::CodeValue(place) => {
                 seen.code_value.insert(place.clone(), self.in_code(|code| driver::value_at(code, &place)));
             }
@@ -264,6 +270,14 @@ impl Observer {
         }
         let catalogue = Arc::new(self.aws.catalogue(name, self.playbook.way_left()).await?);
         Ok(self.catalogues.entry(name.clone()).or_insert(catalogue).clone())
+    }
+
+    fn proof(&mut self, path: &std::path::Path) -> Result<Arc<Proof>, Unfit> {
+        if let Some(known) = self.proofs.get(path) {
+            return Ok(known.clone());
+        }
+        let proof = Arc::new((self.network.proof_at)(path)?);
+        Ok(self.proofs.entry(path.into()).or_insert(proof).clone())
     }
 
     pub(super) async fn kubernetes(&mut self) -> Result<kube::Reader, Failure> {

@@ -117,6 +117,7 @@ impl Source {
             | Part::Fresh
             | Part::Gates
             | Part::PendingCode
+            | Part::Proof(_)
             | Part::Route
             | Part::Several(_)
             | Part::Update(_)

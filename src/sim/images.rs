@@ -29,7 +29,11 @@ pub struct Image {
 }
 
 /// Oldest first.
-pub struct Images(Vec<Arc<Image>>);
+pub struct Images(
+    Vec<Arc<Image>>,
+    /// The region. The same release has other ids in each.
+    String,
+);
 
 /// In order of publication. The GPU images come last, so a pin of all five keeps only those.
 const BUILDS: [(Arch, Variant); 5] = [
@@ -100,7 +104,7 @@ impl Image {
 
 impl Images {
     pub fn new(scenario: &Scenario) -> Self {
-        let mut images = Self(Vec::new());
+        let mut images = Self(Vec::new(), scenario.cluster.region.clone());
         scenario.releases.iter().for_each(|release| images.publish(release));
         for custom in &scenario.custom_images {
             images.0.push(Arc::new(Image {
@@ -139,7 +143,11 @@ impl Images {
                         format!("amazon-eks-node-{family}-{ec2_arch}-{}-{minor}-{release}", variant.as_str())
                     }
                 };
-                let id = format!("ami-01{:02}{:013x}", minor.number(), fingerprint(&name) >> 12);
+                let id = format!(
+                    "ami-01{:02}{:013x}",
+                    minor.number(),
+                    fingerprint(&format!("{} {name}", self.1)) >> 12
+                );
                 let (alias, created) = (alias.clone(), self.next_date());
                 self.0.push(Arc::new(Image {
                     id,

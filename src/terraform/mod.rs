@@ -1,6 +1,6 @@
 //! Terraform's code and plans: where a value lives, how to change it, and whether a plan does more.
 
-mod code;
+pub mod code;
 mod discover;
 mod edit;
 mod guard;

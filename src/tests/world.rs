@@ -36,6 +36,8 @@ pub struct World {
     pub terraform: Option<crate::driver::Workshop>,
     /// In place of the one that leads to the simulator alone.
     pub network: Option<Network>,
+    /// For the next command alone, as `--plan` is.
+    pub saved_plan: Option<Arc<crate::model::SavedPlan>>,
     versions: VersionData,
     region: String,
     journal: FusedJournal,
@@ -224,6 +226,7 @@ impl World {
             playbook: loaded.playbook,
             versions: loaded.versions,
             network: None,
+            saved_plan: None,
             sim,
             clock,
             fuse,
@@ -302,6 +305,7 @@ impl World {
             if matches!(command, Command::HaltFromOutside) { &mut bystander } else { &mut self.journal };
         let mut session =
             Session::new(&self.playbook, &self.versions, network, journal, &mut self.operator, halts);
+        session.follow(self.saved_plan.take());
         let work = Box::pin(async {
             match command {
                 Command::Run(limits) => session.start(limits).await,

@@ -19,6 +19,7 @@ mod handover;
 mod init_terraform;
 mod notify;
 mod offline;
+mod promotion;
 mod reading;
 mod report;
 mod rollback;

@@ -38,9 +38,15 @@ terraform:
         release_version: {file: main.tf, key: local.release}
       custom:
         launch_template_version: {file: main.tf, key: local.template}
+requires:
+  - evidence: staging.tar.gz
+    cluster: staging-1
+    min_age: 72h
+    digest: sha256:ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad
 addons:
   coredns:
     version: v1.13.2-eksbuild.4
+    via: [v1.13.1-eksbuild.1]
     on_conflict: overwrite
   kube-proxy: latest
   vpc-cni: minimal

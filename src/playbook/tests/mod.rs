@@ -74,6 +74,7 @@ fn three_keys_are_enough() {
 #[test]
 fn every_key_reaches_its_field() {
     let coredns = AddonSettings {
+        via: Vec::new(),
         version: VersionPolicy::Exact(AddonVersion::new("v1.13.2-eksbuild.4")),
         on_conflict: OnConflict::Overwrite,
     };
@@ -125,6 +126,7 @@ fn every_key_reaches_its_field() {
         },
         schedule: Schedule::default(),
         notify: Notify::default(),
+        requires: Vec::new(),
         // These have tests of their own.
         gates: read(FULL).playbook.gates,
         bake: Duration::ZERO,
@@ -258,7 +260,7 @@ fn anchors_and_merge_keys_work() {
     )
     .playbook
     .addons;
-    let settings = |version, on_conflict| AddonSettings { version, on_conflict };
+    let settings = |version, on_conflict| AddonSettings { version, via: Vec::new(), on_conflict };
     assert_eq!(addons["b"], settings(VersionPolicy::Latest, OnConflict::Overwrite));
     assert_eq!(addons["c"], settings(VersionPolicy::Minimal, OnConflict::Overwrite));
     assert_eq!(addons["d"], settings(VersionPolicy::Latest, OnConflict::Preserve));

@@ -1,0 +1,179 @@
+//! `ekslift promote`
+
+use std::io::{IsTerminal, stderr, stdin};
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::context::{Context, Globals};
+use super::evidence::Which;
+use super::exit::{Exit, Fault, Outcome};
+use super::outfile::Outfile;
+use super::output::{self, Format};
+use crate::bundle;
+use crate::machine::Run;
+use crate::model::{Digest, Proof, Unfit, shell_word};
+use crate::promotion::{self, Promotion};
+use crate::report::{self, BAD, BOLD, DIM, GOOD, PLAIN, Page};
+use crate::store::Folder;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The other cluster's evidence bundle; or its playbook or state folder, for a run that is kept here
+    source: PathBuf,
+    /// The digest that `evidence export` printed, which the bundle must still have
+    #[arg(long, value_name = "SHA256", value_parser = super::bundle::digest, conflicts_with = "run")]
+    digest: Option<Digest>,
+    #[command(flatten)]
+    which: Which,
+    /// Edit the playbook without asking
+    #[arg(long)]
+    write: bool,
+}
+
+pub async fn run(globals: &Globals, args: Args) -> Outcome {
+    let (context, path) = (globals.context()?, &globals.playbook);
+    let proof = proof(globals, &args)?;
+    let promotion = context.judge(Run::bequest, |subject| promotion::promote(subject, &proof));
+    let promotion = promotion.await?.map_err(refusal)?;
+
+    let original = std::fs::read(path)?;
+    let edited = promotion::edit(&path.to_string_lossy(), &original, &promotion.pins);
+    let is_blocked = Exit::of_findings(&promotion.findings) != Exit::Done;
+    let change = edited.as_ref().ok().filter(|edited| !is_blocked && !edited.diff.is_empty());
+    let yaml = promotion::to_paste(&promotion.pins, &context.playbook);
+    if context.format == Format::Text {
+        let shown = if edited.is_err() { Some(&yaml) } else { change.map(|edited| &edited.diff) };
+        show(&context, &proof, &promotion, shown.map_or("", String::as_str));
+    }
+    let agreed = change.filter(|_| args.write || confirms(&context, path));
+    if let Some(edited) = agreed {
+        write(path, &original, &edited.bytes)?;
+    }
+    let document = json!({
+        "cluster": context.playbook.cluster.name,
+        "to": proof.to,
+        "source": {
+            "run": proof.run,
+            "cluster": proof.cluster,
+            "region": proof.identity.region(),
+            "verified_at": proof.verified_at,
+            "digest": proof.digest.map(|digest| format!("sha256:{digest}")),
+        },
+        "differences": promotion.differences,
+        "pins": promotion.pins,
+        "findings": promotion.findings,
+        "yaml": yaml,
+        "diff": edited.as_ref().ok().map(|edited| &edited.diff),
+        "written": agreed.is_some(),
+    });
+    context.format.print(&document, |page| {
+        let file = path.display();
+        page.end().line(
+            PLAIN,
+            match &edited {
+                _ if agreed.is_some() => format!("Wrote {file}."),
+                _ if promotion.pins.is_empty() => "There is nothing to pin.".into(),
+                Ok(edited) if edited.diff.is_empty() => format!("{file} has these pins already."),
+                _ => format!("{file} is unchanged."),
+            },
+        );
+    });
+
+    let ekslift = &context.ekslift;
+    let (next, exit) = match &edited {
+        _ if is_blocked => ("follow each fix, and promote again".into(), Exit::Blocked),
+        Err(why) => {
+            output::note(format_args!("cannot edit {}: {why}", path.display()));
+            let exit = if args.write { Exit::BadInput } else { Exit::Done };
+            (format!("merge the YAML above into the playbook, then `{ekslift} plan`"), exit)
+        }
+        Ok(_) if change.is_some() && agreed.is_none() => {
+            (format!("`{ekslift} promote {} --write` makes this edit", args.again()), Exit::Done)
+        }
+        Ok(_) => (format!("`{ekslift} plan` shows what a run would now do"), Exit::Done),
+    };
+    output::next(next);
+    Ok(exit)
+}
+
+impl Args {
+    /// The words that name the same run.
+    fn again(&self) -> String {
+        let digest = self.digest.map(|digest| format!(" --digest sha256:{digest}"));
+        let run = self.which.run.as_ref().map(|run| format!(" --run {}", shell_word(run)));
+        shell_word(&self.source.to_string_lossy()) + &digest.or(run).unwrap_or_default()
+    }
+}
+
+fn refusal(Unfit { message, fix }: Unfit) -> Fault {
+    Fault::new(Exit::Blocked, format_args!("cannot promote: {message}"), fix)
+}
+
+fn proof(globals: &Globals, Args { source, digest, which, .. }: &Args) -> Result<Proof, Fault> {
+    let misuse = |message: &str, hint: &str| Err(Fault::new(Exit::BadInput, message, hint));
+    let extension = source.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    let folder = match &*extension {
+        _ if source.is_dir() => Folder::new(source),
+        "yaml" | "yml" => globals.with_playbook(source).context()?.folder,
+        _ if which.run.is_some() => return misuse("a bundle holds one run", "leave `--run` out"),
+        _ => {
+            let verified = super::bundle::open(source)?;
+            if digest.is_some_and(|wanted| wanted != verified.digest) {
+                return Err(refusal(Unfit {
+                    message: format!("the bundle's digest is sha256:{}, not the one given", verified.digest),
+                    fix: "fetch the bundle that was reviewed".into(),
+                }));
+            }
+            return bundle::proof(&verified.dossier, Some(verified.digest)).map_err(refusal);
+        }
+    };
+    if digest.is_some() {
+        return misuse("only a bundle has a digest", "leave `--digest` out");
+    }
+    bundle::proof(&which.dossier_in(&folder)?.0, None).map_err(refusal)
+}
+
+/// `edit` is a diff, or the YAML to paste.
+fn show(context: &Context, proof: &Proof, promotion: &Promotion, edit: &str) {
+    let mut page = Page::default();
+    report::promotion(&mut page, proof, &context.playbook, promotion);
+    if !edit.is_empty() {
+        page.end();
+    }
+    for line in edit.lines() {
+        let styles = [("+++", DIM), ("---", DIM), ("@@", DIM), ("+", GOOD), ("-", BAD)];
+        page.line(styles.iter().find(|(start, _)| line.starts_with(start)).map_or(PLAIN, |it| it.1), line);
+    }
+    output::result(&page);
+}
+
+fn confirms(context: &Context, path: &Path) -> bool {
+    if context.format != Format::Text || !(stdin().is_terminal() && stderr().is_terminal()) {
+        return false;
+    }
+    // A key pressed while the cluster was being read must not answer.
+    let _ = rustix::termios::tcflush(stdin(), rustix::termios::QueueSelector::IFlush);
+    output::progress(
+        Page::default().end().put(BOLD, format_args!("Write {}?", path.display())).put(PLAIN, " [y/N] "),
+    );
+    let typed = stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+    ["y", "yes"].iter().any(|word| typed.trim().eq_ignore_ascii_case(word))
+}
+
+fn write(path: &Path, original: &[u8], edited: &[u8]) -> Result<(), Fault> {
+    let refuse = |why: &str| {
+        let hint = "nothing was written; promote again, or make the edit above by hand";
+        Fault::new(Exit::BadInput, format_args!("cannot write {}: {why}", path.display()), hint)
+    };
+    // The question may have been open for a long time.
+    if std::fs::read(path)? != original {
+        return Err(refuse("it has been changed meanwhile"));
+    }
+    if std::fs::metadata(path)?.permissions().readonly() {
+        return Err(refuse("it is read-only"));
+    }
+    Outfile::over(path)?
+        .write(edited)
+        .map_err(|fault| refuse(fault.message.rsplit(": ").next().unwrap_or_default()))
+}

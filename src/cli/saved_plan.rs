@@ -1,0 +1,98 @@
+//! `ekslift plan --out`, and the file that `ekslift run --plan` reads.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::check::verdict;
+use super::context::Context;
+use super::exit::{Exit, Fault, Outcome};
+use super::outfile::{Kind, Outfile};
+use super::output::{self, Format};
+use super::plan::Planned;
+use crate::machine::Run;
+use crate::model::{SavedPlan, Unfit, shell_word};
+use crate::plan::{self, file};
+use crate::report::{self, PLAIN, Page};
+
+const PLAN: Kind = Kind { name: "a saved plan", opens: file::is_ours };
+
+pub async fn save(context: &Context, out: &Path) -> Outcome {
+    if out == Path::new("-") {
+        return Err(Fault::new(
+            Exit::BadInput,
+            "a plan is not saved to stdout",
+            "give `--out` a file's name",
+        ));
+    }
+    let destination = Outfile::claim(out, PLAN)?;
+    // From one look, so that what is saved is what is shown.
+    let made = context.judge(Run::bequest, |subject| {
+        let planned = Planned::of(plan::upgrade(subject)?, subject);
+        let saved = (!planned.plan.is_blocked()).then(|| plan::saved(subject)).transpose()?;
+        Ok((saved, planned))
+    });
+    let (saved, planned) = made.await?;
+    if let Some(saved) = &saved {
+        let text = file::encode(saved).map_err(std::io::Error::from)?;
+        // Better to learn now than in the change window.
+        file::decode(text.as_bytes()).map_err(|unfit| {
+            let message = format!("the plan could not be read back: {}", unfit.message);
+            Fault::new(
+                Exit::Unexpected,
+                message,
+                "nothing was written; pin the versions in the playbook instead",
+            )
+        })?;
+        destination.write(text.as_bytes())?;
+    }
+
+    let word = shell_word(&out.to_string_lossy());
+    if context.format == Format::Json {
+        let mut document = super::plan::document(&planned);
+        document["saved"] =
+            json!(saved.as_ref().map(|it| json!({ "file": out.to_string_lossy(), "hops": it.hops })));
+        context.format.print(&document, |_| {});
+    } else {
+        super::plan::print(context, &planned);
+    }
+    let Some(saved) = saved else {
+        let earlier = if out.exists() { format!("; {} is as it was", out.display()) } else { String::new() };
+        output::note(format_args!("a blocked plan is not saved{earlier}"));
+        return Ok(verdict(context, &planned.plan.findings, &format!("plan --out {word}")));
+    };
+    if context.format == Format::Text {
+        let mut page = Page::default();
+        report::saved_plan(&mut page, &saved);
+        output::result(page.end().line(PLAIN, format_args!("Saved to {}.", out.display())));
+    }
+    output::next(format_args!("`{} run --plan {word}`", context.ekslift));
+    Ok(Exit::Done)
+}
+
+pub fn open(path: &Path) -> Result<Arc<SavedPlan>, Fault> {
+    let refuse = |Unfit { message, fix }: Unfit| {
+        Fault::new(Exit::BadInput, format_args!("cannot use {}: {message}", path.display()), fix)
+    };
+    let mut bytes = Vec::new();
+    File::open(path).and_then(|it| it.take(file::MOST_BYTES as u64 + 1).read_to_end(&mut bytes)).map_err(
+        |error| {
+            refuse(Unfit {
+                message: error.kind().to_string(),
+                fix: "`ekslift plan --out FILE` saves a plan".into(),
+            })
+        },
+    )?;
+    file::decode(&bytes).map(Arc::new).map_err(refuse)
+}
+
+pub async fn preview(context: &Context, path: &Path, saved: &Arc<SavedPlan>) -> Outcome {
+    let planned = context
+        .judge(Run::bequest, |subject| Ok(Planned::of(plan::following(subject, saved)?, subject)))
+        .await?;
+    let command = format!("run --plan {}", shell_word(&path.to_string_lossy()));
+    Ok(super::plan::print_dry_run(context, &planned, &command))
+}

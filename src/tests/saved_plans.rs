@@ -1,0 +1,162 @@
+//! `plan --out`, and a run of that plan on a later day.
+
+use std::sync::Arc;
+
+use super::promotion::{NEWER, OLDER, assert_proven, holding, later_catalogue, on_older_release, small};
+use super::*;
+use crate::checks;
+use crate::model::{AddonName, ClassName, SavedPlan};
+use crate::plan::{self, file};
+
+/// Through its file, as a real one goes.
+async fn save(world: &World) -> Arc<SavedPlan> {
+    let saved = world.judge(plan::saved).await;
+    Arc::new(file::decode(file::encode(&saved).unwrap().as_bytes()).unwrap())
+}
+
+/// The objects that `run --plan` would refuse for.
+async fn refusals(world: &World, saved: &Arc<SavedPlan>) -> Vec<String> {
+    let plan = world.judge(|subject| plan::following(subject, saved)).await;
+    holding(plan.findings.into_iter().filter(|finding| finding.check == checks::SAVED_PLAN).collect())
+}
+
+#[test]
+fn a_run_installs_what_was_saved_though_defaults_and_latest_have_moved_and_its_folder_is_lost() {
+    let saved = simulate(on_older_release(small()), async |world| save(world).await);
+    simulate(later_catalogue(small()), async |world| {
+        world.saved_plan = Some(saved);
+        world.give(Command::until(Phase::AddonCompat)).await.exits(Exit::Done);
+        assert!(world.run().unwrap().plan.unwrap().steps.iter().any(|step| step.to == OLDER));
+
+        // Neither of these is given the plan.
+        world.playbook.addons.insert(AddonName::new("coredns"), pinned("v1.14.7-eksbuild.22"));
+        let stop = world.give(Command::RESUME).await.stops(Exit::Blocked, Reason::Blocked);
+        assert_eq!(stop.blockers[0].object, "addons.coredns");
+        world.playbook.addons.clear();
+        world.colleague().finish_with(Command::TAKE_OVER).await;
+
+        assert_proven(world);
+    });
+}
+
+#[test]
+fn a_class_on_latest_is_left_alone_until_that_moves_and_then_gets_the_saved_release() {
+    for moves_mid_wave in [false, true] {
+        simulate(on_older_release(small()), async |world| {
+            world.saved_plan = Some(save(world).await);
+            if moves_mid_wave {
+                world.on(wave(1), |hands| hands.sim.publish_release(NEWER));
+                let stop = world.give(Command::RUN).await.halts(Reason::ImagesChanged);
+                assert!(stop.blockers[0].fix.as_ref().unwrap().contains(OLDER), "{stop:?}");
+            }
+            world.finish_with(if moves_mid_wave { Command::RESUME } else { Command::RUN }).await;
+
+            let edits = world.changes_made().iter().filter(|change| change.starts_with("class")).count();
+            assert_eq!(edits, usize::from(moves_mid_wave));
+            assert!(world.sim.nodes().iter().all(|node| node.image == world.sim.image_id(OLDER, NEW)));
+            assert_eq!(world.sim.eks().groups["system"].build.release, "1.35.3-20260114");
+        });
+    }
+}
+
+#[test]
+fn each_move_of_the_cluster_or_the_playbook_is_listed_and_churn_is_none() {
+    let saved = simulate(small(), async |world| {
+        let saved = save(world).await;
+        world.sim.scale("default/api", 4);
+        world.sim.delete(Kind::Claim, &world.sim.nodes()[0].claim);
+        world.pass(minutes(5)).await;
+        assert_eq!(refusals(world, &saved).await, [""; 0]);
+
+        world.sim.update_addon("vpc-cni", "v1.21.1-eksbuild.1");
+        let terms = json!({"spec": {"amiSelectorTerms": [{"alias": OLDER}]}});
+        world.sim.patch(Kind::Class, "al2023", terms);
+        world.playbook.nodes.soak *= 2;
+        world.playbook.addons.insert(AddonName::new("coredns"), pinned("v1.14.7-eksbuild.22"));
+        world.pass(minutes(1)).await;
+        let moved = ["addons.coredns", "nodes.soak", "addons.vpc-cni", "nodes.classes.al2023"];
+        assert_eq!(refusals(world, &saved).await, moved);
+
+        let writes = world.sim.writes().len();
+        world.saved_plan = Some(saved.clone());
+        world.give(Command::RUN).await.stops(Exit::Blocked, Reason::Blocked);
+        world.give(Command::ROLLBACK).await.exits(Exit::BadInput);
+        assert_eq!(world.sim.writes().len(), writes);
+
+        // A waiver frees that one object.
+        world.waive("saved-plan:addons.coredns");
+        let plan = world.judge(|subject| plan::following(subject, &saved)).await;
+        assert!(plan.steps.iter().any(|step| step.to == "v1.14.7-eksbuild.22"));
+        assert_eq!(refusals(world, &saved).await, moved[1..]);
+        saved
+    });
+
+    let mut rebuilt = small();
+    rebuilt.cluster.age += minutes(1);
+    simulate(rebuilt, async |world| assert_eq!(refusals(world, &saved).await, ["cluster"]));
+
+    let mut reshaped = small();
+    reshaped.addons.retain(|addon| addon.name != "kube-proxy");
+    (reshaped.pools[0].name, reshaped.hosts[0].name) = ("spot".into(), "infra".into());
+    simulate(reshaped, async |world| {
+        world.sim.update_control_plane(NEW);
+        world.pass(minutes(10)).await;
+        let added = ["nodes.groups.infra", "pools.spot"];
+        let gone = ["addons.kube-proxy", "nodes.groups.system", "pools.general"];
+        assert_eq!(refusals(world, &saved).await, [&added[..], &gone[..], &["cluster"][..]].concat());
+    });
+}
+
+#[test]
+fn a_saved_version_that_is_withdrawn_blocks_and_no_other_takes_its_place() {
+    let saved = simulate(small(), async |world| save(world).await);
+    let mut scenario = small();
+    scenario.catalogue.get_mut("coredns").unwrap().retain(|it| it.version.as_str() != "v1.13.2-eksbuild.4");
+    simulate(scenario, async |world| {
+        let plan = world.judge(|subject| plan::following(subject, &saved)).await;
+        assert!(plan.is_blocked() && plan.findings[0].message.contains("no longer lists"), "{plan:#?}");
+    });
+}
+
+#[test]
+fn a_class_that_another_tool_owns_is_not_pinned_behind_its_back() {
+    let mut scenario = on_older_release(small());
+    scenario.classes[0].annotations.insert("argocd.argoproj.io/tracking-id".into(), "karpenter".into());
+    simulate(scenario, async |world| {
+        world.saved_plan = Some(save(world).await);
+        world.on(bump, |hands| hands.sim.publish_release(NEWER));
+        let stop = world.give(Command::RUN).await.stops(Exit::Blocked, Reason::Blocked);
+        assert!(stop.blockers[0].fix.as_ref().unwrap().contains(OLDER), "{stop:?}");
+        assert_eq!(world.disrupted(OLD).len(), 0);
+
+        world.sim.patch(Kind::Class, "al2023", json!({"spec": {"amiSelectorTerms": [{"alias": OLDER}]}}));
+        world.finish_with(Command::RESUME).await;
+        assert!(world.run().unwrap().recorded.kept_releases.contains(&ClassName::new("al2023")));
+        assert!(world.sim.nodes().iter().all(|node| node.image == world.sim.image_id(OLDER, NEW)));
+    });
+}
+
+#[test]
+fn a_plan_of_two_minors_holds_the_second_hop_too() {
+    let two_minors = || {
+        let Scenario { cluster, target, addons, .. } = scenario("two-minors");
+        Scenario { cluster, target, addons, ..small() }
+    };
+    let saved = simulate(on_older_release(two_minors()), async |world| save(world).await);
+    assert_eq!(Vec::from_iter(saved.hops.iter().map(|hop| hop.to)), [OLD, NEW]);
+    simulate(later_catalogue(two_minors()), async |world| {
+        assert_eq!(refusals(world, &saved).await, [""; 0]);
+        world.saved_plan = Some(saved.clone());
+        world.give(Command::until(Phase::Verify)).await.exits(Exit::Done);
+        // Between the hops, the same plan may be given again.
+        world.saved_plan = Some(saved.clone());
+        world.give(Command::until(Phase::AddonCompat)).await.exits(Exit::Done);
+        world.finish_with(Command::RESUME).await;
+
+        for (name, addon) in &saved.hops[1].addons {
+            assert_eq!(world.addon(name), addon.target().as_str());
+        }
+        assert_eq!(world.addon("coredns"), "v1.14.3-eksbuild.9");
+        assert!(world.sim.nodes().iter().all(|node| node.image == world.sim.image_id(OLDER, NEW)));
+    });
+}

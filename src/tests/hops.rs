@@ -1,6 +1,7 @@
 //! Several minors from one playbook: the plan made up front, and the seam between two hops.
 
 use super::crash_sweep::{brisk, small};
+use super::stand_in::{MANIFEST, StandIn, VARIABLES};
 use super::*;
 use crate::machine::{Outcome, Run};
 use crate::model::{ClassName, Finding, Release};
@@ -89,7 +90,7 @@ fn one_playbook_takes_the_cluster_from_1_33_to_1_35_as_planned() {
         assert_eq!(second.follows.as_ref(), Some(&first.id));
         for run in [&first, &second] {
             assert_eq!(run.outcome, Some(Outcome::Done));
-            assert_eq!(run.plan.as_ref().unwrap().steps, plan.of_hop(run.playbook.to).steps);
+            assert_eq!(run.plan.as_ref().unwrap().estimates, plan.of_hop(run.playbook.to).estimates);
             assert!(run.recorded.bake.unwrap().is_over);
             assert!(run.evidence.iter().any(|kept| kept.name.contains("verify")));
         }
@@ -183,7 +184,9 @@ fn the_second_hop_asks_before_it_ends_the_way_back_and_a_rollback_can_still_take
         assert!(shown.contains("hop 2 of 2") && shown.contains("ends the way back to 1.33"), "{shown}");
 
         let preview = world.rollback_plan(Scope::ControlPlane).await;
-        assert_eq!(preview.steps.last().map(|step| &*step.to), Some("1.33"));
+        assert!(
+            preview.steps.iter().any(|step| step.action == Action::UpdateControlPlane && step.to == "1.33")
+        );
         world.operator.approves = true;
         world.give(Command::rollback(Scope::ControlPlane)).await.exits(Exit::Done);
         assert_eq!((world.sim.eks().version, &*world.addon("kube-proxy")), (FIRST, "v1.33.3-eksbuild.4"));
@@ -228,6 +231,9 @@ fn a_runner_that_dies_between_two_hops_leaves_no_journey_done() {
         world.once(Run::is_closed, world::Hands::kill);
         world.give(Command::RUN).await.was_killed();
         assert_eq!(hops_of(world), [(34, Some(Outcome::Done))]);
+        let notice = report::Notices::new("ekslift", None).of(&status(world)).unwrap();
+        assert_eq!(notice.event, crate::playbook::Topic::Hop);
+        assert_eq!(notice.message, "hop 1 of 2 is done, and the hop to 1.35 is next");
         let status = status(world).with_runner(false);
         assert_eq!(status.state, State::Interrupted);
         assert!(report::next_moves(&status, "ekslift").unwrap().starts_with("`ekslift resume`"));
@@ -286,5 +292,27 @@ fn with_no_from_it_starts_where_the_cluster_is_and_a_time_limit_spans_the_hops()
         let rollback = Command::Rollback { scope: None, delete_unready: false, take_over: true };
         colleague.give(rollback).await.exits(Exit::Done);
         world.assert_settled_on(FIRST);
+    });
+}
+
+#[test]
+fn terraform_takes_each_hop_and_the_last_names_every_file_to_commit() {
+    simulate(pinned_class(), async |world| {
+        let terraform = StandIn::owning(world);
+        // The first hop leaves VPC CNI alone, and only the first changes the class.
+        let settings = world.playbook.terraform.clone();
+        world.playbook.terraform.as_mut().unwrap().values.addons.remove("vpc-cni");
+        let unplaced: Vec<_> =
+            blocks(world).await.into_iter().map(|it| (it.check, it.object, it.hop)).collect();
+        assert_eq!(unplaced, [("terraform-scope".into(), "vpc-cni".into(), Some(NEW))]);
+
+        world.playbook.terraform = settings;
+        let images = ClassImages::Alias("al2023@latest".into());
+        world.playbook.nodes.classes.insert(ClassName::new("al2023"), images);
+        world.playbook.hops.clear();
+        world.finish_with(Command::RUN).await;
+        terraform.assert_level();
+        let files = [MANIFEST, VARIABLES].map(|name| terraform.file(name).canonicalize().unwrap());
+        assert_eq!(status(world).files_to_commit, files);
     });
 }

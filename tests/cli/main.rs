@@ -16,6 +16,7 @@ mod gates;
 mod guard;
 mod halt;
 mod handover;
+mod hops;
 mod init_terraform;
 mod notify;
 mod offline;

@@ -149,6 +149,27 @@ async fn a_node_left_open_at_the_bump_is_a_breach_and_so_is_its_drift() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn what_one_hop_fenced_and_released_excuses_nothing_in_the_next() {
+    let mut scenario = Scenario::load("two-minors").unwrap();
+    (scenario.addons, scenario.pools[0].nodes, scenario.workloads[1].replicas) = (Vec::new(), 3, 3);
+    scenario.hosts[0].kind = crate::sim::scenario::HostKind::SelfManaged;
+    let rig = Rig::new(&scenario);
+    rig.fence(&rig.nodes());
+    rig.ask_for_version(NEW.previous(), 1);
+    rig.wait(900).await;
+    rig.replace(&rig.nodes()).await;
+    let nodes = rig.nodes_on(NEW.previous());
+    rig.fence(&nodes);
+    rig.release(&nodes[..1]);
+    assert_eq!(rig.breaches(), [""; 0]);
+
+    rig.ask_for_version(NEW, 2);
+    rig.assert_breach("was not fenced");
+    rig.wait(900).await;
+    rig.assert_breach("outside the wave");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_node_born_later_must_be_fenced_if_a_runner_is_alive() {
     for alive in [true, false] {
         let rig = Rig::ready_to_bump();

@@ -155,4 +155,15 @@ notify:
   webhook:
     - url_env: PAGER_URL
   kubernetes_events: false
+hops:
+  "1.35":
+    addons:
+      kube-proxy: {version: default}
+    nodes:
+      classes:
+        al2023: {alias: al2023@v20261201}
+      groups:
+        custom: {launch_template_version: 2}
+    waivers:
+      - {finding: "workload-pdb:batch/*", reason: they start over}
 version_data: ../../../playbooks/versions.yaml

@@ -84,3 +84,12 @@ pub fn gunzip(bytes: &[u8]) -> Vec<u8> {
     std::io::Read::read_to_end(&mut flate2::read::GzDecoder::new(bytes), &mut content).unwrap();
     content
 }
+
+#[test]
+#[should_panic(expected = "planted failed on the input in")]
+fn a_planted_overflow_is_found() {
+    fuzz("planted", 2000, texts(["wait 5m"]), |input| {
+        let digits: String = input.iter().copied().filter(u8::is_ascii_digit).map(char::from).collect();
+        digits.parse::<u32>().is_ok_and(|minutes| minutes * 60 > 59)
+    });
+}

@@ -10,6 +10,7 @@ mod forwarder;
 mod approval;
 mod connection;
 mod crashes;
+mod demo;
 mod drivers;
 mod first_steps;
 mod gates;

@@ -20,6 +20,7 @@ mod rehearsal;
 mod report;
 mod runner;
 mod sim;
+mod snapshot;
 mod store;
 mod terraform;
 #[cfg(test)]

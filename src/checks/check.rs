@@ -1,7 +1,7 @@
 //! One check: its id, what it looks for, and when it runs.
 
 use super::Subject;
-use crate::model::{Finding, Gap, Phase, Seen};
+use crate::model::{FailureKind, Finding, Gap, Phase, Seen};
 
 type Look = fn(&Subject) -> Seen<Vec<Finding>>;
 
@@ -45,6 +45,11 @@ impl Check {
         let (mut findings, is_blind) = match (self.look)(subject) {
             Ok(findings) if findings.is_empty() => (vec![self.pass(subject)], false),
             Ok(findings) => (findings, false),
+            // No snapshot could say, so holding the run for it would make every one look blocked.
+            Err(Gap::Failed(failure)) if failure.kind == FailureKind::Offline => {
+                let message = format!("not checked from a snapshot: {}", failure.message);
+                (vec![Finding::warn(&failure.call, message, failure.fix())], true)
+            }
             Err(Gap::Failed(failure)) => {
                 let finding = if self.advises { Finding::warn } else { Finding::unknown };
                 // Under the cluster's name, a waiver of this would also cover what the check finds when it can look.

@@ -26,11 +26,13 @@ pub struct Args {
     #[arg(short, long = "namespace", value_name = "NAMES", value_delimiter = ',')]
     namespaces: Vec<String>,
     /// Say what each check looks for, offline, and run none
-    #[arg(long, conflicts_with_all = ["all", "namespaces", "fail_on"])]
+    #[arg(long, conflicts_with_all = ["all", "namespaces", "fail_on", "snapshot"])]
     list: bool,
     /// The mildest finding that makes the exit code 3
     #[arg(long, value_name = "STATUS", value_enum, default_value = "block", ignore_case = true)]
     fail_on: FailOn,
+    #[command(flatten)]
+    from: super::offline::SnapshotArg,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -39,13 +41,16 @@ enum FailOn {
     Warn,
 }
 
-pub async fn run(globals: &Globals, Args { all, only, skip, namespaces, list, fail_on }: Args) -> Outcome {
+pub async fn run(
+    globals: &Globals,
+    Args { all, only, skip, namespaces, list, fail_on, from }: Args,
+) -> Outcome {
     let selection = Selection { only, skip, namespaces };
     refuse_mistakes(&selection)?;
     if list {
         return describe(globals, &selection.checks());
     }
-    let context = globals.context()?;
+    let context = from.context(globals)?;
     let findings = context.judge(Run::bequest, |subject| match selection.stray_namespace(subject.seen)? {
         Some(pattern) => Ok(Err(pattern)),
         None => Ok(Ok((selection.findings(subject)?, subject.playbook.way_left()))),

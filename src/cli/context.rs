@@ -1,6 +1,7 @@
 //! The global options, and what they lead to: the playbook, its state folder and its cluster.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -13,6 +14,7 @@ use crate::model::{Recorded, RunId, Seen, shell_word};
 use crate::playbook::{self, Loaded, Playbook, VersionData};
 use crate::report::{DIM, Page};
 use crate::runner::{Network, Observer};
+use crate::snapshot::Snapshot;
 use crate::store::Folder;
 
 const DEFAULT_PLAYBOOK: &str = "ekslift.yaml";
@@ -46,6 +48,8 @@ pub struct Context {
     pub format: Format,
     /// How to name this command in a hint, so that the hint can be pasted.
     pub ekslift: String,
+    /// What is judged in place of the live cluster.
+    pub snapshot: Option<Arc<Snapshot>>,
 }
 
 impl Globals {
@@ -59,7 +63,10 @@ impl Globals {
     }
 
     pub fn context(&self) -> Result<Context, Fault> {
-        let Loaded { mut playbook, versions } = self.load_playbook()?;
+        self.context_of(self.load_playbook()?)
+    }
+
+    pub fn context_of(&self, Loaded { mut playbook, versions }: Loaded) -> Result<Context, Fault> {
         let platform = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("ekslift"));
         let root = self.state_dir.clone().or_else(platform);
         let root = root.ok_or_else(|| {
@@ -70,7 +77,14 @@ impl Globals {
         if let Err(fault) = super::waive::add_given(&folder, &mut playbook) {
             super::output::note(format_args!("no recorded waiver counts: {}", fault.message));
         }
-        Ok(Context { playbook, versions, folder, format: self.output, ekslift: self.invocation() })
+        Ok(Context {
+            playbook,
+            versions,
+            folder,
+            format: self.output,
+            ekslift: self.invocation(),
+            snapshot: None,
+        })
     }
 
     /// The same options, for another cluster's playbook.
@@ -95,8 +109,11 @@ impl Globals {
 
 impl Context {
     pub async fn network(&self) -> Result<Network, Fault> {
+        if let Some(snapshot) = &self.snapshot {
+            return Ok(super::offline::network(snapshot));
+        }
         let terraform = Some(crate::driver::Workshop {
-            launcher: std::sync::Arc::new(crate::driver::System),
+            launcher: Arc::new(crate::driver::System),
             folder: self.folder.path().join("terraform"),
             announce: |text| super::output::progress(Page::default().line(DIM, text)),
         });
@@ -162,6 +179,7 @@ pub async fn network_to(cluster: &playbook::ClusterSettings) -> Result<Network, 
         web: None,
         clock: Clock::system(),
         terraform: None,
+        snapshot: None,
     })
 }
 

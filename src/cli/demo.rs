@@ -78,6 +78,7 @@ pub async fn run(
         fs::write(home.join("playbook.yaml"), sim.playbook())?;
     }
     let context = Context {
+        snapshot: None,
         folder: folder_of(&loaded.playbook, &home.join("state")),
         playbook: loaded.playbook,
         versions: loaded.versions,

@@ -54,6 +54,13 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         ],
     ),
     (
+        "snapshot",
+        &[
+            ("To check, plan or practise with no credentials", "ekslift snapshot --out prod.snapshot.gz"),
+            ("For a bug report", "ekslift snapshot --anonymize --out report.snapshot.gz"),
+        ],
+    ),
+    (
         "run",
         &[
             ("Be asked before each phase", "ekslift run"),

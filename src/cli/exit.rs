@@ -113,7 +113,7 @@ impl From<Failure> for Fault {
     fn from(failure: Failure) -> Self {
         let (exit, then) = match failure.kind {
             FailureKind::Credentials => (Exit::Credentials, "; `ekslift resume` then continues an open run"),
-            FailureKind::NotFound | FailureKind::Refused => (Exit::BadInput, ""),
+            FailureKind::NotFound | FailureKind::Refused | FailureKind::Offline => (Exit::BadInput, ""),
             FailureKind::Denied => (Exit::Blocked, ""),
             FailureKind::Busy | FailureKind::Transient => (Exit::Unexpected, ""),
         };

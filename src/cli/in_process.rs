@@ -74,6 +74,7 @@ pub fn network(wires: Wires, region: &str, clock: Clock) -> Network {
         web: None,
         clock,
         terraform: None,
+        snapshot: None,
     }
 }
 

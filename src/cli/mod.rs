@@ -15,6 +15,7 @@ mod history;
 pub(crate) mod in_process;
 mod init;
 mod init_terraform;
+mod offline;
 mod outfile;
 mod output;
 mod permissions;
@@ -29,6 +30,7 @@ mod schema;
 mod screen;
 mod shell_help;
 mod sim;
+mod snapshot;
 mod status;
 mod terminal;
 mod validate;
@@ -71,6 +73,8 @@ enum Command {
     Plan(plan::Args),
     /// Pin the playbook to what a verified run of another cluster proved
     Promote(promote::Args),
+    /// Copy the cluster into a file with no secrets, for use offline
+    Snapshot(snapshot::Args),
     /// Start a run
     Run(run::RunArgs),
     /// Continue the open run or rollback
@@ -139,6 +143,7 @@ fn execute(globals: &Globals, command: Command) -> Outcome {
             Command::Check(args) => check::run(globals, args).await,
             Command::Plan(args) => plan::run(globals, args).await,
             Command::Promote(args) => promote::run(globals, args).await,
+            Command::Snapshot(args) => snapshot::run(globals, args).await,
             Command::Run(args) => run::start(globals, args).await,
             Command::Resume(args) => run::resume(globals, args).await,
             Command::Status(args) => status::run(globals, args).await,

@@ -17,12 +17,14 @@ use crate::report::{self, BOLD, DIM, Page};
 #[derive(clap::Args)]
 pub struct Args {
     /// Save its exact versions and images, for `run --plan`. Only an earlier plan is replaced
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "snapshot")]
     out: Option<std::path::PathBuf>,
+    #[command(flatten)]
+    from: super::offline::SnapshotArg,
 }
 
-pub async fn run(globals: &Globals, Args { out }: Args) -> Outcome {
-    let context = globals.context()?;
+pub async fn run(globals: &Globals, Args { out, from }: Args) -> Outcome {
+    let context = from.context(globals)?;
     if let Some(out) = out {
         return super::saved_plan::save(&context, &out).await;
     }

@@ -1,11 +1,11 @@
 //! `ekslift sim serve`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::exit::{Exit, Outcome};
-use super::output;
+use super::exit::{Exit, Fault, Outcome};
+use super::{offline, output};
 use crate::model::shell_word;
 use crate::report::{BOLD, PLAIN, Page};
 use crate::sim::{self, Scenario, ServeOptions};
@@ -23,6 +23,9 @@ pub struct Args {
     dir: PathBuf,
     #[command(flatten)]
     scenario: ScenarioArg,
+    /// Serve the twin of the cluster in this file from `ekslift snapshot`, in place of a scenario
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["scenario", "nodes", "pods", "kubeconfig"])]
+    snapshot: Option<PathBuf>,
     /// How many times faster than life it runs
     #[arg(long, value_name = "N")]
     speed: Option<f64>,
@@ -55,9 +58,22 @@ pub async fn run(Command::Serve(args): Command) -> Outcome {
     }
 }
 
+fn twin(path: &Path) -> Result<Scenario, Fault> {
+    let snapshot = crate::snapshot::load(path)?;
+    offline::introduce(&snapshot);
+    snapshot.caveats().into_iter().for_each(output::note);
+    let target = offline::default_target(&snapshot);
+    Ok(Scenario::twin(snapshot.into(), target))
+}
+
 /// Ends only if the cluster does not come up.
-async fn serve(Args { dir, scenario, speed, nodes, pods, kubeconfig, no_karpenter }: Args) -> Outcome {
-    let mut scenario = Scenario::load(&scenario.scenario)?;
+async fn serve(
+    Args { dir, scenario, snapshot, speed, nodes, pods, kubeconfig, no_karpenter }: Args,
+) -> Outcome {
+    let mut scenario = match snapshot {
+        Some(path) => twin(&path)?,
+        None => Scenario::load(&scenario.scenario)?,
+    };
     scenario.resize(nodes, pods);
     scenario.real_karpenter = no_karpenter;
     let served = sim::serve(scenario, ServeOptions { dir, speed, kubeconfig }).await?;

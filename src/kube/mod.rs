@@ -4,6 +4,7 @@ mod addon_objects;
 mod api;
 mod cache;
 mod connect;
+mod copy;
 mod events;
 mod gauges;
 mod handover;

@@ -11,9 +11,6 @@ use super::listing::{list, pages};
 use super::objects::*;
 use crate::model::*;
 
-const KARPENTER_CRDS: [&str; 3] =
-    ["nodepools.karpenter.sh", "nodeclaims.karpenter.sh", "ec2nodeclasses.karpenter.k8s.aws"];
-
 impl Reader {
     pub async fn webhooks(&self) -> Result<Vec<Webhook>, Failure> {
         let mutating = list::<ConfigurationObject<Mutating>>(&self.api, "").await?.0;

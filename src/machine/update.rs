@@ -119,7 +119,7 @@ pub fn not_accepted(run: &Run, change: &EksChange, failure: &Failure, cluster: O
             };
         }
         FailureKind::Transient => return Event::UpdateDelayed { blocker },
-        FailureKind::NotFound | FailureKind::Refused => {}
+        FailureKind::NotFound | FailureKind::Refused | FailureKind::Offline => {}
     }
     if let (EksChange::Group { name, .. }, Some(_)) = (change, run.rollback) {
         return Event::GroupRefused { name: name.clone(), blocker };

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::AddonVersion;
 
 /// An add-on's configuration values, as judged for the versions that it is to pass through.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct AddonConfig {
     /// What each version's schema refuses, or `None` if the schema or the values could not be read.
     pub refusals: BTreeMap<AddonVersion, Option<Vec<String>>>,
@@ -23,7 +25,7 @@ impl AddonConfig {
 }
 
 /// The fields of one of an add-on's objects that someone other than EKS has set.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HandEdits {
     /// Such as `daemonset kube-system/aws-node`.
     pub object: String,

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use super::{InstanceType, SubnetId};
 
 /// The addresses in the /28 that prefix delegation hands out.
 pub const PREFIX_SIZE: u32 = 16;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Subnet {
     pub id: SubnetId,
     pub zone: String,
@@ -27,7 +29,7 @@ impl Subnet {
 }
 
 /// One that is running or starting, in or outside the cluster.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Instance {
     pub kind: InstanceType,
     pub spot: bool,
@@ -38,7 +40,7 @@ pub struct Instance {
 }
 
 /// What an instance has taken from one subnet, for itself, its pods and the CNI's warm pool.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Holding {
     pub single: u32,
     pub prefixes: u32,

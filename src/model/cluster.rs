@@ -9,7 +9,7 @@ use super::{
     AddonName, AddonVersion, ClusterName, Digest, GroupName, Minor, SubnetId, Tool, UpdateId, spelled,
 };
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cluster {
     pub name: ClusterName,
     pub identity: Identity,
@@ -72,7 +72,7 @@ pub struct Route {
     pub same_authority: bool,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ApiServer {
     pub version: Minor,
     /// The `/readyz` checks that fail.
@@ -80,14 +80,15 @@ pub struct ApiServer {
 }
 
 /// A Kubernetes minor as the region offers it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Offering {
     pub support: Support,
     pub standard_until: Option<Timestamp>,
     pub extended_until: Option<Timestamp>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Support {
     Standard,
     Extended,
@@ -118,7 +119,7 @@ impl Addon {
 }
 
 /// The versions of one add-on that the region lists for the minors on the way.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Catalogue {
     pub versions: BTreeMap<Minor, BTreeSet<AddonVersion>>,
     pub defaults: BTreeMap<Minor, AddonVersion>,
@@ -138,7 +139,7 @@ pub enum UpdateTarget {
     Group(GroupName),
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Update {
     pub id: UpdateId,
     /// EKS's own word, such as `VersionUpdate`. It adds kinds faster than the SDK learns them.

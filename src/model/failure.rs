@@ -1,6 +1,9 @@
 //! A call to AWS or the cluster that did not work, classified by what to do about it.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum FailureKind {
     /// Missing or expired: only the operator can renew them.
     Credentials,
@@ -12,9 +15,11 @@ pub enum FailureKind {
     Transient,
     /// Understood and rejected. Retrying will not help.
     Refused,
+    /// Not asked at all: a snapshot stands in for the cluster, and never holds this.
+    Offline,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[error("{call}: {message}")]
 pub struct Failure {
     pub kind: FailureKind,
@@ -41,6 +46,7 @@ impl Failure {
             FailureKind::Denied => format!("grant this identity `{}`", self.call),
             FailureKind::NotFound => "check the playbook's cluster name, region and profile".into(),
             FailureKind::Busy | FailureKind::Transient => "check the network path, then try again".into(),
+            FailureKind::Offline => "give the command again without `--snapshot`".into(),
             FailureKind::Refused => "remove the cause that the message names, then try again".into(),
         }
     }

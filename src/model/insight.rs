@@ -1,10 +1,11 @@
 //! EKS's upgrade insights.
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use super::Minor;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct UpgradeInsight {
     pub name: String,
     /// EKS's own word: `PASSING`, `WARNING`, `ERROR` or `UNKNOWN`.
@@ -17,7 +18,7 @@ pub struct UpgradeInsight {
     pub is_about_addons: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Deprecation {
     /// A path of the Kubernetes API.
     pub usage: String,
@@ -26,7 +27,7 @@ pub struct Deprecation {
     pub callers: Vec<Caller>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Caller {
     pub agent: String,
     /// In the last 30 days.

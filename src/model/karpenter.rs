@@ -8,6 +8,9 @@ use serde::Serialize;
 
 use super::{AmiId, ClaimName, ClassName, Image, ImageSelector, Platform, PoolName, SubnetId, UserData};
 
+pub const KARPENTER_CRDS: [&str; 3] =
+    ["nodepools.karpenter.sh", "nodeclaims.karpenter.sh", "ec2nodeclasses.karpenter.k8s.aws"];
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Claim {
     pub name: ClaimName,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{AmiId, GroupName, Minor, SubnetId, Tool, UserData};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeGroup {
     pub name: GroupName,
     pub status: String,
@@ -37,7 +37,7 @@ impl NodeGroup {
 }
 
 /// One version of a launch template.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TemplateRef {
     pub id: String,
     /// A number, or `$Latest`.

@@ -83,6 +83,16 @@ macro_rules! parts {
                 }
             )*
 
+            /// Has one part read as having failed.
+            pub fn fail(&mut self, part: Part, failure: Failure) {
+                match part {
+                    $(Part::$part => self.$field = Some(Err(failure)),)*
+                    $(Part::$keyed_part(key) => _ = self.$keyed_field.insert(key, Err(failure)),)*
+                    Part::Fresh => self.fresh = true,
+                    Part::Several(parts) => parts.into_iter().for_each(|part| self.fail(part, failure.clone())),
+                }
+            }
+
             pub fn forget_failures(&mut self) {
                 $(self.$field.take_if(|slot| slot.is_err());)*
                 $(self.$keyed_field.retain(|_, slot| slot.is_ok());)*

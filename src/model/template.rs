@@ -73,6 +73,34 @@ pub enum Runtime {
     Go,
 }
 
+/// Each runtime's programs and base images, and how its variables begin.
+pub const RUNTIMES: [(Runtime, &[&str], &[&str]); 3] = [
+    (
+        Runtime::Jvm,
+        &["java", "openjdk", "eclipse-temurin", "amazoncorretto", "tomcat"],
+        &["JAVA_", "JDK_JAVA_", "JVM_", "SPRING_"],
+    ),
+    (Runtime::NodeJs, &["node", "npm", "yarn"], &["NODE_ENV", "NODE_OPTIONS"]),
+    (Runtime::Go, &[], &["GOMAXPROCS", "GOMEMLIMIT", "GOGC"]),
+];
+
+/// Karpenter's controller is known by this.
+pub const KARPENTER_VARIABLE: &str = "KARPENTER_SERVICE";
+
+/// As much of a variable's name as any check looks at.
+pub fn telling_variable(name: &str) -> Option<&'static str> {
+    let mut starts = RUNTIMES.iter().flat_map(|(_, _, starts)| starts.iter().copied());
+    starts
+        .find(|start| name.starts_with(start))
+        .or((name == KARPENTER_VARIABLE).then_some(KARPENTER_VARIABLE))
+}
+
+/// The same for the first word of a command.
+pub fn telling_program(path: &str) -> Option<&'static str> {
+    let mut programs = RUNTIMES.iter().flat_map(|(_, programs, _)| programs.iter().copied());
+    programs.find(|program| path.rsplit('/').next() == Some(*program))
+}
+
 /// What one container uses now, by the metrics API.
 #[derive(Clone, Debug)]
 pub struct ContainerUse {

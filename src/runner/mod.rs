@@ -1,5 +1,6 @@
 //! The one loop: observe, decide, journal, act.
 
+mod capture;
 mod child;
 mod code;
 mod drive;
@@ -19,11 +20,13 @@ mod progress;
 mod sampling;
 mod sources;
 mod status;
+mod survey;
 mod tenure;
 mod terraform;
 mod verification;
 mod watch;
 
+pub use capture::capture;
 pub use entry::{Resume, Session, preview_rollback};
 pub use error::Error;
 pub use halts::Halts;

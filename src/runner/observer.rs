@@ -17,6 +17,7 @@ use crate::machine::{HaltRequest, Limits, Opening, Run, Summary};
 use crate::model::*;
 use crate::playbook::{BuiltIn, GateSettings, Playbook, Probe};
 use crate::probes::Wire;
+use crate::snapshot::Snapshot;
 use crate::{aws, driver, kube};
 
 /// For a command that looks once. A run has its own patience.
@@ -63,6 +64,15 @@ pub struct Network {
     pub clock: Clock,
     /// `None` where no other program may be run.
     pub terraform: Option<driver::Workshop>,
+    /// Where `kubernetes` leads to its twin, it answers what no twin could. With no `kubernetes` it
+    /// answers everything, and no request is made.
+    pub snapshot: Option<Arc<Snapshot>>,
+}
+
+impl Network {
+    fn snapshot_alone(&self) -> Option<&Arc<Snapshot>> {
+        self.snapshot.as_ref().filter(|_| self.kubernetes.is_none())
+    }
 }
 
 pub struct Observer {
@@ -188,7 +198,11 @@ impl Observer {
 
     pub(super) async fn read(&mut self, part: Part, seen: &mut Observation) {
         tracing::debug!(?part, "reading");
-        let parts = if let Part::Several(parts) = part { parts } else { vec![part] };
+        let mut parts = if let Part::Several(parts) = part { parts } else { vec![part] };
+        if let Some(snapshot) = &self.network.snapshot {
+            let is_alone = self.network.snapshot_alone().is_some();
+            parts.retain(|part| !(snapshot.recall(part, seen) || is_alone && snapshot.stand_in(part, seen)));
+        }
         let distinct = parts.iter().enumerate().filter(|(index, part)| !parts[..*index].contains(part));
         let (mut of_aws, mut of_cluster) = (Vec::new(), Vec::new());
         for source in distinct.map(|(_, part)| Source::of(part.clone())).collect::<Vec<_>>() {
@@ -292,27 +306,33 @@ impl Observer {
     }
 
     async fn connect(&mut self) -> Result<&(Route, Option<kube::Reader>), Failure> {
-        let connection = match self.connection.take() {
-            Some(connection) => connection,
-            None => {
-                let access = match self.access.take() {
-                    Some(access) => access,
-                    None => self.aws.cluster().await?.1,
-                };
-                let Network { kubernetes, clock, .. } = self.network.clone();
-                let context = self.playbook.cluster.kube_context.as_deref();
-                let (route, api) = kube::connect(
-                    &access.endpoint,
-                    &access.authorities,
-                    context,
-                    self.tokens(),
-                    kubernetes,
-                    clock,
-                )
-                .await?;
-                (route, api.map(|api| kube::Reader::new(api, self.watch_for)))
-            }
+        let of_snapshot = |snapshot: &Arc<Snapshot>| {
+            let server = format!("the time of its snapshot, {}", moment(snapshot.taken_at));
+            let reader = kube::Reader::of_snapshot(snapshot.clone(), self.network.clock.clone());
+            (Route { context: None, server, same_authority: true }, Some(reader))
         };
+        let connection =
+            match self.connection.take().or_else(|| self.network.snapshot_alone().map(of_snapshot)) {
+                Some(connection) => connection,
+                None => {
+                    let access = match self.access.take() {
+                        Some(access) => access,
+                        None => self.aws.cluster().await?.1,
+                    };
+                    let Network { kubernetes, clock, .. } = self.network.clone();
+                    let context = self.playbook.cluster.kube_context.as_deref();
+                    let (route, api) = kube::connect(
+                        &access.endpoint,
+                        &access.authorities,
+                        context,
+                        self.tokens(),
+                        kubernetes,
+                        clock,
+                    )
+                    .await?;
+                    (route, api.map(|api| kube::Reader::new(api, self.watch_for)))
+                }
+            };
         Ok(self.connection.insert(connection))
     }
 

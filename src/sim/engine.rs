@@ -44,6 +44,12 @@ impl Engine {
     pub fn new(scenario: &Scenario, now: Timestamp) -> Self {
         let cast = controllers::cast().into_iter().chain(actors::cast(scenario)).collect();
         let mut engine = Self { cast, ..Self::empty(scenario, now) };
+        if let Some(snapshot) = &scenario.twin_of {
+            super::twin::restore(&mut engine.world, &mut engine.cluster, snapshot, now);
+            scenario.faults.iter().for_each(|fault| engine.inject(fault.clone(), now));
+            engine.settle(now);
+            return engine;
+        }
         let (past, none) = (now.saturating_sub(scenario.cluster.age).unwrap_or(now), Duration::ZERO);
         engine.world.scenario.timings =
             Timings { boot: none, pod_start: none, reaction: none, ..scenario.timings };

@@ -1,5 +1,7 @@
 //! Managed node groups, and what their instances are launched from.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::images::{Image, Images};
@@ -8,7 +10,7 @@ use super::scenario::{Arch, HostSpec, Scenario};
 use super::world::{Instance, World};
 use crate::model::Minor;
 
-const IMAGE: &str = "eks.amazonaws.com/nodegroup-image";
+pub const IMAGE: &str = "eks.amazonaws.com/nodegroup-image";
 const TEMPLATE_VERSION: &str = "eks.amazonaws.com/sourceLaunchTemplateVersion";
 
 #[derive(Clone, Debug)]
@@ -47,6 +49,9 @@ impl Build {
 
     /// What a version of a custom group's template launches.
     pub fn custom(spec: &HostSpec, version: u32, scenario: &Scenario, images: &Images) -> Self {
+        if let Some(found) = &spec.found {
+            return found.templates.get(&version).unwrap_or(&found.build).clone();
+        }
         let minor = match version {
             1 => spec.minor.unwrap_or(scenario.cluster.version),
             2 => scenario.target,
@@ -68,15 +73,37 @@ impl Group {
 
     pub fn new(spec: &HostSpec, scenario: &Scenario, images: &Images) -> Self {
         let minor = spec.minor.unwrap_or(scenario.cluster.version);
-        let build = match spec.custom_image {
-            true => Build::custom(spec, 1, scenario, images),
-            false => Build::newest(images, minor, spec.launch_template.then_some(1)),
+        let build = match (&spec.found, spec.custom_image) {
+            (Some(found), _) => found.build.clone(),
+            (_, true) => Build::custom(spec, 1, scenario, images),
+            (_, false) => Build::newest(images, minor, spec.launch_template.then_some(1)),
         };
         Self { spec: spec.clone(), build }
     }
 
     pub fn template_id(&self) -> String {
-        format!("lt-0{:016x}", fingerprint(&self.spec.name))
+        let real = self.spec.found.as_ref().and_then(|found| found.group.template.as_ref());
+        real.map_or_else(|| format!("lt-0{:016x}", fingerprint(&self.spec.name)), |real| real.id.clone())
+    }
+
+    /// The numbers of its launch template's versions, oldest first.
+    pub fn template_versions(&self) -> Vec<u32> {
+        match &self.spec.found {
+            Some(found) => found
+                .templates
+                .keys()
+                .copied()
+                .chain(found.build.template_version)
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .collect(),
+            None => (1..=Self::NEWEST_TEMPLATE).collect(),
+        }
+    }
+
+    /// How many of its nodes an update drains at once.
+    pub fn most_unavailable(&self) -> usize {
+        self.spec.found.as_ref().and_then(|found| found.group.max_unavailable).unwrap_or(1).clamp(1, 100)
     }
 
     pub fn owns(&self, instance: &Instance) -> bool {
@@ -84,11 +111,15 @@ impl Group {
     }
 
     pub fn launch(&self, world: &mut World, zone: usize, build: &Build) {
-        let mut labels: Value = json!({IMAGE: build.image, "eks.amazonaws.com/capacityType": "ON_DEMAND"});
+        let mut labels: Value = json!({IMAGE: build.image});
         if let Some(version) = build.template_version {
             labels["eks.amazonaws.com/sourceLaunchTemplateId"] = self.template_id().into();
             labels[TEMPLATE_VERSION] = version.to_string().into();
         }
+        if let Some(found) = &self.spec.found {
+            return found.launch(world, zone, build.minor, &labels);
+        }
+        labels["eks.amazonaws.com/capacityType"] = "ON_DEMAND".into();
         world.launch_host(&self.spec, zone, build.minor, labels);
     }
 }

@@ -163,6 +163,10 @@ impl Images {
         }
     }
 
+    pub fn add(&mut self, image: Image) {
+        self.0.push(Arc::new(image));
+    }
+
     pub fn newest_first(&self) -> impl Iterator<Item = &Arc<Image>> {
         self.0.iter().rev()
     }

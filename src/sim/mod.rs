@@ -13,6 +13,7 @@
 //! | Part | Job |
 //! |---|---|
 //! | `scenario`, `seed`, `manifests` | What the cluster starts as, and the objects that follow from that |
+//! | `twin` | A real cluster's snapshot as the start, in place of those |
 //! | `world`, `eks`, `groups`, `images`, `fleet` | All state outside the Kubernetes API |
 //! | `objects` | Kubernetes objects with typed views, and the writes that actors ask for |
 //! | `placement` | Where pods may go, for the scheduler and for Karpenter |
@@ -52,6 +53,7 @@ mod serve;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod twin;
 mod watcher;
 mod world;
 

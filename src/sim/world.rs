@@ -19,6 +19,7 @@ use super::images::{Image, Images};
 use super::objects::{Id, Taint, keys};
 use super::scenario::{HostKind, HostSpec};
 use super::tls::Authority;
+use super::twin::Found;
 use super::watcher::Watcher;
 use super::{Fault, Scenario};
 use crate::model::Minor;
@@ -49,6 +50,7 @@ pub struct World {
     pub meter: Option<super::actors::meter::Meter>,
     /// The workloads whose pods lose `do-not-disrupt` as they are made.
     pub unprotected: BTreeSet<super::objects::Owner>,
+    pub found: Found,
     pub faults: Faults,
     pub watcher: Watcher,
     pub requests: Vec<Request>,
@@ -101,6 +103,7 @@ impl World {
             fleet: Fleet::default(),
             meter: None,
             unprotected: BTreeSet::new(),
+            found: Found::default(),
             faults: Faults::default(),
             watcher: Watcher::default(),
             requests: Vec::new(),

@@ -30,6 +30,7 @@ mod report;
 mod rollback;
 mod saved_plans;
 mod schedule;
+mod snapshots;
 mod stand_in;
 mod starter;
 mod telling;

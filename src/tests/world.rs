@@ -362,6 +362,10 @@ impl World {
         .unwrap()
     }
 
+    pub async fn snapshot(&self) -> crate::snapshot::Snapshot {
+        Box::pin(runner::capture(self.network(), &self.playbook, &self.versions)).await.unwrap()
+    }
+
     pub async fn plan(&self) -> Plan {
         self.judge(plan::upgrade).await
     }

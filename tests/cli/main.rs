@@ -27,5 +27,6 @@ mod report;
 mod rollback;
 mod screen;
 mod secrets;
+mod snapshot;
 mod stored_format;
 mod upgrade;

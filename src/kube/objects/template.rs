@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::quantity::Amounts;
-use crate::model::{self, NodeVolume, Runtime, Template};
+use crate::model::{self, NodeVolume, RUNTIMES, Runtime, Template};
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -101,17 +101,6 @@ impl Probe {
         self.delay() + Duration::from_secs(tries.into())
     }
 }
-
-/// Each runtime's programs and base images, and how its variables begin.
-const RUNTIMES: [(Runtime, &[&str], &[&str]); 3] = [
-    (
-        Runtime::Jvm,
-        &["java", "openjdk", "eclipse-temurin", "amazoncorretto", "tomcat"],
-        &["JAVA_", "JDK_JAVA_", "JVM_", "SPRING_"],
-    ),
-    (Runtime::NodeJs, &["node", "npm", "yarn"], &["NODE_ENV", "NODE_OPTIONS"]),
-    (Runtime::Go, &[], &["GOMAXPROCS", "GOMEMLIMIT", "GOGC"]),
-];
 
 impl Container {
     fn model(&self) -> model::Container {

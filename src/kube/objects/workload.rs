@@ -129,7 +129,7 @@ impl<F: Flavour> WorkloadObject<F> {
         let labelled = self.metadata.label("app.kubernetes.io/name") == Some("karpenter");
         let by_env = containers
             .iter()
-            .find(|container| container.env.iter().any(|variable| variable.name == "KARPENTER_SERVICE"));
+            .find(|container| container.env.iter().any(|variable| variable.name == KARPENTER_VARIABLE));
         let controller = by_env.or(containers.first().filter(|_| labelled))?;
         let tag =
             controller.image.split('@').next().and_then(|image| image.rsplit_once(':')).map(|(_, tag)| tag);

@@ -14,6 +14,11 @@ pub struct Tenancy {
 }
 
 impl Tenancy {
+    pub fn of(pod: &Pod) -> Self {
+        let profile = text(&pod.labels()[keys::FARGATE_PROFILE]).into();
+        Self { profile, pod: Some((pod.id.clone(), pod.uid().into())) }
+    }
+
     pub fn vacant(profile: &str) -> Self {
         Self { profile: profile.into(), pod: None }
     }

@@ -46,7 +46,8 @@ pub fn run_nodes(turn: &mut Turn) {
         match turn.objects.nodes.get(&instance.node) {
             Some(node) => {
                 instance.joined = true;
-                let ready = !fails(turn.world, node.minor, ImageFailure::NotReady);
+                let ready = !fails(turn.world, node.minor, ImageFailure::NotReady)
+                    && !turn.world.found.ails(Kind::Node, &node.id);
                 if ready != node.ready && turn.waited("ready", &node.id, turn.timings.reaction / 4) {
                     turn.patch_status(node, json!({"conditions": [readiness(ready, turn)]}));
                 }
@@ -126,7 +127,7 @@ fn register(instance: &Instance, turn: &Turn) -> Write {
 
 pub fn run_pods(turn: &mut Turn) {
     let objects = turn.objects;
-    let faultless = turn.world.faults.0.is_empty();
+    let faultless = turn.world.faults.0.is_empty() && turn.world.found.ailing.is_empty();
     turn.each_node(|turn, node| {
         for pod in objects.pods_on(&node.id) {
             if pod.deleting {
@@ -135,7 +136,7 @@ pub fn run_pods(turn: &mut Turn) {
                 }
                 continue;
             }
-            if pod.finished {
+            if pod.finished || turn.world.found.ails(Kind::Pod, pod.uid()) {
                 continue;
             }
             if !faultless
@@ -206,6 +207,7 @@ fn crashes(world: &World, pod: &Pod, node: &Node) -> bool {
         |fault: &Fault| matches!(fault, Fault::ContainerCrashes { image } if pod.image().contains(image));
     (!pod.daemon && fails(world, node.minor, ImageFailure::PodsCrash))
         || world.faults.0.iter().any(of_container)
+        || pod.owner.as_ref().is_some_and(|(kind, id)| world.found.ails(*kind, id))
         || world.faults.is_stuck(Cause::Karpenter)
             && pod.owner.as_ref().is_some_and(|(_, id)| &**id == karpenter::DEPLOYMENT)
 }

@@ -1,4 +1,4 @@
-//! EKS rolling a managed node group: it launches first, cordons the old nodes, and drains one at a time.
+//! EKS rolling a managed node group: it launches first, cordons the old nodes, and drains them in turn.
 
 use serde_json::json;
 
@@ -42,7 +42,10 @@ fn step(turn: &mut Turn, group: &Group, to: &Build, update: &Id) -> Result<Progr
     for instance in turn.world.instances.values().filter(|instance| group.owns(instance)) {
         if to.launched(instance) { &mut new } else { &mut old }.push(instance.node.clone());
     }
-    let wanted = group.spec.nodes.min((group.spec.nodes + SURGE).saturating_sub(old.len()));
+    let wanted = group
+        .spec
+        .nodes
+        .min((group.spec.nodes + SURGE.max(group.most_unavailable())).saturating_sub(old.len()));
     if new.len() < wanted {
         (new.len()..wanted).for_each(|zone| group.launch(turn.world, zone, to));
         return Ok(Progress::Rolling);
@@ -65,14 +68,17 @@ fn step(turn: &mut Turn, group: &Group, to: &Build, update: &Id) -> Result<Progr
         }
     }
     let seed = turn.world.scenario.seed;
-    let Some(next) = old.iter().min_by_key(|name| fingerprint(name) ^ seed) else {
+    if old.is_empty() {
         let all_gone = !turn.world.terminated.iter().any(|name| objects.nodes.contains_key(name));
         let is_done = all_gone && turn.waited("end", update, turn.timings.status_lag);
         return Ok(if is_done { Progress::Done } else { Progress::Rolling });
-    };
-    let is_drained = objects.nodes.get(next).map_or(Ok(true), |node| drain(turn, node))?;
-    if is_drained && turn.waited("cooldown", next, turn.timings.group_cooldown) {
-        turn.world.terminate_host(next);
+    }
+    old.sort_by_cached_key(|name| fingerprint(name) ^ seed);
+    for next in old.iter().take(group.most_unavailable()) {
+        let is_drained = objects.nodes.get(next).map_or(Ok(true), |node| drain(turn, node))?;
+        if is_drained && turn.waited("cooldown", next, turn.timings.group_cooldown) {
+            turn.world.terminate_host(next);
+        }
     }
     Ok(Progress::Rolling)
 }

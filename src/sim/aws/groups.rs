@@ -109,9 +109,9 @@ fn template_version(group: &Group, asked: &Value) -> Answer<Option<u32>> {
     }
     match asked["version"].as_str() {
         None | Some("$Default") => Ok(Some(DEFAULT)),
-        Some("$Latest") => Ok(Some(Group::NEWEST_TEMPLATE)),
+        Some("$Latest") => Ok(group.template_versions().pop()),
         Some(text) => match text.parse() {
-            Ok(version @ 1..=Group::NEWEST_TEMPLATE) => Ok(Some(version)),
+            Ok(version) if group.template_versions().contains(&version) => Ok(Some(version)),
             _ => Err(Failure::invalid_parameter(format!("Launch template version {text} does not exist."))),
         },
     }
@@ -145,6 +145,10 @@ fn eks_build(call: &Call, group: &Group, template_version: Option<u32>) -> Answe
         )));
     }
     let release = call.body["releaseVersion"].as_str();
+    if let Some(found) = &group.spec.found {
+        let build = found.release(minor, release, call.world.scenario.twin_of.as_deref());
+        return Ok(Build { template_version: template_version.or(group.build.template_version), ..build });
+    }
     let mut images = call.world.images.standard(Group::FAMILY, minor, Arch::Amd64);
     let image = images.find(|image| release.is_none_or(|release| image.release_version() == release));
     let image = image.ok_or_else(|| {

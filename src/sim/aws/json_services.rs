@@ -34,7 +34,8 @@ fn quota(call: &Call, applied: bool) -> Answer {
 }
 
 fn parameter(call: &Call, name: &str) -> Option<Value> {
-    let value = call.world.images.parameter(name)?;
+    let value =
+        super::as_found::parameter(call, name).unwrap_or_else(|| call.world.images.parameter(name))?;
     Some(json!({"Name": name, "Type": "String", "Value": value, "Version": 1, "DataType": "text"}))
 }
 

@@ -2,6 +2,7 @@
 
 mod addons;
 mod alarms;
+mod as_found;
 mod balancers;
 mod cluster;
 mod dns;
@@ -150,7 +151,7 @@ fn eks(call: &mut Call, action: &str, cluster: Option<&&str>) -> Answer {
     if let Some(name) = cluster.filter(|name| **name != call.world.scenario.cluster.name) {
         return Err(Failure::not_found(format!("No cluster found for name: {name}.")));
     }
-    match action {
+    let answer = match action {
         "DescribeClusterVersions" => cluster::versions(call),
         "ListClusters" => Ok(json!({"clusters": [call.world.scenario.cluster.name]})),
         "DescribeCluster" => cluster::describe(call),
@@ -168,7 +169,8 @@ fn eks(call: &mut Call, action: &str, cluster: Option<&&str>) -> Answer {
         "DescribeInsight" => insights::describe(call),
         "DescribeAddonConfiguration" => addons::schema(call),
         _ => Err(unknown_action(action)),
-    }
+    };
+    answer.map(|answer| as_found::amend(call, action, answer))
 }
 
 fn unknown_action(action: &str) -> Failure {

@@ -137,7 +137,7 @@ pub fn update_control_plane(call: &mut Call) -> Answer {
     let from = call.world.eks.version;
     submit(call, Goal::ControlPlane { from, to }, |call| {
         require_not_busy(call)?;
-        if Support::of(to) == Support::Ended || (to != from.next() && to != from.previous()) {
+        if call.world.scenario.support(to) == Support::Ended || (to != from.next() && to != from.previous()) {
             return Err(Failure::invalid_parameter(format!(
                 "Unsupported Kubernetes minor version update from {from} to {to}"
             )));
@@ -183,7 +183,7 @@ fn check_rollback(call: &Call, to: Minor) -> Answer<()> {
             "The cluster was not upgraded in the last 7 days, so it cannot be rolled back",
         ));
     }
-    if Support::of(to) == Support::Extended && !call.world.scenario.cluster.extended_support {
+    if call.world.scenario.support(to) == Support::Extended && !call.world.scenario.cluster.extended_support {
         return Err(Failure::invalid_request(format!(
             "Version {to} is in extended support, but the upgrade policy is STANDARD"
         )));

@@ -69,6 +69,13 @@ impl Cluster {
         }
     }
 
+    /// Takes an object in as it is, status and all, as a restored backup would.
+    pub fn restore(&mut self, kind: Kind, mut json: Value) {
+        (json["apiVersion"], json["kind"]) = (kind.api_version().into(), kind.name().into());
+        json["metadata"]["uid"] = uuid(&mut self.uids).into();
+        self.commit(kind, None, json);
+    }
+
     pub(super) fn find(&self, kind: Kind, id: &Id) -> Written {
         self.objects.get(kind, id).cloned().ok_or_else(|| Refusal::not_found(kind, id))
     }

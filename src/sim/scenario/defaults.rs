@@ -58,6 +58,7 @@ impl Default for Scenario {
             playbook: PlaybookTimings::default(),
             surge: false,
             faults: Vec::new(),
+            twin_of: None,
             cluster,
         }
     }
@@ -164,6 +165,7 @@ impl HostSpec {
             custom_image: false,
             user_data: None,
             amazon_linux_2: false,
+            found: None,
             health_issues: Vec::new(),
         }
     }

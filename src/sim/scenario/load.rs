@@ -94,6 +94,9 @@ impl Scenario {
 
     /// The first reason why this scenario could not start, if there is one.
     pub(in crate::sim) fn check(&self) -> Result<(), String> {
+        if self.twin_of.is_some() {
+            return Ok(());
+        }
         self.check_size()?;
         self.check_names()?;
         self.check_traffic()?;

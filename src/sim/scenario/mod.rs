@@ -73,6 +73,9 @@ pub struct Scenario {
     /// The playbook has `nodes.surge: true`.
     pub surge: bool,
     pub faults: Vec<Fault>,
+    /// Its objects come from here, and not from the lists above. See `Scenario::twin`.
+    #[serde(skip)]
+    pub twin_of: Option<std::sync::Arc<crate::snapshot::format::Snapshot>>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

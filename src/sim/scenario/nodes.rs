@@ -91,6 +91,9 @@ pub struct HostSpec {
     pub user_data: Option<String>,
     /// Its nodes run Amazon Linux 2 and containerd 1.7.
     pub amazon_linux_2: bool,
+    /// In a twin, the real group.
+    #[serde(skip)]
+    pub found: Option<std::sync::Arc<crate::sim::twin::FoundGroup>>,
     /// EKS health codes, such as `AsgInstanceLaunchFailures`, which make a managed group DEGRADED.
     pub health_issues: Vec<String>,
 }

@@ -149,6 +149,9 @@ impl Scenario {
 
     /// The lines under `nodes:` that name what cannot follow the control plane to `minor` by itself.
     fn pins(&self, images: &Images, minor: Minor, indent: &str) -> String {
+        if self.twin_of.is_some() {
+            return self.found_pins(minor, indent);
+        }
         let mut classes = String::new();
         for class in self.classes.iter().filter(|class| !class.follows_alias()) {
             let family = class.alias.split('@').next().unwrap_or_default();

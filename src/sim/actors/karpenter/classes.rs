@@ -31,6 +31,9 @@ pub fn resolve_images(turn: &mut Turn) {
     let just_started = std::mem::take(&mut turn.world.karpenter.just_started);
     for class in turn.objects.classes.values() {
         stamp_hash(turn, class, keys::CLASS_HASH, class.hash(), "v5");
+        if turn.world.found.ails(class.kind, &class.id) {
+            continue;
+        }
         let images = lookup(turn.world, class);
         let edited = condition(class.status(), "Ready")["observedGeneration"] != class.generation;
         let failed = images.is_empty() && class.alias().is_some();
@@ -61,9 +64,13 @@ fn stamp_hash(turn: &mut Turn, object: &Object, key: &str, hash: &str, version: 
 
 /// Newest first.
 fn lookup(world: &World, class: &Class) -> Vec<Arc<Image>> {
-    let mut images = match class.alias() {
-        Some(alias) => world.images.by_alias(alias, world.karpenter.version).into_iter().cloned().collect(),
-        None => lookup_terms(world, items(&class.spec()["amiSelectorTerms"])),
+    let mut images = match (crate::sim::twin::images_of(world, class, world.karpenter.version), class.alias())
+    {
+        (Some(found), _) => found,
+        (_, Some(alias)) => {
+            world.images.by_alias(alias, world.karpenter.version).into_iter().cloned().collect()
+        }
+        (_, None) => lookup_terms(world, items(&class.spec()["amiSelectorTerms"])),
     };
     if world.faults.is_stuck(Cause::Images) {
         images.retain(|image| image.minor < world.scenario.target);
@@ -122,11 +129,15 @@ fn class_status(turn: &Turn, class: &Class, images: Option<&Vec<Arc<Image>>>) ->
     let amis: Vec<_> = images.iter().map(|image| entry(image, class.alias().is_some())).collect();
     let zones = turn.world.scenario.cluster.zones().into_iter().filter(|_| has_subnets).enumerate();
     let subnet = |(number, zone)| json!({"id": format!("subnet-{number:017x}"), "zone": zone});
+    let subnets: Value = match turn.world.scenario.twin_of {
+        Some(_) => class.status()["subnets"].clone(),
+        None => zones.map(subnet).collect(),
+    };
     conditions.beside(json!({
         "amis": (!amis.is_empty()).then_some(amis),
         "instanceProfile": "nodes",
         "securityGroups": [{"id": "sg-00000000000000001", "name": "nodes"}],
-        "subnets": zones.map(subnet).collect::<Value>(),
+        "subnets": subnets,
     }))
 }
 

@@ -58,7 +58,7 @@ pub fn mark_consolidatable(turn: &mut Turn) {
         let wait = objects
             .pools
             .get(&claim.pool)
-            .filter(|pool| pool.replicas.is_none())
+            .filter(|pool| pool.replicas.is_none() && !turn.world.found.claims.contains(&claim.id))
             .and_then(|pool| pool.consolidate_after);
         let quiet = wait.is_some_and(|wait| turn.reached(after(since, wait)));
         if quiet != claim.consolidatable {

@@ -10,6 +10,9 @@ use crate::sim::objects::{items, keys};
 const USUAL_TYPE: &str = "m5.xlarge";
 
 pub fn outside_fleets(call: &Call) -> Vec<Value> {
+    if let Some(instances) = crate::sim::aws::as_found::instances(call) {
+        return instances;
+    }
     let (world, zones) = (&*call.world, call.world.scenario.cluster.zones());
     let describe = |id: &str, labels: &Value, zone: usize| {
         json!({

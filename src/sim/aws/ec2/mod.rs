@@ -8,7 +8,7 @@ mod templates;
 use serde_json::json;
 
 use super::xml::{element, list};
-use super::{Answer, Call, Failure, unknown_action};
+use super::{Answer, Call, Failure, as_found, unknown_action};
 use crate::sim::query::Query;
 
 pub fn answer(call: &mut Call, action: &str) -> Answer<String> {
@@ -17,12 +17,14 @@ pub fn answer(call: &mut Call, action: &str) -> Answer<String> {
         return Err(Failure::new(412, "DryRunOperation", message));
     }
     let result = match action {
-        "DescribeInstanceTypes" => catalogue::instance_types(),
+        "DescribeInstanceTypes" => as_found::instance_types(call).unwrap_or_else(catalogue::instance_types),
         "DescribeInstanceTypeOfferings" => catalogue::offerings(call),
-        "DescribeSubnets" => catalogue::subnets(call),
+        "DescribeSubnets" => as_found::subnets(call).unwrap_or_else(|| catalogue::subnets(call)),
         "DescribeSecurityGroups" => catalogue::security_groups(),
         "DescribeLaunchTemplates" => templates::describe(call)?,
-        "DescribeLaunchTemplateVersions" => templates::versions(call)?,
+        "DescribeLaunchTemplateVersions" => {
+            as_found::template_versions(call).unwrap_or_else(|| templates::versions(call))?
+        }
         "CreateLaunchTemplate" => templates::create(call)?,
         "DeleteLaunchTemplate" => templates::delete(call)?,
         "CreateFleet" => instances::launch(call)?,

@@ -1,0 +1,138 @@
+//! `--snapshot`: a command's context with a file in place of the cluster.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::context::{Context, Globals};
+use super::exit::{Exit, Fault};
+use super::{in_process, output};
+use crate::clock::Clock;
+use crate::model::{Minor, all_of, count, moment, span};
+use crate::playbook::{ClassImages, GroupTarget, Loaded, Playbook, VersionData};
+use crate::runner::Network;
+use crate::sim::Dropped;
+use crate::snapshot::{self, Snapshot, SnapshotError};
+
+#[derive(clap::Args)]
+pub struct SnapshotArg {
+    /// Judge this file from `ekslift snapshot`, offline, in place of the live cluster
+    #[arg(long, value_name = "FILE")]
+    pub snapshot: Option<PathBuf>,
+}
+
+impl SnapshotArg {
+    pub fn context(&self, globals: &Globals) -> Result<Context, Fault> {
+        self.snapshot.as_ref().map_or_else(|| globals.context(), |path| open(globals, path))
+    }
+}
+
+impl From<SnapshotError> for Fault {
+    fn from(error: SnapshotError) -> Self {
+        Self::new(Exit::BadInput, &error, error.hint())
+    }
+}
+
+pub fn open(globals: &Globals, path: &Path) -> Result<Context, Fault> {
+    let snapshot = snapshot::load(path)?;
+    let loaded = match globals.has_playbook() {
+        true => globals.load_playbook()?,
+        false => Loaded { playbook: default_playbook(&snapshot), versions: VersionData::built_in() },
+    };
+    refuse_misfit(&snapshot, &loaded.playbook, path)?;
+    introduce(&snapshot);
+    if !globals.has_playbook() {
+        output::note(format_args!(
+            "there is no playbook here, so this is for a default one, to {}",
+            loaded.playbook.to
+        ));
+    }
+    Ok(Context { snapshot: Some(Arc::new(snapshot)), ..globals.context_of(loaded)? })
+}
+
+/// One minor up, or the same one if the snapshot was taken on the way to it.
+pub fn default_target(snapshot: &Snapshot) -> Minor {
+    let running = snapshot.facts.cluster.version;
+    snapshot.facts.to.clamp(running, running.next())
+}
+
+fn default_playbook(snapshot: &Snapshot) -> Playbook {
+    let cluster = &snapshot.facts.cluster;
+    let mut playbook = Playbook::minimal(cluster.name.clone(), default_target(snapshot));
+    playbook.cluster.region = Some(snapshot.region().into());
+    if let Some(pins) = snapshot.facts.pins.get(&playbook.to) {
+        let aliases =
+            pins.aliases.iter().map(|(class, alias)| (class.clone(), ClassImages::Alias(alias.clone())));
+        let ids = pins.ami_ids.iter().map(|(class, ids)| (class.clone(), ClassImages::AmiIds(ids.clone())));
+        playbook.nodes.classes = aliases.chain(ids).collect();
+        playbook.nodes.groups = (pins.template_versions.iter())
+            .map(|(group, version)| (group.clone(), GroupTarget::LaunchTemplateVersion(version.clone())))
+            .collect();
+    }
+    playbook
+}
+
+fn refuse_misfit(snapshot: &Snapshot, playbook: &Playbook, path: &Path) -> Result<(), Fault> {
+    let (found, wanted, path) = (&snapshot.facts.cluster, &playbook.cluster, path.display());
+    for (key, wanted, found) in [
+        ("cluster", Some(&*wanted.name), &*found.name),
+        ("region", wanted.region.as_deref(), snapshot.region()),
+        ("account", wanted.account.as_deref(), found.identity.account()),
+    ] {
+        if let Some(wanted) = wanted.filter(|wanted| *wanted != found) {
+            let hint = match snapshot.anonymized {
+                true => {
+                    "its names are made up; give the command in a folder with no playbook, and it uses a default one"
+                }
+                false => "name that cluster's playbook with `-f`, or take a snapshot of this one",
+            };
+            let message = format!("the playbook is for {key} {wanted}, but {path} is of {key} {found}");
+            return Err(Fault::new(Exit::BadInput, message, hint));
+        }
+    }
+    let last = *snapshot.facts.minors.end();
+    if playbook.to > last {
+        let message = format!(
+            "the playbook goes to {}, but {path} has add-ons and images only up to {last}",
+            playbook.to
+        );
+        return Err(Fault::new(Exit::BadInput, message, "take another with `ekslift snapshot --out FILE`"));
+    }
+    Ok(())
+}
+
+/// Its age, and what it lacks.
+pub fn introduce(snapshot: &Snapshot) {
+    let age = Clock::system().now().duration_since(snapshot.taken_at).try_into().unwrap_or_default();
+    output::note(format_args!(
+        "this is {} as it was at {}, {} ago{}",
+        snapshot.facts.cluster.name,
+        moment(snapshot.taken_at),
+        span(age),
+        if snapshot.anonymized { ", with made-up names" } else { "" }
+    ));
+    warn_of_gaps(snapshot);
+}
+
+pub fn warn_of_gaps(snapshot: &Snapshot) {
+    let gaps = snapshot.gaps();
+    if !gaps.is_empty() {
+        let calls = all_of(gaps.iter().map(|gap| format!("`{}`", gap.call)));
+        output::note(format_args!(
+            "the snapshot lacks what {calls} would have read; no check that needs it will pass"
+        ));
+    }
+    if let marked @ 1.. = snapshot.marked_nodes() {
+        output::note(format_args!(
+            "a run was open, with marks on {}; a twin starts without them",
+            count(marked, "node")
+        ));
+    }
+}
+
+/// Its time is the snapshot's, and it leads nowhere.
+pub fn network(snapshot: &Arc<Snapshot>) -> Network {
+    let nowhere =
+        in_process::Wires { aws: Arc::new(|_| Err(Dropped)), kubernetes: Arc::new(|_| Err(Dropped)) };
+    let network = in_process::network(nowhere, snapshot.region(), Clock::starting_at(snapshot.taken_at));
+    Network { kubernetes: None, snapshot: Some(snapshot.clone()), ..network }
+}

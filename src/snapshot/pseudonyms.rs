@@ -1,0 +1,187 @@
+//! Stand-ins for names, given word by word.
+//!
+//! Kubernetes builds names from names: `shop` owns `shop-7d9f`, which owns `shop-7d9f-x2k4q`. Replacing each word
+//! alike everywhere keeps all such ties, and every selector, without knowing of them.
+
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
+
+use sha2::{Digest as _, Sha256};
+
+/// Words that Kubernetes, AWS and the checks give a meaning to. They say nothing of a cluster's owner.
+const PUBLIC_WORDS: &str = "\
+    kube system public default node lease proxy coredns dns karpenter aws eks amazon vpc cni ebs efs csi k8s io sh \
+    app name hostname arch os zone region instance type version managed by metadata component part of index topology \
+    not ready unreachable unschedulable memory disk pid pressure network unavailable exclude from external load \
+    balancers windows build out service uninitialized pod pods template hash controller revision rollouts statefulset \
+    criticaladdonsonly tobedeletedbyclusterautoscaler deletioncandidateofclusterautoscaler cluster critical scheduler \
+    fargate replicaset daemonset job nodeclaim nodepool nodes nodeclaims eviction binding nodegroup eksctl alpha \
+    apps batch true false self manager argocd terraform opentofu ami subnet lt i mi role key alb nlb elb amazonaws com \
+    al2023 bottlerocket linux x86 aarch64 arm64 amd64 standard nvidia neuron gpu server english core optimized \
+    latest ingress nginx chroot docker dockershim sock var run lib log dev proc sys etc tmp \
+    java openjdk eclipse temurin amazoncorretto tomcat npm yarn general purpose";
+
+/// Only their owners can make up keys under these.
+const CLOSED_DOMAINS: [&str; 6] =
+    ["karpenter.sh", "k8s.aws", "eks.amazonaws.com", "aws.amazon.com", "ekslift.io", "nvidia.com"];
+const OPEN_DOMAINS: [&str; 4] = ["kubernetes.io", "k8s.io", "csi.aws.com", "toolkit.fluxcd.io"];
+
+pub(super) struct Pseudonyms {
+    /// Never stored, so that no list of likely names can be tried against the result.
+    salt: [u8; 16],
+    public: HashSet<String>,
+    given: HashMap<String, String>,
+    taken: HashSet<String>,
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty())
+}
+
+fn is_number(word: &str) -> bool {
+    !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+fn is_under(domain: &str, parents: &[&str]) -> bool {
+    parents
+        .iter()
+        .any(|parent| domain.strip_suffix(parent).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')))
+}
+
+/// Whether the label's values are AWS's or Kubernetes' own: zones, instance types and the like.
+pub(super) fn has_public_values(key: &str) -> bool {
+    const NAMES: [&str; 8] =
+        ["zone-id", "region", "arch", "os", "capacity-type", "capacityType", "compute-type", "windows-build"];
+    let Some((domain, name)) = key.split_once('/') else { return false };
+    let is_known = is_under(domain, &CLOSED_DOMAINS) || is_under(domain, &OPEN_DOMAINS);
+    is_known
+        && domain != "app.kubernetes.io"
+        && (name == "zone" || name.starts_with("instance-") || NAMES.contains(&name))
+}
+
+impl Pseudonyms {
+    /// The words of `public_names` stay too.
+    pub fn new<'a>(public_names: impl Iterator<Item = &'a str>) -> Self {
+        Self {
+            salt: uuid::Uuid::new_v4().into_bytes(),
+            public: public_names.flat_map(words).chain(words(PUBLIC_WORDS)).map(str::to_lowercase).collect(),
+            given: HashMap::new(),
+            taken: HashSet::new(),
+        }
+    }
+
+    pub fn name(&mut self, text: &str) -> String {
+        if let Ok(address) = text.parse::<IpAddr>() {
+            return if address.is_unspecified() { text.into() } else { self.pseudonym(text) };
+        }
+        if text.starts_with("/aws/service/") {
+            return text.into();
+        }
+        // An ARN's partition, service and region.
+        let public =
+            text.match_indices(':').nth(3).filter(|_| text.starts_with("arn:")).map_or(0, |(at, _)| at);
+        let (mut result, mut rest) = (text[..public].to_owned(), &text[public..]);
+        while let Some(first) = rest.chars().next() {
+            let end = rest.find(|letter: char| letter.is_alphanumeric() != first.is_alphanumeric());
+            let (piece, after) = rest.split_at(address_at(rest).or(end).unwrap_or(rest.len()));
+            if !first.is_alphanumeric() || self.is_public(piece) {
+                result += piece;
+            } else {
+                result += &self.pseudonym(piece);
+            }
+            rest = after;
+        }
+        result
+    }
+
+    /// Of a label, a taint or a resource.
+    pub fn key(&mut self, key: &str) -> String {
+        match key.split_once('/') {
+            Some((domain, _)) if is_under(domain, &CLOSED_DOMAINS) => key.into(),
+            Some((domain, name)) if is_under(domain, &OPEN_DOMAINS) => {
+                format!("{domain}/{}", self.name(name))
+            }
+            _ => self.name(key),
+        }
+    }
+
+    /// `aws:///ZONE/INSTANCE` keeps its zone.
+    pub fn provider_id(&mut self, id: &str) -> String {
+        match id.strip_prefix("aws:///").and_then(|rest| rest.split_once('/')) {
+            Some((zone, instance)) => format!("aws:///{zone}/{}", self.name(instance)),
+            None => self.name(id),
+        }
+    }
+
+    /// Ordinals, versions and durations are public too.
+    fn is_public(&self, word: &str) -> bool {
+        let is_duration = word.len() <= 8
+            && word.ends_with(['h', 'm', 's'])
+            && word.split_terminator(['h', 'm', 's']).all(is_number);
+        is_number(word) && word.len() <= 4
+            || word.strip_prefix('v').is_some_and(|version| is_number(version) && version.len() <= 8)
+            || is_duration
+            || self.public.contains(&word.to_lowercase())
+    }
+
+    /// An account's stays twelve digits, and an id's stays hexadecimal, so that a playbook can name them.
+    fn pseudonym(&mut self, word: &str) -> String {
+        if let Some(given) = self.given.get(word) {
+            return given.clone();
+        }
+        let (alphabet, length) = match word.len() {
+            length if is_number(word) => (&b"123456789"[..], length),
+            length @ 8.. if word.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
+                (&b"0123456789abcdef"[..], length)
+            }
+            _ => (&b"bcdfghjklmnpqrstvwxz"[..], 6),
+        };
+        let mut attempt = 0_usize;
+        loop {
+            let hash = Sha256::digest([&self.salt[..], &attempt.to_be_bytes()[..], word.as_bytes()].concat());
+            let letters = hash.iter().take(length + attempt / 8);
+            let made: String =
+                letters.map(|byte| char::from(alphabet[usize::from(*byte) % alphabet.len()])).collect();
+            if !self.public.contains(&made) && self.taken.insert(made.clone()) {
+                self.given.insert(word.into(), made.clone());
+                return made;
+            }
+            attempt += 1;
+        }
+    }
+}
+
+/// The length of the `ip-10-0-1-17` that `text` begins with. Its numbers are no ordinals.
+fn address_at(text: &str) -> Option<usize> {
+    let numbers: Vec<_> = text.strip_prefix("ip-")?.split(['-', '.', '/']).take(4).collect();
+    let length = "ip".len() + numbers.iter().map(|number| number.len() + 1).sum::<usize>();
+    (numbers.len() == 4 && numbers.iter().all(|number| is_number(number))).then_some(length)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_built_from_another_stays_so() {
+        let mut names = Pseudonyms::new(std::iter::empty());
+        let set = names.name("orders-db");
+        assert!(!set.contains("orders"), "{set}");
+        assert_eq!(names.name("orders-db-12"), format!("{set}-12"));
+        assert_eq!(names.name("kube-system"), "kube-system");
+        assert_eq!(names.key("karpenter.sh/do-not-disrupt"), "karpenter.sh/do-not-disrupt");
+        assert_eq!(names.key("node-role.kubernetes.io/orders-db"), format!("node-role.kubernetes.io/{set}"));
+        assert_ne!(Pseudonyms::new(std::iter::empty()).name("orders-db"), set, "there is no salt");
+    }
+
+    #[test]
+    fn addresses_and_accounts_go_and_keep_their_form() {
+        let mut names = Pseudonyms::new(std::iter::empty());
+        for text in ["ip-10-0-1-17.ec2.internal", "fargate-ip-10-0-1-17", "10.0.1.17"] {
+            assert!(!names.name(text).contains("17"), "{text}");
+        }
+        let arn = names.name("arn:aws:eks:eu-west-1:111122223333:cluster/orders");
+        let account = arn.strip_prefix("arn:aws:eks:eu-west-1:").unwrap().split(':').next().unwrap();
+        assert!(is_number(account) && account.len() == 12 && account != "111122223333", "{arn}");
+    }
+}

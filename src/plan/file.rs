@@ -148,6 +148,20 @@ mod tests {
         }
     }
 
+    /// The mutant of a bare plan is given a checksum to match.
+    #[test]
+    fn fuzz_saved_plan() {
+        let bare = serde_json::from_str::<Value>(FORMAT_1).unwrap()["plan"].to_string();
+        crate::tests::fuzz::fuzz("saved-plan", 300, vec![FORMAT_1.into(), bare.into()], |input| {
+            let bare = serde_json::from_slice::<Value>(input).ok().filter(|json| json.get("plan").is_none());
+            let forged = bare.map(|plan| forged("", plan));
+            let Ok(plan) = decode(forged.as_ref().map_or(input, String::as_bytes)) else { return false };
+            assert_eq!(decode(encode(&plan).unwrap().as_bytes()).ok().filter(|it| *it != plan), None);
+            crate::report::saved_plan(&mut Default::default(), &plan);
+            true
+        });
+    }
+
     #[test]
     fn a_file_that_is_not_as_it_was_saved_is_refused_with_the_reason() {
         let cases = [

@@ -160,3 +160,18 @@ fn a_plan_of_two_minors_holds_the_second_hop_too() {
         assert!(world.sim.nodes().iter().all(|node| node.image == world.sim.image_id(OLDER, NEW)));
     });
 }
+
+/// A checksum is no signature, so whatever the reader lets through is held against a cluster.
+#[test]
+fn fuzz_saved_plan_against_a_cluster() {
+    let saved = simulate(small(), async |world| save(world).await);
+    fuzz::fuzz("saved-plan-against-a-cluster", 8, vec![serde_json::to_vec(&*saved).unwrap()], |input| {
+        let plan = serde_json::from_slice::<SavedPlan>(input).ok();
+        let plan = plan.and_then(|plan| file::decode(file::encode(&plan).unwrap().as_bytes()).ok());
+        let Some(saved) = plan.map(Arc::new) else { return false };
+        simulate(small(), async |world| {
+            world.judge(|subject| crate::model::optional(plan::following(subject, &saved))).await;
+        });
+        true
+    });
+}

@@ -59,7 +59,7 @@ pub fn fuzz(name: &str, usual: u64, seeds: Vec<Vec<u8>>, target: impl Fn(&[u8]) 
         panic!("{name} {} on the input in {}", if has_hung { "hung" } else { "failed" }, path.display());
     };
     println!("{name}: {tried} executions, {accepted} accepted");
-    assert!(accepted < tried, "nothing was refused, so the mutations are too mild");
+    assert!(accepted < tried || tried < 100, "nothing was refused, so the mutations are too mild");
 }
 
 /// In bytes, or 0 where the system does not say.

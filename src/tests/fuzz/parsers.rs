@@ -1,4 +1,4 @@
-//! The targets that need nothing private. Those of quantities and bundles are beside their code.
+//! The targets that need nothing private. The others are beside their code, or its tests.
 
 use std::fs;
 
@@ -6,6 +6,7 @@ use super::{fuzz, gunzip, texts};
 use crate::checks::access::Level;
 use crate::model::*;
 use crate::playbook::{self, Playbook, values};
+use crate::promotion::{self, Pin};
 use crate::terraform::{self, Intent, Plan};
 use crate::{checks, report};
 
@@ -102,4 +103,19 @@ fn fuzz_terraform_code() {
         });
         edits.contains(&true)
     });
+}
+
+#[test]
+fn fuzz_pins_in_a_playbook() {
+    let required = "format: 1 # ours\ncluster: {name: a}\nto: 1.35\n";
+    let block =
+        "addons:\n  coredns:\n    version: latest # for now\n  vpc-cni: &a minimal\nnodes:\n  groups:\n";
+    let flow = "addons: {coredns: latest}\r\nnodes: {groups: {system: {release_version: '1.35.0-20260114'}}}";
+    let seeds = ["", block, flow].map(|more| format!("{required}{more}").into_bytes());
+    let version = AddonVersion::new("v1.13.2-eksbuild.4");
+    let pins = [
+        Pin::Addon { name: AddonName::new("coredns"), via: vec![version.clone()], version },
+        Pin::Group { name: GroupName::new("system"), release_version: "1.35.3-20261201".into() },
+    ];
+    fuzz("pins", 60, seeds.into(), move |input| promotion::edit("ekslift.yaml", input, &pins).is_ok());
 }

@@ -11,7 +11,7 @@ use crate::report::Dossier;
 
 /// The proof in the bundle at `path`, once that has been verified.
 pub fn proof_at(path: &Path) -> Result<Proof, Unfit> {
-    let export = "export the run with `ekslift evidence export --out FILE`, and put the bundle there";
+    let export = "put the bundle there; `evidence export` makes it, with the other cluster's playbook";
     let unfit = |message: String, fix: &str| Unfit { message, fix: fix.into() };
     let unreadable = |why: String| unfit(format!("cannot read {}: {why}", path.display()), export);
     // Asked first, since opening a pipe would hang a run.
@@ -32,6 +32,7 @@ pub fn proof(Dossier { run, records, status, .. }: &Dossier, digest: Option<Dige
     let cluster = &run.playbook.cluster.name;
     let unfit =
         |what: &str, fix: String| Unfit { message: format!("run {} of {cluster} {what}", run.id), fix };
+    // No fix names a command, which would be aimed at the wrong cluster.
     let again = format!("take {cluster} through a run that ends done, and use that one");
     if run.rollback.is_some() {
         return Err(unfit("was rolled back", again));
@@ -40,7 +41,9 @@ pub fn proof(Dossier { run, records, status, .. }: &Dossier, digest: Option<Dige
         let fix = if run.is_closed() {
             again
         } else {
-            "finish it with `ekslift resume`; a bundle has to be exported after that".into()
+            format!(
+                "finish the run on {cluster} first; or choose an earlier one, with `--run` here or at the export"
+            )
         };
         return Err(unfit(&format!("is not done and verified: it is {}", status.state), fix));
     }
@@ -58,7 +61,7 @@ pub fn proof(Dossier { run, records, status, .. }: &Dossier, digest: Option<Dige
         ));
     }
     let Some((before, after)) = run.recorded.inventory.as_deref().zip(after.as_deref()) else {
-        let fix = format!("a new `ekslift run` on {cluster} changes nothing, and records them");
+        let fix = format!("a new run on {cluster} changes nothing, and records them");
         return Err(unfit("did not record its versions and images", fix));
     };
     let waived = findings.iter().filter(|finding| finding.status == Verdict::Waived);

@@ -50,6 +50,10 @@ impl<'a> Subject<'a> {
                 format!("it is on {installed}, which is not on the saved plan's way to {}", saved.target());
             return Some(Err(Finding::block(name, message, fix)));
         };
+        if saved.steps().next().is_none() && !catalogue.supports(installed, to) {
+            let message = format!("the saved plan leaves it on {installed}, which does not support {to}");
+            return Some(Err(Finding::block(name, message, fix)));
+        }
         let steps = route.before.iter().map(|version| (version, running));
         let mut steps = steps.chain(route.after.iter().map(|version| (version, to)));
         if let Some((version, minor)) = steps.find(|(version, minor)| !catalogue.supports(version, *minor)) {

@@ -19,7 +19,7 @@ pub const FIT: Check = Check::blocking(SAVED_PLAN, fit)
 /// The part of it that reads nothing, and so can guard every step of a resumed run.
 pub const AGREEMENT: Check = Check::blocking(SAVED_PLAN, |subject| Ok(edits(subject)));
 
-const PLAN_AGAIN: &str = "save and review a new plan with `ekslift plan --out FILE`";
+const PLAN_AGAIN: &str = "save a new plan with `ekslift plan --out FILE`, review it, and run that";
 
 fn fit(subject: &Subject) -> Seen<Vec<Finding>> {
     let Some(plan) = &subject.recorded.saved_plan else { return Ok(Vec::new()) };

@@ -73,6 +73,14 @@ impl Fault {
         Self { hint: Some(hint.into()), ..Self::bare(exit, message.to_string()) }
     }
 
+    /// For a fault of another cluster's run, whose hint must not be pasted with this one's playbook.
+    pub fn of_another_cluster(mut self) -> Self {
+        if let Some(hint) = self.hint.as_mut().filter(|hint| hint.contains("`ekslift ")) {
+            *hint = format!("with the other cluster's playbook: {}", hint.replace("`ekslift ", "`"));
+        }
+        self
+    }
+
     fn bare(exit: Exit, message: String) -> Self {
         Self { exit, message, hint: None, diagnostics: Vec::new() }
     }

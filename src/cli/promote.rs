@@ -33,7 +33,7 @@ pub struct Args {
 
 pub async fn run(globals: &Globals, args: Args) -> Outcome {
     let (context, path) = (globals.context()?, &globals.playbook);
-    let proof = proof(globals, &args)?;
+    let proof = proof(globals, &args).map_err(Fault::of_another_cluster)?;
     let promotion = context.judge(Run::bequest, |subject| promotion::promote(subject, &proof));
     let promotion = promotion.await?.map_err(refusal)?;
 
@@ -114,6 +114,11 @@ fn proof(globals: &Globals, Args { source, digest, which, .. }: &Args) -> Result
     let misuse = |message: &str, hint: &str| Err(Fault::new(Exit::BadInput, message, hint));
     let extension = source.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     let folder = match &*extension {
+        _ if source.is_dir() && Folder::new(source).runs()?.is_empty() => {
+            let hint =
+                "name the other cluster's own folder inside the state folder, or its playbook or bundle";
+            return misuse(&format!("no runs are kept in {}", source.display()), hint);
+        }
         _ if source.is_dir() => Folder::new(source),
         "yaml" | "yml" => globals.with_playbook(source).context()?.folder,
         _ if which.run.is_some() => return misuse("a bundle holds one run", "leave `--run` out"),

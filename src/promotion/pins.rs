@@ -40,7 +40,11 @@ impl Chooser<'_> {
     }
 
     fn unpinned(&mut self, key: String, why: String) {
-        self.unproven(&key, format!("not pinned: {why}"), format!("choose it yourself in `{key}`"));
+        self.unproven(
+            &key,
+            format!("not pinned: {why}"),
+            format!("set `{key}` yourself, or leave it to the playbook as it is"),
+        );
     }
 
     fn unavailable(&mut self, key: String, message: String) {

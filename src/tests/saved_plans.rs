@@ -3,15 +3,23 @@
 use std::sync::Arc;
 
 use super::promotion::{NEWER, OLDER, assert_proven, holding, later_catalogue, on_older_release, small};
+use super::stand_in::{MANIFEST, StandIn};
 use super::*;
 use crate::checks;
 use crate::model::{AddonName, ClassName, SavedPlan};
 use crate::plan::{self, file};
+use crate::playbook::ClassImages;
 
 /// Through its file, as a real one goes.
 async fn save(world: &World) -> Arc<SavedPlan> {
     let saved = world.judge(plan::saved).await;
     Arc::new(file::decode(file::encode(&saved).unwrap().as_bytes()).unwrap())
+}
+
+/// Two simulations stand for one cluster on two days, though each has made a CA of its own.
+async fn on_a_later_day(world: &World, saved: &SavedPlan) -> Arc<SavedPlan> {
+    let cluster = world.judge(|subject| Ok(subject.seen.cluster()?.identity.clone())).await;
+    Arc::new(SavedPlan { cluster, ..saved.clone() })
 }
 
 /// The objects that `run --plan` would refuse for.
@@ -24,7 +32,7 @@ async fn refusals(world: &World, saved: &Arc<SavedPlan>) -> Vec<String> {
 fn a_run_installs_what_was_saved_though_defaults_and_latest_have_moved_and_its_folder_is_lost() {
     let saved = simulate(on_older_release(small()), async |world| save(world).await);
     simulate(later_catalogue(small()), async |world| {
-        world.saved_plan = Some(saved);
+        world.saved_plan = Some(on_a_later_day(world, &saved).await);
         world.give(Command::until(Phase::AddonCompat)).await.exits(Exit::Done);
         assert!(world.run().unwrap().plan.unwrap().steps.iter().any(|step| step.to == OLDER));
 
@@ -91,14 +99,12 @@ fn each_move_of_the_cluster_or_the_playbook_is_listed_and_churn_is_none() {
         saved
     });
 
-    let mut rebuilt = small();
-    rebuilt.cluster.age += minutes(1);
-    simulate(rebuilt, async |world| assert_eq!(refusals(world, &saved).await, ["cluster"]));
-
     let mut reshaped = small();
     reshaped.addons.retain(|addon| addon.name != "kube-proxy");
     (reshaped.pools[0].name, reshaped.hosts[0].name) = ("spot".into(), "infra".into());
     simulate(reshaped, async |world| {
+        assert_eq!(refusals(world, &saved).await, ["cluster"], "one that was rebuilt is another");
+        let saved = on_a_later_day(world, &saved).await;
         world.sim.update_control_plane(NEW);
         world.pass(minutes(10)).await;
         let added = ["nodes.groups.infra", "pools.spot"];
@@ -113,6 +119,7 @@ fn a_saved_version_that_is_withdrawn_blocks_and_no_other_takes_its_place() {
     let mut scenario = small();
     scenario.catalogue.get_mut("coredns").unwrap().retain(|it| it.version.as_str() != "v1.13.2-eksbuild.4");
     simulate(scenario, async |world| {
+        let saved = on_a_later_day(world, &saved).await;
         let plan = world.judge(|subject| plan::following(subject, &saved)).await;
         assert!(plan.is_blocked() && plan.findings[0].message.contains("no longer lists"), "{plan:#?}");
     });
@@ -121,18 +128,75 @@ fn a_saved_version_that_is_withdrawn_blocks_and_no_other_takes_its_place() {
 #[test]
 fn a_class_that_another_tool_owns_is_not_pinned_behind_its_back() {
     let mut scenario = on_older_release(small());
+    scenario.addons.clear();
     scenario.classes[0].annotations.insert("argocd.argoproj.io/tracking-id".into(), "karpenter".into());
-    simulate(scenario, async |world| {
+    for after_the_checks in [false, true] {
+        simulate(scenario.clone(), async |world| {
+            world.saved_plan = Some(save(world).await);
+            let last_checked = if after_the_checks { Phase::KarpenterDrift } else { Phase::Preflight };
+            world.once(
+                move |run| run.checked == Some(last_checked) || run.done.contains(&last_checked),
+                |hands| hands.sim.publish_release(NEWER),
+            );
+            let stop = world.give(Command::RUN).await.stop.unwrap();
+            assert_eq!(stop.reason, if after_the_checks { Reason::ImagesChanged } else { Reason::Blocked });
+            assert!(stop.blockers[0].message.contains(OLDER), "{stop:?}");
+            assert_eq!(world.waves().len(), 0);
+
+            world.sim.patch(Kind::Class, "al2023", json!({"spec": {"amiSelectorTerms": [{"alias": OLDER}]}}));
+            world.finish_with(Command::RESUME).await;
+            assert!(world.run().unwrap().recorded.kept_releases.contains(&ClassName::new("al2023")));
+            assert!(world.sim.nodes().iter().all(|node| node.image == world.sim.image_id(OLDER, NEW)));
+        });
+    }
+}
+
+#[test]
+fn terraform_pins_the_release_in_its_code_or_the_run_stops() {
+    let scenario = Scenario { addons: Vec::new(), ..on_older_release(small()) };
+    simulate(scenario.clone(), async |world| {
+        let terraform = StandIn::owning(world);
         world.saved_plan = Some(save(world).await);
         world.on(bump, |hands| hands.sim.publish_release(NEWER));
-        let stop = world.give(Command::RUN).await.stops(Exit::Blocked, Reason::Blocked);
-        assert!(stop.blockers[0].fix.as_ref().unwrap().contains(OLDER), "{stop:?}");
-        assert_eq!(world.disrupted(OLD).len(), 0);
-
-        world.sim.patch(Kind::Class, "al2023", json!({"spec": {"amiSelectorTerms": [{"alias": OLDER}]}}));
-        world.finish_with(Command::RESUME).await;
-        assert!(world.run().unwrap().recorded.kept_releases.contains(&ClassName::new("al2023")));
+        world.finish_with(Command::RUN).await;
+        assert!(std::fs::read_to_string(terraform.file(MANIFEST)).unwrap().contains(OLDER));
         assert!(world.sim.nodes().iter().all(|node| node.image == world.sim.image_id(OLDER, NEW)));
+    });
+    simulate(scenario, async |world| {
+        StandIn::owning(world);
+        world.playbook.nodes.groups.clear();
+        let saved = save(world).await;
+        assert_eq!(refusals(world, &saved).await, [""; 0]);
+        world.sim.publish_release(NEWER);
+        assert_eq!(refusals(world, &saved).await, ["nodes.groups.system"]);
+    });
+}
+
+#[test]
+fn a_class_that_selects_by_name_has_moved_when_another_image_matches() {
+    let mut scenario = on_older_release(small());
+    scenario.classes[0].ami_name = Some("amazon-eks-node-al2023-x86_64-standard-1.34-*".into());
+    simulate(scenario, async |world| {
+        world.playbook.nodes.classes.insert(ClassName::new("al2023"), ClassImages::Alias(OLDER.into()));
+        let saved = save(world).await;
+        assert_eq!(refusals(world, &saved).await, [""; 0]);
+        world.sim.publish_release(NEWER);
+        world.pass(minutes(2)).await;
+        assert_eq!(refusals(world, &saved).await, ["nodes.classes.al2023"]);
+    });
+}
+
+#[test]
+fn a_plan_is_no_substitute_for_the_waiver_that_it_was_saved_under() {
+    let mut scenario = small();
+    scenario.catalogue.get_mut("coredns").unwrap().retain(|offer| !offer.minors.contains(&NEW));
+    simulate(scenario, async |world| {
+        let saved = save(world).await;
+        let findings = world.judge(|subject| plan::following(subject, &saved)).await.findings;
+        assert!(
+            findings.iter().any(|it| it.check == "addon-compatibility" && it.holds_run()),
+            "{findings:#?}"
+        );
     });
 }
 
@@ -145,6 +209,9 @@ fn a_plan_of_two_minors_holds_the_second_hop_too() {
     let saved = simulate(on_older_release(two_minors()), async |world| save(world).await);
     assert_eq!(Vec::from_iter(saved.hops.iter().map(|hop| hop.to)), [OLD, NEW]);
     simulate(later_catalogue(two_minors()), async |world| {
+        let saved = on_a_later_day(world, &saved).await;
+        let first_only = Arc::new(SavedPlan { hops: saved.hops[..1].to_vec(), ..(*saved).clone() });
+        assert_eq!(refusals(world, &first_only).await, ["to"]);
         assert_eq!(refusals(world, &saved).await, [""; 0]);
         world.saved_plan = Some(saved.clone());
         world.give(Command::until(Phase::Verify)).await.exits(Exit::Done);

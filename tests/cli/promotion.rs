@@ -35,6 +35,7 @@ fn staging_runs_its_saved_plan_and_production_is_pinned_to_what_that_proved() {
         .says("us-east-2")
         .advises("--write");
     prod.ekslift(&["promote", &bundle, "--write", "--digest", &"0".repeat(64)]).exits(3);
+    prod.ekslift(&["promote", &plan]).exits(3).advises("with the other cluster's playbook");
     assert_eq!(playbook(), before);
 
     let folder = staging.state_folder();

@@ -27,3 +27,7 @@ mod terraform;
 mod tests;
 
 pub use cli::main;
+
+#[cfg(test)]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

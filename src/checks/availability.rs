@@ -54,10 +54,10 @@ pub const PDB: Check = Check::advising("workload-pdb", pdb)
     .all_well("every workload of several replicas has a PDB");
 
 fn pdb(subject: &Subject) -> Seen<Vec<Finding>> {
-    let index = PdbIndex::of(subject.seen.pdbs()?.values());
+    let pdbs = subject.seen.pdbs()?;
     of_moving(subject, |_, Touched { workload, pods }| {
         // An operator may cover only some, such as a primary, on purpose.
-        (workload.desired > 1 && pods.iter().all(|pod| index.over(pod).is_empty())).then(|| {
+        (workload.desired > 1 && pods.iter().all(|pod| pdbs.over(pod).is_empty())).then(|| {
             let (kind, desired) = (workload.id.kind, workload.desired);
             let message = format!("no PDB covers this {kind}'s {desired} replicas, so nothing limits how many are evicted at once");
             warn(workload, "no PDB", message, "add a PDB with `maxUnavailable: 1`, or a percentage")

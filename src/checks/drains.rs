@@ -1,6 +1,6 @@
 //! The nodes that this run will drain, and the pods and workloads that it will move off them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
 
@@ -8,7 +8,7 @@ use super::Subject;
 use crate::model::*;
 
 pub struct Drains<'a> {
-    nodes: HashMap<&'a NodeName, &'a Node>,
+    nodes: QuickMap<&'a NodeName, &'a Node>,
     all_pods: &'a Pods,
 }
 

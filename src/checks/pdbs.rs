@@ -19,11 +19,10 @@ fn blocks_eviction(subject: &Subject) -> Seen<Vec<Finding>> {
     if pdbs.values().all(|pdb| pdb.allowed > 0) {
         return Ok(Vec::new());
     }
-    let index = PdbIndex::of(pdbs.values());
     let mut held: BTreeMap<_, (_, Vec<_>)> = BTreeMap::new();
     for (pod, node) in drains.evicted() {
         // A pod under several is refused whatever they allow, which is `pdb-overlap`'s to say.
-        let [pdb] = index.over(pod)[..] else { continue };
+        let [pdb] = pdbs.over(pod)[..] else { continue };
         let is_held = if node.kind.drifts() { pdb.holds(pod) } else { pdb.refuses(pod) };
         if is_held {
             held.entry(&pdb.id).or_insert((pdb, Vec::new())).1.push((pod, node));
@@ -69,19 +68,20 @@ pub const OVERLAP: Check = Check::blocking("pdb-overlap", overlap)
 
 fn overlap(subject: &Subject) -> Seen<Vec<Finding>> {
     let (pdbs, drains) = (subject.seen.pdbs()?, Drains::of(subject)?);
-    let index = PdbIndex::of(pdbs.values());
     let mut overlaps: BTreeMap<_, Vec<_>> = BTreeMap::new();
     // The Eviction API lets a Pending pod go without looking at PDBs. Karpenter looks first.
     for (pod, _) in
         drains.evicted().filter(|(pod, node)| node.kind.drifts() || pod.phase == PodPhase::Running)
     {
-        let over: Vec<_> = index.over(pod).into_iter().map(|pdb| &pdb.id).collect();
+        let over: Vec<_> = pdbs.over(pod).into_iter().map(|pdb| &pdb.id).collect();
         if over.len() > 1 {
             overlaps.entry((pod.owner_or_self(), over)).or_default().push(&pod.id.name);
         }
     }
     let finding = |((owner, over), pods): ((ObjectRef, Vec<&ObjectRef>), Vec<_>)| {
-        let catch_all = over.iter().find(|id| pdbs[**id].selector == Some(LabelSelector::default()));
+        let catch_all = over
+            .iter()
+            .find(|id| pdbs.get(id).is_some_and(|pdb| pdb.selector == Some(LabelSelector::default())));
         let fix = match catch_all {
             Some(id) => format!("give {id} a selector: an empty one matches every pod of its namespace"),
             None => "narrow the selectors, or delete all but one of these PDBs".into(),

@@ -114,8 +114,8 @@ impl<'a> Reach<'a> {
         if !at_once {
             return Ok(None);
         }
-        let index = PdbIndex::of(self.subject.seen.pdbs()?.values());
-        if backends.iter().all(|pod| index.over(pod).iter().any(|pdb| pdb.needed > 0)) {
+        let pdbs = self.subject.seen.pdbs()?;
+        if backends.iter().all(|pod| pdbs.over(pod).iter().any(|pdb| pdb.needed > 0)) {
             return Ok(None);
         }
         let touched = self.drains.touched(self.subject.seen.workloads()?);

@@ -27,7 +27,7 @@ pub(super) struct Caches {
     pub nodes: Cache<NodeObject>,
     pub claims: Cache<ClaimObject>,
     pub pods: Cache<PodObject, Pods>,
-    pub pdbs: Cache<PdbObject>,
+    pub pdbs: Cache<PdbObject, Pdbs>,
     pub deployments: Cache<WorkloadObject<Deployment>>,
     pub stateful_sets: Cache<WorkloadObject<StatefulSet>>,
     daemon_sets: Cache<WorkloadObject<DaemonSet>>,
@@ -95,7 +95,7 @@ impl Reader {
         self.caches.pods.read().await
     }
 
-    pub async fn pdbs(&self) -> Result<Shared<ObjectRef, Pdb>, Failure> {
+    pub async fn pdbs(&self) -> Result<Arc<Pdbs>, Failure> {
         self.caches.pdbs.read().await
     }
 

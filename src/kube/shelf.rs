@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::objects::Kind;
-use crate::model::{ObjectRef, Pod, Pods};
+use crate::model::{ObjectRef, Pdb, Pdbs, Pod, Pods};
 
 pub trait Shelf<Key, Model>: Clone + Default + Send + Sync + 'static {
     fn len(&self) -> usize;
@@ -41,6 +41,20 @@ impl Shelf<ObjectRef, Pod> for Pods {
 
     fn remove(&mut self, id: &ObjectRef) {
         Pods::remove(self, id);
+    }
+}
+
+impl Shelf<ObjectRef, Pdb> for Pdbs {
+    fn len(&self) -> usize {
+        Pdbs::len(self)
+    }
+
+    fn put(&mut self, _: ObjectRef, pdb: Pdb) {
+        Pdbs::put(self, pdb);
+    }
+
+    fn remove(&mut self, id: &ObjectRef) {
+        Pdbs::remove(self, id);
     }
 }
 

@@ -16,6 +16,9 @@ fn has_other_image(cx: &Context, claim: &Claim) -> bool {
 }
 
 pub fn decide(cx: &Context) -> Seen<Decision> {
+    if cx.run.rotation.images.is_some() {
+        all_seen([cx.seen.classes().map(drop), cx.seen.workloads().map(drop)])?;
+    }
     let fleet = Fleet::of(cx.seen)?;
     let rotation = &cx.run.rotation;
     let Some(images) = &rotation.images else { return resolve_images(cx, &fleet) };

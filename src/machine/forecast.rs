@@ -55,7 +55,7 @@ fn wave_time(cx: &Context, pool: &PoolName, size: usize) -> Option<Duration> {
 
 /// The wave under way, whole, and all those after it.
 fn rotation(cx: &Context) -> Seen<Duration> {
-    let (fleet, rotation) = (Fleet::of(cx.seen)?, &cx.run.rotation);
+    let (fleet, rotation) = (Fleet::without_pods(cx.seen)?, &cx.run.rotation);
     let Some(wave) = &rotation.wave else { return Ok(Duration::ZERO) };
     let to_go = |member: &&Member| match cx.run.rollback {
         None => drift::is_outdated(cx, member),

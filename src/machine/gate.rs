@@ -77,7 +77,7 @@ pub fn nodes(cx: &Context, nodes: &[&Node], moved: &BTreeSet<WorkloadRef>) -> Se
             .fix(node.describe_command())
     };
     let mut blockers: Vec<_> = nodes.iter().filter(|node| !node.ready).map(not_ready).collect();
-    let ready: BTreeSet<_> = nodes.iter().filter(|node| node.ready).map(|node| &node.name).collect();
+    let ready: QuickSet<_> = nodes.iter().filter(|node| node.ready).map(|node| &node.name).collect();
     let is_on_them =
         |pod: &&Pod| pod.is_active() && pod.node.as_ref().is_some_and(|node| ready.contains(node));
     let pods = cx.seen.pods()?;

@@ -2,8 +2,6 @@
 //!
 //! So a node that is born, or a mark that someone removes, needs no code of its own.
 
-use std::collections::BTreeSet;
-
 use super::context::Context;
 use super::{Decision, Timer, drift, surge};
 use crate::model::*;
@@ -47,9 +45,9 @@ pub fn is_new(cx: &Context, node: &Node) -> bool {
 
 #[derive(Default)]
 struct Exceptions<'a> {
-    released: BTreeSet<&'a NodeName>,
-    steered: BTreeSet<&'a NodeName>,
-    cordoned: BTreeSet<&'a NodeName>,
+    released: QuickSet<&'a NodeName>,
+    steered: QuickSet<&'a NodeName>,
+    cordoned: QuickSet<&'a NodeName>,
 }
 
 /// A run that is stopping makes none, and reads nothing for them.
@@ -58,7 +56,11 @@ fn exceptions<'a>(cx: &Context<'a>) -> Seen<Exceptions<'a>> {
     if cx.run.fenced_since.is_none() || !(rotation.wave_open || rotation.steering) {
         return Ok(exceptions);
     }
-    let fleet = Fleet::of(cx.seen)?;
+    // The wave wants these next. Read one by one, each would make the decision begin again.
+    let seen = cx.seen;
+    let wanted = [seen.pools().map(drop), seen.classes().map(drop), seen.workloads().map(drop)];
+    all_seen(wanted.into_iter().chain([seen.failed_launches().map(drop)]).map(optional))?;
+    let fleet = Fleet::of(seen)?;
     let wave = rotation.wave.as_ref().filter(|_| rotation.wave_open);
     let in_wave: Vec<_> = fleet
         .members

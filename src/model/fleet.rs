@@ -1,9 +1,9 @@
 //! The nodes that Karpenter runs, each joined to its claim and its pods.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use super::{Claim, Node, ObjectRef, Observation, Pdb, PdbIndex, Pod, Pods, Seen, WorkloadRef};
+use super::{Claim, Node, Observation, Pdb, Pdbs, Pod, Pods, QuickMap, Seen, WorkloadRef};
 
 pub struct Member<'a> {
     pub node: &'a Node,
@@ -49,7 +49,7 @@ pub struct Fleet<'a> {
     /// Claims whose node has not joined, or has already gone.
     pub nodeless: Vec<&'a Claim>,
     pods: &'a Pods,
-    pdbs: PdbIndex<'a>,
+    pdbs: &'a Pdbs,
 }
 
 impl<'a> Fleet<'a> {
@@ -60,13 +60,13 @@ impl<'a> Fleet<'a> {
     /// For what concerns only the machines, and so should not need leave to list pods.
     pub fn without_pods(seen: &'a Observation) -> Seen<Self> {
         static PODS: LazyLock<Pods> = LazyLock::new(Pods::default);
-        static PDBS: BTreeMap<ObjectRef, Pdb> = BTreeMap::new();
+        static PDBS: LazyLock<Pdbs> = LazyLock::new(Pdbs::default);
         Self::with(seen, &PODS, &PDBS)
     }
 
-    fn with(seen: &'a Observation, pods: &'a Pods, pdbs: &'a BTreeMap<ObjectRef, Pdb>) -> Seen<Self> {
+    fn with(seen: &'a Observation, pods: &'a Pods, pdbs: &'a Pdbs) -> Seen<Self> {
         let (nodes, claims) = (seen.nodes()?, seen.claims()?);
-        let mut by_instance = HashMap::with_capacity(claims.len());
+        let mut by_instance = QuickMap::with_capacity_and_hasher(claims.len(), Default::default());
         let mut nodeless = Vec::new();
         for claim in claims.values() {
             match &claim.provider_id {
@@ -84,7 +84,7 @@ impl<'a> Fleet<'a> {
         let members = nodes.values().filter_map(member).collect();
         nodeless.extend(by_instance.into_values());
         nodeless.sort_by_key(|claim| &claim.name);
-        Ok(Self { members, nodeless, pods, pdbs: PdbIndex::of(pdbs.values()) })
+        Ok(Self { members, nodeless, pods, pdbs })
     }
 
     pub fn claims(&self) -> impl Iterator<Item = &'a Claim> {

@@ -1,10 +1,15 @@
 //! Names and ids, each a type of its own so that one cannot stand in for another.
 
 use std::borrow::Borrow;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+
+/// For what each poll looks up by name thousands of times, where the standard hasher would take most of the time.
+pub type QuickMap<K, V> = HashMap<K, V, foldhash::fast::RandomState>;
+pub type QuickSet<T> = HashSet<T, foldhash::fast::RandomState>;
 
 macro_rules! names {
     ($($(#[$doc:meta])* $name:ident),* $(,)?) => {$(

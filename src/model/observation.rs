@@ -136,7 +136,7 @@ parts! {
         Workloads workloads: BTreeMap<WorkloadRef, Workload>,
         /// The pod template of each.
         CronJobs cron_jobs: BTreeMap<ObjectRef, Template>,
-        Pdbs pdbs: Shared<ObjectRef, Pdb>,
+        Pdbs pdbs: Arc<Pdbs>,
         Webhooks webhooks: Vec<Webhook>,
         /// Each one's labels.
         Namespaces namespaces: BTreeMap<String, Labels>,

@@ -1,9 +1,9 @@
 //! Every pod, with the indexes that keep a poll's cost apart from the cluster's size.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{NodeName, ObjectRef, Pod, WorkloadKind};
+use super::{NodeName, ObjectRef, Pod, QuickMap, WorkloadKind};
 
 type ById = BTreeMap<ObjectRef, Arc<Pod>>;
 
@@ -11,7 +11,7 @@ type ById = BTreeMap<ObjectRef, Arc<Pod>>;
 #[derive(Clone, Default)]
 pub struct Pods {
     all: ById,
-    by_node: HashMap<NodeName, Vec<Arc<Pod>>>,
+    by_node: QuickMap<NodeName, Vec<Arc<Pod>>>,
     ailing: ById,
     of_other_controllers: ById,
 }

@@ -48,7 +48,7 @@ pub(super) struct Census {
 impl Census {
     pub fn take(&mut self, seen: &Observation, run: &Run) {
         let Ok(nodes) = seen.nodes() else { return };
-        let fleet = Fleet::of(seen).ok();
+        let fleet = Fleet::without_pods(seen).ok();
         let members = || fleet.iter().flat_map(|fleet| &fleet.members);
         let in_flight: BTreeSet<_> = members().filter(|it| it.in_flight()).map(|it| &it.node.name).collect();
         let mut pools = BTreeMap::new();

@@ -66,6 +66,8 @@ pub struct World {
     /// Counts changes here that the actors should look at.
     pub changes: u64,
     pub launches: u32,
+    /// As the kubelets last saw it.
+    pub launches_booted: u32,
 }
 
 pub struct Instance {
@@ -114,6 +116,7 @@ impl World {
             dice: fastrand::Rng::with_seed(!scenario.seed),
             changes: 0,
             launches: 0,
+            launches_booted: 0,
         }
     }
 

@@ -38,7 +38,12 @@ pub fn run_nodes(turn: &mut Turn) {
     // Marks on Ready nodes are most of what changes, and are nothing to a kubelet.
     let (objects, faultless) = (turn.objects, turn.world.faults.0.is_empty());
     let is_settled = |id: &Id| faultless && objects.nodes.get(id).is_some_and(|node| node.ready);
-    if turn.edited(Kind::Node).is_some_and(|nodes| nodes.iter().all(is_settled)) && turn.sleep_on() {
+    let none_launched =
+        std::mem::replace(&mut turn.world.launches_booted, turn.world.launches) == turn.world.launches;
+    if none_launched
+        && turn.edited(Kind::Node).is_some_and(|nodes| nodes.iter().all(is_settled))
+        && turn.sleep_on()
+    {
         return;
     }
     let mut instances = std::mem::take(&mut turn.world.instances);

@@ -123,8 +123,10 @@ impl Actor {
             return Vec::new();
         }
 
-        let looked = self.looked.replace((objects.edits.mark(), world.changes));
-        let since = looked.filter(|(_, changes)| *changes == world.changes).map(|(mark, _)| mark);
+        // A launch changes nothing for the objects that are there already.
+        let upheavals = world.changes.wrapping_sub(world.launches.into());
+        let looked = self.looked.replace((objects.edits.mark(), upheavals));
+        let since = looked.filter(|(_, before)| *before == upheavals).map(|(mark, _)| mark);
         let mut turn = Turn::new(objects, world, now, self.reads, since, &mut self.memory);
         (self.act)(&mut turn);
         let (writes, wake, retry) = turn.end(&mut self.memory);

@@ -15,6 +15,7 @@ macro_rules! views_of_objects {
     )*};
 }
 
+mod busy;
 mod coverage;
 mod edits;
 mod json;
@@ -33,6 +34,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
+use self::busy::Busy;
 use self::coverage::Coverage;
 pub use self::edits::{Edit, Edits, Mark};
 pub use self::json::*;
@@ -138,6 +140,7 @@ pub type ById<T> = BTreeMap<Id, Arc<T>>;
 pub struct Objects {
     stored: [ById<Object>; Kind::ALL.len()],
     pub edits: Edits,
+    pub busy: Busy,
     pub nodes: ById<Node>,
     pub pods: ById<Pod>,
     pub deployments: ById<Workload>,
@@ -278,13 +281,17 @@ impl Objects {
         let workloads = match kind {
             Kind::Node => {
                 set(&mut self.nodes, id, object.map(Node::read));
+                self.busy.follow_node(id, self.nodes.get(id));
                 return self.ledger.follow_node(id, self.nodes.get(id));
             }
             Kind::Pdb => {
                 let old = set(&mut self.pdbs, id, object.map(Pdb::read));
                 return self.coverage.follow_pdb(old.as_ref(), self.pdbs.get(id), &self.pods);
             }
-            Kind::Claim => return drop(set(&mut self.claims, id, object.map(Claim::read))),
+            Kind::Claim => {
+                set(&mut self.claims, id, object.map(Claim::read));
+                return self.busy.follow_claim(id, self.claims.get(id));
+            }
             Kind::Pool => return drop(set(&mut self.pools, id, object.map(Pool::read))),
             Kind::Class => return drop(set(&mut self.classes, id, object.map(Class::read))),
             Kind::Pod => {

@@ -1,5 +1,7 @@
 //! Choosing nodes to remove, and waiting for their replacements.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -13,6 +15,8 @@ use crate::sim::objects::{
 
 /// The real search for a node to consolidate is cut short too, by a timeout.
 const MOST_CONSOLIDATION_TRIES: usize = 20;
+/// Nor does a pass go on for ever through nodes that all wait for the same one to come up.
+const MOST_PREMATURE_TRIES: usize = 5;
 
 /// Once given, a command looks at no budget, condition or annotation again.
 pub struct Command {
@@ -54,8 +58,9 @@ pub fn choose(turn: &mut Turn) {
                 || !objects.pods_on(&candidate.node.id).iter().any(|pod| is_held(pod, objects))
         };
         let tries = if reason == Reason::Underutilized { MOST_CONSOLIDATION_TRIES } else { usize::MAX };
-        let mut eligible = eligible.into_iter().filter(is_free).take(tries);
-        let plan = eligible.find_map(|candidate| Some((candidate, plan(turn, candidate, reason)?)));
+        let eligible = eligible.into_iter().filter(is_free).take(tries);
+        let plans = eligible.filter_map(|candidate| Some((candidate, plan(turn, candidate, reason)?)));
+        let plan = plans.take(MOST_PREMATURE_TRIES).find(|(_, outcome)| !outcome.premature);
         if let Some((candidate, outcome)) = plan {
             if reason == Reason::Drifted
                 || turn.waited("validation", &candidate.node.id, turn.timings.validation)
@@ -175,7 +180,9 @@ pub fn follow_commands(turn: &mut Turn) {
     }
 
     // After a failed command or a restart, the old node is free to be chosen again.
-    for claim in objects.claims.values().filter(|claim| !claim.deleting) {
+    let tainted = objects.busy.nodes.values().filter_map(|node| node.claim.as_ref());
+    let concerned: BTreeSet<_> = tainted.chain(turn.world.karpenter.commands.keys()).cloned().collect();
+    for claim in concerned.iter().filter_map(|id| objects.claims.get(id)).filter(|claim| !claim.deleting) {
         let Some(node) = objects.node_of(claim).filter(|node| !node.deleting) else { continue };
         let chosen = turn.world.karpenter.is_leaving(claim);
         match (chosen, node.has_taint(keys::DISRUPTED)) {

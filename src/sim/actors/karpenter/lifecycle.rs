@@ -14,7 +14,7 @@ const CONTROLLER: &str = "nodeclaim.lifecycle";
 
 pub fn bring_up(turn: &mut Turn) {
     let objects = turn.objects;
-    for claim in objects.claims.values().filter(|claim| !claim.initialized && !claim.deleting) {
+    for claim in objects.busy.claims.values().filter(|claim| !claim.initialized && !claim.deleting) {
         let instance = turn.world.instances.get(&claim.id);
         match instance.and_then(|instance| objects.nodes.get(&instance.node)) {
             _ if condition(claim.status(), "Launched").is_null() => take_on(turn, claim),

@@ -5,12 +5,19 @@ use serde_json::{Value, json};
 use super::{image_for, log};
 use crate::sim::actors::Turn;
 use crate::sim::history::{Change, Reason};
-use crate::sim::objects::{Claim, Conditions, Selector, Verb, after, condition, fingerprint, keys, text};
+use crate::sim::objects::{
+    Claim, Conditions, Kind, Selector, Verb, after, condition, digest, fingerprint, keys, text,
+};
 
 pub fn mark_drift(turn: &mut Turn) {
     let objects = turn.objects;
-    for claim in objects.claims.values().filter(|claim| !claim.image.is_empty() && !claim.deleting) {
-        let Some(reason) = drift_of(claim, turn) else { continue };
+    let pools = digest(Vec::from_iter(objects.pools.values().map(|it| (&it.id, it.generation, it.hash()))));
+    let same_pools = std::mem::replace(&mut turn.world.karpenter.pools_judged, pools) == pools;
+    let same_classes = turn.edited(Kind::Class).is_some_and(|classes| classes.is_empty());
+    let touched = turn.edited(Kind::Claim).filter(|_| same_pools && same_classes);
+    turn.each(&objects.claims, touched, |turn, claim| {
+        let is_judged = !claim.image.is_empty() && !claim.deleting;
+        let Some(reason) = drift_of(claim, turn).filter(|_| is_judged) else { return };
         let marked = if claim.drifted { text(&condition(claim.status(), "Drifted")["reason"]) } else { "" };
         if reason != marked {
             let conditions = Conditions::of(claim, turn.now);
@@ -22,7 +29,7 @@ pub fn mark_drift(turn: &mut Turn) {
             };
             turn.patch_status(claim, conditions.into_status());
         }
-    }
+    });
 }
 
 /// The first reason that applies, empty if none does, and `None` if it cannot be judged.

@@ -108,6 +108,8 @@ pub struct Controller {
     pod_events: BTreeMap<Id, (u64, Timestamp)>,
     /// With a hash of what they were worked out from.
     offers: Option<(u64, Arc<[offers::Offer]>)>,
+    /// A digest of the pools as they were when drift was last judged.
+    pools_judged: u64,
     log: VecDeque<(Timestamp, Value)>,
 }
 
@@ -123,6 +125,7 @@ impl Controller {
             nominated: BTreeMap::new(),
             pod_events: BTreeMap::new(),
             offers: None,
+            pools_judged: 0,
             log: VecDeque::new(),
         }
     }
@@ -134,6 +137,12 @@ impl Controller {
     /// JSON lines, oldest first.
     pub fn log_since(&self, since: Timestamp) -> Vec<String> {
         self.log.iter().filter(|(time, _)| *time >= since).map(|(_, line)| format!("{line}\n")).collect()
+    }
+
+    /// The claims that are coming up, going down or about to, in order.
+    fn in_motion<'a>(&self, objects: &'a Objects) -> impl Iterator<Item = &'a objects::Claim> + use<'a> {
+        let chosen = self.commands.keys().filter_map(|id| objects.claims.get_key_value(id));
+        BTreeMap::from_iter(objects.busy.claims.iter().chain(chosen)).into_values().map(|claim| &**claim)
     }
 
     /// Whether its node is on the way out, or about to be.

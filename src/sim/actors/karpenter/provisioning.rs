@@ -22,7 +22,7 @@ pub fn provision(turn: &mut Turn) {
 
 /// While any claim lacks an instance, provisioning and disruption both stall.
 pub fn is_synced(objects: &Objects) -> bool {
-    objects.claims.values().all(|claim| !claim.image.is_empty() || claim.deleting)
+    objects.busy.claims.values().all(|claim| !claim.image.is_empty() || claim.deleting)
 }
 
 /// Nominates the nodes and creates the claims, whose names it returns.

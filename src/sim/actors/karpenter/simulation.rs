@@ -21,8 +21,10 @@ pub struct Outcome {
     /// The pool and labels of each node to launch.
     pub launches: Vec<(Arc<Pool>, Value)>,
     pub nominated: Vec<Id>,
-    /// Whether a running pod would have nowhere to go, or only a node that is not up yet.
+    /// Whether a running pod would have nowhere to go.
     pub blocked: bool,
+    /// Whether a pod of the candidate would go to a node that is not up yet. The rest is then not worked out.
+    pub premature: bool,
 }
 
 /// The pods that a drain of this node would move. One that is held might never go, so it gets no room.
@@ -35,8 +37,11 @@ pub fn homeless<'a>(turn: &Turn<'a>) -> Vec<&'a Pod> {
     let objects = turn.objects;
     let is_refused = |pod: &&Pod| text(&condition(pod.status(), "PodScheduled")["reason"]) == "Unschedulable";
     let unbound = objects.pods_on("").iter().map(Arc::as_ref).filter(|pod| pod.would_move());
-    let leaving =
-        objects.claims.values().filter(|it| !it.node.is_empty() && turn.world.karpenter.is_leaving(it));
+    let leaving = turn
+        .world
+        .karpenter
+        .in_motion(objects)
+        .filter(|it| !it.node.is_empty() && turn.world.karpenter.is_leaving(it));
     unbound.filter(is_refused).chain(leaving.flat_map(|claim| movers(&claim.node, objects))).collect()
 }
 
@@ -72,7 +77,8 @@ pub fn simulate(turn: &mut Turn, candidate: Option<&Claim>) -> Outcome {
         turn.world.karpenter.is_leaving(claim) || candidate.is_some_and(|it| it.id == claim.id)
     };
     let (mut starting, mut board) = (Vec::new(), Board::new(objects, Judge::Karpenter));
-    for claim in objects.claims.values().filter(|claim| !claim.initialized || is_leaving(claim)) {
+    let moving = turn.world.karpenter.in_motion(objects).chain(candidate);
+    for claim in moving.filter(|claim| !claim.initialized || is_leaving(claim)) {
         let node = turn.world.instances.get(&claim.id).map_or(&claim.node, |instance| &instance.node);
         let host = board.host_of(node);
         host.into_iter().for_each(|host| board.close(host));
@@ -96,7 +102,7 @@ pub fn simulate(turn: &mut Turn, candidate: Option<&Claim>) -> Outcome {
         headroom: BTreeMap::new(),
         passed: HashMap::new(),
         used: BTreeSet::new(),
-        blocked: false,
+        premature: false,
     };
     simulation.run(&pods)
 }
@@ -172,7 +178,7 @@ struct Simulation<'a, 't> {
     /// For each sort of pod, how many of the first initialized nodes are too full or unsuited. They stay so.
     passed: HashMap<u64, usize>,
     used: BTreeSet<usize>,
-    blocked: bool,
+    premature: bool,
 }
 
 impl<'a> Simulation<'a, '_> {
@@ -182,6 +188,9 @@ impl<'a> Simulation<'a, '_> {
         let (mut waiting, mut stranded) = (Vec::new(), Vec::new());
         for alike in pods.chunk_by(|one, other| are_alike(one, other)) {
             let left = &alike[self.place_all(alike)..];
+            if self.premature {
+                return Outcome { premature: true, ..Outcome::default() };
+            }
             if seeks_company(alike[0]) {
                 waiting.extend_from_slice(left)
             } else {
@@ -203,7 +212,8 @@ impl<'a> Simulation<'a, '_> {
                 .iter()
                 .filter_map(|host| Some(self.board.hosts[*host].node?.id.clone()))
                 .collect(),
-            blocked: self.blocked || stranded.iter().any(|pod| !pod.node.is_empty()),
+            premature: self.premature,
+            blocked: stranded.iter().any(|pod| !pod.node.is_empty()),
         }
     }
 
@@ -238,7 +248,7 @@ impl<'a> Simulation<'a, '_> {
 
     fn on_starting(&mut self, fit: &Fit<'a>, pod: &Pod) -> Option<Site> {
         let site = self.starting.iter().copied().find(|site| fit.admits(&self.board, *site))?;
-        self.blocked |= !pod.node.is_empty() && self.candidate.is_some_and(|claim| claim.node == pod.node);
+        self.premature |= !pod.node.is_empty() && self.candidate.is_some_and(|claim| claim.node == pod.node);
         Some(site)
     }
 

@@ -13,14 +13,14 @@ use crate::sim::objects::{
 
 pub fn take_down(turn: &mut Turn) {
     let objects = turn.objects;
-    for node in objects.nodes.values().filter(|node| node.deleting) {
+    for node in objects.busy.nodes.values().filter(|node| node.deleting) {
         match node.claim.as_ref().and_then(|claim| objects.claims.get(claim)) {
             Some(claim) if !claim.deleting => turn.send(claim, Verb::Delete),
             None if node.claim.is_some() => turn.write(Write::drop_finalizer(node, keys::TERMINATION)),
             _ => {}
         }
     }
-    for claim in objects.claims.values().filter(|claim| claim.deleting) {
+    for claim in objects.busy.claims.values().filter(|claim| claim.deleting) {
         match objects.node_of(claim) {
             Some(node) if !node.deleting => begin(turn, claim, node),
             Some(node) if !claim.terminating && turn.world.instances.contains_key(&claim.id) => {

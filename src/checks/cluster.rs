@@ -114,22 +114,22 @@ fn target_version(subject: &Subject) -> Seen<Vec<Finding>> {
         Some(until) => format!("{EXTENDED}, and ends on {}", until.strftime("%Y-%m-%d")),
         None => EXTENDED.into(),
     };
-    if target.support == Support::Extended {
-        return Ok(vec![Finding::warn(
-            name,
-            format!("{to} is itself {}", extended(target)),
-            "plan the next minor soon",
-        )]);
+    // Nothing here tests these, so they are not passed: they are only told.
+    let hazards =
+        facts.notes.iter().map(|note| Finding::pass(format_args!("note on {to}, not checked"), note));
+    let is_extended = target.support == Support::Extended;
+    if is_extended && !subject.playbook.has_next_hop() {
+        let warning =
+            Finding::warn(name, format!("{to} is itself {}", extended(target)), "plan the next minor soon");
+        return Ok([warning].into_iter().chain(hazards).collect());
     }
     let mut notes = vec![match target.standard_until {
+        _ if is_extended => format!("{to} is in extended support, and only on the way"),
         Some(until) => format!("{to} has standard support until {}", until.strftime("%Y-%m-%d")),
         None => format!("{to} is in standard support"),
     }];
     if let Some(present) = offerings.get(&running).filter(|offering| offering.support == Support::Extended) {
         notes.push(format!("{running} is {}", extended(present)));
     }
-    // Nothing here tests these, so they are not passed: they are only told.
-    let hazards =
-        facts.notes.iter().map(|note| Finding::pass(format_args!("note on {to}, not checked"), note));
     Ok([Finding::pass(name, notes.join("; "))].into_iter().chain(hazards).collect())
 }

@@ -16,12 +16,9 @@ pub fn approval(page: &mut Page, approval: &Approval, run: &Run) {
         format_args!(" for {name}, in account {} and {}", identity.account(), identity.region()),
     );
     if let Some(minor) = run.ends_way_back_to() {
-        let (from, to) = (run.playbook.from, run.playbook.to);
-        page.end().line(
-            BOLD,
-            format_args!("This begins the hop from {from} to {to}{}", hops::place(&run.playbook)),
-        );
-        page.line(WARN, format_args!("  {}", hops::end_of_way_back(minor)));
+        let (journey, to) = (run.playbook.whole_way(), run.playbook.to);
+        let hop = format!("{}, {} to {to}", journey.place_of(to), run.playbook.from);
+        page.end().line(WARN.bold(), format_args!("This begins {hop}, and ends the way back to {minor}."));
     }
     if let Approval::Plan(_) = approval {
         return handoff::saved_plan(page.end(), run);
@@ -46,8 +43,9 @@ pub fn approval(page: &mut Page, approval: &Approval, run: &Run) {
             page.line(PLAIN, format_args!("    {target}"));
         }
     }
+    let end_of_way_back = Vec::from_iter(run.ends_way_back_to().map(hops::end_of_way_back));
     for (heading, lines) in [
-        ("What cannot be undone", for_good(approval, &steps, run)),
+        ("What cannot be undone", [end_of_way_back, for_good(approval, &steps, run)].concat()),
         ("The way back", ways_back(approval, &steps)),
     ] {
         page.line(BOLD, heading);
@@ -131,6 +129,9 @@ fn for_good(approval: &Approval, steps: &[&Step], run: &Run) -> Vec<String> {
                 |name: &&AddonName| run.playbook.addon(name).on_conflict == OnConflict::Overwrite;
             let erased = all_of(run.playbook.addons.keys().filter(changes).filter(overwrites));
             return vec![match erased.is_empty() {
+                true if run.ends_way_back_to().is_some() => {
+                    "an update that EKS has begun runs to its end".into()
+                }
                 true => "nothing, though an update that EKS has begun runs to its end".into(),
                 false => format!("edits made in the cluster to {erased} are erased"),
             }];

@@ -86,7 +86,7 @@ pub fn status(page: &mut Page, status: &Status, now: Timestamp) {
     let ticket = status.ticket.as_ref().map(|ticket| format!(", {ticket}")).unwrap_or_default();
     page.put(BOLD, format_args!("{}: {} to {}", status.cluster, status.from, status.to));
     if let Some(hop) = &status.hop {
-        page.put(PLAIN, format_args!(", {hop} from {} to {}", hop.from, hop.to));
+        page.put(PLAIN, format_args!(", {hop} ({} to {})", hop.from, hop.to));
     }
     page.line(DIM, format_args!("  run {}, started {}{ticket}", status.run, moment(status.started_at)));
     for phase in &status.phases {
@@ -144,12 +144,11 @@ pub fn status(page: &mut Page, status: &Status, now: Timestamp) {
     for (number, line) in super::gates::gate_lines(&status.gates).into_iter().enumerate() {
         fact(if number == 0 { "gates" } else { "" }, line);
     }
-    match status.rollback_deadline {
+    let of_hop_before = status.hop.as_ref().and_then(|hop| hop.step_back_deadline);
+    let back_to = if of_hop_before.is_some() { status.from.previous() } else { status.from };
+    match of_hop_before.or(status.rollback_deadline) {
         Some(deadline) if now < deadline => {
-            fact(
-                "way back",
-                format!("the control plane can return to {} until {}", status.from, moment(deadline)),
-            );
+            fact("way back", format!("the control plane can return to {back_to} until {}", moment(deadline)));
         }
         Some(deadline) => {
             fact("way back", format!("closed for the control plane since {}", moment(deadline)))

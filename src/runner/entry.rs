@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::drive::{GLANCE, Runner};
 use super::find::{
-    Found, check_cluster, check_drivers, check_still_wanted, check_target, closed, identity, no_run,
+    Found, check_cluster, check_drivers, check_pins_moved, check_still_wanted, check_target, closed,
+    identity, no_run,
 };
 use super::*;
 use crate::checks::Subject;
@@ -60,7 +61,8 @@ impl<'a> Session<'a> {
         if is_between_hops && self.saved_plan.is_none() {
             return Box::pin(self.resume(Resume { limits, ..Resume::default() })).await;
         }
-        if let Some(run) = open.filter(|run| run.holds_cluster() && !is_between_hops) {
+        let stands = |run: &&Run| run.holds_cluster() && (!is_between_hops || run.halted_by_person());
+        if let Some(run) = open.filter(stands) {
             let hint =
                 "`ekslift resume` continues it, `ekslift rollback` undoes it, and `ekslift abort` closes it";
             return Err(Error::misfit(format!("run {} is still open", run.id), hint));
@@ -104,6 +106,7 @@ impl<'a> Session<'a> {
             return Err(closed(&found.run));
         }
         check_still_wanted(self.playbook, &found.run)?;
+        check_pins_moved(&self.hop_of(&found.run), &found.run)?;
         check_drivers(self.playbook, &found.run)?;
         if !take_over {
             self.check_still_held(&found.run).await?;

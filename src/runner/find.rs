@@ -6,7 +6,7 @@ use super::{Error, Handover, Observer, Session};
 use crate::kube::Lease;
 use crate::machine::{Limits, Opening, Outcome, Run, Stop, Summary};
 use crate::model::{Identity, Journey, ObjectKind};
-use crate::playbook::Playbook;
+use crate::playbook::{ClassImages, Playbook};
 
 /// A run that a command may continue, and the Lease to seize first if it comes from the cluster.
 pub(super) struct Found {
@@ -139,6 +139,28 @@ pub(super) fn check_still_wanted(playbook: &Playbook, run: &Run) -> Result<(), E
         message,
         format!("`ekslift abort` closes it and stays on {reached}; to go on, set `to: \"{to}\"`"),
     ))
+}
+
+/// With a lower `to`, the last hop's images would be taken for another minor's, and a custom name may not show it.
+pub(super) fn check_pins_moved(hop: &Playbook, run: &Run) -> Result<(), Error> {
+    let (was, now) = (run.playbook.whole_way().to, hop.whole_way().to);
+    let Some(dropped) = run.playbook.last_hop().filter(|_| now < was) else { return Ok(()) };
+    let own = &run.playbook.nodes;
+    let (classes, groups) = match hop.last_hop() {
+        Some(last) => (&last.classes, &last.groups),
+        None => (&hop.nodes.classes, &hop.nodes.groups),
+    };
+    let class = dropped.classes.iter().find(|(name, images)| {
+        let is_kept = classes.get(*name) == Some(*images) && own.classes.get(*name) != Some(*images);
+        is_kept && matches!(images, ClassImages::AmiIds(_))
+    });
+    let group = dropped.groups.iter().find(|(name, target)| groups.get(*name) == Some(*target));
+    let key =
+        class.map(|(name, _)| format!("classes.{name}")).or(group.map(|(name, _)| format!("groups.{name}")));
+    key.map_or(Ok(()), |key| {
+        let message = format!("`to` is now {now}, but `nodes.{key}` still names what was meant for {was}");
+        Err(Error::misfit(message, format!("remove it, or give it what is built for {now}")))
+    })
 }
 
 /// Half an upgrade in the code and half behind its back would leave neither right. A rollback may switch.

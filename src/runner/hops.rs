@@ -24,8 +24,8 @@ impl Session<'_> {
             let mut runner = Runner::new(self, next);
             // Pausing here, and not in the hop that is done, lets the same command take the next hop.
             if run.limits.until == Some(Phase::Verify) {
-                let done = run.playbook.whole_way().place_of(run.playbook.to);
-                let stop = Stop::new(Reason::Until, format!("{done} is done, as `--until` asked"));
+                let stop =
+                    Stop::new(Reason::Until, format!("{} is verified, as `--until` asked", run.playbook.to));
                 runner.record(Event::Stopping { stop })?;
             }
             run = Box::pin(runner.drive()).await?;

@@ -84,11 +84,14 @@ pub struct HopStatus {
     pub leads_on: bool,
     /// It has changed nothing, so a rollback undoes the hop before it.
     pub can_step_back: bool,
+    /// Until when EKS is then sure to take the control plane back.
+    pub step_back_deadline: Option<Timestamp>,
 }
 
 impl HopStatus {
     fn of(run: &Run) -> Option<Self> {
         let journey = run.playbook.journey?;
+        let upgraded_at = run.previous.as_ref().and_then(|hop| hop.recorded.upgraded_at);
         Some(Self {
             number: journey.number_of(run.playbook.to),
             of: journey.hops(),
@@ -97,6 +100,7 @@ impl HopStatus {
             follows: run.follows.clone(),
             leads_on: run.is_closed() && run.leads_on(),
             can_step_back: run.previous.is_some(),
+            step_back_deadline: upgraded_at.and_then(|start| start.checked_add(ROLLBACK_WINDOW).ok()),
         })
     }
 }

@@ -59,6 +59,9 @@ fn one_playbook_takes_the_cluster_from_1_33_to_1_35_as_planned() {
         world.playbook.bake = minutes(2);
         let plan = world.plan().await;
         assert_eq!(world.sim.writes().len(), 0);
+        let on_targets = || plan.findings.iter().filter(|it| it.check == "target-version");
+        assert!(on_targets().all(|it| it.status == Verdict::Pass));
+        assert!(on_targets().any(|it| it.message.contains("containerd 2.1")));
         let change = |step: &crate::plan::Step| match step.action {
             Action::UpdateAddon => Some(format!("{} {}", step.object, step.to)),
             Action::UpdateControlPlane => Some(format!("control plane {}", step.to)),
@@ -264,6 +267,10 @@ fn hops_that_have_not_begun_can_be_dropped_and_half_a_hop_is_picked_up() {
         assert_eq!(hops(Action::UpdateControlPlane), [Some(NEW)]);
         colleague.give(Command::until(Phase::KarpenterDrift)).await.exits(Exit::Done);
         colleague.playbook.to = OLD;
+        let on_the_way = std::mem::take(&mut colleague.playbook.hops);
+        let refusal = colleague.give(Command::RESUME).await.exits(Exit::BadInput).error.unwrap();
+        assert!(refusal.contains("`nodes.classes.al2023` still names what was meant for 1.35"), "{refusal}");
+        colleague.playbook.hops = on_the_way;
         colleague.finish_with(Command::RESUME).await;
         assert_eq!(hops_of(&colleague), [(34, Some(Outcome::Done))]);
 
@@ -286,6 +293,8 @@ fn with_no_from_it_starts_where_the_cluster_is_and_a_time_limit_spans_the_hops()
         world.assert_clean();
         world.give(Command::Run(limits)).await.stops(Exit::Paused, Reason::TimeLimit);
         let hop = status(world).hop.unwrap();
+        let shown = text(|page| report::status(page, &status(world), world.clock.now()));
+        assert!(shown.contains("the control plane can return to 1.33 until 2026-12-08"), "{shown}");
         assert_eq!((hop.number, hop.of, hop.from, hop.can_step_back), (2, 2, FIRST, true));
 
         let mut colleague = world.colleague();

@@ -1,6 +1,7 @@
 //! Snapshots: what they hold, what is judged from them, and the twins that start from them.
 
 mod damage;
+mod fuzzing;
 mod offline;
 mod privacy;
 mod twin;

@@ -1,0 +1,50 @@
+//! Mutants of a snapshot: its gzip, its text, and the values inside.
+
+use serde_json::Value;
+
+use super::*;
+use crate::tests::fuzz::{fuzz, gzip};
+
+fn sound() -> Snapshot {
+    simulate(cloud::denials::rich(), async |world| world.snapshot().await)
+}
+
+/// As one list, so that the fuzzer can reach every value of every line.
+fn as_list(text: &str) -> Vec<u8> {
+    Value::from_iter(text.lines().map(|line| line.parse::<Value>().unwrap())).to_string().into()
+}
+
+fn opened(input: &[u8]) -> Option<Snapshot> {
+    let file = match serde_json::from_slice::<Vec<Value>>(input) {
+        Ok(lines) => gzip(lines.iter().map(|line| format!("{line}\n")).collect::<String>().as_bytes()),
+        Err(_) => input.to_vec(),
+    };
+    open(&file).ok()
+}
+
+#[test]
+fn fuzz_snapshot_file() {
+    let snapshot = sound();
+    let text = text_of(&snapshot);
+    fuzz("snapshot-file", 20, vec![packed(&snapshot), as_list(&text), text.into()], |input| {
+        let Some(mut snapshot) = opened(input) else { return false };
+        snapshot.caveats();
+        snapshot.anonymize();
+        true
+    });
+}
+
+/// What the loader lets through goes on to the checks, the plan and the simulator.
+#[test]
+fn fuzz_snapshot_twin() {
+    fuzz("snapshot-twin", 8, vec![as_list(&text_of(&sound()))], |input| {
+        let Some(snapshot) = opened(input).map(Arc::new) else { return false };
+        simulate(twin_of(&snapshot), async |twin| {
+            twin.pass(minutes(1)).await;
+            twin.network = Some(Network { kubernetes: None, ..network_with(twin, &snapshot) });
+            // A refusal is as good an end as a plan.
+            twin.judge(|subject| crate::model::optional(crate::plan::upgrade(subject))).await;
+        });
+        true
+    });
+}

@@ -27,9 +27,12 @@ impl<'a> Subject<'a> {
         self.saved_group(name).filter(|_| can_name_it).cloned()
     }
 
-    pub(super) fn saved_selector(&self, name: &ClassName) -> Option<ImageSelector> {
-        let saved = self.saved_class(name)?;
-        let pinned = saved.pinned().filter(|_| self.recorded.kept_releases.contains(name));
+    pub(super) fn saved_selector(&self, class: &Class) -> Option<ImageSelector> {
+        let saved = self.saved_class(&class.name)?;
+        // Its owner may have made the pin for us.
+        let is_kept =
+            |pin: &ImageSelector| *pin == class.selector || self.recorded.kept_releases.contains(&class.name);
+        let pinned = saved.pinned().filter(is_kept);
         Some(pinned.unwrap_or_else(|| saved.selector.clone()))
     }
 

@@ -27,11 +27,11 @@ fn fit(subject: &Subject) -> Seen<Vec<Finding>> {
         let fix = format!("{PLAN_AGAIN}; `ekslift promote` carries versions from one cluster to another");
         return Ok(vec![Finding::block("cluster", difference, fix)]);
     }
-    let way = subject.playbook.way_left();
+    let way = subject.playbook.whole_way();
     let ends_alike = plan.hops.last().is_some_and(|last| last.to == way.to);
     let Some(hop) = plan.hop(subject.playbook.to).filter(|_| ends_alike) else {
         let planned = all_of(plan.hops.iter().map(|hop| hop.to));
-        let message = format!("the plan goes to {planned}, and this run to {}", all_of(way.targets()));
+        let message = format!("the plan goes to {planned}, and the playbook to {}", all_of(way.targets()));
         return Ok(vec![Finding::block("to", message, PLAN_AGAIN)]);
     };
     let now = Inventory::of(subject.seen)?;

@@ -98,7 +98,7 @@ impl<'a> Subject<'a> {
 
     /// The selector that a class should have on the target.
     pub fn target_selector(&self, class: &Class) -> ImageSelector {
-        if let Some(saved) = self.saved_selector(&class.name) {
+        if let Some(saved) = self.saved_selector(class) {
             return saved;
         }
         let pinned_by_rollback = self.recorded.old_images.get(&class.name).filter(|old| old.is_pinned(class));

@@ -22,6 +22,13 @@ async fn on_a_later_day(world: &World, saved: &SavedPlan) -> Arc<SavedPlan> {
     Arc::new(SavedPlan { cluster, ..saved.clone() })
 }
 
+/// AWS releases for every minor at once, so Karpenter first replaces the nodes on the old one.
+async fn release_newer(world: &World) {
+    world.sim.publish_release(NEWER);
+    world.pass(minutes(15)).await;
+    assert!(world.sim.nodes().iter().all(|node| node.image == world.sim.image_id(NEWER, node.minor)));
+}
+
 /// The objects that `run --plan` would refuse for.
 async fn refusals(world: &World, saved: &Arc<SavedPlan>) -> Vec<String> {
     let plan = world.judge(|subject| plan::following(subject, saved)).await;
@@ -31,7 +38,8 @@ async fn refusals(world: &World, saved: &Arc<SavedPlan>) -> Vec<String> {
 #[test]
 fn a_run_installs_what_was_saved_though_defaults_and_latest_have_moved_and_its_folder_is_lost() {
     let saved = simulate(on_older_release(small()), async |world| save(world).await);
-    simulate(later_catalogue(small()), async |world| {
+    simulate(later_catalogue(on_older_release(small())), async |world| {
+        release_newer(world).await;
         world.saved_plan = Some(on_a_later_day(world, &saved).await);
         world.give(Command::until(Phase::AddonCompat)).await.exits(Exit::Done);
         assert!(world.run().unwrap().plan.unwrap().steps.iter().any(|step| step.to == OLDER));
@@ -208,7 +216,8 @@ fn a_plan_of_two_minors_holds_the_second_hop_too() {
     };
     let saved = simulate(on_older_release(two_minors()), async |world| save(world).await);
     assert_eq!(Vec::from_iter(saved.hops.iter().map(|hop| hop.to)), [OLD, NEW]);
-    simulate(later_catalogue(two_minors()), async |world| {
+    simulate(later_catalogue(on_older_release(two_minors())), async |world| {
+        release_newer(world).await;
         let saved = on_a_later_day(world, &saved).await;
         let first_only = Arc::new(SavedPlan { hops: saved.hops[..1].to_vec(), ..(*saved).clone() });
         assert_eq!(refusals(world, &first_only).await, ["to"]);

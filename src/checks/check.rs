@@ -47,8 +47,7 @@ impl Check {
             Ok(findings) => (findings, false),
             // No snapshot could say, so holding the run for it would make every one look blocked.
             Err(Gap::Failed(failure)) if failure.kind == FailureKind::Offline => {
-                let message = format!("not checked from a snapshot: {}", failure.message);
-                (vec![Finding::warn(&failure.call, message, failure.fix())], true)
+                (vec![Finding::warn(&failure.call, "not checked from a snapshot", failure.fix())], true)
             }
             Err(Gap::Failed(failure)) => {
                 let finding = if self.advises { Finding::warn } else { Finding::unknown };

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::context::{Context, Globals};
 use super::exit::{Exit, Fault};
@@ -102,12 +103,13 @@ fn refuse_misfit(snapshot: &Snapshot, playbook: &Playbook, path: &Path) -> Resul
 
 /// Its age, and what it lacks.
 pub fn introduce(snapshot: &Snapshot) {
-    let age = Clock::system().now().duration_since(snapshot.taken_at).try_into().unwrap_or_default();
+    let age: Duration =
+        Clock::system().now().duration_since(snapshot.taken_at).try_into().unwrap_or_default();
     output::note(format_args!(
         "this is {} as it was at {}, {} ago{}",
         snapshot.facts.cluster.name,
         moment(snapshot.taken_at),
-        span(age),
+        span(age.max(Duration::from_secs(1))),
         if snapshot.anonymized { ", with made-up names" } else { "" }
     ));
     warn_of_gaps(snapshot);

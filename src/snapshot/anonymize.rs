@@ -171,7 +171,6 @@ fn rename_facts(facts: &mut Facts, names: &mut Pseudonyms) {
         ami_ids.values_mut().flatten().for_each(|id| names.image(id));
     }
     groups.iter_mut().for_each(|group| rename_group(group, names));
-    groups.sort_by(|one, other| one.name.cmp(&other.name));
     for (template, fact) in templates {
         names.text(&mut template.id);
         open(fact).into_iter().flatten().flat_map(|found| &mut found.image).for_each(|id| names.image(id));

@@ -86,6 +86,12 @@ impl Tally {
     pub fn check(&self, snapshot: &Snapshot) -> Result<(), Problem> {
         at_most(MOST_PODS, self.pods, "replicas")?;
         at_most(MOST_NODES, self.nodes, "nodes in static pools")?;
+        // Any other kind would have its reader wait, or ask for credentials.
+        let is_final = |kind| matches!(kind, FailureKind::Denied | FailureKind::Refused);
+        sound(
+            snapshot.failures().all(|failure| is_final(failure.kind)),
+            "it records a failure that no snapshot keeps",
+        )?;
         let is_unserved = |kind: Kind| {
             let failure = snapshot.facts.unlisted.get(kind.name());
             kind.is_karpenters() && failure.is_some_and(|failure| failure.kind == FailureKind::NotFound)

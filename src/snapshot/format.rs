@@ -166,6 +166,10 @@ impl Snapshot {
 
     /// The reads that failed, one of each call.
     pub fn gaps(&self) -> Vec<&Failure> {
+        BTreeMap::from_iter(self.failures().map(|failure| (&failure.call, failure))).into_values().collect()
+    }
+
+    pub(super) fn failures(&self) -> impl Iterator<Item = &Failure> {
         fn gap<T>(fact: &Fact<T>) -> Option<&Failure> {
             fact.as_ref().err()
         }
@@ -185,23 +189,23 @@ impl Snapshot {
             gap(&facts.prefix_delegation),
             gap(&facts.uses_ipvs),
         ];
-        let all = (whole.into_iter().flatten())
+        (whole.into_iter().flatten())
             .chain(facts.addon_configs.values().filter_map(gap))
             .chain(facts.hand_edits.values().filter_map(gap))
             .chain(facts.templates.iter().filter_map(|(_, fact)| gap(fact)))
             .chain(facts.quotas.values().filter_map(gap))
             .chain(facts.insights.values().filter_map(gap))
             .chain(facts.api_writes.iter().filter_map(|(_, fact)| gap(fact)))
-            .chain(facts.unlisted.values().filter(|failure| failure.kind != FailureKind::NotFound));
-        BTreeMap::from_iter(all.map(|failure| (&failure.call, failure))).into_values().collect()
+            .chain(facts.unlisted.values().filter(|failure| failure.kind != FailureKind::NotFound))
     }
 }
 
-/// Each platform that AWS builds images for.
-pub const PLATFORMS: [Platform; 5] = [
+/// Each platform that AWS may build an image for.
+pub const PLATFORMS: [Platform; 6] = [
     Platform { arch: Arch::Amd64, variant: Variant::Standard },
     Platform { arch: Arch::Arm64, variant: Variant::Standard },
     Platform { arch: Arch::Amd64, variant: Variant::Nvidia },
     Platform { arch: Arch::Arm64, variant: Variant::Nvidia },
     Platform { arch: Arch::Amd64, variant: Variant::Neuron },
+    Platform { arch: Arch::Arm64, variant: Variant::Neuron },
 ];

@@ -19,7 +19,8 @@ const PUBLIC_WORDS: &str = "\
     apps batch true false self manager argocd terraform opentofu ami subnet lt i mi role key alb nlb elb amazonaws com \
     al2023 bottlerocket linux x86 aarch64 arm64 amd64 standard nvidia neuron gpu server english core optimized \
     latest ingress nginx chroot docker dockershim sock var run lib log dev proc sys etc tmp \
-    java openjdk eclipse temurin amazoncorretto tomcat npm yarn general purpose";
+    java openjdk eclipse temurin amazoncorretto tomcat npm yarn general purpose \
+    ec2 compute internal dkr ecr eksbuild minimal pdb us eu ap east west north south central";
 
 /// Only their owners can make up keys under these.
 const CLOSED_DOMAINS: [&str; 6] =

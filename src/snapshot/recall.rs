@@ -104,10 +104,7 @@ impl Snapshot {
     pub fn stand_in(&self, part: &Part, seen: &mut Observation) -> bool {
         let facts = &self.facts;
         let mut lack = |what: &str| {
-            seen.fail(
-                part.clone(),
-                Failure::new(FailureKind::Offline, "the snapshot", format!("it does not hold {what}")),
-            );
+            seen.fail(part.clone(), Failure::new(FailureKind::Offline, what, "no snapshot holds this"));
             true
         };
         match part {
@@ -131,6 +128,9 @@ impl Snapshot {
             Part::Lacking(_) | Part::MayFollow(_) => return lack("this identity's permissions"),
             Part::Gates | Part::Alarms(_) => return lack("the playbook's gates"),
             Part::PendingCode | Part::CodeValue(_) | Part::CodeHolds(_) => return lack("the Terraform code"),
+            Part::TargetGroups(arns) if arns.is_empty() => {
+                _ = seen.target_groups.insert(arns.clone(), Ok(BTreeMap::new()))
+            }
             Part::Balancers | Part::TargetGroups(_) => return lack("the load balancers"),
             Part::Zones | Part::Records(_) => return lack("the DNS records"),
             Part::Fresh => seen.fresh = true,
@@ -147,7 +147,7 @@ impl Snapshot {
                 let catalogue = facts.catalogues.get(name).cloned().unwrap_or_default();
                 seen.catalogue.insert(name.clone(), Ok(Arc::new(catalogue)));
             }
-            _ => return lack("what this check reads"),
+            _ => return lack("the live cluster"),
         }
         true
     }

@@ -119,6 +119,7 @@ fn each_level_allows_every_call_that_is_made_and_no_other() {
     with_everything(async |world| {
         world.plan().await;
         world.judge(crate::plan::starter::starter).await;
+        world.snapshot().await;
         world.judge(|subject| crate::checks::run(crate::checks::OUTCOME, subject)).await;
         let selection = crate::checks::Selection { namespaces: vec!["default".into()], ..Default::default() };
         assert_eq!(world.judge(|subject| Ok(selection.stray_namespace(subject.seen)?.cloned())).await, None);

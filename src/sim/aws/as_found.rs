@@ -76,6 +76,10 @@ fn amendment(call: &Call, action: &str, facts: &Facts) -> Option<Value> {
             }
             json!({"addon": fields})
         }
+        // A run takes them in the order in which EKS lists them.
+        "ListNodegroups" => {
+            json!({"nodegroups": facts.groups.iter().map(|group| &group.name).collect::<Vec<_>>(), "nextToken": null})
+        }
         "DescribeNodegroup" => {
             let group = &call.world.eks.groups.get(call.subject)?.spec.found.as_ref()?.group;
             let strategy = if group.launches_first { "DEFAULT" } else { "MINIMAL" };

@@ -185,6 +185,13 @@ impl Scenario {
         let pins = self.pins(images, *target, "  ");
         let surge = if self.surge { "  surge: true\n" } else { "" };
 
+        // A twin may start with its control plane on the target already.
+        let from = if cluster.version < *target {
+            format!("from: \"{}\"\n", cluster.version)
+        } else {
+            String::new()
+        };
+
         let text = |duration: Duration| match duration.as_millis().max(1) {
             ms if ms % 60_000 == 0 => format!("{}m", ms / 60_000),
             ms if ms % 1000 == 0 => format!("{}s", ms / 1000),
@@ -195,11 +202,10 @@ impl Scenario {
         format!(
             "format: 1\n\
              cluster: {{name: {:?}, region: {}, account: \"{}\"}}\n\
-             from: \"{}\"\n\
-             to: \"{target}\"\n\
+             {from}to: \"{target}\"\n\
              {hops}timing: {{poll: {poll}, steer: {steer}, stall: {stall}, update: {update}, settle: {settle}}}\n\
              nodes:\n  soak: {soak}\n{surge}{pins}",
-            cluster.name, cluster.region, cluster.account, cluster.version,
+            cluster.name, cluster.region, cluster.account,
         )
     }
 }

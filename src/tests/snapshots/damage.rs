@@ -56,6 +56,10 @@ fn each_kind_of_bad_file_gets_its_own_refusal() {
         (edited(&text, 0, "/taken_at", json!("9999-01-01T00:00:00Z")), "its date is absurd"),
         (edited(&text, 1, "/cluster/name", json!("../up")), "its cluster's name or ARN"),
         (edited(&text, 1, "/minors/end", json!("1.65535")), "its versions are absurd"),
+        (
+            edited(&text, 1, "/subnets", json!({"Err": {"kind": "busy", "call": "", "message": ""}})),
+            "records a failure",
+        ),
         (edited(&text, 1, "/addons", json!(7)), "line 2 cannot be read"),
         (edited(&text, deployment, "/spec/replicas", json!(2_000_000_000)), "more than 200000 replicas"),
         (edited(&text, deployment, "/spec/template", json!([])), "`template` is of the wrong type"),

@@ -105,3 +105,16 @@ fn an_image_that_the_playbook_has_named_since_is_unknown_and_not_missing() {
         assert!(finding.message.contains("take another with this playbook"), "{finding:?}");
     });
 }
+
+#[test]
+fn every_page_of_a_long_list_is_judged() {
+    simulate(runbook(), async |world| {
+        let mut snapshot = world.snapshot().await;
+        let bare = |number| json!({"metadata": {"name": format!("p{number}"), "namespace": "default"}});
+        let pods = snapshot.objects.get_mut(&snapshot::Kind::Pod).unwrap();
+        pods.extend((0..4500).map(|number: u32| bare(number).to_string().into_boxed_str()));
+        let (kept, snapshot) = (pods.len(), Arc::new(snapshot));
+        world.network = Some(Network { kubernetes: None, ..network_with(world, &snapshot) });
+        assert_eq!(world.judge(|subject| Ok(subject.seen.pods()?.values().count())).await, kept);
+    });
+}

@@ -112,3 +112,66 @@ fn a_twin_rolls_back_to_the_real_images() {
         assert_eq!(images(&twin.sim), before);
     });
 }
+
+#[test]
+fn a_twin_goes_up_two_minors_on_the_images_that_its_playbook_pinned() {
+    let mut pinned = crash_sweep::brisk(scenario("two-minors"));
+    pinned.classes[0].pinned = true;
+    let (timings, playbook) = (pinned.timings, pinned.playbook);
+    let snapshot = simulate(pinned, async |world| taken(world).await);
+    simulate(Scenario { timings, playbook, ..twin_of(&snapshot) }, async |twin| {
+        twin.network = Some(network_with(twin, &snapshot));
+        twin.finish_with(Command::RUN).await;
+        let pins = &snapshot.facts.pins[&NEW].ami_ids["al2023"];
+        assert!(twin.sim.objects(Kind::Claim).iter().all(|claim| claim["status"]["imageID"] == *pins[0]));
+    });
+}
+
+#[test]
+fn a_group_drains_as_many_nodes_at_once_as_the_real_one() {
+    let mut groups = scenario("node-groups");
+    groups.hosts[0].nodes = 6;
+    let found = simulate(groups, async |world| world.snapshot().await);
+    let minutes_taken = |at_once| {
+        let mut snapshot = found.clone();
+        snapshot.facts.groups.iter_mut().for_each(|group| group.max_unavailable = Some(at_once));
+        simulate(twin_of(&Arc::new(snapshot)), async |twin| {
+            twin.sim.update_control_plane(NEW);
+            twin.pass(minutes(10)).await;
+            twin.sim.update_group("general", NEW);
+            for minute in 1..30 {
+                twin.pass(minutes(1)).await;
+                if twin.group("general") == [NEW; 6] {
+                    return minute;
+                }
+            }
+            panic!("the roll did not end");
+        })
+    };
+    assert!(minutes_taken(1) >= 7 && minutes_taken(3) <= 4);
+}
+
+#[test]
+fn a_webhook_on_evictions_refuses_them_only_if_it_was_down() {
+    for (backend, is_up) in [("api", true), ("gone", false)] {
+        let snapshot = simulate(runbook(), async |world| {
+            let service = json!({"name": "guard", "namespace": "default"});
+            let rules =
+                json!([{"apiGroups": [""], "operations": ["CREATE"], "resources": ["pods/eviction"]}]);
+            let hook = json!({"name": "guard.example", "clientConfig": {"service": service}, "rules": rules});
+            world
+                .sim
+                .create(Kind::Service, json!({"metadata": service, "spec": {"selector": {"app": backend}}}));
+            world
+                .sim
+                .create(Kind::ValidatingWebhook, json!({"metadata": {"name": "guard"}, "webhooks": [hook]}));
+            taken(world).await
+        });
+        simulate(twin_of(&snapshot), async |twin| {
+            let claim = twin.sim.objects(Kind::Claim)[0]["metadata"]["name"].as_str().unwrap().to_owned();
+            twin.sim.delete(Kind::Claim, &claim);
+            twin.pass(minutes(5)).await;
+            assert_eq!(twin.sim.object(Kind::Claim, &claim).is_none(), is_up, "{backend}");
+        });
+    }
+}

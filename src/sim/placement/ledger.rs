@@ -8,7 +8,9 @@ use serde_json::Value;
 use super::cohorts::Cohorts;
 use super::rosters::Rosters;
 use super::shapes::Shapes;
-use crate::sim::objects::{Id, Needs, Node, Pod, Port, Resources, Sketch, Taint, digest, entries, keys};
+use crate::sim::objects::{
+    Id, Needs, Node, Pod, Port, Resources, Sketch, Taint, digest, entries, fingerprint, keys,
+};
 
 #[derive(Default)]
 pub struct Ledger {
@@ -34,6 +36,7 @@ pub(super) struct Seat {
     pub ports: Vec<Port>,
     pods: usize,
     movers: usize,
+    hash_of_movers: u64,
 }
 
 /// All that a pod's selectors and tolerations can see of a node, but for its name.
@@ -53,6 +56,11 @@ impl Ledger {
     /// How many of its pods would need another node.
     pub fn movers_on(&self, node: &str) -> usize {
         self.seat_of(node).map_or(0, |seat| self.seats[seat].movers)
+    }
+
+    /// Of those pods' names.
+    pub fn hash_of_movers(&self, node: &str) -> u64 {
+        self.seat_of(node).map_or(0, |seat| self.seats[seat].hash_of_movers)
     }
 
     /// Of the nodes that there are now.
@@ -109,7 +117,10 @@ impl Ledger {
         seat.free -= &pod.needs.resources;
         seat.ports.extend_from_slice(&pod.needs.ports);
         seat.pods += 1;
-        seat.movers += usize::from(pod.would_move());
+        if pod.would_move() {
+            seat.movers += 1;
+            seat.hash_of_movers ^= fingerprint(&pod.id);
+        }
         self.openings += 1;
     }
 
@@ -125,7 +136,10 @@ impl Ledger {
             }
         }
         seat.pods -= 1;
-        seat.movers -= usize::from(pod.would_move());
+        if pod.would_move() {
+            seat.movers -= 1;
+            seat.hash_of_movers ^= fingerprint(&pod.id);
+        }
         self.openings += 1;
         self.leave_if_empty(&pod.node, index);
     }

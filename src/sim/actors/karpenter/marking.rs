@@ -5,9 +5,7 @@ use serde_json::{Value, json};
 use super::{image_for, log};
 use crate::sim::actors::Turn;
 use crate::sim::history::{Change, Reason};
-use crate::sim::objects::{
-    Claim, Conditions, Kind, Selector, Verb, after, condition, digest, fingerprint, keys, text,
-};
+use crate::sim::objects::{Claim, Conditions, Kind, Selector, Verb, after, condition, digest, keys, text};
 
 pub fn mark_drift(turn: &mut Turn) {
     let objects = turn.objects;
@@ -54,8 +52,7 @@ pub fn mark_consolidatable(turn: &mut Turn) {
     let objects = turn.objects;
     let earlier = std::mem::take(&mut turn.world.karpenter.pod_events);
     for claim in objects.claims.values().filter(|claim| claim.initialized && !claim.deleting) {
-        let pods = objects.pods_on(&claim.node).iter().filter(|pod| pod.would_move());
-        let pods = pods.fold(0, |hash, pod| hash ^ fingerprint(&pod.id));
+        let pods = objects.ledger.hash_of_movers(&claim.node);
         let since = earlier
             .get(&claim.id)
             .filter(|(before, _)| *before == pods)

@@ -20,8 +20,12 @@ pub fn count(turn: &mut Turn) {
             }
         }
         // An owner with no scale to read closes a budget that depends on one.
-        let scale =
-            owners.iter().map(|owner| objects.scale_of(owner)).sum::<Option<usize>>().unwrap_or_default();
+        // Which operators those are, only the real controller's count of no pods can tell.
+        let was_uncounted = turn.world.scenario.twin_of.is_some() && pdb.status()["expectedPods"] == 0;
+        let scales = owners
+            .iter()
+            .map(|owner| objects.scale_of(owner).filter(|_| !was_uncounted || owner.0 != Kind::Pod));
+        let scale = scales.sum::<Option<usize>>().unwrap_or_default();
         let (expected, desired) =
             match ["minAvailable", "maxUnavailable"].map(|key| Amount::read(&pdb.spec()[key])) {
                 [Some(Amount::Count(count)), _] => (pods, count as usize),

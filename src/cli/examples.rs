@@ -61,6 +61,20 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         ],
     ),
     (
+        "rehearse",
+        &[
+            ("See where it would stall, and how long it takes", "ekslift rehearse"),
+            (
+                "Practise the way back, and keep the report",
+                "ekslift rehearse --fault bad-image --out rehearsal.html",
+            ),
+            (
+                "Offline, at staging's pace",
+                "ekslift rehearse --snapshot prod.snapshot.gz --timings staging.tar.gz",
+            ),
+        ],
+    ),
+    (
         "run",
         &[
             ("Be asked before each phase", "ekslift run"),

@@ -75,6 +75,8 @@ enum Command {
     Promote(promote::Args),
     /// Copy the cluster into a file with no secrets, for use offline
     Snapshot(snapshot::Args),
+    /// Play the upgrade on a simulated twin of the cluster, and say what it would meet
+    Rehearse(rehearse::Args),
     /// Start a run
     Run(run::RunArgs),
     /// Continue the open run or rollback
@@ -144,6 +146,7 @@ fn execute(globals: &Globals, command: Command) -> Outcome {
             Command::Plan(args) => plan::run(globals, args).await,
             Command::Promote(args) => promote::run(globals, args).await,
             Command::Snapshot(args) => snapshot::run(globals, args).await,
+            Command::Rehearse(args) => rehearse::run(globals, args).await,
             Command::Run(args) => run::start(globals, args).await,
             Command::Resume(args) => run::resume(globals, args).await,
             Command::Status(args) => status::run(globals, args).await,

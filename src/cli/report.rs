@@ -29,7 +29,7 @@ pub struct Args {
 
 #[derive(Clone, Copy, ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Form {
+pub enum Form {
     Html,
     #[value(alias = "md")]
     Markdown,
@@ -65,7 +65,7 @@ impl Destination {
         Self::new(path, None)
     }
 
-    fn new(path: &Path, form: Option<Form>) -> Result<Self, Fault> {
+    pub fn new(path: &Path, form: Option<Form>) -> Result<Self, Fault> {
         if path == Path::new("-") {
             return Ok(Self { form: form.unwrap_or(Form::Markdown), file: None });
         }
@@ -91,10 +91,17 @@ impl Destination {
     }
 
     pub fn write(&self, dossier: &Dossier) -> Result<(), Fault> {
-        let document = Document::of(dossier);
+        self.write_document(&Document::of(dossier))
+    }
+
+    pub fn is_file(&self) -> bool {
+        self.file.is_some()
+    }
+
+    pub fn write_document(&self, document: &Document) -> Result<(), Fault> {
         let text = match self.form {
-            Form::Html => report::html(&document),
-            Form::Markdown => report::markdown(&document),
+            Form::Html => report::html(document),
+            Form::Markdown => report::markdown(document),
         };
         match &self.file {
             Some(file) => file.write(text.as_bytes())?,

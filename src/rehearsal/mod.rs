@@ -10,7 +10,7 @@ pub mod understudy;
 mod window;
 
 pub use course::Course;
-pub use pace::{Pace, Paced};
+pub use pace::{LONGEST_TIMING, Pace, Paced};
 pub use peaks::Room;
 pub use window::window;
 

@@ -50,6 +50,9 @@ impl Paced {
     }
 }
 
+/// Anything longer is a slip of the hand or of a clock, and would only keep the rehearsal polling.
+pub const LONGEST_TIMING: Duration = Duration::from_hours(6);
+
 /// The first source to give a figure keeps it.
 #[derive(Default)]
 pub struct Pace(BTreeMap<Paced, Timing>);
@@ -80,6 +83,7 @@ impl Pace {
     ) -> bool {
         let mut samples = timed(records);
         samples.extend(boots(records, read).unwrap_or_default().into_iter().map(|it| (Paced::NodeBoot, it)));
+        samples.retain(|(_, time)| *time <= LONGEST_TIMING);
         samples.sort();
         for alike in samples.chunk_by(|one, other| one.0 == other.0) {
             let (name, time) = alike[alike.len() / 2];

@@ -8,11 +8,15 @@ use crate::playbook::{BuiltIn, DriverKind, GateSettings, Notify, OnFailure, Play
 /// These would take the `api` driver that stands in for the real one at its word.
 const DRIVER_CHECKS: [&str; 2] = ["terraform-scope", "managed-elsewhere"];
 
-const NOT_MODELLED: [&str; 4] = [
+/// A snapshot does not hold what these judge.
+const BLIND_CHECKS: [&str; 4] = ["gates", "permissions", "load-balancers", "dns-aliases"];
+
+const NOT_MODELLED: [&str; 5] = [
     "whether the new image, add-ons and API server suit your applications",
-    "deploys, autoscaling, Spot interruptions and Jobs that end during the run",
+    "deploys, autoscaling, preemption, Spot interruptions, and Jobs that end during the run",
     "EC2's capacity: launches stop at a pool's limits, but at no quota or full subnet",
-    "load balancers, DNS, and the time that volumes take to move",
+    "the time that volumes take to move, and how many a node can take",
+    "your permissions, load balancers and DNS, which `ekslift check` looks at",
 ];
 
 pub fn playbook(real: &Playbook) -> Playbook {
@@ -25,12 +29,9 @@ pub fn playbook(real: &Playbook) -> Playbook {
     };
     playbook.cluster.kube_context = None;
     playbook.gates.0.retain(is_rehearsed);
-    let is_own_gate = |waiver: &Waiver| real.gates.own().any(|gate| waiver.covers("gates", &gate.name));
-    playbook.waivers.retain(|waiver| !is_own_gate(waiver));
     if !other_drivers(real).is_empty() {
         (playbook.driver, playbook.terraform) = (DriverKind::Api, None);
         playbook.drivers.clear();
-        playbook.waivers.retain(|waiver| !DRIVER_CHECKS.contains(&waiver.check.as_str()));
         playbook.waivers.push(waiver("managed-elsewhere", "*"));
     }
     playbook
@@ -51,12 +52,13 @@ fn other_drivers(real: &Playbook) -> Vec<DriverKind> {
     [DriverKind::Terraform, DriverKind::External].into_iter().filter(is_used).collect()
 }
 
-/// Leaves out what the checks said of the parts that `playbook` took out, so that none reads as a pass.
+/// Leaves out the checks that had nothing real to judge, and their idle waivers, so that none reads as a pass.
 pub fn true_findings(real: &Playbook, mut findings: Vec<Finding>) -> Vec<Finding> {
-    let has_other_driver = !other_drivers(real).is_empty();
+    let of_driver = if other_drivers(real).is_empty() { &[][..] } else { &DRIVER_CHECKS };
     findings.retain(|finding| {
-        let of_driver = DRIVER_CHECKS.iter().any(|id| finding.check == *id || finding.object.starts_with(id));
-        finding.check != "gates" && !(has_other_driver && of_driver)
+        let waived = finding.object.split_once(':').filter(|_| finding.check == "waivers");
+        let check = waived.map_or(finding.check.as_str(), |(check, _)| check);
+        BLIND_CHECKS.iter().chain(of_driver).all(|id| *id != check)
     });
     findings
 }
@@ -81,11 +83,11 @@ pub fn gates(real: &Playbook, records: &[Record]) -> Vec<RehearsedGate> {
 pub fn assumptions(real: &Playbook) -> Vec<String> {
     let mut assumptions = vec![
         "each approval is given at once, and nothing else changes the cluster".to_owned(),
-        "new nodes are of the types in use, and hold as many addresses as their peers".to_owned(),
+        "new nodes are of the types in use, and hold as many addresses as the old ones".to_owned(),
     ];
     assumptions.extend(other_drivers(real).into_iter().map(|driver| {
         format!(
-            "the `{driver}` driver is as quick as `api`, which stood in for it, and has nothing in its way"
+            "the `{driver}` driver is as quick as `api`, which stood in for it; its own checks were not made"
         )
     }));
     if real.on_failure == OnFailure::Rollback {

@@ -47,10 +47,9 @@ impl Sim {
         self.meddle(|Engine { world, cluster, .. }, now| {
             let (mut made, mut writes) = (Vec::new(), Vec::new());
             for (object, mends) in wanted {
-                let chosen = mends
-                    .iter()
-                    .map(|mend| (*mend, mending::writes(*mend, object, &cluster.objects, world, now)))
-                    .find(|(_, writes)| !writes.is_empty());
+                let chosen = mends.iter().find_map(|mend| {
+                    Some((*mend, mending::writes(*mend, object, &cluster.objects, world, now)?))
+                });
                 made.push(chosen.as_ref().map(|(mend, _)| *mend));
                 writes.extend(chosen.into_iter().flat_map(|(_, writes)| writes));
             }

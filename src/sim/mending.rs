@@ -31,17 +31,25 @@ pub enum Mend {
     DetachVolume,
     DropFinalizers,
     RemoveWebhook,
+    /// A class or a workload that the snapshot found unwell.
+    Heal,
 }
 
-/// Empty if the mend does not suit the object, or has been made. `id` is as a finding or a blocker gives it.
-pub fn writes(mend: Mend, id: &str, objects: &Objects, world: &mut World, now: Timestamp) -> Vec<Write> {
+/// `None` if the mend does not suit the object, or has been made. `id` is as a finding or a blocker gives it.
+pub fn writes(
+    mend: Mend,
+    id: &str,
+    objects: &Objects,
+    world: &mut World,
+    now: Timestamp,
+) -> Option<Vec<Write>> {
     let named = |kinds: &[Kind]| -> Vec<&Arc<Object>> {
         kinds.iter().filter_map(|kind| objects.get(*kind, id)).collect()
     };
     let delete = |kinds: &[Kind]| -> Vec<Write> {
         named(kinds).into_iter().map(|object| Write::to(object, Verb::Delete)).collect()
     };
-    match mend {
+    let writes = match mend {
         Mend::LoosenPdb => {
             // One that is short of healthy pods would stay closed.
             let is_whole = |pdb: &Object| {
@@ -62,7 +70,7 @@ pub fn writes(mend: Mend, id: &str, objects: &Objects, world: &mut World, now: T
         }
         Mend::Unprotect => {
             if let Some(node) = objects.nodes.get(id) {
-                return Vec::from_iter(node.do_not_disrupt.then(|| unprotect(node)));
+                return node.do_not_disrupt.then(|| vec![unprotect(node)]);
             }
             let mut pods = match objects.claims.get(id) {
                 Some(claim) => objects.pods_on(&claim.node).iter().collect(),
@@ -105,7 +113,18 @@ pub fn writes(mend: Mend, id: &str, objects: &Objects, world: &mut World, now: T
             named(&[Kind::Node, Kind::Claim, Kind::Pod]).into_iter().filter_map(strip).collect()
         }
         Mend::RemoveWebhook => delete(&[Kind::ValidatingWebhook, Kind::MutatingWebhook]),
+        Mend::Heal => return heal(id, objects, world).then(Vec::new),
+    };
+    (!writes.is_empty()).then_some(writes)
+}
+
+fn heal(id: &str, objects: &Objects, world: &mut World) -> bool {
+    let pods = pods_named(id, objects);
+    let (uids, mut healed) = (pods.iter().map(|pod| pod.uid()), false);
+    for ailing in uids.chain([id]) {
+        world.found.ailing.values_mut().for_each(|ids| healed |= ids.remove(ailing));
     }
+    healed
 }
 
 /// The annotation is in the workload's template too, whose edit would restart every pod.

@@ -208,6 +208,6 @@ fn a_class_with_no_target_image_is_given_one_to_look_further() {
     let now = "2026-12-01T09:00:00Z".parse().unwrap();
     let stage = Stage { playbook: &playbook, versions: &loaded.versions, pace: &Pace::default(), now, twin };
     let (rehearsal, _) = stage.rehearse(&[]).unwrap();
-    assert_eq!(named(&rehearsal.stalls), [("node-image", "general")], "{}", text_of(&rehearsal));
+    assert_eq!(named(&rehearsal.stalls), [("node-image", "al2023")], "{}", text_of(&rehearsal));
     assert!(rehearsal.finishes_once_cleared);
 }

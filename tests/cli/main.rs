@@ -23,6 +23,7 @@ mod notify;
 mod offline;
 mod promotion;
 mod reading;
+mod rehearsal;
 mod report;
 mod rollback;
 mod screen;

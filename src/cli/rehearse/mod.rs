@@ -4,5 +4,127 @@ mod drill;
 mod player;
 mod remedy;
 mod stage;
+mod timings;
 
 pub(crate) use stage::Stage;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::context::{Context, Globals};
+use super::exit::{Exit, Fault, Outcome};
+use super::report::{Destination, Form};
+use super::run::one_of;
+use super::{offline, output};
+use crate::clock::Clock;
+use crate::model::{count, moment};
+use crate::rehearsal::{DrillResult, Foreseen, Mishap, Paced, Rehearsal};
+use crate::report::{self, DIM, Document, Dossier, Page};
+use crate::runner;
+use crate::sim::Scenario;
+use crate::snapshot::{Kind, Snapshot};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Rehearse on this file from `ekslift snapshot`, offline [default: take a snapshot now]
+    #[arg(long, value_name = "FILE")]
+    snapshot: Option<PathBuf>,
+    /// Also practise this fault: the halt, and the way back. It can be given several times
+    #[arg(long, value_name = "FAULT", value_delimiter = ',', ignore_case = true, value_parser = one_of(Mishap::ALL, Mishap::as_str))]
+    fault: Vec<Mishap>,
+    /// Take the timings from the run in this evidence bundle [default: this cluster's earlier runs]
+    #[arg(long, value_name = "BUNDLE")]
+    timings: Option<PathBuf>,
+    /// Set one timing, such as pod-start=2m. The others are control-plane-update, addon-update, node-boot, drain and pod-stop
+    #[arg(long, value_name = "NAME=DURATION", value_delimiter = ',', value_parser = timings::assumption)]
+    assume: Vec<(Paced, Duration)>,
+    /// Exit 3 for these too, which would not stop a run
+    #[arg(long, value_name = "WHAT", value_enum, value_delimiter = ',', ignore_case = true)]
+    fail_on: Vec<FailOn>,
+    /// Also write a report to this .html or .md file, or with `-` print that instead
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// The report's form [default: by the extension of FILE, and markdown for stdout]
+    #[arg(long, value_enum, ignore_case = true, requires = "out")]
+    format: Option<Form>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum FailOn {
+    /// A workload would have no Ready pod
+    Outage,
+    /// The run needs more than a pool, a quota or a subnet has room for
+    Limit,
+    /// The run does not fit one window
+    Window,
+}
+
+pub async fn run(globals: &Globals, mut args: Args) -> Outcome {
+    let destination = args.out.as_deref().map(|out| Destination::new(out, args.format)).transpose()?;
+    let context = offline::SnapshotArg { snapshot: args.snapshot.clone() }.context(globals)?;
+    let pace = timings::pace(&context, &args.assume, args.timings.as_deref())?;
+    let snapshot = match &context.snapshot {
+        Some(snapshot) => snapshot.clone(),
+        None => take_snapshot(&context).await?,
+    };
+    args.fault.sort();
+    args.fault.dedup();
+
+    let (playbook, versions, now) = (&context.playbook, &context.versions, Clock::system().now());
+    let stage = Stage { playbook, versions, pace: &pace, now, twin: Scenario::twin(snapshot, playbook.to) };
+    let (rehearsal, dossier) = apart(|| stage.rehearse(&args.fault))?;
+
+    if destination.as_ref().is_none_or(Destination::is_file) {
+        context.format.print(&rehearsal, |page| report::rehearsal(page, &rehearsal));
+    }
+    if let Some((destination, out)) = destination.zip(args.out) {
+        destination.write_document(&Document::of_rehearsal(&rehearsal, &dossier))?;
+        if destination.is_file() {
+            output::note(format_args!("wrote the report to {}", out.display()));
+        }
+    }
+    Ok(conclude(&context, &rehearsal, &args.fail_on))
+}
+
+async fn take_snapshot(context: &Context) -> Result<Arc<Snapshot>, Fault> {
+    let network = context.network().await?;
+    let snapshot = Box::pin(runner::capture(network, &context.playbook, &context.versions)).await?;
+    let (nodes, pods) = (count(snapshot.count(Kind::Node), "node"), count(snapshot.count(Kind::Pod), "pod"));
+    let taken = format!(
+        "Copied {nodes} and {pods} at {}. From here on nothing leaves this process.",
+        moment(snapshot.taken_at)
+    );
+    output::progress(Page::default().line(DIM, taken));
+    offline::warn_of_gaps(&snapshot);
+    Ok(Arc::new(snapshot))
+}
+
+/// On a thread of its own, since one runtime cannot be started inside another.
+fn apart(
+    rehearse: impl FnOnce() -> Result<(Rehearsal, Dossier), Fault> + Send,
+) -> Result<(Rehearsal, Dossier), Fault> {
+    /// Twice a main thread's, on which `run` does the same work.
+    const STACK: usize = 16 << 20;
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK).spawn_scoped(scope, rehearse)?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn conclude(context: &Context, rehearsal: &Rehearsal, fail_on: &[FailOn]) -> Exit {
+    if rehearsal.outcome != Foreseen::Finishes {
+        output::next(format_args!("mend what is in the way, then `{} rehearse` again", context.ekslift));
+        return Exit::Blocked;
+    }
+    let fails = |on: &FailOn| match on {
+        FailOn::Outage => !rehearsal.outages.is_empty(),
+        FailOn::Limit => rehearsal.peaks.exceeded().next().is_some(),
+        FailOn::Window => rehearsal.window.as_ref().is_some_and(|window| !window.fits),
+    };
+    if fail_on.iter().any(fails) || rehearsal.drills.iter().any(|drill| drill.result == DrillResult::Stuck) {
+        return Exit::Blocked;
+    }
+    output::next(format_args!("`{} run` does it for real, and asks before each phase", context.ekslift));
+    Exit::Done
+}

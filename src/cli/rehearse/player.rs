@@ -22,6 +22,8 @@ use crate::store::StoreError;
 
 /// A cluster that still stops the run after this many tries needs a person.
 const MOST_STOPS: usize = 30;
+/// For the twin to answer a mend before the run looks again.
+const MENDING: Duration = Duration::from_mins(1);
 /// No command takes this long, so one that does is going round in circles.
 const FOR_EVER: Duration = Duration::from_hours(21 * 24);
 /// A longer wait for a known time is slept through, since polling all the while would take real time.
@@ -64,7 +66,9 @@ impl<'a> Player<'a> {
 
     /// Each has clients of its own, as a new process would.
     pub fn network(&self) -> Network {
-        in_process::network(in_process::wires(&self.sim), &self.twin.cluster.region, self.clock.clone())
+        let wires = in_process::wires(&self.sim);
+        let network = in_process::network(wires, &self.twin.cluster.region, self.clock.clone());
+        Network { snapshot: self.twin.twin_of.clone(), ..network }
     }
 
     /// Of every hop.
@@ -98,6 +102,7 @@ impl<'a> Player<'a> {
             if !remedy::clear(self, met, stops < MOST_STOPS) {
                 return Ok(End::Stopped(Box::new(run)));
             }
+            self.clock.sleep(MENDING).await;
             command = Command::Resume;
         }
     }

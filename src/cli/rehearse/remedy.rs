@@ -1,7 +1,7 @@
 //! Getting past a stall in the twin, as an operator would, so that the rehearsal can see what comes next.
 
 use super::player::Player;
-use crate::model::{AddonName, Cause, ClassName};
+use crate::model::{Cause, ClassName};
 use crate::playbook::{ClassImages, VersionPolicy};
 use crate::rehearsal::{Stall, understudy};
 use crate::sim::Mend;
@@ -45,6 +45,8 @@ fn mends(stall: &Stall) -> &'static [Mend] {
         (Some("admission-webhooks"), _) | (_, Some(Cause::Webhook)) => &[RemoveWebhook],
         (Some("workload-storage"), _)
         | (_, Some(Cause::Unschedulable | Cause::Surge | Cause::Pod | Cause::Workload)) => &[RemoveWorkload],
+        (Some("karpenter-health" | "addon-health"), _)
+        | (_, Some(Cause::ClassNotReady | Cause::KarpenterDown)) => &[Heal],
         (_, Some(Cause::NotChosen)) => &[LiftLimits, DrainNode],
         (_, Some(Cause::Volume)) => &[DetachVolume],
         (_, Some(Cause::Finalizer)) => &[DropFinalizers],
@@ -66,6 +68,7 @@ fn in_words(mend: Mend) -> &'static str {
         Mend::RemoveWorkload => "removed the workload",
         Mend::DetachVolume => "detached the volume",
         Mend::DropFinalizers => "removed the finalizer",
+        Mend::Heal => "made it healthy",
         Mend::RemoveWebhook => "removed the webhook",
     }
 }
@@ -77,12 +80,15 @@ fn amend_playbook(Player { playbook, sim, .. }: &mut Player, stall: &Stall) -> O
         "node-image" => {
             let alias = format!("{}@latest", sim.image_family(name)?);
             let images = ClassImages::Alias(alias.clone());
+            playbook.hops.values_mut().for_each(|hop| _ = hop.classes.remove(name));
             let before = playbook.nodes.classes.insert(ClassName::new(name), images.clone());
             (before != Some(images)).then(|| format!("gave the class `{alias}`"))
         }
         "addon-compatibility" => {
-            let version = &mut playbook.addons.get_mut(&AddonName::new(name))?.version;
-            (std::mem::take(version) != VersionPolicy::Default).then(|| "took the default version".into())
+            let pins = playbook.addons.get_mut(name).map(|addon| &mut addon.version).into_iter();
+            let pins = pins.chain(playbook.hops.values_mut().filter_map(|hop| hop.addons.get_mut(name)));
+            let dropped = pins.map(std::mem::take).filter(|pin| *pin != VersionPolicy::Default).count();
+            (dropped > 0).then(|| "took the default version".into())
         }
         "version-skew" if stall.fix.as_ref().is_some_and(|fix| fix.contains("level_groups")) => {
             let is_new = !std::mem::replace(&mut playbook.nodes.level_groups, true);

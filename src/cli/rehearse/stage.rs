@@ -69,10 +69,11 @@ impl Stage<'_> {
         let real = self.playbook;
         let mut observer = Observer::new(player.network(), &player.playbook);
         let room = Box::pin(observer.conclude(Room::of)).await?;
-        let mut findings = Box::pin(self.window_findings(&mut observer, &player.playbook)).await?;
+        let first_hop = Box::pin(observer.aim_at_next_hop(None)).await?;
+        let mut findings = Box::pin(self.window_findings(&mut observer, &first_hop)).await?;
         let ignored = |finding: &Finding| Stall {
             cleared_by: Some("ignored the schedule".into()),
-            ..Stall::of_finding(finding, real.from.next())
+            ..Stall::of_finding(finding, first_hop.to)
         };
         player.stalls.extend(findings.iter().filter(|finding| finding.holds_run()).map(ignored));
 
@@ -87,12 +88,14 @@ impl Stage<'_> {
         findings.sort_by_key(|finding| finding.status);
         let course = Course::of(records, &player.stalls);
         let phases = course.phases(Timestamp::MIN);
+        let snapshot = self.twin.twin_of.as_ref();
+        let caveats = snapshot.map(|snapshot| snapshot.caveats()).unwrap_or_default();
         let rehearsal = Rehearsal {
             cluster: real.cluster.name.clone(),
-            from: real.from,
+            from: first_hop.from,
             to: real.to,
-            snapshot_taken_at: None,
-            outcome: Foreseen::of(&player.stalls, real.from.next()),
+            snapshot_taken_at: snapshot.map(|snapshot| snapshot.taken_at),
+            outcome: Foreseen::of(&player.stalls, first_hop.to),
             finishes_once_cleared: finishes,
             time: phases.iter().map(|phase| phase.time).sum(),
             stalls: player.stalls.clone(),
@@ -104,7 +107,7 @@ impl Stage<'_> {
             gates: understudy::gates(real, records),
             drills: Vec::new(),
             timings: Paced::ALL.map(|name| self.pace.of(name)).into(),
-            assumptions: understudy::assumptions(real),
+            assumptions: [understudy::assumptions(real), caveats].concat(),
             not_modelled: understudy::not_modelled(),
             findings,
         };

@@ -70,7 +70,7 @@ impl Pace {
     }
 
     pub fn of(&self, name: Paced) -> Timing {
-        let typical = || Timing { name, time: name.typical(), source: "a typical figure".into() };
+        let typical = || Timing { name, time: name.typical(), source: "default".into() };
         self.0.get(&name).cloned().unwrap_or_else(typical)
     }
 

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use super::Sim;
+use super::actors::karpenter;
 use super::actors::meter::Meter;
 use super::engine::Engine;
 use super::mending::{self, Mend};
@@ -27,6 +28,14 @@ impl Sim {
             let of_alias = class.alias().and_then(|alias| alias.split('@').next());
             let family = of_alias.unwrap_or(text(&class.spec()["amiFamily"])).to_ascii_lowercase();
             Some(family).filter(|family| !matches!(family.as_str(), "" | "custom"))
+        })
+    }
+
+    /// The pods of a node that fit on no other, nor on any that Karpenter could launch.
+    pub fn stranded_on(&self, node: &str) -> Vec<String> {
+        self.with(|Engine { world, cluster, .. }, now| {
+            let stranded = karpenter::stranded_on(node, &cluster.objects, world, now);
+            stranded.iter().map(ToString::to_string).collect()
         })
     }
 

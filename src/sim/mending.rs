@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::actors::Turn;
+use super::actors::karpenter::stranded_on;
 use super::actors::meter::workload_of;
 use super::objects::{Kind, Node, Object, Objects, Pod, Verb, Write, entries, items, keys, text};
 use super::seed::SYSTEM;
@@ -28,6 +29,8 @@ pub enum Mend {
     DrainUnreadyNodes,
     /// Named by itself or by a pod.
     RemoveWorkload,
+    /// The workloads of a node's pods that fit nowhere else.
+    RemoveStranded,
     DetachVolume,
     DropFinalizers,
     RemoveWebhook,
@@ -102,6 +105,10 @@ pub fn writes(
             unready.filter_map(|node| drain(node.claim.as_deref()?, objects)).collect()
         }
         Mend::RemoveWorkload => remove_workload(id, objects, world, now),
+        Mend::RemoveStranded => {
+            let stranded = stranded_on(id, objects, world, now);
+            stranded.iter().flat_map(|pod| remove_workload(pod, objects, world, now)).collect()
+        }
         Mend::DetachVolume => delete(&[Kind::VolumeAttachment]),
         Mend::DropFinalizers => {
             let strip = |object: &Arc<Object>| {

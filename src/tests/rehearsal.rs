@@ -5,7 +5,7 @@ use crate::cli::rehearse::Stage;
 use crate::model::GateKind;
 use crate::rehearsal::*;
 use crate::report::{self, Document, Dossier, Page};
-use crate::sim::scenario::{BudgetSpec, PdbSpec, WorkloadSpec};
+use crate::sim::scenario::{BudgetSpec, HostKind, PdbSpec, WorkloadSpec};
 use crate::sim::{self, Sim};
 use crate::{checks, playbook};
 
@@ -30,9 +30,14 @@ fn text_of(rehearsal: &Rehearsal) -> String {
     anstream::adapter::strip_str(page.as_str()).to_string()
 }
 
+/// Three nodes, one add-on and no managed group, looked at seldom.
 fn small() -> Scenario {
     let mut small = runbook();
     small.resize(Some(3), None);
+    small.addons.retain(|addon| addon.name == "coredns");
+    small.hosts[0].kind = HostKind::SelfManaged;
+    (small.playbook.poll, small.playbook.soak, small.playbook.stall) =
+        (minutes(1) / 4, minutes(1) / 4, minutes(6));
     small
 }
 
@@ -83,11 +88,11 @@ fn a_rehearsal_at_a_real_runs_pace_foresees_that_run() {
 
 #[test]
 fn one_rehearsal_lists_every_blocker_and_counts_no_time_for_them() {
-    let mut cluster = runbook();
+    let mut cluster = small();
     let pdb = PdbSpec { min_available: Some("100%".into()), ..PdbSpec::default() };
     cluster.workloads.push(WorkloadSpec { pdb: Some(pdb), ..light("ledger", 2) });
     cluster.workloads.push(WorkloadSpec { do_not_disrupt: true, ..light("queue", 2) });
-    cluster.pools[0].cpu_limit = Some(20);
+    cluster.pools[0].cpu_limit = Some(8);
     cluster.faults = vec![stuck(sim::Cause::Volume), stuck(sim::Cause::Finalizer)];
     let rehearsal = rehearse(cluster, "");
 
@@ -103,8 +108,8 @@ fn one_rehearsal_lists_every_blocker_and_counts_no_time_for_them() {
     later.sort();
     assert_eq!(later, ["finalizer", "volume"]);
     assert!(rehearsal.stalls.iter().all(|stall| stall.fix.is_some() && stall.cleared_by.is_some()));
-    let unhindered = time_of(&rehearse(runbook(), ""), "karpenter-drift");
-    assert!(time_of(&rehearsal, "karpenter-drift") < unhindered + minutes(8));
+    // Three rounds and their soaks, and less than one `timing.stall` besides.
+    assert!((minutes(6)..minutes(14)).contains(&time_of(&rehearsal, "karpenter-drift")));
 }
 
 #[test]
@@ -135,7 +140,7 @@ fn a_rehearsal_says_when_it_cannot_get_past() {
 fn outages_peaks_and_gates_reach_every_view() {
     let mut cluster = Scenario { quotas: [("L-1216C47A".into(), 24)].into(), ..small() };
     cluster.workloads.push(light("solo", 1));
-    cluster.pools[0].cpu_limit = Some(40);
+    (cluster.pools[0].cpu_limit, cluster.hosts[0].kind) = (Some(40), HostKind::ManagedGroup);
     let more = "driver: external\ngates:\n  http: [{name: shop, url: \"http://127.0.0.1:1/\"}]\n";
     let (rehearsal, dossier) = rehearse_at(&Pace::default(), cluster, more, &[]);
 
@@ -202,7 +207,7 @@ fn each_fault_is_followed_to_its_halt_and_back() {
 
 #[test]
 fn a_class_with_no_target_image_is_given_one_to_look_further() {
-    let twin = scenario("pinned-ami");
+    let twin = Scenario { classes: scenario("pinned-ami").classes, ..small() };
     let playbook = playbook::Playbook::minimal(crate::model::ClusterName::new(&*twin.cluster.name), NEW);
     let loaded = playbook::parse("playbook", b"{format: 1, cluster: {name: a}, to: 1.35}", &[]).unwrap();
     let now = "2026-12-01T09:00:00Z".parse().unwrap();
@@ -210,4 +215,35 @@ fn a_class_with_no_target_image_is_given_one_to_look_further() {
     let (rehearsal, _) = stage.rehearse(&[]).unwrap();
     assert_eq!(named(&rehearsal.stalls), [("node-image", "al2023")], "{}", text_of(&rehearsal));
     assert!(rehearsal.finishes_once_cleared);
+}
+
+#[test]
+fn a_twin_names_the_pod_for_which_karpenter_passes_a_node_over() {
+    let snapshot = simulate(small(), async |world| {
+        // A label in this domain could be given at launch, so the product cannot tell that none will be.
+        let node = world.sim.nodes().remove(0).name;
+        let label = json!({"node.kubernetes.io/disk": "local"});
+        world.sim.patch(Kind::Node, &node, json!({"metadata": {"labels": label}}));
+        let spec = json!({"nodeSelector": label, "containers": [{"name": "a", "image": "a"}]});
+        let owner =
+            json!({"apiVersion": "example.com/v1", "kind": "Cache", "name": "cache", "controller": true});
+        let metadata = json!({"name": "pinned", "namespace": "default", "ownerReferences": [owner]});
+        world.sim.create(Kind::Pod, json!({"metadata": metadata, "spec": spec}));
+        world.pass(Duration::from_secs(5)).await;
+        world.snapshot().await
+    });
+    let rehearsal = rehearse(Scenario::twin(snapshot.into(), NEW), "");
+    assert!(rehearsal.finishes_once_cleared);
+    let [stall] = &rehearsal.stalls[..] else { panic!("{:#?}", rehearsal.stalls) };
+    assert!(stall.cause == Some(Cause::NotChosen) && stall.message.ends_with("default/pinned"), "{stall:?}");
+}
+
+#[test]
+fn every_hop_is_played() {
+    let twin = Scenario { playbook: small().playbook, hosts: small().hosts, ..scenario("two-minors") };
+    let rehearsal = rehearse(twin, "");
+    let bumps =
+        rehearsal.phases.iter().filter(|phase| phase.phase == "control-plane" && phase.time > minutes(8));
+    assert_eq!(bumps.map(|phase| phase.to).collect::<Vec<_>>(), [OLD, NEW]);
+    assert_eq!((rehearsal.outcome, rehearsal.from), (Foreseen::Finishes, OLD.previous()));
 }

@@ -1,13 +1,14 @@
 //! Getting past a stall in the twin, as an operator would, so that the rehearsal can see what comes next.
 
 use super::player::Player;
-use crate::model::{Cause, ClassName};
+use crate::model::{Cause, ClassName, some_of};
 use crate::playbook::{ClassImages, VersionPolicy};
 use crate::rehearsal::{Stall, understudy};
-use crate::sim::Mend;
+use crate::sim::{Mend, Sim};
 
 /// Notes the stalls and, if it `may_try`, clears them. `false` if resuming would change nothing.
-pub fn clear(player: &mut Player, met: Vec<Stall>, may_try: bool) -> bool {
+pub fn clear(player: &mut Player, mut met: Vec<Stall>, may_try: bool) -> bool {
+    met.iter_mut().for_each(|stall| explain(&player.sim, stall));
     let wanted: Vec<_> =
         met.iter().map(|stall| (stall.object.as_str(), if may_try { mends(stall) } else { &[] })).collect();
     let made = player.sim.mend(&wanted);
@@ -30,6 +31,19 @@ pub fn clear(player: &mut Player, met: Vec<Stall>, may_try: bool) -> bool {
     any_cleared
 }
 
+/// A real run can only guess why Karpenter passes a node over. The twin knows.
+fn explain(sim: &Sim, stall: &mut Stall) {
+    let stranded =
+        if stall.cause == Some(Cause::NotChosen) { sim.stranded_on(&stall.object) } else { Vec::new() };
+    if !stranded.is_empty() {
+        let pods = some_of(stranded);
+        stall.message =
+            format!("Karpenter does not choose it, since no other node, old or new, could take {pods}");
+        let fix = "ease that pod's requests or placement rules, or give a pool the instance types, zones or limits for it";
+        stall.fix = Some(fix.into());
+    }
+}
+
 /// Mildest first.
 fn mends(stall: &Stall) -> &'static [Mend] {
     use Mend::*;
@@ -47,7 +61,7 @@ fn mends(stall: &Stall) -> &'static [Mend] {
         | (_, Some(Cause::Unschedulable | Cause::Surge | Cause::Pod | Cause::Workload)) => &[RemoveWorkload],
         (Some("karpenter-health" | "addon-health"), _)
         | (_, Some(Cause::ClassNotReady | Cause::KarpenterDown)) => &[Heal],
-        (_, Some(Cause::NotChosen)) => &[LiftLimits, DrainNode],
+        (_, Some(Cause::NotChosen)) => &[LiftLimits, RemoveStranded, DrainNode],
         (_, Some(Cause::Volume)) => &[DetachVolume],
         (_, Some(Cause::Finalizer)) => &[DropFinalizers],
         _ => &[],
@@ -66,6 +80,7 @@ fn in_words(mend: Mend) -> &'static str {
         Mend::DrainNode => "deleted the node's claim",
         Mend::DrainUnreadyNodes => "deleted the claims of the NotReady nodes",
         Mend::RemoveWorkload => "removed the workload",
+        Mend::RemoveStranded => "removed that pod's workload",
         Mend::DetachVolume => "detached the volume",
         Mend::DropFinalizers => "removed the finalizer",
         Mend::Heal => "made it healthy",

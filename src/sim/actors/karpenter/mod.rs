@@ -21,6 +21,7 @@ use serde_json::{Value, json};
 pub use self::limits::{nodes_in, usage_of};
 pub use self::offers::labels_for;
 pub use self::provisioning::new_claim;
+pub use self::simulation::stranded_on;
 use super::{Actor, Turn};
 use crate::model::Minor;
 use crate::sim::history::Change;

@@ -14,6 +14,7 @@ use crate::sim::objects::{
     Claim, Effect, Id, Node, Objects, Pod, Pool, Resources, Taint, condition, digest, items, keys, text,
 };
 use crate::sim::placement::{Board, Fit, Judge, Profile, Site, are_alike};
+use crate::sim::world::World;
 
 /// Where the homeless pods would go.
 #[derive(Default)]
@@ -25,6 +26,8 @@ pub struct Outcome {
     pub blocked: bool,
     /// Whether a pod of the candidate would go to a node that is not up yet. The rest is then not worked out.
     pub premature: bool,
+    /// The pods that would have nowhere to go.
+    pub stranded: Vec<Id>,
 }
 
 /// The pods that a drain of this node would move. One that is held might never go, so it gets no room.
@@ -63,6 +66,16 @@ pub fn might_absorb(objects: &Objects, node: &Node) -> bool {
 /// Unlike the scheduler, Karpenter takes PreferNoSchedule as a hard rule, unless a pool has such a taint itself.
 fn has_soft_taints(objects: &Objects) -> bool {
     objects.pools.values().any(|pool| pool.taints.iter().any(Taint::is_soft))
+}
+
+/// The pods for whose sake Karpenter would leave this node where it is.
+pub fn stranded_on(node: &str, objects: &Objects, world: &mut World, now: jiff::Timestamp) -> Vec<Id> {
+    let claim = objects.nodes.get(node).and_then(|node| objects.claims.get(node.claim.as_ref()?));
+    let Some(claim) = claim else { return Vec::new() };
+    let mut turn = Turn::new(objects, world, now, &[], None, &mut Default::default());
+    let mut stranded = simulate(&mut turn, Some(claim)).stranded;
+    stranded.retain(|pod| objects.pods.get(pod).is_some_and(|pod| &*pod.node == node));
+    stranded
 }
 
 /// Places the homeless pods and the candidate's: on existing nodes first, drifted or not, then on new ones.
@@ -214,6 +227,7 @@ impl<'a> Simulation<'a, '_> {
                 .collect(),
             premature: self.premature,
             blocked: stranded.iter().any(|pod| !pod.node.is_empty()),
+            stranded: stranded.iter().map(|pod| pod.id.clone()).collect(),
         }
     }
 

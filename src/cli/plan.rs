@@ -25,18 +25,15 @@ pub struct Args {
 
 pub async fn run(globals: &Globals, Args { out, from }: Args) -> Outcome {
     let context = from.context(globals)?;
+    let hooks = &context.playbook.notify.hooks;
+    let note_hooks = || hooks.iter().filter_map(|hook| notify::address(hook).err()).for_each(output::note);
     if let Some(out) = out {
+        note_hooks();
         return super::saved_plan::save(&context, &out).await;
     }
     let planned = make(&context).await?;
     print(&context, &planned);
-    context
-        .playbook
-        .notify
-        .hooks
-        .iter()
-        .filter_map(|hook| notify::address(hook).err())
-        .for_each(output::note);
+    note_hooks();
     Ok(verdict(&context, &planned.plan.findings, "plan"))
 }
 

@@ -278,3 +278,41 @@ fn a_required_run_has_to_be_sound_old_enough_and_of_these_versions() {
     itself.cluster.name = "staging".into();
     simulate(itself, async |world| refused(world, required.clone(), "this same cluster").await);
 }
+
+#[test]
+fn from_further_back_the_pins_and_the_required_run_are_for_the_last_minor() {
+    let (folder, proof) = (tempfile::tempdir().unwrap(), proof());
+    let evidence = folder.path().join("staging.tar.gz");
+    std::fs::write(&evidence, &STAGING.done).unwrap();
+    let mut behind = production();
+    (behind.cluster.version, behind.addons) = (OLD.previous(), scenario("two-minors").addons);
+    simulate(behind, async |world| {
+        world.playbook.requires =
+            vec![RequiredRun { evidence, cluster: None, min_age: minutes(0), digest: None }];
+        world.pass(minutes(60)).await;
+        assert!(holding(world.plan().await.findings).contains(&"addons.coredns".into()));
+
+        promote(world, &proof).await;
+        let plan = world.plan().await;
+        assert!(!plan.is_blocked(), "{:#?}", plan.findings);
+        let last = plan.steps.iter().filter(|step| step.hop == Some(NEW) && step.object == "coredns");
+        assert_eq!(Vec::from_iter(last.map(|step| &step.to)), ["v1.13.2-eksbuild.4", "v1.14.3-eksbuild.9"]);
+    });
+}
+
+#[test]
+fn a_way_through_given_stops_needs_a_pin_and_has_to_be_safe() {
+    let text = "format: 1\ncluster: {name: a}\nto: 1.35\naddons: {coredns: {via: [v1.13.2-eksbuild.4]}}\n";
+    let error = playbook::parse("playbook", text.as_bytes(), &[]).unwrap_err();
+    assert!(error.to_string().contains("`via` needs an exact `version`"), "{error}");
+
+    simulate(small(), async |world| {
+        let via = vec![AddonVersion::new("v1.14.7-eksbuild.22")];
+        world
+            .playbook
+            .addons
+            .insert(AddonName::new("coredns"), AddonSettings { via, ..pinned("v1.14.3-eksbuild.9") });
+        let finding = world.finding("addon-compatibility").await;
+        assert!(finding.holds_run() && finding.message.contains("through only v1.14.7"), "{finding:?}");
+    });
+}

@@ -49,9 +49,13 @@ fn a_run_installs_what_was_saved_though_defaults_and_latest_have_moved_and_its_f
         let stop = world.give(Command::RESUME).await.stops(Exit::Blocked, Reason::Blocked);
         assert_eq!(stop.blockers[0].object, "addons.coredns");
         world.playbook.addons.clear();
-        world.colleague().finish_with(Command::TAKE_OVER).await;
-
+        let mut colleague = world.colleague();
+        colleague.finish_with(Command::TAKE_OVER).await;
         assert_proven(world);
+
+        // The plan does not stand in the way back.
+        colleague.give(Command::rollback(Scope::Nodes)).await.exits(Exit::Done);
+        world.assert_settled_on(OLD);
     });
 }
 

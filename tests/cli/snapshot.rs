@@ -24,12 +24,15 @@ fn a_snapshot_is_planned_from_with_no_cluster_and_leaves_nothing() {
     assert_eq!(cluster.ekslift(&[&take[..], &["-o", "json"]].concat()).exits(0).json()["missing"], json!([]));
     let live = cluster.ekslift(&["plan", "-o", "json"]).exits(0).json();
     assert_eq!(cluster.writes(), [] as [Value; 0]);
+    let playbook = fs::read_to_string(cluster.path("playbook.yaml")).unwrap();
     drop(cluster);
 
+    let checked = offline(folder.path(), &["check", "--snapshot", "demo.gz"]).exits(0).says(" ago");
+    checked.says("default one, to 1.35").says("not checked from a snapshot");
+    fs::write(folder.path().join("ekslift.yaml"), playbook).unwrap();
     let plan = offline(folder.path(), &["plan", "--snapshot", "demo.gz", "-o", "json"]).exits(0);
-    assert_eq!(plan.says(" ago").says("default one, to 1.35").json()["steps"], live["steps"]);
-    offline(folder.path(), &["check", "--snapshot", "demo.gz"]).exits(0).says("not checked from a snapshot");
-    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    assert_eq!(plan.json()["steps"], live["steps"]);
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
 
     for (playbook, refusal) in [
         (

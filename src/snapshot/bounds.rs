@@ -18,6 +18,7 @@ const MOST_DAEMON_PODS: usize = 1_000_000;
 const MOST_ADDONS_OR_GROUPS: usize = 1_000;
 const MOST_IMAGES: usize = 20_000;
 const MOST_INSTANCES: usize = 200_000;
+const MOST_ADDRESSES: usize = 5_000_000;
 
 fn at_most(most: usize, found: usize, what: &str) -> Result<(), Problem> {
     if found <= most { Ok(()) } else { Err(Problem::TooLarge(format!("it has more than {most} {what}"))) }
@@ -58,11 +59,10 @@ pub(super) fn check_facts(facts: &Facts) -> Result<(), Problem> {
     at_most(MOST_NODES, facts.subnets.as_ref().map_or(0, BTreeMap::len), "subnets")?;
 
     // The checks add these up.
-    let mut instances = facts.instances.iter().flat_map(|all| all.values());
-    let held = |it: &crate::model::Instance| -> u64 {
-        it.holdings.values().map(|held| u64::from(held.single) + u64::from(held.prefixes)).sum()
-    };
-    sound(instances.all(|instance| held(instance) <= 1024), "an instance has absurdly many addresses")?;
+    let holdings = facts.instances.iter().flat_map(|all| all.values()).flat_map(|it| it.holdings.values());
+    let held =
+        holdings.map(|held| held.single as usize + held.prefixes as usize).fold(0, usize::saturating_add);
+    at_most(MOST_ADDRESSES, held, "addresses on its instances")?;
     let mut subnets = facts.subnets.iter().flat_map(|all| all.values());
     sound(subnets.all(|subnet| subnet.free.max(subnet.size) <= 1 << 16), "a subnet is absurdly large")?;
     let mut vcpus = facts.vcpus.iter().flat_map(|all| all.values());

@@ -163,12 +163,13 @@ pub fn instances(call: &Call) -> Option<Vec<Value>> {
     Some(others.map(|(id, instance)| describe(id, instance)).chain(ours).collect())
 }
 
+/// A snapshot has only the number of its addresses.
 fn describe(id: &str, instance: &Instance) -> Value {
     let interfaces = instance.holdings.iter().map(|(subnet, held)| {
         json!({
             "subnetId": subnet,
-            "privateIpAddressesSet": vec![json!({"privateIpAddress": "127.32.0.1"}); held.single as usize],
-            "ipv4PrefixSet": vec![json!({"ipv4Prefix": "127.32.0.16/28"}); held.prefixes as usize],
+            "privateIpAddressesSet": vec![json!({}); held.single as usize],
+            "ipv4PrefixSet": vec![json!({}); held.prefixes as usize],
         })
     });
     json!({

@@ -99,6 +99,11 @@ impl Course {
                 });
                 return Some(format!("wave {}", wave.number));
             }
+            Event::NodesDeferred { nodes, .. } => self
+                .waves
+                .last_mut()
+                .into_iter()
+                .for_each(|wave| wave.nodes = wave.nodes.saturating_sub(nodes.len())),
             Event::WaveEnded { .. } => point.wave = None,
             _ => {}
         }

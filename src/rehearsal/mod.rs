@@ -144,6 +144,7 @@ pub struct WaveTime {
     pub number: usize,
     pub pool: PoolName,
     pub canary: bool,
+    /// Less those that were put off to a later wave.
     pub nodes: usize,
     #[serde(rename = "seconds", serialize_with = "seconds")]
     pub time: Duration,
@@ -197,7 +198,7 @@ pub struct Drill {
     pub result: DrillResult,
     pub halt: Option<Halt>,
     /// The command that was practised.
-    pub way_back: Option<&'static str>,
+    pub way_back: Option<String>,
     /// Of the way back, as are `phases` and `stalls`.
     #[serde(rename = "seconds", serialize_with = "seconds")]
     pub time: Duration,

@@ -45,9 +45,9 @@ impl Stall {
         if stalls.is_empty() { vec![unnamed] } else { stalls }
     }
 
-    pub fn of_finding(finding: &Finding, first_hop: Minor) -> Self {
+    pub fn of_finding(finding: &Finding, to: Minor, phase: Phase) -> Self {
         Self {
-            point: Point { to: first_hop, phase: Phase::Preflight.as_str(), wave: None },
+            point: Point { to, phase: phase.as_str(), wave: None },
             reason: crate::machine::Reason::Blocked,
             cause: Some(Cause::Finding),
             check: Some(finding.check.clone()),

@@ -12,11 +12,11 @@ const DRIVER_CHECKS: [&str; 2] = ["terraform-scope", "managed-elsewhere"];
 const BLIND_CHECKS: [&str; 4] = ["gates", "permissions", "load-balancers", "dns-aliases"];
 
 const NOT_MODELLED: [&str; 5] = [
-    "whether the new image, add-ons and API server suit your applications",
-    "deploys, autoscaling, preemption, Spot interruptions, and Jobs that end during the run",
-    "EC2's capacity: launches stop at a pool's limits, but at no quota or full subnet",
-    "the time that volumes take to move, and how many a node can take",
-    "your permissions, load balancers and DNS, which `ekslift check` looks at",
+    "Whether the new image, add-ons and API server suit your applications.",
+    "Deploys, autoscaling, preemption, Spot interruptions, and Jobs that end during the run.",
+    "EC2's capacity: launches stop at a pool's limits, but at no quota or full subnet.",
+    "The time that volumes take to move, and how many a node can take.",
+    "Your permissions, load balancers and DNS, which `ekslift check` looks at.",
 ];
 
 pub fn playbook(real: &Playbook) -> Playbook {
@@ -77,21 +77,23 @@ pub fn gates(real: &Playbook, records: &[Record]) -> Vec<RehearsedGate> {
         };
         RehearsedGate { name: gate.name.clone(), kind: gate.kind(), status }
     };
-    real.gates.0.iter().map(gate).collect()
+    let mut gates: Vec<_> = real.gates.0.iter().map(gate).collect();
+    gates.sort_by_key(|gate| gate.kind == GateKind::BuiltIn);
+    gates
 }
 
 pub fn assumptions(real: &Playbook) -> Vec<String> {
     let mut assumptions = vec![
-        "each approval is given at once, and nothing else changes the cluster".to_owned(),
-        "new nodes are of the types in use, and hold as many addresses as the old ones".to_owned(),
+        "Each approval is given at once, and nothing else changes the cluster.".to_owned(),
+        "New nodes are of the types in use, and hold as many addresses as the old ones.".to_owned(),
     ];
     assumptions.extend(other_drivers(real).into_iter().map(|driver| {
         format!(
-            "the `{driver}` driver is as quick as `api`, which stood in for it; its own checks were not made"
+            "The `{driver}` driver is as quick as `api`, which stood in for it; its own checks were not made."
         )
     }));
     if real.on_failure == OnFailure::Rollback {
-        assumptions.push("a failure halts the run, where `on_failure` would roll it back".into());
+        assumptions.push("A failure halts the run, where `on_failure` would roll it back.".into());
     }
     assumptions
 }

@@ -100,7 +100,8 @@ pub(super) fn lasting(outage: &Outage) -> String {
 pub(super) fn phase_note(it: &Rehearsal, phase: &PhaseTime) -> String {
     let waves =
         it.waves.iter().filter(|wave| wave.to == phase.to && phase.phase == Phase::KarpenterDrift.as_str());
-    let (number, nodes) = waves.fold((0, 0), |(number, nodes), wave| (number + 1, nodes + wave.nodes));
+    let (number, nodes) =
+        waves.fold((0, 0), |(number, nodes), wave| (number + wave.nodes.min(1), nodes + wave.nodes));
     let notes = [
         (number > 0).then(|| format!("{} in {}", count(nodes, "node"), count(number, "wave"))),
         (!phase.budget_wait.is_zero())
@@ -137,7 +138,7 @@ pub(super) fn halt_story(it: &Rehearsal, halt: &Halt) -> String {
 }
 
 pub(super) fn way_back(drill: &Drill) -> String {
-    let (command, time) = (drill.way_back.unwrap_or_default(), took(drill.time));
+    let (command, time) = (drill.way_back.as_deref().unwrap_or_default(), took(drill.time));
     match drill.result {
         DrillResult::NotStruck => {
             "the run ended without stopping for it, so there was nothing to practise".into()

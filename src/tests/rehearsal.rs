@@ -232,7 +232,8 @@ fn a_twin_names_the_pod_for_which_karpenter_passes_a_node_over() {
         world.pass(Duration::from_secs(5)).await;
         world.snapshot().await
     });
-    let rehearsal = rehearse(Scenario::twin(snapshot.into(), NEW), "");
+    let rehearsal =
+        rehearse(Scenario { playbook: small().playbook, ..Scenario::twin(snapshot.into(), NEW) }, "");
     assert!(rehearsal.finishes_once_cleared);
     let [stall] = &rehearsal.stalls[..] else { panic!("{:#?}", rehearsal.stalls) };
     assert!(stall.cause == Some(Cause::NotChosen) && stall.message.ends_with("default/pinned"), "{stall:?}");
@@ -246,4 +247,26 @@ fn every_hop_is_played() {
         rehearsal.phases.iter().filter(|phase| phase.phase == "control-plane" && phase.time > minutes(8));
     assert_eq!(bumps.map(|phase| phase.to).collect::<Vec<_>>(), [OLD, NEW]);
     assert_eq!((rehearsal.outcome, rehearsal.from), (Foreseen::Finishes, OLD.previous()));
+}
+
+#[test]
+fn auto_modes_way_back_is_the_control_planes() {
+    let twin = Scenario { playbook: small().playbook, ..scenario("auto-mode") };
+    let drill = rehearse_at(&Pace::default(), twin, "", &[Mishap::BadImage]).0.drills.remove(0);
+    assert_eq!(drill.result, DrillResult::RolledBack);
+    assert_eq!(drill.way_back.as_deref(), Some("ekslift rollback --scope control-plane"));
+}
+
+#[test]
+fn what_a_snapshot_found_unwell_is_healed_to_look_further() {
+    let twin =
+        Scenario { faults: vec![Fault::Stuck { cause: sim::Cause::Class, after_nodes: 0 }], ..small() };
+    let snapshot = simulate(twin, async |world| {
+        world.pass(minutes(2)).await;
+        world.snapshot().await
+    });
+    let rehearsal =
+        rehearse(Scenario { playbook: small().playbook, ..Scenario::twin(snapshot.into(), NEW) }, "");
+    assert_eq!((rehearsal.outcome, rehearsal.finishes_once_cleared), (Foreseen::Blocked, true));
+    assert!(named(&rehearsal.stalls).iter().all(|(check, _)| *check == "karpenter-health"));
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::player::{Command, End, Player};
 use crate::cli::exit::Fault;
 use crate::machine::{Event, Reason, Run};
-use crate::model::{Cause, Edit, EksChange, Phase};
+use crate::model::{Cause, Edit, EksChange, Phase, Scope};
 use crate::rehearsal::{Course, Drill, DrillResult, Halt, Mishap, Rehearsal};
 use crate::sim::{self, ImageFailure};
 
@@ -31,7 +31,7 @@ pub async fn drill(mut player: Player<'_>, fault: Mishap, plain: &Rehearsal) -> 
     let stop = match &end {
         End::Killed => None,
         End::Stopped(run) if is_struck(fault, run) => run.stop(),
-        End::Stopped(_) | End::Closed => return Ok(drill),
+        End::Stopped(_) | End::Refused | End::Closed => return Ok(drill),
     };
     let Some((point, step_began)) = Course::of(player.records(), &[]).end() else { return Ok(drill) };
     drill.halt = Some(Halt {
@@ -42,8 +42,12 @@ pub async fn drill(mut player: Player<'_>, fault: Mishap, plain: &Rehearsal) -> 
         time: player.clock.now().duration_since(step_began).unsigned_abs(),
     });
 
+    // Auto Mode's images follow the control plane, so its nodes have no shorter way back.
+    let has_moved = matches!(&end, End::Stopped(run) if run.done.contains(&Phase::ControlPlane));
+    let follows = has_moved && player.twin.pools.iter().any(|pool| pool.auto_mode);
+    let scope = if follows { Scope::ControlPlane } else { Scope::Addons };
     let (command, success) = match stop {
-        Some(_) => (Command::Rollback, DrillResult::RolledBack),
+        Some(_) => (Command::Rollback(scope), DrillResult::RolledBack),
         None => {
             player.kill_at = None;
             player.clock.sleep(UNNOTICED).await;
@@ -62,13 +66,11 @@ pub async fn drill(mut player: Player<'_>, fault: Mishap, plain: &Rehearsal) -> 
         _ => success,
     };
     let deletes = |event: &Event| matches!(event, Event::EditIntended { edit: Edit::DeletePods(_) });
-    drill.way_back = Some(match command {
-        Command::Rollback if player.records().iter().any(|record| deletes(&record.event)) => {
-            "ekslift rollback --delete-unready-pods"
-        }
-        Command::Rollback => "ekslift rollback",
-        Command::Run | Command::Resume => "ekslift resume",
-    });
+    let has_deleted = player.records().iter().any(|record| deletes(&record.event));
+    let flags = [(follows, " --scope control-plane"), (has_deleted, " --delete-unready-pods")];
+    let flags: String = flags.into_iter().filter_map(|(given, flag)| given.then_some(flag)).collect();
+    drill.way_back =
+        Some(if stop.is_some() { format!("ekslift rollback{flags}") } else { "ekslift resume".into() });
     drill.phases = course.phases(turned_at);
     drill.time = drill.phases.iter().map(|phase| phase.time).sum();
     drill.outages = course.outages(&player.sim.metering().downtimes, step_began, player.clock.now());

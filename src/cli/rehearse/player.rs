@@ -12,11 +12,11 @@ use crate::cli::exit::{Exit, Fault};
 use crate::cli::in_process;
 use crate::clock::Clock;
 use crate::machine::{Event, Limits, Record, Run, Timer};
-use crate::model::{Digest, RunId};
+use crate::model::{Digest, Phase, RunId, Scope};
 use crate::playbook::{Playbook, VersionData};
 use crate::rehearsal::Stall;
 use crate::report::Dossier;
-use crate::runner::{Answer, Halts, Journal, Network, Operator, Prompt, Resume, Session, Status};
+use crate::runner::{Answer, Error, Halts, Journal, Network, Operator, Prompt, Resume, Session, Status};
 use crate::sim::{Scenario, Sim};
 use crate::store::StoreError;
 
@@ -33,13 +33,22 @@ const LONG_WAIT: Duration = Duration::from_mins(15);
 pub enum Command {
     Run,
     Resume,
-    Rollback,
+    Rollback(Scope),
 }
 
 pub enum End {
     Closed,
     /// At a stop that the caller wanted, or that nothing clears.
     Stopped(Box<Run>),
+    /// A finding kept a rollback from starting.
+    Refused,
+    Killed,
+}
+
+/// How one command ended.
+enum Given {
+    Ran(Box<Run>),
+    Refused(Vec<Stall>),
     Killed,
 }
 
@@ -50,7 +59,7 @@ pub struct Player<'a> {
     pub stalls: Vec<Stall>,
     /// Kills the runner at the first such event.
     pub kill_at: Option<fn(&Event) -> bool>,
-    twin: &'a Scenario,
+    pub twin: &'a Scenario,
     versions: &'a VersionData,
     notebook: Notebook,
 }
@@ -92,23 +101,29 @@ impl<'a> Player<'a> {
     ) -> Result<End, Fault> {
         let mut stops = 0;
         loop {
-            let Some(run) = self.give(command).await? else { return Ok(End::Killed) };
+            let run = match self.give(command).await? {
+                Given::Ran(run) => run,
+                Given::Refused(stalls) => {
+                    self.stalls.extend(stalls);
+                    return Ok(End::Refused);
+                }
+                Given::Killed => return Ok(End::Killed),
+            };
             let Some(stop) = run.stop() else { return Ok(End::Closed) };
             stops += 1;
             if is_wanted(&run) {
-                return Ok(End::Stopped(Box::new(run)));
+                return Ok(End::Stopped(run));
             }
             let met = Stall::all_of(&run, stop, self.notebook.last());
             if !remedy::clear(self, met, stops < MOST_STOPS) {
-                return Ok(End::Stopped(Box::new(run)));
+                return Ok(End::Stopped(run));
             }
             self.clock.sleep(MENDING).await;
             command = Command::Resume;
         }
     }
 
-    /// `None` if the runner was killed.
-    async fn give(&mut self, mut command: Command) -> Result<Option<Run>, Fault> {
+    async fn give(&mut self, mut command: Command) -> Result<Given, Fault> {
         loop {
             let (network, leave) = (self.network(), Arc::new(Notify::new()));
             let mut operator = StandIn { leave: leave.clone(), kill_at: self.kill_at, ..StandIn::default() };
@@ -119,7 +134,7 @@ impl<'a> Player<'a> {
                 match command {
                     Command::Run => session.start(Limits::default()).await,
                     Command::Resume => session.resume(Resume::default()).await,
-                    Command::Rollback => session.roll_back(None, true, false).await,
+                    Command::Rollback(scope) => session.roll_back(Some(scope), true, false).await,
                 }
             });
             let ended = tokio::select! {
@@ -129,7 +144,8 @@ impl<'a> Player<'a> {
             };
             drop(session);
             match (ended, operator.back_at) {
-                (Some(Ok(run)), _) => return Ok(Some(run?)),
+                (Some(Ok(Err(Error::Blocked))), _) => return Ok(Given::Refused(operator.refusals)),
+                (Some(Ok(run)), _) => return Ok(Given::Ran(Box::new(run?))),
                 (Some(Err(_)), _) => {
                     let hint = "report this as a fault in ekslift, with `ekslift snapshot --anonymize`";
                     return Err(Fault::new(Exit::Unexpected, "the rehearsed run never ended", hint));
@@ -137,7 +153,7 @@ impl<'a> Player<'a> {
                 (None, Some(time)) => {
                     self.clock.sleep(time.duration_since(self.clock.now()).unsigned_abs()).await
                 }
-                (None, None) => return Ok(None),
+                (None, None) => return Ok(Given::Killed),
             }
             command = Command::Resume;
         }
@@ -152,6 +168,8 @@ struct StandIn {
     awaits_budget: bool,
     /// When the long wait ends that it has left for.
     back_at: Option<Timestamp>,
+    /// What blocks the rollback that it was asked about.
+    refusals: Vec<Stall>,
 }
 
 impl Operator for StandIn {
@@ -177,7 +195,12 @@ impl Operator for StandIn {
         }
     }
 
-    fn ask(&mut self, _: &Prompt, _: &Run) -> Answer {
+    fn ask(&mut self, prompt: &Prompt, run: &Run) -> Answer {
+        if let Prompt::Rollback(_, plan) = prompt {
+            let blocks = plan.findings.iter().filter(|finding| finding.holds_run());
+            self.refusals =
+                blocks.map(|it| Stall::of_finding(it, run.playbook.to, Phase::RollbackImages)).collect();
+        }
         Answer::Yes(self.name())
     }
 

@@ -9,7 +9,7 @@ use crate::cli::exit::Fault;
 use crate::cli::in_process;
 use crate::clock::Clock;
 use crate::machine::Event;
-use crate::model::{Finding, Recorded};
+use crate::model::{Finding, Phase, Recorded};
 use crate::plan::calendar::{Calendar, DAYS_AHEAD};
 use crate::plan::{self, estimate};
 use crate::playbook::{Playbook, VersionData};
@@ -73,7 +73,7 @@ impl Stage<'_> {
         let mut findings = Box::pin(self.window_findings(&mut observer, &first_hop)).await?;
         let ignored = |finding: &Finding| Stall {
             cleared_by: Some("ignored the schedule".into()),
-            ..Stall::of_finding(finding, first_hop.to)
+            ..Stall::of_finding(finding, first_hop.to, Phase::Preflight)
         };
         player.stalls.extend(findings.iter().filter(|finding| finding.holds_run()).map(ignored));
 

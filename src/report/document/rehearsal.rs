@@ -64,7 +64,7 @@ fn figures(it: &Rehearsal) -> Vec<Figure> {
         _ if !it.finishes_once_cleared => "as far as it got".into(),
         Some(window) if window.fits => "it fits the window".into(),
         Some(_) => "it does not fit one window".into(),
-        None => count(it.waves.len(), "wave"),
+        None => count(it.waves.iter().filter(|wave| wave.nodes > 0).count(), "wave"),
     };
     let cleared = it.stalls.iter().filter(|stall| stall.cleared_by.is_some()).count();
     let stalls =

@@ -20,6 +20,7 @@ const PUBLIC_WORDS: &str = "\
     al2023 bottlerocket linux x86 aarch64 arm64 amd64 standard nvidia neuron gpu server english core optimized \
     latest ingress nginx chroot docker dockershim sock var run lib log dev proc sys etc tmp \
     java openjdk eclipse temurin amazoncorretto tomcat npm yarn general purpose \
+    restriction beta failure domain kubectl kustomize helm cloudprovider \
     ec2 compute internal dkr ecr eksbuild minimal pdb us eu ap east west north south central";
 
 /// Only their owners can make up keys under these.
@@ -43,21 +44,25 @@ fn is_number(word: &str) -> bool {
     !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-fn is_under(domain: &str, parents: &[&str]) -> bool {
-    parents
-        .iter()
-        .any(|parent| domain.strip_suffix(parent).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')))
+/// What comes before one of `parents` in a domain, and that parent.
+fn split_under<'a>(domain: &'a str, parents: &[&'static str]) -> Option<(&'a str, &'static str)> {
+    parents.iter().find_map(|parent| {
+        let before = domain.strip_suffix(parent).filter(|rest| rest.is_empty() || rest.ends_with('.'))?;
+        Some((before, *parent))
+    })
 }
 
 /// Whether the label's values are AWS's or Kubernetes' own: zones, instance types and the like.
 pub(super) fn has_public_values(key: &str) -> bool {
+    const SUBDOMAINS: [&str; 7] =
+        ["", "topology.", "node.", "beta.", "failure-domain.beta.", "karpenter.", "topology.ebs."];
     const NAMES: [&str; 8] =
         ["zone-id", "region", "arch", "os", "capacity-type", "capacityType", "compute-type", "windows-build"];
     let Some((domain, name)) = key.split_once('/') else { return false };
-    let is_known = is_under(domain, &CLOSED_DOMAINS) || is_under(domain, &OPEN_DOMAINS);
-    is_known
-        && domain != "app.kubernetes.io"
-        && (name == "zone" || name.starts_with("instance-") || NAMES.contains(&name))
+    let is_known = split_under(domain, &CLOSED_DOMAINS)
+        .or(split_under(domain, &OPEN_DOMAINS))
+        .is_some_and(|(before, _)| SUBDOMAINS.contains(&before));
+    is_known && (name == "zone" || name.starts_with("instance-") || NAMES.contains(&name))
 }
 
 impl Pseudonyms {
@@ -97,11 +102,11 @@ impl Pseudonyms {
 
     /// Of a label, a taint or a resource.
     pub fn key(&mut self, key: &str) -> String {
-        match key.split_once('/') {
-            Some((domain, _)) if is_under(domain, &CLOSED_DOMAINS) => key.into(),
-            Some((domain, name)) if is_under(domain, &OPEN_DOMAINS) => {
-                format!("{domain}/{}", self.name(name))
-            }
+        let Some((domain, name)) = key.split_once('/') else { return self.name(key) };
+        // A subdomain may be anybody's, as in `example.com.node-restriction.kubernetes.io`.
+        match (split_under(domain, &CLOSED_DOMAINS), split_under(domain, &OPEN_DOMAINS)) {
+            (Some((before, parent)), _) => format!("{}{parent}/{name}", self.name(before)),
+            (_, Some((before, parent))) => format!("{}{parent}/{}", self.name(before), self.name(name)),
             _ => self.name(key),
         }
     }
@@ -152,11 +157,20 @@ impl Pseudonyms {
     }
 }
 
-/// The length of the `ip-10-0-1-17` that `text` begins with. Its numbers are no ordinals.
+/// The length of the address that `text` begins with: `10.0.1.17`, `ip-10-0-1-17`, or `10-0-1-17` before a dot.
+/// Other numbers between hyphens may be ordinals.
 fn address_at(text: &str) -> Option<usize> {
-    let numbers: Vec<_> = text.strip_prefix("ip-")?.split(['-', '.', '/']).take(4).collect();
-    let length = "ip".len() + numbers.iter().map(|number| number.len() + 1).sum::<usize>();
-    (numbers.len() == 4 && numbers.iter().all(|number| is_number(number))).then_some(length)
+    let (start, rest) = (["ip-", "ec2-"].into_iter())
+        .find_map(|start| Some((start.len(), text.strip_prefix(start)?)))
+        .unwrap_or((0, text));
+    let numbers: Vec<_> = rest.split(|letter: char| !letter.is_alphanumeric()).take(4).collect();
+    if numbers.len() < 4 || !numbers.iter().all(|number| is_number(number)) {
+        return None;
+    }
+    let (dotted, dashed) = (numbers.join("."), numbers.join("-"));
+    let is_dashed =
+        rest.strip_prefix(dashed.as_str()).is_some_and(|after| start > 0 || after.starts_with('.'));
+    (is_dashed || rest.starts_with(&dotted)).then_some(start + dotted.len())
 }
 
 #[cfg(test)]
@@ -176,9 +190,33 @@ mod tests {
     }
 
     #[test]
+    fn a_subdomain_of_kubernetes_own_is_a_name_like_any_other() {
+        let mut names = Pseudonyms::new(std::iter::empty());
+        let key = names.key("acme.com.node-restriction.kubernetes.io/zone");
+        assert!(!key.contains("acme") && key.ends_with(".com.node-restriction.kubernetes.io/zone"), "{key}");
+        assert!(
+            !has_public_values("acme.kubernetes.io/zone") && !has_public_values("app.kubernetes.io/zone")
+        );
+        for key in
+            ["topology.ebs.csi.aws.com/zone", "karpenter.k8s.aws/instance-cpu", "beta.kubernetes.io/arch"]
+        {
+            assert!(has_public_values(key) && names.key(key) == key, "{key}");
+        }
+        assert_eq!(names.key("kustomize.toolkit.fluxcd.io/name"), "kustomize.toolkit.fluxcd.io/name");
+    }
+
+    #[test]
     fn addresses_and_accounts_go_and_keep_their_form() {
         let mut names = Pseudonyms::new(std::iter::empty());
-        for text in ["ip-10-0-1-17.ec2.internal", "fargate-ip-10-0-1-17", "10.0.1.17"] {
+        for text in [
+            "ip-10-0-1-17.ec2.internal",
+            "fargate-ip-10-0-1-17",
+            "10.0.1.17",
+            "10.0.1.17:5000/shop",
+            "shop.10.0.1.17.nip.io",
+            "shop-10-0-1-17.nip.io",
+            "ec2-10-0-1-17.eu-west-1.compute.amazonaws.com",
+        ] {
             assert!(!names.name(text).contains("17"), "{text}");
         }
         let arn = names.name("arn:aws:eks:eu-west-1:111122223333:cluster/orders");

@@ -36,6 +36,11 @@ fn a_twin_is_quiet_has_the_same_plan_and_upgrades() {
             async |twin| {
                 let own = twin.plan().await;
                 assert_eq!((verdicts(&own), &own.steps), (verdicts(&plan), &plan.steps), "{name}");
+                let again = twin.snapshot().await.facts;
+                let account = |facts: &snapshot::format::Facts| {
+                    json!([facts.instances, facts.subnets, facts.quotas, facts.groups])
+                };
+                assert_eq!(account(&again), account(&snapshot.facts), "{name}");
                 assert_quiet(twin, &found).await;
                 twin.network = Some(network_with(twin, &snapshot));
                 if name == "mixed" {

@@ -56,7 +56,10 @@ fn a_closed_pdb() {
 #[test]
 #[ignore = "slow"]
 fn two_pdbs_over_a_pod() {
-    Case { nodes: 2, waived: &["pdb-overlap"], stall: Some("pdb"), ..Case::named("two-pdbs") }.try_out();
+    // The real controller tells only one of a pod's budgets when it changes, so the second comes afterwards.
+    let then = &["create poddisruptionbudget data --selector=team=data --max-unavailable=1"];
+    Case { nodes: 2, then, waived: &["pdb-overlap"], stall: Some("pdb"), ..Case::named("two-pdbs") }
+        .try_out();
 }
 
 #[test]

@@ -1,4 +1,4 @@
-# Each budget allows a disruption, and the two together allow none.
+# `queue` then gets a second budget. Each allows a disruption, and the two together allow none.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: queue}
@@ -16,11 +16,6 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata: {name: queue}
 spec: {selector: {matchLabels: {app: queue}}, maxUnavailable: 1}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata: {name: data}
-spec: {selector: {matchLabels: {team: data}}, maxUnavailable: 1}
 ---
 apiVersion: apps/v1
 kind: Deployment

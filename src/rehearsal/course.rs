@@ -56,7 +56,9 @@ impl Course {
             let is_put_off = matches!(event, Event::NodesDeferred { blockers, .. }
                 if blockers.iter().any(|blocker| stalls.iter().any(|stall| stall.explains(blocker))));
             course.halts.extend(halts.then_some(*at));
-            if halts || is_put_off {
+            // With no object to blame, the work was only slow, and takes that long whatever is mended.
+            let was_slow = matches!(event, Event::Stopping { stop } if stop.blockers.iter().all(super::stalls::is_mere_delay));
+            if (halts && !was_slow) || is_put_off {
                 course.stretches[quiet_from..].iter_mut().for_each(|it| it.spent = Spent::Stalled);
             }
             // Lifting the taint is a try at a wave that is stuck already.
@@ -64,8 +66,8 @@ impl Course {
             let goes_on = matches!(event, Event::RunResumed { .. });
             spent = match event {
                 Event::TimerStarted { timer: Timer::Window } => Spent::OnBudget,
-                Event::Stopped { .. } => Spent::Stalled,
-                _ if halts => Spent::Stalled,
+                Event::Stopped { .. } => spent,
+                _ if halts && !was_slow => Spent::Stalled,
                 _ if moves || goes_on => Spent::Working,
                 _ => spent,
             };

@@ -77,6 +77,10 @@ fn weight(blocker: &Blocker) -> u8 {
     }
 }
 
+pub(super) fn is_mere_delay(blocker: &Blocker) -> bool {
+    matches!(blocker.cause, Cause::Disruption | Cause::Replacement)
+}
+
 /// A held node is put last, so the run halts long after the wave that met the obstacle.
 fn first_put_off(blocker: &Blocker, records: &[Record]) -> Option<usize> {
     let mut number = None;

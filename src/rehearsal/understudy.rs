@@ -3,7 +3,7 @@
 use super::{GateStatus, RehearsedGate};
 use crate::machine::{Event, Record};
 use crate::model::*;
-use crate::playbook::{BuiltIn, DriverKind, GateSettings, Notify, OnFailure, Playbook, Probe, Schedule};
+use crate::playbook::{BuiltIn, DriverKind, GateSettings, Notify, OnFailure, Playbook, Probe, Schedule, Timing};
 
 /// These would take the `api` driver that stands in for the real one at its word.
 const DRIVER_CHECKS: [&str; 2] = ["terraform-scope", "managed-elsewhere"];
@@ -27,6 +27,9 @@ pub fn playbook(real: &Playbook) -> Playbook {
         notify: Notify { hooks: Vec::new(), kubernetes_events: false },
         ..real.clone()
     };
+    if is_sped_up(real) {
+        playbook.timing = Timing::default();
+    }
     playbook.cluster.kube_context = None;
     playbook.gates.0.retain(is_rehearsed);
     if !other_drivers(real).is_empty() {
@@ -35,6 +38,11 @@ pub fn playbook(real: &Playbook) -> Playbook {
         playbook.waivers.push(waiver("managed-elsewhere", "*"));
     }
     playbook
+}
+
+/// As `sim serve` writes it. A twin keeps life's pace, at which every one of its limits would run out.
+fn is_sped_up(real: &Playbook) -> bool {
+    real.timing.poll.as_secs() == 0
 }
 
 pub fn waiver(check: &str, object: &str) -> Waiver {
@@ -92,6 +100,9 @@ pub fn assumptions(real: &Playbook) -> Vec<String> {
             "The `{driver}` driver is as quick as `api`, which stood in for it; its own checks were not made."
         )
     }));
+    if is_sped_up(real) {
+        assumptions.push("With a `poll` under 1s, `timing` is taken to be for practice, and its defaults were used.".into());
+    }
     if real.on_failure == OnFailure::Rollback {
         assumptions.push("A failure halts the run, where `on_failure` would roll it back.".into());
     }

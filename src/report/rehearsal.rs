@@ -116,7 +116,10 @@ pub(super) fn worked(phases: &[PhaseTime]) -> impl Iterator<Item = &PhaseTime> {
 }
 
 pub(super) fn limit_name(limit: &Limit) -> String {
-    format!("{} {}", limit.kind, limit.object)
+    match limit.kind {
+        LimitKind::Subnet => limit.object.clone(),
+        kind => format!("{kind} {}", limit.object),
+    }
 }
 
 pub(super) fn amount(limit: &Limit, amount: u64) -> String {

@@ -270,3 +270,14 @@ fn what_a_snapshot_found_unwell_is_healed_to_look_further() {
     assert_eq!((rehearsal.outcome, rehearsal.finishes_once_cleared), (Foreseen::Blocked, true));
     assert!(named(&rehearsal.stalls).iter().all(|(check, _)| *check == "karpenter-health"));
 }
+
+#[test]
+fn a_playbook_with_too_little_patience_stalls_unless_it_is_for_practice() {
+    let mut twin = small();
+    twin.playbook.update = minutes(5);
+    let hasty = rehearse(twin.clone(), "");
+    assert_eq!((hasty.stalls.len(), hasty.stalls[0].point.phase), (1, "control-plane"));
+    assert!(hasty.finishes_once_cleared && time_of(&hasty, "control-plane") >= minutes(8));
+    twin.playbook.poll = Duration::from_millis(100);
+    assert_eq!(rehearse(twin, "").outcome, Foreseen::Finishes);
+}

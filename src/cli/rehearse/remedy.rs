@@ -1,7 +1,9 @@
 //! Getting past a stall in the twin, as an operator would, so that the rehearsal can see what comes next.
 
+use std::time::Duration;
+
 use super::player::Player;
-use crate::model::{Cause, ClassName, some_of};
+use crate::model::{Cause, ClassName, some_of, span};
 use crate::playbook::{ClassImages, VersionPolicy};
 use crate::rehearsal::{Stall, understudy};
 use crate::sim::{Mend, Sim};
@@ -19,6 +21,7 @@ pub fn clear(player: &mut Player, mut met: Vec<Stall>, may_try: bool) -> bool {
             Some(mend) => Some(in_words(mend).into()),
             None if !may_try => None,
             None => amend_playbook(player, &stall)
+                .or_else(|| be_patient(player, &stall))
                 .or_else(|| waive(player, &stall))
                 .or_else(|| known.is_none().then(|| "resumed the run as it was".into())),
         };
@@ -111,6 +114,18 @@ fn amend_playbook(Player { playbook, sim, .. }: &mut Player, stall: &Stall) -> O
         }
         _ => None,
     }
+}
+
+/// Where nothing was in the way, and the run only tired of waiting.
+fn be_patient(player: &mut Player, stall: &Stall) -> Option<String> {
+    const STALL: Duration = Duration::from_mins(30);
+    const UPDATE: Duration = Duration::from_hours(3);
+    let timing = &mut player.playbook.timing;
+    let was_slow = matches!(stall.cause, None | Some(Cause::Replacement | Cause::Disruption | Cause::ClassImages));
+    (was_slow && (timing.stall < STALL || timing.update < UPDATE)).then(|| {
+        (timing.stall, timing.update) = (timing.stall.max(STALL), timing.update.max(UPDATE));
+        format!("gave it a `timing.stall` of {} and a `timing.update` of {}", span(timing.stall), span(timing.update))
+    })
 }
 
 fn waive(player: &mut Player, stall: &Stall) -> Option<String> {

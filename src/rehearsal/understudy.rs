@@ -3,7 +3,9 @@
 use super::{GateStatus, RehearsedGate};
 use crate::machine::{Event, Record};
 use crate::model::*;
-use crate::playbook::{BuiltIn, DriverKind, GateSettings, Notify, OnFailure, Playbook, Probe, Schedule, Timing};
+use crate::playbook::{
+    BuiltIn, DriverKind, GateSettings, Notify, OnFailure, Playbook, Probe, Schedule, Timing,
+};
 
 /// These would take the `api` driver that stands in for the real one at its word.
 const DRIVER_CHECKS: [&str; 2] = ["terraform-scope", "managed-elsewhere"];
@@ -79,7 +81,7 @@ pub fn gates(real: &Playbook, records: &[Record]) -> Vec<RehearsedGate> {
     let gate = |gate: &GateSettings| {
         let series = all_series.clone().filter(|series| series.gate.name == gate.name);
         let status = match series.flat_map(|series| &series.samples).map(|sample| sample.verdict).min() {
-            None => GateStatus::NotRehearsed,
+            None | Some(GateVerdict::Unknown) => GateStatus::NotRehearsed,
             Some(GateVerdict::Fail) => GateStatus::Failed,
             Some(_) => GateStatus::Held,
         };
@@ -101,7 +103,10 @@ pub fn assumptions(real: &Playbook) -> Vec<String> {
         )
     }));
     if is_sped_up(real) {
-        assumptions.push("With a `poll` under 1s, `timing` is taken to be for practice, and its defaults were used.".into());
+        assumptions.push(
+            "With a `poll` under 1s, `timing` is taken to be for practice, and its defaults were used."
+                .into(),
+        );
     }
     if real.on_failure == OnFailure::Rollback {
         assumptions.push("A failure halts the run, where `on_failure` would roll it back.".into());

@@ -281,3 +281,15 @@ fn a_playbook_with_too_little_patience_stalls_unless_it_is_for_practice() {
     twin.playbook.poll = Duration::from_millis(100);
     assert_eq!(rehearse(twin, "").outcome, Foreseen::Finishes);
 }
+
+#[test]
+fn a_wave_that_outlasts_every_opening_of_its_budget_is_a_stall() {
+    let mut twin = Scenario { faults: vec![stuck(sim::Cause::Limits)], ..small() };
+    let (schedule, duration) = (Some("5 * * * *".into()), Some("55m".into()));
+    twin.pools[0].budgets.push(BudgetSpec { nodes: "0".into(), reasons: Vec::new(), schedule, duration });
+    let rehearsal = rehearse(twin, "");
+    assert_eq!(
+        (named(&rehearsal.stalls), rehearsal.finishes_once_cleared),
+        (vec![("budget", "general")], false)
+    );
+}

@@ -54,7 +54,7 @@ pub struct Args {
 enum FailOn {
     /// A workload would have no Ready pod
     Outage,
-    /// The run needs more than a pool, a quota or a subnet has room for
+    /// The run needs more than a pool, a quota or a subnet is known to have room for
     Limit,
     /// The run does not fit one window
     Window,
@@ -119,7 +119,10 @@ fn conclude(context: &Context, rehearsal: &Rehearsal, fail_on: &[FailOn]) -> Exi
     }
     let fails = |on: &FailOn| match on {
         FailOn::Outage => !rehearsal.outages.is_empty(),
-        FailOn::Limit => rehearsal.peaks.exceeded().next().is_some(),
+        FailOn::Limit => {
+            rehearsal.peaks.addresses.is_none()
+                || rehearsal.peaks.limits.iter().any(|it| it.fits != Some(true))
+        }
         FailOn::Window => rehearsal.window.as_ref().is_some_and(|window| !window.fits),
     };
     if fail_on.iter().any(fails) || rehearsal.drills.iter().any(|drill| drill.result == DrillResult::Stuck) {

@@ -121,10 +121,15 @@ fn be_patient(player: &mut Player, stall: &Stall) -> Option<String> {
     const STALL: Duration = Duration::from_mins(30);
     const UPDATE: Duration = Duration::from_hours(3);
     let timing = &mut player.playbook.timing;
-    let was_slow = matches!(stall.cause, None | Some(Cause::Replacement | Cause::Disruption | Cause::ClassImages));
+    let was_slow =
+        matches!(stall.cause, None | Some(Cause::Replacement | Cause::Disruption | Cause::ClassImages));
     (was_slow && (timing.stall < STALL || timing.update < UPDATE)).then(|| {
         (timing.stall, timing.update) = (timing.stall.max(STALL), timing.update.max(UPDATE));
-        format!("gave it a `timing.stall` of {} and a `timing.update` of {}", span(timing.stall), span(timing.update))
+        format!(
+            "gave it a `timing.stall` of {} and a `timing.update` of {}",
+            span(timing.stall),
+            span(timing.update)
+        )
     })
 }
 

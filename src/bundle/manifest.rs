@@ -25,6 +25,9 @@ pub struct Manifest {
     pub files: BTreeMap<String, Listed>,
     /// Evidence that the journal names, and that the state folder no longer had.
     pub lost: BTreeSet<String>,
+    /// A later run that rolled this upgrade back, which this run's own journal cannot know.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undone_by: Option<RunId>,
 }
 
 /// What the journal says of the run.

@@ -21,6 +21,7 @@ pub fn pack(dossier: &Dossier, chain: &Chain) -> io::Result<Vec<u8>> {
     }
     let manifest = Manifest {
         format: FORMAT,
+        undone_by: dossier.undone_by.clone(),
         ekslift: env!("CARGO_PKG_VERSION").into(),
         subject: Subject::of(dossier),
         journal: Journal { records: chain.length(), head: chain.head() },

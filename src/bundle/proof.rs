@@ -28,7 +28,10 @@ pub fn proof_at(path: &Path) -> Result<Proof, Unfit> {
 }
 
 /// `digest` is that of the bundle which the dossier came from.
-pub fn proof(Dossier { run, records, status, .. }: &Dossier, digest: Option<Digest>) -> Result<Proof, Unfit> {
+pub fn proof(
+    Dossier { run, records, status, undone_by, .. }: &Dossier,
+    digest: Option<Digest>,
+) -> Result<Proof, Unfit> {
     let cluster = &run.playbook.cluster.name;
     let unfit =
         |what: &str, fix: String| Unfit { message: format!("run {} of {cluster} {what}", run.id), fix };
@@ -36,6 +39,9 @@ pub fn proof(Dossier { run, records, status, .. }: &Dossier, digest: Option<Dige
     let again = format!("take {cluster} through a run that ends done, and use that one");
     if run.rollback.is_some() {
         return Err(unfit("was rolled back", again));
+    }
+    if let Some(later) = undone_by {
+        return Err(unfit(&format!("was rolled back, in run {later}"), again));
     }
     if run.outcome != Some(Outcome::Done) {
         let fix = if run.is_closed() {

@@ -138,6 +138,7 @@ fn replay(manifest: &Manifest, files: &Files, digest: Digest) -> Result<(Dossier
     let mut dossier = Dossier::of(records, manifest.subject.state == State::Running, read)
         .map_err(|error| Flaw::of(JOURNAL, error))?;
     dossier.head = chain.head();
+    dossier.undone_by = manifest.undone_by.clone();
     Ok((dossier, chain))
 }
 

@@ -54,7 +54,7 @@ fn required_runs(subject: &Subject) -> Seen<Vec<Finding>> {
 }
 
 fn misfit(subject: &Subject, required: &RequiredRun, proof: &Proof) -> Seen<Option<Unfit>> {
-    let to = subject.playbook.whole_way().to;
+    let Journey { from, to } = subject.playbook.whole_way();
     let unfit = |message: String, fix: &str| Some(Unfit { message, fix: fix.into() });
     Ok(if required.digest.is_some_and(|wanted| proof.digest != Some(wanted)) {
         let found = proof.digest.map(|digest| digest.to_string()).unwrap_or_default();
@@ -67,7 +67,7 @@ fn misfit(subject: &Subject, required: &RequiredRun, proof: &Proof) -> Seen<Opti
             format!("it shows a run of {}, and the playbook requires one of {wanted}", proof.cluster),
             "export the right run, or correct `cluster`",
         )
-    } else if proof.to != to && !(proof.to < to && reaches(subject, to)?) {
+    } else if proof.to != to && !(from < proof.to && proof.to < to && reaches(subject, to)?) {
         Some(proof.other_target(to))
     } else {
         proof.own_run(&subject.seen.cluster()?.identity)
@@ -123,7 +123,8 @@ impl Comparison<'_> {
                 self.other(key, &plan.target, proven)
             } else if untried.is_empty() {
                 continue;
-            } else if tried_way()?.is_some() {
+            } else if !subject.playbook.has_next_hop() && tried_way()?.is_some() {
+                // Only the last hop has a `via` to mend this with.
                 self.other(key, format!("{untried} on the way"), "a way without that")
             } else {
                 self.unproven(

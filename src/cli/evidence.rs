@@ -7,7 +7,7 @@ use serde_json::json;
 use super::context::{Context, Globals};
 use super::exit::{Exit, Fault, Outcome};
 use super::{bundle, output};
-use crate::machine::{Evidence, Run};
+use crate::machine::{Evidence, Record, Run};
 use crate::model::RunId;
 use crate::report::{Dossier, PLAIN, Page};
 use crate::store::{Chain, Folder};
@@ -71,6 +71,10 @@ impl Which {
         let read = |digest: &_| folder.evidence(digest).inspect_err(|error| output::note(error)).ok();
         let mut dossier = Dossier::of(chain.records()?, alive, read)?;
         dossier.head = chain.head();
+        // A later journal that cannot be read must not keep anyone from this one.
+        let later = folder.runs()?.into_iter().skip_while(|it| *it != id).skip(1);
+        let mut later = later.filter_map(|it| Run::replay(&folder.records::<Record>(&it).ok()?).ok());
+        dossier.undone_by = later.find(|it| it.undoes(&dossier.run)).map(|it| it.id);
         Ok((dossier, chain))
     }
 }

@@ -38,10 +38,10 @@ pub async fn run(globals: &Globals, args: Args) -> Outcome {
     let promotion = promotion.await?.map_err(refusal)?;
 
     let original = std::fs::read(path)?;
-    let edited = promotion::edit(&path.to_string_lossy(), &original, &promotion.pins);
+    let edited = promotion::edit(&path.to_string_lossy(), &original, &promotion.pins, proof.to);
     let is_blocked = Exit::of_findings(&promotion.findings) != Exit::Done;
     let change = edited.as_ref().ok().filter(|edited| !is_blocked && !edited.diff.is_empty());
-    let yaml = promotion::to_paste(&promotion.pins, &context.playbook);
+    let yaml = promotion::to_paste(&promotion.pins, &context.playbook, proof.to);
     if context.format == Format::Text {
         let shown = if edited.is_err() { Some(&yaml) } else { change.map(|edited| &edited.diff) };
         show(&context, &proof, &promotion, shown.map_or("", String::as_str));

@@ -81,6 +81,11 @@ impl Run {
         self.outcome == Some(Outcome::Done) && self.playbook.has_next_hop()
     }
 
+    /// A hop that is done is rolled back in a new run, if the next hop has been opened.
+    pub fn undoes(&self, earlier: &Self) -> bool {
+        self.rollback.is_some() && self.is_upgrade_of(&earlier.identity, earlier.playbook.to)
+    }
+
     /// Whether the cluster has its Lease and ConfigMap. They pass from hop to hop, so that there is no
     /// moment at which a halt finds no run, or someone else can start one.
     pub fn holds_cluster(&self) -> bool {

@@ -5,7 +5,7 @@ use similar::TextDiff;
 use super::Pin;
 use super::yaml::{self, Field};
 use crate::checks;
-use crate::model::all_of;
+use crate::model::{Minor, all_of};
 use crate::playbook::{self, ClassImages, GroupTarget, Playbook, VersionPolicy};
 
 pub struct Edited {
@@ -14,27 +14,24 @@ pub struct Edited {
     pub diff: String,
 }
 
-/// `name` is the file's path. The error completes "cannot edit it: ...".
-pub fn edit(name: &str, bytes: &[u8], pins: &[Pin]) -> Result<Edited, String> {
+/// `name` is the file's path, and `to` the minor that the pins are for. The error completes "cannot edit it: ...".
+pub fn edit(name: &str, bytes: &[u8], pins: &[Pin], to: Minor) -> Result<Edited, String> {
     let read = |bytes: &[u8]| playbook::parse(name, bytes, &checks::ids()).ok().map(|loaded| loaded.playbook);
     let mut playbook = read(bytes).ok_or("it is no longer valid")?;
-    let mut edited = bytes.to_vec();
+    let (mut edited, hop) = (bytes.to_vec(), section(&playbook, to));
     for pin in pins {
-        if is_overruled(&playbook, pin) {
-            return Err(format!(
-                "`hops.\"{}\".{}` would overrule its pin, and has to go",
-                playbook.to,
-                pin.key()
-            ));
+        if hop.is_none() && is_overruled(&playbook, pin) {
+            return Err(format!("`hops.\"{to}\".{}` would overrule its pin, and has to go", pin.key()));
         }
-        let wanted = with(playbook.clone(), pin);
+        let wanted =
+            if hop.is_some() { with_on_hop(playbook.clone(), pin, to) } else { with(playbook.clone(), pin) };
         if wanted == playbook {
             continue;
         }
         if str::from_utf8(bytes).is_err() {
             return Err("it is not in UTF-8".into());
         }
-        let (path, fields) = fields(pin, &playbook);
+        let (path, fields) = fields(pin, &playbook, hop.as_deref());
         let new = fields.iter().try_fold(edited, |bytes, field| yaml::set(&bytes, &path, field));
         edited = new.filter(|new| read(new).as_ref() == Some(&wanted)).ok_or_else(|| {
             format!(
@@ -58,15 +55,32 @@ pub fn edit(name: &str, bytes: &[u8], pins: &[Pin]) -> Result<Edited, String> {
 }
 
 /// The pins as YAML, for a playbook that has to be edited by hand.
-pub fn to_paste(pins: &[Pin], playbook: &Playbook) -> String {
+pub fn to_paste(pins: &[Pin], playbook: &Playbook, to: Minor) -> String {
     const SEED: &str = "format: 1\n";
-    let mut bytes = SEED.as_bytes().to_vec();
-    for (path, fields) in pins.iter().map(|pin| fields(pin, playbook)) {
+    let (mut bytes, hop) = (SEED.as_bytes().to_vec(), section(playbook, to));
+    for (path, fields) in pins.iter().map(|pin| fields(pin, playbook, hop.as_deref())) {
         for field in &fields {
             bytes = yaml::set(&bytes, &path, field).unwrap_or(bytes);
         }
     }
     String::from_utf8_lossy(&bytes).replacen(SEED, "", 1)
+}
+
+/// The key under `hops`, for a minor short of the last.
+fn section(playbook: &Playbook, to: Minor) -> Option<String> {
+    (to < playbook.to).then(|| to.to_string())
+}
+
+fn with_on_hop(mut playbook: Playbook, pin: &Pin, to: Minor) -> Playbook {
+    let hop = playbook.hops.entry(to).or_default();
+    match pin.clone() {
+        Pin::Addon { name, version, .. } => _ = hop.addons.insert(name, VersionPolicy::Exact(version)),
+        Pin::Class { name, images } => _ = hop.classes.insert(name, images),
+        Pin::Group { name, release_version } => {
+            hop.groups.insert(name, GroupTarget::ReleaseVersion(release_version));
+        }
+    }
+    playbook
 }
 
 fn is_overruled(playbook: &Playbook, pin: &Pin) -> bool {
@@ -91,12 +105,12 @@ fn with(mut playbook: Playbook, pin: &Pin) -> Playbook {
     playbook
 }
 
-fn fields<'a>(pin: &'a Pin, playbook: &Playbook) -> (Vec<&'a str>, Vec<Field>) {
+fn fields<'a>(pin: &'a Pin, playbook: &Playbook, hop: Option<&'a str>) -> (Vec<&'a str>, Vec<Field>) {
     let field = |key, value: String, rival| Field { key, value, rival };
-    match pin {
+    let (path, fields) = match pin {
         Pin::Addon { name, version, via } => {
             let mut fields = vec![field("version", version.to_string(), None)];
-            if !via.is_empty() || !playbook.addon(name).via.is_empty() {
+            if !via.is_empty() || (hop.is_none() && !playbook.addon(name).via.is_empty()) {
                 fields.push(field("via", format!("[{}]", all_of(via)), None));
             }
             (vec!["addons", &**name], fields)
@@ -112,7 +126,8 @@ fn fields<'a>(pin: &'a Pin, playbook: &Playbook) -> (Vec<&'a str>, Vec<Field>) {
             let field = field("release_version", release_version.clone(), Some("launch_template_version"));
             (vec!["nodes", "groups", &**name], vec![field])
         }
-    }
+    };
+    (hop.into_iter().flat_map(|minor| ["hops", minor]).chain(path).collect(), fields)
 }
 
 #[cfg(test)]
@@ -121,6 +136,8 @@ mod tests {
     use crate::model::*;
 
     const HEAD: &str = "format: 1\ncluster: {name: prod}\nto: 1.35\n";
+
+    const TO: Minor = Minor::new(35);
 
     fn pins() -> [Pin; 3] {
         let version = |number: &str| AddonVersion::new(format!("v1.{number}.0"));
@@ -135,7 +152,7 @@ mod tests {
     }
 
     fn edited(text: &str, pins: &[Pin]) -> String {
-        edit("p.yaml", text.as_bytes(), pins)
+        edit("p.yaml", text.as_bytes(), pins, TO)
             .map_or_else(|why| why, |it| String::from_utf8(it.bytes).unwrap())
     }
 
@@ -182,7 +199,7 @@ mod tests {
         let after = "nodes:\n  classes:\n    main:\n      alias: al2023@v20260114 # old\n  soak: 5m\n  groups:\n    \
                      system: {release_version: 1.35.3-20260114}\n\nbake: 1h\n";
         assert_eq!(edited(&windows(before), &pins()[1..]), windows(after));
-        assert_eq!(edit("p.yaml", windows(after).as_bytes(), &pins()[1..]).unwrap().diff, "");
+        assert_eq!(edit("p.yaml", windows(after).as_bytes(), &pins()[1..], TO).unwrap().diff, "");
     }
 
     #[test]
@@ -201,9 +218,9 @@ mod tests {
         let shared = format!("{HEAD}addons:\n  coredns: &both {{version: latest}}\n  vpc-cni: *both\n");
         assert!(edited(&shared, &pins()).starts_with("`addons.coredns` cannot be set"));
         let utf_16: Vec<u8> = format!("\u{feff}{HEAD}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-        assert_eq!(edit("p.yaml", &utf_16, &pins()).err().unwrap(), "it is not in UTF-8");
+        assert_eq!(edit("p.yaml", &utf_16, &pins(), TO).err().unwrap(), "it is not in UTF-8");
 
-        let pasted = to_paste(&pins(), &Playbook::minimal(ClusterName::new("prod"), Minor::new(35)));
+        let pasted = to_paste(&pins(), &Playbook::minimal(ClusterName::new("prod"), TO), TO);
         assert_eq!(format!("{HEAD}{pasted}"), edited(HEAD, &pins()));
     }
 }

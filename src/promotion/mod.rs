@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::checks::Subject;
 use crate::model::*;
-use crate::playbook::{ClassImages, addon_key, class_key, group_key};
+use crate::playbook::{ClassImages, Playbook, addon_key, class_key, group_key};
 
 pub struct Promotion {
     pub differences: Vec<Difference>,
@@ -61,20 +61,19 @@ impl Pin {
 
 /// The inner error says why the run has nothing to show to this cluster.
 pub fn promote(subject: &Subject, proof: &Proof) -> Seen<Result<Promotion, Unfit>> {
-    // A playbook's pins are for its last minor.
-    let mut playbook = subject.playbook.clone();
-    while let Some(next) = playbook.next_hop() {
-        playbook = next;
-    }
-    let subject = &Subject { playbook: &playbook, ..*subject };
-    if proof.to != subject.playbook.to {
-        return Ok(Err(proof.other_target(subject.playbook.to)));
-    }
+    let hops: Vec<_> = std::iter::successors(Some(subject.playbook.clone()), Playbook::next_hop).collect();
+    let Some((playbook, earlier)) =
+        hops.iter().position(|hop| hop.to == proof.to).map(|at| (&hops[at], &hops[..at]))
+    else {
+        return Ok(Err(proof.other_target(subject.playbook.whole_way().to)));
+    };
+    let subject = &Subject { playbook, ..*subject };
     if let Some(unfit) = proof.own_run(&subject.seen.cluster()?.identity) {
         return Ok(Err(unfit));
     }
     let here = Inventory::of(subject.seen)?;
-    let (pins, findings) = pins::choose(subject, proof, &here)?;
+    let (pins, mut findings) = pins::choose(subject, proof, &here)?;
+    findings.extend(earlier.iter().flat_map(|hop| pins::left_open(hop, &pins)));
     let region = subject.seen.cluster()?.identity.region();
     Ok(Ok(Promotion { differences: differences::between(proof, &here, region), pins, findings }))
 }

@@ -3,7 +3,7 @@
 use super::Pin;
 use crate::checks::Subject;
 use crate::model::*;
-use crate::playbook::{ClassImages, addon_key, class_key, group_key};
+use crate::playbook::{ClassImages, Playbook, addon_key, class_key, group_key};
 
 const UNAVAILABLE: &str = "unavailable";
 const UNPROVEN: &str = "unproven";
@@ -32,6 +32,22 @@ pub fn choose(subject: &Subject, proof: &Proof, here: &Inventory) -> Seen<(Vec<P
     }
     chooser.findings.sort_by_key(|finding| finding.status);
     Ok((chooser.pins, chooser.findings))
+}
+
+/// An image that is built for one minor does nothing for an earlier hop, which then has to name its own.
+pub fn left_open(hop: &Playbook, pins: &[Pin]) -> Vec<Finding> {
+    let is_open = |pin: &&Pin| match pin {
+        Pin::Class { name, images: ClassImages::AmiIds(_) } => !hop.nodes.classes.contains_key(name),
+        Pin::Group { name, .. } => !hop.nodes.groups.contains_key(name),
+        Pin::Class { .. } | Pin::Addon { .. } => false,
+    };
+    let finding = |pin: &Pin| {
+        let message =
+            format!("the hop to {} needs an image of its own, and `plan` blocks until it has one", hop.to);
+        let fix = format!("promote a run to {} as well, or set `{}`", hop.to, hop.key_for_hop(&pin.key()));
+        Finding { check: UNPROVEN.into(), ..Finding::warn(pin.key(), message, fix) }
+    };
+    pins.iter().filter(is_open).map(finding).collect()
 }
 
 impl Chooser<'_> {
@@ -114,6 +130,16 @@ impl Chooser<'_> {
                     return Ok(());
                 }
             }
+        }
+        if self.subject.playbook.has_next_hop() {
+            let usual = route(catalogue).map(stops).unwrap_or_default();
+            if via.iter().all(|stop| passed.contains(stop)) && !usual.iter().all(|stop| passed.contains(stop))
+            {
+                let message =
+                    format!("its way leads through {}, and not as it did in {cluster}", all_of(&usual));
+                self.unproven(&key, message, "watch that step: only the last hop takes a `via`");
+            }
+            via.clear();
         }
         self.pins.push(Pin::Addon { name: name.clone(), version: version.clone(), via });
         Ok(())

@@ -20,6 +20,8 @@ pub struct Dossier {
     pub log: Vec<Narrated>,
     /// The hash of the last record, if the journal is on disk.
     pub head: Option<Digest>,
+    /// A later run of the same state folder that rolled this upgrade back.
+    pub undone_by: Option<crate::model::RunId>,
     /// No real cluster was changed.
     pub simulated: bool,
     contents: BTreeMap<Digest, Vec<u8>>,
@@ -70,7 +72,17 @@ impl Dossier {
             }
         }
         let status = Status::of(&run, now).with_runner(runner_alive);
-        Ok(Self { records, run, status, evidence, log, head: None, simulated: false, contents })
+        Ok(Self {
+            records,
+            run,
+            status,
+            evidence,
+            log,
+            head: None,
+            undone_by: None,
+            simulated: false,
+            contents,
+        })
     }
 
     pub fn content(&self, kept: &Kept) -> Option<&[u8]> {

@@ -65,8 +65,8 @@ pub fn promotion(page: &mut Page, proof: &Proof, playbook: &Playbook, promotion:
         table(page, ["", &format!("{source}, before its run"), &format!("{target}, now")], rows);
     }
     if !promotion.pins.is_empty() {
-        page.end().line(BOLD, "Pins");
-        let terms = playbook.terms();
+        page.end().line(BOLD, format_args!("Pins for {}", proof.to));
+        let terms = playbook.hop(proof.from, proof.to).terms();
         let was = |key: &String| terms.get(key).cloned().unwrap_or("-".into());
         let rows = promotion.pins.iter().map(|pin| [pin.key(), pin.value(), was(&pin.key())]);
         table(page, ["", "proven", "in the playbook"], rows);

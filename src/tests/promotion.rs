@@ -100,12 +100,18 @@ async fn promotion(world: &World, proof: &Proof) -> Promotion {
 }
 
 /// Through the playbook's text, as the command does it.
-async fn promote(world: &mut World, proof: &Proof) {
+async fn promote_in(world: &mut World, proof: &Proof, text: &[u8]) -> Vec<u8> {
     let pins = promotion(world, proof).await.pins;
-    let edited = promotion::edit("playbook", world.sim.playbook().as_bytes(), &pins).unwrap();
+    let edited = promotion::edit("playbook", text, &pins, proof.to).unwrap();
     let requires = std::mem::take(&mut world.playbook.requires);
     world.playbook = playbook::parse("playbook", &edited.bytes, &checks::ids()).unwrap().playbook;
     world.playbook.requires = requires;
+    edited.bytes
+}
+
+async fn promote(world: &mut World, proof: &Proof) -> Vec<u8> {
+    let text = world.sim.playbook();
+    promote_in(world, proof, text.as_bytes()).await
 }
 
 #[test]
@@ -218,6 +224,11 @@ fn a_run_that_was_rolled_back_proves_nothing() {
         world.give(Command::ROLLBACK).await.exits(Exit::Done);
         assert!(bundle::proof(&world.dossier(), None).unwrap_err().message.ends_with("was rolled back"));
     });
+    let mut dossier = bundle::verify(&STAGING.done[..], 0).unwrap().dossier;
+    dossier.undone_by = Some(crate::model::RunId::new("later"));
+    let packed = bundle::pack(&dossier, &Chain::seal(&dossier.run.id, &dossier.records)).unwrap();
+    let refusal = bundle::proof(&bundle::verify(&packed[..], 0).unwrap().dossier, None).unwrap_err();
+    assert!(refusal.message.ends_with("was rolled back, in run later"), "{refusal:?}");
 }
 
 #[test]
@@ -280,23 +291,46 @@ fn a_required_run_has_to_be_sound_old_enough_and_of_these_versions() {
 }
 
 #[test]
-fn from_further_back_the_pins_and_the_required_run_are_for_the_last_minor() {
+fn from_further_back_each_hop_is_promoted_from_a_run_of_its_own() {
+    let two_minors = |mut it: Scenario| {
+        (it.cluster.version, it.addons) = (OLD.previous(), scenario("two-minors").addons);
+        it
+    };
+    let first_hop = simulate(two_minors(on_older_release(small())), async |world| {
+        (world.playbook.from, world.playbook.to) = (OLD.previous(), OLD);
+        world.give(Command::RUN).await.exits(Exit::Done);
+        export(world)
+    });
     let (folder, proof) = (tempfile::tempdir().unwrap(), proof());
-    let evidence = folder.path().join("staging.tar.gz");
-    std::fs::write(&evidence, &STAGING.done).unwrap();
-    let mut behind = production();
-    (behind.cluster.version, behind.addons) = (OLD.previous(), scenario("two-minors").addons);
-    simulate(behind, async |world| {
-        world.playbook.requires =
-            vec![RequiredRun { evidence, cluster: None, min_age: minutes(0), digest: None }];
+    let [first, last] = [("first", &first_hop), ("last", &STAGING.done)].map(|(name, bytes)| {
+        let evidence = folder.path().join(name);
+        std::fs::write(&evidence, bytes).unwrap();
+        RequiredRun { evidence, cluster: None, min_age: minutes(0), digest: None }
+    });
+    simulate(two_minors(production()), async |world| {
         world.pass(minutes(60)).await;
-        assert!(holding(world.plan().await.findings).contains(&"addons.coredns".into()));
+        world.playbook.requires = vec![first.clone()];
+        assert!(holding(world.plan().await.findings).contains(&"first".into()), "it falls short");
+        world.playbook.requires.push(last.clone());
 
-        promote(world, &proof).await;
+        let warnings = promotion(world, &proof).await.findings;
+        assert!(warnings.iter().any(|it| it.message.contains("the hop to 1.34 needs")), "{warnings:#?}");
+        let text = promote(world, &proof).await;
+        assert!(world.plan().await.is_blocked());
+        promote_in(world, &bundle::proof_at(&first.evidence).unwrap(), &text).await;
+
         let plan = world.plan().await;
-        assert!(!plan.is_blocked(), "{:#?}", plan.findings);
-        let last = plan.steps.iter().filter(|step| step.hop == Some(NEW) && step.object == "coredns");
-        assert_eq!(Vec::from_iter(last.map(|step| &step.to)), ["v1.13.2-eksbuild.4", "v1.14.3-eksbuild.9"]);
+        assert_eq!(holding(plan.findings), [""; 0]);
+        let way = |object: &str| -> Vec<_> {
+            plan.steps.iter().filter(|step| step.object == object).map(|step| step.to.clone()).collect()
+        };
+        assert_eq!(way("coredns"), ["v1.12.3-eksbuild.1", "v1.13.2-eksbuild.4", "v1.14.3-eksbuild.9"]);
+        assert_eq!(way("system"), ["1.34.3-20260114", "1.35.3-20260114"]);
+    });
+    // A run to where this cluster starts from is of an earlier upgrade.
+    simulate(production(), async |world| {
+        world.playbook.requires = vec![first, last];
+        assert!(holding(world.findings_of("required-run").await).contains(&"first".into()));
     });
 }
 

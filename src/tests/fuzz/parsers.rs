@@ -117,5 +117,7 @@ fn fuzz_pins_in_a_playbook() {
         Pin::Addon { name: AddonName::new("coredns"), via: vec![version.clone()], version },
         Pin::Group { name: GroupName::new("system"), release_version: "1.35.3-20261201".into() },
     ];
-    fuzz("pins", 60, seeds.into(), move |input| promotion::edit("ekslift.yaml", input, &pins).is_ok());
+    fuzz("pins", 60, seeds.into(), move |input| {
+        promotion::edit("ekslift.yaml", input, &pins, crate::model::Minor::new(35)).is_ok()
+    });
 }

@@ -307,6 +307,41 @@ mod tests {
     }
 
     #[test]
+    fn the_indexes_follow_a_pod_that_changes_and_goes() {
+        let (old, new) = (NodeName::new("old"), NodeName::new("new"));
+        let on = |node: &NodeName, ready| Pod { node: Some(node.clone()), ..pod("Cluster", "pg", "role", "", ready) };
+        let counts = |pods: &Pods| {
+            [pods.on(&old).len(), pods.on(&new).len(), pods.ailing().count(), pods.of_other_controllers().count()]
+        };
+        let mut pods = Pods::from_iter([on(&old, "False")]);
+        assert_eq!(counts(&pods), [1, 0, 1, 1]);
+        pods.put(on(&new, "True"));
+        assert_eq!(counts(&pods), [0, 1, 0, 1]);
+        pods.remove(&ObjectRef::new("shop", "p"));
+        assert_eq!(counts(&pods), [0; 4]);
+    }
+
+    #[test]
+    fn the_index_follows_a_pdb_whose_selector_changes() {
+        let pdb = |name: &str, selector| {
+            let object = json!({"metadata": {"name": name, "namespace": "shop"}, "spec": {"selector": selector}});
+            serde_json::from_value::<PdbObject>(object).unwrap().into_model()
+        };
+        let (mut pdbs, pod) = (Pdbs::default(), pod("Cluster", "pg", "role", "Always", "True"));
+        let over = |pdbs: &Pdbs| Vec::from_iter(pdbs.over(&pod).iter().map(|pdb| pdb.id.name.to_string()));
+        pdbs.put(pdb("own", json!({"matchLabels": {"role": "7d9f"}})));
+        pdbs.put(pdb("all", json!({})));
+        pdbs.put(pdb("none", json!(null)));
+        assert_eq!(over(&pdbs), ["all", "own"]);
+        pdbs.put(pdb("own", json!({"matchLabels": {"role": "other"}})));
+        assert_eq!(over(&pdbs), ["all"]);
+        // The place that one leaves is taken by the next.
+        pdbs.remove(&ObjectRef::new("shop", "all"));
+        pdbs.put(pdb("next", json!({"matchLabels": {"role": "7d9f"}})));
+        assert_eq!(over(&pdbs), ["next"]);
+    }
+
+    #[test]
     fn pods_of_other_controllers_make_a_workload_and_jobs_do_not() {
         let pods = [
             pod("ReplicaSet", "cart-7d9f", "rollouts-pod-template-hash", "Always", "True"),

@@ -52,7 +52,8 @@ impl Pods {
         self.of_other_controllers.values().map(Arc::as_ref)
     }
 
-    pub fn put(&mut self, pod: Pod) {
+    pub fn put(&mut self, mut pod: Pod) {
+        self.share_with_sibling(&mut pod);
         let pod = Arc::new(pod);
         if let Some(old) = self.all.insert(pod.id.clone(), pod.clone()) {
             self.unindex(&old);
@@ -73,6 +74,21 @@ impl Pods {
     pub fn remove(&mut self, id: &ObjectRef) {
         if let Some(old) = self.all.remove(id) {
             self.unindex(&old);
+        }
+    }
+
+    /// A workload's pods are neighbours by name. One copy of what they have in common saves much memory.
+    fn share_with_sibling(&self, pod: &mut Pod) {
+        let (before, after) = (self.all.range::<ObjectRef, _>(..=&pod.id).next_back(), || {
+            self.all.range::<ObjectRef, _>(&pod.id..).next()
+        });
+        let is_alike = |(_, other): &(&ObjectRef, &Arc<Pod>)| {
+            other.workload == pod.workload && other.labels == pod.labels
+        };
+        let Some((_, sibling)) = before.filter(is_alike).or_else(|| after().filter(is_alike)) else { return };
+        (pod.labels, pod.workload) = (sibling.labels.clone(), sibling.workload.clone());
+        if sibling.id.namespace == pod.id.namespace {
+            pod.id.namespace = sibling.id.namespace.clone();
         }
     }
 

@@ -135,7 +135,7 @@ pub struct Pod {
     pub uid: String,
     pub born: Option<Timestamp>,
     pub node: Option<NodeName>,
-    pub labels: Labels,
+    pub labels: Arc<Labels>,
     pub workload: Option<WorkloadRef>,
     /// It belongs to its node, as a DaemonSet's pod or a static pod does, and goes with it.
     pub node_bound: bool,

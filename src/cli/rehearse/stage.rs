@@ -1,15 +1,16 @@
 //! One rehearsal from start to end: a twin for the upgrade, and another for each fault.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use super::drill::{drill, faults_of};
 use super::player::{Command, End, Player};
 use crate::checks::Subject;
 use crate::cli::exit::Fault;
-use crate::cli::in_process;
 use crate::clock::Clock;
 use crate::machine::Event;
-use crate::model::{Finding, Phase, Recorded};
+use crate::model::{Finding, Phase, Recorded, span};
 use crate::plan::calendar::{Calendar, DAYS_AHEAD};
 use crate::plan::{self, estimate};
 use crate::playbook::{Playbook, VersionData};
@@ -17,6 +18,7 @@ use crate::rehearsal::{self, Course, Foreseen, Mishap, Pace, Paced, Rehearsal, R
 use crate::report::Dossier;
 use crate::runner::Observer;
 use crate::sim::scenario::{Scenario, Timings};
+use crate::snapshot::Kind;
 
 pub struct Stage<'a> {
     pub playbook: &'a Playbook,
@@ -31,11 +33,11 @@ impl Stage<'_> {
     pub fn rehearse(&self, faults: &[Mishap]) -> Result<(Rehearsal, Dossier), Fault> {
         let twin = self.paced(None);
         let (mut rehearsal, dossier) =
-            in_process::runtime()?.block_on(Box::pin(async { self.foresee(self.player(&twin)).await }))?;
+            runtime()?.block_on(Box::pin(async { self.foresee(self.player(&twin)).await }))?;
         for fault in faults {
             let twin = self.paced(Some(*fault));
             let practice = async { drill(self.player(&twin), *fault, &rehearsal).await };
-            let drill = in_process::runtime()?.block_on(Box::pin(practice))?;
+            let drill = runtime()?.block_on(Box::pin(practice))?;
             rehearsal.drills.push(drill);
         }
         Ok((rehearsal, dossier))
@@ -62,7 +64,16 @@ impl Stage<'_> {
         // A pool's budgets follow the time of day, so the twin starts when a real run could.
         let calendar = Calendar::new(&self.playbook.schedule, self.now, DAYS_AHEAD);
         let start = calendar.first_for(estimate::ADDON_UPDATE).map_or(self.now, |opening| opening.start);
-        Player::new(twin, Clock::starting_at(start), understudy::playbook(self.playbook), self.versions)
+        let mut playbook = understudy::playbook(self.playbook);
+        playbook.timing.poll = self.poll();
+        Player::new(twin, Clock::starting_at(start), playbook, self.versions)
+    }
+
+    /// Looking at a large twin is most of what a rehearsal costs, and its waits are long.
+    fn poll(&self) -> Duration {
+        let nodes = self.twin.twin_of.as_ref().map_or(0, |snapshot| snapshot.count(Kind::Node));
+        let timing = understudy::playbook(self.playbook).timing;
+        Duration::from_secs((nodes as u64 / 10).min(30)).min(timing.stall / 10).max(timing.poll)
     }
 
     async fn foresee(&self, mut player: Player<'_>) -> Result<(Rehearsal, Dossier), Fault> {
@@ -90,6 +101,12 @@ impl Stage<'_> {
         let phases = course.phases(Timestamp::MIN);
         let snapshot = self.twin.twin_of.as_ref();
         let caveats = snapshot.map(|snapshot| snapshot.caveats()).unwrap_or_default();
+        let slower = (self.poll() > understudy::playbook(real).timing.poll).then(|| {
+            format!(
+                "the run looks at the cluster every {}, so each wait may end that much late",
+                span(self.poll())
+            )
+        });
         let rehearsal = Rehearsal {
             cluster: real.cluster.name.clone(),
             from: first_hop.from,
@@ -107,7 +124,7 @@ impl Stage<'_> {
             gates: understudy::gates(real, records),
             drills: Vec::new(),
             timings: Paced::ALL.map(|name| self.pace.of(name)).into(),
-            assumptions: [understudy::assumptions(real), caveats].concat(),
+            assumptions: [understudy::assumptions(real), Vec::from_iter(slower), caveats].concat(),
             not_modelled: understudy::not_modelled(),
             findings,
         };
@@ -130,4 +147,9 @@ impl Stage<'_> {
         });
         Ok(plan.await?.findings.into_iter().filter(|finding| finding.check == "maintenance-window").collect())
     }
+}
+
+/// Its clock skips every wait, and it has no sockets.
+fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()
 }

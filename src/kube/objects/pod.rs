@@ -231,7 +231,7 @@ impl Kind for PodObject {
             finalizers: self.metadata.finalizers,
             node: self.spec.node_name,
             uid: self.metadata.uid,
-            labels: self.metadata.labels,
+            labels: self.metadata.labels.into(),
         }
     }
 }
@@ -309,9 +309,17 @@ mod tests {
     #[test]
     fn the_indexes_follow_a_pod_that_changes_and_goes() {
         let (old, new) = (NodeName::new("old"), NodeName::new("new"));
-        let on = |node: &NodeName, ready| Pod { node: Some(node.clone()), ..pod("Cluster", "pg", "role", "", ready) };
+        let on = |node: &NodeName, ready| Pod {
+            node: Some(node.clone()),
+            ..pod("Cluster", "pg", "role", "", ready)
+        };
         let counts = |pods: &Pods| {
-            [pods.on(&old).len(), pods.on(&new).len(), pods.ailing().count(), pods.of_other_controllers().count()]
+            [
+                pods.on(&old).len(),
+                pods.on(&new).len(),
+                pods.ailing().count(),
+                pods.of_other_controllers().count(),
+            ]
         };
         let mut pods = Pods::from_iter([on(&old, "False")]);
         assert_eq!(counts(&pods), [1, 0, 1, 1]);
@@ -324,7 +332,8 @@ mod tests {
     #[test]
     fn the_index_follows_a_pdb_whose_selector_changes() {
         let pdb = |name: &str, selector| {
-            let object = json!({"metadata": {"name": name, "namespace": "shop"}, "spec": {"selector": selector}});
+            let object =
+                json!({"metadata": {"name": name, "namespace": "shop"}, "spec": {"selector": selector}});
             serde_json::from_value::<PdbObject>(object).unwrap().into_model()
         };
         let (mut pdbs, pod) = (Pdbs::default(), pod("Cluster", "pg", "role", "Always", "True"));

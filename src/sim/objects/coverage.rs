@@ -1,16 +1,16 @@
 //! Which PDB covers which pod, kept up to date as either changes.
 
-use std::collections::HashMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
 use super::pod_index::PodIndex;
 use super::{ById, Id, Pdb, Pod};
+use crate::model::QuickMap;
 
 #[derive(Default)]
 pub struct Coverage {
     /// By pod. One that no PDB covers is left out.
-    pdbs: HashMap<Id, Vec<Id>>,
+    pdbs: QuickMap<Id, Vec<Id>>,
     pods: PodIndex<Id>,
 }
 

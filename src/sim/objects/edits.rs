@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::{Id, Kind, Pod};
 
-/// A reader that is further behind looks at everything, which by then costs little more.
-const KEPT: usize = 16_384;
+/// A reader that is further behind looks at everything, which is rare. Each pod's edit keeps two versions alive.
+const KEPT: usize = 2048;
 
 /// One object was created, changed or removed.
 pub struct Edit {

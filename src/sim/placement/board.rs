@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use serde_json::Value;
 
 use super::cohorts::Cohort;
 use super::ledger::Profile;
+use crate::model::QuickMap;
 use crate::sim::objects::{Kind, Needs, Node, Objects, Pod, Port, Resources, Taint, keys};
 
 /// Who is asking, since the two differ in small ways.
@@ -25,11 +26,11 @@ pub struct Board<'a> {
     /// Each with how many open hosts have it, or could. All are added before the first `Fit` is made.
     pub(super) profiles: Vec<(&'a Profile, usize)>,
     /// For each cohort, the hosts that it has gained or lost a pod on.
-    moves: HashMap<u64, Vec<(usize, i64)>>,
+    moves: QuickMap<u64, Vec<(usize, i64)>>,
     /// By `Needs::node_key`.
-    verdicts: RefCell<HashMap<u64, Verdicts>>,
+    verdicts: RefCell<QuickMap<u64, Verdicts>>,
     /// By label: for each of its values, the profiles that have it.
-    domains: RefCell<HashMap<&'a str, Rc<[Vec<usize>]>>>,
+    domains: RefCell<QuickMap<&'a str, Rc<[Vec<usize>]>>>,
 }
 
 /// A node, or one that is to come.
@@ -84,7 +85,7 @@ impl<'a> Board<'a> {
             judge,
             hosts: hosts.collect(),
             profiles: objects.ledger.profiles.iter().map(|(profile, nodes)| (profile, *nodes)).collect(),
-            moves: HashMap::new(),
+            moves: QuickMap::default(),
             verdicts: RefCell::default(),
             domains: RefCell::default(),
         }

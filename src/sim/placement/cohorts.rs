@@ -1,8 +1,9 @@
 //! Pods that are alike, and the way from a label selector to them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::model::QuickMap;
 use crate::sim::objects::{Effect, Needs, Pod, Selector, entries, fingerprint, text};
 
 pub struct Cohort {
@@ -26,7 +27,7 @@ impl Headcount {
 
 #[derive(Default)]
 pub struct Cohorts {
-    all: HashMap<u64, Cohort>,
+    all: QuickMap<u64, Cohort>,
     /// By each label that they have.
     labelled: Lookup,
     /// Those with required anti-affinity, by a label that a pod needs in order to be repelled.
@@ -35,7 +36,7 @@ pub struct Cohorts {
 
 /// From a label to the keys of cohorts.
 #[derive(Default)]
-struct Lookup(HashMap<u64, BTreeSet<u64>>);
+struct Lookup(QuickMap<u64, BTreeSet<u64>>);
 
 /// A label that every pod is taken to have.
 const ANY: u64 = 0;

@@ -1,6 +1,5 @@
 //! What is where, kept up to date as objects change.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -8,6 +7,7 @@ use serde_json::Value;
 use super::cohorts::Cohorts;
 use super::rosters::Rosters;
 use super::shapes::Shapes;
+use crate::model::QuickMap;
 use crate::sim::objects::{
     Id, Needs, Node, Pod, Port, Resources, Sketch, Taint, digest, entries, fingerprint, keys,
 };
@@ -15,11 +15,11 @@ use crate::sim::objects::{
 #[derive(Default)]
 pub struct Ledger {
     pub(super) seats: Vec<Seat>,
-    seat_of: HashMap<Id, usize>,
+    seat_of: QuickMap<Id, usize>,
     vacant: Vec<usize>,
     /// Each with how many nodes have it now.
     pub(super) profiles: Vec<(Profile, usize)>,
-    profile_of: HashMap<u64, usize>,
+    profile_of: QuickMap<u64, usize>,
     pub(super) cohorts: Cohorts,
     pub rosters: Rosters,
     pub shapes: Shapes,

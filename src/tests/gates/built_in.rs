@@ -204,7 +204,7 @@ fn a_node_counts_unless_it_is_starting_leaving_or_was_not_ready_before() {
 fn dns_may_lose_half_of_its_endpoints() {
     let mut scene = Scene::new();
     scene.make_unready("coredns", 0);
-    scene.pod("coredns", 1).labels.clear();
+    scene.pod("coredns", 1).labels = Arc::default();
     assert_eq!(scene.after(0), [""; 0]);
     scene.make_unready("coredns", 1);
     assert_eq!(scene.after(0), ["dns-endpoints"]);

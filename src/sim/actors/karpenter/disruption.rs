@@ -76,11 +76,12 @@ fn candidates<'a>(turn: &mut Turn<'a>) -> Vec<Candidate<'a>> {
     let (objects, now) = (turn.objects, turn.now);
     turn.world.karpenter.nominated.retain(|_, until| now < *until);
     let mut candidates = Vec::new();
-    for claim in
-        objects.claims.values().filter(|claim| claim.initialized && (claim.drifted || claim.consolidatable))
-    {
-        let Some(node) = objects.node_of(claim) else { continue };
-        if node.do_not_disrupt || node.deleting || turn.world.karpenter.is_leaving(claim) {
+    for node in objects.nodes.values().filter(|node| !node.do_not_disrupt && !node.deleting) {
+        let claim = node.claim.as_ref().and_then(|claim| objects.claims.get(claim));
+        let Some(claim) = claim.filter(|it| it.initialized && (it.drifted || it.consolidatable)) else {
+            continue;
+        };
+        if turn.world.karpenter.is_leaving(claim) {
             continue;
         }
         if let Some(&until) = turn.world.karpenter.nominated.get(&node.id) {

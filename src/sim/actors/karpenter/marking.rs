@@ -50,14 +50,13 @@ fn drift_of(claim: &Claim, turn: &Turn) -> Option<&'static str> {
 
 pub fn mark_consolidatable(turn: &mut Turn) {
     let objects = turn.objects;
-    let earlier = std::mem::take(&mut turn.world.karpenter.pod_events);
     for claim in objects.claims.values().filter(|claim| claim.initialized && !claim.deleting) {
         let pods = objects.ledger.hash_of_movers(&claim.node);
-        let since = earlier
-            .get(&claim.id)
-            .filter(|(before, _)| *before == pods)
-            .map_or(turn.now, |(_, since)| *since);
-        turn.world.karpenter.pod_events.insert(claim.id.clone(), (pods, since));
+        let known = turn.world.karpenter.pod_events.entry(claim.id.clone()).or_insert((pods, turn.now));
+        if known.0 != pods {
+            *known = (pods, turn.now);
+        }
+        let since = known.1;
 
         let wait = objects
             .pools

@@ -23,7 +23,7 @@ pub use self::offers::labels_for;
 pub use self::provisioning::new_claim;
 pub use self::simulation::stranded_on;
 use super::{Actor, Turn};
-use crate::model::Minor;
+use crate::model::{Minor, QuickMap};
 use crate::sim::history::Change;
 use crate::sim::objects::Kind::{
     Claim, Class, Deployment, Node, Pdb, Pod, Pool, ValidatingWebhook, VolumeAttachment,
@@ -106,7 +106,7 @@ pub struct Controller {
     /// Until when each node is being counted on for a pod.
     nominated: BTreeMap<Id, Timestamp>,
     /// For each claim, a hash of its pods' names and when that last changed.
-    pod_events: BTreeMap<Id, (u64, Timestamp)>,
+    pod_events: QuickMap<Id, (u64, Timestamp)>,
     /// With a hash of what they were worked out from.
     offers: Option<(u64, Arc<[offers::Offer]>)>,
     /// A digest of the pools as they were when drift was last judged.
@@ -124,7 +124,7 @@ impl Controller {
             shortages: BTreeMap::new(),
             commands: BTreeMap::new(),
             nominated: BTreeMap::new(),
-            pod_events: BTreeMap::new(),
+            pod_events: QuickMap::default(),
             offers: None,
             pools_judged: 0,
             log: VecDeque::new(),

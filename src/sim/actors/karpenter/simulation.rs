@@ -1,7 +1,7 @@
 //! Karpenter's scheduling simulation: where pods would go, and which nodes that takes.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::is_held;
 use super::limits::Headroom;
 use super::offers::{self, Offer, daemons_on};
+use crate::model::QuickMap;
 use crate::sim::actors::Turn;
 use crate::sim::objects::{
     Claim, Effect, Id, Node, Objects, Pod, Pool, Resources, Taint, condition, digest, items, keys, text,
@@ -113,7 +114,7 @@ pub fn simulate(turn: &mut Turn, candidate: Option<&Claim>) -> Outcome {
         offers,
         planned: Vec::new(),
         headroom: BTreeMap::new(),
-        passed: HashMap::new(),
+        passed: QuickMap::default(),
         used: BTreeSet::new(),
         premature: false,
     };
@@ -189,7 +190,7 @@ struct Simulation<'a, 't> {
     planned: Vec<Planned<'a>>,
     headroom: BTreeMap<&'a str, Headroom>,
     /// For each sort of pod, how many of the first initialized nodes are too full or unsuited. They stay so.
-    passed: HashMap<u64, usize>,
+    passed: QuickMap<u64, usize>,
     used: BTreeSet<usize>,
     premature: bool,
 }

@@ -124,7 +124,7 @@ impl Course {
         {
             if phases.last().is_none_or(|last| (last.to, last.phase) != (*to, *phase)) {
                 let (none, skipped) = (Duration::ZERO, self.skipped.contains(&(*to, *phase)));
-                phases.push(PhaseTime { to: *to, phase: *phase, time: none, budget_wait: none, skipped });
+                phases.push(PhaseTime { to: *to, phase, time: none, budget_wait: none, skipped });
             }
             if let Some(last) = phases.last_mut() {
                 last.time += *time;

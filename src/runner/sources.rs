@@ -8,10 +8,13 @@ use crate::{aws, kube};
 /// Puts what was read in its place.
 pub type Fill = Box<dyn FnOnce(&mut Observation) + Send>;
 
+type AwsRead = Box<dyn for<'a> FnOnce(&'a aws::Reader) -> BoxFuture<'a, Fill> + Send>;
+type ClusterRead = Box<dyn FnOnce(Result<kube::Reader, Failure>) -> BoxFuture<'static, Fill> + Send>;
+
 /// Each read is boxed by itself: in one future, the SDK's calls together would overflow a thread's stack.
 pub enum Source {
-    Aws(Box<dyn for<'a> FnOnce(&'a aws::Reader) -> BoxFuture<'a, Fill> + Send>),
-    Cluster(Box<dyn FnOnce(Result<kube::Reader, Failure>) -> BoxFuture<'static, Fill> + Send>),
+    Aws(AwsRead),
+    Cluster(ClusterRead),
     /// It needs what the observer keeps.
     Observer(Part),
 }

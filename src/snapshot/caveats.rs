@@ -49,12 +49,16 @@ impl Snapshot {
                 "The twin calls none of the {hooks}. One that had a Ready pod, or a URL, is taken to allow everything."
             )
         });
-        let stuck = |pod: &&Box<str>| pod.contains("CrashLoopBackOff") || pod.contains("ImagePullBackOff");
-        if_any(self.objects.get(&Kind::Pod).into_iter().flatten().filter(stuck).count(), "pod", &|pods| {
-            format!(
-                "With {pods} failing, the twin keeps each so. A replacement is well if any pod of its workload was."
-            )
-        });
+        let stuck = |pod: &str| pod.contains("CrashLoopBackOff") || pod.contains("ImagePullBackOff");
+        if_any(
+            self.objects.get(&Kind::Pod).into_iter().flatten().filter(|pod| stuck(pod)).count(),
+            "pod",
+            &|pods| {
+                format!(
+                    "With {pods} failing, the twin keeps each so. A replacement is well if any pod of its workload was."
+                )
+            },
+        );
 
         let mut finalizers = BTreeSet::<String>::new();
         for object in self.each(Kind::Node).chain(self.each(Kind::NodeClaim)) {

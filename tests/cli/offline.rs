@@ -43,7 +43,7 @@ fn bad_usage_exits_2_and_shows_the_way() {
 
 #[test]
 fn validate_accepts_a_sound_playbook() {
-    beside(SHORTEST, &["validate"]).exits(0).says("prod-1 from 1.34 to 1.35");
+    beside(SHORTEST, &["validate"]).exits(0).says("takes prod-1 to 1.35");
     assert_eq!(beside(SHORTEST, &["validate", "-o", "json"]).exits(0).json()["valid"], true);
     beside(include_str!("../../playbooks/1.34-to-1.35.yaml"), &["validate"]).exits(0);
 }

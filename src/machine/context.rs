@@ -45,6 +45,11 @@ impl<'a> Context<'a> {
         self.now >= after(since, limit)
     }
 
+    /// What is left of `limit` for the timer's present stretch.
+    pub fn allowance(&self, timer: Timer, limit: Duration) -> Duration {
+        limit.saturating_sub(self.run.carried.get(&timer).copied().unwrap_or_default())
+    }
+
     /// Waits until the timer has run for `limit`. `None` means that it has.
     pub fn wait(
         &self,
@@ -56,6 +61,7 @@ impl<'a> Context<'a> {
         let Some(&since) = self.run.timers.get(&timer) else {
             return Some(Event::TimerStarted { timer }.into());
         };
+        let limit = self.allowance(timer, limit);
         let wait = || Wait {
             on: on.into(),
             blockers: blockers.to_vec(),

@@ -1,6 +1,7 @@
 //! The one transition function. It serves a live run and a replay alike.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -67,6 +68,7 @@ impl Run {
             checked: None,
             begun: summary.begun,
             timers: BTreeMap::new(),
+            carried: BTreeMap::new(),
             touched,
             phase_worked: false,
             has_written: false,
@@ -87,6 +89,9 @@ impl Run {
         if event.is_progress() {
             self.moved_at = *at;
             self.timers.clear();
+            if !matches!(event, Event::WindowOpened | Event::ClockJumped { .. }) {
+                self.carried.clear();
+            }
         }
         self.mind_code(event);
         match event {
@@ -99,9 +104,14 @@ impl Run {
                 self.resume(playbook, *limits, *clear_halt, *at)
             }
             Event::ClockJumped { .. } => self.edit = None,
-            Event::TimerStarted { timer } => _ = self.timers.insert(*timer, *at),
+            Event::TimerStarted { timer } => {
+                if *timer == Timer::Window && self.rotation.wave.is_some() {
+                    self.carry_timers(*at);
+                }
+                self.timers.insert(*timer, *at);
+            }
             Event::TimerStopped { timer } => {
-                let blind_since = self.timers.remove(timer).filter(|_| *timer == Timer::Read);
+                let blind_since = self.stop_timer(*timer).filter(|_| *timer == Timer::Read);
                 // Time in which the cluster could not be read proves nothing.
                 if blind_since.is_some_and(|since| {
                     at.duration_since(since).unsigned_abs() > self.playbook.timing.poll * 6
@@ -195,7 +205,7 @@ impl Run {
                     }
                     // Each restart has its own time to finish.
                     Edit::Restart { workloads, stamp } if *made => {
-                        self.timers.remove(&Timer::Stall);
+                        self.stop_timer(Timer::Stall);
                         self.restarted
                             .extend(workloads.into_iter().map(|workload| (workload, stamp.clone())));
                     }
@@ -273,6 +283,22 @@ impl Run {
         Ok(())
     }
 
+    /// A budget has closed on the wave. Were its timers to start afresh at each opening, a short one
+    /// would never let them run out.
+    fn carry_timers(&mut self, at: Timestamp) {
+        for timer in [Timer::Stall, Timer::Steer] {
+            let Some(since) = self.timers.remove(&timer) else { continue };
+            // The budget may have been closed for any part of the time before a resume.
+            let watched = at.duration_since(since.max(self.moved_at));
+            *self.carried.entry(timer).or_default() += Duration::try_from(watched).unwrap_or_default();
+        }
+    }
+
+    fn stop_timer(&mut self, timer: Timer) -> Option<Timestamp> {
+        self.carried.remove(&timer);
+        self.timers.remove(&timer)
+    }
+
     fn take_samples(&mut self, series: &[Series]) {
         Trend::follow(&mut self.gates, series);
         let has_failed = |it: &&Series| it.samples.iter().any(|sample| sample.verdict == GateVerdict::Fail);
@@ -299,6 +325,7 @@ impl Run {
             }
             self.course = Course::Going;
             self.timers.clear();
+            self.carried.clear();
             self.rotation.deferred.clear();
             self.rotation.selected.clear();
             self.rotation.refused_groups.clear();

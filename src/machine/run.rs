@@ -1,6 +1,7 @@
 //! The state of one run. `fold` is the only code that changes it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -51,6 +52,8 @@ pub struct Run {
     /// The phases that have begun their work, in any attempt.
     pub begun: BTreeSet<Phase>,
     pub timers: BTreeMap<Timer, Timestamp>,
+    /// How long the wave's timers ran in earlier openings of its pool's budget.
+    pub carried: BTreeMap<Timer, Duration>,
 
     /// It has written, or meant to write, to AWS or the cluster.
     pub touched: bool,
@@ -112,7 +115,7 @@ pub struct Rotation {
     /// The groups that EKS would not take back.
     pub refused_groups: BTreeSet<GroupName>,
     /// The time that finished waves took to replace, and their rounds.
-    pub pace: (std::time::Duration, u32),
+    pub pace: (Duration, u32),
 }
 
 #[derive(Clone, Copy, Debug, Default)]

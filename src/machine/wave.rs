@@ -85,7 +85,7 @@ pub fn release<'a>(
     Ok(Event::WaveReleased { wave }.into())
 }
 
-/// A budget window that will end by itself is no stall, however long it lasts.
+/// A budget window that will end by itself is no stall, however long it lasts. Only the open time counts.
 fn wait_for_window(cx: &Context, pool: &PoolName) -> Seen<Option<Decision>> {
     let Some((Closed::Until(opens), blocker)) = explain::closed_budget(cx, pool)? else {
         return Ok(cx.run.timers.contains_key(&Timer::Window).then(|| Event::WindowOpened.into()));
@@ -186,7 +186,7 @@ fn steer(cx: &Context, fleet: &Fleet, wave: &Wave, blockers: &[Blocker]) -> Seen
     Ok(match (cx.run.timers.get(&timer), suspect) {
         (None, true) => Some(Event::TimerStarted { timer }),
         (Some(_), false) => Some(Event::TimerStopped { timer }),
-        (Some(since), true) if cx.is_past(*since, cx.timing().steer) => {
+        (Some(since), true) if cx.is_past(*since, cx.allowance(timer, cx.timing().steer)) => {
             Some(Event::SteeringLifted { pool: wave.pool.clone() })
         }
         _ => None,

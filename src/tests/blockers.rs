@@ -4,6 +4,7 @@ use std::sync::mpsc;
 
 use jiff::Timestamp;
 
+use super::world::Hands;
 use super::*;
 use crate::sim::Sim;
 use crate::sim::scenario::BudgetSpec;
@@ -219,6 +220,33 @@ fn a_budget_window_is_waited_out_behind_the_fence_and_is_no_stall() {
         world.finish_with(Command::RUN).await;
         assert!(world.first_blocker(Cause::Budget).unwrap().1.message.contains("until 2026-12-01 11:00 UTC"));
         assert!(world.waves()[0].released_at >= "2026-12-01T11:00:00Z".parse().unwrap());
+    });
+}
+
+#[test]
+fn short_openings_of_a_budget_add_up_to_a_stall_across_a_restart() {
+    use crate::machine::Timer;
+
+    let mut held = crash_sweep::brisk(scenario("stuck-unschedulable"));
+    // Open for the first 5 minutes of each quarter of an hour.
+    let (schedule, duration) = (Some("5,20,35,50 * * * *".into()), Some("10m".into()));
+    held.pools[0].budgets.push(BudgetSpec { schedule, duration, ..BudgetSpec::new("0") });
+    simulate(held, async |world| {
+        world.playbook.timing.stall = minutes(12);
+        world.once(|run| run.carried.get(&Timer::Stall).is_some_and(|time| *time > minutes(4)), Hands::kill);
+        world.give(Command::RUN).await.was_killed();
+        let restarted = world.clock.now();
+        let stop = world.give(Command::RESUME).await.halts(Reason::Stalled);
+        assert!(stop.blockers.iter().any(|blocker| blocker.cause == Cause::Unschedulable), "{stop:#?}");
+
+        let records = world.records();
+        let end = records.iter().position(|it| matches!(it.event, Event::NodesDeferred { .. })).unwrap();
+        let last_progress =
+            records[..end].iter().rfind(|it| it.event.is_progress() && it.event != Event::WindowOpened);
+        let (from, to) = (last_progress.unwrap().at, records[end].at);
+        assert!(from < restarted && restarted < to, "{from}, {restarted}, {to}");
+        let open = (from.as_second()..to.as_second()).filter(|second| second % 900 < 300).count();
+        assert!(open.abs_diff(12 * 60) < 90, "the node was put off after {open} s of open time");
     });
 }
 

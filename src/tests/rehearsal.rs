@@ -290,6 +290,6 @@ fn a_wave_that_outlasts_every_opening_of_its_budget_is_a_stall() {
     let rehearsal = rehearse(twin, "");
     assert_eq!(
         (named(&rehearsal.stalls), rehearsal.finishes_once_cleared),
-        (vec![("budget", "general")], false)
+        (vec![("pool-limits", "general")], true)
     );
 }

@@ -36,13 +36,12 @@ fn permissions(subject: &Subject) -> Seen<Vec<Finding>> {
 fn of_kubernetes(subject: &Subject) -> Seen<Vec<Finding>> {
     let mut rules = access::rules(subject.playbook);
     rules.retain(|rule| rule.level == Level::Full || rule.name.as_deref() == Some("ekslift"));
-    let each = |rule: &Rule| -> Vec<_> {
+    let each = |rule: &Rule<'static>| -> Vec<_> {
         let Rule { group, resource, namespace, name, .. } = rule;
         let of =
             |&verb| Permission { verb, group, resource, namespace: namespace.clone(), name: name.clone() };
         rule.verbs.iter().map(of).collect()
     };
-    rules.retain(|rule| !rule.resource.starts_with('/'));
     let lacking = subject.seen.lacking(&rules.iter().flat_map(each).collect())?;
     let needed = rules.iter().filter(|rule| !rule.optional).flat_map(each);
     if needed.filter(|it| !["get", "list", "watch"].contains(&it.verb)).all(|it| lacking.contains(&it)) {

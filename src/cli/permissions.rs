@@ -28,8 +28,8 @@ enum Policy {
 }
 
 pub fn run(globals: &Globals, Args { policy, level }: Args) -> Outcome {
-    let playbook = globals.load_playbook()?.playbook;
-    let of = |level| report::policies(&playbook, level);
+    let loaded = globals.load_playbook()?;
+    let of = |level| report::policies(&loaded.playbook, &loaded.versions, level);
     let alone = || of(level.unwrap_or(Level::Full));
     match policy {
         Some(Policy::Iam) => output::Format::Json.print(&alone().iam, |_| ()),

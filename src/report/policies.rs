@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::checks::access::{self, Level, Rule, Statement};
-use crate::playbook::Playbook;
+use crate::playbook::{Playbook, VersionData};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
@@ -39,7 +39,7 @@ pub fn role_name(level: Level) -> String {
     format!("ekslift-{level}")
 }
 
-pub fn policies(playbook: &Playbook, level: Level) -> Policies {
+pub fn policies(playbook: &Playbook, versions: &VersionData, level: Level) -> Policies {
     let statement = |Statement { id, actions, resources, passed_to, .. }| IamStatement {
         sid: id,
         effect: "Allow",
@@ -50,7 +50,8 @@ pub fn policies(playbook: &Playbook, level: Level) -> Policies {
     };
     let statements = access::statements(playbook).into_iter().filter(|it| it.level <= level).map(statement);
     let mut by_namespace: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for rule in access::rules(playbook).into_iter().filter(|rule| rule.level <= level) {
+    let rules = [access::rules(playbook), access::removed_api_rules(playbook, versions)].concat();
+    for rule in rules.into_iter().filter(|rule| rule.level <= level) {
         by_namespace.entry(rule.namespace.clone()).or_default().push(rule);
     }
     Policies {

@@ -160,10 +160,22 @@ fn the_policies_name_the_cluster_and_leave_out_what_an_outside_owner_does() {
         let text = format!(
             "format: 1\ncluster: {{name: prod-1, region: cn-north-1, account: 111122223333}}\nto: 1.35\n{more}"
         );
-        let playbook = crate::playbook::parse("playbook", text.as_bytes(), &[]).unwrap().playbook;
-        serde_json::to_string(&crate::report::policies(&playbook, Level::Full)).unwrap()
+        let loaded = crate::playbook::parse("playbook", text.as_bytes(), &[]).unwrap();
+        serde_json::to_string(&crate::report::policies(&loaded.playbook, &loaded.versions, Level::Full))
+            .unwrap()
     };
     let bump = r#"["eks:UpdateClusterVersion"],"Resource":["arn:aws-cn:eks:cn-north-1:111122223333:cluster/prod-1"]"#;
     assert!(printed("").contains(bump), "{}", printed(""));
     assert!(!printed("driver: external").contains("eks:Update"));
+
+    // With no `from`, a hop to 1.34 may come first.
+    let lists_for_1_34 = |more| printed(more).contains("validatingadmissionpolicies");
+    assert_eq!(["", "from: 1.33", "from: 1.34"].map(lists_for_1_34), [true, true, false]);
+    let template = "hops: {1.35: {nodes: {groups: {own: {launch_template_version: 7}}}}}";
+    assert!(printed(template).contains("ec2:RunInstances") && !printed("").contains("ec2:RunInstances"));
+    let folder = tempfile::tempdir().unwrap();
+    let data = folder.path().join("ours.yaml");
+    let removed = "removed_apis: {a.io/v1beta1: {successor: a.io/v1, resources: {widgets: 1.35}}}";
+    std::fs::write(&data, format!("format: 1\nas_of: 2027-01-01\n{removed}")).unwrap();
+    assert!(printed(&format!("version_data: '{}'", data.display())).contains("widgets"));
 }

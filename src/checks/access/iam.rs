@@ -53,7 +53,8 @@ pub fn statements(playbook: &Playbook) -> Vec<Statement> {
         statements.push(allow(Full, "UpdateNodeGroups", &["eks:UpdateNodegroupVersion"], &[groups]));
     }
     let names_template = |target| matches!(target, &GroupTarget::LaunchTemplateVersion(_));
-    if changes(ObjectKind::Groups) && playbook.nodes.groups.values().any(names_template) {
+    let of_hops = playbook.hops.values().flat_map(|hop| hop.groups.values());
+    if changes(ObjectKind::Groups) && playbook.nodes.groups.values().chain(of_hops).any(names_template) {
         // EKS tests that the caller could launch from the template.
         statements.push(allow(Full, "UseLaunchTemplates", &["ec2:RunInstances", "ec2:CreateTags"], &["*"]));
     }

@@ -4,7 +4,7 @@ mod iam;
 mod rbac;
 
 pub use iam::{Statement, statements};
-pub use rbac::{Rule, rules};
+pub use rbac::{Rule, removed_api_rules, rules};
 
 use serde::{Deserialize, Serialize};
 

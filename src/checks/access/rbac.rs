@@ -1,17 +1,15 @@
 //! What ekslift asks of Kubernetes.
 
-use std::sync::LazyLock;
-
 use super::Level::{self, *};
 use crate::model::ObjectKind;
 use crate::playbook::{DriverKind, Playbook, Probe, PrometheusSource, VersionData};
 
 /// One RBAC rule. `resource` may be `pods/eviction`, or a path such as `/metrics`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Rule {
+pub struct Rule<'a> {
     pub level: Level,
-    pub group: &'static str,
-    pub resource: &'static str,
+    pub group: &'a str,
+    pub resource: &'a str,
     pub verbs: &'static [&'static str],
     /// `None` for all of them.
     pub namespace: Option<String>,
@@ -20,16 +18,11 @@ pub struct Rule {
     pub optional: bool,
 }
 
-const fn rule(
-    level: Level,
-    group: &'static str,
-    resource: &'static str,
-    verbs: &'static [&'static str],
-) -> Rule {
+fn rule<'a>(level: Level, group: &'a str, resource: &'a str, verbs: &'static [&'static str]) -> Rule<'a> {
     Rule { level, group, resource, verbs, namespace: None, name: None, optional: false }
 }
 
-impl Rule {
+impl Rule<'_> {
     fn within(self, namespace: &str) -> Self {
         Self { namespace: Some(namespace.into()), ..self }
     }
@@ -43,7 +36,7 @@ impl Rule {
     }
 }
 
-pub fn rules(playbook: &Playbook) -> Vec<Rule> {
+pub fn rules(playbook: &Playbook) -> Vec<Rule<'static>> {
     let listed = |group, resource| rule(ReadOnly, group, resource, &["list"]);
     let watched = |group, resource| [listed(group, resource), rule(Full, group, resource, &["watch"])];
     // RBAC cannot hold `create` to one name.
@@ -100,15 +93,6 @@ pub fn rules(playbook: &Playbook) -> Vec<Rule> {
         ("karpenter.sh", "nodeclaims"),
     ];
     rules.extend(large_kinds.into_iter().flat_map(|(group, resource)| watched(group, resource)));
-    static BUILT_IN: LazyLock<VersionData> = LazyLock::new(VersionData::built_in);
-    for removed in BUILT_IN.compatibility.removed_apis.values() {
-        let group = removed.successor.split('/').next().unwrap_or_default();
-        let dropped = removed
-            .resources
-            .iter()
-            .filter(|(_, minor)| (playbook.from.next()..=playbook.to).contains(*minor));
-        rules.extend(dropped.map(|(plural, _)| listed(group, plural.as_str())));
-    }
     rules.extend([ours("", "configmaps"), ours("coordination.k8s.io", "leases")].concat());
     if playbook.driver_of(ObjectKind::Classes) != DriverKind::External {
         rules.push(rule(Full, "karpenter.k8s.aws", "ec2nodeclasses", &["get", "patch"]));
@@ -124,6 +108,17 @@ pub fn rules(playbook: &Playbook) -> Vec<Rule> {
                 rules.push(proxy);
             }
         }
+    }
+    rules
+}
+
+/// What `removed-apis` lists, on every hop that the playbook may take.
+pub fn removed_api_rules<'a>(playbook: &Playbook, versions: &'a VersionData) -> Vec<Rule<'a>> {
+    let mut rules = Vec::new();
+    for removed in versions.compatibility.removed_apis.values() {
+        let group = removed.successor.split('/').next().unwrap_or_default();
+        let dropped = removed.resources.iter().filter(|(_, minor)| playbook.may_hop_to(**minor));
+        rules.extend(dropped.map(|(plural, _)| rule(ReadOnly, group, plural, &["list"])));
     }
     rules
 }

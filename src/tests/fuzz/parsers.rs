@@ -36,7 +36,7 @@ fn read_playbook(name: &str, bytes: &[u8]) -> bool {
         Ok(loaded) => {
             let stored = serde_json::to_string(&loaded.playbook).unwrap();
             let again: Playbook = serde_json::from_str(&stored).unwrap();
-            report::policies(&again, Level::Full);
+            report::policies(&again, &Default::default(), Level::Full);
             again.hop(again.from, again.from.next()).next_hop();
             true
         }

@@ -5,9 +5,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AmiId, Minor, all_of, spelled};
+use super::{AmiId, Minor, all_of, listed};
 
-spelled! {
+listed! {
     #[derive(Default, PartialOrd, Ord)]
     pub enum Arch {
         #[default]
@@ -155,6 +155,10 @@ impl fmt::Display for ImageSelector {
     }
 }
 
+/// As an EC2NodeClass's `amiFamily` spells them. An alias has them in lower case.
+pub const AMI_FAMILIES: [&str; 6] =
+    ["AL2", "AL2023", "Bottlerocket", "Windows2019", "Windows2022", "Windows2025"];
+
 /// `family@release`. The release is pinned or `latest`; the Kubernetes minor always follows the cluster.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Alias<'a> {
@@ -168,9 +172,7 @@ impl<'a> Alias<'a> {
     }
 
     fn ami_family(self) -> Option<&'static str> {
-        ["AL2", "AL2023", "Bottlerocket", "Windows2019", "Windows2022", "Windows2025"]
-            .into_iter()
-            .find(|family| family.eq_ignore_ascii_case(self.family))
+        AMI_FAMILIES.into_iter().find(|family| family.eq_ignore_ascii_case(self.family))
     }
 
     /// The SSM parameter that Karpenter reads for this alias. `None` where AWS builds no such images.

@@ -60,9 +60,7 @@ impl ImageSelector {
 impl Observation {
     /// Every build that an alias gives on a minor in this region.
     pub fn published(&self, alias: Alias, minor: Minor) -> Seen<Vec<Image>> {
-        let variants = [Variant::Standard, Variant::Nvidia, Variant::Neuron];
-        let platforms =
-            [Arch::Amd64, Arch::Arm64].map(|arch| variants.map(|variant| Platform { arch, variant }));
+        let platforms = Arch::ALL.map(|arch| Variant::ALL.map(|variant| Platform { arch, variant }));
         let paths: BTreeSet<_> =
             platforms.into_iter().flatten().filter_map(|platform| alias.parameter(minor, platform)).collect();
         let ids: BTreeSet<_> = self.parameters(&Vec::from_iter(paths))?.values().cloned().collect();

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, spelled};
+use super::{Digest, listed};
 
-spelled! {
+listed! {
     /// Something about a node that a minor may deprecate or drop.
     #[derive(PartialOrd, Ord)]
     pub enum Legacy {
@@ -18,8 +18,6 @@ spelled! {
 }
 
 impl Legacy {
-    pub const ALL: [Self; 4] = [Self::AmazonLinux2, Self::CgroupV1, Self::Containerd1, Self::Ipvs];
-
     pub fn name(self) -> &'static str {
         match self {
             Self::AmazonLinux2 => "Amazon Linux 2",

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::*;
 
-spelled! {
+listed! {
     /// What a driver can be set for.
     #[derive(PartialOrd, Ord)]
     pub enum ObjectKind {
@@ -15,10 +15,6 @@ spelled! {
         Classes = "classes",
         Groups = "groups",
     }
-}
-
-impl ObjectKind {
-    pub const ALL: [Self; 4] = [Self::Cluster, Self::Addons, Self::Classes, Self::Groups];
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -57,7 +57,7 @@ impl Budget {
 impl Pool {
     pub fn architectures(&self) -> BTreeSet<Arch> {
         let allowed = |arch: &Arch| self.can_meet(&Requirement::equals("kubernetes.io/arch", arch.as_str()));
-        [Arch::Amd64, Arch::Arm64].into_iter().filter(allowed).collect()
+        Arch::ALL.into_iter().filter(allowed).collect()
     }
 
     /// How many of its `nodes` may drift at once, when no budget is closed.

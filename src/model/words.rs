@@ -32,6 +32,24 @@ macro_rules! spelled {
 }
 pub(crate) use spelled;
 
+/// The same, with every variant in `ALL`, so that no list has to be kept in step by hand.
+macro_rules! listed {
+    ($(
+        $(#[$meta:meta])*
+        pub enum $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $text:literal,)* }
+    )*) => {$(
+        $crate::model::spelled! {
+            $(#[$meta])*
+            pub enum $name { $($(#[$variant_meta])* $variant = $text,)* }
+        }
+
+        impl $name {
+            pub const ALL: [Self; [$($text),*].len()] = [$(Self::$variant),*];
+        }
+    )*};
+}
+pub(crate) use listed;
+
 /// `1 node`, `3 nodes`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

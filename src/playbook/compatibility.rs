@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::diagnostic::quoted;
 use super::reader::{Fields, Invalid, Value, invalid};
 use super::values;
-use crate::model::{Minor, Release, ServedKind, spelled};
+use crate::model::{Minor, Release, ServedKind, listed};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Compatibility {
@@ -32,7 +32,7 @@ impl RemovedApi {
     }
 }
 
-spelled! {
+listed! {
     #[derive(PartialOrd, Ord)]
     pub enum Feature {
         GitRepo = "git-repo",
@@ -77,13 +77,11 @@ impl Compatibility {
         for (name, value) in entries("controllers") {
             self.controllers.extend(controller(&value).map(|controller| (name, controller)));
         }
-        use Feature::*;
-        let features = [GitRepo, DockerSocket, IngressNginx, ExternalIps];
-        let Some(given) = fields.get("features").and_then(|it| it.fields(&features.map(Feature::as_str)))
+        let Some(given) = fields.get("features").and_then(|it| it.fields(&Feature::ALL.map(Feature::as_str)))
         else {
             return;
         };
-        for feature in features {
+        for feature in Feature::ALL {
             self.features.extend(given.parse(feature.as_str(), values::minor).map(|minor| (feature, minor)));
         }
     }

@@ -100,7 +100,9 @@ pub(super) struct Drivers {
     pub terraform: Option<TerraformSettings>,
 }
 
-const KINDS: [&str; 4] = ["cluster", "addons", "classes", "groups"];
+fn kinds() -> Vec<&'static str> {
+    ObjectKind::ALL.map(ObjectKind::as_str).into()
+}
 
 /// `folder` is the playbook's own.
 pub(super) fn read(top: &Fields, folder: &Path) -> Drivers {
@@ -118,11 +120,11 @@ pub(super) fn read(top: &Fields, folder: &Path) -> Drivers {
 }
 
 fn driver(value: &Value) -> Option<(DriverKind, BTreeMap<ObjectKind, DriverKind>)> {
-    let choices = [DriverKind::Api, DriverKind::Terraform, DriverKind::External].map(|it| (it.as_str(), it));
+    let choices = DriverKind::ALL.map(|it| (it.as_str(), it));
     if !value.is_map() {
         return Some((value.choice(&choices)?, BTreeMap::new()));
     }
-    let fields = value.fields(&[&["default"][..], &KINDS].concat())?;
+    let fields = value.fields(&[vec!["default"], kinds()].concat())?;
     let default = fields.get("default").and_then(|value| value.choice(&choices)).unwrap_or_default();
     Some((default, by_kind(&fields, |value| value.choice(&choices))))
 }
@@ -134,7 +136,7 @@ fn by_kind<T>(fields: &Fields, read: impl Fn(&Value) -> Option<T>) -> BTreeMap<O
 fn terraform(value: &Value, folder: &Path) -> Option<TerraformSettings> {
     let fields = value.fields(&["dir", "roots", "program", "workspace", "var_files", "values"])?;
     let dir = fields.require("dir", "infra/prod").and_then(path).map(|dir| within(folder, &dir));
-    let roots = fields.get("roots").and_then(|roots| roots.fields(&KINDS));
+    let roots = fields.get("roots").and_then(|roots| roots.fields(&kinds()));
     let roots = roots.map(|roots| by_kind(&roots, path)).unwrap_or_default();
     let program = fields.get("program").and_then(path).unwrap_or("terraform".into());
     let workspace = fields.parse("workspace", values::one_line);
@@ -171,7 +173,7 @@ fn places(value: &Value) -> Option<Places> {
     ) -> BTreeMap<K, T> {
         entries.into_iter().flatten().filter_map(|(key, value)| Some((name(key), read(&value)?))).collect()
     }
-    let fields = value.fields(&KINDS)?;
+    let fields = value.fields(&kinds())?;
     Some(Places {
         cluster: fields.get("cluster").and_then(keyed_place),
         addons: named(fields.get("addons").and_then(Value::entries), AddonName::new, keyed_place),

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::reader::Value;
-use crate::model::spelled;
+use crate::model::listed;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Notify {
@@ -25,7 +25,7 @@ pub struct Hook {
     pub when: Vec<Topic>,
 }
 
-spelled! {
+listed! {
     pub enum HookKind {
         Slack = "slack",
         Webhook = "webhook",
@@ -42,10 +42,6 @@ spelled! {
     }
 }
 
-impl Topic {
-    const ALL: [Self; 6] = [Self::Approval, Self::Pause, Self::Halt, Self::Stall, Self::Hop, Self::Finish];
-}
-
 const KEEP_IT_OUT: &str =
     "the URL is a secret: put it in an environment variable, and write `{url_env: NAME_OF_THE_VARIABLE}`";
 
@@ -56,7 +52,7 @@ pub(super) fn read(value: &Value) -> Option<Notify> {
         many => many.list(|item| hook(&item, kind)),
     };
     Some(Notify {
-        hooks: [HookKind::Slack, HookKind::Webhook].into_iter().filter_map(hooks).flatten().collect(),
+        hooks: HookKind::ALL.into_iter().filter_map(hooks).flatten().collect(),
         kubernetes_events: fields.parse("kubernetes_events", super::values::boolean).unwrap_or(true),
     })
 }

@@ -90,7 +90,7 @@ pub struct ClusterSettings {
     pub kube_context: Option<String>,
 }
 
-crate::model::spelled! {
+crate::model::listed! {
     #[derive(Default)]
     pub enum DriverKind {
         #[default]

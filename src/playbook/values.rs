@@ -6,17 +6,14 @@ use jiff::civil::Date;
 
 use super::reader::{Invalid, did_you_mean, invalid, one_of};
 use super::schema::{VersionPolicy, WaveSize};
-use crate::model::{AddonVersion, AmiId, ClusterName, Digest, Minor, Release};
+use crate::model::{AMI_FAMILIES, AddonVersion, AmiId, ClusterName, Digest, Minor, Release};
 
 type Parsed<T> = Result<T, Invalid>;
 
 /// Keeps every deadline far inside what a timestamp can hold.
 const LONGEST: Duration = Duration::from_hours(30 * 24);
 
-const AMI_FAMILIES: [&str; 6] =
-    ["al2", "al2023", "bottlerocket", "windows2019", "windows2022", "windows2025"];
-
-pub fn is_digits(text: &str) -> bool {
+fn is_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
@@ -235,10 +232,12 @@ pub fn alias(text: &str) -> Parsed<String> {
         "bottlerocket" => bare.split('.').count() == 3 && bare.split('.').all(is_digits),
         _ => false,
     };
+    let known = AMI_FAMILIES.map(str::to_lowercase);
+    let known = known.each_ref().map(String::as_str);
     match family {
-        _ if !AMI_FAMILIES.contains(&family) => invalid(
+        _ if !known.contains(&family) => invalid(
             "is not of an image family that Karpenter knows",
-            did_you_mean(family, &AMI_FAMILIES).unwrap_or_else(|| format!("use {}", one_of(&AMI_FAMILIES))),
+            did_you_mean(family, &known).unwrap_or_else(|| format!("use {}", one_of(&known))),
         ),
         _ if version == "latest" => Ok(format!("{family}@latest")),
         _ if is_release => Ok(format!("{family}@v{bare}")),

@@ -110,7 +110,7 @@ impl Bounds {
     }
 }
 
-spelled! {
+listed! {
     #[derive(PartialOrd, Ord)]
     pub enum BuiltIn {
         Workloads = "workloads",
@@ -122,19 +122,6 @@ spelled! {
         DnsEndpoints = "dns-endpoints",
         ApiLatency = "api-latency",
     }
-}
-
-impl BuiltIn {
-    pub const ALL: [Self; 8] = [
-        Self::Workloads,
-        Self::Restarts,
-        Self::OomKills,
-        Self::PendingPods,
-        Self::NotReadyNodes,
-        Self::SystemDaemonSets,
-        Self::DnsEndpoints,
-        Self::ApiLatency,
-    ];
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -14,15 +14,17 @@ fn load_with(data: Option<&str>, extra: &str) -> Result<Loaded, PlaybookError> {
 }
 
 #[test]
-fn the_built_in_data_has_karpenters_floor_for_each_minor() {
-    let minors = VersionData::built_in().minors;
-    let floors: Vec<_> = minors.iter().map(|(minor, facts)| format!("{minor} {}", facts.karpenter)).collect();
-    assert_eq!(floors, ["1.31 1.0.5", "1.32 1.2.0", "1.33 1.5.0", "1.34 1.6.6", "1.35 1.9.0", "1.36 1.13.0"]);
+fn the_built_in_data_skips_no_minor_and_karpenters_floor_never_falls() {
+    let minors = Vec::from_iter(VersionData::built_in().minors);
+    assert_eq!((minors[0].0, minors[0].1.karpenter.to_string()), (Minor::new(31), "1.0.5".into()));
+    for ((minor, facts), (next, next_facts)) in minors.iter().zip(&minors[1..]) {
+        assert!(minor.next() == *next && facts.karpenter <= next_facts.karpenter, "{next}");
+    }
 }
 
 #[test]
 fn a_file_overrides_what_it_names_and_adds_the_rest() {
-    let data = "format: 1\nas_of: 2027-03-01\nminors:\n  1.35: {karpenter: 1.10}\n  1.40: {karpenter: v2.1.3, notes: [Mind the gap]}";
+    let data = "format: 1\nas_of: 2027-03-01\nminors:\n  1.35: {karpenter: 1.10}\n  1.90: {karpenter: v2.1.3, notes: [Mind the gap]}";
     let mut expected = VersionData { as_of: date(2027, 3, 1), ..VersionData::built_in() };
     expected.minors.get_mut(&Minor::new(35)).unwrap().karpenter = "1.10.0".parse().unwrap();
     let added = MinorFacts {
@@ -30,14 +32,14 @@ fn a_file_overrides_what_it_names_and_adds_the_rest() {
         karpenter_patches: Vec::new(),
         notes: vec!["Mind the gap".into()],
     };
-    expected.minors.insert(Minor::new(40), added);
+    expected.minors.insert(Minor::new(90), added);
     assert_eq!(load_with(Some(data), "").unwrap().versions, expected);
 }
 
 #[test]
 fn mistakes_in_both_files_come_in_one_pass() {
     let data =
-        "format: 1\nas_of: today\nminors:\n  1.37: {}\n  next: {karpenter: 2.0}\n  1.35: {}\n  v1.35: {}";
+        "format: 1\nas_of: today\nminors:\n  1.99: {}\n  next: {karpenter: 2.0}\n  1.35: {}\n  v1.35: {}";
     let found = load_with(Some(data), "driver: helm").unwrap_err().diagnostics;
     let places: Vec<_> =
         found.iter().map(|error| (error.file.rsplit('/').next().unwrap(), error.line)).collect();

@@ -71,7 +71,7 @@ impl Check {
     }
 
     pub(super) fn pass(&self, subject: &Subject) -> Finding {
-        Finding { check: self.id.into(), ..Finding::pass(&subject.playbook.cluster.name, self.all_well) }
+        Finding::pass(&subject.playbook.cluster.name, self.all_well).of_check(self.id)
     }
 }
 

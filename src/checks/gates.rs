@@ -25,13 +25,13 @@ pub fn gate_findings(subject: &Subject) -> Seen<Vec<Finding>> {
         sampled.partition(|it| it.gate.kind == GateKind::BuiltIn && it.verdict() == Some(GateVerdict::Pass));
     let together = (!quiet.is_empty()).then(|| {
         let message = format!("built-in gates pass: {}", all_of(quiet.iter().map(|it| &it.gate.name)));
-        Finding { check: GATES.id.into(), ..Finding::pass(&subject.playbook.cluster.name, message) }
+        Finding::pass(&subject.playbook.cluster.name, message).of_check(GATES.id)
     });
     Ok(others.into_iter().map(|standing| gate_finding(standing, subject)).chain(together).collect())
 }
 
 pub fn gate_finding(standing: &Standing, subject: &Subject) -> Finding {
-    let finding = Finding { check: GATES.id.into(), ..describe(standing, subject) };
+    let finding = describe(standing, subject).of_check(GATES.id);
     waive(finding, &subject.playbook.waivers, subject.now)
 }
 

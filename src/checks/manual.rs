@@ -46,3 +46,21 @@ fn each_check_has_an_id_of_its_own_and_says_what_it_finds() {
         assert!(!check.finds.is_empty() && !check.finds.contains(['|', '\n']), "{}", check.id);
     }
 }
+
+/// Waivers and pipelines name these, so none may go. A new check need not be added until it is released.
+#[test]
+fn every_released_id_can_still_be_waived() {
+    const RELEASED: &str = "addon-compatibility addon-config addon-health addons-ready admission-webhooks \
+        cluster-health cluster-identity control-plane-ready control-plane-subnets \
+        controller-versions dns-aliases do-not-disrupt drift-budget ec2-quota gates \
+        karpenter-health karpenter-version load-balancers managed-elsewhere node-expiry \
+        node-group-health node-health node-image node-os node-ownership node-versions \
+        nodepool-headroom nodes-ready pdb-blocks-eviction pdb-overlap permissions \
+        pods-pending pods-restarting removed-apis required-run rollback-eligibility \
+        rollback-image rollback-insights saved-plan subnet-capacity target-version \
+        terraform-change terraform-plan terraform-scope upgrade-insights version-skew \
+        workload-features workload-health workload-pdb workload-probes workload-replicas \
+        workload-resources workload-spread workload-storage workloads-ready";
+    let ids = ids();
+    assert_eq!(Vec::from_iter(RELEASED.split_whitespace().filter(|id| !ids.contains(id))), [""; 0]);
+}

@@ -45,12 +45,15 @@ mod waivers;
 mod webhooks;
 
 pub use addon_config::deployment_of;
-pub use addons::is_core_workload;
+pub use addons::{COMPATIBILITY as ADDON_COMPATIBILITY, is_core_workload};
 pub use check::Check;
-pub use gates::{gate_finding, gate_findings};
+pub use gates::{GATES, gate_finding, gate_findings};
+pub use groups::HEALTH as GROUP_HEALTH;
 pub use hops::each_hop;
+pub use nodes::EXPIRY as NODE_EXPIRY;
 pub use outcome::CONTROL_PLANE_READY;
-pub use permissions::excuse_reader;
+pub use pdbs::BLOCKS_EVICTION as PDB_BLOCKS_EVICTION;
+pub use permissions::{PERMISSIONS, excuse_reader};
 pub use rollback::too_new;
 pub use saved_plan::{AGREEMENT, SAVED_PLAN};
 pub use selection::Selection;

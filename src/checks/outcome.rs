@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Check, Subject, cluster, is_core_workload};
+use super::{Check, GROUP_HEALTH, Subject, cluster, is_core_workload};
 use crate::model::*;
 
 pub const CONTROL_PLANE_READY: Check = Check::blocking("control-plane-ready", control_plane)
@@ -61,7 +61,7 @@ fn node_versions(subject: &Subject) -> Seen<Vec<Finding>> {
             .unwrap_or_default();
         let is_skipped = subject.skips(node) || group_nodes.iter().any(|other| subject.skips(other));
         let is_waived =
-            node.node_group.as_ref().is_some_and(|group| subject.is_waived("node-group-health", group));
+            node.node_group.as_ref().is_some_and(|group| subject.is_waived(GROUP_HEALTH.id, group));
         let advice = match node.kind {
             NodeKind::AutoMode if undoing => Some("it returns only with the control plane"),
             NodeKind::ManagedGroup if undoing => {

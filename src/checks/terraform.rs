@@ -47,7 +47,7 @@ fn scope(subject: &Subject) -> Seen<Vec<Finding>> {
         findings.extend(pins(subject)?);
     }
     for pending in subject.seen.pending_code()? {
-        let pending = Finding { check: SCOPE.id.into(), ..pending.clone() };
+        let pending = pending.clone().of_check(SCOPE.id);
         let waived = waive_planned(pending.clone(), &playbook.waivers, subject.now);
         findings.push(if waived.status == Verdict::Waived { waived } else { pending });
     }

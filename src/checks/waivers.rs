@@ -7,7 +7,7 @@ use super::{PREFLIGHT, Subject};
 use crate::model::*;
 
 /// Not in the registry, because it judges the other checks' findings and not the cluster.
-pub const IDLE_WAIVERS: &str = "waivers";
+const IDLE_WAIVERS: &str = "waivers";
 
 pub fn waive(mut finding: Finding, waivers: &[Waiver], now: Timestamp) -> Finding {
     let covers = |waiver: &&Waiver| match finding.status {
@@ -49,7 +49,7 @@ pub(super) fn idle(sights: &[Sight], subject: &Subject) -> Vec<Finding> {
             }
             _ => return None,
         };
-        Some(Finding { check: IDLE_WAIVERS.into(), ..Finding::warn(waiver.finding(), message, fix) })
+        Some(Finding::warn(waiver.finding(), message, fix).of_check(IDLE_WAIVERS))
     };
     subject.playbook.waivers.iter().filter_map(warning).collect()
 }

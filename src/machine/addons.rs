@@ -24,9 +24,9 @@ fn step(cx: &Context, phase: Phase, running: Minor) -> Seen<Decision> {
     for (name, addon) in cx.seen.addons()? {
         let route = match cx.subject().addon_plan(name, running)? {
             Ok(plan) => plan.route,
-            Err(_) if cx.is_waived("addon-compatibility", name) => continue,
+            Err(_) if cx.is_waived(checks::ADDON_COMPATIBILITY.id, name) => continue,
             Err(finding) => {
-                return Ok(preflight::blocked(&[Finding { check: "addon-compatibility".into(), ..finding }]));
+                return Ok(preflight::blocked(&[finding.of_check(checks::ADDON_COMPATIBILITY.id)]));
             }
         };
         if let Some(version) = if phase == Phase::AddonCompat { route.before } else { route.after }.first() {

@@ -25,7 +25,7 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     first!(cx.raise_fence());
     let change = EksChange::ControlPlane { from, to };
     first!(update::look(cx, &change)?);
-    let disruptions = stop::disruptions(cx.seen, |claim| !cx.is_waived("node-expiry", &claim.name))?;
+    let disruptions = stop::disruptions(cx.seen, |claim| !cx.is_waived(checks::NODE_EXPIRY.id, &claim.name))?;
     if !disruptions.is_empty() {
         return cx.hold("disruptions under way to finish", disruptions, Reason::Stalled);
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::context::{Context, first};
 use super::*;
+use crate::checks::GROUP_HEALTH;
 use crate::plan::{self, waves};
 
 pub fn decide(cx: &Context) -> Seen<Decision> {
@@ -16,9 +17,9 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
         }
         let target = match subject.group_target(group) {
             Ok(target) => target,
-            Err(_) if cx.is_waived("node-group-health", &group.name) => continue,
+            Err(_) if cx.is_waived(GROUP_HEALTH.id, &group.name) => continue,
             Err(finding) => {
-                return Ok(preflight::blocked(&[Finding { check: "node-group-health".into(), ..finding }]));
+                return Ok(preflight::blocked(&[finding.of_check(GROUP_HEALTH.id)]));
             }
         };
         first!(cx.may_begin(Approval::Phase(Phase::NodeGroups)));

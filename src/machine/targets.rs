@@ -2,12 +2,13 @@
 
 use super::context::Context;
 use super::{Decision, Reason};
+use crate::checks::PERMISSIONS;
 use crate::model::*;
 
 /// Holds the next wave while it could take the nodes that a `Local` Service's traffic still depends on.
 pub fn await_healthy(cx: &Context, outdated: &[&Member]) -> Seen<Option<Decision>> {
     let services = match Exposed::local(cx.seen) {
-        Err(Gap::Failed(failure)) if cx.is_waived("permissions", &failure.call) => return Ok(None),
+        Err(Gap::Failed(failure)) if cx.is_waived(PERMISSIONS.id, &failure.call) => return Ok(None),
         services => services?,
     };
     let is_outdated = |node: &Node| outdated.iter().any(|member| member.node.name == node.name);

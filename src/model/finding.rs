@@ -74,6 +74,10 @@ impl Finding {
         Self { like: Some(Box::new(Likeness { label: label.into(), noun: noun.into() })), ..self }
     }
 
+    pub fn of_check(self, id: &str) -> Self {
+        Self { check: id.into(), ..self }
+    }
+
     pub fn on_hop(self, to: Minor) -> Self {
         Self { hop: Some(to), message: format!("on the hop to {to}, {}", self.message), ..self }
     }

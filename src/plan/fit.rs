@@ -16,7 +16,7 @@ pub fn findings(subject: &Subject, steps: &[Step], parts: &[Vec<Duration>]) -> V
     if schedule.is_empty() || steps.is_empty() {
         return Vec::new();
     }
-    let named = |finding| Finding { check: CHECK.into(), ..finding };
+    let named = |finding: Finding| finding.of_check(CHECK);
     let calendar = Calendar::new(schedule, subject.now, DAYS_AHEAD);
     let Some(room) = calendar.longest() else {
         let message = format!("{}, and none opens in the next {DAYS_AHEAD} days", calendar.present());

@@ -214,7 +214,8 @@ fn node_steps(subject: &Subject, running: Minor) -> Seen<Vec<Step>> {
             span(playbook.nodes.soak)
         );
         let is_stuck = |member: &&&Member| {
-            let is_waived = |pdb: &Pdb| subject.is_waived("pdb-blocks-eviction", &pdb.id.to_string());
+            let is_waived =
+                |pdb: &Pdb| subject.is_waived(checks::PDB_BLOCKS_EVICTION.id, &pdb.id.to_string());
             let mut evicted = member.pods().filter(|pod| pod.is_evicted_by_karpenter());
             evicted.any(|pod| fleet.pdbs_over(pod).any(|pdb| pdb.holds(pod) && is_waived(pdb)))
         };

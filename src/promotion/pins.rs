@@ -45,14 +45,14 @@ pub fn left_open(hop: &Playbook, pins: &[Pin]) -> Vec<Finding> {
         let message =
             format!("the hop to {} needs an image of its own, and `plan` blocks until it has one", hop.to);
         let fix = format!("promote a run to {} as well, or set `{}`", hop.to, hop.key_for_hop(&pin.key()));
-        Finding { check: UNPROVEN.into(), ..Finding::warn(pin.key(), message, fix) }
+        Finding::warn(pin.key(), message, fix).of_check(UNPROVEN)
     };
     pins.iter().filter(is_open).map(finding).collect()
 }
 
 impl Chooser<'_> {
     fn unproven(&mut self, object: impl std::fmt::Display, message: String, fix: impl Into<String>) {
-        self.findings.push(Finding { check: UNPROVEN.into(), ..Finding::warn(object, message, fix) });
+        self.findings.push(Finding::warn(object, message, fix).of_check(UNPROVEN));
     }
 
     fn unpinned(&mut self, key: String, why: String) {
@@ -65,7 +65,7 @@ impl Chooser<'_> {
 
     fn unavailable(&mut self, key: String, message: String) {
         let fix = format!("wait for it to reach {}, or prove another in {}", self.region, self.proof.cluster);
-        self.findings.push(Finding { check: UNAVAILABLE.into(), ..Finding::block(key, message, fix) });
+        self.findings.push(Finding::block(key, message, fix).of_check(UNAVAILABLE));
     }
 
     fn surroundings(&mut self, here: &Inventory) {

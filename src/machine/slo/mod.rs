@@ -159,7 +159,7 @@ fn halt(cx: &Context, holding: &[(&Standing, Finding)]) -> Seen<Option<Stop>> {
 
 /// Those gates have recovered, so it is for a person to look, and no rollback starts.
 fn after_the_bump(cx: &Context) -> Option<Stop> {
-    let failed = cx.run.failed_in_bump.iter().filter(|name| !cx.is_waived("gates", name));
+    let failed = cx.run.failed_in_bump.iter().filter(|name| !cx.is_waived(checks::GATES.id, name));
     let blocker = |name| {
         Blocker::new(Cause::Gate, name, "this gate failed while the control plane moved, and no longer does")
             .fix("`ekslift report` has its samples")

@@ -54,7 +54,7 @@ pub use nodes::EXPIRY as NODE_EXPIRY;
 pub use outcome::CONTROL_PLANE_READY;
 pub use pdbs::BLOCKS_EVICTION as PDB_BLOCKS_EVICTION;
 pub use permissions::{PERMISSIONS, excuse_reader};
-pub use rollback::too_new;
+pub use rollback::LEFT_AHEAD;
 pub use saved_plan::{AGREEMENT, SAVED_PLAN};
 pub use selection::Selection;
 pub use subject::Subject;

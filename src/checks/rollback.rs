@@ -53,7 +53,24 @@ fn eligibility(subject: &Subject) -> Seen<Vec<Finding>> {
     Ok(findings)
 }
 
-pub fn too_new(subject: &Subject, node: &Node) -> Finding {
+/// What the rollback's own phases should have mended by the time that the control plane's turn comes.
+pub const LEFT_AHEAD: Check = Check::blocking(ELIGIBILITY.id, left_ahead);
+
+fn left_ahead(subject: &Subject) -> Seen<Vec<Finding>> {
+    let (seen, from) = (subject.seen, subject.playbook.from);
+    let is_ahead = |node: &&Node| node.kind == NodeKind::ManagedGroup && !subject.lags(node);
+    let mut findings: Vec<_> =
+        seen.nodes()?.values().filter(is_ahead).map(|node| too_new(subject, node)).collect();
+    for (name, addon) in seen.addons()? {
+        if !seen.catalogue(name)?.supports(&addon.version, from) {
+            let message = format!("{} does not support {from}", addon.version);
+            findings.push(Finding::block(name, message, "move it to a version for both minors"));
+        }
+    }
+    Ok(findings)
+}
+
+fn too_new(subject: &Subject, node: &Node) -> Finding {
     let fix = match node.kind {
         NodeKind::Fargate => "scale its workload to zero until the control plane is back".into(),
         _ => format!("return it to {}, or remove it", subject.playbook.from),

@@ -146,26 +146,10 @@ pub fn control_plane(cx: &Context) -> Seen<Decision> {
 
     let change = EksChange::ControlPlane { from: to, to: from };
     first!(update::look(cx, &change)?);
-    let mut findings = checks::run(checks::CONTROL_PLANE_ROLLBACK, &cx.subject())?;
+    let findings =
+        checks::run(&[checks::CONTROL_PLANE_ROLLBACK, &[checks::LEFT_AHEAD]].concat(), &cx.subject())?;
     if let Some(failure) = cx.seen.failures().find(|failure| failure.kind != FailureKind::Denied) {
         return Err(Gap::Failed(failure.clone()));
-    }
-    let subject = cx.subject();
-    let still_new =
-        cx.seen.nodes()?.values().filter(|node| node.kind == NodeKind::ManagedGroup && !subject.lags(node));
-    findings.extend(
-        still_new
-            .map(|node| Finding { check: "rollback-eligibility".into(), ..checks::too_new(&subject, node) }),
-    );
-    for (name, addon) in cx.seen.addons()? {
-        if !cx.seen.catalogue(name)?.supports(&addon.version, from) {
-            let finding = Finding::block(
-                name,
-                format!("{} does not support {from}", addon.version),
-                "move it to a version for both minors",
-            );
-            findings.push(Finding { check: "rollback-eligibility".into(), ..finding });
-        }
     }
     if findings.iter().any(Finding::holds_run) {
         return Ok(preflight::blocked(&findings));

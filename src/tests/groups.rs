@@ -95,6 +95,11 @@ fn a_rollback_says_so_when_eks_will_not_take_a_group_back() {
 
         world.give(Command::rollback(Scope::ControlPlane)).await.stops(Exit::Blocked, Reason::Blocked);
         assert_eq!(world.sim.eks().version, NEW);
+
+        // Waived, the nodes that stayed ahead are for EKS to judge.
+        world.waive("rollback-eligibility:*");
+        world.give(Command::rollback(Scope::ControlPlane)).await;
+        assert_eq!(world.calls("UpdateClusterVersion").len(), 2);
     });
 }
 

@@ -13,9 +13,23 @@ pub fn is_core_workload(workload: &WorkloadRef) -> bool {
     core_addon_of(workload).is_some()
 }
 
+/// Part of an add-on, or a core component that could be one.
+pub fn is_system(workload: &Workload) -> bool {
+    workload.from_addon || is_core_workload(&workload.id)
+}
+
 fn core_addon_of(workload: &WorkloadRef) -> Option<&'static str> {
     let ObjectRef { namespace, name } = &workload.object;
     CORE.into_iter().find(|(_, own)| &**namespace == "kube-system" && &**name == *own).map(|(addon, _)| addon)
+}
+
+pub fn state(addon: &Addon) -> String {
+    format!("its status is {}", all_of([&addon.status].into_iter().chain(&addon.health_issues)))
+}
+
+pub fn describe_command(subject: &Subject, name: &AddonName) -> String {
+    let cluster = &subject.playbook.cluster.name;
+    format!("`aws eks describe-addon --cluster-name {cluster} --addon-name {}`", shell_word(name))
 }
 
 pub const COMPATIBILITY: Check = Check::blocking("addon-compatibility", compatibility)
@@ -25,7 +39,7 @@ pub const COMPATIBILITY: Check = Check::blocking("addon-compatibility", compatib
 
 fn compatibility(subject: &Subject) -> Seen<Vec<Finding>> {
     let (installed, to) = (subject.seen.addons()?, subject.playbook.to);
-    let running = if subject.seen.cluster()?.version == to { to } else { subject.playbook.from };
+    let running = subject.running()?;
     let mut findings = Vec::new();
     for name in installed.keys().chain(subject.playbook.addons.keys()).collect::<BTreeSet<_>>() {
         match subject.addon_plan(name, running)? {

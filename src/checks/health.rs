@@ -2,13 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Check, Subject, is_core_workload};
+use super::addons::{self, is_core_workload, is_system};
+use super::{Check, Subject};
 use crate::model::*;
 use crate::playbook::OnConflict;
-
-fn is_system(workload: &Workload) -> bool {
-    workload.from_addon || is_core_workload(&workload.id)
-}
 
 pub const ADDONS: Check = Check::blocking("addon-health", addons)
     .finds(
@@ -23,11 +20,8 @@ fn addons(subject: &Subject) -> Seen<Vec<Finding>> {
     for (name, addon) in
         addons.iter().filter(|(_, addon)| !addon.is_active() || !addon.health_issues.is_empty())
     {
-        let state = all_of([&addon.status].into_iter().chain(&addon.health_issues));
-        let (cluster, addon) = (&subject.playbook.cluster.name, shell_word(name));
-        let fix = format!("`aws eks describe-addon --cluster-name {cluster} --addon-name {addon}`");
-        findings
-            .push(Finding::warn(name, format!("its status is {state}"), fix).like("not healthy", "add-on"));
+        let (message, fix) = (addons::state(addon), addons::describe_command(subject, name));
+        findings.push(Finding::warn(name, message, fix).like("not healthy", "add-on"));
     }
     for Workload { id, ready, desired, .. } in
         workloads.values().filter(|it| is_system(it) && it.ready < it.desired)
@@ -52,9 +46,8 @@ fn corefile(subject: &Subject) -> Seen<Option<Finding>> {
     }
     let mut stalls = false;
     if let Some(addon) = subject.seen.addons()?.get(&name) {
-        let running = subject.seen.cluster()?.version.max(playbook.from);
         stalls = playbook.addon(&name).on_conflict == OnConflict::Preserve
-            && subject.addon_plan(&name, running)?.is_ok_and(|plan| plan.target != addon.version);
+            && subject.addon_plan(&name, subject.running()?)?.is_ok_and(|plan| plan.target != addon.version);
     }
     let finding = if stalls { Finding::block } else { Finding::warn };
     Ok(Some(finding(

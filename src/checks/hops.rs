@@ -21,7 +21,7 @@ pub fn each_hop<T>(subject: &Subject, mut judge: impl FnMut(&Subject) -> Seen<T>
     Ok(all)
 }
 
-/// This hop's findings, whatever a later hop has to add, and the waivers that no hop has a use for.
+/// This hop's findings, whatever a later hop has to add, and the waivers that no hop has a use for. Worst first.
 pub fn review(checks: &[Check], subject: &Subject) -> Seen<Vec<Finding>> {
     let later: Vec<_> = checks.iter().filter_map(ahead_of_time).collect();
     let of_hop = |hop: &Subject| -> Seen<_> {
@@ -43,6 +43,7 @@ pub fn review(checks: &[Check], subject: &Subject) -> Seen<Vec<Finding>> {
         }
     }
     all.extend(waivers::idle(&all_sights, subject));
+    all.sort_by_key(|finding| finding.status);
     Ok(all)
 }
 
@@ -111,11 +112,7 @@ fn groups(subject: &Subject) -> Seen<Vec<NodeGroup>> {
 /// Those that no run replaces stay behind, so that `version-skew` finds the hop that they would stop.
 fn nodes(subject: &Subject) -> Seen<Shared<NodeName, Node>> {
     let (seen, to) = (subject.seen, subject.playbook.to);
-    let restarted: BTreeSet<_> =
-        subject.fargate_workloads()?.into_iter().map(|workload| &workload.id).collect();
-    let stays = |pod: &&Pod| pod.moves() && pod.workload.as_ref().is_none_or(|id| !restarted.contains(id));
-    let kept_by_pods: BTreeSet<_> =
-        seen.pods()?.values().filter(stays).filter_map(|pod| pod.node.as_ref()).collect();
+    let kept_by_pods = subject.pods_not_restarted()?;
     let mut rolled = BTreeSet::<&GroupName>::new();
     for group in seen.node_groups()? {
         rolled.extend(subject.group_is_behind(group)?.then_some(&group.name));
@@ -123,7 +120,7 @@ fn nodes(subject: &Subject) -> Seen<Shared<NodeName, Node>> {
     let is_replaced = |node: &Node| match node.kind {
         NodeKind::Karpenter | NodeKind::AutoMode => true,
         NodeKind::ManagedGroup => node.node_group.as_ref().is_some_and(|group| rolled.contains(group)),
-        NodeKind::Fargate => !kept_by_pods.contains(&node.name),
+        NodeKind::Fargate => !kept_by_pods.contains_key(&node.name),
         NodeKind::Hybrid | NodeKind::SelfManaged => false,
     };
     let mut nodes = seen.nodes()?.clone();

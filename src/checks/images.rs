@@ -115,14 +115,8 @@ impl Usage<'_> {
         platforms.retain(|platform| {
             alias.parameter(to, *platform).is_none_or(|path| !published.contains_key(&path))
         });
-        Ok((!platforms.is_empty()).then(|| {
-            self.fault(format!(
-                "{}@{} has no {to} image for {}",
-                alias.family,
-                alias.release,
-                all_of(platforms)
-            ))
-        }))
+        let fault = || self.fault(format!("{alias} has no {to} image for {}", all_of(&platforms)));
+        Ok((!platforms.is_empty()).then(fault))
     }
 
     fn judge_ids(&self, ids: &Vec<AmiId>) -> Seen<Option<Finding>> {

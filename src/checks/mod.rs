@@ -45,11 +45,11 @@ mod waivers;
 mod webhooks;
 
 pub use addon_config::deployment_of;
-pub use addons::{COMPATIBILITY as ADDON_COMPATIBILITY, is_core_workload};
+pub use addons::{COMPATIBILITY as ADDON_COMPATIBILITY, is_system};
 pub use check::Check;
 pub use gates::{GATES, gate_finding, gate_findings};
 pub use groups::HEALTH as GROUP_HEALTH;
-pub use hops::each_hop;
+pub use hops::{each_hop, review};
 pub use nodes::EXPIRY as NODE_EXPIRY;
 pub use outcome::CONTROL_PLANE_READY;
 pub use pdbs::BLOCKS_EVICTION as PDB_BLOCKS_EVICTION;
@@ -141,13 +141,6 @@ pub fn ids() -> Vec<&'static str> {
 /// Findings, worst first. A read that failed makes only its own checks `unknown`.
 pub fn run(checks: &[Check], subject: &Subject) -> Seen<Vec<Finding>> {
     Ok(judged(look(checks, subject)?, subject))
-}
-
-/// The same, with a warning for each of their waivers that does nothing. Preflight's cover every hop that is left.
-pub fn review(checks: &[Check], subject: &Subject) -> Seen<Vec<Finding>> {
-    let mut findings = hops::review(checks, subject)?;
-    findings.sort_by_key(|finding| finding.status);
-    Ok(findings)
 }
 
 fn look(checks: &[Check], subject: &Subject) -> Seen<Vec<check::Sight>> {

@@ -81,15 +81,8 @@ pub const OWNERSHIP: Check = Check::advising("node-ownership", ownership)
 fn ownership(subject: &Subject) -> Seen<Vec<Finding>> {
     let (nodes, claims) = (subject.seen.nodes()?, claims_by_instance(subject)?);
     let lagging = || nodes.values().filter(|node| subject.lags(node) && !node.deleting);
-    let mut stranded = BTreeMap::new();
-    if lagging().any(|node| node.kind == NodeKind::Fargate) {
-        let restarted: BTreeSet<_> = subject.fargate_workloads()?.into_iter().map(|it| &it.id).collect();
-        let stays =
-            |pod: &&Pod| pod.moves() && pod.workload.as_ref().is_none_or(|id| !restarted.contains(id));
-        stranded.extend(
-            subject.seen.pods()?.values().filter(stays).filter_map(|pod| Some((pod.node.as_ref()?, pod))),
-        );
-    }
+    let has_fargate = lagging().any(|node| node.kind == NodeKind::Fargate);
+    let stranded = if has_fargate { subject.pods_not_restarted()? } else { BTreeMap::new() };
     let skipped: BTreeSet<_> = nodes
         .values()
         .filter(|node| subject.skips(node))

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Check, GROUP_HEALTH, Subject, cluster, is_core_workload};
+use super::addons::{self, is_core_workload};
+use super::{Check, GROUP_HEALTH, Subject, cluster};
 use crate::model::*;
 
 pub const CONTROL_PLANE_READY: Check = Check::blocking("control-plane-ready", control_plane)
@@ -95,9 +96,7 @@ fn nodes_ready(subject: &Subject) -> Seen<Vec<Finding>> {
             Some(baseline) if baseline.unready_nodes.contains(&node.name) => {
                 Finding::warn(&node.name, "it is NotReady, as it was before the run", fix)
             }
-            _ if node.kind.drifts() && !node.labels.contains_key("karpenter.sh/initialized") => {
-                Finding::warn(&node.name, "it is still starting", fix)
-            }
+            _ if node.is_starting() => Finding::warn(&node.name, "it is still starting", fix),
             _ => Finding::block(&node.name, "it is NotReady", fix),
         }
     };
@@ -112,18 +111,13 @@ fn addons(subject: &Subject) -> Seen<Vec<Finding>> {
     let running = subject.seen.cluster()?.version;
     let mut findings = Vec::new();
     for (name, addon) in subject.seen.addons()? {
-        let describe = format!(
-            "`aws eks describe-addon --cluster-name {} --addon-name {}`",
-            subject.playbook.cluster.name,
-            shell_word(name)
-        );
+        let describe = addons::describe_command(subject, name);
         let before = subject.recorded.baseline.as_ref().and_then(|baseline| baseline.addons.get(name));
         if !addon.is_active() {
             // EKS keeps UPDATE_FAILED until the next update, however well the pods are.
             let excused = addon.status == "UPDATE_FAILED" || before.is_some_and(|before| !before.is_active());
             let finding = if excused { Finding::warn } else { Finding::block };
-            let state = all_of([&addon.status].into_iter().chain(&addon.health_issues));
-            findings.push(finding(name, format!("its status is {state}"), &describe));
+            findings.push(finding(name, addons::state(addon), &describe));
         }
         if subject.rollback.is_none() && !subject.seen.catalogue(name)?.supports(&addon.version, running) {
             findings.push(Finding::block(

@@ -17,7 +17,7 @@ fn drift_budget(subject: &Subject) -> Seen<Vec<Finding>> {
     let mut findings = Vec::new();
     for (pool, mut nodes) in pools_to_rotate(subject)? {
         // Budgets count only initialised nodes.
-        nodes.retain(|node| node.labels.contains_key("karpenter.sh/initialized"));
+        nodes.retain(|node| !node.is_starting());
         let (name, size) = (&pool.name, count(nodes.len(), "node"));
         let waits = "none needed if the run may wait that long; otherwise start at another time";
         let closing = pool.next_closing(now).filter(|start| start.duration_since(now) < horizon);

@@ -103,7 +103,7 @@ impl Comparison<'_> {
 
     fn addons(&self) -> Seen<Vec<Finding>> {
         let (subject, Proof { cluster, to, after, passed, .. }) = (self.subject, self.proof);
-        let running = if subject.is_bumped()? { *to } else { subject.playbook.from };
+        let running = subject.running()?;
         let mut findings = Vec::new();
         for (name, addon) in subject.seen.addons()? {
             let (key, Ok(plan)) = (addon_key(name), subject.addon_plan(name, running)?) else { continue };

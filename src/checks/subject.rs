@@ -1,9 +1,11 @@
 //! What a check is handed, and what the playbook asks of the cluster as it stands.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use jiff::Timestamp;
 
 use crate::model::*;
-use crate::playbook::{ClassImages, GroupTarget, Playbook, VersionData, VersionPolicy};
+use crate::playbook::{ClassImages, DriverKind, GroupTarget, Playbook, VersionData, VersionPolicy};
 
 #[derive(Clone, Copy)]
 pub struct Subject<'a> {
@@ -86,14 +88,18 @@ impl<'a> Subject<'a> {
 
     /// The versions that an add-on has yet to be updated to, in order.
     pub fn addon_steps(&self, name: &AddonName) -> Seen<Vec<AddonVersion>> {
-        let running = if self.is_bumped()? { self.playbook.to } else { self.playbook.from };
-        let plan = self.addon_plan(name, running)?;
+        let plan = self.addon_plan(name, self.running()?)?;
         Ok(plan.map(|plan| [plan.route.before, plan.route.after].concat()).unwrap_or_default())
     }
 
     /// Whether the control plane is on the target already.
     pub fn is_bumped(&self) -> Seen<bool> {
         Ok(self.seen.cluster()?.version == self.playbook.to)
+    }
+
+    /// The end of the hop that the control plane is at. `target-version` blocks a cluster that is at neither.
+    pub fn running(&self) -> Seen<Minor> {
+        Ok(if self.is_bumped()? { self.playbook.to } else { self.playbook.from })
     }
 
     /// The selector that a class should have on the target.
@@ -112,9 +118,7 @@ impl<'a> Subject<'a> {
 
     /// The tool that would undo a change to the class. Only the `api` driver goes behind an owner's back.
     pub fn rival_for(&self, class: &Class) -> Option<Tool> {
-        class
-            .owner
-            .filter(|_| self.playbook.driver_of(ObjectKind::Classes) == crate::playbook::DriverKind::Api)
+        class.owner.filter(|_| self.playbook.driver_of(ObjectKind::Classes) == DriverKind::Api)
     }
 
     /// Whether a node has yet to reach the target.
@@ -165,8 +169,22 @@ impl<'a> Subject<'a> {
         let pods = self.seen.pods()?.values().filter(|pod| {
             pod.moves() && pod.node.as_ref().and_then(|name| nodes.get(name)).is_some_and(is_behind)
         });
-        let ids: std::collections::BTreeSet<_> = pods.filter_map(|pod| pod.workload.as_ref()).collect();
+        let ids: BTreeSet<_> = pods.filter_map(|pod| pod.workload.as_ref()).collect();
         Ok(ids.into_iter().filter_map(|id| workloads.get(id)).filter(|workload| workload.rolls).collect())
+    }
+
+    /// For each node with a pod that those restarts would not move, such a pod.
+    pub(super) fn pods_not_restarted(&self) -> Seen<BTreeMap<&'a NodeName, &'a Pod>> {
+        let restarted: BTreeSet<_> = self.fargate_workloads()?.into_iter().map(|it| &it.id).collect();
+        let stays =
+            |pod: &&Pod| pod.moves() && pod.workload.as_ref().is_none_or(|id| !restarted.contains(id));
+        Ok(self
+            .seen
+            .pods()?
+            .values()
+            .filter(stays)
+            .filter_map(|pod| Some((pod.node.as_ref()?, pod)))
+            .collect())
     }
 
     /// EKS cannot spare one node of a group, so skipping any skips them all.

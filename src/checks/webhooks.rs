@@ -38,7 +38,7 @@ fn admission(subject: &Subject) -> Seen<Vec<Finding>> {
         };
         if backends.is_empty() {
             let state = if services.contains_key(id) { "has no Ready pod" } else { "does not exist" };
-            findings.push(reach.down(configuration, &hooks, &format!("its Service {id} {state}"))?);
+            findings.push(reach.down(configuration, &hooks, &format!("its Service {id} {state}")));
         } else if let Some(exposure) = reach.exposure(&backends)? {
             findings.push(reach.fragile(configuration, &hooks, &backends, &exposure));
         }
@@ -57,7 +57,7 @@ impl<'a> Reach<'a> {
         self.namespaces.get(&*pod.id.namespace).is_some_and(|labels| hook.selects(pod, labels))
     }
 
-    fn down(&self, configuration: &str, hooks: &[&Webhook], state: &str) -> Seen<Finding> {
+    fn down(&self, configuration: &str, hooks: &[&Webhook], state: &str) -> Finding {
         let mut refused = BTreeSet::new();
         for hook in hooks.iter().filter(|hook| !hook.is_conditional) {
             let stalls = |admission: &&Admission| {
@@ -86,7 +86,7 @@ impl<'a> Reach<'a> {
                 fix,
             )
         };
-        Ok(finding.like("fails closed with no pod", "webhook"))
+        finding.like("fails closed with no pod", "webhook")
     }
 
     /// Where these pods are, if nothing keeps them from all going at once.

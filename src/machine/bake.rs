@@ -1,6 +1,6 @@
 //! The bake: a rest between the add-ons and the nodes, while going back is still cheap.
 
-use super::context::Context;
+use super::context::{Context, after};
 use super::*;
 
 /// Whether the run is between those two phases, with a bake to do.
@@ -15,7 +15,7 @@ pub fn is_on(run: &Run) -> bool {
 /// Its end follows the playbook, so `resume` can lengthen or shorten it.
 pub fn end(run: &Run) -> Option<Timestamp> {
     let bake = run.recorded.bake.filter(|_| is_on(run))?;
-    Some(bake.since.saturating_add(run.playbook.bake).unwrap_or(Timestamp::MAX))
+    Some(after(bake.since, run.playbook.bake))
 }
 
 pub fn decide(cx: &Context) -> Decision {

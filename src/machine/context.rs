@@ -175,6 +175,6 @@ impl<'a> Context<'a> {
     }
 }
 
-fn after(since: Timestamp, limit: Duration) -> Timestamp {
+pub fn after(since: Timestamp, limit: Duration) -> Timestamp {
     since.saturating_add(limit).unwrap_or(Timestamp::MAX)
 }

@@ -239,6 +239,12 @@ pub struct UpdateIntent {
     pub progress: UpdateProgress,
 }
 
+impl UpdateIntent {
+    pub fn is_accepted(&self) -> bool {
+        matches!(self.progress, UpdateProgress::Accepted(_))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum UpdateProgress {

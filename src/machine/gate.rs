@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::context::Context;
 use super::{Decision, Event, Reason, Stop, Timer};
-use crate::checks::is_core_workload;
+use crate::checks::is_system;
 use crate::model::*;
 
 /// A soak that is broken this often has failed, even if it recovers each time.
@@ -41,11 +41,7 @@ pub fn soak(cx: &Context, what: &str, mut blockers: Vec<Blocker>, reason: Reason
 
 /// EKS does not say which workloads belong to which add-on, so all of theirs are judged together.
 pub fn addon_workloads(cx: &Context) -> Seen<Vec<Blocker>> {
-    let workloads = cx
-        .seen
-        .workloads()?
-        .values()
-        .filter(|workload| workload.from_addon || is_core_workload(&workload.id));
+    let workloads = cx.seen.workloads()?.values().filter(|workload| is_system(workload));
     let mut blockers = Vec::new();
     for workload in workloads {
         let rolling = || {

@@ -154,8 +154,7 @@ impl Run {
 
     /// Whether the cluster has the open handoff's change, or EKS is making it.
     pub(super) fn is_code_confirmed(&self) -> bool {
-        let is_accepted =
-            self.update.as_ref().is_some_and(|it| matches!(it.progress, UpdateProgress::Accepted(_)));
+        let is_accepted = self.update.as_ref().is_some_and(UpdateIntent::is_accepted);
         self.handoff.as_ref().is_some_and(|handoff| match handoff.stage {
             _ if handoff.catching_up => true,
             Stage::Applied(None) => true,
@@ -274,9 +273,7 @@ impl Run {
             }
             (Abandoned { stop, .. }, Some(handoff)) => {
                 handoff.abandon();
-                self.update.take_if(|it| {
-                    handoff.is_for(&it.change) && matches!(it.progress, UpdateProgress::Intended { .. })
-                });
+                self.update.take_if(|it| handoff.is_for(&it.change) && !it.is_accepted());
                 stop.iter().for_each(|stop| self.begin_stop(stop));
             }
             (PutBack { left }, Some(Handoff { stage: Stage::Abandoned, .. })) => {

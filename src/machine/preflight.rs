@@ -28,7 +28,7 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
         Ok(gates) => gates,
         Err(meanwhile) => return Ok(meanwhile),
     };
-    let (subject, running) = (cx.subject(), cx.seen.cluster()?.version.max(cx.run.playbook.from));
+    let (subject, running) = (cx.subject(), cx.subject().running()?);
     let mut recorded = Recorded {
         baseline: Some(Baseline { gates, taken_at: Some(cx.now), ..Baseline::of(cx.seen)? }),
         inventory: Some(Inventory::of(cx.seen)?.into()),

@@ -164,8 +164,7 @@ impl Run {
     /// EKS is moving the control plane, or Terraform is about to have it do so.
     pub fn is_bumping(&self) -> bool {
         let is_bump = |change: &EksChange| matches!(change, EksChange::ControlPlane { .. });
-        let is_accepted =
-            |it: &UpdateIntent| matches!(it.progress, UpdateProgress::Accepted(_)) && is_bump(&it.change);
+        let is_accepted = |it: &UpdateIntent| it.is_accepted() && is_bump(&it.change);
         let is_applied = |it: &Handoff| matches!((&it.stage, &it.change), (Stage::Applying, OwnedChange::Eks(change)) if is_bump(change));
         self.update.as_ref().is_some_and(is_accepted) || self.handoff.as_ref().is_some_and(is_applied)
     }

@@ -151,8 +151,8 @@ fn running_update(cx: &Context) -> Vec<Blocker> {
         };
         Blocker::new(Cause::UpdateRunning, change.subject(), message)
     };
-    let is_accepted = |intent: &UpdateIntent| matches!(intent.progress, UpdateProgress::Accepted(_));
-    let handed_off = super::handoff::in_flight(cx.run).filter(|_| !cx.run.update.iter().any(is_accepted));
+    let handed_off =
+        super::handoff::in_flight(cx.run).filter(|_| !cx.run.update.iter().any(UpdateIntent::is_accepted));
     handed_off.or(cx.run.update.as_ref().map(blocker)).into_iter().collect()
 }
 

@@ -6,7 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{AmiId, ClaimName, ClassName, Image, ImageSelector, Platform, PoolName, SubnetId, UserData};
+use super::{
+    AmiId, ClaimName, ClassName, Image, ImageSelector, Node, Platform, PoolName, SubnetId, UserData,
+};
 
 pub const KARPENTER_CRDS: [&str; 3] =
     ["nodepools.karpenter.sh", "nodeclaims.karpenter.sh", "ec2nodeclasses.karpenter.k8s.aws"];
@@ -45,6 +47,13 @@ impl Claim {
     /// When Karpenter will delete whatever pods are left.
     pub fn forced_at(&self) -> Option<Timestamp> {
         self.deleting_since?.checked_add(self.termination_grace?).ok()
+    }
+}
+
+impl Node {
+    /// It is Karpenter's, and not yet initialised.
+    pub fn is_starting(&self) -> bool {
+        self.kind.drifts() && !self.labels.contains_key("karpenter.sh/initialized")
     }
 }
 

@@ -34,7 +34,11 @@ impl OldImages {
 
     /// Whether the class selects old images by id, and so cannot follow the control plane.
     pub fn is_pinned(&self, class: &Class) -> bool {
-        class.selector.ids().is_some_and(|ids| ids.iter().all(|id| self.known.contains(id)))
+        self.is_pin(&class.selector)
+    }
+
+    pub fn is_pin(&self, selector: &ImageSelector) -> bool {
+        selector.ids().is_some_and(|ids| ids.iter().all(|id| self.known.contains(id)))
     }
 
     fn of(class: &Class, fleet: &Fleet, pools: &BTreeMap<PoolName, Pool>, to: Minor) -> Self {

@@ -30,20 +30,15 @@ pub fn roughly(time: Duration) -> String {
     format!("about {}", span(Duration::from_mins(time.as_secs().div_ceil(60).max(1))))
 }
 
-pub fn phases(subject: &Subject, steps: &[Step]) -> Seen<Vec<Estimate>> {
-    let mut estimates = Vec::new();
-    for steps in steps.chunk_by(|one, other| one.phase == other.phase) {
-        let mut total = Duration::ZERO;
-        for step in steps {
-            total += parts(subject, step)?.iter().sum::<Duration>();
-        }
-        estimates.extend(steps.first().map(|step| Estimate {
-            phase: step.phase,
-            seconds: total.as_secs(),
-            hop: step.hop,
-        }));
-    }
-    Ok(estimates)
+/// `parts` are those of each step.
+pub fn phases(steps: &[Step], parts: &[Vec<Duration>]) -> Vec<Estimate> {
+    let timed: Vec<_> = steps.iter().zip(parts).collect();
+    let estimate = |of_phase: &[(&Step, &Vec<Duration>)]| {
+        let (step, _) = of_phase.first()?;
+        let total: Duration = of_phase.iter().flat_map(|(_, parts)| parts.iter()).sum();
+        Some(Estimate { phase: step.phase, seconds: total.as_secs(), hop: step.hop })
+    };
+    timed.chunk_by(|(one, _), (other, _)| one.phase == other.phase).filter_map(estimate).collect()
 }
 
 /// The parts of a step, between which a run can pause.

@@ -41,12 +41,9 @@ fn checksum(mut plan: Value) -> Digest {
 pub fn decode(bytes: &[u8]) -> Result<SavedPlan, Unfit> {
     let wrong_file =
         |message: String| Unfit { message, fix: "give the file that `ekslift plan --out` wrote".into() };
-    let damaged = |message: String| {
-        Unfit {
-        message: cut_to(300, message),
-        fix: "fetch it again, or save a new one with `ekslift plan --out FILE`; versions are changed in the playbook".into(),
-    }
-    };
+    let fix = "fetch it again, or save a new one with `ekslift plan --out FILE`; \
+               versions are changed in the playbook";
+    let damaged = |message: String| Unfit { message: cut_to(300, message), fix: fix.into() };
     if bytes.len() > MOST_BYTES {
         return Err(wrong_file(format!(
             "it is larger than {}, the limit for a plan",

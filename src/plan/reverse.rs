@@ -136,9 +136,7 @@ pub fn pin_needed(subject: &Subject, class: &Class, running: Minor) -> Option<Pi
         return None;
     }
     let selector = match &old.pin {
-        _ if old.selector.ids().is_some_and(|ids| ids.iter().all(|id| old.known.contains(id))) => {
-            old.selector.clone()
-        }
+        _ if old.is_pin(&old.selector) => old.selector.clone(),
         Ok(ids) => old.selector.pinned_to(ids),
         Err(why) => return Some(Pin::Unfaithful(why.clone())),
     };

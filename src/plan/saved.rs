@@ -23,7 +23,7 @@ fn saved_hop(subject: &Subject) -> Seen<SavedHop> {
         classes: Default::default(),
         groups: Default::default(),
     };
-    let running = if subject.is_bumped()? { playbook.to } else { playbook.from };
+    let running = subject.running()?;
     for (name, addon) in seen.addons()? {
         // One with no way has been waived, and the run leaves it alone.
         let AddonRoute { before, after } =

@@ -15,7 +15,7 @@ pub fn upgrade(subject: &Subject) -> Seen<Plan> {
             steps(hop)?.into_iter().map(|step| in_hop(step, hop, hop.playbook.to > subject.playbook.to));
         let steps: Vec<_> = steps.collect();
         let parts = steps.iter().map(|step| estimate::parts(hop, step)).collect::<Seen<Vec<_>>>()?;
-        Ok((estimate::phases(hop, &steps)?, steps, parts))
+        Ok((estimate::phases(&steps, &parts), steps, parts))
     };
     match checks::each_hop(subject, of_hop) {
         Ok(hops) => {

@@ -42,11 +42,12 @@ pub(super) fn guard(cx: &Context, next: impl FnOnce() -> Seen<Decision>) -> Seen
         ask_for_samples(cx)?;
         return if holding.is_empty() { Ok(decision) } else { hold(cx, &holding) };
     }
-    let only_watches = matches!(decision, Decision::Record(Event::SoakStarted)) || bake::is_on(run);
-    if is_blind
-        && only_watches
-        && matches!(decision, Decision::Record(Event::SoakStarted) | Decision::Wait(_))
-    {
+    let only_watches = match decision {
+        Decision::Record(Event::SoakStarted) => true,
+        Decision::Wait(_) => bake::is_on(run),
+        _ => false,
+    };
+    if is_blind && only_watches {
         return hold(cx, &holding);
     }
     Ok(decision)

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::checks::is_core_workload;
+use crate::checks;
 use crate::machine::gate::state_of;
 use crate::model::*;
 use crate::playbook::BuiltIn;
@@ -43,7 +43,7 @@ impl Terms<'_> {
     /// Karpenter's own trouble stalls a wave, which says so, and rolling nodes back would need Karpenter.
     fn vitals(&self, workload: &Workload) -> Option<&Vitals> {
         let id = &workload.id;
-        let is_ours = workload.from_addon || is_core_workload(id) || self.restarted.contains_key(id);
+        let is_ours = checks::is_system(workload) || self.restarted.contains_key(id);
         self.baseline?
             .workloads
             .get(id)
@@ -138,8 +138,7 @@ impl Symptoms {
 
 /// It has finished starting, and nobody is removing it.
 fn is_in_service(node: &Node) -> bool {
-    let has_started = !node.kind.drifts() || node.labels.contains_key("karpenter.sh/initialized");
-    has_started && !node.deleting && !node.chosen && !node.unschedulable
+    !node.is_starting() && !node.deleting && !node.chosen && !node.unschedulable
 }
 
 /// Workloads whose pods are not even being made, as when a webhook is down. No rollout explains that.

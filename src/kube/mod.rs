@@ -16,6 +16,8 @@ mod reader;
 mod reviews;
 mod shelf;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 pub use api::Api;

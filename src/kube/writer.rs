@@ -147,8 +147,10 @@ impl Writer {
             api.send("delete pods", Method::DELETE, &pod_path(pod), Some(&options)).await
         };
         match unless_missing(reply) {
-            // Another uid: the pod that we meant has gone.
-            Err(failure) if failure.kind == FailureKind::Busy => Ok(()),
+            // The pod that we meant has gone. An eviction that loses the race for its PDB is a 409 too.
+            Err(failure) if failure.kind == FailureKind::Busy && failure.message.contains("UID in ") => {
+                Ok(())
+            }
             other => other.map(drop),
         }
     }

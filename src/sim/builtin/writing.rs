@@ -124,8 +124,9 @@ fn remove(call: &mut Call, object: &Arc<Object>, options: &Value, verb: Verb) ->
     for (key, wanted) in entries(&options["preconditions"]).filter(|(_, wanted)| !wanted.is_null()) {
         let actual = &object.metadata()[key];
         if actual != wanted {
+            let field = if key == "uid" { "UID" } else { "ResourceVersion" };
             let why = format!(
-                "the {key} in the precondition ({wanted}) does not match the one in record ({actual})"
+                "the {field} in the precondition ({wanted}) does not match the {field} in record ({actual})"
             );
             return Err(Refusal::conflict(object.kind, &object.id, &why));
         }

@@ -1,0 +1,34 @@
+//! Replies that a real API server can give and the simulator does not.
+
+use ::kube::client::Body;
+use http::{Request, Response};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{Api, Reader, Writer};
+use crate::clock::Clock;
+use crate::model::{Edit, FailureKind, ObjectRef, PodId, RunId};
+
+/// One whose server answers each path and query as `answer` says.
+fn reader(answer: impl Fn(String) -> (u16, Value) + Send + 'static) -> Reader {
+    let service = tower::service_fn(move |request: Request<Body>| {
+        let (status, body) = answer(request.uri().to_string());
+        std::future::ready(Response::builder().status(status).body(Body::from(body.to_string().into_bytes())))
+    });
+    let clock = Clock::starting_at(Timestamp::UNIX_EPOCH);
+    Reader::new(Api::new(::kube::Client::new(service, "default"), None, clock), None)
+}
+
+async fn evict(status: u16, message: &'static str) -> Result<(), FailureKind> {
+    let reader = reader(move |_| (status, json!({"status": "Failure", "code": status, "message": message})));
+    let pods = vec![PodId { pod: ObjectRef::new("shop", "db-0"), uid: "a".into() }];
+    Writer::beside(&reader, RunId::new("run")).edit(&Edit::Evict(pods)).await.map_err(|failure| failure.kind)
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_conflict_over_the_uid_means_that_a_pod_has_gone() {
+    assert_eq!(evict(409, "the UID in the precondition (a) does not match").await, Ok(()));
+    assert_eq!(evict(409, "Precondition failed: UID in precondition: a").await, Ok(()));
+    let lost_race = "poddisruptionbudgets.policy \"db\": the object has been modified";
+    assert_eq!(evict(409, lost_race).await, Err(FailureKind::Busy));
+}

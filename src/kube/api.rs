@@ -180,7 +180,7 @@ pub(super) fn unanswered(call: &str, error: &::kube::Error) -> Failure {
 
 pub(super) fn refusal(call: &str, status: StatusCode, body: &[u8]) -> Failure {
     /// A webhook, an admission policy or a quota. They answer 403 too, and no grant of rights gets past them.
-    const BY_ADMISSION: [&str; 3] = ["denied the request", "denied request", "exceeded quota"];
+    const BY_ADMISSION: [&str; 3] = ["denied the request", "denied request", " quota: "];
     let message = serde_json::from_slice::<Status>(body)
         .ok()
         .map(|status| status.message)

@@ -32,3 +32,11 @@ async fn only_a_conflict_over_the_uid_means_that_a_pod_has_gone() {
     let lost_race = "poddisruptionbudgets.policy \"db\": the object has been modified";
     assert_eq!(evict(409, lost_race).await, Err(FailureKind::Busy));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_quota_is_no_matter_of_rights() {
+    for message in ["exceeded quota: maps", "failed quota: maps", "status unknown for quota: maps"] {
+        assert_eq!(evict(403, message).await, Err(FailureKind::Refused), "{message}");
+    }
+    assert_eq!(evict(403, "User \"ci\" cannot create resource").await, Err(FailureKind::Denied));
+}

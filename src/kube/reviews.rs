@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Reader;
-use crate::model::{Failure, Permission};
+use crate::model::{Failure, FailureKind, Permission};
 
 const REVIEWS_AT_ONCE: usize = 8;
 
@@ -24,6 +24,7 @@ impl Reader {
     }
 
     async fn allows(&self, permission: &Permission) -> Result<bool, Failure> {
+        const CALL: &str = "create selfsubjectaccessreviews";
         const PATH: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
         let Permission { verb, group, resource, namespace, name } = permission;
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
@@ -39,8 +40,12 @@ impl Reader {
                 "name": name,
             }},
         });
-        let review: Review = self.api.post("create selfsubjectaccessreviews", PATH, &review).await?;
-        Ok(review.status.allowed)
+        let Review { status } = self.api.post(CALL, PATH, &review).await?;
+        match status.evaluation_error.filter(|_| !status.allowed) {
+            // An authorizer gave no answer. The request itself would get a 500, and not a 403.
+            Some(error) => Err(Failure::new(FailureKind::Transient, CALL, error)),
+            None => Ok(status.allowed),
+        }
     }
 }
 
@@ -50,6 +55,8 @@ struct Review {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Answer {
     allowed: bool,
+    evaluation_error: Option<String>,
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Api, Reader, Writer};
 use crate::clock::Clock;
-use crate::model::{Edit, FailureKind, ObjectRef, PodId, RunId};
+use crate::model::{Edit, FailureKind, ObjectRef, Permission, PodId, RunId};
 
 /// One whose server answers each path and query as `answer` says.
 fn reader(answer: impl Fn(String) -> (u16, Value) + Send + 'static) -> Reader {
@@ -39,4 +39,17 @@ async fn a_quota_is_no_matter_of_rights() {
         assert_eq!(evict(403, message).await, Err(FailureKind::Refused), "{message}");
     }
     assert_eq!(evict(403, "User \"ci\" cannot create resource").await, Err(FailureKind::Denied));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_review_that_an_authorizer_failed_to_answer_is_no_denial() {
+    let wanted = [Permission { verb: "list", group: "", resource: "pods", namespace: None, name: None }];
+    for (status, lacking) in [
+        (json!({"allowed": false}), Ok(1)),
+        (json!({"allowed": true, "evaluationError": "webhook: timeout"}), Ok(0)),
+        (json!({"allowed": false, "evaluationError": "webhook: timeout"}), Err(FailureKind::Transient)),
+    ] {
+        let found = reader(move |_| (201, json!({"status": status}))).lacking(&wanted).await;
+        assert_eq!(found.map(|all| all.len()).map_err(|failure| failure.kind), lacking);
+    }
 }

@@ -8,7 +8,7 @@ use super::{Api, Reader};
 use crate::model::{Failure, RunId, cut_to, printable};
 
 const EVENTS: &str = "/api/v1/namespaces/kube-system/events";
-/// The API server's limit for an Event's note.
+/// The limit of `events.k8s.io`, through which these are served too.
 const MOST_BYTES: usize = 1024;
 
 pub struct Announcement {

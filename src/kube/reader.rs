@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::Api;
 use super::api::{escaped, refusal};
 use super::cache::Cache;
-use super::listing::list;
+use super::listing::{list, pages};
 use super::objects::*;
 use crate::model::*;
 
@@ -153,12 +153,12 @@ impl Reader {
     }
 
     pub async fn warning(&self, pod: &ObjectRef) -> Result<Option<String>, Failure> {
-        let about = format!(
-            "type=Warning,involvedObject.namespace={},involvedObject.name={}",
-            pod.namespace, pod.name
-        );
-        let events = list::<EventObject>(&self.api, &format!("&fieldSelector={}", escaped(&about))).await?.0;
-        Ok(events.into_values().next_back())
+        // No index serves this selector, so a list over all namespaces would scan every Event in the cluster.
+        let path = format!("/api/v1/namespaces/{}/events", escaped(&pod.namespace));
+        let about = format!("type=Warning,involvedObject.kind=Pod,involvedObject.name={}", pod.name);
+        let (filter, mut events) = (format!("&fieldSelector={}", escaped(&about)), Vec::<EventObject>::new());
+        pages(&self.api, "list events", &path, &filter, |event| events.push(event)).await?;
+        Ok(events.into_iter().max_by_key(Kind::key).map(Kind::into_model))
     }
 
     pub async fn api_server(&self) -> Result<ApiServer, Failure> {

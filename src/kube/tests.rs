@@ -53,3 +53,17 @@ async fn a_review_that_an_authorizer_failed_to_answer_is_no_denial() {
         assert_eq!(found.map(|all| all.len()).map_err(|failure| failure.kind), lacking);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pods_newest_warning_is_sought_in_its_namespace_past_empty_pages() {
+    let reader = reader(|path| {
+        assert!(path.starts_with("/api/v1/namespaces/shop/events?") && path.contains("kind%3DPod"), "{path}");
+        let event = |reason, time| json!({"reason": reason, "message": "why", "lastTimestamp": time});
+        let items = [event("New", "2026-12-01T09:01:00Z"), event("Old", "2026-12-01T09:00:00Z")];
+        match path.ends_with("&continue=next") {
+            true => (200, json!({"metadata": {}, "items": items})),
+            false => (200, json!({"metadata": {"continue": "next"}, "items": null})),
+        }
+    });
+    assert_eq!(reader.warning(&ObjectRef::new("shop", "db-0")).await.unwrap().as_deref(), Some("New: why"));
+}

@@ -42,6 +42,12 @@ pub(super) fn without_secrets(log: &[u8]) -> Vec<u8> {
     kept.into_bytes()
 }
 
+/// As many whole ones as fit.
+pub(super) fn last_lines(log: &[u8], most_bytes: usize) -> &[u8] {
+    let Some(before) = log.len().checked_sub(most_bytes + 1) else { return log };
+    log[before..].splitn(2, |byte| *byte == b'\n').nth(1).unwrap_or_default()
+}
+
 /// An entry about user data can quote it in a field of its own, with no sign of what it is.
 fn entry(written: &Map<String, Value>, is_about_user_data: bool) -> Map<String, Value> {
     let names_it = |key: &str| written.get(key).and_then(Value::as_str).and_then(after_user_data).is_some();
@@ -76,6 +82,12 @@ mod tests {
 
     fn scrub(lines: &[String]) -> String {
         String::from_utf8(without_secrets(lines.join("\n").as_bytes())).unwrap()
+    }
+
+    #[test]
+    fn a_long_log_loses_its_oldest_lines() {
+        let kept = |most| str::from_utf8(last_lines(b"one\ntwo\n", most)).unwrap();
+        assert_eq!([8, 7, 4, 3].map(kept), ["one\ntwo\n", "two\n", "two\n", ""]);
     }
 
     #[test]

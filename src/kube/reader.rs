@@ -11,11 +11,14 @@ use super::Api;
 use super::api::{escaped, refusal};
 use super::cache::Cache;
 use super::listing::{list, pages};
+use super::log::{last_lines, without_secrets};
 use super::objects::*;
 use crate::model::*;
 
 const LOG_LINES: usize = 5000;
 const LOG_BYTES: usize = 4 << 20;
+/// Only a guard: the server meets `limitBytes` by dropping the newest lines.
+const MOST_LOG_BYTES_FETCHED: usize = 4 * LOG_BYTES;
 
 #[derive(Clone)]
 pub struct Reader {
@@ -189,7 +192,7 @@ impl Reader {
 
     /// The end of the log of one of Karpenter's pods.
     pub async fn log(&self, pod: &ObjectRef) -> Result<Vec<u8>, Failure> {
-        let path = format!("{}/log?tailLines={LOG_LINES}&limitBytes={LOG_BYTES}", pod_path(pod));
+        let path = format!("{}/log?tailLines={LOG_LINES}&limitBytes={MOST_LOG_BYTES_FETCHED}", pod_path(pod));
         const CALL: &str = "get pods/log";
         let log = match self.api.send(CALL, Method::GET, &path, None).await {
             // Beside a sidecar the container has to be named. This is the chart's name for it.
@@ -198,7 +201,7 @@ impl Reader {
             }
             log => log,
         };
-        Ok(super::log::without_secrets(&log?))
+        Ok(last_lines(&without_secrets(&log?), LOG_BYTES).to_vec())
     }
 }
 

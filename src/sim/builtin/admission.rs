@@ -9,6 +9,7 @@ pub fn validate(kind: Kind, object: &Value) -> Result<(), Refusal> {
     let problem = metadata_problem(&object["metadata"]).or_else(|| match kind {
         Kind::Class => class_problem(&object["spec"]),
         Kind::Node => taint_problem(items(&object["spec"]["taints"])),
+        Kind::Lease => lease_problem(&object["spec"]),
         Kind::ConfigMap => config_map_problem(&object["data"], &object["binaryData"]),
         Kind::Deployment | Kind::DaemonSet | Kind::StatefulSet => {
             template_problem(&object["spec"]["template"])
@@ -48,6 +49,15 @@ fn config_map_problem(data: &Value, binary: &Value) -> Option<&'static str> {
     let size: usize = entries(data).map(|(_, value)| text(value).len()).sum();
     let decoded: usize = entries(binary).map(|(_, value)| text(value).len() / 4 * 3).sum();
     (size + decoded > 1 << 20).then_some("[]: Too long: may not be more than 1048576 bytes")
+}
+
+fn lease_problem(spec: &Value) -> Option<&'static str> {
+    if spec["leaseDurationSeconds"].as_i64().is_some_and(|seconds| seconds <= 0) {
+        return Some("spec.leaseDurationSeconds: must be greater than 0");
+    }
+    let fraction = spec["renewTime"].as_str()?.split_once('.').unwrap_or_default().1;
+    (fraction.bytes().take_while(u8::is_ascii_digit).count() != 6)
+        .then_some("spec.renewTime: must have six decimals")
 }
 
 fn taint_problem(taints: &[Value]) -> Option<&'static str> {

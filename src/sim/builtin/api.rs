@@ -66,9 +66,7 @@ pub fn turn_away(
         return Some(Ok(refuse(Refusal::new(403, "Forbidden", message))));
     }
     Some(Ok(refuse(match world.faults.rebuff(name, &mut world.dice)? {
-        Rebuff::Throttled => {
-            Refusal::new(429, "TooManyRequests", "Too many requests, please try again later.")
-        }
+        Rebuff::Throttled => return Some(Ok(throttled())),
         Rebuff::Internal => Refusal::new(500, "InternalError", "etcdserver: leader changed"),
         Rebuff::Unavailable => {
             Refusal::new(503, "ServiceUnavailable", "the server is currently unable to handle the request")
@@ -77,6 +75,13 @@ pub fn turn_away(
             Refusal::new(403, "Forbidden", format!("forbidden: User \"operator\" cannot {name}"))
         }
     })))
+}
+
+/// Priority and fairness answers in plain text, and not with a `Status`.
+fn throttled() -> http::Response<Body> {
+    let mut response = respond(429, TEXT, "Too many requests, please try again later.\n");
+    response.headers_mut().insert(http::header::RETRY_AFTER, 1.into());
+    response
 }
 
 fn lacks_crd(world: &World, path: &str) -> bool {
@@ -144,5 +149,10 @@ pub(super) fn respond(
     content_type: &'static str,
     body: impl Into<Bytes>,
 ) -> http::Response<Body> {
-    reply(status, content_type, Full::new(body.into()).map_err(|never| match never {}).boxed_unsync())
+    reply(status, content_type, whole(body.into()))
+}
+
+/// A body that does not stream.
+pub fn whole(bytes: Bytes) -> Body {
+    Full::new(bytes).map_err(|never| match never {}).boxed_unsync()
 }

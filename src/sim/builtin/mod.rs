@@ -16,7 +16,7 @@ mod table;
 mod watch;
 mod writing;
 
-pub use self::api::{Body, conclude, handle, turn_away};
+pub use self::api::{Body, conclude, handle, turn_away, whole};
 pub use self::auth::STATIC_TOKEN;
 pub use self::refusal::Refusal;
 pub use self::route::{Action, Route};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::StreamExt;
 use http::header::{ACCEPT, CONTENT_TYPE, TRANSFER_ENCODING, USER_AGENT};
-use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
+use http_body_util::{BodyExt, BodyStream, StreamBody};
 use serde_json::Value;
 
 use super::Remote;
@@ -81,7 +81,7 @@ impl Remote {
                 });
             }
         }
-        Ok(reply.map(|body| Full::new(body).map_err(|never| match never {}).boxed_unsync()))
+        Ok(reply.map(builtin::whole))
     }
 
     /// The object just before and just after a write, so that the controllers' edits are not put down to it.

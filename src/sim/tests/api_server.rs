@@ -99,6 +99,16 @@ async fn the_api_server_can_be_down_for_a_time() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn throttling_is_in_plain_text_and_says_when_to_come_back() {
+    let rig = Rig::runbook();
+    rig.inject(Fault::Throttle { rate: 1.0 });
+    let reply = rig.kubernetes(request("GET", "/api/v1/nodes", "", "")).unwrap();
+    assert_eq!(reply.status(), 429);
+    assert_eq!(reply.headers()["retry-after"], "1");
+    assert!(rig.get("/api/v1/nodes").is_string());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_signed_token_needs_the_cluster_header_and_lasts_fifteen_minutes() {
     let rig = Rig::runbook();
     let status = |signed_headers: &str| {
@@ -191,6 +201,10 @@ async fn a_lease_is_created_once_and_updated_conditionally() {
     assert_eq!((status, rig.kube("POST", leases, lease).0), (201, 409));
     created["spec"]["holderIdentity"] = "b".into();
     assert_eq!([(); 2].map(|()| rig.kube("PUT", &path, created.clone()).0), [200, 409]);
+    let patch = |spec| rig.kube("PATCH", &path, json!({"spec": spec})).0;
+    let times = ["2026-12-25T12:00:00Z", "2026-12-25T12:00:00.000000Z"];
+    assert_eq!(times.map(|time| patch(json!({"renewTime": time}))), [422, 200]);
+    assert_eq!([0, 1].map(|seconds| patch(json!({"leaseDurationSeconds": seconds}))), [422, 200]);
     assert_eq!(rig.leftovers(), ["Lease kube-system/ekslift"]);
     assert_eq!([(); 2].map(|()| rig.kube("DELETE", &path, json!({})).0), [200, 404]);
 }

@@ -18,7 +18,11 @@ struct Balancer<'a> {
 
 fn arn(scenario: &Scenario, kind: &str, name: &str) -> String {
     let (region, account) = (&scenario.cluster.region, &scenario.cluster.account);
-    format!("arn:aws:elasticloadbalancing:{region}:{account}:{kind}/{name}/{:016x}", fingerprint(name))
+    let partition = scenario.cluster.partition();
+    format!(
+        "arn:{partition}:elasticloadbalancing:{region}:{account}:{kind}/{name}/{:016x}",
+        fingerprint(name)
+    )
 }
 
 /// By ARN. Another cluster's have the stack of our first, as its twin would.

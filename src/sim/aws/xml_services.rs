@@ -10,9 +10,10 @@ use crate::sim::objects::{after, stamp, text};
 
 pub fn answer(call: &mut Call, action: &str) -> Answer<String> {
     let account = &call.world.scenario.cluster.account;
+    let partition = call.world.scenario.cluster.partition();
     let result = match action {
         "GetCallerIdentity" => format!(
-            "<Arn>arn:aws:iam::{account}:user/operator</Arn>\
+            "<Arn>arn:{partition}:iam::{account}:user/operator</Arn>\
              <UserId>AIDASIMULATED</UserId><Account>{account}</Account>"
         ),
         "AssumeRole" => assume_role(call)?,
@@ -44,12 +45,13 @@ fn assume_role(call: &Call) -> Answer<String> {
         ));
     };
     let (role, session) = (escape(role), escape(call.query.get("RoleSessionName").unwrap_or_default()));
+    let partition = call.world.scenario.cluster.partition();
     let expires =
         stamp(after(call.now, Duration::from_secs(call.query.parsed("DurationSeconds").unwrap_or(3600))));
     Ok(format!(
         "<Credentials><AccessKeyId>ASIASIMULATED</AccessKeyId><SecretAccessKey>simulated</SecretAccessKey>\
          <SessionToken>simulated</SessionToken><Expiration>{}</Expiration></Credentials>\
-         <AssumedRoleUser><Arn>arn:aws:sts::{account}:assumed-role/{role}/{session}</Arn>\
+         <AssumedRoleUser><Arn>arn:{partition}:sts::{account}:assumed-role/{role}/{session}</Arn>\
          <AssumedRoleId>AROASIMULATED:{session}</AssumedRoleId></AssumedRoleUser>",
         text(&expires)
     ))

@@ -7,6 +7,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jiff::tz::Offset;
 use jiff::{Timestamp, civil};
 
+use crate::model::Partition;
 use crate::sim::Fault;
 use crate::sim::objects::after;
 use crate::sim::query::Query;
@@ -57,13 +58,10 @@ fn signed_at(token: &str) -> Option<Timestamp> {
     let encoded = token.strip_prefix("k8s-aws-v1.").filter(|_| token.len() <= 4096)?;
     let url = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(encoded).ok()?).ok()?;
     let (origin, query) = url.split_once("/?")?;
-    let is_regional = origin.ends_with(match origin.strip_prefix("https://sts.").unwrap_or_default() {
-        region if region.starts_with("cn-") => ".amazonaws.com.cn",
-        region if region.starts_with("eusc-") => ".amazonaws.eu",
-        _ => ".amazonaws.com",
-    });
+    let host = origin.strip_prefix("https://sts.");
+    let is_in_aws = host.is_some_and(|host| host.ends_with(Partition::of(host).domain));
     // The AWS CLI signs for whatever endpoint it was given, which here is the simulator's own STS.
-    let is_sts = origin.starts_with("https://sts.") && is_regional || origin.starts_with("http://127.0.0.1:");
+    let is_sts = is_in_aws || origin.starts_with("http://127.0.0.1:");
     let query = Query::parse(query.as_bytes());
     let well_formed = is_sts
         && query.0.iter().all(|(key, _)| PARAMETERS.contains(&key.as_str()) && query.all(key).count() == 1)

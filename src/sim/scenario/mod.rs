@@ -22,7 +22,7 @@ pub use self::traffic::*;
 pub use self::workloads::*;
 use super::Fault;
 use super::objects::Kind;
-use crate::model::{AddonVersion, Minor, Release};
+use crate::model::{AddonVersion, Minor, Partition, Release};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -232,13 +232,17 @@ impl ClusterSpec {
         ['a', 'b', 'c'].map(|letter| format!("{}{letter}", self.region))
     }
 
+    pub(super) fn partition(&self) -> &'static str {
+        Partition::of(&self.region).name
+    }
+
     /// The ARN of an EKS resource, such as `cluster/prod`.
     pub(super) fn arn(&self, resource: &str) -> String {
-        format!("arn:aws:eks:{}:{}:{resource}", self.region, self.account)
+        format!("arn:{}:eks:{}:{}:{resource}", self.partition(), self.region, self.account)
     }
 
     pub(super) fn role_arn(&self, name: &str) -> String {
-        format!("arn:aws:iam::{}:role/{name}", self.account)
+        format!("arn:{}:iam::{}:role/{name}", self.partition(), self.account)
     }
 }
 

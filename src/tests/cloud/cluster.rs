@@ -106,6 +106,17 @@ fn the_playbooks_own_region_passes_and_another_blocks() {
 }
 
 #[test]
+fn a_cluster_in_another_partition_is_reached() {
+    for (region, partition) in [("cn-north-1", "aws-cn"), ("us-iso-east-1", "aws-iso")] {
+        simulate(changed(runbook(), |scenario| scenario.cluster.region = region.into()), async |world| {
+            let arn = world.snapshot().await.facts.cluster.identity.arn;
+            assert!(arn.starts_with(&format!("arn:{partition}:eks:{region}:")), "{arn}");
+            assert_eq!(world.calls("list nodes")[0].status, 200);
+        });
+    }
+}
+
+#[test]
 fn an_update_that_has_ended_is_no_ill_health() {
     simulate(runbook(), async |world| {
         world.sim.update_control_plane(NEW);

@@ -14,7 +14,7 @@ use super::objects::after;
 use super::scenario::{AddonSpec, HostKind};
 use super::world::{World, uuid};
 use super::{Fault, Scenario};
-use crate::model::Minor;
+use crate::model::{Minor, Support};
 
 const ROLLBACK_WINDOW: Duration = Duration::from_hours(7 * 24);
 
@@ -29,22 +29,13 @@ pub const CALENDAR: [(Minor, [Date; 3]); 7] = [
     (Minor::new(31), [date(2024, 9, 26), date(2025, 11, 26), date(2026, 11, 26)]),
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Support {
-    Standard,
-    Extended,
-    Ended,
-}
-
-impl Support {
-    /// As of the end of 2026, whatever the clock says, so that the scenarios do not age.
-    pub fn of(minor: Minor) -> Self {
-        const TODAY: Date = date(2026, 12, 25);
-        match CALENDAR.iter().find(|(listed, _)| *listed == minor) {
-            Some((_, [_, standard_ends, _])) if TODAY < *standard_ends => Self::Standard,
-            Some((_, [_, _, extended_ends])) if TODAY < *extended_ends => Self::Extended,
-            _ => Self::Ended,
-        }
+/// As of the end of 2026, whatever the clock says, so that the scenarios do not age.
+pub fn support_of(minor: Minor) -> Support {
+    const TODAY: Date = date(2026, 12, 25);
+    match CALENDAR.iter().find(|(listed, _)| *listed == minor) {
+        Some((_, [_, standard_ends, _])) if TODAY < *standard_ends => Support::Standard,
+        Some((_, [_, _, extended_ends])) if TODAY < *extended_ends => Support::Extended,
+        _ => Support::Ended,
     }
 }
 

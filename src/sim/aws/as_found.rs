@@ -4,8 +4,9 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
+use super::cluster::version_status;
 use super::{Answer, Call, Failure};
-use crate::model::{Instance, Support, Tool};
+use crate::model::{Instance, InstanceType, Tool};
 use crate::sim::eks::Subject;
 use crate::sim::objects::{keys, text};
 use crate::snapshot::format::Facts;
@@ -49,14 +50,9 @@ fn amendment(call: &Call, action: &str, facts: &Facts) -> Option<Value> {
         }}),
         "DescribeClusterVersions" => {
             let versions = facts.offerings.as_ref().ok()?.iter().map(|(minor, offering)| {
-                let status = match offering.support {
-                    Support::Standard => "STANDARD_SUPPORT",
-                    Support::Extended => "EXTENDED_SUPPORT",
-                    Support::Ended => "UNSUPPORTED",
-                };
                 json!({
                     "clusterVersion": minor,
-                    "versionStatus": status,
+                    "versionStatus": version_status(offering.support),
                     "endOfStandardSupportDate": offering.standard_until.map(|end| end.as_second()),
                     "endOfExtendedSupportDate": offering.extended_until.map(|end| end.as_second()),
                 })
@@ -154,7 +150,7 @@ pub fn instances(call: &Call) -> Option<Vec<Value>> {
         let alike = peers.clone().find(|((at, of), _)| at == zone && Some(of.as_str()) == kind);
         let peer =
             alike.or_else(|| peers.clone().find(|((at, _), _)| at == zone)).or_else(|| peers.next())?.1;
-        let kind = kind.map_or_else(|| peer.kind.clone(), crate::model::InstanceType::new);
+        let kind = kind.map_or_else(|| peer.kind.clone(), InstanceType::new);
         let spot =
             labels[keys::CAPACITY_TYPE] == "spot" || labels["eks.amazonaws.com/capacityType"] == "SPOT";
         Some(describe(id, &Instance { kind, spot, ..peer.clone() }))

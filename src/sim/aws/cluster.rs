@@ -7,7 +7,8 @@ use jiff::tz::Offset;
 use serde_json::{Value, json};
 
 use super::{Answer, Call, Failure};
-use crate::sim::eks::{CALENDAR, Support, VersionReader};
+use crate::model::Support;
+use crate::sim::eks::{CALENDAR, Subject, VersionReader, support_of};
 use crate::sim::scenario::HostKind;
 
 pub const SUBNETS: [&str; 3] =
@@ -20,7 +21,7 @@ pub fn describe(call: &mut Call) -> Answer {
         world.authority.pem().map_err(|error| Failure::new(500, "ServerException", error.to_string()))?;
     let updating = world
         .eks
-        .last_update(None)
+        .last_update(Subject::ControlPlane)
         .is_some_and(|last| last.shows(call.now, world.scenario.timings.status_lag));
     let issue = |code: &String| {
         json!({
@@ -65,16 +66,20 @@ pub fn describe(call: &mut Call) -> Answer {
     Ok(Value::from_iter([("cluster", description)]))
 }
 
+pub fn version_status(support: Support) -> &'static str {
+    match support {
+        Support::Standard => "STANDARD_SUPPORT",
+        Support::Extended => "EXTENDED_SUPPORT",
+        Support::Ended => "UNSUPPORTED",
+    }
+}
+
 pub fn versions(call: &Call) -> Answer {
     let epoch = |date: Date| Offset::UTC.to_timestamp(date.into()).ok().map(|time| time.as_second());
     let (query, mut versions) = (&call.query, Vec::new());
     let asked: Vec<_> = query.all("clusterVersions").collect();
     for (index, (minor, [released, standard_ends, extended_ends])) in CALENDAR.into_iter().enumerate() {
-        let status = match Support::of(minor) {
-            Support::Standard => "STANDARD_SUPPORT",
-            Support::Extended => "EXTENDED_SUPPORT",
-            Support::Ended => "UNSUPPORTED",
-        };
+        let status = version_status(support_of(minor));
         let is_default = index == 0;
         let named = asked.contains(&minor.to_string().as_str());
         let listed = named || asked.is_empty() && (status != "UNSUPPORTED" || query.is_true("includeAll"));

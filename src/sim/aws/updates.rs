@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{Answer, Call, Failure, epoch, groups, insights};
-use crate::model::Minor;
+use crate::model::{Minor, Support};
 use crate::sim::Fault;
-use crate::sim::eks::{Goal, Subject, Support, Update, UpdateStatus};
+use crate::sim::eks::{Goal, Subject, Update, UpdateStatus};
 use crate::sim::objects::{after, text};
 
 pub fn list(call: &Call) -> Answer {

@@ -8,8 +8,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::groups::hosts_of;
-use crate::model::{AddonName, Catalogue, Minor};
-use crate::sim::eks::Support;
+use crate::model::{AddonName, Catalogue, Minor, Support};
+use crate::sim::eks::support_of;
 use crate::sim::objects::{keys, text};
 use crate::sim::scenario::*;
 use crate::snapshot::format::{Kind, Snapshot};
@@ -64,13 +64,9 @@ impl Scenario {
     /// A twin's region may offer minors that the simulator's own calendar lacks.
     pub(in crate::sim) fn support(&self, minor: Minor) -> Support {
         let Some(Ok(offerings)) = self.twin_of.as_ref().map(|snapshot| &snapshot.facts.offerings) else {
-            return Support::of(minor);
+            return support_of(minor);
         };
-        match offerings.get(&minor).map(|offering| offering.support) {
-            Some(crate::model::Support::Standard) => Support::Standard,
-            Some(crate::model::Support::Extended) => Support::Extended,
-            _ => Support::Ended,
-        }
+        offerings.get(&minor).map_or(Support::Ended, |offering| offering.support)
     }
 
     /// The lines under a playbook's `nodes:` that name the images which the snapshot's own playbook did.

@@ -83,7 +83,7 @@ impl Group {
 
     pub fn template_id(&self) -> String {
         let real = self.spec.found.as_ref().and_then(|found| found.group.template.as_ref());
-        real.map_or_else(|| format!("lt-0{:016x}", fingerprint(&self.spec.name)), |real| real.id.clone())
+        real.map_or_else(|| template_id_of(&self.spec.name), |real| real.id.clone())
     }
 
     /// The numbers of its launch template's versions, oldest first.
@@ -122,4 +122,8 @@ impl Group {
         labels["eks.amazonaws.com/capacityType"] = "ON_DEMAND".into();
         world.launch_host(&self.spec, zone, build.minor, labels);
     }
+}
+
+pub fn template_id_of(name: &str) -> String {
+    format!("lt-0{:016x}", fingerprint(name))
 }

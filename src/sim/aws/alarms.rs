@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::xml::{invalid, list, page, page_size, wrapped};
+use super::paging::{page, page_size};
+use super::xml::{invalid, list, wrapped};
 use super::{Answer, Call, unknown_action};
 use crate::model::AlarmState;
 use crate::sim::actors::balancers::pods_of;

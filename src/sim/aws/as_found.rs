@@ -5,6 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
 use super::cluster::version_status;
+use super::ec2::is_subnet_asked;
 use super::{Answer, Call, Failure};
 use crate::model::{Instance, InstanceType, Tool};
 use crate::sim::eks::Subject;
@@ -96,12 +97,9 @@ pub fn parameter(call: &Call, name: &str) -> Option<Option<String>> {
     Some(facts(call)?.parameters.as_ref().ok()?.get(name)?.as_ref().map(ToString::to_string))
 }
 
-/// Only a filter by id has any effect.
 pub fn subnets(call: &Call) -> Option<Value> {
-    let asked: Vec<_> = call.query.0.iter().filter(|(key, _)| key.starts_with("Filter.1.Value.")).collect();
-    let by_id = call.query.get("Filter.1.Name") == Some("subnet-id");
     let subnets = facts(call)?.subnets.as_ref().ok()?.values();
-    let subnets = subnets.filter(|subnet| !by_id || asked.iter().any(|(_, id)| id.as_str() == &*subnet.id));
+    let subnets = subnets.filter(|subnet| is_subnet_asked(&call.query, &subnet.id));
     let subnets = subnets.map(|subnet| {
         json!({
             "subnetId": subnet.id,

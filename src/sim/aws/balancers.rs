@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::xml::{invalid, list, page, page_size, wrapped};
+use super::paging::{page, page_size};
+use super::xml::{invalid, list, wrapped};
 use super::{Answer, Call, Failure, unknown_action};
 use crate::sim::objects::fingerprint;
 use crate::sim::scenario::{BalancerSpec, Flaw, Scenario};

@@ -1,10 +1,10 @@
 //! Route 53's zones and records.
 
-use jiff::SignedDuration;
 use serde_json::{Value, json};
 
-use super::xml::{element, page, page_size};
-use super::{Answer, Call, Failure, unknown_action};
+use super::paging::{page, page_size};
+use super::xml::element;
+use super::{Answer, Call, Failure, Service, unknown_action};
 use crate::sim::objects::text;
 use crate::sim::scenario::{Scenario, ZoneSpec};
 
@@ -23,11 +23,7 @@ fn id(number: usize) -> String {
 }
 
 pub fn answer(call: &Call, action: &str, zone: &str) -> Answer<String> {
-    let requests = call.world.requests.iter().rev();
-    let recent = requests.take_while(|it| call.now.duration_since(it.time) < SignedDuration::from_secs(1));
-    if recent.filter(|request| request.service == "route53").count() >= CALLS_A_SECOND {
-        return Err(Failure::new(400, "Throttling", "Rate exceeded"));
-    }
+    call.limit_rate(Service::Route53, CALLS_A_SECOND)?;
     let result = match action {
         "ListHostedZones" => zones(call)?,
         "ListResourceRecordSets" => records(call, zone)?,

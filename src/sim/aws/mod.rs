@@ -4,23 +4,27 @@ mod addons;
 mod alarms;
 mod as_found;
 mod balancers;
+mod cloudtrail;
 mod cluster;
 mod dns;
 mod ec2;
 mod groups;
 mod insights;
-mod json_services;
+mod paging;
+mod quotas;
+mod service;
+mod ssm;
+mod sts;
 mod updates;
 mod xml;
-mod xml_services;
 
 use bytes::Bytes;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::faults::Rebuff;
+use self::service::Service;
 use super::objects::Objects;
-use super::query::{Query, header, is_by_hand, is_from_karpenter, reply};
+use super::query::{Query, header, is_by_hand, is_from_karpenter};
 use super::world::World;
 use super::{Dropped, Fault, Request};
 
@@ -28,7 +32,7 @@ use super::{Dropped, Fault, Request};
 struct Call<'a> {
     world: &'a mut World,
     objects: &'a Objects,
-    /// The URL's query, or the form that STS and EC2 take.
+    /// The URL's query, or the form in the body.
     query: Query,
     body: Value,
     /// The add-on, node group or update that the path names.
@@ -80,16 +84,16 @@ pub fn handle(
     let body = String::from_utf8_lossy(request.body()).parse().unwrap_or_default();
     let segments: Vec<_> = path.trim_matches('/').split('/').collect();
     let (service, action) = match (header(request, "x-amz-target").rsplit_once('.'), query.get("Action")) {
-        (Some(("AmazonSSM", action)), _) => ("ssm", action),
-        (Some(("ServiceQuotasV20190624", action)), _) => ("servicequotas", action),
-        (Some((_, action)), _) => ("cloudtrail", action),
-        (_, Some(action @ ("GetCallerIdentity" | "AssumeRole"))) => ("sts", action),
-        (_, Some(action @ ("GetInstanceProfile" | "ListInstanceProfiles"))) => ("iam", action),
-        (_, Some(action)) if query.get("Version") == Some("2015-12-01") => ("elasticloadbalancing", action),
-        (_, Some(action)) if query.get("Version") == Some("2010-08-01") => ("cloudwatch", action),
-        (_, Some(action)) => ("ec2", action),
-        _ if segments[0] == "2013-04-01" => ("route53", dns::action(method, &segments)),
-        _ => ("eks", eks_action(method, &segments)),
+        (Some(("AmazonSSM", action)), _) => (Service::Ssm, action),
+        (Some(("ServiceQuotasV20190624", action)), _) => (Service::Quotas, action),
+        (Some((_, action)), _) => (Service::CloudTrail, action),
+        (_, Some(action @ ("GetCallerIdentity" | "AssumeRole"))) => (Service::Sts, action),
+        (_, Some(action @ ("GetInstanceProfile" | "ListInstanceProfiles"))) => (Service::Iam, action),
+        (_, Some(action)) if query.get("Version") == Some("2015-12-01") => (Service::Elb, action),
+        (_, Some(action)) if query.get("Version") == Some("2010-08-01") => (Service::CloudWatch, action),
+        (_, Some(action)) => (Service::Ec2, action),
+        _ if segments[0] == "2013-04-01" => (Service::Route53, dns::action(method, &segments)),
+        _ => (Service::Eks, eks_action(method, &segments)),
     };
     let (action, by_karpenter) = (action.to_owned(), is_from_karpenter(request));
     let by_runner = !by_karpenter && !is_by_hand(request);
@@ -100,18 +104,19 @@ pub fn handle(
     let subject = segments.get(3).copied().unwrap_or_default();
     let mut call = Call { world, objects, query, body, subject, by_runner, now };
     let admitted = if by_karpenter { Ok(()) } else { admit(&mut call, service, &action) };
+    let text = |answer: Answer| answer.map(|json| json.to_string());
     let answer = admitted.and_then(|()| match service {
-        "eks" => eks(&mut call, &action, segments.get(1).filter(|_| segments[0] == "clusters"))
-            .map(|json| json.to_string()),
-        "ssm" | "cloudtrail" | "servicequotas" => {
-            json_services::answer(&call, &action).map(|json| json.to_string())
-        }
-        "elasticloadbalancing" => balancers::answer(&call, &action),
-        "cloudwatch" => alarms::answer(&call, &action),
-        "route53" => dns::answer(&call, &action, segments.get(2).copied().unwrap_or_default()),
-        _ => xml_services::answer(&mut call, &action),
+        Service::Eks => text(eks(&mut call, &action, segments.get(1).filter(|_| segments[0] == "clusters"))),
+        Service::Ssm => text(ssm::answer(&call, &action)),
+        Service::Quotas => text(quotas::answer(&call, &action)),
+        Service::CloudTrail => text(cloudtrail::answer(&call, &action)),
+        Service::Sts => sts::answer(&call, &action),
+        Service::Ec2 | Service::Iam => ec2::answer(&mut call, &action),
+        Service::Elb => balancers::answer(&call, &action),
+        Service::CloudWatch => alarms::answer(&call, &action),
+        Service::Route53 => dns::answer(&call, &action, segments.get(2).copied().unwrap_or_default()),
     });
-    let response = respond(service, answer);
+    let response = service.respond(answer);
     if by_karpenter {
         return Ok(response);
     }
@@ -120,7 +125,7 @@ pub fn handle(
     let status = response.status().as_u16();
     let Call { world, body, .. } = call;
     let lost = write && status == 200 && world.faults.loses_reply(&action);
-    let (method, path, body) = (method.into(), path.into(), write.then_some(body));
+    let (service, method, path, body) = (service.name(), method.into(), path.into(), write.then_some(body));
     world.requests.push(Request { service, method, path, status, time: now, call: action, write, body });
     if lost { Err(Dropped) } else { Ok(response) }
 }
@@ -177,7 +182,7 @@ fn unknown_action(action: &str) -> Failure {
     Failure::new(400, "InvalidAction", format!("The simulator does not have this operation ({action})"))
 }
 
-fn admit(call: &mut Call, service: &str, action: &str) -> Answer<()> {
+fn admit(call: &mut Call, service: Service, action: &str) -> Answer<()> {
     let World { faults, dice, .. } = &mut *call.world;
     if faults.0.contains(&Fault::ExpiredCredentials) {
         return Err(Failure::new(
@@ -186,76 +191,15 @@ fn admit(call: &mut Call, service: &str, action: &str) -> Answer<()> {
             "The security token included in the request is expired",
         ));
     }
-    let Some(rebuff) = faults.rebuff(action, dice) else { return Ok(()) };
-    let denial = || format!("User is not authorized to perform: {service}:{action}");
-    Err(match (rebuff, service) {
-        (Rebuff::Throttled, "eks") => Failure::new(429, "ThrottlingException", "Rate exceeded"),
-        (Rebuff::Throttled, "ec2") => Failure::new(503, "RequestLimitExceeded", "Request limit exceeded."),
-        (Rebuff::Throttled, _) if speaks_xml(service) => Failure::new(400, "Throttling", "Rate exceeded"),
-        (Rebuff::Throttled, _) => Failure::new(400, "ThrottlingException", "Rate exceeded"),
-        (Rebuff::Internal, _) => Failure::new(500, "ServerException", "An internal error occurred"),
-        (Rebuff::Unavailable, _) => {
-            Failure::new(503, "ServiceUnavailableException", "Service is unavailable")
-        }
-        (Rebuff::Denied, "ec2") => Failure::new(403, "UnauthorizedOperation", denial()),
-        (Rebuff::Denied, _) if speaks_xml(service) => Failure::new(403, "AccessDenied", denial()),
-        (Rebuff::Denied, "eks") => Failure::new(403, "AccessDeniedException", denial()),
-        (Rebuff::Denied, _) => Failure::new(400, "AccessDeniedException", denial()),
-    })
-}
-
-fn speaks_xml(service: &str) -> bool {
-    matches!(service, "sts" | "iam" | "ec2" | "elasticloadbalancing" | "cloudwatch" | "route53")
-}
-
-fn respond(service: &str, answer: Answer<String>) -> http::Response<Bytes> {
-    let content_type = match service {
-        "eks" => "application/json",
-        _ if speaks_xml(service) => "text/xml",
-        _ => "application/x-amz-json-1.1",
-    };
-    let failure = match answer {
-        Ok(body) => return reply(200, content_type, body.into()),
-        Err(failure) => failure,
-    };
-    let body = match service {
-        "eks" => json!({"message": failure.message}).to_string(),
-        _ if speaks_xml(service) => xml_services::error(service, &failure),
-        _ => json!({"__type": failure.code, "message": failure.message}).to_string(),
-    };
-    let mut response = reply(failure.status, content_type, body.into());
-    if service == "eks" {
-        response.headers_mut().insert("x-amzn-errortype", http::HeaderValue::from_static(failure.code));
-    }
-    response
+    faults.rebuff(action, dice).map_or(Ok(()), |rebuff| Err(service.failure(rebuff, action)))
 }
 
 impl Call<'_> {
-    /// One page of `items` under `key`. Pages are short and in no useful order, which is all that EKS promises.
-    fn page(&self, key: &str, mut items: Vec<Value>) -> Answer {
-        const LONGEST_PAGE: usize = 4;
-        if self.world.faults.0.contains(&Fault::StaleLists) && items.first().is_some_and(Value::is_string) {
-            items.push("deleted".into());
-        }
-        let asked = self.query.parsed("maxResults").or(self.body["maxResults"].as_u64()).unwrap_or(100);
-        if !(1..=100).contains(&asked) {
-            return Err(Failure::invalid_parameter("maxResults needs to be from 1 to 100"));
-        }
-        let start = match self.query.get("nextToken").or(self.body["nextToken"].as_str()) {
-            Some(token) => token.parse().ok().filter(|start| *start <= items.len()),
-            None => Some(0),
-        };
-        let start = start.ok_or_else(|| Failure::invalid_parameter("The nextToken is not valid"))?;
-        let end = items.len().min(start + LONGEST_PAGE.min(asked as usize));
-        let token = (end < items.len()).then(|| end.to_string());
-        self.shuffle(&mut items);
-        let mut page = json!({"nextToken": token});
-        page[key] = items.drain(start..end).collect();
-        Ok(page)
-    }
-
-    fn shuffle(&self, items: &mut [Value]) {
-        fastrand::Rng::with_seed(self.world.scenario.seed).shuffle(items);
+    fn limit_rate(&self, service: Service, calls_a_second: usize) -> Answer<()> {
+        let is_recent = |it: &&Request| self.now.duration_since(it.time) < SignedDuration::from_secs(1);
+        let recent = self.world.requests.iter().rev().take_while(is_recent);
+        let calls = recent.filter(|request| request.service == service.name()).count();
+        if calls < calls_a_second { Ok(()) } else { Err(service.throttled()) }
     }
 
     /// In seconds since the epoch. Another seed makes another cluster of the same name.

@@ -3,7 +3,7 @@
 use quick_xml::escape::escape;
 use serde_json::{Value, json};
 
-use super::{Answer, Failure};
+use super::Failure;
 use crate::sim::query::Query;
 
 /// Each of a list's values is in an element named `entry`; with no such name, it repeats its parent's.
@@ -30,24 +30,6 @@ pub fn wrapped(action: &str, result: Value) -> String {
 /// The values of `NAME.1`, `NAME.2` and so on.
 pub fn list<'a>(query: &'a Query, name: &str) -> Vec<&'a str> {
     (1..).map_while(|number| query.get(&format!("{name}.{number}"))).collect()
-}
-
-/// The page that `token` asks for, and the next one's token. A page may be shorter than was asked.
-pub fn page<T>(mut items: Vec<T>, token: Option<&str>, longest: usize) -> Answer<(Vec<T>, Option<String>)> {
-    let start = token.map_or(Some(0), |token| token.strip_prefix("from ")?.parse().ok());
-    let start = start.ok_or_else(|| Failure::new(400, "InvalidNextToken", "The token is not valid"))?;
-    let end = items.len().min(longest.max(1).saturating_add(start));
-    let next = (end < items.len()).then(|| format!("from {end}"));
-    Ok((items.drain(start.min(end)..end).collect(), next))
-}
-
-/// How many items a page is to have: `parameter`, which may be up to `limit`, but never many.
-pub fn page_size(query: &Query, parameter: &str, limit: usize) -> Answer<usize> {
-    const LONGEST: usize = 25;
-    match query.parsed(parameter).unwrap_or(limit) {
-        asked if (1..=limit).contains(&asked) => Ok(asked.min(LONGEST)),
-        _ => Err(invalid(format!("{parameter} must be from 1 to {limit}"))),
-    }
 }
 
 pub fn invalid(message: impl Into<String>) -> Failure {

@@ -241,8 +241,13 @@ impl ClusterSpec {
         format!("arn:{}:eks:{}:{}:{resource}", self.partition(), self.region, self.account)
     }
 
+    /// Of a service that has no regions.
+    pub(super) fn global_arn(&self, service: &str, resource: &str) -> String {
+        format!("arn:{}:{service}::{}:{resource}", self.partition(), self.account)
+    }
+
     pub(super) fn role_arn(&self, name: &str) -> String {
-        format!("arn:{}:iam::{}:role/{name}", self.partition(), self.account)
+        self.global_arn("iam", &format!("role/{name}"))
     }
 }
 

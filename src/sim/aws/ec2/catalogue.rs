@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::list;
+use super::is_subnet_asked;
 use crate::sim::aws::Call;
 use crate::sim::aws::cluster::SUBNETS;
 use crate::sim::scenario::Arch;
@@ -50,14 +50,12 @@ pub fn offerings(call: &Call) -> Value {
     json!({"instanceTypeOfferingSet": offers.collect::<Value>()})
 }
 
-/// Only a filter by id has any effect.
 pub fn subnets(call: &Call) -> Value {
     let (scenario, query) = (&call.world.scenario, &call.query);
-    let asked = (query.get("Filter.1.Name") == Some("subnet-id")).then(|| list(query, "Filter.1.Value"));
     let subnets =
         SUBNETS.iter().zip(scenario.cluster.zones()).enumerate().filter_map(|(index, (id, zone))| {
             let spec = scenario.subnets.get(index).copied().unwrap_or_default();
-            (!spec.gone && asked.as_ref().is_none_or(|asked| asked.contains(id))).then(|| {
+            (!spec.gone && is_subnet_asked(query, id)).then(|| {
                 json!({
                     "subnetId": id,
                     "vpcId": "vpc-00000000000000001",

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::catalogue::SECURITY_GROUP;
-use super::{census, field, list, structures, templates};
-use crate::sim::aws::xml::{page, page_size};
+use super::{census, field, filters, invalid_filter, list, structures, templates};
+use crate::sim::aws::paging::{page, page_size};
 use crate::sim::aws::{Answer, Call, Failure};
 use crate::sim::fleet::{Machine, Placement, State};
 use crate::sim::objects::Id;
@@ -83,11 +83,9 @@ pub fn describe(call: &Call) -> Answer {
     let ids = named(call, "InstanceId")?;
     let mut found: Vec<_> = call.world.fleet.machines.iter().collect();
     found.retain(|(id, _)| ids.is_empty() || ids.contains(id));
-    // Those have no tags, and are all running.
+    // The instances outside fleets have no tags, and are all running.
     let mut with_the_rest = ids.is_empty();
-    for filter in structures(&call.query, "Filter") {
-        let (name, values) =
-            (field(&call.query, &filter, "Name"), list(&call.query, &format!("{filter}.Value")));
+    for (name, values) in filters(&call.query) {
         with_the_rest &= name == "instance-state-name" && values.contains(&"running");
         match (name, name.strip_prefix("tag:")) {
             ("instance-state-name", _) => found.retain(|(_, machine)| values.contains(&machine.state.name())),
@@ -97,13 +95,7 @@ pub fn describe(call: &Call) -> Answer {
             (_, Some(key)) => found.retain(|(_, machine)| {
                 machine.tags.get(key).is_some_and(|value| values.contains(&value.as_str()))
             }),
-            _ => {
-                return Err(Failure::new(
-                    400,
-                    "InvalidParameterValue",
-                    format!("The filter '{name}' is invalid"),
-                ));
-            }
+            _ => return Err(invalid_filter(name)),
         }
     }
     let mut found: Vec<_> = found.into_iter().map(|(id, machine)| description(call, id, machine)).collect();

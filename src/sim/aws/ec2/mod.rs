@@ -2,6 +2,7 @@
 
 mod catalogue;
 mod census;
+mod images;
 mod instances;
 mod templates;
 
@@ -17,6 +18,7 @@ pub fn answer(call: &mut Call, action: &str) -> Answer<String> {
         return Err(Failure::new(412, "DryRunOperation", message));
     }
     let result = match action {
+        "DescribeImages" => images::describe(call)?,
         "DescribeInstanceTypes" => as_found::instance_types(call).unwrap_or_else(catalogue::instance_types),
         "DescribeInstanceTypeOfferings" => catalogue::offerings(call),
         "DescribeSubnets" => as_found::subnets(call).unwrap_or_else(|| catalogue::subnets(call)),
@@ -40,6 +42,21 @@ pub fn answer(call: &mut Call, action: &str) -> Answer<String> {
         _ => return Err(unknown_action(action)),
     };
     Ok(element(&format!("{action}Response"), &result, "item"))
+}
+
+/// Each filter's name and values.
+fn filters(query: &Query) -> Vec<(&str, Vec<&str>)> {
+    let read = |filter: String| (field(query, &filter, "Name"), list(query, &format!("{filter}.Value")));
+    structures(query, "Filter").into_iter().map(read).collect()
+}
+
+fn invalid_filter(name: &str) -> Failure {
+    Failure::new(400, "InvalidParameterValue", format!("The filter '{name}' is invalid"))
+}
+
+/// Only a filter by id has any effect.
+pub fn is_subnet_asked(query: &Query, id: &str) -> bool {
+    filters(query).iter().all(|(name, ids)| *name != "subnet-id" || ids.contains(&id))
 }
 
 /// The prefixes of a list of structures: `NAME.1`, `NAME.2` and so on.

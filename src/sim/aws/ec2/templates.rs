@@ -6,15 +6,10 @@ use serde_json::{Value, json};
 
 use super::list;
 use crate::sim::aws::{Answer, Call, Failure};
-use crate::sim::groups::{Build, Group};
-use crate::sim::objects::fingerprint;
-
-fn id_of(name: &str) -> String {
-    format!("lt-0{:016x}", fingerprint(name))
-}
+use crate::sim::groups::{Build, Group, template_id_of};
 
 fn summary(name: &str) -> Value {
-    json!({"launchTemplateId": id_of(name), "launchTemplateName": name})
+    json!({"launchTemplateId": template_id_of(name), "launchTemplateName": name})
 }
 
 pub fn require(call: &Call, name: &str) -> Answer<()> {
@@ -71,7 +66,7 @@ pub fn create(call: &mut Call) -> Answer {
 
 pub fn delete(call: &mut Call) -> Answer {
     let (name, id) = (call.query.get("LaunchTemplateName"), call.query.get("LaunchTemplateId"));
-    let is_meant = |each: &String| name == Some(each) || id == Some(&id_of(each));
+    let is_meant = |each: &String| name == Some(each) || id == Some(&template_id_of(each));
     match call.world.fleet.templates.extract_if(.., is_meant).next() {
         Some(name) => Ok(json!({"launchTemplate": summary(&name)})),
         None => {

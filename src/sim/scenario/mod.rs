@@ -5,6 +5,7 @@ mod defaults;
 mod load;
 mod nodes;
 mod pace;
+mod playbook;
 mod traffic;
 mod workloads;
 

@@ -1,13 +1,10 @@
-//! How long things take, and the playbook whose timings match.
+//! How long things take, and how long the playbook waits for them.
 
-use std::fmt::Write as _;
 use std::time::Duration;
 
 use serde::Deserialize;
 
 use super::Scenario;
-use crate::model::{Journey, Minor};
-use crate::sim::images::Images;
 
 /// Durations as people write them: `250ms`, `5m`.
 pub mod duration {
@@ -145,67 +142,5 @@ impl Scenario {
         };
         self.timings.fence_grace = self.timings.fence_grace.max(self.playbook.steer);
         self
-    }
-
-    /// The lines under `nodes:` that name what cannot follow the control plane to `minor` by itself.
-    fn pins(&self, images: &Images, minor: Minor, indent: &str) -> String {
-        if self.twin_of.is_some() {
-            return self.found_pins(minor, indent);
-        }
-        let mut classes = String::new();
-        for class in self.classes.iter().filter(|class| !class.follows_alias()) {
-            let family = class.alias.split('@').next().unwrap_or_default();
-            let ids = images.for_pools(self, class, &format!("{family}@latest"), minor).join(", ");
-            let heading = if classes.is_empty() { format!("{indent}classes:\n") } else { String::new() };
-            let _ = writeln!(classes, "{heading}{indent}  {:?}: {{ami_ids: [{ids}]}}", class.name);
-        }
-
-        let (mut groups, version) = (String::new(), if minor == self.target { 2 } else { 3 });
-        for group in self.hosts.iter().filter(|hosts| hosts.custom_image) {
-            let heading = if groups.is_empty() { format!("{indent}groups:\n") } else { String::new() };
-            let _ = writeln!(
-                groups,
-                "{heading}{indent}  {:?}: {{launch_template_version: \"{version}\"}}",
-                group.name
-            );
-        }
-        groups + &classes
-    }
-
-    pub(in crate::sim) fn playbook_text(&self, images: &Images) -> String {
-        let Self { cluster, target, .. } = self;
-        let mut hops = String::new();
-        for minor in (Journey { from: cluster.version, to: target.previous() }).targets() {
-            let pins = self.pins(images, minor, "      ");
-            if !pins.is_empty() {
-                let heading = if hops.is_empty() { "hops:\n" } else { "" };
-                let _ = write!(hops, "{heading}  \"{minor}\":\n    nodes:\n{pins}");
-            }
-        }
-        let pins = self.pins(images, *target, "  ");
-        let surge = if self.surge { "  surge: true\n" } else { "" };
-
-        // A twin may start with its control plane on the target already.
-        let from = if cluster.version < *target {
-            format!("from: \"{}\"\n", cluster.version)
-        } else {
-            String::new()
-        };
-
-        let text = |duration: Duration| match duration.as_millis().max(1) {
-            ms if ms % 60_000 == 0 => format!("{}m", ms / 60_000),
-            ms if ms % 1000 == 0 => format!("{}s", ms / 1000),
-            ms => format!("{ms}ms"),
-        };
-        let PlaybookTimings { soak, poll, steer, stall, update, settle } = self.playbook;
-        let [soak, poll, steer, stall, update, settle] = [soak, poll, steer, stall, update, settle].map(text);
-        format!(
-            "format: 1\n\
-             cluster: {{name: {:?}, region: {}, account: \"{}\"}}\n\
-             {from}to: \"{target}\"\n\
-             {hops}timing: {{poll: {poll}, steer: {steer}, stall: {stall}, update: {update}, settle: {settle}}}\n\
-             nodes:\n  soak: {soak}\n{surge}{pins}",
-            cluster.name, cluster.region, cluster.account,
-        )
     }
 }

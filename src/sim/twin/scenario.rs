@@ -1,7 +1,6 @@
 //! The AWS side of a twin, as a scenario.
 
 use std::collections::BTreeMap;
-use std::fmt::Write as _;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -67,27 +66,6 @@ impl Scenario {
             return support_of(minor);
         };
         offerings.get(&minor).map_or(Support::Ended, |offering| offering.support)
-    }
-
-    /// The lines under a playbook's `nodes:` that name the images which the snapshot's own playbook did.
-    pub(in crate::sim) fn found_pins(&self, minor: Minor, indent: &str) -> String {
-        let pins = self.twin_of.as_ref().and_then(|snapshot| snapshot.facts.pins.get(&minor));
-        let Some(pins) = pins else { return String::new() };
-        let quoted = |text: &str| Value::from(text).to_string();
-        let aliases =
-            pins.aliases.iter().map(|(class, alias)| (quoted(class), format!("alias: {}", quoted(alias))));
-        let ids =
-            (pins.ami_ids.iter()).map(|(class, ids)| (quoted(class), format!("ami_ids: {}", json!(ids))));
-        let groups = (pins.template_versions.iter())
-            .map(|(group, version)| (quoted(group), format!("launch_template_version: {}", quoted(version))));
-        let sections: [(_, Vec<_>); 2] =
-            [("groups", groups.collect()), ("classes", aliases.chain(ids).collect())];
-        let mut lines = String::new();
-        for (key, entries) in sections.into_iter().filter(|(_, entries)| !entries.is_empty()) {
-            let _ = writeln!(lines, "{indent}{key}:");
-            entries.iter().for_each(|(name, setting)| _ = writeln!(lines, "{indent}  {name}: {{{setting}}}"));
-        }
-        lines
     }
 }
 

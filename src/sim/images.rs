@@ -28,12 +28,12 @@ pub struct Image {
     pub tags: Labels,
 }
 
-/// Oldest first.
-pub struct Images(
-    Vec<Arc<Image>>,
-    /// The region. The same release has other ids in each.
-    String,
-);
+pub struct Images {
+    /// Oldest first.
+    all: Vec<Arc<Image>>,
+    /// The same release has other ids in each.
+    region: String,
+}
 
 /// In order of publication. The GPU images come last, so a pin of all five keeps only those.
 const BUILDS: [(Arch, Variant); 5] = [
@@ -104,10 +104,10 @@ impl Image {
 
 impl Images {
     pub fn new(scenario: &Scenario) -> Self {
-        let mut images = Self(Vec::new(), scenario.cluster.region.clone());
+        let mut images = Self { all: Vec::new(), region: scenario.cluster.region.clone() };
         scenario.releases.iter().for_each(|release| images.publish(release));
         for custom in &scenario.custom_images {
-            images.0.push(Arc::new(Image {
+            images.add(Image {
                 id: custom.id.clone(),
                 name: custom.name.clone(),
                 alias: String::new(),
@@ -116,14 +116,14 @@ impl Images {
                 variant: Variant::Standard,
                 created: images.next_date(),
                 tags: custom.tags.clone(),
-            }));
+            });
         }
         images
     }
 
     fn next_date(&self) -> Timestamp {
         const FIRST: Timestamp = Timestamp::constant(1_762_128_000, 0);
-        FIRST + SignedDuration::from_mins(self.0.len() as i64)
+        FIRST + SignedDuration::from_mins(self.all.len() as i64)
     }
 
     pub fn publish(&mut self, ImageRelease { alias, minors }: &ImageRelease) {
@@ -146,33 +146,24 @@ impl Images {
                 let id = format!(
                     "ami-01{:02}{:013x}",
                     minor.number(),
-                    fingerprint(&format!("{} {name}", self.1)) >> 12
+                    fingerprint(&format!("{} {name}", self.region)) >> 12
                 );
                 let (alias, created) = (alias.clone(), self.next_date());
-                self.0.push(Arc::new(Image {
-                    id,
-                    name,
-                    alias,
-                    minor,
-                    arch,
-                    variant,
-                    created,
-                    tags: Labels::new(),
-                }));
+                self.add(Image { id, name, alias, minor, arch, variant, created, tags: Labels::new() });
             }
         }
     }
 
     pub fn add(&mut self, image: Image) {
-        self.0.push(Arc::new(image));
+        self.all.push(Arc::new(image));
     }
 
     pub fn newest_first(&self) -> impl Iterator<Item = &Arc<Image>> {
-        self.0.iter().rev()
+        self.all.iter().rev()
     }
 
     pub fn by_id(&self, id: &str) -> Option<&Arc<Image>> {
-        self.0.iter().find(|image| image.id == id)
+        self.all.iter().find(|image| image.id == id)
     }
 
     /// Every build of the release that an alias means on a minor, newest first.

@@ -1,4 +1,4 @@
-//! URL queries and form bodies.
+//! What both endpoints need of HTTP: queries and forms, headers, who is calling, and replies.
 
 use std::str::FromStr;
 

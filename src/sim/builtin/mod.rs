@@ -21,4 +21,4 @@ pub use self::auth::STATIC_TOKEN;
 pub use self::refusal::Refusal;
 pub use self::route::{Action, Route};
 pub use self::store::Cluster;
-pub use self::writing::witness;
+pub use self::writing::{is_dry_run, is_forced, witness};

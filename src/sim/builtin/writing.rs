@@ -13,16 +13,13 @@ use super::{Refusal, protobuf, reading};
 use crate::sim::Fault;
 use crate::sim::history::Change;
 use crate::sim::objects::{Kind, Object, Objects, Taint, Verb, Write, entries, items, text};
-use crate::sim::query::{header, is_by_hand};
+use crate::sim::query::{Query, header, is_by_hand};
 use crate::sim::watcher::{Deed, restarted_at};
 use crate::sim::world::World;
 
 pub fn write(mut call: Call, route: &Route) -> Reply {
     let body = decode(&call, route.kind)?;
-    if call.query.get("dryRun").is_some()
-        || !body["dryRun"].is_null()
-        || !body["deleteOptions"]["dryRun"].is_null()
-    {
+    if is_dry_run(&call.query, &body) {
         return Err(Refusal::bad_request("the simulator has no dry run"));
     }
     if route.kind == Kind::Node && sets_taints(&body) {
@@ -36,9 +33,7 @@ pub fn write(mut call: Call, route: &Route) -> Reply {
         (Action::Create, "eviction") if route.kind == Kind::Pod => {
             (Deed::Evict, remove(&mut call, &before?, &body["deleteOptions"], Verb::Evict)?)
         }
-        (Action::Delete, "")
-            if body["gracePeriodSeconds"] == 0 || call.query.get("gracePeriodSeconds") == Some("0") =>
-        {
+        (Action::Delete, "") if is_forced(&call.query, &body) => {
             (Deed::Force, remove(&mut call, &before?, &body, Verb::DeleteNow)?)
         }
         (Action::Delete, "") => (Deed::Delete, remove(&mut call, &before?, &body, Verb::Delete)?),
@@ -71,6 +66,15 @@ pub fn write(mut call: Call, route: &Route) -> Reply {
         _ if route.subresource == "scale" => respond(200, JSON, reading::scale(&after)),
         _ => respond(200, JSON, after.serialized().to_owned()),
     })
+}
+
+pub fn is_dry_run(query: &Query, body: &Value) -> bool {
+    query.get("dryRun").is_some() || !body["dryRun"].is_null() || !body["deleteOptions"]["dryRun"].is_null()
+}
+
+/// Of a deletion: it leaves no grace period.
+pub fn is_forced(query: &Query, body: &Value) -> bool {
+    body["gracePeriodSeconds"] == 0 || query.get("gracePeriodSeconds") == Some("0")
 }
 
 fn content_type<'a>(call: &Call<'a>) -> &'a str {

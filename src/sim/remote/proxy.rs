@@ -118,13 +118,11 @@ fn forwarded(request: &http::Request<Bytes>) -> http::Request<Bytes> {
 
 /// `None` for a dry run.
 fn deed(route: &Route, query: &Query, body: &Value) -> Option<Deed> {
-    let options = body.get("deleteOptions").unwrap_or(body);
-    let at_once = body["gracePeriodSeconds"] == 0 || query.get("gracePeriodSeconds") == Some("0");
     Some(match (route.action, route.subresource) {
-        _ if query.get("dryRun").is_some() || !options["dryRun"].is_null() => return None,
+        _ if builtin::is_dry_run(query, body) => return None,
         (Action::Create, "") => Deed::Create,
         (Action::Create, "eviction") => Deed::Evict,
-        (Action::Delete, _) if at_once => Deed::Force,
+        (Action::Delete, _) if builtin::is_forced(query, body) => Deed::Force,
         (Action::Delete, _) => Deed::Delete,
         _ => Deed::Edit,
     })

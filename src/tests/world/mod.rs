@@ -1,21 +1,24 @@
 //! One simulated cluster, and an operator with a state folder who gives it commands.
 
+mod command;
+mod script;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+pub use self::command::{Command, Ended};
+pub use self::script::Hands;
+use self::script::Script;
 use super::fuse::{Fuse, FusedJournal};
 use super::*;
 use crate::checks::{self, Subject};
 use crate::cli::{self, in_process};
 use crate::clock::Clock;
-use crate::machine::{Limits, Question, Record, Run, Stop};
+use crate::machine::{Record, Run};
 use crate::model::{Blocker, Digest, Finding};
 use crate::plan::{self, Plan};
 use crate::playbook::{self, Playbook, VersionData};
-use crate::report::Narrator;
-use crate::runner::{
-    self, Answer, Halts, Journal, MemoryJournal, Network, Observer, Operator, Prompt, Resume, Session, Status,
-};
+use crate::runner::{self, Halts, Journal, MemoryJournal, Network, Observer, Session, Status};
 use crate::sim::Sim;
 
 pub fn simulate<T>(scenario: Scenario, test: impl AsyncFnOnce(&mut World) -> T) -> T {
@@ -43,166 +46,6 @@ pub struct World {
     journal: FusedJournal,
 }
 
-/// What a hook can reach while a command is running.
-#[derive(Clone)]
-pub struct Hands {
-    pub sim: Sim,
-    pub clock: Clock,
-    halts: Halts,
-    fuse: Arc<Fuse>,
-}
-
-impl Hands {
-    pub fn halt(&self) {
-        self.halts.signal("the operator", "a test");
-    }
-
-    pub fn forget_halt(&self) {
-        self.halts.clear().unwrap();
-    }
-
-    /// At its next write.
-    pub fn kill(&self) {
-        self.fuse.blow_in(0);
-    }
-
-    pub fn later(&self, delay: Duration, act: impl FnOnce(&Hands) + Send + 'static) {
-        let hands = self.clone();
-        tokio::spawn(async move {
-            hands.clock.sleep(delay).await;
-            act(&hands);
-        });
-    }
-}
-
-type Act = Box<dyn FnOnce(&Hands)>;
-type Trigger = Box<dyn Fn(&Event, &Run) -> bool>;
-
-/// An operator who approves everything, as `--yes` does.
-pub struct Script {
-    hands: Hands,
-    hooks: Vec<(Trigger, Act)>,
-    pub approves: bool,
-    pub asked: Vec<Question>,
-    pub waits: Vec<Status>,
-}
-
-impl Operator for Script {
-    fn name(&self) -> String {
-        "the operator".into()
-    }
-
-    fn recorded(&mut self, record: &Record, run: &Run) {
-        for (_, act) in
-            self.hooks.extract_if(.., |(trigger, _)| trigger(&record.event, run)).collect::<Vec<_>>()
-        {
-            act(&self.hands);
-        }
-    }
-
-    fn waiting(&mut self, status: &Status) {
-        self.waits.push(status.clone());
-    }
-
-    fn ask(&mut self, prompt: &Prompt, _: &Run) -> Answer {
-        if let Prompt::Machine(question) = prompt {
-            self.asked.push((*question).clone());
-        }
-        let needs_a_person =
-            matches!(prompt, Prompt::ClearHalt | Prompt::Machine(Question::DeleteUnready(_)));
-        if self.approves && !needs_a_person { Answer::Yes(self.name()) } else { Answer::No }
-    }
-
-    fn has_answered(&self) -> bool {
-        false
-    }
-}
-
-#[derive(Clone, Copy)]
-pub enum Command {
-    Run(Limits),
-    Resume(Resume),
-    Rollback { scope: Option<Scope>, delete_unready: bool, take_over: bool },
-    Abort,
-    HaltFromOutside,
-}
-
-impl Command {
-    pub const RUN: Self = Self::Run(Limits { until: None, not_after: None });
-    pub const RESUME: Self = Self::resume(false, false);
-    pub const CLEAR_HALT: Self = Self::resume(true, false);
-    pub const TAKE_OVER: Self = Self::resume(false, true);
-    pub const ROLLBACK: Self = Self::Rollback { scope: None, delete_unready: false, take_over: false };
-    pub const ROLLBACK_DELETING: Self =
-        Self::Rollback { scope: None, delete_unready: true, take_over: false };
-
-    const fn resume(clear_halt: bool, take_over: bool) -> Self {
-        Self::Resume(Resume { limits: Limits { until: None, not_after: None }, clear_halt, take_over })
-    }
-
-    pub fn until(phase: Phase) -> Self {
-        Self::Run(Limits { until: Some(phase), not_after: None })
-    }
-
-    pub fn rollback(scope: Scope) -> Self {
-        Self::Rollback { scope: Some(scope), delete_unready: false, take_over: false }
-    }
-}
-
-/// How a command ended.
-pub struct Ended {
-    /// `None` if it was killed.
-    pub exit: Option<Exit>,
-    pub error: Option<String>,
-    pub stop: Option<Stop>,
-    records: Vec<Record>,
-}
-
-impl Ended {
-    #[track_caller]
-    pub fn exits(self, exit: Exit) -> Self {
-        assert_eq!(self.exit, Some(exit), "{}", self.story());
-        self
-    }
-
-    #[track_caller]
-    pub fn was_killed(self) {
-        assert_eq!(self.exit, None, "{}", self.story());
-    }
-
-    #[track_caller]
-    pub fn stops(self, exit: Exit, reason: Reason) -> Stop {
-        assert_eq!(
-            (self.exit, self.stop.as_ref().map(|stop| stop.reason)),
-            (Some(exit), Some(reason)),
-            "{}",
-            self.story()
-        );
-        self.stop.unwrap()
-    }
-
-    #[track_caller]
-    pub fn halts(self, reason: Reason) -> Stop {
-        self.stops(Exit::Halted, reason)
-    }
-
-    pub fn story(&self) -> String {
-        let mut narrator = Narrator::default();
-        let line = |end: usize| {
-            let run = Run::replay(&self.records[..=end]).unwrap();
-            narrator
-                .event(&self.records[end], &run)
-                .map(|line| format!("{} {}\n", line.time.strftime("%T"), line.message))
-        };
-        format!(
-            "\n{}{:#?}\n{:?}",
-            (0..self.records.len()).filter_map(line).collect::<String>(),
-            self.stop,
-            self.error
-        )
-    }
-}
-
 impl World {
     fn new(sim: Sim, clock: Clock, region: String) -> Self {
         let loaded = playbook::parse("playbook", sim.playbook().as_bytes(), &checks::ids()).unwrap();
@@ -210,13 +53,7 @@ impl World {
         let hands =
             Hands { sim: sim.clone(), clock: clock.clone(), halts: Halts::default(), fuse: fuse.clone() };
         Self {
-            operator: Script {
-                hands,
-                hooks: Vec::new(),
-                approves: true,
-                asked: Vec::new(),
-                waits: Vec::new(),
-            },
+            operator: Script::new(hands),
             journal: FusedJournal {
                 fuse: fuse.clone(),
                 records: MemoryJournal::default(),

@@ -3,22 +3,13 @@
 use std::fs;
 use std::os::unix::process::CommandExt;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::control_plane::ControlPlane;
 use crate::onlooker::text;
 use crate::programs::installed;
+use crate::served::{read, run};
 use crate::support::{Ran, Served, eventually};
-
-fn run(served: &Served, line: &str) -> Ran {
-    let (program, arguments) = line.split_once(' ').unwrap();
-    Ran::of(served.program(installed(program)).args(arguments.split_whitespace()))
-}
-
-#[track_caller]
-fn read(served: &Served, line: &str) -> Value {
-    run(served, &format!("{line} --output json")).exits(0).json()
-}
 
 #[test]
 fn the_aws_cli_describes_the_cluster_and_its_addons() {

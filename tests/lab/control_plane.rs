@@ -112,7 +112,7 @@ impl ControlPlane {
     }
 }
 
-fn free_addresses<const N: usize>() -> [String; N] {
+pub fn free_addresses<const N: usize>() -> [String; N] {
     let sockets = [(); N].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
     sockets.map(|socket| socket.local_addr().unwrap().to_string())
 }

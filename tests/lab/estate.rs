@@ -6,17 +6,16 @@ use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::control_plane::ControlPlane;
 use crate::onlooker::text;
 use crate::programs::installed;
+use crate::served::{LONGEST_RUN, read, see_out};
 use crate::support::{Ran, Running, Served, eventually_within};
 
 pub const SECRET: &str = "correct-horse-battery";
-const LONGEST: Duration = Duration::from_mins(30);
 const OLD_COREDNS: &str = "v1.12.3-eksbuild.1";
 
 pub struct Estate {
@@ -24,11 +23,6 @@ pub struct Estate {
     pub dir: PathBuf,
     pub variables: Vec<(&'static str, OsString)>,
     program: &'static str,
-}
-
-pub fn see_out(mut running: Running) -> Ran {
-    eventually_within(LONGEST, "a process to end", || running.has_ended().then_some(()));
-    running.finish()
 }
 
 impl Estate {
@@ -95,7 +89,7 @@ impl Estate {
             let schema = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/owned/class-crd.yaml");
             Ran::of(plane.kubectl("apply --server-side --filename").arg(schema)).exits(0);
         }
-        let class = self.kubectl("get ec2nodeclass al2023");
+        let class = read(&self.served, "kubectl get ec2nodeclass al2023");
         let manifest = include_str!("owned/class.yaml")
             .replace("IMAGE", text(&class["spec"]["amiSelectorTerms"][0]["id"]));
         fs::write(self.dir.join("class.yaml"), manifest).unwrap();
@@ -159,20 +153,14 @@ impl Estate {
 
     /// Gives the run back once it has made this call.
     pub fn await_update(&self, call: &str, mut run: Running) -> Running {
-        eventually_within(LONGEST, call, || (self.updates(call) > 0 || run.has_ended()).then_some(()));
+        eventually_within(LONGEST_RUN, call, || (self.updates(call) > 0 || run.has_ended()).then_some(()));
         assert!(self.updates(call) > 0, "it ended before {call}: {:#?}", run.finish());
         run
     }
 
-    fn kubectl(&self, line: &str) -> Value {
-        Ran::of(self.served.program(installed("kubectl")).args(line.split(' ')).arg("--output=json"))
-            .exits(0)
-            .json()
-    }
-
     #[track_caller]
     pub fn assert_closed_on(&self, release: &str) {
-        let nodes = self.kubectl("get nodes");
+        let nodes = read(&self.served, "kubectl get nodes");
         let kubelets: Vec<_> = nodes["items"]
             .as_array()
             .unwrap()

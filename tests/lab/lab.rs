@@ -2,17 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde_json::Value;
 
 use crate::control_plane::ControlPlane;
 use crate::controller::Controller;
 use crate::onlooker::{self, Machine, PodWatch, text};
-use crate::support::{Ran, Running, Served, eventually, eventually_within};
-
-/// With a real Karpenter, each node takes most of a minute.
-const LONGEST_RUN: Duration = Duration::from_mins(15);
+use crate::served::see_out;
+use crate::support::{Ran, Running, Served, eventually};
 
 /// The app whose pods are watched, and how many its PDB keeps Ready.
 pub type Guarded = (&'static str, usize);
@@ -66,7 +64,7 @@ impl Lab {
 
     #[track_caller]
     pub fn ekslift(&self, command: &str, code: i32) {
-        see_through(command, Instant::now(), self.served.spawn(&[command, "--yes"])).exits(code);
+        timed(command, Instant::now(), self.served.spawn(&[command, "--yes"])).exits(code);
     }
 
     /// The controller reads the cluster's version only as it starts, and then every five minutes.
@@ -76,7 +74,7 @@ impl Lab {
         run.reaches("addon-update");
         self.controller = None;
         self.controller = Some(Controller::start(&self.served));
-        see_through("run", started, run).exits(code);
+        timed("run", started, run).exits(code);
     }
 
     #[track_caller]
@@ -149,8 +147,8 @@ impl Lab {
     }
 }
 
-fn see_through(command: &str, started: Instant, mut running: Running) -> Ran {
-    eventually_within(LONGEST_RUN, command, || running.has_ended().then_some(()));
+fn timed(command: &str, started: Instant, running: Running) -> Ran {
+    let ran = see_out(running);
     print!("{command}: {:.0?}; ", started.elapsed());
-    running.finish()
+    ran
 }

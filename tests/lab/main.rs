@@ -19,9 +19,11 @@ mod programs;
 mod prometheus;
 mod recording;
 mod refusals;
+mod served;
 #[path = "../support/mod.rs"]
 mod support;
 mod terraform;
 mod trial;
 mod unattended;
 mod upgrades;
+mod watch;

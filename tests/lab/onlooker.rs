@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use crate::control_plane::ControlPlane;
-use crate::support::{Ran, Running};
+use crate::support::Ran;
+use crate::watch::Watch;
 
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
@@ -22,45 +23,39 @@ pub fn serves(pod: &Value) -> bool {
         && conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
 
-fn get_pods(app: &str) -> String {
-    format!("get --raw=/api/v1/namespaces/default/pods?labelSelector=app%3D{app}")
+fn pods_of(app: &str) -> String {
+    format!("/api/v1/namespaces/default/pods?labelSelector=app%3D{app}")
 }
 
-/// The names of the app's Ready pods, and the version of that list.
-fn ready_pods(plane: &ControlPlane, app: &str) -> (BTreeSet<String>, String) {
-    let list = Ran::of(&mut plane.kubectl(&get_pods(app))).exits(0).json();
-    let ready = list["items"].as_array().unwrap().iter().filter(|pod| serves(pod)).map(name).collect();
-    (ready, text(&list["metadata"]["resourceVersion"]).into())
+fn names_of_ready(pods: &[Value]) -> BTreeSet<String> {
+    pods.iter().filter(|pod| serves(pod)).map(name).collect()
 }
 
-/// A watch on the pods of one app. It sees every change, where polling could miss a short dip.
+/// A watch on the pods of one app.
 pub struct PodWatch {
     pub app: &'static str,
-    ready: BTreeSet<String>,
-    kubectl: Running,
+    watch: Watch,
 }
 
 impl PodWatch {
     pub fn start(plane: &ControlPlane, app: &'static str) -> Self {
-        let (ready, version) = ready_pods(plane, app);
-        let watch = format!("{}&watch=true&resourceVersion={version}", get_pods(app));
-        Self { app, ready, kubectl: Running::spawn(&mut plane.kubectl(&watch)) }
+        Self { app, watch: Watch::start(plane, &pods_of(app)) }
     }
 
     /// Call this when the cluster is at rest.
     pub fn fewest_ready(self, plane: &ControlPlane) -> usize {
-        let Self { app, mut ready, kubectl } = self;
-        let (ready_at_the_end, _) = ready_pods(plane, app);
-        let (watched, mut fewest) = (kubectl.kill(), ready.len());
-        assert_eq!(watched.code, None, "the watch ended early: {}", watched.stderr);
-        for event in watched.json_lines() {
+        let last = Ran::of(&mut plane.kubectl(&format!("get --raw={}", pods_of(self.app)))).exits(0).json();
+        let (first, events) = self.watch.end();
+        let mut ready = names_of_ready(&first);
+        let mut fewest = ready.len();
+        for event in events {
             match event["type"] != "DELETED" && serves(&event["object"]) {
                 true => ready.insert(name(&event["object"])),
                 false => ready.remove(&name(&event["object"])),
             };
             fewest = fewest.min(ready.len());
         }
-        assert_eq!(ready, ready_at_the_end, "the watch missed something");
+        assert_eq!(ready, names_of_ready(last["items"].as_array().unwrap()), "the watch missed something");
         fewest
     }
 }

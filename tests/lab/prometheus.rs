@@ -8,8 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
 
+use crate::control_plane::free_addresses;
 use crate::onlooker::text;
 use crate::programs::installed;
+use crate::served::{run, serve};
 use crate::support::{Ran, Running, Served, eventually, isolated};
 
 const ERROR_RATE: &str = r#"sum(rate(requests_total{code="500"}[1s])) / sum(rate(requests_total[1s]))"#;
@@ -40,17 +42,15 @@ struct Shop {
 
 impl Shop {
     fn open(on_failure: &str) -> Self {
-        let scenario = tempfile::Builder::new().suffix(".yaml").tempfile().unwrap();
         // The soak outlasts the test, so only the gate can end the canary.
         let playbook = json!({"soak": "100h", "stall": "10h", "update": "100h"});
-        fs::write(&scenario, json!({"playbook": playbook}).to_string()).unwrap();
-        let served = Served::start(&["--speed", "150", "--scenario", scenario.path().to_str().unwrap()]);
+        let served = serve(&json!({"playbook": playbook}), &["--speed", "150"]);
 
         let is_ill = Arc::<AtomicBool>::default();
         let job = json!({"job_name": "shop", "static_configs": [{"targets": [shop(is_ill.clone())]}]});
         let settings = json!({"global": {"scrape_interval": "200ms"}, "scrape_configs": [job]});
         fs::write(served.path("prometheus.yml"), settings.to_string()).unwrap();
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let [address] = free_addresses();
         let prometheus = Running::spawn(
             isolated(installed("prometheus"), &served.path(""))
                 .arg(format!("--web.listen-address={address}")),
@@ -68,8 +68,8 @@ impl Shop {
     }
 
     fn new_nodes(&self) -> usize {
-        let arguments = ["get", "nodes", "--selector=karpenter.sh/initialized", "--no-headers"];
-        let listed = Ran::of(self.served.program(installed("kubectl")).args(arguments)).exits(0);
+        let listed =
+            run(&self.served, "kubectl get nodes --selector=karpenter.sh/initialized --no-headers").exits(0);
         listed.stdout.matches(" v1.35.").count()
     }
 

@@ -8,7 +8,8 @@ use nix::unistd::Pid;
 use serde_json::Value;
 
 use crate::control_plane::ControlPlane;
-use crate::estate::{Estate, SECRET, see_out};
+use crate::estate::{Estate, SECRET};
+use crate::served::see_out;
 use crate::support::{Running, Served};
 
 /// Each provider sleeps between its polls, so the stories run side by side.
@@ -31,7 +32,7 @@ fn apply_of(runner: &Running) -> Pid {
     Pid::from_raw(children.trim().parse().unwrap())
 }
 
-/// On a real API server, which `kubernetes_manifest` needs. F29: the current context is another cluster's.
+/// On a real API server, which `kubernetes_manifest` needs. The current context is another cluster's.
 fn terraform_upgrades_through_a_crash_and_rolls_back() {
     let (plane, other) = (ControlPlane::start(), Served::start(&[]));
     let mut estate = Estate::new("terraform", &["--kubeconfig", &plane.kubeconfig()]);
@@ -79,7 +80,7 @@ fn opentofu_is_blocked_then_upgrades_and_rolls_back() {
     refuses(format!("{clean}resource \"terraform_data\" \"unrelated\" {{}}\n"), &["run", "--yes"])
         .says("terraform_data.unrelated");
     estate.ekslift(&["run", "--until", "preflight"]).exits(0);
-    // F25, once only the guard is left to see it.
+    // A creation-time setting that would replace the cluster, once only the guard is left to see it.
     let flag = "bootstrap_cluster_creator_admin_permissions";
     let flipped = clean.replace(&format!("{flag} = true"), &format!("{flag} = false"));
     refuses(flipped, &["resume", "--yes"]).says(flag).says("ignore_changes").says("the edit is taken back");

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde_json::{Value, json};
 
 use crate::control_plane::ControlPlane;
 use crate::onlooker::{self, text};
 use crate::recording::{Recorded, Recording};
-use crate::support::{Ran, Served, eventually, eventually_within};
+use crate::served::{see_out, serve};
+use crate::support::{Ran, Served, eventually};
 
 /// The real controllers do not speed up, so each of their delays counts this many times over.
 const USUAL_SPEED: u32 = 30;
@@ -60,9 +61,8 @@ impl Case {
 
         fs::write(&playbook, self.playbook(speed)).unwrap();
         let (recording, started) = (Recording::start(&plane), Instant::now());
-        let mut run = served.spawn(&["run", "--yes", "--output", "json"]);
-        eventually_within(Duration::from_mins(15), "the run", || run.has_ended().then_some(()));
-        let (seconds, events) = ((started.elapsed() * speed).as_secs(), run.finish().json_lines());
+        let events = see_out(served.spawn(&["run", "--yes", "--output", "json"])).json_lines();
+        let seconds = (started.elapsed() * speed).as_secs();
         let status = served.ekslift(&["status", "--output", "json"]).json();
         let real = Real { recorded: recording.end(), status, events, seconds };
         self.compare(&rehearsed.json(), &real);
@@ -70,7 +70,7 @@ impl Case {
     }
 
     fn build(&self, speed: u32) -> (ControlPlane, Served) {
-        let (plane, folder) = (ControlPlane::start(), tempfile::tempdir().unwrap());
+        let plane = ControlPlane::start();
         let hosts = match self.managed_group {
             true => json!({"name": "system", "nodes": 2}),
             false => json!({"name": "system", "kind": "self-managed", "nodes": 1}),
@@ -81,17 +81,7 @@ impl Case {
             "workloads": [],
             "timings": {"control_plane_update": "1m", "addon_update": "10s"},
         });
-        let path = folder.path().join("scenario.yaml");
-        fs::write(&path, scenario.to_string()).unwrap();
-        let (kubeconfig, speed) = (plane.kubeconfig(), speed.to_string());
-        let served = Served::start(&[
-            "--scenario",
-            path.to_str().unwrap(),
-            "--kubeconfig",
-            &kubeconfig,
-            "--speed",
-            &speed,
-        ]);
+        let served = serve(&scenario, &["--kubeconfig", &plane.kubeconfig(), "--speed", &speed.to_string()]);
 
         let manifests = format!("{}/tests/lab/clusters/{}.yaml", env!("CARGO_MANIFEST_DIR"), self.name);
         Ran::of(plane.kubectl("apply --filename").arg(manifests)).exits(0);

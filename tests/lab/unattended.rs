@@ -7,6 +7,7 @@ use nix::sys::signal::Signal::SIGINT;
 use serde_json::{Value, json};
 
 use crate::programs::installed;
+use crate::served::serve;
 use crate::support::{EKSLIFT, Ran, Running, Served};
 
 const MANUAL: &str = include_str!("../../docs/operating.md");
@@ -58,7 +59,7 @@ fn job(served: &Served, job: &str, artifact: Option<&Path>) -> (Ran, PathBuf) {
     (running.finish(), state)
 }
 
-fn serve(budget: &str) -> Served {
+fn with_budget(budget: &str) -> Served {
     let ages = "100h";
     let scenario = json!({
         "pools": [{"nodes": 2, "budgets": [{"nodes": budget}]}],
@@ -67,9 +68,7 @@ fn serve(budget: &str) -> Served {
         "timings": {"command_timeout": ages, "registration_timeout": ages, "not_ready_toleration": ages},
         "playbook": {"steer": ages, "stall": ages, "update": ages},
     });
-    let file = tempfile::Builder::new().suffix(".yaml").tempfile().unwrap();
-    fs::write(&file, scenario.to_string()).unwrap();
-    Served::start(&["--speed", "2000", "--scenario", file.path().to_str().unwrap()])
+    serve(&scenario, &["--speed", "2000"])
 }
 
 fn assert_bumped_once(served: &Served) {
@@ -79,7 +78,7 @@ fn assert_bumped_once(served: &Served) {
 
 #[test]
 fn the_artifact_carries_a_run_across_jobs_and_across_a_freeze() {
-    let served = serve("1");
+    let served = with_budget("1");
     let (first, after_first) = job(&served, "control-plane", None);
     first.exits(0).says("approved by on-call").says("paused at karpenter-drift");
 
@@ -104,7 +103,7 @@ fn the_artifact_carries_a_run_across_jobs_and_across_a_freeze() {
 
 #[test]
 fn a_job_with_no_artifact_takes_the_run_over() {
-    let served = serve("1");
+    let served = with_budget("1");
     job(&served, "control-plane", None).0.exits(0);
     job(&served, "nodes", None).0.exits(0).says("over from the cluster").says("done: demo is on 1.35");
     assert_bumped_once(&served);
@@ -112,7 +111,7 @@ fn a_job_with_no_artifact_takes_the_run_over() {
 
 #[test]
 fn a_live_job_keeps_the_run_and_a_cancelled_one_halts_it() {
-    let served = serve("0");
+    let served = with_budget("0");
     served.edit_playbook(|text| text + "waivers: [{finding: 'drift-budget:general', reason: a test}]\n");
     let (mut running, state) = start(&served, "nodes", None);
     running.reaches("wave 1");

@@ -279,6 +279,7 @@ impl Run {
             self.previous = None;
         }
         self.begun.extend(self.phase.filter(|_| self.phase_worked));
+        self.rotation.pace.note(event, *at, self.rotation.wave.as_ref());
         self.stopwatch.note(event, *at, self.phase.filter(|_| self.course == Course::Going));
         Ok(())
     }
@@ -409,14 +410,7 @@ impl Run {
                 (rotation.waves_released, rotation.soaks_broken) = (wave.number, 0);
                 rotation.steering = self.playbook.nodes.steer && self.rollback.is_none();
             }
-            (Event::WaveAdvanced { work_left, .. }, Some(wave)) => {
-                wave.work_left = *work_left;
-                // A wave that was halted or had to put nodes off says nothing of the pace.
-                if *work_left == 0 && rotation.wave_open && rotation.deferred.is_empty() {
-                    rotation.pace.0 += at.duration_since(wave.released_at).unsigned_abs();
-                    rotation.pace.1 += wave.rounds;
-                }
-            }
+            (Event::WaveAdvanced { work_left, .. }, Some(wave)) => wave.work_left = *work_left,
             (Event::SteeringLifted { pool }, _) => {
                 rotation.pools.entry(pool.clone()).or_default().unsteered = true
             }

@@ -1,19 +1,104 @@
 //! The time that a run still needs, from its own waves where it has any and from the plan otherwise.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::context::Context;
-use super::{Run, drift, marks};
+use super::{Event, Run, Timer, Wave, drift, marks};
 use crate::model::*;
-use crate::plan::{estimate, waves};
+use crate::plan::estimate::{self, WavePace};
+use crate::plan::waves;
 use crate::playbook::VersionData;
+
+/// Nodes go in bursts, so fewer gaps than this say nothing.
+const FEWEST_GAPS: u32 = 5;
+
+/// The pace that this run's waves have shown, the one under way included.
+#[derive(Clone, Debug, Default)]
+pub struct PaceSeen {
+    /// From a wave's release until its first node is gone.
+    round: Mean,
+    gaps: BTreeMap<PoolName, Mean>,
+    /// `None` after an interruption, whose time says nothing of the pace.
+    lap: Option<Lap>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Lap {
+    began: Timestamp,
+    nodes_left: usize,
+    is_first: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Mean {
+    sum: Duration,
+    samples: u32,
+}
+
+impl Mean {
+    fn add(&mut self, sum: Duration, samples: usize) {
+        (self.sum, self.samples) = (self.sum + sum, self.samples + samples as u32);
+    }
+
+    fn of_at_least(self, samples: u32) -> Option<Duration> {
+        (self.samples >= samples).then(|| self.sum / self.samples)
+    }
+}
+
+impl PaceSeen {
+    /// `wave` is the one that is under way after the event.
+    pub(super) fn note(&mut self, event: &Event, at: Timestamp, wave: Option<&Wave>) {
+        match (event, wave) {
+            (Event::WaveReleased { wave }, _) => {
+                self.lap = Some(Lap { began: at, nodes_left: wave.nodes.len(), is_first: true })
+            }
+            (&Event::WaveAdvanced { nodes_left, .. }, Some(wave)) => {
+                if let Some(lap) = self.lap {
+                    let gone @ 1.. = lap.nodes_left.saturating_sub(nodes_left) else { return };
+                    let gap = self.gaps.entry(wave.pool.clone()).or_default();
+                    if lap.is_first {
+                        self.round.add(elapsed(lap.began, at), 1);
+                        gap.add(Duration::ZERO, gone - 1);
+                    } else {
+                        gap.add(elapsed(lap.began, at), gone);
+                    }
+                }
+                self.lap = Some(Lap { began: at, nodes_left, is_first: false });
+            }
+            (
+                Event::Stopping { .. }
+                | Event::RunResumed { .. }
+                | Event::ClockJumped { .. }
+                | Event::NodesDeferred { .. }
+                | Event::WindowOpened
+                | Event::TimerStarted { timer: Timer::Window },
+                _,
+            ) => self.lap = None,
+            _ => {}
+        }
+    }
+
+    fn round(&self) -> Duration {
+        self.round.of_at_least(1).unwrap_or(WavePace::TYPICAL.round)
+    }
+
+    fn of(&self, pool: &PoolName) -> WavePace {
+        let gap = self.gaps.get(pool).and_then(|gap| gap.of_at_least(FEWEST_GAPS));
+        WavePace { round: self.round(), gap: gap.unwrap_or(WavePace::TYPICAL.gap) }
+    }
+}
+
+/// Zero if `to` comes first.
+fn elapsed(from: Timestamp, to: Timestamp) -> Duration {
+    to.duration_since(from).try_into().unwrap_or_default()
+}
 
 /// `None` when there is nothing to go by. It asks for no more than `seen` already holds.
 pub fn time_left(run: &Run, versions: &VersionData, seen: &Observation, now: Timestamp) -> Option<Duration> {
     let cx = Context { run, versions, seen, now };
-    let since = |start: Timestamp| Duration::try_from(now.duration_since(start)).unwrap_or_default();
     let planned = |phase: &Phase| {
         let mut estimates = run.plan.iter().flat_map(|plan| &plan.estimates);
         Duration::from_secs(
@@ -22,17 +107,11 @@ pub fn time_left(run: &Run, versions: &VersionData, seen: &Observation, now: Tim
     };
     if let Some(end) = super::end_of_bake(run) {
         let later = run.phases().iter().filter(|phase| !run.done.contains(phase)).map(planned);
-        return Some(
-            Duration::try_from(end.duration_since(now)).unwrap_or_default() + later.sum::<Duration>(),
-        );
+        return Some(elapsed(now, end) + later.sum::<Duration>());
     }
     let phase = run.phase?;
     let present = match &run.rotation.wave {
-        Some(wave) => rotation(&cx).ok()?.saturating_sub(since(wave.released_at).min(wave_time(
-            &cx,
-            &wave.pool,
-            wave.nodes.len(),
-        )?)),
+        Some(wave) => rotation(&cx, wave).ok()?,
         None if run.rollback.is_some() || run.plan.is_none() => return None,
         None => planned(&phase).saturating_sub(run.stopwatch.spent(phase, now).unwrap_or_default()),
     };
@@ -45,29 +124,30 @@ pub fn time_left(run: &Run, versions: &VersionData, seen: &Observation, now: Tim
 }
 
 pub(super) fn round(run: &Run) -> Duration {
-    let (spent, rounds) = run.rotation.pace;
-    spent.checked_div(rounds).unwrap_or(estimate::KARPENTER_ROUND)
+    run.rotation.pace.round()
 }
 
-fn wave_time(cx: &Context, pool: &PoolName, size: usize) -> Option<Duration> {
-    estimate::of_waves(&cx.subject(), pool, &[size], round(cx.run)).ok()
+/// With no soak.
+pub(super) fn wave_time(run: &Run, wave: &Wave) -> Duration {
+    run.rotation.pace.of(&wave.pool).time(wave.nodes.len(), wave.rounds)
 }
 
-/// The wave under way, whole, and all those after it.
-fn rotation(cx: &Context) -> Seen<Duration> {
-    let (fleet, rotation) = (Fleet::without_pods(cx.seen)?, &cx.run.rotation);
-    let Some(wave) = &rotation.wave else { return Ok(Duration::ZERO) };
+/// What is left of the wave under way, and all those after it.
+fn rotation(cx: &Context, wave: &Wave) -> Seen<Duration> {
+    let (fleet, rotation, subject) = (Fleet::without_pods(cx.seen)?, &cx.run.rotation, cx.subject());
+    let time = |pool: &PoolName, size| estimate::of_wave(&subject, pool, size, rotation.pace.of(pool));
     let to_go = |member: &&Member| match cx.run.rollback {
         None => drift::is_outdated(cx, member),
         Some(_) => marks::is_new(cx, member.node),
     };
-    let later: Vec<_> = fleet
-        .members
-        .iter()
-        .filter(to_go)
-        .filter(|member| !wave.nodes.contains_key(&member.claim.name))
-        .collect();
-    let mut total = estimate::of_waves(&cx.subject(), &wave.pool, &[wave.nodes.len()], round(cx.run))?;
+    let (present, later): (Vec<_>, Vec<_>) =
+        fleet.members.iter().filter(to_go).partition(|member| wave.nodes.contains_key(&member.claim.name));
+    let spent = match (cx.run.timers.get(&Timer::Soak), rotation.pace.lap) {
+        (Some(began), _) => elapsed(*began, cx.now),
+        (None, Some(lap)) if !present.is_empty() => elapsed(lap.began, cx.now).min(round(cx.run)),
+        (None, _) => Duration::ZERO,
+    };
+    let mut total = time(&wave.pool, present.len())?.saturating_sub(spent);
     for (pool, left) in waves::pool_sizes(&later) {
         let progress = rotation.pools.get(&pool).copied().unwrap_or_default();
         let (is_current, is_canary) = (pool == wave.pool, wave.canary.is_some());
@@ -75,7 +155,7 @@ fn rotation(cx: &Context) -> Seen<Duration> {
         let had_canary = progress.had_canary || (is_current && is_canary);
         let sizes =
             waves::remaining(&cx.run.playbook.nodes.waves, progress.size.max(left), left, done, had_canary);
-        total += estimate::of_waves(&cx.subject(), &pool, &sizes, round(cx.run))?;
+        total += sizes.into_iter().map(|size| time(&pool, size)).sum::<Seen<Duration>>()?;
     }
     Ok(total)
 }

@@ -114,8 +114,7 @@ pub struct Rotation {
     pub cordoning: bool,
     /// The groups that EKS would not take back.
     pub refused_groups: BTreeSet<GroupName>,
-    /// The time that finished waves took to replace, and their rounds.
-    pub pace: (Duration, u32),
+    pub pace: forecast::PaceSeen,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

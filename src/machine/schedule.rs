@@ -30,7 +30,7 @@ pub fn before_any_wave(cx: &Context) -> Option<Decision> {
 }
 
 pub fn before_wave(cx: &Context, wave: &Wave) -> Option<Decision> {
-    let needed = forecast::round(cx.run) * wave.rounds + cx.run.playbook.nodes.soak;
+    let needed = forecast::wave_time(cx.run, wave) + cx.run.playbook.nodes.soak;
     admit(cx, &format!("wave {}, of {},", wave.number, count(wave.nodes.len(), "node")), needed)
 }
 

@@ -11,10 +11,29 @@ use crate::playbook::Playbook;
 
 pub const ADDON_UPDATE: Duration = Duration::from_secs(75);
 pub const CONTROL_PLANE_UPDATE: Duration = Duration::from_mins(8);
-/// From choosing as many nodes as the budget allows until they are gone.
-pub const KARPENTER_ROUND: Duration = Duration::from_mins(3);
 pub const GROUP_ROUND: Duration = Duration::from_mins(5);
 pub const RESTART: Duration = Duration::from_mins(2);
+
+/// How fast Karpenter replaces a pool's nodes. A wave takes as long as the slower of the two makes it.
+#[derive(Clone, Copy)]
+pub struct WavePace {
+    /// From choosing as many nodes as the budget allows until they are gone.
+    pub round: Duration,
+    /// From one node to the next, whatever the budget. Karpenter takes one drifted node a pass, and none
+    /// whose pods would go to a node that is still starting.
+    pub gap: Duration,
+}
+
+impl WavePace {
+    /// The real controller took 943 s over 40 nodes that had room to spare.
+    pub const TYPICAL: Self = Self { round: Duration::from_mins(3), gap: Duration::from_secs(24) };
+
+    /// With no soak.
+    pub fn time(self, nodes: usize, rounds: u32) -> Duration {
+        let in_turn = nodes.checked_sub(1).map(|others| self.round + self.gap * others as u32);
+        in_turn.unwrap_or_default().max(self.round * rounds)
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Estimate {
@@ -53,10 +72,8 @@ pub fn parts(subject: &Subject, step: &Step) -> Seen<Vec<Duration>> {
             let is_due = |node: &&Node| node.pool.as_ref() == Some(&pool) && subject.is_due(node);
             let size = subject.seen.nodes()?.values().filter(is_due).count();
             let sizes = waves::sizes(&subject.playbook.nodes.waves, size, true);
-            sizes
-                .iter()
-                .map(|&wave| of_waves(subject, &pool, &[wave], KARPENTER_ROUND))
-                .collect::<Seen<_>>()?
+            let time = |&wave: &usize| of_wave(subject, &pool, wave, WavePace::TYPICAL);
+            sizes.iter().map(time).collect::<Seen<_>>()?
         }
         Action::FenceNodes | Action::UpdateNodeClass | Action::InterruptWorkload => Vec::new(),
     })
@@ -80,7 +97,8 @@ pub fn rounds(subject: &Subject, pool: &PoolName, wave: usize) -> Seen<usize> {
         .div_ceil(subject.seen.pools()?.get(pool).map_or(1, |pool| pool.drift_allowance(nodes, subject.now))))
 }
 
-pub fn of_waves(subject: &Subject, pool: &PoolName, waves: &[usize], round: Duration) -> Seen<Duration> {
+/// With its soak.
+pub fn of_wave(subject: &Subject, pool: &PoolName, wave: usize, pace: WavePace) -> Seen<Duration> {
     let soak = if subject.rollback.is_some() { Duration::ZERO } else { subject.playbook.nodes.soak };
-    waves.iter().map(|&wave| Ok(round * rounds(subject, pool, wave)? as u32 + soak)).sum()
+    Ok(pace.time(wave, rounds(subject, pool, wave)? as u32) + soak)
 }

@@ -11,6 +11,7 @@ mod control_plane;
 mod crash_sweep;
 mod external;
 mod faults;
+mod forecast;
 mod fuse;
 pub mod fuzz;
 mod gates;

@@ -6,21 +6,63 @@ use std::num::NonZeroU16;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
+use anstream::adapter::strip_str;
 use nix::sys::signal::Signal::SIGKILL;
 use rexpect::process::{PtyProcess, WaitStatus};
 use rustix::termios::{Winsize, tcgetattr, tcsetwinsize};
+use unicode_width::UnicodeWidthStr;
 
 use crate::cluster::{Cluster, SMALL_UPDATES};
-use crate::support::PATIENCE;
+use crate::support::{PATIENCE, eventually};
 
 const TITLE: &str = "── demo  1.34 → 1.35";
 const IN_A_WAVE: &str = "Waiting for Karpenter to replace wave 1";
+/// How the first frame for a new size begins.
+const ERASE: &[u8] = b"\r\x1b[2K\x1b[C\x1b[J";
 
 /// A process on a terminal of 80 by 24, and what that terminal shows.
 struct Screen {
     process: PtyProcess,
     keyboard: File,
-    emulator: Arc<Mutex<(vt100::Parser, Vec<u8>)>>,
+    emulator: Arc<Mutex<Emulator>>,
+}
+
+/// It takes in what was written only when it is looked at, so that a resize can fall between two frames.
+struct Emulator {
+    parser: vt100::Parser,
+    written: Vec<u8>,
+    taken: usize,
+}
+
+impl Emulator {
+    fn after(&mut self, bytes: usize) -> &mut vt100::Screen {
+        self.parser.process(&self.written[self.taken..bytes]);
+        self.taken = bytes;
+        self.parser.screen_mut()
+    }
+
+    fn screen(&mut self) -> &mut vt100::Screen {
+        self.after(self.written.len())
+    }
+
+    /// A frame turns wrapping off, then on again, and ends by moving the cursor up.
+    fn is_between_frames(&self) -> bool {
+        let written = String::from_utf8_lossy(&self.written);
+        let has_ended = |frame: &str| frame.split_once("\x1b[?7h").is_some_and(|(_, end)| end.contains('A'));
+        written.rsplit_once("\x1b[?7l").is_none_or(|(_, frame)| has_ended(frame))
+    }
+
+    fn start_of_frame_for(&self, columns: u16) -> Option<usize> {
+        (self.taken..self.written.len()).filter(|at| self.written[*at..].starts_with(ERASE)).find(|at| {
+            let frame = String::from_utf8_lossy(&self.written[*at..]);
+            let rows: Vec<_> = frame.splitn(3, '\n').collect();
+            matches!(rows[..], [_, first, _] if is_title(strip_str(first).to_string().trim(), columns))
+        })
+    }
+}
+
+fn is_title(row: &str, columns: u16) -> bool {
+    row.starts_with("── ") && row.ends_with(['─', '…']) && row.width() + 1 == usize::from(columns)
 }
 
 fn cells(count: u16) -> NonZeroU16 {
@@ -33,15 +75,14 @@ impl Screen {
         let mut process = PtyProcess::new(command).unwrap();
         process.set_kill_timeout(Some(0));
         let (keyboard, mut output) = (process.get_file_handle().unwrap(), process.get_file_handle().unwrap());
-        let emulator = Arc::new(Mutex::new((vt100::Parser::new(cells(24), cells(80), 1000), Vec::new())));
+        let parser = vt100::Parser::new(cells(24), cells(80), 1000);
+        let emulator = Arc::new(Mutex::new(Emulator { parser, written: Vec::new(), taken: 0 }));
         let screen = Self { process, keyboard, emulator: emulator.clone() };
-        screen.resize(80, 24);
+        screen.announce_size(80, 24);
         std::thread::spawn(move || {
             let mut bytes = [0; 1 << 14];
             while let Ok(length @ 1..) = output.read(&mut bytes) {
-                let (parser, written) = &mut *emulator.lock().unwrap();
-                parser.process(&bytes[..length]);
-                written.extend(&bytes[..length]);
+                emulator.lock().unwrap().written.extend(&bytes[..length]);
             }
         });
         screen
@@ -53,11 +94,20 @@ impl Screen {
         Self::open(command)
     }
 
-    fn resize(&self, columns: u16, rows: u16) {
-        let mut emulator = self.emulator.lock().unwrap();
-        emulator.0.screen_mut().set_size(cells(rows), cells(columns));
+    fn announce_size(&self, columns: u16, rows: u16) {
         tcsetwinsize(&self.keyboard, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })
             .unwrap();
+    }
+
+    /// Frames that were on their way get the size that they were drawn for. No program can call them back.
+    fn resize(&self, columns: u16, rows: u16) {
+        self.announce_size(columns, rows);
+        eventually("a frame of the new size", || {
+            let mut emulator = self.emulator.lock().unwrap();
+            let start = emulator.start_of_frame_for(columns)?;
+            emulator.after(start).set_size(cells(rows), cells(columns));
+            Some(())
+        });
     }
 
     fn types(&mut self, keys: &str) {
@@ -69,8 +119,10 @@ impl Screen {
     fn comes_to(&self, is_so: impl Fn(&str) -> bool) -> String {
         let began = std::time::Instant::now();
         loop {
-            let shown = self.emulator.lock().unwrap().0.screen().contents();
-            if is_so(&shown) {
+            let mut emulator = self.emulator.lock().unwrap();
+            let (shown, is_whole) = (emulator.screen().contents(), emulator.is_between_frames());
+            drop(emulator);
+            if is_whole && is_so(&shown) {
                 return shown;
             }
             assert!(began.elapsed() < PATIENCE, "the screen stayed at\n{shown}");
@@ -85,7 +137,7 @@ impl Screen {
 
     /// The scrollback, and then the screen.
     fn history(&self) -> String {
-        let mut screen = self.emulator.lock().unwrap().0.screen().clone();
+        let mut screen = self.emulator.lock().unwrap().screen().clone();
         let mut history = String::new();
         for back in (1..=screen.scrollback_len()).rev() {
             screen.set_scrollback(back);
@@ -96,7 +148,7 @@ impl Screen {
     }
 
     fn written(&self) -> String {
-        String::from_utf8_lossy(&self.emulator.lock().unwrap().1).into()
+        String::from_utf8_lossy(&self.emulator.lock().unwrap().written).into()
     }
 
     #[track_caller]
@@ -110,8 +162,8 @@ impl Screen {
     }
 
     fn modes(&self) -> String {
-        let (emulator, line) = (self.emulator.lock().unwrap(), tcgetattr(&self.keyboard).unwrap());
-        let screen = emulator.0.screen();
+        let (mut emulator, line) = (self.emulator.lock().unwrap(), tcgetattr(&self.keyboard).unwrap());
+        let screen = emulator.screen();
         format!(
             "{:?}",
             (
@@ -152,12 +204,9 @@ fn the_view_stays_below_the_story_through_prompts_resizes_and_ctrl_c() {
             assert!(history.contains("wave 1: the canary of pool"), "{history}");
         }
         screen.resize(columns, rows);
-        let is_title = |row: &str| {
-            row.starts_with("── ") && unicode_width::UnicodeWidthStr::width(row) + 1 == usize::from(columns)
-        };
         screen.comes_to(|shown| {
             let titles: Vec<_> = shown.lines().filter(|row| row.starts_with("── ")).collect();
-            matches!(titles[..], [title] if is_title(title) && title.ends_with(['─', '…']))
+            matches!(titles[..], [title] if is_title(title, columns))
         });
     }
     screen.comes_to(whole);

@@ -229,6 +229,12 @@ pub struct Timing {
     pub source: String,
 }
 
+impl Rehearsal {
+    pub fn has_hops(&self) -> bool {
+        self.from.next() != self.to
+    }
+}
+
 impl Mishap {
     pub const ALL: &[Self] = &[Self::BadImage, Self::AddonFails, Self::NoCapacity, Self::Crash];
 }

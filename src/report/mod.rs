@@ -23,6 +23,8 @@ mod starter_terraform;
 mod status;
 
 pub use document::Document;
+#[cfg(test)]
+pub use document::timeline::Timeline;
 pub use dossier::Dossier;
 pub use findings::{every_finding, findings, leaves_some_out, tally};
 pub use handoff::code_duties;

@@ -77,7 +77,7 @@ pub(super) fn cautions(it: &Rehearsal) -> Vec<String> {
 
 /// With its hop, if there are several.
 pub(super) fn point(it: &Rehearsal, Point { to, phase, wave }: Point) -> String {
-    let hop = (it.from.next() != it.to).then(|| format!("{to} "));
+    let hop = it.has_hops().then(|| format!("{to} "));
     let wave = wave.map(|number| format!(", wave {number}"));
     format!("{}{phase}{}", hop.unwrap_or_default(), wave.unwrap_or_default())
 }

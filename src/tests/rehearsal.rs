@@ -161,7 +161,7 @@ fn outages_peaks_and_gates_reach_every_view() {
     let shop = rehearsal.gates.iter().find(|gate| gate.kind == GateKind::Http).unwrap();
     assert_eq!(shop.status, GateStatus::NotRehearsed);
     assert!(rehearsal.findings.iter().all(|finding| finding.check != "gates"));
-    let document = Document::of_rehearsal(&rehearsal, &dossier);
+    let document = Document::of_rehearsal(&rehearsal, &[dossier]);
     for view in [text_of(&rehearsal), report::html(&document), report::markdown(&document)] {
         for said in ["rehearsal", "not rehearsed", "shop", "default/solo", "L-1216C47A", "external"] {
             assert!(view.contains(said), "no {said} in {view}");

@@ -57,7 +57,7 @@ fn a_finished_run_is_reported_as_it_happened() {
             ]);
 
         // Each node went after its wave's release, and before that wave's end.
-        let timeline = Document::of(&world.dossier()).timeline;
+        let timeline = report::Timeline::of(&world.dossier());
         let (old, new): (Vec<_>, Vec<_>) = timeline.pools[0].lives.iter().partition(|life| !life.is_new);
         assert_eq!((old.len(), timeline.waves.len()), (6, world.waves().len()));
         for life in old {

@@ -1,5 +1,7 @@
 //! How each gate fared: its figures before and after, and its samples for a chart.
 
+use std::rc::Rc;
+
 use super::timeline::Timeline;
 use super::{Block, Cell, Dossier, Figure, Table, Tone};
 use crate::machine::{Reason, Stop};
@@ -91,8 +93,7 @@ fn missed<'a>(gates: &[Gate], halt: Option<&'a Stop>) -> Option<&'a Stop> {
 /// `halt` is the one that the upgrade never got past.
 pub fn figure(gates: &[Gate], halt: Option<&Stop>) -> Figure {
     if missed(gates, halt).is_some() {
-        let detail = "caught on the new nodes".into();
-        return Figure { label: "New image".into(), value: "Failed".into(), detail, tone: Tone::Bad };
+        return Figure::new("New image", "Failed".into(), "caught on the new nodes".into(), Tone::Bad);
     }
     let with = |result| gates.iter().filter(|gate| gate.result().0 == result).count();
     let others = ["failing", "unknown", "recovered"].into_iter().filter(|result| with(*result) > 0);
@@ -107,10 +108,10 @@ pub fn figure(gates: &[Gate], halt: Option<&Stop>) -> Figure {
         _ if gates.iter().any(|gate| gate.result().1 == Tone::Bad) => (held, others, Tone::Bad),
         _ => (held, others, Tone::Warn),
     };
-    Figure { label: "Gates held".into(), value, detail, tone }
+    Figure::new("Gates held", value, detail, tone)
 }
 
-pub(super) fn blocks(gates: &[Gate], halt: Option<&Stop>, timeline: &Timeline) -> Vec<Block> {
+pub(super) fn blocks(gates: Vec<Gate>, halt: Option<&Stop>, timeline: &Rc<Timeline>) -> Vec<Block> {
     if gates.is_empty() {
         return vec![Block::Text("This journal has no samples of any gate.".into())];
     }
@@ -146,7 +147,7 @@ pub(super) fn blocks(gates: &[Gate], halt: Option<&Stop>, timeline: &Timeline) -
         ]
     };
     let columns = &["", "Gate", "Baseline", "Limit", "Worst", "Last", "Samples"];
-    let caveat = missed(gates, halt).map(|stop| {
+    let caveat = missed(&gates, halt).map(|stop| {
         Block::Text(format!(
             "The run halted on what it saw of the new nodes: {}. A gate that held does not vouch for the new image.",
             stop.message
@@ -164,6 +165,6 @@ pub(super) fn blocks(gates: &[Gate], halt: Option<&Stop>, timeline: &Timeline) -
     };
     let troubles = Table::new(&["Time", "Gate", "First trouble"], gates.iter().filter_map(trouble));
     blocks.extend((!troubles.rows.is_empty()).then_some(Block::Table(troubles)));
-    blocks.push(Block::Charts);
+    blocks.push(Block::Charts(timeline.clone(), gates));
     blocks
 }

@@ -15,6 +15,8 @@ pub mod timeline;
 pub use nodes::{Life, Pool};
 pub use table::{Cell, Table, Tone};
 
+use std::rc::Rc;
+
 use self::gates::Gate;
 use self::timeline::Timeline;
 use super::Dossier;
@@ -31,8 +33,6 @@ pub struct Document {
     pub figures: Vec<Figure>,
     pub facts: Vec<(&'static str, Cell)>,
     pub sections: Vec<Section>,
-    pub timeline: Timeline,
-    pub gates: Vec<Gate>,
     pub colophon: String,
 }
 
@@ -51,9 +51,22 @@ pub struct Figure {
     pub tone: Tone,
 }
 
+impl Figure {
+    fn new(label: &str, value: String, detail: String, tone: Tone) -> Self {
+        Self { label: label.into(), value, detail, tone }
+    }
+}
+
 pub struct Section {
     pub title: &'static str,
     pub blocks: Vec<Block>,
+}
+
+impl Section {
+    fn all_with_blocks(all: impl IntoIterator<Item = (&'static str, Vec<Block>)>) -> Vec<Self> {
+        let filled = all.into_iter().filter(|(_, blocks)| !blocks.is_empty());
+        filled.map(|(title, blocks)| Self { title, blocks }).collect()
+    }
 }
 
 pub enum Block {
@@ -62,10 +75,8 @@ pub enum Block {
     Table(Table),
     /// For looking things up. Only a screen has room for it.
     Appendix(String, Table),
-    /// Where [`Document::timeline`] goes.
-    Timeline,
-    /// Where the charts of [`Document::gates`] go.
-    Charts,
+    Timeline(Rc<Timeline>),
+    Charts(Rc<Timeline>, Vec<Gate>),
 }
 
 impl Document {
@@ -76,30 +87,28 @@ impl Document {
 
     pub fn of(dossier: &Dossier) -> Self {
         let status = &dossier.status;
-        let (timeline, gates) = (Timeline::of(dossier), gates::of(dossier));
+        let (timeline, gates) = (Rc::new(Timeline::of(dossier)), gates::of(dossier));
+        let figures = outcome::figures(dossier, &timeline, &gates);
         let sections = [
             ("Why it stopped", outcome::obstacles(dossier)),
             ("Before and after", comparison::blocks(dossier, &timeline)),
             ("Timeline", timeline.blocks(dossier)),
-            ("Gates", gates::blocks(&gates, outcome::cause(dossier), &timeline)),
+            ("Gates", gates::blocks(gates, outcome::cause(dossier), &timeline)),
             ("Terraform", terraform::blocks(dossier, &timeline)),
             ("Findings", findings::blocks(dossier, &timeline)),
             ("Waivers", findings::waivers(dossier)),
             ("Approvals and decisions", decisions::blocks(dossier, &timeline)),
             ("Evidence", evidence::blocks(dossier, &timeline)),
         ];
-        let sections = sections.into_iter().filter(|(_, blocks)| !blocks.is_empty());
         Self {
             title: format!("{}: {} to {}", status.cluster, status.from, status.to),
             ticket: status.ticket.clone(),
             simulated: dossier.simulated,
             rehearsal: false,
             outcome: outcome::of(dossier, &timeline),
-            figures: outcome::figures(dossier, &timeline, &gates),
+            figures,
             facts: outcome::facts(dossier),
-            sections: sections.map(|(title, blocks)| Section { title, blocks }).collect(),
-            timeline,
-            gates,
+            sections: Section::all_with_blocks(sections),
             colophon: format!(
                 "Made by ekslift {} from the run's journal. Times are in UTC.",
                 env!("CARGO_PKG_VERSION")

@@ -165,13 +165,12 @@ fn blocker_tables(blockers: &[Blocker], with_fixes: bool) -> Vec<Block> {
 }
 
 pub fn figures(dossier: &Dossier, timeline: &Timeline, gates: &[Gate]) -> Vec<Figure> {
-    let figure = |label: &str, value, detail, tone| Figure { label: label.into(), value, detail, tone };
     let (worked, idle) = (timeline.worked(timeline.start, timeline.end), timeline.idle());
     let detail = match idle.as_secs() {
         0 => "with no pause".into(),
         _ => format!("and {} stopped or waiting", span(idle)),
     };
-    let mut figures = vec![figure("Time at work", span(worked), detail, Tone::Plain)];
+    let mut figures = vec![Figure::new("Time at work", span(worked), detail, Tone::Plain)];
 
     let (present, gone): (Vec<_>, Vec<_>) = timeline.lives().partition(|life| life.left.is_none());
     if !present.is_empty() {
@@ -182,11 +181,11 @@ pub fn figures(dossier: &Dossier, timeline: &Timeline, gates: &[Gate]) -> Vec<Fi
             waves => format!("{} retired; {}", gone.len(), count(waves, "wave")),
         };
         let label = format!("Nodes on {goal}");
-        figures.push(figure(&label, format!("{there} of {}", present.len()), detail, Tone::Plain));
+        figures.push(Figure::new(&label, format!("{there} of {}", present.len()), detail, Tone::Plain));
     }
     figures.push(gates::figure(gates, cause(dossier)));
     figures.push(match &dossier.run.verification {
-        None => figure("Verification", "Not run".into(), "it is the last phase".into(), Tone::Quiet),
+        None => Figure::new("Verification", "Not run".into(), "it is the last phase".into(), Tone::Quiet),
         Some(findings) => {
             let mut worst = BTreeMap::new();
             for finding in findings {
@@ -201,13 +200,13 @@ pub fn figures(dossier: &Dossier, timeline: &Timeline, gates: &[Gate]) -> Vec<Fi
                 (0, rest) => (format!("passed; {rest} warned or waived"), Tone::Warn),
                 _ => (format!("passed; {failed} failed"), Tone::Bad),
             };
-            figure("Verification", format!("{passed} of {}", worst.len()), detail, tone)
+            Figure::new("Verification", format!("{passed} of {}", worst.len()), detail, tone)
         }
     });
     let waivers = dossier.waivers();
     let accepted: usize = waivers.iter().map(|waived| waived.findings.len()).sum();
     let tone = if accepted > 0 { Tone::Warn } else { Tone::Plain };
-    figures.push(figure(
+    figures.push(Figure::new(
         "Waivers",
         waivers.len().to_string(),
         format!("{} accepted", count(accepted, "finding")),

@@ -1,5 +1,8 @@
 //! The report of a rehearsal: what it foresees, and then the rehearsed run itself.
 
+use std::rc::Rc;
+
+use super::timeline::Timeline;
 use super::{Block, Cell, Document, Dossier, Figure, Outcome, Section, Table, Tone, findings};
 use crate::model::{Verdict, count, moment, span};
 use crate::rehearsal::*;
@@ -7,24 +10,19 @@ use crate::report::rehearsal as words;
 use crate::report::tally;
 
 impl Document {
-    pub fn of_rehearsal(it: &Rehearsal, dossier: &Dossier) -> Self {
-        let mut played = Self::of(dossier);
-        let mut take = |title: &str| {
-            let section = played.sections.iter_mut().find(|section| section.title == title);
-            section.map(|section| std::mem::take(&mut section.blocks)).unwrap_or_default()
-        };
+    /// `hops` are the runs that were played, in order.
+    pub fn of_rehearsal(it: &Rehearsal, hops: &[Dossier]) -> Self {
         let sections = [
             ("In the way", stalls(it, &it.stalls)),
             ("Outages", outages(it, &it.outages)),
             ("Faults", it.drills.iter().flat_map(|each| drill(it, each)).collect()),
             ("Time", time(it)),
             ("Room", room(&it.peaks)),
-            ("Timeline", timeline_note(it, dossier).into_iter().chain(take("Timeline")).collect()),
+            ("Timeline", timelines(it, hops)),
             ("Gates", gates(it)),
             ("Findings", preflight(it)),
             ("Assumptions", assumptions(it)),
         ];
-        let sections = sections.into_iter().filter(|(_, blocks)| !blocks.is_empty());
         let (tone, word) = match it.outcome {
             Foreseen::Finishes if it.outages.is_empty() => (Tone::Good, "Would finish"),
             Foreseen::Finishes => (Tone::Warn, "Would finish"),
@@ -33,32 +31,34 @@ impl Document {
         };
         let sentence = words::verdict(it);
         let sentence = sentence.strip_prefix("a run").map_or(sentence.clone(), |rest| format!("A run{rest}"));
-        let identity = &dossier.run.identity;
+        let first = hops.first().map(|hop| &hop.run);
         let taken = it.snapshot_taken_at.map(|at| ("Snapshot taken", Cell::text(moment(at))));
-        let facts = [
-            ("Played as of", Cell::text(moment(dossier.run.started_at))),
-            ("Account", Cell::code(identity.account())),
-            ("Region", Cell::code(identity.region())),
-        ];
+        let facts = first.into_iter().flat_map(|run| {
+            [
+                ("Played as of", Cell::text(moment(run.started_at))),
+                ("Account", Cell::code(run.identity.account())),
+                ("Region", Cell::code(run.identity.region())),
+            ]
+        });
         Self {
             title: format!("{}: {} to {}", it.cluster, it.from, it.to),
+            ticket: first.and_then(|run| run.playbook.ticket.clone()),
+            simulated: true,
             rehearsal: true,
             outcome: Outcome { tone, word, sentence, notes: words::cautions(it) },
             figures: figures(it),
             facts: taken.into_iter().chain(facts).collect(),
-            sections: sections.map(|(title, blocks)| Section { title, blocks }).collect(),
+            sections: Section::all_with_blocks(sections),
             colophon: format!(
                 "Made by ekslift {} from a rehearsal on a simulated twin. It is a prediction, and no evidence of an \
                  upgrade. Times are in UTC.",
                 env!("CARGO_PKG_VERSION")
             ),
-            ..played
         }
     }
 }
 
 fn figures(it: &Rehearsal) -> Vec<Figure> {
-    let figure = |label: &str, value, detail, tone| Figure { label: label.into(), value, detail, tone };
     let unless = |is_well: bool, tone| if is_well { Tone::Plain } else { tone };
     let fit = match &it.window {
         _ if !it.finishes_once_cleared => "as far as it got".into(),
@@ -77,16 +77,36 @@ fn figures(it: &Rehearsal) -> Vec<Figure> {
     let addresses = it.peaks.addresses.map(|number| format!(", {number} addresses")).unwrap_or_default();
     let untried = it.gates.iter().filter(|gate| gate.status == GateStatus::NotRehearsed).count();
     vec![
-        figure("Time", words::took(it.time), fit, unless(it.window.iter().all(|it| it.fits), Tone::Warn)),
-        figure("In the way", it.stalls.len().to_string(), stalls, unless(it.stalls.is_empty(), Tone::Bad)),
-        figure("Outages", it.outages.len().to_string(), longest, unless(it.outages.is_empty(), Tone::Warn)),
-        figure(
+        Figure::new(
+            "Time",
+            words::took(it.time),
+            fit,
+            unless(it.window.iter().all(|it| it.fits), Tone::Warn),
+        ),
+        Figure::new(
+            "In the way",
+            it.stalls.len().to_string(),
+            stalls,
+            unless(it.stalls.is_empty(), Tone::Bad),
+        ),
+        Figure::new(
+            "Outages",
+            it.outages.len().to_string(),
+            longest,
+            unless(it.outages.is_empty(), Tone::Warn),
+        ),
+        Figure::new(
             "Extra nodes at once",
             it.peaks.nodes.to_string(),
             count(it.peaks.vcpus as usize, "vCPU") + &addresses,
             unless(it.peaks.exceeded().next().is_none(), Tone::Warn),
         ),
-        figure("Gates not rehearsed", untried.to_string(), format!("of {}", it.gates.len()), Tone::Plain),
+        Figure::new(
+            "Gates not rehearsed",
+            untried.to_string(),
+            format!("of {}", it.gates.len()),
+            Tone::Plain,
+        ),
     ]
 }
 
@@ -175,13 +195,15 @@ fn room(peaks: &Peaks) -> Vec<Block> {
     blocks
 }
 
-fn timeline_note(it: &Rehearsal, dossier: &Dossier) -> Vec<Block> {
-    let notes = [
-        (it.from.next() != it.to).then(|| format!("This is the hop to {}.", dossier.status.to)),
-        (!it.stalls.is_empty())
-            .then(|| "It includes the time spent stalled, which the figures above do not.".into()),
-    ];
-    notes.into_iter().flatten().map(Block::Text).collect()
+fn timelines(it: &Rehearsal, hops: &[Dossier]) -> Vec<Block> {
+    let note = "It includes the time spent stalled, which the figures above do not.";
+    let mut blocks = Vec::from_iter((!it.stalls.is_empty()).then(|| Block::Text(note.into())));
+    for hop in hops {
+        let heading = format!("The hop from {} to {}", hop.status.from, hop.status.to);
+        blocks.extend(it.has_hops().then_some(Block::Heading(heading)));
+        blocks.extend(Rc::new(Timeline::of(hop)).blocks(hop));
+    }
+    blocks
 }
 
 fn gates(it: &Rehearsal) -> Vec<Block> {

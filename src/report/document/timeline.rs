@@ -1,5 +1,6 @@
 //! When each phase, update, wave and node began and ended.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -86,8 +87,8 @@ impl Timeline {
         time.strftime(if day(self.start) == day(self.end) { "%T" } else { "%b %-d, %T" }).to_string()
     }
 
-    pub(super) fn blocks(&self, dossier: &Dossier) -> Vec<Block> {
-        let mut blocks = vec![Block::Timeline];
+    pub(super) fn blocks(self: &Rc<Self>, dossier: &Dossier) -> Vec<Block> {
+        let mut blocks = vec![Block::Timeline(self.clone())];
         let (run, status) = (&dossier.run, &dossier.status);
         let ahead: Vec<_> = run
             .phases()

@@ -22,7 +22,6 @@ pub fn html(document: &Document) -> String {
     let policy = format!(
         "default-src 'none'; style-src 'sha256-{style_hash}'; img-src data:; base-uri 'none'; form-action 'none'"
     );
-    let axis = Axis::of(&document.timeline);
     let page = html! {
         html lang="en" {
             head {
@@ -36,7 +35,7 @@ pub fn html(document: &Document) -> String {
             }
             body {
                 (header(document))
-                main { @for section in &document.sections { (self::section(section, document, &axis)) } }
+                main { @for section in &document.sections { (self::section(section)) } }
                 footer { (document.colophon) }
                 svg.patterns aria-hidden="true" {
                     pattern #hatch width="6" height="6" patternUnits="userSpaceOnUse" patternTransform="rotate(45)" {
@@ -83,7 +82,7 @@ fn anchor(section: &Section) -> String {
     section.title.to_lowercase().replace(' ', "-")
 }
 
-fn section(section: &Section, document: &Document, axis: &Axis) -> Markup {
+fn section(section: &Section) -> Markup {
     html! {
         section id=(anchor(section)) {
             h2 { (section.title) }
@@ -93,8 +92,8 @@ fn section(section: &Section, document: &Document, axis: &Axis) -> Markup {
                     Block::Text(paragraph) => p { (safe(paragraph)) },
                     Block::Table(rows) => (table(rows)),
                     Block::Appendix(title, rows) => details { summary { (safe(title)) } (table(rows)) },
-                    Block::Timeline => (timeline::timeline(axis)),
-                    Block::Charts => (chart::charts(axis, &document.gates)),
+                    Block::Timeline(run) => (timeline::timeline(&Axis::of(run))),
+                    Block::Charts(run, gates) => (chart::charts(&Axis::of(run), gates)),
                 }
             }
         }

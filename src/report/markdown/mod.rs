@@ -61,8 +61,8 @@ impl Cut {
                 Block::Text(paragraph) => self.text(paragraph),
                 Block::Table(table) => self.table(table),
                 Block::Appendix(title, _) => format!("_{}: in the HTML report._", self.text(title)),
-                Block::Timeline => self.table(&stages(&document.timeline)),
-                Block::Charts => self.table(&trends(&document.gates)),
+                Block::Timeline(timeline) => self.table(&stages(timeline)),
+                Block::Charts(_, gates) => self.table(&trends(gates)),
             }));
         }
         parts.push(format!("---\n\n{}", self.text(&document.colophon)));

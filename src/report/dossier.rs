@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Narrated, Narrator};
 use crate::machine::{Event, Evidence, IllegalEvent, Record, Run};
-use crate::model::{Digest, Finding, Series, Waiver};
+use crate::model::{Digest, Finding, RunId, Series, Waiver};
 use crate::runner::Status;
 
 pub struct Dossier {
@@ -21,7 +21,7 @@ pub struct Dossier {
     /// The hash of the last record, if the journal is on disk.
     pub head: Option<Digest>,
     /// A later run of the same state folder that rolled this upgrade back.
-    pub undone_by: Option<crate::model::RunId>,
+    pub undone_by: Option<RunId>,
     /// No real cluster was changed.
     pub simulated: bool,
     contents: BTreeMap<Digest, Vec<u8>>,
@@ -87,6 +87,11 @@ impl Dossier {
 
     pub fn content(&self, kept: &Kept) -> Option<&[u8]> {
         self.contents.get(&kept.item.digest).map(Vec::as_slice)
+    }
+
+    /// As a state folder gives it.
+    pub fn read(&self, digest: &Digest) -> Option<Vec<u8>> {
+        self.contents.get(digest).cloned()
     }
 
     /// Every legible copy of one file of evidence, oldest first.

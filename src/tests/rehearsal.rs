@@ -70,10 +70,7 @@ fn a_rehearsal_at_a_real_runs_pace_foresees_that_run() {
         (world.dossier(), world.waves())
     });
     let mut pace = Pace::default();
-    let read = |digest: &_| {
-        Some(dossier.content(dossier.evidence.iter().find(|it| it.item.digest == *digest)?)?.to_vec())
-    };
-    assert!(pace.learn(&dossier.records, read, "the run before"));
+    assert!(pace.learn(&dossier.records, |digest| dossier.read(digest), "the run before"));
     let learnt =
         [Paced::ControlPlaneUpdate, Paced::NodeBoot, Paced::Drain].map(|it| pace.of(it).time.as_secs() / 60);
     assert_eq!(learnt, [21, 3, 2]);

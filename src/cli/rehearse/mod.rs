@@ -60,6 +60,27 @@ enum FailOn {
     Window,
 }
 
+impl FailOn {
+    /// What has to be done to pass it, if anything.
+    fn duty(self, Rehearsal { outages, peaks, window, .. }: &Rehearsal) -> Option<String> {
+        let is_unknown = peaks.addresses.is_none() || peaks.limits.iter().any(|limit| limit.fits.is_none());
+        let duty = match self {
+            Self::Outage if !outages.is_empty() => "`--fail-on outage`, keep a pod of each workload Ready",
+            Self::Limit if peaks.exceeded().next().is_some() => {
+                "`--fail-on limit`, make the room that is short"
+            }
+            Self::Limit if is_unknown => {
+                "`--fail-on limit`, let the snapshot read instances, quotas and subnets"
+            }
+            Self::Window if window.as_ref().is_some_and(|window| !window.fits) => {
+                "`--fail-on window`, lengthen a window"
+            }
+            _ => return None,
+        };
+        Some(format!("for {duty}"))
+    }
+}
+
 pub async fn run(globals: &Globals, mut args: Args) -> Outcome {
     let destination = args.out.as_deref().map(|out| Destination::new(out, args.format)).transpose()?;
     let context = offline::SnapshotArg { snapshot: args.snapshot.clone() }.context(globals)?;
@@ -117,15 +138,11 @@ fn conclude(context: &Context, rehearsal: &Rehearsal, fail_on: &[FailOn]) -> Exi
         output::next(format_args!("mend what is in the way, then `{} rehearse` again", context.ekslift));
         return Exit::Blocked;
     }
-    let fails = |on: &FailOn| match on {
-        FailOn::Outage => !rehearsal.outages.is_empty(),
-        FailOn::Limit => {
-            rehearsal.peaks.addresses.is_none()
-                || rehearsal.peaks.limits.iter().any(|it| it.fits != Some(true))
-        }
-        FailOn::Window => rehearsal.window.as_ref().is_some_and(|window| !window.fits),
-    };
-    if fail_on.iter().any(fails) || rehearsal.drills.iter().any(|drill| drill.result == DrillResult::Stuck) {
+    let stuck = rehearsal.drills.iter().filter(|drill| drill.result == DrillResult::Stuck);
+    let stuck = stuck.map(|drill| format!("clear the way back from `--fault {}`", drill.fault));
+    let duties: Vec<_> = stuck.chain(fail_on.iter().filter_map(|on| on.duty(rehearsal))).collect();
+    if !duties.is_empty() {
+        output::next(format_args!("{}; then `{} rehearse` again", duties.join("; "), context.ekslift));
         return Exit::Blocked;
     }
     output::next(format_args!("`{} run` does it for real, and asks before each phase", context.ekslift));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::cli::context::Context;
 use crate::cli::exit::{Exit, Fault};
 use crate::cli::{bundle, output};
-use crate::model::{Digest, all_of};
+use crate::model::all_of;
 use crate::rehearsal::{LONGEST_TIMING, Pace, Paced};
 
 /// Older runs say less of today's cluster, and each is read whole.
@@ -31,11 +31,8 @@ pub fn pace(context: &Context, assumed: &[(Paced, Duration)], bundle: Option<&Pa
                 fault
             })?
             .dossier;
-        let read = |digest: &Digest| {
-            Some(dossier.content(dossier.evidence.iter().find(|kept| kept.item.digest == *digest)?)?.to_vec())
-        };
         let source = format!("run {} of {}", dossier.run.id, dossier.status.cluster);
-        if !pace.learn(&dossier.records, read, &source) {
+        if !pace.learn(&dossier.records, |digest| dossier.read(digest), &source) {
             let message = format!("{source}, in {}, timed no update, boot or drain", path.display());
             return Err(Fault::new(Exit::BadInput, message, "give the bundle of a run that got further"));
         }

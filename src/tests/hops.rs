@@ -109,6 +109,36 @@ fn one_playbook_takes_the_cluster_from_1_33_to_1_35_as_planned() {
 }
 
 #[test]
+fn of_three_hops_a_rollback_undoes_the_last_that_was_taken_and_a_new_run_takes_the_rest() {
+    const LAST: Minor = Minor::new(36);
+    let mut scenario = Scenario { target: LAST, karpenter: "1.13.0".parse().unwrap(), ..two_minors() };
+    scenario.workloads.remove(0);
+    (scenario.pools[0].nodes, scenario.workloads[0].replicas) = (1, 2);
+    scenario.addons.retain(|addon| addon.name == "coredns");
+    simulate(scenario, async |world| {
+        let plan = world.plan().await;
+        let bumps = plan.steps.iter().filter(|step| step.action == Action::UpdateControlPlane);
+        assert_eq!(bumps.map(|step| step.hop).collect::<Vec<_>>(), [OLD, NEW, LAST].map(Some));
+        take_first_hop(world).await;
+        let waits = world.operator.waits.iter().filter(|status| status.to == OLD);
+        let least_left = waits.filter_map(|status| status.seconds_left).min().unwrap();
+        assert!(least_left >= plan.of_hop(NEW).seconds() + plan.of_hop(LAST).seconds());
+
+        world.give(Command::until(Phase::Verify)).await.stops(Exit::Done, Reason::Until);
+        let hop = status(world).hop.unwrap();
+        assert_eq!((hop.number, hop.of, hop.can_step_back), (3, 3, true));
+        world.give(Command::rollback(Scope::ControlPlane)).await.exits(Exit::Done);
+        world.assert_settled_on(OLD);
+        let runs = world.runs();
+        assert_eq!([&runs[0], &runs[1]].map(|hop| runs[3].undoes(hop)), [false, true]);
+
+        world.finish_with(Command::RUN).await;
+        assert_eq!(hops_of(world)[4..], [(35, Some(Outcome::Done)), (36, Some(Outcome::Done))]);
+        assert_eq!(world.addon("coredns"), "v1.14.7-eksbuild.22");
+    });
+}
+
+#[test]
 fn what_blocks_the_second_hop_keeps_the_first_from_beginning() {
     let mut scenario = two_minors();
     scenario.karpenter = "1.8.0".parse::<Release>().unwrap();

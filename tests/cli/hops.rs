@@ -38,3 +38,21 @@ fn two_minors_are_planned_together_and_taken_in_turn() {
     cluster.assert_nothing_left_behind();
     cluster.ekslift(&["history"]).exits(0).says("1.33 to 1.34, hop 1 of 2").says("1.34 to 1.35, hop 2 of 2");
 }
+
+#[test]
+fn a_hop_that_a_later_run_undid_says_so_and_proves_nothing() {
+    let cluster = Cluster::small_with(&json!({"cluster": {"version": "1.33"}, "addons": []}));
+    cluster.ekslift(&["run", "--yes", "--until", "verify"]).exits(0);
+    let status = cluster.status();
+    let first = text(&status["hop"]["follows"]);
+    let report = || cluster.ekslift(&["report", "--run", first, "--out", "-"]).exits(0);
+    assert!(!report().stdout.contains("rolled back"));
+
+    cluster.ekslift(&["rollback", "--yes", "--scope", "nodes"]).exits(0);
+    let later = format!("in run {}", text(&cluster.status()["run"]));
+    report().says(&format!("rolled back since, {later}"));
+    cluster.ekslift(&["evidence", "export", "--run", first, "--out", "first.tar.gz"]).exits(0);
+    for source in [&["playbook.yaml", "--run", first][..], &["first.tar.gz"]] {
+        cluster.ekslift(&[&["promote"], source].concat()).exits(3).says(&format!("was rolled back, {later}"));
+    }
+}

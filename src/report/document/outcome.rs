@@ -56,6 +56,9 @@ fn notes(dossier: &Dossier, timeline: &Timeline) -> Vec<String> {
     if let Some(stop) = cause(dossier).filter(|_| run.rollback.is_some() || !status.state.is_open()) {
         note(true, &format!("The upgrade had halted: {}.", stop.message));
     }
+    if let Some(later) = &dossier.undone_by {
+        note(true, &format!("It has been rolled back since, in run {later}."));
+    }
     let failing = run.verification.iter().flatten().filter(|finding| finding.holds_run()).count();
     note(failing > 0, &format!("Verification ended with {} unresolved.", count(failing, "finding")));
     let halts = dossier.log.iter().filter(|line| line.event == State::Halted.as_str()).count();

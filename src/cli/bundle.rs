@@ -105,12 +105,7 @@ pub fn verify(globals: &Globals, VerifyArgs { file, digest }: VerifyArgs) -> Out
         for flaw in flaws.iter().take(MOST_FLAWS_SHOWN) {
             page.line(PLAIN, format_args!("  {flaw}"));
         }
-        if flaws.len() > MOST_FLAWS_SHOWN {
-            page.line(
-                DIM,
-                format_args!("  and {} more, which `--output json` lists", flaws.len() - MOST_FLAWS_SHOWN),
-            );
-        }
+        page.more("  ", flaws.len(), MOST_FLAWS_SHOWN);
     });
     output::next(DISTRUST);
     Ok(Exit::Blocked)

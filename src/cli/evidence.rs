@@ -105,9 +105,7 @@ fn list(context: &Context, run: &Run) {
             .evidence
             .iter()
             .map(|item| [item.name.clone(), item.bytes.to_string(), format!("{:.12}", item.digest)]);
-        page.table(
-            &[["NAME", "BYTES", "SHA-256"].map(String::from)].into_iter().chain(rows).collect::<Vec<_>>(),
-        );
+        page.table("", ["NAME", "BYTES", "SHA-256"], rows);
     });
 }
 

@@ -14,7 +14,7 @@ use crate::bundle;
 use crate::machine::Run;
 use crate::model::{Digest, Proof, Unfit, shell_word};
 use crate::promotion::{self, Promotion};
-use crate::report::{self, BAD, BOLD, DIM, GOOD, PLAIN, Page};
+use crate::report::{self, BOLD, PLAIN, Page};
 use crate::store::Folder;
 
 #[derive(clap::Args)]
@@ -146,10 +146,7 @@ fn show(context: &Context, proof: &Proof, promotion: &Promotion, edit: &str) {
     if !edit.is_empty() {
         page.end();
     }
-    for line in edit.lines() {
-        let styles = [("+++", DIM), ("---", DIM), ("@@", DIM), ("+", GOOD), ("-", BAD)];
-        page.line(styles.iter().find(|(start, _)| line.starts_with(start)).map_or(PLAIN, |it| it.1), line);
-    }
+    report::diff(&mut page, "", edit.lines());
     output::result(&page);
 }
 

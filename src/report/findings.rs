@@ -14,14 +14,14 @@ const MOST_ALIKE: usize = 8;
 const MOST_PASSES: usize = 12;
 
 /// Findings that are said once.
-pub struct Group<'a> {
-    pub first: &'a Finding,
-    pub all: Vec<&'a Finding>,
+struct Group<'a> {
+    first: &'a Finding,
+    all: Vec<&'a Finding>,
 }
 
 impl<'a> Group<'a> {
     /// In the order of each group's first finding.
-    pub fn all_of(findings: impl IntoIterator<Item = &'a Finding>) -> Vec<Self> {
+    fn all_of(findings: impl IntoIterator<Item = &'a Finding>) -> Vec<Self> {
         let (mut groups, mut places) = (Vec::<Self>::new(), std::collections::BTreeMap::new());
         for finding in findings {
             // Each thing that holds the run has to be dealt with, so it keeps its own figures.
@@ -42,7 +42,7 @@ impl<'a> Group<'a> {
     }
 
     /// `no PDB: 212 workloads`, where the findings are alike and there are several.
-    pub fn sum(&self) -> Option<String> {
+    fn sum(&self) -> Option<String> {
         let like = self.first.like.as_ref().filter(|_| !self.first.holds_run() && self.all.len() > 1)?;
         Some(format!("{}: {}", like.label, count(self.objects().len(), &like.noun)))
     }
@@ -70,7 +70,7 @@ pub fn findings(page: &mut Page, indent: &str, findings: &[Finding], with_passes
             }
             columns.fix(page, group.first);
         }
-        more(page, &columns.margin(), of_check.len());
+        page.more(&columns.margin(), of_check.len(), MOST_ALIKE);
     }
 }
 
@@ -144,24 +144,12 @@ pub(super) fn blockers(page: &mut Page, indent: &str, blockers: &[Blocker], now:
             page.line(DIM, format_args!("{indent}  fix: {fix}"));
         }
     }
-    more(page, indent, blockers.len());
-}
-
-fn more(page: &mut Page, indent: &str, total: usize) {
-    if total > MOST_ALIKE {
-        page.line(DIM, format_args!("{indent}and {} more, which `--output json` lists", total - MOST_ALIKE));
-    }
+    page.more(indent, blockers.len(), MOST_ALIKE);
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn text(write: impl FnOnce(&mut Page)) -> String {
-        let mut page = Page::default();
-        write(&mut page);
-        anstream::adapter::strip_str(page.as_str()).to_string()
-    }
 
     fn alike(make: fn(String, String, String) -> Finding, number: usize) -> Vec<Finding> {
         let finding = |n| make(format!("shop/web-{n}"), format!("{n} replicas"), format!("cover web-{n}"));
@@ -174,16 +162,16 @@ mod tests {
     fn like_warnings_are_one_line_until_every_finding_is_asked_for() {
         let warnings = alike(Finding::warn, 212);
         assert_eq!(
-            text(|page| findings(page, "", &warnings, true)),
+            Page::text_of(|page| findings(page, "", &warnings, true)),
             "warn    workload-pdb  no PDB: 212 workloads, such as shop/web-0: 0 replicas\n\
              \x20                     fix: cover web-0\n"
         );
-        assert_eq!(text(|page| every_finding(page, &warnings)).matches("shop/web-").count(), 212);
+        assert_eq!(Page::text_of(|page| every_finding(page, &warnings)).matches("shop/web-").count(), 212);
     }
 
     #[test]
     fn each_block_keeps_its_own_figures_and_fix() {
-        let shown = text(|page| findings(page, "", &alike(Finding::block, 10), true));
+        let shown = Page::text_of(|page| findings(page, "", &alike(Finding::block, 10), true));
         assert!(shown.contains("shop/web-7: 7 replicas") && shown.contains("fix: cover web-7"), "{shown}");
         assert!(shown.contains("and 2 more"), "{shown}");
     }

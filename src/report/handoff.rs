@@ -88,24 +88,6 @@ pub(super) fn tell(event: &HandoffEvent, run: &Run) -> Option<Told> {
     })
 }
 
-/// A diff's lines, or a plan's.
-pub(super) fn lines<'a>(page: &mut Page, indent: &str, lines: impl IntoIterator<Item = &'a str>) {
-    for line in lines.into_iter().filter(|line| !line.starts_with("--- ")) {
-        match line.strip_prefix("+++ ") {
-            Some(file) => page.line(BOLD, format_args!("{indent}{file}")),
-            None => {
-                let style = match line.chars().next() {
-                    Some('+') => GOOD,
-                    Some('-') => WARN,
-                    Some('@') => DIM,
-                    _ => PLAIN,
-                };
-                page.line(style, format_args!("{indent}{line}"))
-            }
-        };
-    }
-}
-
 pub(super) fn saved_plan(page: &mut Page, run: &Run) {
     if let Some((handoff, Stage::Planned(summary))) = run.handoff.as_ref().zip(run.handoff_stage()) {
         if summary.is_empty() {
@@ -116,7 +98,7 @@ pub(super) fn saved_plan(page: &mut Page, run: &Run) {
         } else {
             page.line(PLAIN, "The saved plan, which is all that will be applied:");
         }
-        lines(page, "  ", summary.iter().map(String::as_str));
+        diff(page, "  ", summary.iter().map(String::as_str));
         if !handoff.catching_up && !handoff.edits.is_empty() {
             page.line(DIM, "If you decline, the edit is taken back.");
         }

@@ -1,6 +1,7 @@
 //! Views of findings, plans, events and status, as text. Nothing here prints.
 
 mod approval;
+mod diff;
 mod document;
 mod dossier;
 mod findings;
@@ -22,6 +23,7 @@ mod starter;
 mod starter_terraform;
 mod status;
 
+pub use diff::diff;
 pub use document::Document;
 #[cfg(test)]
 pub use document::timeline::Timeline;

@@ -122,18 +122,15 @@ impl Narrator {
             },
             Event::UpdateAccepted { change, id, adopted } => {
                 let (subject, (from, to)) = (change.subject(), change.versions());
-                match adopted {
-                    true if run.handoff_stage() == Some(&Stage::Applying) => {
-                        ("update-started", Detail(PLAIN), format!("updating {subject} from {from} to {to}"))
-                    }
-                    true => (
+                // Terraform's own update is no surprise.
+                if *adopted && run.handoff_stage() != Some(&Stage::Applying) {
+                    (
                         "update-adopted",
                         Detail(PLAIN),
                         format!("found update {id} of {subject} to {to}, and following it"),
-                    ),
-                    false => {
-                        ("update-started", Detail(PLAIN), format!("updating {subject} from {from} to {to}"))
-                    }
+                    )
+                } else {
+                    ("update-started", Detail(PLAIN), format!("updating {subject} from {from} to {to}"))
                 }
             }
             Event::UpdateDelayed { blocker } => (
@@ -384,7 +381,7 @@ impl Narrated {
             .filter(|finding| self.event != "planned" || !finding.holds_run())
             .cloned()
             .collect();
-        handoff::lines(&mut page, &format!("{INDENT}  "), self.lines.iter().map(String::as_str));
+        diff(&mut page, &format!("{INDENT}  "), self.lines.iter().map(String::as_str));
         findings(&mut page, INDENT, &advice, false);
         blockers(&mut page, &format!("{INDENT}  "), &self.blockers, self.time);
         page

@@ -6,7 +6,7 @@ use anstyle::{AnsiColor, Style};
 use jiff::Timestamp;
 use unicode_width::UnicodeWidthStr;
 
-pub use crate::model::printable;
+use crate::model::printable;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -34,20 +34,47 @@ impl Page {
         self
     }
 
-    /// Columns as wide as their widest cell. The first row is the heading.
-    pub fn table<const N: usize>(&mut self, rows: &[[String; N]]) -> &mut Self {
-        let width = |column: usize| rows.iter().map(|row| printable(&row[column]).width()).max().unwrap_or(0);
-        let widths: [usize; N] = std::array::from_fn(width);
-        for (number, row) in rows.iter().enumerate() {
-            let padded = |(cell, width): (&String, usize)| {
-                cell.clone() + &" ".repeat(width + 2 - printable(cell).width())
-            };
-            self.line(
-                if number == 0 { DIM } else { PLAIN },
-                row.iter().zip(widths).map(padded).collect::<String>().trim_end(),
-            );
+    /// Each column is as wide as its widest cell.
+    pub fn columns<const N: usize>(
+        &mut self,
+        indent: &str,
+        rows: impl Iterator<Item = (Style, [String; N])>,
+    ) {
+        let (rows, width): (Vec<_>, _) = (rows.collect(), |cell: &String| printable(cell).width());
+        let widest = |column: usize| rows.iter().map(|(_, row)| width(&row[column])).max().unwrap_or(0);
+        let widths: [usize; N] = std::array::from_fn(widest);
+        for (style, row) in &rows {
+            let padded = |(cell, room): (&String, usize)| cell.clone() + &" ".repeat(room + 2 - width(cell));
+            let row: String = row.iter().zip(widths).map(padded).collect();
+            self.line(*style, format_args!("{indent}{}", row.trim_end()));
         }
-        self
+    }
+
+    pub fn table<const N: usize>(
+        &mut self,
+        indent: &str,
+        heading: [&str; N],
+        rows: impl Iterator<Item = [String; N]>,
+    ) {
+        self.columns(
+            indent,
+            [(DIM, heading.map(String::from))].into_iter().chain(rows.map(|row| (PLAIN, row))),
+        );
+    }
+
+    /// Ends a list that was cut to `most` items.
+    pub fn more(&mut self, indent: &str, total: usize, most: usize) {
+        if total > most {
+            self.line(DIM, format_args!("{indent}and {} more, which `--output json` lists", total - most));
+        }
+    }
+
+    /// What `write` puts on a page, with no styles.
+    #[cfg(test)]
+    pub fn text_of(write: impl FnOnce(&mut Self)) -> String {
+        let mut page = Self::default();
+        write(&mut page);
+        anstream::adapter::strip_str(page.as_str()).to_string()
     }
 
     pub fn as_str(&self) -> &str {

@@ -5,14 +5,6 @@ use crate::model::*;
 use crate::playbook::{Playbook, addon_key, class_key, group_key};
 use crate::promotion::Promotion;
 
-fn table<const N: usize>(page: &mut Page, heading: [&str; N], rows: impl Iterator<Item = [String; N]>) {
-    let mut rows: Vec<_> = [heading.map(String::from)].into_iter().chain(rows).collect();
-    for first in rows.iter_mut().filter_map(|row| row.first_mut()) {
-        first.insert_str(0, "  ");
-    }
-    page.table(&rows);
-}
-
 pub fn saved_plan(page: &mut Page, plan: &SavedPlan) {
     for hop in &plan.hops {
         let addons = hop.addons.iter().map(|(name, addon)| {
@@ -39,7 +31,7 @@ pub fn saved_plan(page: &mut Page, plan: &SavedPlan) {
             exact => [group_key(name), exact.to_string()],
         });
         page.end();
-        table(page, [&format!("ON {}", hop.to), "HELD TO"], addons.chain(classes).chain(groups));
+        page.table("  ", [&format!("ON {}", hop.to), "HELD TO"], addons.chain(classes).chain(groups));
     }
 }
 
@@ -62,14 +54,14 @@ pub fn promotion(page: &mut Page, proof: &Proof, playbook: &Playbook, promotion:
         let cell = |fact: &Option<String>| fact.clone().unwrap_or("-".into());
         let rows =
             promotion.differences.iter().map(|it| [it.what.clone(), cell(&it.source), cell(&it.target)]);
-        table(page, ["", &format!("{source}, before its run"), &format!("{target}, now")], rows);
+        page.table("  ", ["", &format!("{source}, before its run"), &format!("{target}, now")], rows);
     }
     if !promotion.pins.is_empty() {
         page.end().line(BOLD, format_args!("Pins for {}", proof.to));
         let terms = playbook.hop(proof.from, proof.to).terms();
         let was = |key: &String| terms.get(key).cloned().unwrap_or("-".into());
         let rows = promotion.pins.iter().map(|pin| [pin.key(), pin.value(), was(&pin.key())]);
-        table(page, ["", "proven", "in the playbook"], rows);
+        page.table("  ", ["", "proven", "in the playbook"], rows);
     }
     if !promotion.findings.is_empty() {
         page.end().line(BOLD, "What does not carry over");

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use unicode_width::UnicodeWidthStr;
-
 use super::*;
 use crate::model::*;
 use crate::rehearsal::*;
@@ -169,14 +167,14 @@ fn stalls(page: &mut Page, indent: &str, it: &Rehearsal, stalls: &[Stall]) {
                 None => page.line(WARN, format_args!("{margin}the rehearsal could not clear this")),
             };
         }
-        more(page, &margin, alike.len());
+        page.more(&margin, alike.len(), MOST_SHOWN);
     }
 }
 
 fn outages(page: &mut Page, indent: &str, it: &Rehearsal, outages: &[Outage]) {
     let row = |outage: &Outage| [outage.workload.clone(), point(it, outage.point), lasting(outage)];
-    columns(page, indent, outages.iter().take(MOST_SHOWN).map(|outage| (PLAIN, row(outage))).collect());
-    more(page, indent, outages.len());
+    page.columns(indent, outages.iter().take(MOST_SHOWN).map(|outage| (PLAIN, row(outage))));
+    page.more(indent, outages.len(), MOST_SHOWN);
 }
 
 fn drill(page: &mut Page, it: &Rehearsal, drill: &Drill) {
@@ -214,7 +212,7 @@ fn time(page: &mut Page, it: &Rehearsal) {
         let name = point(it, Point { to: phase.to, phase: phase.phase, wave: None });
         (PLAIN, [name, took(phase.time), phase_note(it, phase)])
     };
-    columns(page, "  ", worked(&it.phases).map(row).collect());
+    page.columns("  ", worked(&it.phases).map(row));
     if let Some(window) = &it.window {
         page.line(if window.fits { PLAIN } else { WARN }, format_args!("  window: {}", window.message));
     }
@@ -229,8 +227,8 @@ fn room(page: &mut Page, peaks: &Peaks) {
         let style = if limit.fits == Some(true) { PLAIN } else { WARN };
         (style, [limit_name(limit) + &detail, amount(limit, limit.needed), room])
     };
-    columns(page, "  ", peaks.limits.iter().take(MOST_SHOWN).map(row).collect());
-    more(page, "  ", peaks.limits.len());
+    page.columns("  ", peaks.limits.iter().take(MOST_SHOWN).map(row));
+    page.more("  ", peaks.limits.len(), MOST_SHOWN);
 }
 
 fn gates(page: &mut Page, it: &Rehearsal) {
@@ -244,23 +242,5 @@ fn gates(page: &mut Page, it: &Rehearsal) {
         let names = all_of(it.gates.iter().filter(|gate| gate.status == status).map(|gate| &gate.name));
         (!names.is_empty()).then(|| (style, [word.to_owned(), names]))
     };
-    columns(page, "  ", statuses.into_iter().filter_map(row).collect());
-}
-
-/// A table with no heading, and a style for each row.
-fn columns<const N: usize>(page: &mut Page, indent: &str, rows: Vec<(anstyle::Style, [String; N])>) {
-    let width = |cell: &String| printable(cell).width();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|(_, row)| width(&row[column])).max().unwrap_or(0));
-    for (style, row) in &rows {
-        let padded =
-            row.iter().zip(widths).map(|(cell, room)| cell.clone() + &" ".repeat(room + 2 - width(cell)));
-        page.line(*style, format_args!("{indent}{}", padded.collect::<String>().trim_end()));
-    }
-}
-
-fn more(page: &mut Page, indent: &str, total: usize) {
-    if total > MOST_SHOWN {
-        page.line(DIM, format_args!("{indent}and {} more, which `--output json` lists", total - MOST_SHOWN));
-    }
+    page.columns("  ", statuses.into_iter().filter_map(row));
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use super::page::printable;
 use crate::model::*;
 use crate::plan::starter::{ClassPin, ImageAdvice, Starter};
 use crate::playbook::{ClassImages, Playbook};

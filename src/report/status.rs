@@ -103,6 +103,7 @@ pub fn status(page: &mut Page, status: &Status, now: Timestamp) {
     if let Some(waiting) = &status.waiting {
         let limit = waiting
             .until
+            .filter(|until| now < *until)
             .map(|until| format!(", and up to {} more", between(now, until)))
             .unwrap_or_default();
         fact("waiting", format!("for {}: {} so far{limit}", waiting.on, between(waiting.since, now)));
@@ -209,6 +210,5 @@ pub fn history(page: &mut Page, runs: &[Status]) {
             run.ticket.clone().unwrap_or_default(),
         ]
     };
-    let heading = ["RUN", "TOOK", "VERSIONS", "STATE", "PHASE", "TICKET"].map(String::from);
-    page.table(&[heading].into_iter().chain(runs.iter().map(row)).collect::<Vec<_>>());
+    page.table("", ["RUN", "TOOK", "VERSIONS", "STATE", "PHASE", "TICKET"], runs.iter().map(row));
 }

@@ -31,12 +31,6 @@ fn status(world: &World) -> Status {
     Status::of(&world.run().unwrap(), world.clock.now()).onward()
 }
 
-fn text(write: impl FnOnce(&mut Page)) -> String {
-    let mut page = Page::default();
-    write(&mut page);
-    anstream::adapter::strip_str(page.as_str()).to_string()
-}
-
 async fn blocks(world: &World) -> Vec<Finding> {
     world.plan().await.findings.into_iter().filter(Finding::holds_run).collect()
 }
@@ -213,7 +207,7 @@ fn the_second_hop_asks_before_it_ends_the_way_back_and_a_rollback_can_still_take
         world.operator.approves = false;
         world.give(Command::RUN).await.stops(Exit::Paused, Reason::Approval);
         let (question, run) = (world.operator.asked.pop().unwrap(), world.run().unwrap());
-        let shown = text(|page| _ = report::prompt(page, &Prompt::Machine(&question), &run));
+        let shown = Page::text_of(|page| _ = report::prompt(page, &Prompt::Machine(&question), &run));
         assert!(shown.contains("hop 2 of 2") && shown.contains("ends the way back to 1.33"), "{shown}");
 
         let preview = world.rollback_plan(Scope::ControlPlane).await;
@@ -323,7 +317,7 @@ fn with_no_from_it_starts_where_the_cluster_is_and_a_time_limit_spans_the_hops()
         world.assert_clean();
         world.give(Command::Run(limits)).await.stops(Exit::Paused, Reason::TimeLimit);
         let hop = status(world).hop.unwrap();
-        let shown = text(|page| report::status(page, &status(world), world.clock.now()));
+        let shown = Page::text_of(|page| report::status(page, &status(world), world.clock.now()));
         assert!(shown.contains("the control plane can return to 1.33 until 2026-12-08"), "{shown}");
         assert_eq!((hop.number, hop.of, hop.from, hop.can_step_back), (2, 2, FIRST, true));
 

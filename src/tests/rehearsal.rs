@@ -25,9 +25,7 @@ fn rehearse(twin: Scenario, more: &str) -> Rehearsal {
 }
 
 fn text_of(rehearsal: &Rehearsal) -> String {
-    let mut page = Page::default();
-    report::rehearsal(&mut page, rehearsal);
-    anstream::adapter::strip_str(page.as_str()).to_string()
+    Page::text_of(|page| report::rehearsal(page, rehearsal))
 }
 
 /// Three nodes, one add-on and no managed group, looked at seldom.

@@ -2,8 +2,7 @@
 
 use super::context::Globals;
 use super::exit::Outcome;
-use super::terminal::{conclude, in_session};
-use crate::clock::Clock;
+use super::session::{conclude, in_session};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,5 +15,5 @@ pub async fn run(globals: &Globals, Args { yes }: Args) -> Outcome {
     let context = globals.context()?;
     let run =
         in_session(&context, context.network().await?, yes, async |session| session.abort().await).await?;
-    conclude(&context, &run, &Clock::system())
+    conclude(&context, &run)
 }

@@ -1,11 +1,14 @@
 //! A question at the terminal. Only a line that is typed while it is showing can answer it.
 
+use std::io::{IsTerminal, stderr, stdin};
 use std::thread::JoinHandle;
 
 use rustix::termios::{QueueSelector, tcflush};
 
 use super::output;
 use crate::report::{BOLD, PLAIN, Page, WARN};
+
+const YES: [&str; 2] = ["y", "yes"];
 
 #[derive(Default)]
 pub struct Asking {
@@ -36,17 +39,14 @@ impl Asking {
             (Some(typed), name) => {
                 *self = Self::default();
                 output::progress(Page::default().end());
-                return Some(name.map_or(is_any_of(&typed, ["y", "yes"]), |name| typed.trim() == name));
+                return Some(name.map_or(is_any_of(&typed, YES), |name| typed.trim() == name));
             }
         };
         self.interrupt();
         if !is_open || self.reader.is_none() {
-            // A key pressed during the last long wait must not answer a question that nobody has seen.
-            let _ = tcflush(std::io::stdin(), QueueSelector::IFlush);
+            drop_typed_keys();
         }
-        self.reader.get_or_insert_with(|| {
-            std::thread::spawn(|| std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default())
-        });
+        self.reader.get_or_insert_with(|| std::thread::spawn(typed_line));
         page.put(BOLD, &question);
         output::progress(match name {
             Some(name) => page.end().put(PLAIN, format_args!("Type {name} to approve: ")),
@@ -76,6 +76,29 @@ impl Asking {
     pub fn has_answer(&self) -> bool {
         self.is_open() && self.reader.as_ref().is_some_and(JoinHandle::is_finished)
     }
+}
+
+pub fn is_possible() -> bool {
+    stdin().is_terminal() && stderr().is_terminal()
+}
+
+/// For a command with nothing to do meanwhile. With no terminal, the answer is no.
+pub fn confirms(question: &str) -> bool {
+    is_possible() && {
+        drop_typed_keys();
+        output::progress(Page::default().end().put(BOLD, question).put(PLAIN, " [y/N] "));
+        is_any_of(&typed_line(), YES)
+    }
+}
+
+/// A key pressed during the last long wait must not answer a question that nobody has seen.
+fn drop_typed_keys() {
+    let _ = tcflush(stdin(), QueueSelector::IFlush);
+}
+
+/// Empty at the end of the input.
+pub fn typed_line() -> String {
+    stdin().lines().next().and_then(Result::ok).unwrap_or_default()
 }
 
 fn is_any_of<const N: usize>(typed: &str, words: [&str; N]) -> bool {

@@ -32,12 +32,8 @@ pub struct VerifyArgs {
     /// The bundle. Nothing else is needed, and nothing is unpacked
     file: PathBuf,
     /// The digest that `evidence export` printed, which the bundle must still have
-    #[arg(long, value_name = "SHA256", value_parser = digest)]
+    #[arg(long, value_name = "SHA256", value_parser = super::flags::digest)]
     digest: Option<Digest>,
-}
-
-pub fn digest(text: &str) -> Result<Digest, &'static str> {
-    crate::playbook::values::digest(text).map_err(|_| "a digest is `sha256:` and 64 hex digits")
 }
 
 pub fn export(globals: &Globals, ExportArgs { out, which }: ExportArgs) -> Outcome {

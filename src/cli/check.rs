@@ -2,14 +2,15 @@
 
 use serde_json::json;
 
-use super::context::{Context, Globals};
+use super::context::Globals;
 use super::exit::{Exit, Fault, Outcome};
+use super::findings::{Listing, print_findings, verdict};
 use super::output;
 use crate::checks::{self, Check, Selection};
 use crate::machine::Run;
-use crate::model::{Finding, Journey, Verdict, shell_word};
+use crate::model::Verdict;
 use crate::playbook::did_you_mean;
-use crate::report::{self, BOLD, DIM, PLAIN};
+use crate::report::{BOLD, PLAIN};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,7 +63,12 @@ pub async fn run(
             "correct `--namespace`",
         )
     })?;
-    print_findings(&context, way, &findings, all);
+    print_findings(
+        &context,
+        way,
+        &findings,
+        if all { Listing::Whole } else { Listing::Summed { whole_by: "--all" } },
+    );
     let exit = verdict(&context, &findings, "check");
     if exit == Exit::Done && fail_on == FailOn::Warn && findings.iter().any(|it| it.status == Verdict::Warn) {
         output::next("`--fail-on warn` counts the warnings above; follow each fix, or waive it");
@@ -93,40 +99,4 @@ fn refuse_mistakes(selection: &Selection) -> Result<(), Fault> {
         return Err(Fault::new(Exit::BadInput, "`--skip` leaves no check to run", "skip fewer"));
     }
     Ok(())
-}
-
-/// The exit code for these findings. If they hold the run, the last line says to give `command` again.
-pub fn verdict(context: &Context, findings: &[Finding], command: &str) -> Exit {
-    let ekslift = &context.ekslift;
-    if let Some(Finding { check, object, hop, .. }) = findings.iter().find(|finding| finding.holds_run()) {
-        let hop = hop.map(|to| format!(" --hop {to}")).unwrap_or_default();
-        output::next(format_args!(
-            "follow each fix, or accept a finding as in `{ekslift} waive {}{hop} --reason TEXT`; then `{ekslift} {command}`",
-            shell_word(&format!("{check}:{object}"))
-        ));
-    }
-    Exit::of_findings(findings)
-}
-
-pub fn print_findings(
-    context: &Context,
-    Journey { from, to }: Journey,
-    findings: &[Finding],
-    every_one: bool,
-) {
-    let playbook = &context.playbook;
-    let document = json!({ "cluster": playbook.cluster.name, "from": from, "to": to, "findings": findings });
-    context.format.print(&document, |page| {
-        match every_one {
-            true => report::every_finding(page, findings),
-            false => report::findings(page, "", findings, true),
-        }
-        if !page.as_str().is_empty() {
-            page.end();
-        }
-        page.put(BOLD, format_args!("{}, {from} to {to}", playbook.cluster.name));
-        page.put(PLAIN, format_args!(": {}", report::tally(findings)));
-        let is_cut = !every_one && report::leaves_some_out(findings);
-        page.line(DIM, if is_cut { " (`--all` lists each)" } else { "" });
-    });
 }

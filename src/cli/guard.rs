@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::context::Globals;
 use super::exit::{Exit, Fault, Outcome};
+use super::flags::one_of;
 use super::output;
-use super::run::one_of;
 use crate::checks;
 use crate::clock::Clock;
 use crate::model::{ClusterName, Minor, Phase};

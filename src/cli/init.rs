@@ -7,11 +7,12 @@ use serde_json::json;
 
 use super::context::{Globals, network_to};
 use super::exit::{Exit, Fault, Outcome};
+use super::flags::explained;
 use super::{init_terraform, output};
 use crate::checks::Subject;
 use crate::model::{ClusterName, Minor, Recorded, count};
 use crate::plan::starter::{starter, suggested_target};
-use crate::playbook::{ClusterSettings, Invalid, Playbook, VersionData, values};
+use crate::playbook::{ClusterSettings, Playbook, VersionData, values};
 use crate::report::{self, GOOD, PLAIN, WARN};
 use crate::runner::Observer;
 
@@ -38,13 +39,6 @@ pub struct Args {
     /// Drive the upgrade through the Terraform, OpenTofu or Terragrunt code in this folder
     #[arg(long, value_name = "DIR")]
     terraform: Option<PathBuf>,
-}
-
-/// A flag is held to the same rules as its key in the playbook.
-fn explained<T>(parse: fn(&str) -> Result<T, Invalid>) -> impl Fn(&str) -> Result<T, String> + Clone {
-    move |text| {
-        parse(text.trim()).map_err(|Invalid { problem, suggestion }| format!("it {problem}; {suggestion}"))
-    }
 }
 
 pub async fn run(globals: &Globals, args: Args) -> Outcome {

@@ -1,10 +1,9 @@
 //! `ekslift init --terraform DIR`
 
-use std::io::{IsTerminal, stderr, stdin};
 use std::path::{Path, PathBuf};
 
 use super::exit::{Exit, Fault};
-use super::output;
+use super::{asking, output};
 use crate::model::{Observation, Place, Seen, optional};
 use crate::report::{BOLD, PLAIN, Page, WARN};
 use crate::terraform::{self, Answer, Discovery, Sought, Topic};
@@ -47,7 +46,7 @@ pub fn settle(discovery: &mut Discovery, dir: &Path) {
     for fault in &discovery.unread {
         output::note(fault);
     }
-    if !(stdin().is_terminal() && stderr().is_terminal()) {
+    if !asking::is_possible() {
         return;
     }
     for (sought, answer) in &mut discovery.answers {
@@ -71,7 +70,7 @@ fn ask(sought: &Sought, why: &str, candidates: &[Place], dir: &Path) -> Option<P
         output::progress(
             Page::default().put(BOLD, format_args!("{choices}, or Enter to leave a TODO:")).put(PLAIN, " "),
         );
-        let reply = stdin().lines().next()?.ok().filter(|reply| !reply.trim().is_empty())?;
+        let reply = Some(asking::typed_line()).filter(|reply| !reply.trim().is_empty())?;
         match understand(reply.trim(), sought, candidates, dir) {
             Ok(place) => return Some(place),
             Err(fault) => output::progress(Page::default().line(WARN, fault)),

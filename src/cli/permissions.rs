@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::context::Globals;
 use super::exit::{Exit, Outcome};
+use super::flags::one_of;
 use super::output;
-use super::run::one_of;
 use crate::checks::access::Level;
 use crate::report::{self, BOLD, PLAIN, Page, Policies};
 

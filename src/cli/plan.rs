@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::check::verdict;
 use super::context::{Context, Globals};
 use super::exit::{Exit, Fault, Outcome};
+use super::findings::verdict;
 use super::output::{self, Format};
 use crate::checks::Subject;
 use crate::machine::Run;

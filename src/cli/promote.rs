@@ -1,10 +1,10 @@
 //! `ekslift promote`
 
-use std::io::{IsTerminal, stderr, stdin};
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
+use super::asking;
 use super::context::{Context, Globals};
 use super::evidence::Which;
 use super::exit::{Exit, Fault, Outcome};
@@ -14,7 +14,7 @@ use crate::bundle;
 use crate::machine::Run;
 use crate::model::{Digest, Proof, Unfit, shell_word};
 use crate::promotion::{self, Promotion};
-use crate::report::{self, BOLD, PLAIN, Page};
+use crate::report::{self, PLAIN, Page};
 use crate::store::Folder;
 
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ pub struct Args {
     /// The other cluster's evidence bundle; or its playbook or state folder, for a run that is kept here
     source: PathBuf,
     /// The digest that `evidence export` printed, which the bundle must still have
-    #[arg(long, value_name = "SHA256", value_parser = super::bundle::digest, conflicts_with = "run")]
+    #[arg(long, value_name = "SHA256", value_parser = super::flags::digest, conflicts_with = "run")]
     digest: Option<Digest>,
     #[command(flatten)]
     which: Which,
@@ -46,7 +46,9 @@ pub async fn run(globals: &Globals, args: Args) -> Outcome {
         let shown = if edited.is_err() { Some(&yaml) } else { change.map(|edited| &edited.diff) };
         show(&context, &proof, &promotion, shown.map_or("", String::as_str));
     }
-    let agreed = change.filter(|_| args.write || confirms(&context, path));
+    let confirms =
+        || context.format == Format::Text && asking::confirms(&format!("Write {}?", path.display()));
+    let agreed = change.filter(|_| args.write || confirms());
     if let Some(edited) = agreed {
         write(path, &original, &edited.bytes)?;
     }
@@ -148,19 +150,6 @@ fn show(context: &Context, proof: &Proof, promotion: &Promotion, edit: &str) {
     }
     report::diff(&mut page, "", edit.lines());
     output::result(&page);
-}
-
-fn confirms(context: &Context, path: &Path) -> bool {
-    if context.format != Format::Text || !(stdin().is_terminal() && stderr().is_terminal()) {
-        return false;
-    }
-    // A key pressed while the cluster was being read must not answer.
-    let _ = rustix::termios::tcflush(stdin(), rustix::termios::QueueSelector::IFlush);
-    output::progress(
-        Page::default().end().put(BOLD, format_args!("Write {}?", path.display())).put(PLAIN, " [y/N] "),
-    );
-    let typed = stdin().lines().next().and_then(Result::ok).unwrap_or_default();
-    ["y", "yes"].iter().any(|word| typed.trim().eq_ignore_ascii_case(word))
 }
 
 fn write(path: &Path, original: &[u8], edited: &[u8]) -> Result<(), Fault> {

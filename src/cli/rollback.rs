@@ -2,10 +2,9 @@
 
 use super::context::Globals;
 use super::exit::Outcome;
+use super::flags::one_of;
 use super::plan::{Planned, print_dry_run};
-use super::run::one_of;
-use super::terminal::{conclude, in_session};
-use crate::clock::Clock;
+use super::session::{conclude, in_session};
 use crate::model::Scope;
 use crate::runner;
 
@@ -50,5 +49,5 @@ pub async fn run(
         session.roll_back(scope, delete_unready_pods, take_over).await
     })
     .await?;
-    conclude(&context, &run, &Clock::system())
+    conclude(&context, &run)
 }

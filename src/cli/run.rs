@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-
 use super::context::Globals;
 use super::exit::Outcome;
-use super::terminal::{conclude, in_session};
+use super::flags::one_of;
+use super::session::{conclude, in_session};
 use super::{plan, saved_plan};
 use crate::clock::Clock;
 use crate::machine::Limits;
@@ -22,13 +21,13 @@ pub struct RunArgs {
     #[arg(long, value_name = "FILE")]
     plan: Option<std::path::PathBuf>,
     #[command(flatten)]
-    pace: Pace,
+    shared: SharedArgs,
 }
 
 #[derive(clap::Args)]
 pub struct ResumeArgs {
     #[command(flatten)]
-    pace: Pace,
+    shared: SharedArgs,
     /// Go on although a person asked for a halt
     #[arg(long)]
     clear_halt: bool,
@@ -38,7 +37,7 @@ pub struct ResumeArgs {
 }
 
 #[derive(clap::Args)]
-struct Pace {
+struct SharedArgs {
     /// Approve every phase
     #[arg(short, long)]
     yes: bool,
@@ -50,30 +49,16 @@ struct Pace {
     max_duration: Option<Duration>,
 }
 
-impl Pace {
-    fn limits(&self, clock: &Clock) -> Limits {
+impl SharedArgs {
+    fn limits(&self) -> Limits {
         Limits {
             until: self.until,
-            not_after: self.max_duration.and_then(|limit| clock.now().checked_add(limit).ok()),
+            not_after: self.max_duration.and_then(|limit| Clock::system().now().checked_add(limit).ok()),
         }
     }
 }
 
-/// A parser for the values of one of the model's enums, which know nothing of clap.
-pub fn one_of<T: Copy + Send + Sync>(
-    values: &'static [T],
-    spelling: fn(T) -> &'static str,
-) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(values.iter().copied().map(spelling)).try_map(move |given| {
-        values
-            .iter()
-            .copied()
-            .find(|value| spelling(*value).eq_ignore_ascii_case(&given))
-            .ok_or("no such value")
-    })
-}
-
-pub async fn start(globals: &Globals, RunArgs { dry_run, plan: file, pace }: RunArgs) -> Outcome {
+pub async fn start(globals: &Globals, RunArgs { dry_run, plan: file, shared }: RunArgs) -> Outcome {
     let context = globals.context()?;
     let saved = file.as_deref().map(saved_plan::open).transpose()?;
     if let Some((file, saved)) = file.as_deref().zip(saved.as_ref()).filter(|_| dry_run) {
@@ -82,19 +67,19 @@ pub async fn start(globals: &Globals, RunArgs { dry_run, plan: file, pace }: Run
     if dry_run {
         return Ok(plan::print_dry_run(&context, &plan::make(&context).await?, "run"));
     }
-    let (network, clock) = (context.network().await?, Clock::system());
-    let run = in_session(&context, network, pace.yes, async |session| {
+    let network = context.network().await?;
+    let run = in_session(&context, network, shared.yes, async |session| {
         session.follow(saved);
-        session.start(pace.limits(&clock)).await
+        session.start(shared.limits()).await
     })
     .await?;
-    conclude(&context, &run, &clock)
+    conclude(&context, &run)
 }
 
-pub async fn resume(globals: &Globals, ResumeArgs { pace, clear_halt, take_over }: ResumeArgs) -> Outcome {
+pub async fn resume(globals: &Globals, ResumeArgs { shared, clear_halt, take_over }: ResumeArgs) -> Outcome {
     let context = globals.context()?;
-    let (network, clock) = (context.network().await?, Clock::system());
-    let resume = Resume { limits: pace.limits(&clock), clear_halt, take_over };
-    let run = in_session(&context, network, pace.yes, async |session| session.resume(resume).await).await?;
-    conclude(&context, &run, &clock)
+    let network = context.network().await?;
+    let resume = Resume { limits: shared.limits(), clear_halt, take_over };
+    let run = in_session(&context, network, shared.yes, async |session| session.resume(resume).await).await?;
+    conclude(&context, &run)
 }

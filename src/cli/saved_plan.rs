@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::check::verdict;
 use super::context::Context;
 use super::exit::{Exit, Fault, Outcome};
+use super::findings::verdict;
 use super::outfile::{Kind, Outfile};
 use super::output::{self, Format};
 use super::plan::Planned;

@@ -1,23 +1,18 @@
-//! The operator at a terminal, or the lack of one: progress, prompts and signals.
+//! The operator at a terminal, or the lack of one: progress, prompts, and how a run stands.
 
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use tokio::signal::unix::{SignalKind, signal};
-
-use super::asking::Asking;
+use super::asking::{self, Asking};
 use super::context::Context;
-use super::exit::{Exit, Fault, Outcome};
 use super::output::{self, Format};
 use super::screen;
 use crate::clock::Clock;
 use crate::machine::{Question, Record, Run};
 use crate::model::{cut_to, printable};
 use crate::notify::Notifier;
-use crate::report::{self, Narrated, Narrator, Notices, PLAIN, Page, WARN};
-use crate::runner::{
-    self, Answer, Halts, Network, Operator, Prompt, Session, State, Status, WaitKind, Waiting,
-};
+use crate::report::{self, Narrated, Narrator, Notices, Page};
+use crate::runner::{self, Answer, Operator, Prompt, State, Status, WaitKind, Waiting};
 
 pub struct Terminal {
     format: Format,
@@ -159,7 +154,7 @@ impl Operator for Terminal {
             Prompt::Rollback(..) | Prompt::Abort(_) => (false, true),
         };
         let refused = matches!(prompt, Prompt::Rollback(_, plan) if plan.is_blocked());
-        if self.yes || refused || !(std::io::stdin().is_terminal() && std::io::stderr().is_terminal()) {
+        if self.yes || refused || !asking::is_possible() {
             let agreed = self.yes && !needs_a_person && !refused;
             if shown_anyway || !(self.yes || needs_a_person) {
                 output::progress(page.end());
@@ -178,68 +173,6 @@ impl Operator for Terminal {
     fn has_answered(&self) -> bool {
         self.asking.has_answer()
     }
-}
-
-/// Ctrl-C, SIGTERM and the terminal's closing halt the run. A second Ctrl-C exits at once.
-fn halt_on_signals(halts: Halts, ekslift: String) -> std::io::Result<()> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    // Under `nohup`, stderr is no terminal, and the hang-up has to stay ignored.
-    let mut hangup = std::io::stderr().is_terminal().then(|| signal(SignalKind::hangup())).transpose()?;
-    tokio::spawn(async move {
-        let reason = tokio::select! {
-            _ = interrupt.recv() => "Ctrl-C",
-            _ = terminate.recv() => "SIGTERM",
-            Some(()) = async { hangup.as_mut()?.recv().await } => "its terminal closed",
-        };
-        halts.signal(&whoami(), reason);
-        screen::show_halting();
-        output::progress(
-            Page::default()
-                .end()
-                .line(WARN, "Halting. Ctrl-C again exits at once, perhaps before the fence is back."),
-        );
-        interrupt.recv().await;
-        screen::close(None);
-        output::progress(Page::default().end());
-        output::next(format_args!("`{ekslift} halt --reason TEXT` makes sure of the fence"));
-        std::process::exit(128 + SignalKind::interrupt().as_raw_value());
-    });
-    Ok(())
-}
-
-/// Opens the store and does `work` in a session, with progress on the terminal.
-pub async fn in_session(
-    context: &Context,
-    network: Network,
-    yes: bool,
-    work: impl AsyncFnOnce(&mut Session) -> Result<Run, runner::Error>,
-) -> Result<Run, Fault> {
-    let mut store = context.folder.open()?;
-    for repair in store.repairs() {
-        output::progress(Page::default().put(WARN, "repaired").line(PLAIN, format_args!(": {repair}")));
-    }
-    let (halts, mut terminal) = (Halts::in_folder(context.folder.clone()), Terminal::new(context, yes));
-    halt_on_signals(halts.clone(), context.ekslift.clone())?;
-    let mut session =
-        Session::new(&context.playbook, &context.versions, network, &mut store, &mut terminal, halts);
-    let ended = work(&mut session).await;
-    // The folder is free for the next command while the last notifications go out.
-    drop(session);
-    drop(store);
-    terminal.close(ended.as_ref().err()).await;
-    // No outcome follows an error, and the code is no less behind for it.
-    if let Some(status) = context.folder.status::<Status>().unwrap_or_default().filter(|_| ended.is_err()) {
-        let mut page = Page::default();
-        report::code_duties(&mut page, &status);
-        output::progress(&page);
-    }
-    Ok(ended?)
-}
-
-/// Says how a command has left the run, and last of all what to do next.
-pub fn conclude(context: &Context, run: &Run, clock: &Clock) -> Outcome {
-    show_outcome(context, &Status::of(run, clock.now()));
-    Ok(Exit::of_run(run))
 }
 
 pub fn show_outcome(context: &Context, status: &Status) {

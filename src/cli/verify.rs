@@ -1,8 +1,8 @@
 //! `ekslift verify`
 
-use super::check::{print_findings, verdict};
 use super::context::Globals;
 use super::exit::Outcome;
+use super::findings::{Listing, print_findings, verdict};
 use super::output;
 use crate::report::{DIM, Page};
 use crate::runner;
@@ -18,6 +18,11 @@ pub async fn run(globals: &Globals) -> Outcome {
         );
         output::progress(Page::default().line(DIM, note));
     }
-    print_findings(&context, context.playbook.whole_way(), &findings, false);
+    print_findings(
+        &context,
+        context.playbook.whole_way(),
+        &findings,
+        Listing::Summed { whole_by: "--output json" },
+    );
     Ok(verdict(&context, &findings, "verify"))
 }

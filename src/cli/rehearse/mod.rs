@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use super::context::{Context, Globals};
 use super::exit::{Exit, Fault, Outcome};
+use super::flags::one_of;
 use super::report::{Destination, Form};
-use super::run::one_of;
 use super::{offline, output};
 use crate::clock::Clock;
 use crate::model::{count, moment};

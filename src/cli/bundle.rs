@@ -37,13 +37,6 @@ pub struct VerifyArgs {
 }
 
 pub fn export(globals: &Globals, ExportArgs { out, which }: ExportArgs) -> Outcome {
-    if out == Path::new("-") {
-        return Err(Fault::new(
-            Exit::BadInput,
-            "a bundle is not written to stdout",
-            "give `--out` a file's name",
-        ));
-    }
     let file = Outfile::claim(&out, BUNDLE)?;
     let (dossier, chain) = which.dossier(&globals.context()?)?;
     let packed = bundle::pack(&dossier, &chain)?;

@@ -14,7 +14,7 @@ use super::{in_process, output};
 use crate::clock::{self, Clock};
 use crate::machine::Limits;
 use crate::model::shell_word;
-use crate::report::{self, DIM, Page};
+use crate::report::{self, DIM, Document, Page};
 use crate::runner::Status;
 use crate::sim::{Scenario, Sim};
 use crate::{checks, playbook};
@@ -57,7 +57,7 @@ pub async fn run(
     Args { scenario: ScenarioArg { scenario: name }, interactive, report: report_file, speed, dir }: Args,
 ) -> Outcome {
     let scenario = Scenario::load(&name)?;
-    let destination = report_file.as_deref().map(Destination::of).transpose()?;
+    let destination = report_file.as_deref().map(|path| Destination::new(path, None)).transpose()?;
     dir.as_deref().map(claim).transpose()?;
     let clock = Clock::starting_at(Clock::system().now());
     let sim = Sim::new(&scenario, clock.clone());
@@ -105,7 +105,7 @@ pub async fn run(
     if let Some(destination) = destination {
         let (mut dossier, _) = Which::default().dossier(&context)?;
         dossier.simulated = true;
-        destination.write(&dossier)?;
+        destination.write(&Document::of(&dossier))?;
     }
     output::next(format_args!(
         "`ekslift sim serve --dir practice --scenario {}` lets you drive it yourself",

@@ -13,7 +13,7 @@ const OPENING_BYTES: u64 = 512;
 
 #[derive(Clone, Copy)]
 pub struct Kind {
-    /// With its article: `an HTML report`.
+    /// With its article: `a report`.
     pub name: &'static str,
     /// Whether a file that opens with these bytes is an earlier output.
     pub opens: fn(&[u8]) -> bool,
@@ -28,6 +28,10 @@ pub struct Outfile {
 impl Outfile {
     /// Fails before any work is done, if the file could not be written after it.
     pub fn claim(path: &Path, kind: Kind) -> Result<Self, Fault> {
+        if path == Path::new("-") {
+            let message = format!("{} is not written to stdout", kind.name);
+            return Err(Fault::new(Exit::BadInput, message, "give `--out` a file's name"));
+        }
         let refuse = |why: &dyn Display| cannot_write(path, why);
         if fs::symlink_metadata(path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
             return match folder_of(path) {
@@ -117,6 +121,7 @@ mod tests {
         for path in [&theirs, &link] {
             assert!(write(path, "note").unwrap_err().contains("is not a note"));
         }
+        assert!(write(Path::new("-"), "note").unwrap_err().contains("a note is not written to stdout"));
         assert!(write(folder.path(), "note").unwrap_err().contains("it is a folder"));
         assert!(
             write(&folder.path().join("absent/note"), "note").unwrap_err().contains("there is no folder")

@@ -10,7 +10,7 @@ use super::evidence::Which;
 use super::exit::{Exit, Fault, Outcome};
 use super::outfile::{Kind, Outfile};
 use super::{bundle, output};
-use crate::report::{self, Document, Dossier, PLAIN};
+use crate::report::{self, Document, PLAIN};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,8 +48,8 @@ pub fn run(globals: &Globals, Args { out, format, which, bundle }: Args) -> Outc
         Some(path) => bundle::open(&path)?.dossier,
         None => which.dossier(&globals.context()?)?.0,
     };
-    destination.write(&dossier)?;
-    if destination.file.is_some() {
+    destination.write(&Document::of(&dossier))?;
+    if destination.is_file() {
         let (run, state) = (&dossier.run.id, dossier.status.state);
         let document =
             json!({ "file": out.to_string_lossy(), "format": destination.form, "run": run, "state": state });
@@ -61,10 +61,6 @@ pub fn run(globals: &Globals, Args { out, format, which, bundle }: Args) -> Outc
 }
 
 impl Destination {
-    pub fn of(path: &Path) -> Result<Self, Fault> {
-        Self::new(path, None)
-    }
-
     pub fn new(path: &Path, form: Option<Form>) -> Result<Self, Fault> {
         if path == Path::new("-") {
             return Ok(Self { form: form.unwrap_or(Form::Markdown), file: None });
@@ -77,7 +73,7 @@ impl Destination {
             (_, Some(other)) => {
                 let hint = match other {
                     "pdf" => "write an .html file, and print it to PDF from a browser",
-                    _ => "end its name with .html or .md, or give `ekslift report` a `--format`",
+                    _ => "end its name with .html or .md",
                 };
                 return Err(Fault::new(
                     Exit::BadInput,
@@ -90,15 +86,11 @@ impl Destination {
         Ok(Self { form, file: Some(Outfile::claim(path, Kind { name: "a report", opens })?) })
     }
 
-    pub fn write(&self, dossier: &Dossier) -> Result<(), Fault> {
-        self.write_document(&Document::of(dossier))
-    }
-
     pub fn is_file(&self) -> bool {
         self.file.is_some()
     }
 
-    pub fn write_document(&self, document: &Document) -> Result<(), Fault> {
+    pub fn write(&self, document: &Document) -> Result<(), Fault> {
         let text = match self.form {
             Form::Html => report::html(document),
             Form::Markdown => report::markdown(document),

@@ -21,13 +21,6 @@ use crate::report::{self, PLAIN, Page};
 const PLAN: Kind = Kind { name: "a saved plan", opens: file::is_ours };
 
 pub async fn save(context: &Context, out: &Path) -> Outcome {
-    if out == Path::new("-") {
-        return Err(Fault::new(
-            Exit::BadInput,
-            "a plan is not saved to stdout",
-            "give `--out` a file's name",
-        ));
-    }
     let destination = Outfile::claim(out, PLAN)?;
     // From one look, so that what is saved is what is shown.
     let made = context.judge(Run::bequest, |subject| {

@@ -100,7 +100,7 @@ pub async fn run(globals: &Globals, mut args: Args) -> Outcome {
         context.format.print(&rehearsal, |page| report::rehearsal(page, &rehearsal));
     }
     if let Some((destination, out)) = destination.zip(args.out) {
-        destination.write_document(&Document::of_rehearsal(&rehearsal, &[dossier]))?;
+        destination.write(&Document::of_rehearsal(&rehearsal, &[dossier]))?;
         if destination.is_file() {
             output::note(format_args!("wrote the report to {}", out.display()));
         }

@@ -7,6 +7,7 @@ use super::exit::{Exit, Fault, Outcome};
 use super::findings::verdict;
 use super::output::{self, Format};
 use crate::checks::Subject;
+use crate::clock::Clock;
 use crate::machine::Run;
 use crate::model::{Minor, span};
 use crate::notify;
@@ -88,6 +89,9 @@ pub fn print_dry_run(context: &Context, planned: &Planned, command: &str) -> Exi
     } else {
         let mut event = document(planned);
         event["event"] = "planned".into();
+        event["time"] = json!(Clock::system().now());
+        event["message"] = "this was a dry run, and changed nothing".into();
+        (event["run"], event["phase"]) = (Value::Null, Value::Null);
         output::json_line(&event);
     }
     verdict(context, &planned.plan.findings, &format!("{command} --dry-run"))

@@ -31,7 +31,7 @@ pub async fn follow(context: &Context, first: Status) -> Outcome {
     match (last?, context.format) {
         (Some(last), Format::Text) => show_outcome(context, &last),
         (Some(last), Format::Json) => {
-            context.format.print(&last, |_| {});
+            output::json_line(&last);
             show_next_moves(context, &last);
         }
         (None, _) => {}
@@ -102,13 +102,16 @@ impl Watcher<'_> {
             }
         }
         let is_first = self.told.replace((gist, now)).is_none();
-        format.print(status, |page: &mut Page| {
-            if is_first && !is_live {
-                report::status(page, status, now);
-                page.end();
-            }
-            page.put(DIM, now.strftime("%H:%M:%S  ")).put(style, format_args!("{word:12}"));
-            page.put(PLAIN, doing).line(DIM, if is_live { String::new() } else { live::outlook(status) });
-        });
+        if format == Format::Json {
+            return output::json_line(status);
+        }
+        let mut page = Page::default();
+        if is_first && !is_live {
+            report::status(&mut page, status, now);
+            page.end();
+        }
+        page.put(DIM, now.strftime("%H:%M:%S  ")).put(style, format_args!("{word:12}"));
+        page.put(PLAIN, doing).line(DIM, if is_live { String::new() } else { live::outlook(status) });
+        output::result(&page);
     }
 }

@@ -1,8 +1,11 @@
 //! One runner at a time, and going on without the state folder.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
 
 use nix::sys::signal::Signal::{SIGCONT, SIGSTOP, SIGTERM};
+use serde_json::Value;
 
 use crate::cluster::{Cluster, SMALL_UPDATES};
 use crate::support::{Ran, eventually};
@@ -22,9 +25,16 @@ fn a_second_runner_is_turned_away_while_status_answers() {
     assert_eq!(cluster.elsewhere(&["status", "-o", "json"]).exits(0).json()["run"], status["run"]);
 
     let watcher = cluster.spawn(&["status", "--watch"]);
+    let mut script =
+        cluster.command(&["status", "--watch", "-o", "json"]).stdout(Stdio::piped()).spawn().unwrap();
+    let lines = BufReader::new(script.stdout.take().unwrap()).lines();
+    let mut states = lines.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap()["state"].take());
+    assert_eq!(states.next().unwrap(), "running");
     cluster.open_budget();
     runner.finish().exits(0);
     watcher.finish().exits(0).says("done: demo is on 1.35");
+    assert_eq!(states.last().unwrap(), "done");
+    assert!(script.wait().unwrap().success());
     cluster.assert_upgraded(&SMALL_UPDATES);
 }
 

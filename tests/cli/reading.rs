@@ -38,7 +38,9 @@ fn looking_before_a_run_writes_nothing() {
         step(&plan, "update-addon"),
         ["addon-compat", "coredns", "v1.12.3-eksbuild.1", "v1.13.2-eksbuild.4"]
     );
-    assert_eq!(json(&["run", "--dry-run", "--yes"], 0)["steps"], plan["steps"]);
+    let event = json(&["run", "--dry-run", "--yes"], 0);
+    assert_eq!(event["steps"], plan["steps"]);
+    assert!(["time", "run", "event", "phase", "message"].iter().all(|field| event.get(field).is_some()));
     assert_eq!(json(&["status"], 0)["state"], Value::Null);
     assert_eq!(json(&["history"], 0)["runs"], json!([]));
     cluster.ekslift(&["plan"]).exits(0).says("way back");

@@ -55,9 +55,9 @@ pub async fn current(context: &Context) -> Result<Option<(Status, Option<String>
             return Ok(ask_cluster.await?.map(|held| (held.status(&context.playbook, clock.now()), None)));
         }
     };
-    let holder = context.last_run().unwrap_or_default().map(|run| run.holder);
     let caveat = match clock.within(SECOND_OPINION, ask_cluster).await {
         Ok(Ok(Some(held))) => {
+            let holder = context.last_run().unwrap_or_default().map(|run| run.holder);
             let theirs = held.lease.as_ref().filter(|lease| holder.is_some_and(|ours| ours != lease.holder));
             if let Some(lease) = theirs {
                 let caveat = format!("{} holds the run, from another state folder", lease.holder);
@@ -77,9 +77,10 @@ pub async fn current(context: &Context) -> Result<Option<(Status, Option<String>
 pub fn local_status(context: &Context) -> Result<Option<Status>, Fault> {
     // Asked first: a runner that exits between the two reads has written its last status by then.
     let alive = context.folder.runner_alive();
+    let is_current = alive || context.folder.status_is_current();
     let status = match context.folder.status::<Status>() {
-        Ok(Some(filed)) if alive => Some(filed),
-        // A runner may have died between writing a record and the status that follows from it.
+        Ok(Some(filed)) if is_current => Some(filed),
+        // Only the file has the nodes' counts, so it is kept unless the last records have changed the gist.
         Ok(Some(filed)) => {
             let gist = |status: &Status| (status.run.clone(), status.state, status.phase);
             let replayed = last_replayed(context).unwrap_or_default();

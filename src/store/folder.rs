@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
+use super::document::{self, Document};
 use super::error::{During, MIB, Result, StoreError};
 use super::head::Head;
 use super::mirror::Mirror;
 use super::writer::Store;
-use super::{Chain, database, document, evidence, files, reconcile};
+use super::{Chain, database, evidence, files, reconcile};
 use crate::clock;
 use crate::model::{Digest, RunId};
 
@@ -87,6 +88,17 @@ impl Folder {
 
     pub fn status<S: DeserializeOwned>(&self) -> Result<Option<S>> {
         document::read(&self.status_file())
+    }
+
+    /// Whether no record has followed the status. A runner can die between the two.
+    pub fn status_is_current(&self) -> bool {
+        let filed = Document::<IgnoredAny>::read(&self.status_file()).unwrap_or_default();
+        let then = filed.and_then(|filed| filed.journal_bytes);
+        self.journal_bytes().is_ok_and(|now| then == Some(now))
+    }
+
+    pub(super) fn journal_bytes(&self) -> Result<u64> {
+        files::tree_size(&self.runs_folder())
     }
 
     pub fn evidence(&self, digest: &Digest) -> Result<Vec<u8>> {
@@ -175,7 +187,7 @@ impl Folder {
 /// Two people may write at once, so each has a draft of their own.
 fn replace_unlocked(path: &Path, content: &impl Serialize) -> Result<()> {
     let draft = path.with_added_extension(format!("{}.tmp", uuid::Uuid::new_v4()));
-    files::replace_through(&draft, path, &document::encode(path, content)?)
+    files::replace_through(&draft, path, &Document::of(content).encode(path)?)
 }
 
 /// The layout.

@@ -5,9 +5,10 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::document::{self, Document};
 use super::entry::{Entry, Place};
 use super::error::{Result, StoreError};
-use super::{document, files};
+use super::files;
 use crate::model::{Digest, RunId};
 
 /// A run's last record.
@@ -48,7 +49,7 @@ impl Head {
 
     pub fn write(&self, path: &Path) -> Result<()> {
         let stored = Stored { runs: self.runs.clone(), checksum: self.checksum() };
-        files::replace(path, &document::encode(path, &stored)?)
+        files::replace(path, &Document::of(stored).encode(path)?)
     }
 
     pub fn records(&self, run: &RunId) -> u64 {

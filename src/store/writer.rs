@@ -6,12 +6,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::database::Database;
+use super::document::Document;
 use super::entry::{self, Entry};
 use super::error::{Result, StoreError};
 use super::folder::Folder;
 use super::head::Head;
 use super::reconcile::Reconciled;
-use super::{document, evidence, files};
+use super::{evidence, files};
 use crate::model::{Digest, RunId};
 
 /// Every write is durable when it returns. One that fails may or may not be there at the next opening.
@@ -85,7 +86,9 @@ impl Store {
     /// Replaces what `Folder::status` reads.
     pub fn publish<S: Serialize>(&mut self, status: &S) -> Result<()> {
         let path = self.folder.status_file();
-        let bytes = document::encode(&path, status)?;
+        let mut document = Document::of(status);
+        document.journal_bytes = Some(self.folder.journal_bytes()?);
+        let bytes = document.encode(&path)?;
         self.write(|_| files::replace(&path, &bytes))
     }
 

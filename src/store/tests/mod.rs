@@ -200,6 +200,19 @@ fn readers_beside_a_writer_see_a_growing_prefix() {
 }
 
 #[test]
+fn a_status_is_current_until_any_run_has_another_record() {
+    let state = State::with_records(1);
+    let mut store = state.folder.open().unwrap();
+    for run in [run(), RunId::new("the-next")] {
+        assert!(!state.folder.status_is_current());
+        store.publish(&event(0)).unwrap();
+        assert!(state.folder.status_is_current());
+        store.append(&run, &event(1)).unwrap();
+    }
+    assert!(!state.folder.status_is_current());
+}
+
+#[test]
 fn a_halt_request_stays_until_it_is_cleared() {
     let state = State::absent();
     state.folder.request_halt(&event(1)).unwrap();

@@ -66,11 +66,16 @@ pub async fn current(context: &Context) -> Result<Option<(Status, Option<String>
             None
         }
         Ok(Ok(None)) => here.fenced_since.map(|_| {
-            "the cluster has no record of this run; if someone took it over and closed it, the fence is gone"
+            "the cluster has no record of this run; if someone took it over and closed it, the fence is gone".into()
         }),
-        _ => Some("the cluster could not be asked, so this is only what the state folder knows"),
+        Ok(Err(fault)) => Some(unasked(fault.message)),
+        Err(late) => Some(unasked(late.to_string())),
     };
-    Ok(Some((here, caveat.map(String::from))))
+    Ok(Some((here, caveat)))
+}
+
+fn unasked(why: String) -> String {
+    format!("the cluster could not be asked, so this is only what the state folder knows: {why}")
 }
 
 /// From the status file, or from the journal if that file is damaged or behind. It never opens sled.

@@ -100,8 +100,8 @@ impl<'a> Session<'a> {
     }
 
     pub async fn resume(&mut self, Resume { limits, clear_halt, take_over }: Resume) -> Result<Run, Error> {
-        self.present_run()?;
-        let found = self.find(take_over).await?;
+        let here = self.present_run()?;
+        let found = self.find(here, take_over).await?;
         if found.run.is_closed() {
             return Err(closed(&found.run));
         }
@@ -129,7 +129,7 @@ impl<'a> Session<'a> {
         delete_unready: bool,
         take_over: bool,
     ) -> Result<Run, Error> {
-        let found = self.find(take_over).await?;
+        let found = self.find(self.last_run()?, take_over).await?;
         let before = self.hop_before(&found.run);
         let run = before.as_ref().map_or_else(|| found.run.clone(), Run::open);
         if run.recorded.without_saved_plan() == Recorded::default() {
@@ -163,13 +163,14 @@ impl<'a> Session<'a> {
     }
 
     pub async fn abort(&mut self) -> Result<Run, Error> {
-        let here = self.present_run()?.filter(|run| !run.is_closed());
+        let here = self.present_run()?;
+        let is_open = here.as_ref().is_some_and(|run| !run.is_closed());
         let found = match here {
             // It wrote nothing, so closing it needs neither AWS nor the cluster.
-            Some(run) if !run.holds_cluster() => Found { run, take_over: None },
+            Some(run) if is_open && !run.holds_cluster() => Found { run, take_over: None },
             // A run whose cluster has gone could otherwise never be closed.
-            Some(run) if self.cluster_is_gone(&run).await => return self.write_off(run).await,
-            here => self.find(here.is_none()).await?,
+            Some(run) if is_open && self.cluster_is_gone(&run).await => return self.write_off(run).await,
+            here => self.find(here, !is_open).await?,
         };
         if found.run.is_closed() {
             return Err(closed(&found.run));

@@ -31,9 +31,8 @@ impl Session<'_> {
         })
     }
 
-    /// This folder's run or, with `take_over`, the cluster's if another folder holds it.
-    pub(super) async fn find(&mut self, take_over: bool) -> Result<Found, Error> {
-        let here = self.last_run()?;
+    /// This folder's run, `here`, or with `take_over` the cluster's if another folder holds it.
+    pub(super) async fn find(&mut self, here: Option<Run>, take_over: bool) -> Result<Found, Error> {
         if let Some(run) = here.as_ref().filter(|run| !run.is_closed() || !take_over) {
             check_cluster(&mut self.observer, &run.identity).await?;
         }

@@ -55,9 +55,13 @@ impl Entry {
     pub fn parse(line: &[u8], source: &Path) -> Result<Option<Self>> {
         let Some((hash, body)) = unseal(line) else { return Ok(None) };
         let unrecognised = |cause| StoreError::unrecognised(source, cause);
-        refuse_newer(serde_json::from_str::<Versioned>(body).map_err(unrecognised)?.format, source)?;
-        let Body::<IgnoredAny> { run, ordinal, sequence, previous, .. } =
-            serde_json::from_str(body).map_err(unrecognised)?;
+        let parsed = serde_json::from_str::<Body<IgnoredAny>>(body);
+        let format = match &parsed {
+            Ok(body) => body.format,
+            Err(_) => serde_json::from_str::<Versioned>(body).map_err(unrecognised)?.format,
+        };
+        refuse_newer(format, source)?;
+        let Body { run, ordinal, sequence, previous, .. } = parsed.map_err(unrecognised)?;
         Ok(Some(Self { place: Place { run, ordinal, sequence, previous }, hash, body: body.into() }))
     }
 

@@ -103,8 +103,11 @@ impl Copies {
             let last = sled.chain(mirror).map(|entry| entry.place.sequence).max().unwrap_or(0);
             return if last > found { Err(lost(last)) } else { Ok(preferring_sled) };
         };
+        if tip.is_in(&preferring_sled) {
+            return Ok(preferring_sled);
+        }
         // Copies restored from different backups can disagree, and then the head decides.
-        let chain = [preferring_sled, link(mirror.chain(sled))].into_iter().find(|chain| tip.is_in(chain));
+        let chain = Some(link(mirror.chain(sled))).filter(|chain| tip.is_in(chain));
         chain.ok_or_else(|| match found < tip.records {
             true => lost(tip.records),
             false => format!("record {} of run {run} is not the one that was written", tip.records),

@@ -96,5 +96,6 @@ fn read(path: &Path) -> Result<Plan, Fault> {
             "name the output of `terraform show -json PLAN`",
         )
     })?;
-    Plan::parse(&bytes).map_err(|error| Fault::new(Exit::BadInput, format!("{name}: {error}"), error.fix))
+    Plan::parse(&bytes)
+        .map_err(|error| Fault::new(Exit::BadInput, format!("{name}: {}", error.message), error.fix))
 }

@@ -9,7 +9,7 @@ use similar::{Algorithm, DiffTag};
 
 use crate::model::*;
 use crate::playbook::TerraformSettings;
-use crate::terraform::{self, Edited, ValueError};
+use crate::terraform::{self, Edited};
 
 /// Far past what the editor accepts, which then says so.
 const MOST_BYTES: u64 = 64 << 20;
@@ -84,7 +84,7 @@ fn assignments<'a>(
 }
 
 pub fn value_at(settings: &TerraformSettings, place: &Place) -> Result<String, Unfit> {
-    Ok(terraform::read_value(place, &read(&resolve(settings, place)?)?)?)
+    terraform::read_value(place, &read(&resolve(settings, place)?)?)
 }
 
 pub fn can_hold(
@@ -141,7 +141,7 @@ fn take_back(edit: &CodeEdit) -> Result<(), Unfit> {
     Ok(())
 }
 
-fn assign(place: &Place, bytes: &[u8], value: &CodeValue) -> Result<Edited, ValueError> {
+fn assign(place: &Place, bytes: &[u8], value: &CodeValue) -> Result<Edited, Unfit> {
     match value {
         CodeValue::Text(text) => terraform::set_value(place, bytes, text),
         CodeValue::Images(class, selector) => terraform::set_images(place, bytes, class, selector),
@@ -215,12 +215,6 @@ fn write(path: &Path, bytes: &[u8]) -> Result<(), Unfit> {
             fix: "give this user the right to write in that folder".into(),
         }
     })
-}
-
-impl From<ValueError> for Unfit {
-    fn from(ValueError { message, fix }: ValueError) -> Self {
-        Self { message, fix }
-    }
 }
 
 #[cfg(test)]

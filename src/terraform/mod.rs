@@ -10,7 +10,7 @@ mod scope;
 mod tests;
 
 pub use discover::{Answer, Discovery, Sought, Topic, discover, is_root_module};
-pub use edit::{Edited, ValueError, read_value, set_images, set_value};
+pub use edit::{Edited, read_value, set_images, set_value};
 pub use guard::{Intent, guard};
 pub use plan::{MAX_PLAN_BYTES, Plan};
 pub use scope::scope;

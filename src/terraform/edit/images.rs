@@ -5,8 +5,8 @@ use std::rc::Rc;
 use serde_json::{Value, json};
 
 use super::layout::{self, Members, Splice};
-use super::{Edited, ValueError, computed, diff, documents, is_object, locate, open, refuse, unconfirmed};
-use crate::model::{ClassName, ImageSelector, Place};
+use super::{Edited, computed, diff, documents, is_object, locate, open, refuse, unconfirmed};
+use crate::model::{ClassName, ImageSelector, Place, Unfit};
 use crate::terraform::code::{Code, Kind, Node, Span};
 
 const TERMS: &str = "amiSelectorTerms";
@@ -20,7 +20,7 @@ pub fn set_images(
     bytes: &[u8],
     class: &ClassName,
     to: &ImageSelector,
-) -> Result<Edited, ValueError> {
+) -> Result<Edited, Unfit> {
     let before = open(place, bytes)?;
     let (shown, mut splice) = next_splice(place, &before, class, to)?;
     let mut edited = Edited { bytes: bytes.into(), diff: String::new() };
@@ -44,7 +44,7 @@ fn next_splice(
     code: &Code,
     class: &ClassName,
     to: &ImageSelector,
-) -> Result<(Vec<Span>, Option<Splice>), ValueError> {
+) -> Result<(Vec<Span>, Option<Splice>), Unfit> {
     let (entry, node) = holder(place, code, class)?;
     let (text, terms) = (&code.text, json!(to.terms));
     let lacks_form = || {
@@ -78,11 +78,7 @@ fn next_splice(
     Ok((vec![entry], splice))
 }
 
-fn holder<'a>(
-    place: &'a Place,
-    code: &'a Code,
-    class: &ClassName,
-) -> Result<(Span, &'a Rc<Node>), ValueError> {
+fn holder<'a>(place: &'a Place, code: &'a Code, class: &ClassName) -> Result<(Span, &'a Rc<Node>), Unfit> {
     if !place.key.0.is_empty() || place.document.is_some() {
         return locate(place, code);
     }
@@ -106,7 +102,7 @@ fn manifest(
     code: &str,
     node: &Node,
     to: &ImageSelector,
-) -> Result<(Vec<Span>, Option<Splice>), ValueError> {
+) -> Result<(Vec<Span>, Option<Splice>), Unfit> {
     let spec = ["manifest", "yaml_body", "spec"]
         .iter()
         .fold(node, |node, name| node.entry(name).map_or(node, |it| &it.value));
@@ -134,7 +130,7 @@ fn manifest(
 }
 
 /// Items come and go at the front, so that putting a selector back restores the file's bytes.
-fn list(place: &Place, code: &str, node: &Node, wanted: &Value) -> Result<Option<Splice>, ValueError> {
+fn list(place: &Place, code: &str, node: &Node, wanted: &Value) -> Result<Option<Splice>, Unfit> {
     let (Kind::List(items), Some(_), Value::Array(wanted)) = (&node.kind, node.literal(), wanted) else {
         return computed(place);
     };

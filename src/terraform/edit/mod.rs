@@ -9,17 +9,10 @@ use std::rc::Rc;
 pub use images::set_images;
 
 use super::code::{Code, Kind, Node, Span};
-use crate::model::Place;
+use crate::model::{Place, Unfit};
 
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct ValueError {
-    pub message: String,
-    pub fix: String,
-}
-
-fn refuse<T>(message: String, fix: &str) -> Result<T, ValueError> {
-    Err(ValueError { message, fix: fix.into() })
+fn refuse<T>(message: String, fix: &str) -> Result<T, Unfit> {
+    Err(Unfit { message, fix: fix.into() })
 }
 
 #[derive(Debug)]
@@ -29,12 +22,12 @@ pub struct Edited {
     pub diff: String,
 }
 
-pub fn read_value(place: &Place, bytes: &[u8]) -> Result<String, ValueError> {
+pub fn read_value(place: &Place, bytes: &[u8]) -> Result<String, Unfit> {
     let code = open(place, bytes)?;
     literal(place, locate(place, &code)?.1).map(String::from)
 }
 
-pub fn set_value(place: &Place, bytes: &[u8], value: &str) -> Result<Edited, ValueError> {
+pub fn set_value(place: &Place, bytes: &[u8], value: &str) -> Result<Edited, Unfit> {
     let before = open(place, bytes)?;
     let (entry, node) = locate(place, &before)?;
     if literal(place, node)? == value {
@@ -51,11 +44,11 @@ pub fn set_value(place: &Place, bytes: &[u8], value: &str) -> Result<Edited, Val
     }
 }
 
-fn unconfirmed<T>(place: &Place) -> Result<T, ValueError> {
+fn unconfirmed<T>(place: &Place) -> Result<T, Unfit> {
     refuse(format!("{place} would not read back as the new value"), "make this change yourself")
 }
 
-fn open(place: &Place, bytes: &[u8]) -> Result<Code, ValueError> {
+fn open(place: &Place, bytes: &[u8]) -> Result<Code, Unfit> {
     Code::parse(&place.file, bytes).or_else(|fault| {
         refuse(format!("{} {fault}", place.file.display()), "mend the file, or name another in the playbook")
     })
@@ -79,7 +72,7 @@ fn is_object(document: &Rc<Node>, kind: &str, name: &str) -> bool {
 }
 
 /// The one value at the place, and the span of its entry.
-fn locate<'a>(place: &'a Place, code: &'a Code) -> Result<(Span, &'a Rc<Node>), ValueError> {
+fn locate<'a>(place: &'a Place, code: &'a Code) -> Result<(Span, &'a Rc<Node>), Unfit> {
     let names = &place.key.0;
     let mut found: Vec<_> = documents(place, code).flat_map(|document| document.find(names)).collect();
     match (found.pop(), found.len()) {
@@ -104,7 +97,7 @@ fn locate<'a>(place: &'a Place, code: &'a Code) -> Result<(Span, &'a Rc<Node>), 
     }
 }
 
-fn literal<'a>(place: &Place, node: &'a Node) -> Result<&'a str, ValueError> {
+fn literal<'a>(place: &Place, node: &'a Node) -> Result<&'a str, Unfit> {
     match &node.kind {
         Kind::Text(text) => Ok(text),
         Kind::Null => refuse(format!("{place} is null"), "set it to the version that runs now"),
@@ -115,7 +108,7 @@ fn literal<'a>(place: &Place, node: &'a Node) -> Result<&'a str, ValueError> {
     }
 }
 
-fn computed<T>(place: &Place) -> Result<T, ValueError> {
+fn computed<T>(place: &Place) -> Result<T, Unfit> {
     refuse(
         format!("{place} is computed from something else"),
         "in the playbook, name the variable, local or anchor where the value is written out",

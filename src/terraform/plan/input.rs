@@ -3,19 +3,14 @@
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+use crate::model::Unfit;
+
 pub const MAX_PLAN_BYTES: usize = 256 << 20;
 
 const SHOW: &str = "make it with `terraform plan -out=PLAN` and `terraform show -json PLAN > plan.json`";
 
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct PlanError {
-    pub message: String,
-    pub fix: String,
-}
-
-fn refuse<T>(message: impl Into<String>, fix: &str) -> Result<T, PlanError> {
-    Err(PlanError { message: message.into(), fix: fix.into() })
+fn refuse<T>(message: impl Into<String>, fix: &str) -> Result<T, Unfit> {
+    Err(Unfit { message: message.into(), fix: fix.into() })
 }
 
 /// The keys that say what a document is.
@@ -31,7 +26,7 @@ struct Head {
     encrypted_data: Option<IgnoredAny>,
 }
 
-pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, PlanError> {
+pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unfit> {
     if bytes.len() > MAX_PLAN_BYTES {
         return refuse(
             format!("this is larger than {} MiB", MAX_PLAN_BYTES >> 20),
@@ -66,7 +61,7 @@ pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, PlanError> {
     parse(&text)
 }
 
-fn identify(head: &Head) -> Result<(), PlanError> {
+fn identify(head: &Head) -> Result<(), Unfit> {
     if head.encrypted_data.is_some() {
         return refuse(
             "this is an encrypted plan or state file",
@@ -102,7 +97,7 @@ pub fn format_version(text: &str) -> Option<(u32, u32)> {
     Some((major.parse().ok()?, minor.parse().ok()?))
 }
 
-fn parse<T: DeserializeOwned>(text: &str) -> Result<T, PlanError> {
+fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Unfit> {
     serde_json::from_str(text).or_else(|error| {
         let place = format!("line {}, column {}", error.line(), error.column());
         if error.is_eof() {

@@ -15,10 +15,10 @@ use serde_json::{Value, json};
 
 pub use config::{Configuration, Source};
 pub use difference::{Difference, is_same};
-pub use input::{MAX_PLAN_BYTES, PlanError};
+pub use input::MAX_PLAN_BYTES;
 pub use resource::{Action, Resource};
 
-use crate::model::Release;
+use crate::model::{Release, Unfit};
 use resource::Change;
 
 #[derive(Deserialize)]
@@ -51,7 +51,7 @@ pub struct Invocation {
 }
 
 impl Plan {
-    pub fn parse(bytes: &[u8]) -> Result<Self, PlanError> {
+    pub fn parse(bytes: &[u8]) -> Result<Self, Unfit> {
         input::read(bytes)
     }
 

@@ -12,7 +12,7 @@ fn pinned() -> ImageSelector {
 
 fn edited(place: &Place, text: &str, to: &ImageSelector) -> String {
     let edited = set_images(place, text.as_bytes(), &ClassName::new("general"), to)
-        .unwrap_or_else(|error| panic!("{error}\n{text}"));
+        .unwrap_or_else(|error| panic!("{error:?}\n{text}"));
     assert!(!edited.diff.contains("planted"), "{}", edited.diff);
     assert_eq!(edited.diff.is_empty(), edited.bytes == text.as_bytes());
     String::from_utf8(edited.bytes).unwrap()
@@ -118,7 +118,7 @@ fn a_kubectl_manifest_is_edited_as_yaml_inside_its_heredoc() {
     for computed in [HEREDOC.replace("v1", "${var.release}"), HEREDOC.replace("al2023@v1", "${var.alias}")] {
         let error =
             set_images(&place, computed.as_bytes(), &ClassName::new("general"), &pinned()).unwrap_err();
-        assert!(error.message.contains("is computed"), "{error}");
+        assert!(error.message.contains("is computed"), "{error:?}");
     }
 }
 
@@ -163,6 +163,6 @@ fn a_variable_holds_only_its_own_kind_of_selector() {
     for (key, to) in [("alias", pinned()), ("terms", pinned()), ("ids", alias("al2023@v2"))] {
         let error = set_images(&place("a.tfvars", key), text.as_bytes(), &ClassName::new("general"), &to)
             .unwrap_err();
-        assert!(error.message.contains("another kind of selector"), "{error}");
+        assert!(error.message.contains("another kind of selector"), "{error:?}");
     }
 }

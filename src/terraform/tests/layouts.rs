@@ -188,7 +188,7 @@ fn an_edit_changes_only_the_nominated_value() {
         };
 
         let edited = set_value(&place, before.as_bytes(), new)
-            .unwrap_or_else(|error| panic!("seed {seed}: {error}\n{before}"));
+            .unwrap_or_else(|error| panic!("seed {seed}: {error:?}\n{before}"));
         assert_eq!(String::from_utf8_lossy(&edited.bytes), after, "seed {seed}: {place}");
         assert_eq!(read_value(&place, before.as_bytes()).unwrap(), old, "seed {seed}");
         assert_eq!(set_value(&place, &edited.bytes, old).unwrap().bytes, before.as_bytes(), "seed {seed}");

@@ -15,7 +15,7 @@ use crate::clock::Clock;
 use crate::model::{ClusterName, Minor, Phase};
 use crate::playbook::Playbook;
 use crate::report::{self, BOLD, PLAIN};
-use crate::terraform::{self, Intent, MAX_PLAN_BYTES, Plan};
+use crate::terraform::{self, Intent, MOST_PLAN_BYTES, Plan};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -86,7 +86,7 @@ fn read(path: &Path) -> Result<Plan, Fault> {
     let is_stdin = path == Path::new("-");
     let name = if is_stdin { "stdin".into() } else { path.to_string_lossy() };
     let mut bytes = Vec::new();
-    let mut fill = |source: &mut dyn Read| source.take(MAX_PLAN_BYTES as u64 + 1).read_to_end(&mut bytes);
+    let mut fill = |source: &mut dyn Read| source.take(MOST_PLAN_BYTES as u64 + 1).read_to_end(&mut bytes);
     let filled =
         if is_stdin { fill(&mut io::stdin()) } else { File::open(path).and_then(|mut file| fill(&mut file)) };
     filled.map_err(|cause| {

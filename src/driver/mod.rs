@@ -5,12 +5,12 @@
 mod code;
 mod log;
 mod process;
+mod review;
 mod root;
-mod survey;
 mod workshop;
 
 pub use code::{can_hold, edits_for, is_untouched, make, put_back, value_at};
 pub use process::{Environment, Exit, Invocation, Launcher, System};
-pub use root::{Applied, Root, SavedPlan};
-pub use survey::{final_check, review, scope};
+pub use review::{final_check, review, scope};
+pub use root::{Applied, PlanFile, Root};
 pub use workshop::Workshop;

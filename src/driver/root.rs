@@ -14,7 +14,7 @@ use super::{Environment, Exit, Invocation, Workshop};
 use crate::clock::Clock;
 use crate::model::*;
 use crate::playbook::TerraformSettings;
-use crate::terraform::{MAX_PLAN_BYTES, Plan};
+use crate::terraform::{MOST_PLAN_BYTES, Plan};
 
 /// Long enough for a plan of ours that a halt or a crash cut short to let go.
 const LOCK_TIMEOUT: &str = "-lock-timeout=10s";
@@ -27,8 +27,8 @@ pub struct Root {
     pub environment: Arc<Environment>,
 }
 
-/// Dropping it deletes the file.
-pub struct SavedPlan {
+/// What `plan -out` wrote. Dropping it deletes the file.
+pub struct PlanFile {
     bench: TempDir,
     pub plan: Plan,
     /// Only then does the apply get the variable files, which Terraform before 1.10 would refuse.
@@ -44,7 +44,7 @@ pub struct Applied {
 
 impl Root {
     /// Without `lock` it writes nothing outside the bench, not even beside a local state file.
-    pub async fn plan(&self, bench: io::Result<TempDir>, lock: bool) -> Result<SavedPlan, Trouble> {
+    pub async fn plan(&self, bench: io::Result<TempDir>, lock: bool) -> Result<PlanFile, Trouble> {
         self.require_state_saved()?;
         let bench = bench.map_err(|error| self.cannot_run(&error))?;
         let [saved, log, shown] = ["plan", "log", "plan.json"].map(|name| bench.path().join(name));
@@ -75,10 +75,10 @@ impl Root {
         }
         let mut json = Vec::new();
         let read =
-            File::open(&shown).and_then(|file| file.take(MAX_PLAN_BYTES as u64 + 1).read_to_end(&mut json));
+            File::open(&shown).and_then(|file| file.take(MOST_PLAN_BYTES as u64 + 1).read_to_end(&mut json));
         read.and_then(|_| fs::remove_file(&shown)).map_err(|error| self.cannot_run(&error))?;
         let plan = Plan::parse(&json).map_err(|error| self.failed(error.message, error.fix))?;
-        Ok(SavedPlan { bench, needs_variables: needs_variables || plan.may_lack_variables(), plan })
+        Ok(PlanFile { bench, needs_variables: needs_variables || plan.may_lack_variables(), plan })
     }
 
     async fn run(&self, arguments: Vec<OsString>, stdout: &Path, log: &Path) -> Result<(), Trouble> {
@@ -95,7 +95,7 @@ impl Root {
     }
 
     /// Starts at once, and goes on to the end even if the future is dropped.
-    pub fn apply(self, saved: SavedPlan, clock: Clock) -> Result<BoxFuture<'static, Applied>, Trouble> {
+    pub fn apply(self, saved: PlanFile, clock: Clock) -> Result<BoxFuture<'static, Applied>, Trouble> {
         self.require_state_saved()?;
         let mut arguments =
             ["apply", "-input=false", "-json", "-no-color", LOCK_TIMEOUT].map(OsString::from).to_vec();

@@ -24,7 +24,7 @@ impl Journal for Store {
     }
 
     fn keep_evidence(&mut self, content: &[u8]) -> Result<Digest, StoreError> {
-        self.put_evidence(content)
+        Store::keep_evidence(self, content)
     }
 
     fn publish(&mut self, status: &Status) -> Result<(), StoreError> {

@@ -8,7 +8,7 @@ use super::Error;
 use super::drive::{Right, Runner};
 use super::evidence::json;
 use crate::checks;
-use crate::driver::{self, Applied, Root, SavedPlan};
+use crate::driver::{self, Applied, PlanFile, Root};
 use crate::machine::{self, *};
 use crate::model::*;
 use crate::terraform::Plan;
@@ -16,7 +16,7 @@ use crate::terraform::Plan;
 #[derive(Default)]
 pub(super) struct Works {
     job: Option<Job>,
-    saved: Option<SavedPlan>,
+    saved: Option<PlanFile>,
     lingering_since: Option<jiff::Timestamp>,
 }
 
@@ -35,7 +35,7 @@ enum Kind {
 }
 
 enum Done {
-    Planned(Result<Box<SavedPlan>, Trouble>),
+    Planned(Result<Box<PlanFile>, Trouble>),
     Applied(Applied),
     Checked(Result<Vec<Plan>, Trouble>),
 }
@@ -159,7 +159,7 @@ impl Runner<'_, '_> {
         }
     }
 
-    fn planned(&mut self, saved: Result<Box<SavedPlan>, Trouble>) -> Result<(), Error> {
+    fn planned(&mut self, saved: Result<Box<PlanFile>, Trouble>) -> Result<(), Error> {
         let saved = match saved {
             Ok(saved) => *saved,
             Err(trouble) => return self.record(HandoffEvent::abandoned(Stop::of_plan(&trouble)).into()),

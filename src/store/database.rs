@@ -142,7 +142,7 @@ impl Database {
     }
 
     /// Writes nothing if the evidence is already there.
-    pub fn put_evidence(&mut self, digest: &Digest, packed: &[u8]) -> Result<()> {
+    pub fn keep_evidence(&mut self, digest: &Digest, packed: &[u8]) -> Result<()> {
         let key = digest.to_string();
         self.commit(|trees| match trees.evidence.contains_key(&key)? {
             true => Ok(()),

@@ -73,11 +73,11 @@ impl Store {
     }
 
     /// Refuses more than 64 MiB. The same bytes are kept only once.
-    pub fn put_evidence(&mut self, content: &[u8]) -> Result<Digest> {
+    pub fn keep_evidence(&mut self, content: &[u8]) -> Result<Digest> {
         let packed = evidence::pack(content)?;
         let digest = Digest::of(content);
         self.write(|store| {
-            store.database.put_evidence(&digest, &packed)?;
+            store.database.keep_evidence(&digest, &packed)?;
             files::replace(&store.folder.evidence_file(&digest), &packed)
         })?;
         Ok(digest)

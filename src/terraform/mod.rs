@@ -12,5 +12,5 @@ mod tests;
 pub use discover::{Answer, Discovery, Sought, Topic, discover, is_root_module};
 pub use edit::{Edited, read_value, set_images, set_value};
 pub use guard::{Intent, guard};
-pub use plan::{MAX_PLAN_BYTES, Plan};
+pub use plan::{MOST_PLAN_BYTES, Plan};
 pub use scope::scope;

@@ -42,7 +42,7 @@ fn damage_to_sled_is_repaired_from_the_mirror_and_kept() {
     // Two openings and a large piece of evidence give sled a snapshot and a blob to damage too.
     let sound = State::with_records(RECORDS / 2);
     let blob = noise(1, 200_000);
-    let digest = sound.folder.open().unwrap().put_evidence(&blob).unwrap();
+    let digest = sound.folder.open().unwrap().keep_evidence(&blob).unwrap();
     sound.append((RECORDS / 2..RECORDS).map(event));
     let mut rebuilt = 0;
     for seed in seeds() {
@@ -193,7 +193,7 @@ fn random_damage_to_both_copies_never_gives_a_wrong_journal() {
 #[test]
 fn damaged_evidence_is_never_returned_and_its_loss_stops_nothing() {
     let state = State::with_records(1);
-    let digest = state.folder.open().unwrap().put_evidence(&noise(2, 500)).unwrap();
+    let digest = state.folder.open().unwrap().keep_evidence(&noise(2, 500)).unwrap();
     let spoil_file = || edit(&state.folder.evidence_file(&digest), |bytes| bytes[200] ^= 1);
     spoil_file();
     assert!(matches!(state.folder.evidence(&digest), Err(StoreError::Unreadable { .. })));

@@ -14,7 +14,7 @@ fn after_a_failed_write_the_store_takes_no_more() {
 
     let refusal = store.append(&run(), &event(3)).unwrap_err();
     assert!(refusal.to_string().contains("after an earlier failure: no space is left"), "{refusal}");
-    assert!(store.put_evidence(b"log").is_err() && store.publish(&event(0)).is_err());
+    assert!(store.keep_evidence(b"log").is_err() && store.publish(&event(0)).is_err());
     assert_eq!(store.records::<Event>(&run()).unwrap(), events(3));
     drop(store);
     state.reopen_with(3);
@@ -57,7 +57,7 @@ fn a_disk_that_really_fills_loses_nothing() {
                 records += 1;
                 store.publish(&records)?;
                 if evidence_size > 0 {
-                    digests.push(store.put_evidence(&noise(rng.u64(..), evidence_size))?);
+                    digests.push(store.keep_evidence(&noise(rng.u64(..), evidence_size))?);
                 }
             }
         };

@@ -229,8 +229,8 @@ fn evidence_is_compressed_and_kept_once() {
     let state = State::absent();
     let mut store = state.folder.open().unwrap();
     let log = "launched nodeclaim\n".repeat(10_000);
-    let digest = store.put_evidence(log.as_bytes()).unwrap();
-    assert_eq!(store.put_evidence(log.as_bytes()).unwrap(), Digest::of(log.as_bytes()));
+    let digest = store.keep_evidence(log.as_bytes()).unwrap();
+    assert_eq!(store.keep_evidence(log.as_bytes()).unwrap(), Digest::of(log.as_bytes()));
     assert_eq!(state.folder.evidence(&digest).unwrap(), log.as_bytes());
     assert!(files::tree_size(&state.path("evidence")).unwrap() < 2_000);
 }
@@ -239,7 +239,7 @@ fn evidence_is_compressed_and_kept_once() {
 fn what_is_refused_before_writing_leaves_the_store_working() {
     let state = State::absent();
     let mut store = state.folder.open().unwrap();
-    let too_much = store.put_evidence(&vec![0; evidence::LIMIT as usize + 1]).unwrap_err();
+    let too_much = store.keep_evidence(&vec![0; evidence::LIMIT as usize + 1]).unwrap_err();
     assert_eq!(too_much.to_string(), "cannot keep 67108865 bytes of evidence: the limit is 64 MiB");
     for id in ["", "..", "../elsewhere", "a/b"] {
         assert!(matches!(store.append(&RunId::new(id), &event(0)), Err(StoreError::Refused { .. })), "{id}");

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 
-pub const MAX_CODE_BYTES: usize = 4 << 20;
+pub const MOST_CODE_BYTES: usize = 4 << 20;
 
 pub type Span = Range<usize>;
 
@@ -129,8 +129,8 @@ pub struct Code {
 impl Code {
     /// The file's name says which language it is in. An error never quotes the file, which may hold secrets.
     pub fn parse(file: &Path, bytes: &[u8]) -> Result<Self, String> {
-        if bytes.len() > MAX_CODE_BYTES {
-            return Err(format!("is larger than {} MiB", MAX_CODE_BYTES >> 20));
+        if bytes.len() > MOST_CODE_BYTES {
+            return Err(format!("is larger than {} MiB", MOST_CODE_BYTES >> 20));
         }
         let whole = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0')).ok_or("is not UTF-8")?;
         let text = whole.strip_prefix(BOM).unwrap_or(whole);

@@ -6,7 +6,7 @@ use granit_parser::{Event, Parser, ScalarStyle, StructureStyle};
 
 use super::{Entry, Kind, Node, Span, Syntax};
 
-const MAX_DEPTH: usize = 64;
+const DEEPEST: usize = 64;
 
 pub fn parse_json(text: &str) -> Result<Vec<Rc<Node>>, String> {
     serde_json::from_str::<serde::de::IgnoredAny>(text)
@@ -69,8 +69,8 @@ impl Builder<'_> {
                 event.map_err(|error| format!("is not valid YAML at line {}", error.marker().line()))?;
             let span = span.byte_range().unwrap_or_default();
             let done = self.take(event, span.start + offset..span.end + offset);
-            if self.open.len() > MAX_DEPTH {
-                return Err(format!("has values nested more than {MAX_DEPTH} deep"));
+            if self.open.len() > DEEPEST {
+                return Err(format!("has values nested more than {DEEPEST} deep"));
             }
             match (done, self.open.last_mut()) {
                 (Some(node), Some(parent)) => parent.children.push(node),

@@ -10,8 +10,8 @@ use crate::model::{KeyPath, Place};
 use crate::terraform::code::{Kind, Node, Syntax};
 
 /// Locals can refer to each other in a circle, which Terraform would refuse.
-const MAX_DEPTH: usize = 64;
-const MAX_STEPS: usize = 500_000;
+const DEEPEST: usize = 64;
+const MOST_STEPS: usize = 500_000;
 
 /// What the names in an expression mean.
 #[derive(Clone, Default)]
@@ -102,7 +102,7 @@ impl<'a> Follower<'a> {
 
     /// Gives up on a value that is too far away.
     fn limited<T>(&self, otherwise: T, work: impl FnOnce() -> T) -> T {
-        if self.depth.get() >= MAX_DEPTH || self.steps.replace(self.steps.get() + 1) >= MAX_STEPS {
+        if self.depth.get() >= DEEPEST || self.steps.replace(self.steps.get() + 1) >= MOST_STEPS {
             return otherwise;
         }
         self.depth.update(|depth| depth + 1);

@@ -7,7 +7,7 @@ use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
-use crate::terraform::code::{Code, MAX_CODE_BYTES, Node};
+use crate::terraform::code::{Code, MOST_CODE_BYTES, Node};
 
 pub struct Project<'a> {
     dir: &'a Path,
@@ -63,7 +63,7 @@ impl<'a> Project<'a> {
             let mut bytes = Vec::new();
             let opened = File::open(self.dir.join(file));
             opened
-                .and_then(|it| it.take(MAX_CODE_BYTES as u64 + 1).read_to_end(&mut bytes))
+                .and_then(|it| it.take(MOST_CODE_BYTES as u64 + 1).read_to_end(&mut bytes))
                 .map_err(|cause| format!("cannot be read: {cause}"))?;
             Code::parse(file, &bytes).map(|code| code.documents)
         };

@@ -11,8 +11,8 @@ use super::project::has_suffix;
 use crate::terraform::code::Kind;
 
 pub const TERRAGRUNT: &str = "terragrunt.hcl";
-const MAX_MODULE_DEPTH: usize = 6;
-const MAX_MODULES: usize = 1000;
+const DEEPEST_MODULE: usize = 6;
+const MOST_MODULES: usize = 1000;
 
 pub struct Sighting {
     pub topic: Topic,
@@ -128,7 +128,7 @@ impl Survey<'_> {
         for call in self.instances(scope, "module") {
             self.modules += 1;
             match follower.origin_of(&call) {
-                Origin::Local(child) if depth < MAX_MODULE_DEPTH && self.modules < MAX_MODULES => {
+                Origin::Local(child) if depth < DEEPEST_MODULE && self.modules < MOST_MODULES => {
                     self.module(&child, depth + 1)
                 }
                 Origin::Eks => self.eks(&[call]),

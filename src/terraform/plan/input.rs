@@ -5,7 +5,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::model::Unfit;
 
-pub const MAX_PLAN_BYTES: usize = 256 << 20;
+pub const MOST_PLAN_BYTES: usize = 256 << 20;
 
 const SHOW: &str = "make it with `terraform plan -out=PLAN` and `terraform show -json PLAN > plan.json`";
 
@@ -27,9 +27,9 @@ struct Head {
 }
 
 pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unfit> {
-    if bytes.len() > MAX_PLAN_BYTES {
+    if bytes.len() > MOST_PLAN_BYTES {
         return refuse(
-            format!("this is larger than {} MiB", MAX_PLAN_BYTES >> 20),
+            format!("this is larger than {} MiB", MOST_PLAN_BYTES >> 20),
             "check that it is the right file",
         );
     }

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 pub use config::{Configuration, Source};
 pub use difference::{Difference, is_same};
-pub use input::MAX_PLAN_BYTES;
+pub use input::MOST_PLAN_BYTES;
 pub use resource::{Action, Resource};
 
 use crate::model::{Release, Unfit};

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::{fixture, parsed, resource};
-use crate::terraform::{MAX_PLAN_BYTES, Plan};
+use crate::terraform::{MOST_PLAN_BYTES, Plan};
 
 fn refusal(bytes: impl AsRef<[u8]>) -> String {
     let Err(error) = Plan::parse(bytes.as_ref()) else { panic!("it was read as a plan") };
@@ -39,7 +39,7 @@ fn what_is_not_a_plan_is_named() {
         let refusal = refusal(input);
         assert!(refusal.contains(what), "{what}: {refusal}");
     }
-    assert!(refusal(vec![0; MAX_PLAN_BYTES + 1]).contains("256 MiB"));
+    assert!(refusal(vec![0; MOST_PLAN_BYTES + 1]).contains("256 MiB"));
 }
 
 #[test]

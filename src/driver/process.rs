@@ -2,20 +2,37 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::Stdio;
 
 use futures::future::BoxFuture;
 use rustix::process::{Pid, Signal, kill_process};
+use tempfile::NamedTempFile;
 use tokio::process::{Child, Command};
 
-/// Variables to set, or with `None` to take away.
+/// What another program is given on top of our own environment.
 #[derive(Default)]
 pub struct Environment {
+    /// To set, or with `None` to remove.
     pub variables: Vec<(&'static str, Option<OsString>)>,
-    /// The temporary files that they name.
-    pub _files: Option<Box<dyn Send + Sync>>,
+    /// Those that the variables name. Only we can read them, and they go when this does.
+    files: Vec<NamedTempFile>,
+}
+
+impl Environment {
+    /// The path of a new file with this content.
+    pub fn file(&mut self, prefix: &str, content: &[u8]) -> io::Result<OsString> {
+        let mut file = tempfile::Builder::new().prefix(prefix).tempfile()?;
+        file.write_all(content)?;
+        let path = file.path().into();
+        self.files.push(file);
+        Ok(path)
+    }
+
+    pub fn get(&self, wanted: &str) -> Option<OsString> {
+        self.variables.iter().rfind(|(name, _)| *name == wanted)?.1.clone()
+    }
 }
 
 pub struct Invocation {

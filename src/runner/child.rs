@@ -1,24 +1,17 @@
 //! What another program needs so that it acts on the run's cluster, and not on the operator's current one.
 
 use std::ffi::OsString;
-use std::io::Write;
 
 use super::Observer;
+use crate::driver::Environment;
 use crate::kube::kubeconfig;
 use crate::model::{Failure, FailureKind};
 
 const KEYS: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
 
-pub struct ChildEnvironment {
-    /// To set, or with `None` to remove.
-    pub variables: Vec<(&'static str, Option<OsString>)>,
-    /// Only we can read it, and it goes when this does.
-    _kubeconfig: tempfile::NamedTempFile,
-}
-
 impl Observer {
     /// Without `kube_context`, its kubeconfig holds a token that lasts 15 minutes.
-    pub(super) async fn child_environment(&mut self) -> Result<ChildEnvironment, Failure> {
+    pub(super) async fn child_environment(&mut self) -> Result<Environment, Failure> {
         // This refuses a context that leads to another cluster.
         self.kubernetes().await?;
         let (settings, signer) = (&self.playbook.cluster, self.aws.signer());
@@ -36,13 +29,14 @@ impl Observer {
                 (cluster.identity.arn, text)
             }
         };
-        let file = tempfile::Builder::new().prefix("ekslift-kubeconfig-").tempfile();
-        let file = file.and_then(|mut file| file.write_all(&text).map(|()| file)).map_err(|error| {
+        let mut environment = Environment::default();
+        let file = environment.file("ekslift-kubeconfig-", &text).map_err(|error| {
             Failure::new(FailureKind::Refused, "write a temporary kubeconfig", error.to_string())
         })?;
 
-        let mut variables = vec![("KUBECONFIG", Some(file.path().into()))];
-        let mut set = |name, value: Option<&str>| variables.push((name, value.map(OsString::from)));
+        environment.variables.push(("KUBECONFIG", Some(file)));
+        let mut set =
+            |name, value: Option<&str>| environment.variables.push((name, value.map(OsString::from)));
         set("HELM_KUBECONTEXT", None);
         set("EKSLIFT_KUBE_CONTEXT", Some(&context));
         set("EKSLIFT_CLUSTER", Some(&settings.name));
@@ -56,6 +50,6 @@ impl Observer {
             set("AWS_DEFAULT_PROFILE", None);
             KEYS.into_iter().zip(keys).for_each(|(name, key)| set(name, key.as_deref()));
         }
-        Ok(ChildEnvironment { variables, _kubeconfig: file })
+        Ok(environment)
     }
 }

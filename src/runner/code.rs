@@ -1,7 +1,5 @@
 //! Reads the user's Terraform code for the checks, and gives Terraform the run's own cluster and identity.
 
-use std::ffi::OsString;
-use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -60,11 +58,8 @@ impl Observer {
 
     /// The providers ignore `KUBECONFIG`. `KUBE_CTX` also steers one whose `config_path` is written in the code.
     pub(super) async fn terraform_environment(&mut self) -> Result<Arc<Environment>, Failure> {
-        let child = self.child_environment().await?;
-        let given = |wanted: &str| {
-            child.variables.iter().find(|(name, _)| *name == wanted).and_then(|(_, value)| value.clone())
-        };
-        let context = given("EKSLIFT_KUBE_CONTEXT").unwrap_or_default();
+        let mut environment = self.child_environment().await?;
+        let context = environment.get("EKSLIFT_KUBE_CONTEXT").unwrap_or_default();
 
         // The context must exist even for a provider that names its own host, and whose identity our token would beat.
         let bare = serde_json::json!({
@@ -72,18 +67,16 @@ impl Observer {
             "kind": "Config",
             "contexts": [{"name": context.to_string_lossy(), "context": {}}],
         });
-        let file = tempfile::Builder::new().prefix("ekslift-context-").tempfile();
-        let file = file.and_then(|mut file| write!(file, "{bare}").map(|()| file));
-        let file = file.map_err(|error| Failure::new(FailureKind::Refused, CALL, error.to_string()))?;
+        let bare = environment.file("ekslift-context-", bare.to_string().as_bytes());
+        let bare = bare.map_err(|error| Failure::new(FailureKind::Refused, CALL, error.to_string()))?;
         let uses_kubeconfig = self.playbook.cluster.kube_context.is_some()
             || CONFIG_PATHS.iter().any(|name| std::env::var_os(name).is_some());
-        let config = given("KUBECONFIG").filter(|_| uses_kubeconfig).unwrap_or(file.path().into());
+        let config = environment.get("KUBECONFIG").filter(|_| uses_kubeconfig).unwrap_or(bare);
 
-        let mut variables: Vec<(_, Option<OsString>)> = child.variables.clone();
         let overrides = ["KUBE_CTX_CLUSTER", "KUBE_CTX_AUTH_INFO", "KUBE_HOST"];
-        variables.extend(CONFIG_PATHS[1..].iter().chain(&overrides).map(|name| (*name, None)));
-        variables.extend([(CONFIG_PATHS[0], Some(config)), ("KUBE_CTX", Some(context))]);
-        Ok(Arc::new(Environment { variables, _files: Some(Box::new((child, file))) }))
+        environment.variables.extend(CONFIG_PATHS[1..].iter().chain(&overrides).map(|name| (*name, None)));
+        environment.variables.extend([(CONFIG_PATHS[0], Some(config)), ("KUBE_CTX", Some(context))]);
+        Ok(Arc::new(environment))
     }
 }
 

@@ -148,7 +148,9 @@ impl Secrets<'_> {
     fn scrub(self, text: &str) -> String {
         const STRUCK: &str = "(sensitive)";
         let (Self::Known(secrets) | Self::Partly(secrets)) = self else { return text.into() };
-        let (long, short): (Vec<_>, Vec<_>) = secrets.iter().partition(|secret| secret.len() >= 6);
+        let (mut long, short): (Vec<_>, Vec<_>) = secrets.iter().partition(|secret| secret.len() >= 6);
+        // Striking a secret that is part of another first would leave the rest of that one to be read.
+        long.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         let text = long.into_iter().fold(text.to_owned(), |text, secret| text.replace(secret, STRUCK));
         let is_secret = |word: &str| {
             short.iter().any(|secret| *secret == word.trim_matches(['"', '\'', '`', ',', '.', ':']))
@@ -220,6 +222,12 @@ mod tests {
             let log = Log::of(lines(), secrets);
             assert!(!log.text.contains("s3cret") && log.kind() == TroubleKind::Credentials);
         }
+    }
+
+    #[test]
+    fn a_secret_that_holds_another_is_struck_whole() {
+        let secrets = ["db-admin".into(), "db-admin:hunter2".into()];
+        assert_eq!(Secrets::Partly(&secrets).scrub("as db-admin:hunter2"), "as (sensitive)");
     }
 
     #[test]

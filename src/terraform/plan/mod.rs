@@ -103,7 +103,7 @@ impl Plan {
         self.changes().map(|it| format!("{}: {}", it.address, it.describe())).chain(invoked).collect()
     }
 
-    /// The text of every value that is marked sensitive, longest first, to strike out of a log.
+    /// The text of every value that is marked sensitive, to strike out of a log.
     pub fn secrets(&self) -> Vec<String> {
         let changes = self.resource_changes.iter().map(|it| &it.change).chain(self.output_changes.values());
         let marked =
@@ -113,9 +113,7 @@ impl Plan {
         let all = marked.chain(variables.map(|(_, variable)| (variable, &Value::Bool(true))));
         let unique: BTreeSet<_> =
             all.flat_map(|(value, marks)| difference::marked_text(value, marks)).collect();
-        let mut secrets: Vec<_> = unique.into_iter().filter(|it| !it.is_empty()).map(String::from).collect();
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        secrets
+        unique.into_iter().filter(|it| !it.is_empty()).map(String::from).collect()
     }
 
     /// What changes, with no value but versions, flags and numbers that are not marked sensitive.

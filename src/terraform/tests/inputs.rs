@@ -101,5 +101,5 @@ fn the_redacted_plan_keeps_versions_and_no_secret() {
 #[test]
 fn secrets_are_listed_for_striking_out_of_logs() {
     let secrets = parsed(&fixture("riders")).secrets();
-    assert_eq!(secrets, [r#"{"token":"planted-new"}"#, r#"{"token":"planted-old"}"#, "planted-new"]);
+    assert_eq!(secrets, ["planted-new", r#"{"token":"planted-new"}"#, r#"{"token":"planted-old"}"#]);
 }

@@ -9,14 +9,12 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::{excerpt, in_milliseconds};
+use super::{excerpt, in_milliseconds, without};
 use crate::clock::Clock;
-use crate::model::{Reading, STRUCK, scrubbed, span};
+use crate::model::{Reading, scrubbed, span};
 
 /// How much of the end of its output is looked at.
 const TAIL: usize = 64 << 10;
-/// A value this short is a setting, and would be found inside ordinary words.
-const SHORTEST_SECRET: usize = 6;
 
 pub struct Command<'a> {
     pub program: &'a str,
@@ -120,12 +118,8 @@ impl Command<'_> {
 }
 
 pub(super) fn masked(line: &str, secrets: impl Iterator<Item = String>) -> String {
-    let mut secrets: Vec<_> = secrets
-        .flat_map(|secret| secret.lines().map(|line| line.trim().to_owned()).collect::<Vec<_>>())
-        .collect();
-    secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
-    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-    scrubbed(&secrets.iter().fold(line.to_owned(), |line, secret| line.replace(secret, STRUCK)))
+    let lines = |secret: String| secret.lines().map(|line| line.trim().to_owned()).collect::<Vec<_>>();
+    scrubbed(&without(secrets.flat_map(lines).collect(), line))
 }
 
 async fn tail(pipe: Option<impl AsyncRead + Unpin>, kept: &mut Vec<u8>) {

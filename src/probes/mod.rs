@@ -9,13 +9,20 @@ mod web;
 
 pub use web::{Web, Wire};
 
+use crate::model::{STRUCK, cut_to};
+
 /// Text from outside, cut to what a line of the journal needs.
 fn excerpt(text: &str) -> String {
-    const LONGEST: usize = 200;
-    match text.char_indices().nth(LONGEST) {
-        Some((end, _)) => format!("{}...", &text[..end]),
-        None => text.into(),
-    }
+    cut_to(200, text.into())
+}
+
+/// Longest first, since one may be part of another.
+fn without(mut secrets: Vec<String>, text: &str) -> String {
+    /// A value shorter than this is a setting, and would be found inside ordinary words.
+    const SHORTEST: usize = 6;
+    secrets.retain(|secret| secret.len() >= SHORTEST);
+    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, STRUCK))
 }
 
 pub fn in_milliseconds(time: std::time::Duration) -> f64 {

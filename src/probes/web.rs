@@ -9,6 +9,7 @@ use http::header::{AUTHORIZATION, USER_AGENT};
 use http::{HeaderName, HeaderValue, StatusCode};
 use url::{Host, Url};
 
+use super::without;
 use crate::model::cause_chain;
 use crate::playbook::Endpoint;
 
@@ -60,11 +61,7 @@ impl Web {
             return Ok((status, body));
         }
         // A refusal can quote the request, and its words end up in the journal.
-        let text = String::from_utf8_lossy(&body).into_owned();
-        Ok((
-            status,
-            secrets.iter().fold(text, |text, secret| text.replace(secret.as_str(), "…")).into_bytes(),
-        ))
+        Ok((status, without(secrets, &String::from_utf8_lossy(&body)).into_bytes()))
     }
 
     async fn exchange(&self, request: Request) -> Reply {
@@ -91,10 +88,8 @@ impl Web {
     }
 }
 
-/// The values of our own headers and of the URL's parameters, longest first.
+/// The values of our own headers and of the URL's parameters.
 fn secrets_in(request: &Request) -> Vec<String> {
-    /// Striking anything shorter would only garble the reply.
-    const SHORTEST: usize = 6;
     let mut secrets: Vec<String> = Vec::new();
     for value in request.headers().values().filter(|value| value.is_sensitive()) {
         secrets.extend(String::from_utf8_lossy(value.as_bytes()).split_whitespace().map(String::from));
@@ -106,8 +101,7 @@ fn secrets_in(request: &Request) -> Vec<String> {
             secrets.extend([value.to_owned(), unescaped(value)]);
         }
     }
-    secrets.retain(|secret| secret.len() >= SHORTEST && secret != "Bearer");
-    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    secrets.retain(|secret| secret != "Bearer");
     secrets
 }
 

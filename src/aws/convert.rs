@@ -146,13 +146,6 @@ pub fn node_group(group: &eks::Nodegroup) -> Option<NodeGroup> {
     })
 }
 
-pub fn insight(insight: &eks::InsightSummary) -> Option<Insight> {
-    let status = insight.insight_status()?;
-    let word = status.status().map_or("UNKNOWN", |status| status.as_str());
-    let reason = format!("{word}: {}", status.reason().unwrap_or("no reason given"));
-    (word != "PASSING").then(|| Insight { name: insight.name().unwrap_or("insight").into(), reason })
-}
-
 /// A share is of the group's size. It is rounded up, so that no check counts on fewer nodes going at once.
 fn replaced_at_once(group: &eks::Nodegroup) -> Option<usize> {
     const MOST: usize = 100;

@@ -1,6 +1,6 @@
-//! EKS's upgrade insights. They are read as they stand: a refresh would be a write.
+//! EKS's insights, for an upgrade and for a rollback. They are read as they stand: a refresh would be a write.
 
-use aws_sdk_eks::types::{Category, DeprecationDetail, InsightsFilter};
+use aws_sdk_eks::types::{Category, DeprecationDetail, InsightSummary, InsightsFilter};
 
 use super::error::failed;
 use super::{Reader, convert};
@@ -11,12 +11,9 @@ impl Reader {
         let filter = InsightsFilter::builder()
             .categories(Category::UpgradeReadiness)
             .kubernetes_versions(minor.to_string());
-        let query = self.eks.list_insights().cluster_name(&*self.cluster).filter(filter.build());
-        let listed = query.into_paginator().items().send().try_collect().await;
         let mut insights = Vec::new();
-        for summary in listed.map_err(failed("eks:ListInsights"))? {
-            let standing = summary.insight_status();
-            let status = standing.and_then(|it| it.status()).map_or("UNKNOWN", |status| status.as_str());
+        for summary in self.list_insights(filter.build()).await? {
+            let (name, status, reason) = gist(&summary);
             let mut full = None;
             if status != "PASSING" {
                 let query =
@@ -25,9 +22,9 @@ impl Reader {
             }
             let details = full.as_ref().and_then(|full| full.category_specific_summary());
             insights.push(UpgradeInsight {
-                name: summary.name().unwrap_or("insight").into(),
+                name: name.into(),
                 status: status.into(),
-                reason: standing.and_then(|it| it.reason()).unwrap_or("no reason given").into(),
+                reason: reason.into(),
                 refreshed: convert::time(summary.last_refresh_time()),
                 recommendation: full.as_ref().and_then(|full| full.recommendation.clone()),
                 deprecations: details
@@ -41,6 +38,34 @@ impl Reader {
         insights.sort_by(|one, other| one.name.cmp(&other.name));
         Ok(insights)
     }
+
+    /// Those that are not passing.
+    pub async fn rollback_insights(&self) -> Result<Vec<Insight>, Failure> {
+        let filter = InsightsFilter::builder().categories(Category::from("ROLLBACK_READINESS"));
+        let listed = self.list_insights(filter.build()).await?;
+        let troubled = listed.iter().map(gist).filter(|(_, status, _)| *status != "PASSING");
+        Ok(troubled
+            .map(|(name, status, reason)| Insight {
+                name: name.into(),
+                reason: format!("{status}: {reason}"),
+            })
+            .collect())
+    }
+
+    async fn list_insights(&self, filter: InsightsFilter) -> Result<Vec<InsightSummary>, Failure> {
+        let query = self.eks.list_insights().cluster_name(&*self.cluster).filter(filter);
+        query.into_paginator().items().send().try_collect().await.map_err(failed("eks:ListInsights"))
+    }
+}
+
+/// Its name, its status and the reason for that. With no status it is unknown, and so does not pass.
+fn gist(summary: &InsightSummary) -> (&str, &str, &str) {
+    let standing = summary.insight_status();
+    (
+        summary.name().unwrap_or("insight"),
+        standing.and_then(|it| it.status()).map_or("UNKNOWN", |status| status.as_str()),
+        standing.and_then(|it| it.reason()).unwrap_or("no reason given"),
+    )
 }
 
 fn deprecation(detail: &DeprecationDetail) -> Deprecation {
@@ -54,5 +79,15 @@ fn deprecation(detail: &DeprecationDetail) -> Deprecation {
         replacement: detail.replaced_with().filter(|path| !path.is_empty()).map(String::from),
         removed_in: detail.stop_serving_version().and_then(|minor| minor.parse().ok()),
         callers: callers.collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_insight_with_no_status_is_unknown() {
+        assert_eq!(gist(&InsightSummary::builder().build()).1, "UNKNOWN");
     }
 }

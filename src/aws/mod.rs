@@ -8,16 +8,17 @@ mod convert;
 mod dns;
 mod ec2;
 mod error;
+mod images;
 mod insights;
 #[cfg(test)]
 mod moto;
-mod neighbours;
 mod query;
 mod quotas;
 mod reader;
 mod services;
 mod signer;
 mod small_client;
+mod trail;
 mod writer;
 
 pub use config::{ConfigError, load_config};

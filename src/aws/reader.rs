@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use aws_config::SdkConfig;
-use aws_sdk_eks::types::{Category, InsightsFilter};
 use futures::{StreamExt, stream};
 
 use super::error::{failed, incomplete};
@@ -157,14 +156,6 @@ impl Reader {
             }
             _ => Ok(()),
         }
-    }
-
-    pub async fn rollback_insights(&self) -> Result<Vec<Insight>, Failure> {
-        let filter = InsightsFilter::builder().categories(Category::from("ROLLBACK_READINESS")).build();
-        let pages =
-            self.eks.list_insights().cluster_name(&*self.cluster).filter(filter).into_paginator().items();
-        let insights = pages.send().try_collect().await.map_err(failed("eks:ListInsights"))?;
-        Ok(insights.iter().filter_map(convert::insight).collect())
     }
 }
 

@@ -1,6 +1,5 @@
-//! What a run reads from the services around EKS: images from SSM and EC2, events from CloudTrail.
+//! CloudTrail: who asked EKS for which update.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -8,11 +7,9 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Reader;
-use super::query::{Form, List};
-use super::services::{CLOUDTRAIL, EC2, SSM};
+use super::services::CLOUDTRAIL;
 use crate::model::*;
 
-const MOST_PARAMETERS_A_CALL: usize = 10;
 /// CloudTrail allows two look-ups a second.
 const TRAIL_PAUSE: Duration = Duration::from_millis(600);
 const MOST_TRAIL_PAGES: usize = 3;
@@ -21,29 +18,6 @@ const TRAIL_EVENTS: [&str; 4] =
     ["UpdateClusterVersion", "UpdateClusterConfig", "UpdateAddon", "UpdateNodegroupVersion"];
 
 impl Reader {
-    pub async fn parameters(&self, names: &[String]) -> Result<BTreeMap<String, AmiId>, Failure> {
-        let mut found = BTreeMap::new();
-        for names in names.chunks(MOST_PARAMETERS_A_CALL) {
-            let reply: Parameters =
-                self.small.json(&SSM, "GetParameters", &json!({ "Names": names })).await?;
-            found.extend(reply.parameters.into_iter().map(|parameter| (parameter.name, parameter.value)));
-        }
-        Ok(found)
-    }
-
-    pub async fn images(&self, ids: &[AmiId]) -> Result<Vec<Image>, Failure> {
-        let mut found = Vec::new();
-        for ids in ids.chunks(Form::MOST_FILTER_VALUES) {
-            let form = Form::filter("image-id", ids).with("IncludeDeprecated", true);
-            found.extend(self.small.query::<Images>(&EC2, "DescribeImages", &form).await?.images_set.item);
-        }
-        let image = |item: ImageItem| {
-            let platform = Platform { arch: Arch::parse(&item.architecture)?, variant: Variant::default() };
-            Some(Image { id: item.image_id, name: item.name, platform })
-        };
-        Ok(found.into_iter().filter_map(image).collect())
-    }
-
     /// The updates asked of EKS since `start` that name this cluster, newest first. CloudTrail lags by minutes.
     pub async fn trail(&self, start: Timestamp) -> Result<Vec<TrailEvent>, Failure> {
         let ours = |item: &TrailItem| {
@@ -69,33 +43,6 @@ impl Reader {
         events.sort_by_key(|event| std::cmp::Reverse(event.time));
         Ok(events)
     }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct Parameters {
-    parameters: Vec<Parameter>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Parameter {
-    name: String,
-    value: AmiId,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Images {
-    images_set: List<ImageItem>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ImageItem {
-    image_id: AmiId,
-    name: String,
-    architecture: String,
 }
 
 #[derive(Default, Deserialize)]

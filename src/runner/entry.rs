@@ -7,6 +7,7 @@ use super::find::{
     Found, check_cluster, check_drivers, check_pins_moved, check_still_wanted, check_target, closed,
     identity, no_run,
 };
+use super::hops::previous_run;
 use super::*;
 use crate::checks::Subject;
 use crate::kube::HandoverWriter;
@@ -315,9 +316,7 @@ pub async fn preview_rollback(
     };
     check_cluster(observer, &run.identity).await?;
     check_target(playbook, &run.summary())?;
-    let before =
-        |summary: Box<Summary>| Handover { summary: *summary, halt: None, lease: None }.run(playbook);
-    let run = run.previous.clone().map_or(run, before);
+    let run = previous_run(&run, playbook).unwrap_or(run);
     observer.aim(run.summary().narrow(playbook));
     let plan = rollback_plan(observer, &run, versions, run.scope_for(scope)).await?;
     Ok((plan, Playbook { journey: None, ..run.playbook }))

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Error, Handover, Observer, Session};
 use crate::kube::Lease;
 use crate::machine::{Limits, Opening, Outcome, Run, Stop, Summary};
-use crate::model::{Identity, Journey, ObjectKind};
+use crate::model::{Failure, Identity, Journey, ObjectKind};
 use crate::playbook::{ClassImages, Playbook};
 
 /// A run that a command may continue, and the Lease to seize first if it comes from the cluster.
@@ -101,8 +101,8 @@ impl Session<'_> {
     }
 }
 
-pub(super) async fn identity(observer: &mut Observer) -> Result<Identity, Error> {
-    Ok(observer.conclude(|seen| Ok(seen.cluster()?.identity.clone())).await?)
+pub(super) async fn identity(observer: &mut Observer) -> Result<Identity, Failure> {
+    observer.conclude(|seen| Ok(seen.cluster()?.identity.clone())).await
 }
 
 pub(super) async fn check_cluster(observer: &mut Observer, bound: &Identity) -> Result<(), Error> {

@@ -2,10 +2,16 @@
 
 use super::drive::Runner;
 use super::find::Found;
-use super::{Error, Observer, Session};
+use super::{Error, Handover, Observer, Session};
 use crate::machine::{self, *};
 use crate::model::*;
 use crate::playbook::Playbook;
+
+/// The hop before one that has changed nothing, to look at.
+pub(super) fn previous_run(run: &Run, playbook: &Playbook) -> Option<Run> {
+    let summary = run.previous.as_deref()?.clone();
+    Some(Handover { summary, halt: None, lease: None }.run(playbook))
+}
 
 impl Observer {
     /// Narrows the playbook that it was made with to the hop that the cluster has to take next.

@@ -91,7 +91,6 @@ pub struct HopStatus {
 impl HopStatus {
     fn of(run: &Run) -> Option<Self> {
         let journey = run.playbook.journey?;
-        let upgraded_at = run.previous.as_ref().and_then(|hop| hop.recorded.upgraded_at);
         Some(Self {
             number: journey.number_of(run.playbook.to),
             of: journey.hops(),
@@ -100,7 +99,7 @@ impl HopStatus {
             follows: run.follows.clone(),
             leads_on: run.is_closed() && run.leads_on(),
             can_step_back: run.previous.is_some(),
-            step_back_deadline: upgraded_at.and_then(|start| start.checked_add(ROLLBACK_WINDOW).ok()),
+            step_back_deadline: run.previous.as_ref().and_then(|hop| rollback_deadline(&hop.recorded)),
         })
     }
 }
@@ -196,6 +195,10 @@ impl NodeCounts {
     }
 }
 
+fn rollback_deadline(recorded: &Recorded) -> Option<Timestamp> {
+    recorded.upgraded_at?.checked_add(ROLLBACK_WINDOW).ok()
+}
+
 /// In a large cluster this one write takes long enough to be worth showing.
 fn marking(run: &Run) -> Option<Waiting> {
     const MANY: usize = 20;
@@ -264,10 +267,7 @@ impl Status {
             seconds_left: None,
             gates: run.gates.clone(),
             bake_until: crate::machine::end_of_bake(run).filter(|_| state.is_open()),
-            rollback_deadline: run
-                .recorded
-                .upgraded_at
-                .and_then(|start| start.checked_add(ROLLBACK_WINDOW).ok()),
+            rollback_deadline: rollback_deadline(&run.recorded),
             files_to_commit: run.files_to_commit(),
             values_to_change: run.values_to_change(),
             pools: Vec::new(),

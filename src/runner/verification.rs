@@ -1,6 +1,8 @@
 //! The criteria for success and the gates, outside a run.
 
-use super::{Handover, Observer};
+use super::Observer;
+use super::find::identity;
+use super::hops::previous_run;
 use crate::checks::{self, Subject};
 use crate::machine::{Outcome, Run};
 use crate::model::*;
@@ -14,15 +16,14 @@ pub async fn verify(
 ) -> Result<(Vec<Finding>, Option<Scope>), Failure> {
     let (whole, now) = (observer.playbook.clone(), observer.clock().now());
     let is_on_the_way = |run: &Run| (run.playbook.to..=run.playbook.whole_way().to).contains(&whole.to);
-    let last = match observer.conclude(|seen| Ok(seen.cluster()?.identity.clone())).await {
-        Ok(identity) => last.filter(|run| run.identity.difference(&identity).is_none()),
+    let last = match identity(&mut observer).await {
+        Ok(live) => last.filter(|run| run.identity.difference(&live).is_none()),
         // The findings will name the permission.
         Err(failure) if failure.kind == FailureKind::Denied => None,
         Err(failure) => return Err(failure),
     };
     // Until a hop has changed something, the cluster is as the one before left it.
-    let before = last.and_then(|run| run.previous.as_deref().cloned());
-    let before = before.map(|summary| Handover { summary, halt: None, lease: None }.run(&whole));
+    let before = last.and_then(|run| previous_run(run, &whole));
     let run = before.as_ref().or(last).filter(|run| is_on_the_way(run));
     let playbook = &match run {
         Some(run) => run.summary().narrow(&whole),

@@ -83,25 +83,28 @@ impl Tally {
         *total = total.saturating_add(replicas);
     }
 
-    pub fn check(&self, snapshot: &Snapshot) -> Result<(), Problem> {
+    pub fn check(&self) -> Result<(), Problem> {
         at_most(MOST_PODS, self.pods, "replicas")?;
-        at_most(MOST_NODES, self.nodes, "nodes in static pools")?;
-        // Any other kind would have its reader wait, or ask for credentials.
-        let is_final = |kind| matches!(kind, FailureKind::Denied | FailureKind::Refused);
-        sound(
-            snapshot.failures().all(|failure| is_final(failure.kind)),
-            "it records a failure that no snapshot keeps",
-        )?;
-        let is_unserved = |kind: Kind| {
-            let failure = snapshot.facts.unlisted.get(kind.name());
-            kind.is_karpenters() && failure.is_some_and(|failure| failure.kind == FailureKind::NotFound)
-        };
-        let is_lost = |kind: &&Kind| {
-            kind.is_essential() && !snapshot.objects.contains_key(kind) && !is_unserved(**kind)
-        };
-        match Kind::ALL.iter().find(is_lost) {
-            Some(kind) => Err(Problem::Damaged(format!("it has no list of the kind {}", kind.name()))),
-            None => Ok(()),
-        }
+        at_most(MOST_NODES, self.nodes, "nodes in static pools")
+    }
+}
+
+/// Whether what it lacks is something that a real one may lack.
+pub(super) fn check_gaps(snapshot: &Snapshot) -> Result<(), Problem> {
+    // Any other kind would have its reader wait, or ask for credentials.
+    let is_final = |kind| matches!(kind, FailureKind::Denied | FailureKind::Refused);
+    sound(
+        snapshot.failures().all(|failure| is_final(failure.kind)),
+        "it records a failure that no snapshot keeps",
+    )?;
+    let is_unserved = |kind: Kind| {
+        let failure = snapshot.facts.unlisted.get(kind.name());
+        kind.is_karpenters() && failure.is_some_and(|failure| failure.kind == FailureKind::NotFound)
+    };
+    let is_lost =
+        |kind: &&Kind| kind.is_essential() && !snapshot.objects.contains_key(kind) && !is_unserved(**kind);
+    match Kind::ALL.iter().find(is_lost) {
+        Some(kind) => Err(Problem::Damaged(format!("it has no list of the kind {}", kind.name()))),
+        None => Ok(()),
     }
 }

@@ -152,7 +152,8 @@ fn unpack(bytes: &[u8]) -> Result<Snapshot, Problem> {
         return Err(lines.damaged("is one more than its header lists"));
     }
     let snapshot = Snapshot { taken_at: header.taken_at, anonymized: header.anonymized, facts, objects };
-    tally.check(&snapshot)?;
+    tally.check()?;
+    bounds::check_gaps(&snapshot)?;
     Ok(snapshot)
 }
 

@@ -120,19 +120,3 @@ fn a_bundle_in_format_1_opens() {
         .says("CHG-42")
         .says("we fail over by hand");
 }
-
-/// Once a format has been released, its fixture is never made again: a new format gets a new one.
-#[test]
-#[ignore = "rewrites the fixture"]
-fn make_the_bundle_fixture() {
-    let cluster = Cluster::small_with(&json!({"faults": [{"new-image": {"failure": "pods-crash"}}]}));
-    // The second tier opens this run's report in a browser.
-    let reason = "we fail over by hand <script>alert(1)</script><img src=/fetched>";
-    let waivers = json!([{"finding": "pdb-blocks-eviction:db/*", "reason": reason, "by": "db-team"}]);
-    cluster.edit_playbook(|text| format!("{text}ticket: CHG-42\nwaivers: {waivers}\n"));
-    let as_on_call = |args: &[&str]| Ran::of(cluster.command(args).env("EKSLIFT_OPERATOR", "on-call"));
-    as_on_call(&["run", "--yes"]).exits(4);
-    as_on_call(&["rollback", "--yes", "--delete-unready-pods"]).exits(0);
-    as_on_call(&["evidence", "export", "--out", fixture("bundle-format-1.tar.gz").to_str().unwrap()])
-        .exits(0);
-}

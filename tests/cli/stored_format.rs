@@ -3,9 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
-
-use crate::cluster::{Cluster, files_under, items, text};
+use crate::cluster::{files_under, items, text};
 use crate::support::{EKSLIFT, Ran, isolated};
 
 const WAIVED: &str = "workload-probes:default/*";
@@ -52,7 +50,7 @@ fn two_finished_hops_in_format_1_open_and_are_reported() {
 #[test]
 fn the_waivers_of_format_1_are_found() {
     let copy = tempfile::tempdir().unwrap();
-    copy_files(&fixture(), copy.path(), &[]);
+    copy_files(&fixture(), copy.path());
     for (playbook, hop) in [("ekslift.yaml", &[][..]), ("hops.yaml", &["--hop", "1.34"])] {
         let withdraw = || {
             let args = ["--state-dir", ".", "-f", playbook, "waive", WAIVED, "--withdraw"];
@@ -63,45 +61,10 @@ fn the_waivers_of_format_1_are_found() {
     }
 }
 
-fn copy_files(from: &Path, to: &Path, left_out: &[&str]) {
+fn copy_files(from: &Path, to: &Path) {
     for file in files_under(from) {
-        let inner = file.strip_prefix(from).unwrap();
-        if !inner.iter().any(|part| left_out.iter().any(|name| part == *name)) {
-            fs::create_dir_all(to.join(inner).parent().unwrap()).unwrap();
-            fs::copy(&file, to.join(inner)).unwrap();
-        }
+        let copy = to.join(file.strip_prefix(from).unwrap());
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::copy(&file, copy).unwrap();
     }
-}
-
-/// Once a format has been released, its fixture is never made again: a new format gets a new one.
-#[test]
-#[ignore = "rewrites the fixture"]
-fn make_the_fixture() {
-    let give = |cluster: &Cluster, words: &str, code| {
-        let args: Vec<_> = words.split(' ').collect();
-        Ran::of(cluster.command(&args).env("EKSLIFT_OPERATOR", "on-call")).exits(code);
-    };
-    let halted = Cluster::small_with(&json!({"faults": [{"new-image": {"failure": "pods-crash"}}]}));
-    let freeze =
-        "{time_zone: Europe/Berlin, freezes: [{from: 2020-11-24, to: 2020-11-30, reason: the sale}]}";
-    halted.edit_playbook(|text| format!("{text}ticket: CHG-42\nschedule: {freeze}\n"));
-    give(&halted, &format!("waive {WAIVED} --reason accepted --expires 2099-01-31"), 0);
-    give(&halted, "plan --out saved.plan", 0);
-    give(&halted, "run --yes --plan saved.plan", 4);
-
-    let hops = Cluster::small_with(&json!({
-        "cluster": {"name": "hops", "version": "1.33"},
-        "addons": [{"name": "kube-proxy", "version": "v1.33.3-eksbuild.4"}],
-    }));
-    hops.edit_playbook(|text| text.replace("nodes:\n", "nodes:\n  hold_images: true\n") + "bake: 1s\n");
-    give(&hops, &format!("waive {WAIVED} --reason accepted --hop 1.34"), 0);
-    give(&hops, "run --yes --until control-plane", 0);
-    give(&hops, "resume --yes", 0);
-
-    let _ = fs::remove_dir_all(fixture());
-    // sled is large, and is rebuilt from the plain files. One run's evidence is enough.
-    copy_files(&halted.path("state"), &fixture(), &["sled"]);
-    copy_files(&hops.path("state"), &fixture(), &["sled", "evidence"]);
-    fs::copy(halted.path("playbook.yaml"), fixture().join("ekslift.yaml")).unwrap();
-    fs::copy(hops.path("playbook.yaml"), fixture().join("hops.yaml")).unwrap();
 }

@@ -34,6 +34,7 @@ mod schedule;
 mod snapshots;
 mod stand_in;
 mod starter;
+mod stored_formats;
 mod telling;
 mod terraform;
 mod upgrade;

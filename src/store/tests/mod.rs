@@ -255,6 +255,19 @@ fn a_record_of_another_shape_is_not_called_damage() {
 }
 
 #[test]
+fn a_halt_request_or_a_waiver_in_a_newer_format_is_refused() {
+    let state = State::absent();
+    files::make_folder(&state.path("waivers")).unwrap();
+    for file in ["halt.json", "waivers/one.json"] {
+        fs::write(state.path(file), r#"{"format":2,"content":1}"#).unwrap();
+    }
+    for refusal in [state.folder.halt_request::<u8>().unwrap_err(), state.folder.waivers::<u8>().unwrap_err()]
+    {
+        assert!(matches!(refusal, StoreError::NewerFormat { found: 2, .. }), "{refusal}");
+    }
+}
+
+#[test]
 fn a_newer_format_is_refused_and_left_untouched() {
     let body = r#"{"format":2,"shape":"unknown"}"#;
     let line = format!("{{\"sha256\":\"{}\",\"entry\":{body}}}\n", Digest::of(body.as_bytes()));

@@ -33,13 +33,22 @@ impl Api {
     }
 
     /// The host, and the region to sign for.
-    pub fn home<'a>(&self, region: &'a str, fips: bool) -> (String, &'a str) {
+    pub fn home<'a>(&self, region: &'a str, fips: bool, dual_stack: bool) -> (String, &'a str) {
         let Partition { name: partition, domain, home } = Partition::of(region);
-        // GovCloud's ordinary endpoints are its FIPS ones.
+        let with_ipv6 = match partition {
+            "aws" | "aws-us-gov" if dual_stack => Some("api.aws"),
+            "aws-cn" if dual_stack => Some("api.amazonwebservices.com.cn"),
+            "aws-eusc" if dual_stack => Some("api.amazonwebservices.eu"),
+            _ => None,
+        };
+        // GovCloud's ordinary endpoints are its FIPS ones, and so are two of those with IPv6.
         let is_gov = partition == "aws-us-gov";
-        let service = format!("{}{}", self.name, if fips && !is_gov { "-fips" } else { "" });
+        let is_always_fips = is_gov && (with_ipv6.is_none() || [CLOUDWATCH.id, ROUTE_53.id].contains(&self.id));
+        let service = format!("{}{}", self.name, if fips && !is_always_fips { "-fips" } else { "" });
+        let domain = with_ipv6.unwrap_or(domain);
         match self.id == ROUTE_53.id {
             true if is_gov => (format!("{service}.us-gov.{domain}"), home),
+            true if with_ipv6.is_some() => (format!("{service}.global.{domain}"), home),
             true => (format!("{service}.{domain}"), home),
             false => (format!("{service}.{region}.{domain}"), region),
         }
@@ -63,7 +72,22 @@ mod tests {
             (ROUTE_53, "us-gov-east-1", true, "route53.us-gov.amazonaws.com", "us-gov-west-1"),
             (ROUTE_53, "us-iso-west-1", false, "route53.c2s.ic.gov", "us-iso-east-1"),
         ] {
-            assert_eq!(api.home(region, fips), (host.to_owned(), signed_for));
+            assert_eq!(api.home(region, fips, false), (host.to_owned(), signed_for));
+        }
+    }
+
+    #[test]
+    fn dual_stack_has_hosts_of_its_own() {
+        for (api, region, fips, host) in [
+            (EC2, "eu-west-1", false, "ec2.eu-west-1.api.aws"),
+            (SSM, "cn-north-1", false, "ssm.cn-north-1.api.amazonwebservices.com.cn"),
+            (SSM, "us-gov-west-1", true, "ssm-fips.us-gov-west-1.api.aws"),
+            (CLOUDWATCH, "us-gov-west-1", true, "monitoring.us-gov-west-1.api.aws"),
+            (ROUTE_53, "eu-west-1", true, "route53-fips.global.api.aws"),
+            (ROUTE_53, "eusc-de-east-1", false, "route53.global.api.amazonwebservices.eu"),
+            (ROUTE_53, "us-gov-west-1", true, "route53.us-gov.api.aws"),
+        ] {
+            assert_eq!(api.home(region, fips, true).0, host);
         }
     }
 }

@@ -77,7 +77,8 @@ impl SmallClient {
     }
 
     fn home(&self, service: &Api) -> (String, &str) {
-        service.home(self.signer.region(), self.config.use_fips().unwrap_or(false))
+        let (fips, dual_stack) = (self.config.use_fips(), self.config.use_dual_stack());
+        service.home(self.signer.region(), fips.unwrap_or(false), dual_stack.unwrap_or(false))
     }
 
     fn endpoint(&self, service: &Api) -> String {

@@ -162,7 +162,7 @@ fn the_scope_check_finds_what_would_stop_a_step_and_writes_nothing() {
     });
 }
 
-/// F25: spelling out a creation-time setting made Terraform plan to replace the cluster.
+/// Spelling out a creation-time setting made Terraform plan to replace the cluster.
 #[test]
 fn a_plan_that_does_more_is_not_applied_and_its_edit_is_taken_back() {
     let side = |flag| json!({"name": "demo", "access_config": [{"bootstrap_cluster_creator_admin_permissions": flag}]});
@@ -330,7 +330,7 @@ fn a_failed_update_leaves_the_code_on_what_the_cluster_has() {
     }
 }
 
-/// F26: a node group reached the new minor on the newest AMI release, and not on the pinned one.
+/// A node group reached the new minor on the newest AMI release, and not on the pinned one.
 #[test]
 fn the_live_cluster_decides_whether_an_apply_worked() {
     for (mishap, actual, rolls) in
@@ -350,7 +350,7 @@ fn the_live_cluster_decides_whether_an_apply_worked() {
     }
 }
 
-/// F27: credentials expired in a long apply, and the state was saved only locally.
+/// Credentials expired in a long apply, and the state was saved only locally.
 #[test]
 fn an_unsaved_state_is_named_and_nothing_is_applied_over_it() {
     owned(bare("runbook"), async |world, terraform| {

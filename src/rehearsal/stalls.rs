@@ -59,23 +59,6 @@ impl Stall {
         }
     }
 
-    pub fn of_endless_wait(budget: &Blocker, point: Point) -> Self {
-        Self {
-            point,
-            reason: crate::machine::Reason::Stalled,
-            cause: Some(budget.cause),
-            check: None,
-            object: budget.object.clone(),
-            node: None,
-            message: "its budget opens again and again, and each time closes before any node has moved"
-                .into(),
-            fix: Some(
-                "open it for longer than `timing.stall`, so that a run can say what holds the wave".into(),
-            ),
-            cleared_by: None,
-        }
-    }
-
     pub fn is_same_as(&self, other: &Self) -> bool {
         (self.cause, &self.check, &self.object) == (other.cause, &other.check, &other.object)
     }

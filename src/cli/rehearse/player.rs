@@ -14,7 +14,7 @@ use crate::clock::Clock;
 use crate::machine::{Event, Limits, Record, Run, Timer};
 use crate::model::{Digest, Phase, RunId, Scope};
 use crate::playbook::{Playbook, VersionData};
-use crate::rehearsal::{Point, Stall};
+use crate::rehearsal::Stall;
 use crate::report::Dossier;
 use crate::runner::{Answer, Error, Halts, Journal, Network, Operator, Prompt, Resume, Session, Status};
 use crate::sim::{Scenario, Sim};
@@ -22,8 +22,6 @@ use crate::store::StoreError;
 
 /// A cluster that still stops the run after this many tries needs a person.
 const MOST_STOPS: usize = 30;
-/// A budget that closes before `timing.stall` has run out keeps a held wave from ever halting.
-const MOST_IDLE_WAITS: usize = 5;
 /// For the twin to answer a mend before the run looks again.
 const MENDING: Duration = Duration::from_mins(1);
 /// No command takes this long, so one that does is going round in circles.
@@ -42,7 +40,7 @@ pub enum End {
     Closed,
     /// At a stop that the caller wanted, or that nothing clears.
     Stopped(Box<Run>),
-    /// With no halt to resume from: a rollback was blocked, or the run would wait for ever.
+    /// With no halt to resume from: a rollback was blocked.
     Refused,
     Killed,
 }
@@ -126,7 +124,6 @@ impl<'a> Player<'a> {
     }
 
     async fn give(&mut self, mut command: Command) -> Result<Given, Fault> {
-        let mut idle_waits = 0;
         loop {
             let (network, leave) = (self.network(), Arc::new(Notify::new()));
             let mut operator = StandIn { leave: leave.clone(), kill_at: self.kill_at, ..StandIn::default() };
@@ -146,16 +143,12 @@ impl<'a> Player<'a> {
                 ended = self.clock.within(FOR_EVER, work) => Some(ended),
             };
             drop(session);
-            idle_waits = if operator.has_advanced { 0 } else { idle_waits + 1 };
             match (ended, operator.back_at) {
                 (Some(Ok(Err(Error::Blocked))), _) => return Ok(Given::Refused(operator.refusals)),
                 (Some(Ok(run)), _) => return Ok(Given::Ran(Box::new(run?))),
                 (Some(Err(_)), _) => {
                     let hint = "report this as a fault in ekslift, with `ekslift snapshot --anonymize`";
                     return Err(Fault::new(Exit::Unexpected, "the rehearsed run never ended", hint));
-                }
-                (None, Some(_)) if idle_waits > MOST_IDLE_WAITS => {
-                    return Ok(Given::Refused(operator.refusals));
                 }
                 (None, Some(time)) => {
                     self.clock.sleep(time.duration_since(self.clock.now()).unsigned_abs()).await
@@ -175,8 +168,7 @@ struct StandIn {
     awaits_budget: bool,
     /// When the long wait ends that it has left for.
     back_at: Option<Timestamp>,
-    has_advanced: bool,
-    /// What blocks the rollback that it was asked about, or what it is waiting for.
+    /// What blocks the rollback that it was asked about.
     refusals: Vec<Stall>,
 }
 
@@ -186,7 +178,6 @@ impl Operator for StandIn {
     }
 
     fn recorded(&mut self, record: &Record, run: &Run) {
-        self.has_advanced |= matches!(record.event, Event::WaveAdvanced { .. });
         self.awaits_budget = run.timers.contains_key(&Timer::Window);
         if self.kill_at.is_some_and(|kills| kills(&record.event)) {
             self.leave.notify_one();
@@ -200,13 +191,6 @@ impl Operator for StandIn {
             .is_some_and(|until| status.updated_at.saturating_add(LONG_WAIT).is_ok_and(|soon| soon < until))
         {
             self.back_at = until;
-            let point = Point {
-                to: status.to,
-                phase: status.phase.as_str(),
-                wave: status.wave.as_ref().map(|it| it.number),
-            };
-            self.refusals =
-                status.blockers.iter().map(|budget| Stall::of_endless_wait(budget, point)).collect();
             self.leave.notify_one();
         }
     }

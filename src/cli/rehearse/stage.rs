@@ -103,7 +103,7 @@ impl Stage<'_> {
         let caveats = snapshot.map(|snapshot| snapshot.caveats()).unwrap_or_default();
         let slower = (self.poll() > understudy::playbook(real).timing.poll).then(|| {
             format!(
-                "the run looks at the cluster every {}, so each wait may end that much late",
+                "The run looks at the cluster every {}, so each wait may end that much late.",
                 span(self.poll())
             )
         });

@@ -4,6 +4,7 @@
 //! moment is charged to the client, so a doubt always counts against it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -158,18 +159,17 @@ impl Timekeeper {
         let is_drifted = |node: &Node| {
             node.claim.as_ref().and_then(|claim| objects.claims.get(claim)).is_some_and(|claim| claim.drifted)
         };
-        let nodes = objects.nodes.values();
-        let old = nodes.filter(|node| node.claim.is_some() && node.minor < Some(world.scenario.target));
-        let any_open = old.clone().any(|node| !node.do_not_disrupt && !is_leaving(node) && is_drifted(node));
-        let any_leaving = old.clone().any(|node| is_leaving(node))
-            || objects
+        let is_old = |node: &&Arc<Node>| node.claim.is_some() && node.minor < Some(world.scenario.target);
+        let is_fenced = |node: &Arc<Node>| node.do_not_disrupt && !is_leaving(node);
+        let busy = &objects.busy;
+        let any_open = busy.open.values().filter(is_old).any(|node| !is_leaving(node) && is_drifted(node));
+        let any_leaving = busy.nodes.values().any(|node| is_old(&node))
+            || busy
                 .claims
                 .values()
                 .any(|claim| claim.deleting && world.old_claims_chosen.contains(&claim.id));
         match (any_leaving, any_open) {
-            (true, false) if old.clone().any(|node| node.do_not_disrupt && !is_leaving(node)) => {
-                Some(Work::WaveTails)
-            }
+            (true, false) if objects.nodes.values().filter(is_old).any(is_fenced) => Some(Work::WaveTails),
             (true, _) => Some(Work::Nodes),
             (false, true) => Some(Work::Choice),
             (false, false) => has_images_to_find(world, objects).then_some(Work::Images),

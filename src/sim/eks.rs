@@ -104,13 +104,6 @@ pub enum Subject<'a> {
     Group(&'a str),
 }
 
-/// An add-on, or with `None` the control plane.
-impl<'a> From<Option<&'a str>> for Subject<'a> {
-    fn from(addon: Option<&'a str>) -> Self {
-        addon.map_or(Self::ControlPlane, Self::Addon)
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum UpdateStatus {
     InProgress,
@@ -161,12 +154,11 @@ impl Eks {
         }
     }
 
-    pub fn last_update<'a>(&self, subject: impl Into<Subject<'a>>) -> Option<&Update> {
-        let subject = subject.into();
+    pub fn last_update(&self, subject: Subject) -> Option<&Update> {
         self.updates.iter().rfind(|update| update.goal.subject() == subject)
     }
 
-    pub fn running_update<'a>(&self, subject: impl Into<Subject<'a>>) -> Option<&Update> {
+    pub fn running_update(&self, subject: Subject) -> Option<&Update> {
         self.last_update(subject).filter(|update| update.status == UpdateStatus::InProgress)
     }
 

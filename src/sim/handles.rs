@@ -109,12 +109,12 @@ impl Sim {
     }
 
     pub fn object(&self, kind: Kind, id: &str) -> Option<Value> {
-        self.with(|engine, _| engine.cluster.objects.get(kind, id).map(|object| object.json.clone()))
+        self.with(|engine, _| engine.cluster.objects.get(kind, id).map(|object| object.to_json()))
     }
 
     pub fn objects(&self, kind: Kind) -> Vec<Value> {
         self.with(|engine, _| {
-            engine.cluster.objects.all(kind).values().map(|object| object.json.clone()).collect()
+            engine.cluster.objects.all(kind).values().map(|object| object.to_json()).collect()
         })
     }
 
@@ -244,7 +244,12 @@ impl Sim {
     /// instance ends two minutes later, drained or not.
     pub fn interrupt(&self, node: &str) {
         self.meddle(|Engine { world, cluster, .. }, now| {
-            let claim = cluster.objects.nodes[node].claim.clone().expect("not one of Karpenter's nodes");
+            let claim = cluster
+                .objects
+                .nodes
+                .get(node)
+                .and_then(|node| node.claim.clone())
+                .expect("not one of Karpenter's nodes");
             world.spot_notices.insert(claim, after(now, world.scenario.timings.spot_notice));
         });
     }

@@ -132,8 +132,13 @@ impl World {
     pub fn inject(&mut self, fault: Fault) {
         if fault == Fault::KeyDeniesRole {
             let cluster = &mut self.scenario.cluster;
-            let key =
-                format!("arn:aws:kms:{}:{}:key/{}", cluster.region, cluster.account, uuid(&mut self.dice));
+            let key = format!(
+                "arn:{}:kms:{}:{}:key/{}",
+                cluster.partition(),
+                cluster.region,
+                cluster.account,
+                uuid(&mut self.dice)
+            );
             cluster.kms_key.get_or_insert(key);
         }
         self.faults.0.push(fault);

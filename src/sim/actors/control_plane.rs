@@ -5,11 +5,11 @@ use std::time::Duration;
 use super::Turn;
 use crate::model::Minor;
 use crate::sim::Fault;
-use crate::sim::eks::{Goal, Update, UpdateError};
+use crate::sim::eks::{Goal, Subject, Update, UpdateError};
 use crate::sim::objects::after;
 
 pub fn update(turn: &mut Turn) {
-    let Some(update) = turn.world.eks.running_update(None).cloned() else { return };
+    let Some(update) = turn.world.eks.running_update(Subject::ControlPlane).cloned() else { return };
     let Goal::ControlPlane { from, to } = update.goal else { return };
     let Some(began) = update.began else { return return_auto_mode_nodes(turn, &update, to) };
     let duration = turn.timings.control_plane_update;

@@ -141,7 +141,10 @@ pub fn run_pods(turn: &mut Turn) {
                 }
                 continue;
             }
-            if pod.finished || turn.world.found.ails(Kind::Pod, pod.uid()) {
+            if pod.finished
+                || (faultless && pod.ready && pod.running)
+                || turn.world.found.ails(Kind::Pod, pod.uid())
+            {
                 continue;
             }
             if !faultless

@@ -49,7 +49,7 @@ pub fn place_and_lift(turn: &mut Turn) {
 }
 
 fn old_nodes_gone(turn: &Turn) -> usize {
-    turn.world.old_claims_chosen.iter().filter(|claim| !turn.objects.claims.contains_key(*claim)).count()
+    turn.world.old_claims_chosen.iter().filter(|claim| !turn.objects.claims.contains_key(claim)).count()
 }
 
 /// Karpenter's old nodes that it has not yet chosen.
@@ -127,7 +127,7 @@ impl Plan {
 
     /// Sets these fields of the map at `path`.
     fn set(&mut self, object: &Object, path: &[&str], fields: Value) -> Culprit {
-        let present = path.iter().fold(&object.json, |value, key| &value[key]);
+        let present = object.at_path(path.iter().copied());
         let before = fields.as_object()?.keys().map(|key| (key.as_str(), present[key].clone())).collect();
         let patch = |fields| {
             let nested = path.iter().rfold(fields, |inner, key| Value::from_iter([(*key, inner)]));

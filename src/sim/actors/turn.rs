@@ -145,7 +145,7 @@ impl<'a> Turn<'a> {
             Some(mut ids) => {
                 let due = self.subjects.iter().filter(|(_, subject)| subject.is_due(self.now));
                 ids.extend(due.map(|(id, _)| id.clone()));
-                ids.iter().filter(|id| !all.contains_key(*id)).for_each(|id| drop(self.subjects.remove(id)));
+                ids.iter().filter(|id| !all.contains_key(id)).for_each(|id| drop(self.subjects.remove(id)));
                 ids.iter().filter_map(|id| all.get_key_value(id)).collect()
             }
             None => {

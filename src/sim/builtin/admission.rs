@@ -3,20 +3,18 @@
 use serde_json::Value;
 
 use super::Refusal;
-use crate::sim::objects::{Kind, entries, items, text};
+use crate::sim::objects::{Document, Kind, entries, items, text};
 
-pub fn validate(kind: Kind, object: &Value) -> Result<(), Refusal> {
-    let problem = metadata_problem(&object["metadata"]).or_else(|| match kind {
-        Kind::Class => class_problem(&object["spec"]),
-        Kind::Node => taint_problem(items(&object["spec"]["taints"])),
-        Kind::Lease => lease_problem(&object["spec"]),
-        Kind::ConfigMap => config_map_problem(&object["data"], &object["binaryData"]),
-        Kind::Deployment | Kind::DaemonSet | Kind::StatefulSet => {
-            template_problem(&object["spec"]["template"])
-        }
+pub fn validate(kind: Kind, object: &Document) -> Result<(), Refusal> {
+    let problem = metadata_problem(&object.metadata).or_else(|| match kind {
+        Kind::Class => class_problem(&object.spec),
+        Kind::Node => taint_problem(items(&object.spec["taints"])),
+        Kind::Lease => lease_problem(&object.spec),
+        Kind::ConfigMap => config_map_problem(&object.rest["data"], &object.rest["binaryData"]),
+        Kind::Deployment | Kind::DaemonSet | Kind::StatefulSet => template_problem(&object.spec["template"]),
         _ => None,
     });
-    problem.map_or(Ok(()), |why| Err(Refusal::invalid(kind, text(&object["metadata"]["name"]), why)))
+    problem.map_or(Ok(()), |why| Err(Refusal::invalid(kind, text(&object.metadata["name"]), why)))
 }
 
 fn is_text_map(value: &Value) -> bool {

@@ -11,16 +11,17 @@ use super::api::{Call, JSON, Reply, TEXT, respond};
 use super::route::Route;
 use super::watch::Start;
 use super::{Refusal, table};
-use crate::sim::objects::{Kind, Object, Objects, Selector, text};
+use crate::sim::objects::{Kind, Object, Objects, Selector, after, text};
 use crate::sim::query::{Query, header, reply};
 
-const SNAPSHOTS_KEPT: usize = 64;
+/// The API server compacts etcd this often, which ends the older lists.
+const TOKEN_LIFE: Duration = Duration::from_mins(5);
 
 /// Each paged list as it was at its first page, and where the next page begins, by continue token.
 #[derive(Default)]
 pub struct Snapshots {
     issued: u64,
-    rests: BTreeMap<u64, Rest>,
+    rests: BTreeMap<u64, (Timestamp, Rest)>,
 }
 
 type Rest = (u64, Arc<[Arc<Object>]>, usize);
@@ -46,7 +47,7 @@ impl Filter {
     }
 
     pub fn matches(&self, object: &Object) -> bool {
-        let field = |path: &str| Some(text(path.split('.').fold(&object.json, |value, key| &value[key])));
+        let field = |path: &str| Some(text(object.at_path(path.split('.'))));
         object.id.starts_with(&self.prefix)
             && self.labels.matches(object.labels())
             && self.fields.matches_with(field)
@@ -64,7 +65,7 @@ pub fn get(call: &Call, route: &Route) -> Reply {
             let metadata = json!({"resourceVersion": object.version.to_string()});
             Ok(respond(200, JSON, table::render(kind, &[object], &metadata, call.now)))
         }
-        (_, "" | "status") => Ok(respond(200, JSON, object.serialized().to_owned())),
+        (_, "" | "status") => Ok(respond(200, JSON, object.serialized())),
         (Kind::Pod, "log") => log(call, &object),
         (Kind::Deployment | Kind::StatefulSet, "scale") => Ok(respond(200, JSON, scale(&object))),
         _ => Err(Refusal::no_route()),
@@ -120,34 +121,36 @@ fn log(call: &Call, pod: &Object) -> Reply {
 
 pub fn list(Call { cluster, query, request, now, .. }: Call, route: &Route) -> Reply {
     let snapshots = &mut cluster.snapshots;
-    let (version, all, first) = match query.get("continue").filter(|token| !token.is_empty()) {
-        Some(token) => token
-            .parse()
-            .ok()
-            .and_then(|token| snapshots.rests.get(&token))
-            .ok_or_else(Refusal::expired)?
-            .clone(),
-        None => (cluster.watches.version(), Filter::new(route, &query).select(&cluster.objects).into(), 0),
+    snapshots.rests.retain(|_, (expires, _)| now < *expires);
+    let (expires, (version, all, first)) = match query.get("continue").filter(|token| !token.is_empty()) {
+        Some(token) => {
+            let rest = token.parse().ok().and_then(|token| snapshots.rests.get(&token));
+            rest.ok_or_else(Refusal::expired)?.clone()
+        }
+        None => {
+            let all = Filter::new(route, &query).select(&cluster.objects);
+            (after(now, TOKEN_LIFE), (cluster.watches.version(), all.into(), 0))
+        }
     };
     let mut page = &all[first..];
     let mut metadata = json!({"resourceVersion": version.to_string()});
     if let Some(limit) = query.parsed("limit").filter(|limit| (1..page.len()).contains(limit)) {
         snapshots.issued += 1;
         metadata["continue"] = snapshots.issued.to_string().into();
-        snapshots.rests.insert(snapshots.issued, (version, all.clone(), first + limit));
+        snapshots.rests.insert(snapshots.issued, (expires, (version, all.clone(), first + limit)));
         page = &page[..limit];
-        if snapshots.rests.len() > SNAPSHOTS_KEPT {
-            snapshots.rests.pop_first();
-        }
     }
     if wants_table(request) {
         return Ok(respond(200, JSON, table::render(route.kind, page, &metadata, now)));
     }
     let (api_version, kind) = (route.kind.api_version(), route.kind.name());
-    let items = page.iter().map(|object| object.serialized()).collect::<Vec<_>>().join(",");
-    let list = format!(
-        r#"{{"apiVersion":"{api_version}","kind":"{kind}List","metadata":{metadata},"items":[{items}]}}"#
-    );
+    let mut list =
+        format!(r#"{{"apiVersion":"{api_version}","kind":"{kind}List","metadata":{metadata},"items":["#);
+    for (index, object) in page.iter().enumerate() {
+        list.push_str(if index == 0 { "" } else { "," });
+        object.write(&mut list);
+    }
+    list.push_str("]}");
     Ok(respond(200, JSON, list))
 }
 

@@ -10,7 +10,9 @@ use super::auth::Authenticator;
 use super::reading::Snapshots;
 use super::watch::Watches;
 use super::{Refusal, admission};
-use crate::sim::objects::{Id, Kind, Object, Objects, Taint, Verb, Write, after, items, keys, stamp, text};
+use crate::sim::objects::{
+    Document, Id, Kind, Object, Objects, Section, Taint, Verb, Write, after, items, keys, stamp, text,
+};
 use crate::sim::world::uuid;
 
 /// What only the server may set.
@@ -55,17 +57,15 @@ impl Cluster {
             Verb::Create(json) => self.create(kind, json, now),
             Verb::Patch(patch) => {
                 let before = before?;
-                let mut json = before.json.clone();
-                json_patch::merge(&mut json, &patch);
-                self.replace(&before, json)
+                let mut document = before.document.clone();
+                document.merge(&patch);
+                self.amend(&before, document)
             }
             Verb::PatchStatus(patch) => Ok(self.patch_status(&before?, &patch)),
             Verb::Delete => Ok(self.delete(&before?, false, now)),
             Verb::DeleteNow => Ok(self.delete(&before?, true, now)),
             Verb::Evict => self.evict(&before?, now),
-            Verb::Bind(node) => {
-                self.apply(Write { kind, id, verb: Verb::Patch(json!({"spec": {"nodeName": node}})) }, now)
-            }
+            Verb::Bind(node) => Ok(self.bind(&before?, &node)),
         }
     }
 
@@ -73,19 +73,20 @@ impl Cluster {
     pub fn restore(&mut self, kind: Kind, mut json: Value) {
         (json["apiVersion"], json["kind"]) = (kind.api_version().into(), kind.name().into());
         json["metadata"]["uid"] = uuid(&mut self.uids).into();
-        self.commit(kind, None, json);
+        self.add(kind, Document::of(json));
     }
 
     pub(super) fn find(&self, kind: Kind, id: &Id) -> Written {
         self.objects.get(kind, id).cloned().ok_or_else(|| Refusal::not_found(kind, id))
     }
 
-    fn create(&mut self, kind: Kind, mut json: Value, now: Timestamp) -> Written {
-        admission::validate(kind, &json)?;
+    fn create(&mut self, kind: Kind, json: Value, now: Timestamp) -> Written {
+        let mut document = Document::of(json);
+        admission::validate(kind, &document)?;
         if kind.is_namespaced() {
-            self.find(Kind::Namespace, &text(&json["metadata"]["namespace"]).into())?;
+            self.find(Kind::Namespace, &text(&document.metadata["namespace"]).into())?;
         }
-        let metadata = &mut json["metadata"];
+        let metadata = document.metadata.edit();
         metadata["uid"] = uuid(&mut self.uids).into();
         metadata["creationTimestamp"] = stamp(now);
         if !matches!(
@@ -95,96 +96,92 @@ impl Cluster {
             metadata["generation"] = 1.into();
         }
         match kind {
-            Kind::Namespace => {
-                let name = json["metadata"]["name"].clone();
-                json["metadata"]["labels"]["kubernetes.io/metadata.name"] = name;
-            }
-            Kind::Pod => json["status"] = json!({"phase": "Pending"}),
+            Kind::Namespace => metadata["labels"]["kubernetes.io/metadata.name"] = metadata["name"].clone(),
+            Kind::Pod => document.status = json!({"phase": "Pending"}).into(),
             Kind::Pdb => {
-                json["status"] = json!({
-                    "disruptionsAllowed": 0,
-                    "currentHealthy": 0,
-                    "desiredHealthy": 0,
-                    "expectedPods": 0,
-                });
+                let counts = ["disruptionsAllowed", "currentHealthy", "desiredHealthy", "expectedPods"];
+                document.status = Value::from_iter(counts.map(|count| (count, 0))).into();
             }
             Kind::Node => {
-                let mut taints = items(&json["spec"]["taints"]).to_vec();
+                let mut taints = items(&document.spec["taints"]).to_vec();
                 taints.push(Taint::new(keys::NOT_READY, "NoSchedule").to_json());
-                json_patch::merge(&mut json, &json!({"spec": {"taints": taints}}));
+                document.merge(&json!({"spec": {"taints": taints}}));
             }
-            Kind::Pool if json["spec"]["disruption"]["budgets"].is_null() => {
-                json_patch::merge(
-                    &mut json,
-                    &json!({"spec": {"disruption": {"budgets": [{"nodes": "10%"}]}}}),
-                );
+            Kind::Pool if document.spec["disruption"]["budgets"].is_null() => {
+                document.merge(&json!({"spec": {"disruption": {"budgets": [{"nodes": "10%"}]}}}));
             }
             _ => {}
         }
-        Ok(self.commit(kind, None, json))
+        Ok(self.add(kind, document))
     }
 
-    /// Takes all but the status and the server's own fields from `json`.
-    pub(super) fn replace(&mut self, before: &Arc<Object>, mut json: Value) -> Written {
-        let kind = before.kind;
-        admission::validate(kind, &json)?;
-        let (old, new) = (before.metadata(), &mut json["metadata"]);
-        if ["resourceVersion", "uid"].iter().any(|key| !text(&new[key]).is_empty() && new[key] != old[key]) {
-            let why =
-                "the object has been modified; please apply your changes to the latest version and try again";
-            return Err(Refusal::conflict(kind, &before.id, why));
+    pub(super) fn replace(&mut self, before: &Arc<Object>, json: Value) -> Written {
+        self.amend(before, Document::of(json))
+    }
+
+    /// Takes all but the status and the server's own fields from `new`.
+    fn amend(&mut self, before: &Arc<Object>, mut new: Document) -> Written {
+        let (kind, old) = (before.kind, &before.document);
+        admission::validate(kind, &new)?;
+        if !new.metadata.is_shared_with(&old.metadata) {
+            let version = new.metadata.take("resourceVersion").unwrap_or_default();
+            let differs = |given: &Value, held: &str| !text(given).is_empty() && text(given) != held;
+            if differs(&version, &before.version.to_string()) || differs(&new.metadata["uid"], before.uid()) {
+                let why = "the object has been modified; please apply your changes to the latest version and try again";
+                return Err(Refusal::conflict(kind, &before.id, why));
+            }
+            SERVER_FIELDS.into_iter().for_each(|key| new.metadata.set(key, old.metadata.get(key)));
         }
-        for key in SERVER_FIELDS.into_iter().chain(["resourceVersion"]) {
-            copy_field(old, new, key);
-        }
-        for key in ["apiVersion", "kind", "status"] {
-            copy_field(&before.json, &mut json, key);
-        }
+        ["apiVersion", "kind"].into_iter().for_each(|key| new.rest.set(key, old.rest.get(key)));
+        new.status = old.status.clone();
         if !kind.is_custom() {
-            drop_defaults(&mut json);
+            drop_defaults(&mut new.metadata, ["annotations", "finalizers"]);
+            drop_defaults(&mut new.spec, ["taints", "unschedulable"]);
         }
 
-        let same_spec = json["spec"] == *before.spec();
-        if same_spec && json == before.json {
+        if new == *old {
             return Ok(before.clone());
         }
-        if !same_spec && before.generation > 0 {
-            json["metadata"]["generation"] = (before.generation + 1).into();
+        if before.generation > 0 && new.spec != old.spec {
+            new.metadata.edit()["generation"] = (before.generation + 1).into();
         }
-        if before.deleting && kind != Kind::Pod && items(&json["metadata"]["finalizers"]).is_empty() {
-            return Ok(self.remove(before, json));
+        if before.deleting && kind != Kind::Pod && items(&new.metadata["finalizers"]).is_empty() {
+            return Ok(self.remove(before, new));
         }
-        Ok(self.commit(kind, Some(before), json))
+        Ok(self.commit(before, new))
+    }
+
+    /// A binding is no edit of the pod: its generation stays.
+    fn bind(&mut self, before: &Arc<Object>, node: &str) -> Arc<Object> {
+        let mut document = before.document.clone();
+        document.spec.set("nodeName", Some(&node.into()));
+        if document == before.document { before.clone() } else { self.commit(before, document) }
     }
 
     fn patch_status(&mut self, before: &Arc<Object>, patch: &Value) -> Arc<Object> {
-        let mut json = before.json.clone();
-        json_patch::merge(&mut json["status"], patch);
-        if json["status"] == *before.status() {
-            before.clone()
-        } else {
-            self.commit(before.kind, Some(before), json)
-        }
+        let mut document = before.document.clone();
+        json_patch::merge(document.status.edit(), patch);
+        if document == before.document { before.clone() } else { self.commit(before, document) }
     }
 
     fn delete(&mut self, before: &Arc<Object>, at_once: bool, now: Timestamp) -> Arc<Object> {
-        let spec = before.spec();
+        let (spec, mut document) = (before.spec(), before.document.clone());
         let waits_for_kubelet = before.kind == Kind::Pod && !at_once && !spec["nodeName"].is_null();
         if !waits_for_kubelet && before.finalizers().is_empty() {
-            return self.remove(before, before.json.clone());
+            return self.remove(before, document);
         }
         if before.deleting {
             return before.clone();
         }
         let grace =
             if waits_for_kubelet { spec["terminationGracePeriodSeconds"].as_u64().unwrap_or(30) } else { 0 };
-        let mut json = before.json.clone();
-        json["metadata"]["deletionTimestamp"] = stamp(after(now, Duration::from_secs(grace)));
-        json["metadata"]["deletionGracePeriodSeconds"] = grace.into();
+        let metadata = document.metadata.edit();
+        metadata["deletionTimestamp"] = stamp(after(now, Duration::from_secs(grace)));
+        metadata["deletionGracePeriodSeconds"] = grace.into();
         if before.generation > 0 {
-            json["metadata"]["generation"] = (before.generation + 1).into();
+            metadata["generation"] = (before.generation + 1).into();
         }
-        self.commit(before.kind, Some(before), json)
+        self.commit(before, document)
     }
 
     fn evict(&mut self, before: &Arc<Object>, now: Timestamp) -> Written {
@@ -221,51 +218,38 @@ impl Cluster {
         Ok(self.delete(before, false, now))
     }
 
-    fn versioned(&self, kind: Kind, mut json: Value) -> Arc<Object> {
-        json["metadata"]["resourceVersion"] = (self.watches.version() + 1).to_string().into();
-        Object::new(kind, json)
-    }
-
-    fn commit(&mut self, kind: Kind, before: Option<&Arc<Object>>, json: Value) -> Arc<Object> {
-        let object = self.versioned(kind, json);
+    fn add(&mut self, kind: Kind, document: Document) -> Arc<Object> {
+        let object = Object::at(self.watches.version() + 1, kind, document);
         self.objects.put(object.clone());
-        self.watches.publish(before.cloned(), object.clone(), false);
+        self.watches.publish(None, object.clone(), false);
         object
     }
 
-    fn remove(&mut self, before: &Arc<Object>, json: Value) -> Arc<Object> {
-        let object = self.versioned(before.kind, json);
+    fn commit(&mut self, before: &Arc<Object>, document: Document) -> Arc<Object> {
+        let object = before.succeeded_by(self.watches.version() + 1, document);
+        self.objects.put(object.clone());
+        self.watches.publish(Some(before.clone()), object.clone(), false);
+        object
+    }
+
+    fn remove(&mut self, before: &Arc<Object>, document: Document) -> Arc<Object> {
+        let object = before.succeeded_by(self.watches.version() + 1, document);
         self.objects.remove(before.kind, &before.id);
         self.watches.publish(Some(before.clone()), object.clone(), true);
         object
     }
 }
 
-fn copy_field(from: &Value, to: &mut Value, key: &str) {
-    let Some(fields) = to.as_object_mut() else { return };
-    match from.get(key) {
-        Some(value) if fields.get(key) != Some(value) => drop(fields.insert(key.into(), value.clone())),
-        Some(_) => {}
-        None => drop(fields.remove(key)),
-    }
-}
-
 /// The built-in kinds leave out what is empty or false.
-fn drop_defaults(json: &mut Value) {
-    for (part, key) in [
-        ("metadata", "annotations"),
-        ("metadata", "finalizers"),
-        ("spec", "taints"),
-        ("spec", "unschedulable"),
-    ] {
-        let Some(fields) = json.get_mut(part).and_then(Value::as_object_mut) else { continue };
-        let is_default = match fields.get(key) {
+fn drop_defaults(section: &mut Section, keys: [&str; 2]) {
+    for key in keys {
+        let is_default = match section.get(key) {
             Some(Value::Object(map)) => map.is_empty(),
             Some(Value::Array(list)) => list.is_empty(),
             other => other == Some(&Value::Bool(false)),
         };
         if is_default {
-            fields.remove(key);
+            section.take(key);
         }
     }
 }

@@ -16,7 +16,7 @@ pub fn render(kind: Kind, objects: &[Arc<Object>], list_metadata: &Value, now: T
         let own = columns.iter().map(|(_, cell)| cell(object));
         let cells: Value =
             [object.name().into()].into_iter().chain(own).chain([age(object, now).into()]).collect();
-        json!({"cells": cells, "object": object.json})
+        json!({"cells": cells, "object": object.to_json()})
     };
     let table = json!({
         "apiVersion": "meta.k8s.io/v1",

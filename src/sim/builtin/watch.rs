@@ -33,6 +33,8 @@ struct Watch {
     sender: Sender,
     ends: Timestamp,
     next_bookmark: Option<Timestamp>,
+    /// The version that it began after. No bookmark is sent until the cluster has passed that.
+    began_after: u64,
 }
 
 #[derive(Default)]
@@ -81,7 +83,8 @@ impl Watches {
             .boxed_unsync();
         let ends = after(now, timeout);
         let next_bookmark = next_bookmark(now, BOOKMARK_EVERY, ends).filter(|_| bookmarks);
-        let watch = Watch { filter, sender, ends, next_bookmark };
+        let began_after = if let Start::After(version) = start { version } else { 0 };
+        let watch = Watch { filter, sender, ends, next_bookmark, began_after };
         match start {
             Start::After(version) if version < self.compacted => {
                 watch.expire();
@@ -92,7 +95,7 @@ impl Watches {
                 self.recent.range(first..).for_each(|event| watch.offer(event));
             }
             Start::With(objects) => {
-                objects.iter().for_each(|object| watch.send("ADDED", object.serialized()))
+                objects.iter().for_each(|object| watch.send("ADDED", |line| object.write(line)))
             }
         }
         self.open.push(watch);
@@ -108,7 +111,9 @@ impl Watches {
                     (watch.filter.kind, json!({"resourceVersion": self.version.to_string()}));
                 let bookmark =
                     json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": metadata});
-                watch.send("BOOKMARK", &bookmark.to_string());
+                if self.version > watch.began_after {
+                    watch.send("BOOKMARK", |line| line.push_str(&bookmark.to_string()));
+                }
                 // All on one beat, so that an idle cluster wakes once for all its watches.
                 let into_minute = Duration::from_millis(now.as_millisecond().rem_euclid(60_000) as u64);
                 watch.next_bookmark = next_bookmark(now, BOOKMARK_EVERY - into_minute, watch.ends);
@@ -153,15 +158,18 @@ impl Watch {
             (true, true) => "MODIFIED",
             (true, false) => "DELETED",
         };
-        self.send(change, object.serialized());
+        self.send(change, |line| object.write(line));
     }
 
     fn expire(&self) {
-        self.send("ERROR", &Refusal::expired().to_status().to_string());
+        self.send("ERROR", |line| line.push_str(&Refusal::expired().to_status().to_string()));
     }
 
-    fn send(&self, change: &str, object: &str) {
-        let line = format!("{{\"type\":\"{change}\",\"object\":{object}}}\n");
+    fn send(&self, change: &str, write_object: impl FnOnce(&mut String)) {
+        let mut line = String::with_capacity(2048);
+        line.extend([r#"{"type":""#, change, r#"","object":"#]);
+        write_object(&mut line);
+        line.push_str("}\n");
         // A client that has gone is noticed in `keep_time`.
         let _ = self.sender.send(Ok(Frame::data(line.into())));
     }

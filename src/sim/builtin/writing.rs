@@ -52,7 +52,7 @@ pub fn write(mut call: Call, route: &Route) -> Reply {
     let before = known.as_ref().unwrap_or(&after);
     witness(call.world, &call.cluster.objects, call.request, deed, (before, &after), &body, call.now);
     Ok(match deed {
-        Deed::Create => respond(201, JSON, after.serialized().to_owned()),
+        Deed::Create => respond(201, JSON, after.serialized()),
         Deed::Evict => {
             let status = json!({
                 "kind": "Status",
@@ -64,7 +64,7 @@ pub fn write(mut call: Call, route: &Route) -> Reply {
             respond(201, JSON, status.to_string())
         }
         _ if route.subresource == "scale" => respond(200, JSON, reading::scale(&after)),
-        _ => respond(200, JSON, after.serialized().to_owned()),
+        _ => respond(200, JSON, after.serialized()),
     })
 }
 
@@ -125,8 +125,9 @@ fn create(call: &mut Call, route: &Route, mut object: Value) -> Written {
 }
 
 fn remove(call: &mut Call, object: &Arc<Object>, options: &Value, verb: Verb) -> Written {
+    let json = object.to_json();
     for (key, wanted) in entries(&options["preconditions"]).filter(|(_, wanted)| !wanted.is_null()) {
-        let actual = &object.metadata()[key];
+        let actual = &json["metadata"][key];
         if actual != wanted {
             let field = if key == "uid" { "UID" } else { "ResourceVersion" };
             let why = format!(
@@ -139,7 +140,7 @@ fn remove(call: &mut Call, object: &Arc<Object>, options: &Value, verb: Verb) ->
 }
 
 fn patch(call: &mut Call, before: &Arc<Object>, patch: &Value) -> Written {
-    let mut json = before.json.clone();
+    let mut json = before.to_json();
     match content_type(call).split(';').next().unwrap_or_default() {
         "application/merge-patch+json" | "application/apply-patch+yaml" => {
             json_patch::merge(&mut json, patch)

@@ -1,6 +1,5 @@
 //! Which PDB covers which pod, kept up to date as either changes.
 
-use std::ops::Bound;
 use std::sync::Arc;
 
 use super::pod_index::PodIndex;
@@ -32,13 +31,13 @@ impl Coverage {
     ) -> Vec<Id> {
         let Some(pod) = new.or(old) else { return Vec::new() };
         let mut concerned = self.over(&pod.id).to_vec();
-        if old.zip(new).is_some_and(|(old, new)| old.labels() == new.labels()) {
+        if old.zip(new).is_some_and(|(old, new)| old.is_labelled_like(new)) {
             concerned.iter().for_each(|pdb| self.pods.put(pdb, pod));
             return concerned;
         }
         concerned.iter().for_each(|pdb| self.pods.remove(pdb, pod));
         self.pdbs.remove(&pod.id);
-        for pdb in beside(pdbs, pod.namespace()).filter(|pdb| new.is_some() && pdb.covers(pod)) {
+        for pdb in pdbs.in_namespace(pod.namespace()).filter(|pdb| new.is_some() && pdb.covers(pod)) {
             self.cover(&pdb.id, pod);
             concerned.push(pdb.id.clone());
         }
@@ -47,13 +46,14 @@ impl Coverage {
 
     pub fn follow_pdb(&mut self, old: Option<&Arc<Pdb>>, new: Option<&Arc<Pdb>>, pods: &ById<Pod>) {
         let Some(pdb) = new.or(old) else { return };
-        if old.zip(new).is_some_and(|(old, new)| old.spec()["selector"] == new.spec()["selector"]) {
+        let selects_alike = |(old, new): (&Arc<Pdb>, &Arc<Pdb>)| old.document.spec == new.document.spec;
+        if old.zip(new).is_some_and(selects_alike) {
             return;
         }
         for pod in self.pods.take(&pdb.id) {
             self.pdbs.entry(pod.id.clone()).or_default().retain(|other| *other != pdb.id);
         }
-        for pod in beside(pods, pdb.namespace()).filter(|pod| new.is_some() && pdb.covers(pod)) {
+        for pod in pods.in_namespace(pdb.namespace()).filter(|pod| new.is_some() && pdb.covers(pod)) {
             self.cover(&pdb.id, pod);
         }
     }
@@ -63,11 +63,4 @@ impl Coverage {
         let over = self.pdbs.entry(pod.id.clone()).or_default();
         over.insert(over.partition_point(|other| other < pdb), pdb.clone());
     }
-}
-
-/// Those in the namespace.
-fn beside<'a, T>(objects: &'a ById<T>, namespace: &str) -> impl Iterator<Item = &'a Arc<T>> + use<'a, T> {
-    // '0' is the character after '/'.
-    let [first, end] = ["/", "0"].map(|next| [namespace, next].concat());
-    objects.range::<str, _>((Bound::Included(&*first), Bound::Excluded(&*end))).map(|(_, object)| object)
 }

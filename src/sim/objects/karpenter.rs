@@ -42,6 +42,8 @@ pub struct Claim {
     pub capacity: Resources,
     pub initialized: bool,
     pub drifted: bool,
+    /// To the second.
+    pub drifted_at: Option<Timestamp>,
     pub consolidatable: bool,
     pub terminating: bool,
     pub expires: Option<Timestamp>,
@@ -63,12 +65,18 @@ impl Claim {
             capacity: Resources::read(&status["capacity"]),
             initialized: holding.contains(&"Initialized"),
             drifted: holding.contains(&"Drifted"),
+            drifted_at: text(&condition(status, "Drifted")["lastTransitionTime"]).parse().ok(),
             consolidatable: holding.contains(&"Consolidatable"),
             terminating: holding.contains(&"InstanceTerminating"),
             expires: created.zip(duration(&spec["expireAfter"])).map(|(created, life)| after(created, life)),
             grace_period: duration(&spec["terminationGracePeriod"]),
             object,
         }
+    }
+
+    /// Whether it counts toward the size of its pool's budgets.
+    pub fn is_in_service(&self) -> bool {
+        self.initialized && !self.terminating
     }
 }
 

@@ -2,7 +2,7 @@
 
 macro_rules! kinds {
     ($($variant:ident: $name:literal, $api_version:literal, $plural:literal, $short:expr, $namespaced:literal;)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Kind {
             $($variant,)*
         }

@@ -16,125 +16,42 @@ macro_rules! views_of_objects {
 }
 
 mod busy;
+mod by_id;
 mod coverage;
+mod document;
 mod edits;
 mod json;
 mod karpenter;
 pub mod keys;
 mod kind;
 mod needs;
+mod object;
 mod pod_index;
 mod resources;
 mod selector;
 mod views;
 mod write;
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use serde_json::Value;
 
 use self::busy::Busy;
+pub use self::by_id::ById;
 use self::coverage::Coverage;
+pub use self::document::{Document, Section};
 pub use self::edits::{Edit, Edits, Mark};
 pub use self::json::*;
 pub use self::karpenter::*;
 pub use self::kind::Kind;
 pub use self::needs::*;
+pub use self::object::{Id, Object, id_of};
 use self::pod_index::PodIndex;
 pub use self::resources::Resources;
 pub use self::selector::{Selector, Taint};
 pub use self::views::*;
 pub use self::write::{Verb, Write};
 use super::placement::Ledger;
-
-/// `namespace/name`, or the name alone for a kind that has no namespace.
-pub type Id = Arc<str>;
-
-pub fn id_of(namespace: &str, name: &str) -> Id {
-    if namespace.is_empty() { name.into() } else { [namespace, name].join("/").into() }
-}
-
-/// One version of one object.
-#[derive(Debug)]
-pub struct Object {
-    pub kind: Kind,
-    pub id: Id,
-    /// The `resourceVersion`.
-    pub version: u64,
-    pub generation: i64,
-    pub deleting: bool,
-    pub json: Value,
-    serialized: OnceLock<String>,
-}
-
-impl Object {
-    pub fn new(kind: Kind, json: Value) -> Arc<Self> {
-        let metadata = &json["metadata"];
-        Arc::new(Self {
-            kind,
-            id: id_of(text(&metadata["namespace"]), text(&metadata["name"])),
-            version: text(&metadata["resourceVersion"]).parse().unwrap_or_default(),
-            generation: metadata["generation"].as_i64().unwrap_or_default(),
-            deleting: !metadata["deletionTimestamp"].is_null(),
-            json,
-            serialized: OnceLock::new(),
-        })
-    }
-
-    pub fn serialized(&self) -> &str {
-        self.serialized.get_or_init(|| self.json.to_string())
-    }
-
-    pub fn metadata(&self) -> &Value {
-        &self.json["metadata"]
-    }
-
-    pub fn spec(&self) -> &Value {
-        &self.json["spec"]
-    }
-
-    pub fn status(&self) -> &Value {
-        &self.json["status"]
-    }
-
-    pub fn name(&self) -> &str {
-        text(&self.metadata()["name"])
-    }
-
-    pub fn namespace(&self) -> &str {
-        text(&self.metadata()["namespace"])
-    }
-
-    pub fn uid(&self) -> &str {
-        text(&self.metadata()["uid"])
-    }
-
-    pub fn labels(&self) -> &Value {
-        &self.metadata()["labels"]
-    }
-
-    pub fn annotations(&self) -> &Value {
-        &self.metadata()["annotations"]
-    }
-
-    pub fn finalizers(&self) -> &[Value] {
-        items(&self.metadata()["finalizers"])
-    }
-
-    /// An entry for another object's `ownerReferences`.
-    pub fn as_owner(&self) -> Value {
-        serde_json::json!({
-            "apiVersion": self.kind.api_version(),
-            "kind": self.kind.name(),
-            "name": self.name(),
-            "uid": self.uid(),
-            "blockOwnerDeletion": true,
-        })
-    }
-}
-
-pub type ById<T> = BTreeMap<Id, Arc<T>>;
 
 #[derive(Default)]
 pub struct Objects {
@@ -174,11 +91,12 @@ impl Objects {
         self.pods_by_owner.get(owner)
     }
 
-    /// Each node name that pods are bound to, whether or not the node exists.
+    /// Each node name that pods are bound to, whether or not the node exists, in no order.
     pub fn hosts_of_pods(&self) -> impl Iterator<Item = &Id> {
         self.pods_by_node.keys().filter(|node| !node.is_empty())
     }
 
+    /// In no order.
     pub fn owners_of_pods(&self) -> impl Iterator<Item = &Owner> {
         self.pods_by_owner.keys()
     }
@@ -240,9 +158,9 @@ impl Objects {
     pub fn eviction_webhook(&self) -> Option<&Value> {
         let names_evictions = |rule: &Value| items(&rule["resources"]).iter().any(|r| r == "pods/eviction");
         let configurations = self.all(Kind::ValidatingWebhook).values();
-        configurations.flat_map(|configuration| items(&configuration.json["webhooks"])).find(|hook| {
-            hook["failurePolicy"] != "Ignore" && items(&hook["rules"]).iter().any(names_evictions)
-        })
+        configurations.flat_map(|configuration| items(configuration.document.field("webhooks"))).find(
+            |hook| hook["failurePolicy"] != "Ignore" && items(&hook["rules"]).iter().any(names_evictions),
+        )
     }
 
     pub fn class(&self, reference: &ClassRef) -> Option<&Arc<Class>> {
@@ -258,20 +176,17 @@ impl Objects {
 
     pub fn put(&mut self, object: Arc<Object>) {
         self.update_view(object.kind, &object.id, Some(&object));
-        self.stored[object.kind as usize].insert(object.id.clone(), object);
+        self.stored[object.kind as usize].set(&object.id, Some(object.clone()));
     }
 
     pub fn remove(&mut self, kind: Kind, id: &Id) {
         self.update_view(kind, id, None);
-        self.stored[kind as usize].remove(id);
+        self.stored[kind as usize].set(id, None);
     }
 
     fn update_view(&mut self, kind: Kind, id: &Id, object: Option<&Arc<Object>>) {
         fn set<T>(views: &mut ById<T>, id: &Id, view: Option<T>) -> Option<Arc<T>> {
-            match view {
-                Some(view) => views.insert(id.clone(), Arc::new(view)),
-                None => views.remove(id),
-            }
+            views.set(id, view.map(Arc::new))
         }
 
         if kind != Kind::Pod {
@@ -280,8 +195,12 @@ impl Objects {
         let object = object.cloned();
         let workloads = match kind {
             Kind::Node => {
-                set(&mut self.nodes, id, object.map(Node::read));
+                let old = set(&mut self.nodes, id, object.map(Node::read));
                 self.busy.follow_node(id, self.nodes.get(id));
+                let claim = self.nodes.get(id).or(old.as_ref()).and_then(|node| node.claim.as_ref());
+                if let Some(claim) = claim.and_then(|claim| self.claims.get(claim)) {
+                    self.busy.follow_claim(Some(claim), Some(claim), &self.nodes);
+                }
                 return self.ledger.follow_node(id, self.nodes.get(id));
             }
             Kind::Pdb => {
@@ -289,8 +208,8 @@ impl Objects {
                 return self.coverage.follow_pdb(old.as_ref(), self.pdbs.get(id), &self.pods);
             }
             Kind::Claim => {
-                set(&mut self.claims, id, object.map(Claim::read));
-                return self.busy.follow_claim(id, self.claims.get(id));
+                let old = set(&mut self.claims, id, object.map(Claim::read));
+                return self.busy.follow_claim(old.as_ref(), self.claims.get(id), &self.nodes);
             }
             Kind::Pool => return drop(set(&mut self.pools, id, object.map(Pool::read))),
             Kind::Class => return drop(set(&mut self.classes, id, object.map(Class::read))),

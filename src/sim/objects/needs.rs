@@ -62,8 +62,7 @@ pub fn claims_of(spec: &Value) -> impl Iterator<Item = &str> {
 
 impl<'a> Sketch<'a> {
     /// A DaemonSet's pod names its node in its affinity. Once it is `settled` there, that sets it apart for nothing.
-    pub fn of(namespace: &'a str, pod: &'a Value, settled: bool) -> Self {
-        let (labels, spec) = (&pod["metadata"]["labels"], &pod["spec"]);
+    pub fn of(namespace: &'a str, labels: &'a Value, spec: &'a Value, settled: bool) -> Self {
         let affinity = &spec["affinity"];
         let node_affinity = if settled { &Value::Null } else { &affinity["nodeAffinity"] };
         let (resources, ports) = (Resources::requested_by(spec), Port::all_of(spec));

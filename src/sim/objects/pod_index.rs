@@ -1,22 +1,23 @@
 //! Pods by their node, their owner or their PDB.
 
 use std::borrow::Borrow;
-use std::collections::BTreeMap;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use super::Pod;
+use crate::model::QuickMap;
 
 /// Each list is sorted by id, and never empty.
-pub struct PodIndex<K>(BTreeMap<K, Vec<Arc<Pod>>>);
+pub struct PodIndex<K>(QuickMap<K, Vec<Arc<Pod>>>);
 
 impl<K> Default for PodIndex<K> {
     fn default() -> Self {
-        Self(BTreeMap::new())
+        Self(QuickMap::default())
     }
 }
 
-impl<K: Ord + Clone> PodIndex<K> {
-    pub fn get<Q: Ord + ?Sized>(&self, key: &Q) -> &[Arc<Pod>]
+impl<K: Eq + Hash + Clone> PodIndex<K> {
+    pub fn get<Q: Eq + Hash + ?Sized>(&self, key: &Q) -> &[Arc<Pod>]
     where
         K: Borrow<Q>,
     {

@@ -59,7 +59,7 @@ impl Node {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Pod {
     object: Arc<Object>,
     /// Empty until it is bound.
@@ -79,7 +79,16 @@ pub struct Pod {
 
 impl Pod {
     pub(super) fn read(object: Arc<Object>, before: Option<&Arc<Self>>, ledger: &Ledger) -> Self {
-        let (labels, status) = (object.labels(), object.status());
+        let (node, status) = (text(&object.spec()["nodeName"]), object.status());
+        let (phase, ready) = (text(&status["phase"]), is_true(status, "Ready"));
+        let (running, finished) = (phase == "Running", matches!(phase, "Succeeded" | "Failed"));
+        if let Some(before) =
+            before.filter(|it| it.document.metadata.is_shared_with(&object.document.metadata))
+        {
+            let node = if *before.node == *node { before.node.clone() } else { node.into() };
+            return Self { node, running, finished, ready, object, ..Self::clone(before) };
+        }
+        let labels = object.labels();
         let revision =
             labels[keys::TEMPLATE_HASH].as_str().unwrap_or_else(|| text(&labels[keys::REVISION_HASH]));
         let references = items(&object.metadata()["ownerReferences"]);
@@ -87,21 +96,17 @@ impl Pod {
         let owner = reference.and_then(|reference| owner_of(&object, reference));
         let daemon =
             matches!(owner, Some((Kind::DaemonSet, _))) || reference.is_some_and(|it| it["kind"] == "Node");
-        let (node, phase) = (text(&object.spec()["nodeName"]), text(&status["phase"]));
         let before = before.filter(|before| before.uid() == object.uid() && before.labels() == labels);
-        let needs = before.map_or_else(
-            || ledger.needs_of(Sketch::of(object.namespace(), &object.json, daemon && !node.is_empty())),
-            |before| before.needs.clone(),
-        );
+        let sketch = || Sketch::of(object.namespace(), labels, object.spec(), daemon && !node.is_empty());
         Self {
             node: node.into(),
             daemon,
             owner,
             revision: revision.into(),
-            needs,
-            running: phase == "Running",
-            finished: matches!(phase, "Succeeded" | "Failed"),
-            ready: is_true(status, "Ready"),
+            needs: before.map_or_else(|| ledger.needs_of(sketch()), |before| before.needs.clone()),
+            running,
+            finished,
+            ready,
             do_not_disrupt: text(&object.annotations()[keys::DO_NOT_DISRUPT]) == "true",
             object,
         }
@@ -157,12 +162,13 @@ impl Workload {
         /// Keeps a mistyped `kubectl scale` from using up the memory.
         const MOST_REPLICAS: u64 = 50_000;
         let template = &object.spec()["template"];
+        let labels = &template["metadata"]["labels"];
         let before = before.filter(|before| before.uid() == object.uid());
         let (revision, needs) = match before.filter(|before| before.generation == object.generation) {
             Some(before) => (before.revision.clone(), before.needs.clone()),
             None => (
                 format!("{:010x}", fingerprint(&template.to_string()) >> 24),
-                Arc::new(Sketch::of(object.namespace(), template, false).read()),
+                Arc::new(Sketch::of(object.namespace(), labels, &template["spec"], false).read()),
             ),
         };
         Self {

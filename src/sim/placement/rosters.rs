@@ -91,10 +91,12 @@ impl Rosters {
         match new {
             None => {
                 self.all.entry(key.clone()).and_modify(|roster| roster.model = None);
-                self.daemon_sets.retain(|_, set| set.key != *key);
+                if key.0 == Kind::DaemonSet {
+                    self.daemon_sets.set(&key.1, None);
+                }
             }
             Some(set) if set.kind == Kind::DaemonSet => {
-                let old = self.daemon_sets.insert(set.id.clone(), set.clone());
+                let old = self.daemon_sets.set(&set.id, Some(set.clone()));
                 if old.is_none_or(|old| old.needs.node_key != set.needs.node_key) {
                     let roster = self.all.entry(key.clone()).or_default();
                     roster.unserved.clear();

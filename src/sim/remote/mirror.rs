@@ -95,8 +95,10 @@ impl Mirror {
                     self.show(object, true);
                 }
                 Event::InitDone => {
-                    let known = self.sim.with(|engine, _| engine.cluster.objects.all(kind).clone());
-                    let vanished = known.into_values().filter(|object| !listed.contains(&object.id));
+                    let known = self
+                        .sim
+                        .with(|engine, _| Vec::from_iter(engine.cluster.objects.all(kind).values().cloned()));
+                    let vanished = known.into_iter().filter(|object| !listed.contains(&object.id));
                     vanished.for_each(|object| self.show(object, false));
                 }
             }

@@ -190,7 +190,7 @@ fn let_evictions_through(configuration: &mut Value, objects: &Objects) {
 
 fn start_instances(world: &mut World, objects: &Objects, snapshot: &Snapshot) {
     let claims: BTreeMap<_, _> = objects.claims.values().map(|claim| (&claim.node, claim)).collect();
-    world.found.claims = objects.claims.keys().cloned().collect();
+    world.found.claims = objects.claims.values().map(|claim| claim.id.clone()).collect();
     for node in objects.nodes.values() {
         let (claim, provider_id) = (claims.get(&node.id), text(&node.spec()["providerID"]));
         let id = provider_id.rsplit('/').next().unwrap_or_default();

@@ -9,20 +9,16 @@ use serde_json::Value;
 
 use crate::sim::actors::Turn;
 use crate::sim::history::Reason;
-use crate::sim::objects::{Amount, Pool, after, duration, items, text};
+use crate::sim::objects::{Amount, Claim, Pool, after, duration, items, text};
 
 pub fn allowance(turn: &mut Turn, pool: &Pool, reason: Reason) -> usize {
-    let (objects, mut total, mut consuming) = (turn.objects, 0, 0);
-    for claim in objects
-        .claims
-        .values()
-        .filter(|claim| claim.pool == pool.id && claim.initialized && !claim.terminating)
-    {
-        total += 1;
-        // A NotReady node uses up the budget, and so can block its own replacement.
-        let ready = objects.node_of(claim).is_some_and(|node| node.ready);
-        consuming += usize::from(!ready || turn.world.karpenter.is_leaving(claim));
-    }
+    let (objects, karpenter) = (turn.objects, &turn.world.karpenter);
+    let total = objects.busy.headcount(&pool.id).in_service;
+    // A NotReady node uses up the budget, and so can block its own replacement.
+    let consumes =
+        |claim: &&Claim| karpenter.is_leaving(claim) || objects.node_of(claim).is_none_or(|node| !node.ready);
+    let of_pool = karpenter.in_motion(objects).filter(|claim| claim.pool == pool.id && claim.is_in_service());
+    let consuming = of_pool.filter(consumes).count();
 
     let mut allowed = usize::MAX;
     for budget in items(&pool.spec()["disruption"]["budgets"]) {

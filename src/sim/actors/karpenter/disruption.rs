@@ -9,9 +9,7 @@ use super::simulation::{self, Outcome};
 use super::{budgets, disrupted_taint, is_held, log, provisioning, static_pools};
 use crate::sim::actors::Turn;
 use crate::sim::history::{Change, Reason};
-use crate::sim::objects::{
-    Claim, Conditions, Id, Node, Verb, Write, after, condition, fingerprint, keys, text,
-};
+use crate::sim::objects::{Claim, Conditions, Id, Node, Verb, Write, after, fingerprint, keys, text};
 
 /// The real search for a node to consolidate is cut short too, by a timeout.
 const MOST_CONSOLIDATION_TRIES: usize = 20;
@@ -48,9 +46,7 @@ pub fn choose(turn: &mut Turn) {
         eligible.sort_by_cached_key(|&&Candidate { claim, pods, .. }| {
             let pods = if reason == Reason::Underutilized { pods } else { pods.min(1) };
             // After a bump nearly all tie, and then the order is arbitrary.
-            let since =
-                claim.drifted.then(|| text(&condition(claim.status(), "Drifted")["lastTransitionTime"]));
-            (pods, since, fingerprint(&claim.id) ^ seed)
+            (pods, claim.drifted_at.filter(|_| claim.drifted), fingerprint(&claim.id) ^ seed)
         });
         // With a grace period, drift takes even a node that a PDB or a pod's annotation holds.
         let is_free = |candidate: &&Candidate| {
@@ -76,7 +72,7 @@ fn candidates<'a>(turn: &mut Turn<'a>) -> Vec<Candidate<'a>> {
     let (objects, now) = (turn.objects, turn.now);
     turn.world.karpenter.nominated.retain(|_, until| now < *until);
     let mut candidates = Vec::new();
-    for node in objects.nodes.values().filter(|node| !node.do_not_disrupt && !node.deleting) {
+    for node in objects.busy.open.values() {
         let claim = node.claim.as_ref().and_then(|claim| objects.claims.get(claim));
         let Some(claim) = claim.filter(|it| it.initialized && (it.drifted || it.consolidatable)) else {
             continue;

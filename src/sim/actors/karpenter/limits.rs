@@ -18,7 +18,10 @@ fn size_of<'a>(claim: &'a Claim, objects: &Objects) -> Cow<'a, Resources> {
 }
 
 pub fn nodes_in(pool: &Pool, turn: &Turn) -> i64 {
-    staying(pool, turn).len() as i64
+    let karpenter = &turn.world.karpenter;
+    let is_leaving = |claim: &&Claim| claim.pool == pool.id && karpenter.is_leaving(claim);
+    let leaving = karpenter.in_motion(turn.objects).filter(is_leaving).count();
+    turn.objects.busy.headcount(&pool.id).claims as i64 - leaving as i64
 }
 
 pub fn usage_of(pool: &Pool, turn: &Turn) -> Resources {

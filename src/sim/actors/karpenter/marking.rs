@@ -5,12 +5,19 @@ use serde_json::{Value, json};
 use super::{image_for, log};
 use crate::sim::actors::Turn;
 use crate::sim::history::{Change, Reason};
-use crate::sim::objects::{Claim, Conditions, Kind, Selector, Verb, after, condition, digest, keys, text};
+use crate::sim::objects::{
+    Claim, Conditions, Edit, Kind, Objects, Selector, Verb, after, condition, digest, keys, text,
+};
+
+/// A pool's status changes with each node, and is no reason to judge them all again.
+fn are_pools_as_judged(objects: &Objects, judged: &mut u64) -> bool {
+    let pools = digest(Vec::from_iter(objects.pools.values().map(|it| (&it.id, it.generation, it.hash()))));
+    std::mem::replace(judged, pools) == pools
+}
 
 pub fn mark_drift(turn: &mut Turn) {
     let objects = turn.objects;
-    let pools = digest(Vec::from_iter(objects.pools.values().map(|it| (&it.id, it.generation, it.hash()))));
-    let same_pools = std::mem::replace(&mut turn.world.karpenter.pools_judged, pools) == pools;
+    let same_pools = are_pools_as_judged(objects, &mut turn.world.karpenter.pools_for_drift);
     let same_classes = turn.edited(Kind::Class).is_some_and(|classes| classes.is_empty());
     let touched = turn.edited(Kind::Claim).filter(|_| same_pools && same_classes);
     turn.each(&objects.claims, touched, |turn, claim| {
@@ -50,7 +57,17 @@ fn drift_of(claim: &Claim, turn: &Turn) -> Option<&'static str> {
 
 pub fn mark_consolidatable(turn: &mut Turn) {
     let objects = turn.objects;
-    for claim in objects.claims.values().filter(|claim| claim.initialized && !claim.deleting) {
+    let same_pools = are_pools_as_judged(objects, &mut turn.world.karpenter.pools_for_consolidation);
+    let edited = turn.edited(Kind::Claim).zip(turn.edits(Kind::Pod)).filter(|_| same_pools);
+    let touched = edited.map(|(mut claims, pods)| {
+        let nodes = pods.flat_map(Edit::pods).filter_map(|pod| objects.nodes.get(&pod.node));
+        claims.extend(nodes.filter_map(|node| node.claim.clone()));
+        claims
+    });
+    turn.each(&objects.claims, touched, |turn, claim| {
+        if !claim.initialized || claim.deleting {
+            return;
+        }
         let pods = objects.ledger.hash_of_movers(&claim.node);
         let known = turn.world.karpenter.pod_events.entry(claim.id.clone()).or_insert((pods, turn.now));
         if known.0 != pods {
@@ -73,7 +90,7 @@ pub fn mark_consolidatable(turn: &mut Turn) {
             };
             turn.patch_status(claim, conditions.into_status());
         }
-    }
+    });
 }
 
 /// Expiry drains first, and leaves the launching to the provisioner.

@@ -104,13 +104,14 @@ pub struct Controller {
     /// Disruptions that are waiting for their replacements, by the old claim.
     commands: BTreeMap<Id, disruption::Command>,
     /// Until when each node is being counted on for a pod.
-    nominated: BTreeMap<Id, Timestamp>,
+    nominated: QuickMap<Id, Timestamp>,
     /// For each claim, a hash of its pods' names and when that last changed.
     pod_events: QuickMap<Id, (u64, Timestamp)>,
     /// With a hash of what they were worked out from.
     offers: Option<(u64, Arc<[offers::Offer]>)>,
-    /// A digest of the pools as they were when drift was last judged.
-    pools_judged: u64,
+    /// Digests of the pools as they were when drift, and when consolidation, was last judged.
+    pools_for_drift: u64,
+    pools_for_consolidation: u64,
     log: VecDeque<(Timestamp, Value)>,
 }
 
@@ -123,10 +124,11 @@ impl Controller {
             is_down: false,
             shortages: BTreeMap::new(),
             commands: BTreeMap::new(),
-            nominated: BTreeMap::new(),
+            nominated: QuickMap::default(),
             pod_events: QuickMap::default(),
             offers: None,
-            pools_judged: 0,
+            pools_for_drift: 0,
+            pools_for_consolidation: 0,
             log: VecDeque::new(),
         }
     }
@@ -140,7 +142,7 @@ impl Controller {
         self.log.iter().filter(|(time, _)| *time >= since).map(|(_, line)| format!("{line}\n")).collect()
     }
 
-    /// The claims that are coming up, going down or about to, in order.
+    /// The claims that are coming up, are unwell, are going down or are about to, in order.
     fn in_motion<'a>(&self, objects: &'a Objects) -> impl Iterator<Item = &'a objects::Claim> + use<'a> {
         let chosen = self.commands.keys().filter_map(|id| objects.claims.get_key_value(id));
         BTreeMap::from_iter(objects.busy.claims.iter().chain(chosen)).into_values().map(|claim| &**claim)

@@ -38,7 +38,7 @@ pub fn replacement(pool: &Arc<Pool>, claim: &Claim, turn: &Turn) -> Option<Outco
 
 /// Here the nodes that are leaving count too.
 fn headroom(pool: &Pool, turn: &Turn) -> i64 {
-    let running = turn.objects.claims.values().filter(|claim| claim.pool == pool.id).count() as i64;
+    let running = turn.objects.busy.headcount(&pool.id).claims as i64;
     milli(&pool.spec()["limits"]["nodes"]).map_or(i64::from(u16::MAX), |most| most / 1000) - running
 }
 

@@ -1,7 +1,9 @@
 //! Taints that follow a node's state, and pods that have lost their node or their owner.
 
+use std::collections::BTreeSet;
+
 use crate::sim::actors::Turn;
-use crate::sim::objects::{Kind, Taint, Verb, Write, keys};
+use crate::sim::objects::{Kind, Owner, Taint, Verb, Write, keys};
 
 pub fn taint_by_condition(turn: &mut Turn) {
     let objects = turn.objects;
@@ -23,7 +25,7 @@ pub fn taint_by_condition(turn: &mut Turn) {
 pub fn collect_pods(turn: &mut Turn) {
     let objects = turn.objects;
     let hosts = turn.edited(Kind::Node).unwrap_or_else(|| objects.hosts_of_pods().cloned().collect());
-    for node in hosts.iter().filter(|node| !objects.nodes.contains_key(*node)) {
+    for node in hosts.iter().filter(|node| !objects.nodes.contains_key(node)) {
         objects.pods_on(node).iter().for_each(|pod| turn.send(pod, Verb::DeleteNow));
     }
     let lost_none = |kind| {
@@ -32,9 +34,8 @@ pub fn collect_pods(turn: &mut Turn) {
     if [Kind::Deployment, Kind::DaemonSet, Kind::StatefulSet].into_iter().all(lost_none) {
         return;
     }
-    for owner in
-        objects.owners_of_pods().filter(|owner| owner.0 != Kind::Pod && objects.workload(owner).is_none())
-    {
+    let is_gone = |owner: &&Owner| owner.0 != Kind::Pod && objects.workload(owner).is_none();
+    for owner in BTreeSet::from_iter(objects.owners_of_pods().filter(is_gone)) {
         objects
             .pods_of(owner)
             .iter()

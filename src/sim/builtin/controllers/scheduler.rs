@@ -71,7 +71,7 @@ fn bind<'a>(turn: &mut Turn<'a>, board: &mut Board<'a>, pods: &[&'a Pod]) -> usi
         let Some((site, node)) = best else { return bound };
         fit.place(board, site);
         *siblings.entry(site.host).or_default() += 1;
-        turn.send(pod, Verb::Patch(json!({"spec": {"nodeName": node.name()}})));
+        turn.send(pod, Verb::Bind(node.id.clone()));
     }
     pods.len()
 }

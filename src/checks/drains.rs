@@ -54,10 +54,7 @@ impl<'a> Drains<'a> {
         })
     }
 
-    pub fn touched(
-        &self,
-        workloads: &'a BTreeMap<WorkloadRef, Workload>,
-    ) -> BTreeMap<&'a WorkloadRef, Touched<'a>> {
+    pub fn touched(&self, workloads: &'a Workloads) -> BTreeMap<&'a WorkloadRef, Touched<'a>> {
         let mut pods_of: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for pod in self.all_pods.values().filter(|pod| pod.is_active()) {
             if let Some(id) = &pod.workload {

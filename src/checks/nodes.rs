@@ -62,7 +62,7 @@ fn health(subject: &Subject) -> Seen<Vec<Finding>> {
     Ok(findings)
 }
 
-fn claims_by_instance<'a>(subject: &Subject<'a>) -> Seen<BTreeMap<&'a String, &'a Claim>> {
+fn claims_by_instance<'a>(subject: &Subject<'a>) -> Seen<QuickMap<&'a ProviderId, &'a Claim>> {
     Ok(subject
         .seen
         .claims()?

@@ -40,7 +40,7 @@ fn do_not_disrupt(subject: &Subject) -> Seen<Vec<Finding>> {
     let (claims, horizon) = (subject.seen.claims()?, drains::horizon(subject)?);
     let touched = drains.touched(subject.seen.workloads()?);
     let forceful = claims.values().filter(|claim| claim.termination_grace.is_some());
-    let forceful: BTreeSet<_> = forceful.filter_map(|claim| claim.provider_id.as_ref()).collect();
+    let forceful: QuickSet<_> = forceful.filter_map(|claim| claim.provider_id.as_ref()).collect();
     // `node-expiry` blocks on those, and one cause should need one waiver.
     let would_be_deleted = |pod: &&Pod| {
         drains.under(pod).and_then(|node| node.provider_id.as_ref()).is_some_and(|id| forceful.contains(id))

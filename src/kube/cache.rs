@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -25,6 +25,8 @@ use crate::model::Failure;
 const PROMPT: Duration = Duration::from_secs(3);
 /// Up to here a list is quicker than that bookmark.
 const MOST_TO_LIST_AGAIN: usize = 2 * listing::PAGE;
+/// A server with an old etcd is always too slow. So is, now and then, the peer of the one that gave the version.
+const MOST_SLOW_CATCH_UPS: u32 = 3;
 const MOST_MISSED: usize = 32;
 
 pub struct Cache<K: Kind, S = BTreeMap<<K as Kind>::Key, <K as Kind>::Model>> {
@@ -32,8 +34,8 @@ pub struct Cache<K: Kind, S = BTreeMap<<K as Kind>::Key, <K as Kind>::Model>> {
     watch_for: Option<Duration>,
     /// Held while listing, so that two readers share one list.
     listing: tokio::sync::Mutex<()>,
-    /// The server has let a catch-up run out of time, as one with an old etcd always does.
-    is_slow_to_confirm: AtomicBool,
+    /// How many catch-ups in a row have run out of time.
+    slow_catch_ups: AtomicU32,
     watched: Arc<Watched<K, S>>,
 }
 
@@ -72,8 +74,8 @@ fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
 impl<K: Kind, S: Shelf<K::Key, K::Model>> Cache<K, S> {
     pub fn new(api: &Api, watch_for: Option<Duration>) -> Self {
         let watched = Watched { api: api.clone(), contents: Mutex::default(), missed: Mutex::default() };
-        let (listing, is_slow_to_confirm) = Default::default();
-        Self { watch_for, listing, is_slow_to_confirm, watched: Arc::new(watched) }
+        let (listing, slow_catch_ups) = Default::default();
+        Self { watch_for, listing, slow_catch_ups, watched: Arc::new(watched) }
     }
 
     /// What `read` would give, if that takes no request.
@@ -115,7 +117,8 @@ impl<K: Kind, S: Shelf<K::Key, K::Model>> Cache<K, S> {
     /// Spares the server a long list: asks for its present version, and has a new watch come to that.
     async fn catch_up(&self) -> Option<()> {
         let Watched { api, contents, .. } = &*self.watched;
-        let period = self.watch_for.filter(|_| !self.is_slow_to_confirm.load(Ordering::Relaxed))?;
+        let slow = self.slow_catch_ups.load(Ordering::Relaxed);
+        let period = self.watch_for.filter(|_| slow < MOST_SLOW_CATCH_UPS)?;
         self.at_hand().filter(|objects| objects.len() > MOST_TO_LIST_AGAIN)?;
         let present: u64 = listing::present_version::<K>(api).await.ok()?.parse().ok()?;
         let mut progress = {
@@ -130,7 +133,8 @@ impl<K: Kind, S: Shelf<K::Key, K::Model>> Cache<K, S> {
         };
         let caught_up = async { progress.wait_for(|reached| *reached >= present).await.ok().map(drop) };
         let caught_up = api.clock.within(PROMPT, caught_up).await;
-        caught_up.inspect_err(|_| self.is_slow_to_confirm.store(true, Ordering::Relaxed)).ok()?
+        self.slow_catch_ups.store(if caught_up.is_ok() { 0 } else { slow + 1 }, Ordering::Relaxed);
+        caught_up.ok()?
     }
 
     pub fn missed(&self) -> Vec<(Timestamp, K::Model)> {

@@ -102,17 +102,16 @@ impl Reader {
         self.caches.pdbs.read().await
     }
 
-    pub async fn workloads(&self) -> Result<BTreeMap<WorkloadRef, Workload>, Failure> {
+    pub async fn workloads(&self) -> Result<Workloads, Failure> {
         let caches = &self.caches;
-        let kinds = futures::try_join!(
+        let (deployments, stateful_sets, daemon_sets, pods) = futures::try_join!(
             caches.deployments.read(),
             caches.stateful_sets.read(),
             caches.daemon_sets.read(),
             caches.pods.read()
         )?;
-        let all = kinds.0.iter().chain(&*kinds.1).chain(&*kinds.2);
-        let others = Workload::of_other_controllers(kinds.3.of_other_controllers());
-        Ok(all.map(|(id, workload)| (id.clone(), workload.clone())).chain(others).collect())
+        let others = Arc::new(Workload::of_other_controllers(pods.of_other_controllers()));
+        Ok(Workloads { deployments, stateful_sets, daemon_sets, others })
     }
 
     pub async fn pools(&self) -> Result<BTreeMap<PoolName, Pool>, Failure> {

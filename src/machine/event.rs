@@ -327,6 +327,13 @@ pub struct Wave {
     pub work_left: usize,
 }
 
+impl Wave {
+    /// For picking its nodes out of a whole fleet.
+    pub fn claims(&self) -> QuickSet<&ClaimName> {
+        self.nodes.keys().collect()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RollbackRequest {
     pub scope: Scope,

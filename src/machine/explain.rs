@@ -12,6 +12,9 @@ use crate::plan::waves;
 /// Karpenter avoids an offering that had no capacity for 3 minutes, and tries nothing meanwhile.
 const CAPACITY_MEMORY: SignedDuration = SignedDuration::from_mins(4);
 
+/// While Karpenter is at work on a wave, this many of the nodes that wait their turn are looked into at each poll.
+const QUEUE_EXPLAINED: usize = 20;
+
 /// Everything that stands between these nodes and their replacement.
 pub fn all<'a>(cx: &Context<'a>, fleet: &Fleet<'a>, members: &[&Member<'a>]) -> Seen<Vec<Blocker>> {
     let mut blockers = karpenter_down(cx)?;
@@ -26,8 +29,11 @@ pub fn all<'a>(cx: &Context<'a>, fleet: &Fleet<'a>, members: &[&Member<'a>]) -> 
     blockers.extend(launching(fleet, |claim| awaited || is_overdue(cx, claim)));
     blockers.extend(unplaced(cx)?);
     // A node that is merely queueing is worth a line only when nothing else explains the wait.
-    let explained = !blockers.is_empty() || members.iter().any(|member| member.in_flight());
-    for member in members {
+    let is_moving = members.iter().any(|member| member.in_flight());
+    let explained = !blockers.is_empty() || is_moving;
+    // No wait is given up without a confirmed look, which leaves no node out.
+    let mut places = 0..if is_moving && !cx.seen.fresh { QUEUE_EXPLAINED } else { usize::MAX };
+    for member in members.iter().filter(|member| member.in_flight() || places.next().is_some()) {
         blockers.extend(
             of_node(cx, fleet, member)?.into_iter().filter(|it| !(explained && it.cause == Cause::NotChosen)),
         );
@@ -36,8 +42,7 @@ pub fn all<'a>(cx: &Context<'a>, fleet: &Fleet<'a>, members: &[&Member<'a>]) -> 
 }
 
 pub fn karpenter_down(cx: &Context) -> Seen<Vec<Blocker>> {
-    let down =
-        cx.seen.workloads()?.values().filter(|workload| workload.karpenter.is_some() && workload.ready == 0);
+    let down = cx.seen.workloads()?.those(|workload| workload.karpenter.is_some() && workload.ready == 0);
     let blocker = |workload: &Workload| {
         let message = "Karpenter has no Ready pod, so nothing is launched, drained or removed";
         Blocker::new(Cause::KarpenterDown, &workload.id.object, message).fix(workload.id.describe_command())

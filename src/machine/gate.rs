@@ -83,7 +83,7 @@ pub fn nodes(cx: &Context, nodes: &[&Node], moved: &BTreeSet<WorkloadRef>) -> Se
         let is_its = |pod: &&Pod| !pod.node_bound && pod.workload.as_ref() == Some(id);
         vitals(cx, id).is_some() && pods.beside(&id.object).filter(is_its).any(|pod| is_on_them(&pod))
     };
-    for workload in cx.seen.workloads()?.values().filter(|workload| workload.ready < workload.desired) {
+    for workload in cx.seen.workloads()?.those(|workload| workload.ready < workload.desired) {
         if moved.contains(&workload.id) || runs_on_them(&workload.id) {
             blockers.extend(shortfall(cx, workload)?);
         }

@@ -3,7 +3,7 @@
 //! So a node that is born, or a mark that someone removes, needs no code of its own.
 
 use super::context::Context;
-use super::{Decision, Timer, drift, surge};
+use super::{Decision, Timer, Wave, drift, surge};
 use crate::model::*;
 use crate::plan::waves;
 
@@ -62,11 +62,8 @@ fn exceptions<'a>(cx: &Context<'a>) -> Seen<Exceptions<'a>> {
     all_seen(wanted.into_iter().chain([seen.failed_launches().map(drop)]).map(optional))?;
     let fleet = Fleet::of(seen)?;
     let wave = rotation.wave.as_ref().filter(|_| rotation.wave_open);
-    let in_wave: Vec<_> = fleet
-        .members
-        .iter()
-        .filter(|member| wave.is_some_and(|wave| wave.nodes.contains_key(&member.claim.name)))
-        .collect();
+    let claims = wave.map(Wave::claims).unwrap_or_default();
+    let in_wave: Vec<_> = fleet.members.iter().filter(|member| claims.contains(&member.claim.name)).collect();
     let surging = in_wave
         .iter()
         .try_fold(false, |surging, member| Ok(surging || !surge::pending(cx, member)?.is_empty()))?;

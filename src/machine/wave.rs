@@ -115,7 +115,8 @@ pub fn follow<'a>(
     wave: &Wave,
     fault: impl FnOnce() -> Seen<Option<Stop>>,
 ) -> Seen<Option<Decision>> {
-    let in_wave = |claim: &Claim| wave.nodes.contains_key(&claim.name);
+    let claims = wave.claims();
+    let in_wave = |claim: &Claim| claims.contains(&claim.name);
     let members = fleet.members.iter().filter(|member| in_wave(member.claim));
     let left: Vec<_> = members.filter(|member| cx.run.rotation.wave_open || member.in_flight()).collect();
     let terminating: Vec<_> = fleet.nodeless.iter().copied().filter(|claim| in_wave(claim)).collect();

@@ -44,8 +44,8 @@ impl Baseline {
             addons: seen.addons()?.clone(),
             workloads: seen
                 .workloads()?
-                .iter()
-                .map(|(id, workload)| (id.clone(), vitals(workload)))
+                .values()
+                .map(|workload| (workload.id.clone(), vitals(workload)))
                 .collect(),
             unready_nodes: seen
                 .nodes()?

@@ -8,7 +8,7 @@ use super::{Claim, Node, Observation, Pdb, Pdbs, Pod, Pods, QuickMap, Seen, Work
 pub struct Member<'a> {
     pub node: &'a Node,
     pub claim: &'a Claim,
-    pods: &'a [Arc<Pod>],
+    all_pods: &'a Pods,
 }
 
 impl<'a> Member<'a> {
@@ -22,7 +22,7 @@ impl<'a> Member<'a> {
     }
 
     pub fn pods(&self) -> impl Iterator<Item = &'a Pod> + Clone + use<'a> {
-        self.pods.iter().map(Arc::as_ref)
+        self.all_pods.on(&self.node.name).iter().map(Arc::as_ref)
     }
 
     pub fn moving_pods(&self) -> impl Iterator<Item = &'a Pod> {
@@ -75,11 +75,7 @@ impl<'a> Fleet<'a> {
             }
         }
         let member = |node: &'a Node| {
-            Some(Member {
-                node,
-                claim: by_instance.remove(node.provider_id.as_ref()?)?,
-                pods: pods.on(&node.name),
-            })
+            Some(Member { node, claim: by_instance.remove(node.provider_id.as_ref()?)?, all_pods: pods })
         };
         let members = nodes.values().filter_map(member).collect();
         nodeless.extend(by_instance.into_values());

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    AmiId, ClaimName, ClassName, Image, ImageSelector, Node, Platform, PoolName, SubnetId, UserData,
+    AmiId, ClaimName, ClassName, Image, ImageSelector, Node, Platform, PoolName, ProviderId, SubnetId,
+    UserData,
 };
 
 pub const KARPENTER_CRDS: [&str; 3] =
@@ -18,7 +19,7 @@ pub struct Claim {
     pub name: ClaimName,
     pub pool: PoolName,
     pub class: ClassName,
-    pub provider_id: Option<String>,
+    pub provider_id: Option<ProviderId>,
     /// Set once an instance has been launched.
     pub image: Option<AmiId>,
     pub platform: Platform,

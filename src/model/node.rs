@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{GroupName, Labels, Minor, NodeName, NodeOs, PoolName, shell_word, spelled};
+use super::{GroupName, Labels, Minor, NodeName, NodeOs, PoolName, ProviderId, shell_word, spelled};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Node {
@@ -11,7 +11,7 @@ pub struct Node {
     pub pool: Option<PoolName>,
     pub node_group: Option<GroupName>,
     pub zone: Option<String>,
-    pub provider_id: Option<String>,
+    pub provider_id: Option<ProviderId>,
     #[serde(skip)]
     pub labels: Labels,
     pub kubelet: String,
@@ -43,7 +43,7 @@ pub struct Node {
 impl Node {
     /// `None` for a node that is no EC2 instance.
     pub fn instance_id(&self) -> Option<&str> {
-        self.provider_id.as_ref()?.rsplit('/').next().filter(|id| id.starts_with("i-"))
+        self.provider_id.as_ref()?.instance()
     }
 
     pub fn describe_command(&self) -> String {

@@ -133,7 +133,7 @@ parts! {
         Pools pools: BTreeMap<PoolName, Pool>,
         Classes classes: BTreeMap<ClassName, Class>,
         Pods pods: Arc<Pods>,
-        Workloads workloads: BTreeMap<WorkloadRef, Workload>,
+        Workloads workloads: Workloads,
         /// The pod template of each.
         CronJobs cron_jobs: BTreeMap<ObjectRef, Template>,
         Pdbs pdbs: Arc<Pdbs>,

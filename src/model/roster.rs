@@ -52,8 +52,13 @@ impl Roster {
         self.0.extend(came.iter().map(|node| (node.name.clone(), node.clone())));
     }
 
+    /// Both are in order of name, so one walk through each will do.
     fn lost(&self, nodes: &BTreeMap<NodeName, Node>) -> impl Iterator<Item = &NodeName> {
-        let is_gone = |known: &&Sighting| nodes.get(&known.name).is_none_or(|node| node.born != known.born);
+        let mut nodes = nodes.values().peekable();
+        let is_gone = move |known: &&Sighting| {
+            while nodes.next_if(|node| node.name < known.name).is_some() {}
+            nodes.next_if(|node| node.name == known.name).is_none_or(|node| node.born != known.born)
+        };
         self.0.values().filter(is_gone).map(|known| &known.name)
     }
 }

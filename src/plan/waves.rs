@@ -114,7 +114,7 @@ pub fn would_be_forced<'a>(fleet: &Fleet<'a>, member: &Member<'a>, now: Timestam
 
 pub struct Picker<'a> {
     pub fleet: &'a Fleet<'a>,
-    pub workloads: &'a BTreeMap<WorkloadRef, Workload>,
+    pub workloads: &'a Workloads,
     pub now: Timestamp,
 }
 

@@ -129,7 +129,13 @@ impl<'s, 'a> Runner<'s, 'a> {
         }
         self.session.operator.recorded(&record, &self.run);
         self.announcements.note(&record, &self.run);
-        self.census.take(&self.seen, &self.run);
+        // These come with most polls, and the wait that follows takes its own.
+        if !matches!(
+            record.event,
+            Event::WaveAdvanced { .. } | Event::NodesChanged(_) | Event::Sampled { .. }
+        ) {
+            self.census.take(&self.seen, &self.run);
+        }
         if matches!(
             record.event,
             Event::Stopping { .. } | Event::UpdateSucceeded { .. } | Event::UpdateFailed { .. }

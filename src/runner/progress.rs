@@ -1,6 +1,6 @@
 //! Where the nodes stand: each pool, and the wave under way.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
@@ -48,9 +48,12 @@ pub(super) struct Census {
 impl Census {
     pub fn take(&mut self, seen: &Observation, run: &Run) {
         let Ok(nodes) = seen.nodes() else { return };
-        let fleet = Fleet::without_pods(seen).ok();
+        let with_pods = Fleet::of(seen).ok();
+        // With no pods in sight, every node would look empty.
+        let empty_before = with_pods.is_none().then(|| self.nodes.map_or(0, |nodes| nodes.empty));
+        let fleet = with_pods.or_else(|| Fleet::without_pods(seen).ok());
         let members = || fleet.iter().flat_map(|fleet| &fleet.members);
-        let in_flight: BTreeSet<_> = members().filter(|it| it.in_flight()).map(|it| &it.node.name).collect();
+        let in_flight: QuickSet<_> = members().filter(|it| it.in_flight()).map(|it| &it.node.name).collect();
         let mut pools = BTreeMap::new();
         for node in nodes.values() {
             let name = node.pool.as_deref().or(node.node_group.as_deref()).unwrap_or(node.kind.as_str());
@@ -70,9 +73,11 @@ impl Census {
         }
         self.pools = pools.into_values().collect();
         let Some(fleet) = &fleet else { return };
-        self.nodes = Some(NodeCounts::of(fleet, run.playbook.to));
+        let counts = NodeCounts::of(fleet, run.playbook.to);
+        self.nodes = Some(NodeCounts { empty: empty_before.unwrap_or(counts.empty), ..counts });
         self.replaced = run.rotation.wave.as_ref().map(|wave| {
-            let left = fleet.claims().filter(|claim| wave.nodes.contains_key(&claim.name)).count();
+            let claims = wave.claims();
+            let left = fleet.claims().filter(|claim| claims.contains(&claim.name)).count();
             (wave.number, wave.nodes.len().saturating_sub(left))
         });
     }

@@ -314,3 +314,34 @@ fn the_commands_in_findings_and_blockers_name_the_playbooks_context() {
         assert!(fix.contains("karpenter.sh/do-not-disrupt- --context tunnel`"), "{fix}");
     });
 }
+
+#[test]
+fn a_long_queue_is_explained_in_part_while_karpenter_works_and_in_full_when_the_run_gives_up() {
+    let mut scenario = Scenario::pace(30, true);
+    scenario.pools[0].budgets = vec![BudgetSpec { nodes: "1".into(), ..BudgetSpec::default() }];
+    simulate(scenario, async |world| {
+        world.playbook.nodes.waves = vec![crate::playbook::WaveSize::Percent(100)];
+        // Karpenter chooses a node, and then a PDB closes over every pod.
+        let is_draining = |run: &crate::machine::Run| {
+            let wave = run.rotation.wave.as_ref();
+            wave.is_some_and(|wave| wave.canary.is_none() && wave.nodes.len() > 25)
+        };
+        world.once(is_draining, |hands| {
+            hands.later(Duration::from_secs(15), |hands| {
+                let spec =
+                    serde_json::json!({"maxUnavailable": 0, "selector": {"matchLabels": {"app": "web"}}});
+                let metadata = serde_json::json!({"name": "closed", "namespace": "default"});
+                hands.sim.create(Kind::Pdb, serde_json::json!({"metadata": metadata, "spec": spec}));
+            })
+        });
+        let stop = world.give(Command::RUN).await.halts(Reason::Stalled);
+
+        let nodes_held = |blockers: &[crate::model::Blocker]| {
+            let held = blockers.iter().filter(|blocker| blocker.cause == Cause::Pdb);
+            std::collections::BTreeSet::from_iter(held.map(|blocker| &blocker.node)).len()
+        };
+        let most_in_a_wait = world.operator.waits.iter().map(|status| nodes_held(&status.blockers)).max();
+        assert_eq!(most_in_a_wait, Some(21));
+        assert!(nodes_held(&stop.blockers) > 25, "{stop:?}");
+    });
+}

@@ -40,6 +40,9 @@ fn events_and_status_follow_the_steps() {
         assert_eq!(general(&waits[0]), [6, 0, 0]);
         assert!(waits.iter().any(|status| general(status)[..2] == [5, 1]));
         assert_eq!(general(waits.last().unwrap())[..2], [0, 0]);
+        let mut fenced =
+            waits.iter().filter(|status| status.fenced_since.is_some()).filter_map(|it| it.nodes);
+        assert_eq!(fenced.next().map(|nodes| (nodes.old, nodes.empty)), Some((6, 0)));
         let soaking = waits.iter().filter(|status| status.waits_for(WaitKind::Soak).is_some());
         let waves: Vec<_> = soaking.filter_map(|status| status.wave.as_ref()).collect();
         assert!(!waves.is_empty() && waves.iter().all(|wave| wave.replaced == Some(wave.nodes)));

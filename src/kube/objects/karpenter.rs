@@ -40,7 +40,7 @@ pub(super) struct ClassRef {
 #[serde(default)]
 pub struct ClaimStatus {
     #[serde(rename = "providerID")]
-    provider_id: Option<String>,
+    provider_id: Option<ProviderId>,
     #[serde(rename = "imageID")]
     image_id: Option<AmiId>,
     conditions: Conditions,

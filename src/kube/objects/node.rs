@@ -15,7 +15,7 @@ pub type NodeObject = Object<NodeSpec, NodeStatus>;
 #[serde(default)]
 pub struct NodeSpec {
     #[serde(rename = "providerID")]
-    provider_id: Option<String>,
+    provider_id: Option<ProviderId>,
     unschedulable: bool,
     taints: Vec<Taint>,
 }

@@ -142,17 +142,13 @@ fn is_in_service(node: &Node) -> bool {
 }
 
 /// Workloads whose pods are not even being made, as when a webhook is down. No rollout explains that.
-fn unmade(
-    terms: &Terms,
-    pods: &Pods,
-    workloads: &BTreeMap<WorkloadRef, Workload>,
-) -> impl Iterator<Item = Blocker> {
+fn unmade(terms: &Terms, pods: &Pods, workloads: &Workloads) -> impl Iterator<Item = Blocker> {
     let needs = |workload: &Workload| {
         let baseline = terms.baseline.filter(|baseline| baseline.workloads.contains_key(&workload.id))?;
         let needed = baseline.ready_needed(workload);
         (workload.ready < needed && workload.id.kind != WorkloadKind::DaemonSet).then_some(needed)
     };
-    let short = workloads.values().filter(|workload| workload.ready < workload.desired);
+    let short = workloads.those(|workload| workload.ready < workload.desired);
     let mut lacking: BTreeMap<_, _> = short.filter_map(|it| Some((&it.id, needs(it)?))).collect();
     let mut in_each_namespace: Vec<_> = lacking.keys().map(|id| &id.object).collect();
     in_each_namespace.dedup_by_key(|object| &object.namespace);
@@ -192,7 +188,7 @@ fn killed(pod: &Pod, workload: &Workload) -> Blocker {
 }
 
 /// CoreDNS's Ready pods, and any others that the `kube-dns` Service selects. Half may be gone, as in a drain.
-fn dns_endpoints(terms: &Terms, pods: &Pods, workloads: &BTreeMap<WorkloadRef, Workload>) -> Reading {
+fn dns_endpoints(terms: &Terms, pods: &Pods, workloads: &Workloads) -> Reading {
     let id = WorkloadRef { kind: WorkloadKind::Deployment, object: ObjectRef::new("kube-system", "coredns") };
     let answers = |pod: &&Pod| {
         (pod.labels.get("k8s-app").is_some_and(|app| app == "kube-dns") || pod.workload.as_ref() == Some(&id))

@@ -26,7 +26,12 @@ impl Scene {
                 Ok(Self {
                     nodes: (**subject.seen.nodes()?).clone(),
                     pods: subject.seen.pods()?.values().map(|pod| (pod.id.clone(), pod.clone())).collect(),
-                    workloads: subject.seen.workloads()?.clone(),
+                    workloads: subject
+                        .seen
+                        .workloads()?
+                        .values()
+                        .map(|it| (it.id.clone(), it.clone()))
+                        .collect(),
                     baseline: Baseline::of(subject.seen)?,
                     symptoms: Symptoms::default(),
                     now: subject.now + minutes(60),
@@ -65,7 +70,7 @@ impl Scene {
         let seen = Observation {
             nodes: Some(Ok(Arc::new(self.nodes.clone()))),
             pods: Some(Ok(Arc::new(self.pods.values().cloned().collect()))),
-            workloads: Some(Ok(self.workloads.clone())),
+            workloads: Some(Ok(self.workloads.values().cloned().collect())),
             ..Observation::default()
         };
         let (baseline, now) = (Some(&self.baseline), self.now);

@@ -10,7 +10,7 @@ use crate::sim::{self, Sim};
 use crate::{checks, playbook};
 
 /// `more` is added to the scenario's playbook.
-fn rehearse_at(pace: &Pace, twin: Scenario, more: &str, faults: &[Mishap]) -> (Rehearsal, Dossier) {
+fn rehearse_at(pace: &Pace, twin: Scenario, more: &str, faults: &[Mishap]) -> (Rehearsal, Vec<Dossier>) {
     let text = Sim::new(&twin, crate::clock::Clock::system()).playbook() + more;
     let loaded = playbook::parse("playbook", text.as_bytes(), &checks::ids()).unwrap();
     let now = "2026-12-01T09:00:00Z".parse().unwrap();
@@ -137,7 +137,7 @@ fn outages_peaks_and_gates_reach_every_view() {
     cluster.workloads.push(light("solo", 1));
     (cluster.pools[0].cpu_limit, cluster.hosts[0].kind) = (Some(40), HostKind::ManagedGroup);
     let more = "driver: external\ngates:\n  http: [{name: shop, url: \"http://127.0.0.1:1/\"}]\n";
-    let (rehearsal, dossier) = rehearse_at(&Pace::default(), cluster, more, &[]);
+    let (rehearsal, hops) = rehearse_at(&Pace::default(), cluster, more, &[]);
 
     assert_eq!(rehearsal.outcome, Foreseen::Finishes);
     let outage = &rehearsal.outages[0];
@@ -156,7 +156,7 @@ fn outages_peaks_and_gates_reach_every_view() {
     let shop = rehearsal.gates.iter().find(|gate| gate.kind == GateKind::Http).unwrap();
     assert_eq!(shop.status, GateStatus::NotRehearsed);
     assert!(rehearsal.findings.iter().all(|finding| finding.check != "gates"));
-    let document = Document::of_rehearsal(&rehearsal, &[dossier]);
+    let document = Document::of_rehearsal(&rehearsal, &hops);
     for view in [text_of(&rehearsal), report::html(&document), report::markdown(&document)] {
         for said in ["rehearsal", "not rehearsed", "shop", "default/solo", "L-1216C47A", "external"] {
             assert!(view.contains(said), "no {said} in {view}");
@@ -237,11 +237,15 @@ fn a_twin_names_the_pod_for_which_karpenter_passes_a_node_over() {
 #[test]
 fn every_hop_is_played() {
     let twin = Scenario { playbook: small().playbook, hosts: small().hosts, ..scenario("two-minors") };
-    let rehearsal = rehearse(twin, "");
+    let (rehearsal, hops) = rehearse_at(&Pace::default(), twin, "", &[]);
     let bumps =
         rehearsal.phases.iter().filter(|phase| phase.phase == "control-plane" && phase.time > minutes(8));
     assert_eq!(bumps.map(|phase| phase.to).collect::<Vec<_>>(), [OLD, NEW]);
     assert_eq!((rehearsal.outcome, rehearsal.from), (Foreseen::Finishes, OLD.previous()));
+    let report = report::markdown(&Document::of_rehearsal(&rehearsal, &hops)).replace('\\', "");
+    for hop in ["The hop from 1.33 to 1.34", "The hop from 1.34 to 1.35"] {
+        assert!(report.contains(hop), "no timeline of {hop} in {report}");
+    }
 }
 
 #[test]

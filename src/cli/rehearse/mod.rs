@@ -20,7 +20,7 @@ use super::{offline, output};
 use crate::clock::Clock;
 use crate::model::{count, moment};
 use crate::rehearsal::{DrillResult, Foreseen, Mishap, Paced, Rehearsal};
-use crate::report::{self, DIM, Document, Dossier, Page};
+use crate::report::{self, DIM, Document, Page};
 use crate::runner;
 use crate::sim::Scenario;
 use crate::snapshot::{Kind, Snapshot};
@@ -94,13 +94,13 @@ pub async fn run(globals: &Globals, mut args: Args) -> Outcome {
 
     let (playbook, versions, now) = (&context.playbook, &context.versions, Clock::system().now());
     let stage = Stage { playbook, versions, pace: &pace, now, twin: Scenario::twin(snapshot, playbook.to) };
-    let (rehearsal, dossier) = apart(|| stage.rehearse(&args.fault))?;
+    let (rehearsal, hops) = apart(|| stage.rehearse(&args.fault))?;
 
     if destination.as_ref().is_none_or(Destination::is_file) {
         context.format.print(&rehearsal, |page| report::rehearsal(page, &rehearsal));
     }
     if let Some((destination, out)) = destination.zip(args.out) {
-        destination.write(&Document::of_rehearsal(&rehearsal, &[dossier]))?;
+        destination.write(&Document::of_rehearsal(&rehearsal, &hops))?;
         if destination.is_file() {
             output::note(format_args!("wrote the report to {}", out.display()));
         }
@@ -122,9 +122,7 @@ async fn take_snapshot(context: &Context) -> Result<Arc<Snapshot>, Fault> {
 }
 
 /// On a thread of its own, since one runtime cannot be started inside another.
-fn apart(
-    rehearse: impl FnOnce() -> Result<(Rehearsal, Dossier), Fault> + Send,
-) -> Result<(Rehearsal, Dossier), Fault> {
+fn apart<T: Send>(rehearse: impl FnOnce() -> Result<T, Fault> + Send) -> Result<T, Fault> {
     /// Twice a main thread's, on which `run` does the same work.
     const STACK: usize = 16 << 20;
     std::thread::scope(|scope| {

@@ -85,12 +85,15 @@ impl<'a> Player<'a> {
         &self.notebook.records
     }
 
-    /// Of the last hop.
-    pub fn dossier(&self) -> Result<Dossier, Fault> {
+    /// One for each hop.
+    pub fn dossiers(&self) -> Result<Vec<Dossier>, Fault> {
         let read = |digest: &Digest| self.notebook.evidence.get(digest).cloned();
-        let mut dossier = Dossier::of(self.notebook.last().to_vec(), false, read)?;
-        dossier.simulated = true;
-        Ok(dossier)
+        let dossier = |records: &[Record]| {
+            let mut dossier = Dossier::of(records.to_vec(), false, read)?;
+            dossier.simulated = true;
+            Ok(dossier)
+        };
+        self.notebook.runs().map(dossier).collect()
     }
 
     /// Gives the command, then notes and clears each stall and resumes, until the run closes or `is_wanted`.
@@ -212,14 +215,20 @@ impl Operator for StandIn {
 #[derive(Default)]
 struct Notebook {
     records: Vec<Record>,
-    /// The newest run, and where its records begin.
-    run: (RunId, usize),
+    newest: RunId,
+    /// Where the records of each run begin.
+    starts: Vec<usize>,
     evidence: BTreeMap<Digest, Vec<u8>>,
 }
 
 impl Notebook {
+    fn runs(&self) -> impl Iterator<Item = &[Record]> {
+        let ends = self.starts.iter().skip(1).copied().chain([self.records.len()]);
+        self.starts.iter().zip(ends).map(|(start, end)| &self.records[*start..end])
+    }
+
     fn last(&self) -> &[Record] {
-        &self.records[self.run.1..]
+        self.runs().last().unwrap_or_default()
     }
 }
 
@@ -229,8 +238,9 @@ impl Journal for Notebook {
     }
 
     fn append(&mut self, run: &RunId, record: &Record) -> Result<(), StoreError> {
-        if self.run.0 != *run {
-            self.run = (run.clone(), self.records.len());
+        if self.newest != *run {
+            self.newest = run.clone();
+            self.starts.push(self.records.len());
         }
         self.records.push(record.clone());
         Ok(())

@@ -30,9 +30,9 @@ pub struct Stage<'a> {
 
 impl Stage<'_> {
     /// It makes runtimes of its own, so it must not be called from inside one.
-    pub fn rehearse(&self, faults: &[Mishap]) -> Result<(Rehearsal, Dossier), Fault> {
+    pub fn rehearse(&self, faults: &[Mishap]) -> Result<(Rehearsal, Vec<Dossier>), Fault> {
         let twin = self.paced(None);
-        let (mut rehearsal, dossier) =
+        let (mut rehearsal, hops) =
             runtime()?.block_on(Box::pin(async { self.foresee(self.player(&twin)).await }))?;
         for fault in faults {
             let twin = self.paced(Some(*fault));
@@ -40,7 +40,7 @@ impl Stage<'_> {
             let drill = runtime()?.block_on(Box::pin(practice))?;
             rehearsal.drills.push(drill);
         }
-        Ok((rehearsal, dossier))
+        Ok((rehearsal, hops))
     }
 
     fn paced(&self, fault: Option<Mishap>) -> Scenario {
@@ -76,7 +76,7 @@ impl Stage<'_> {
         Duration::from_secs((nodes as u64 / 10).min(30)).min(timing.stall / 10).max(timing.poll)
     }
 
-    async fn foresee(&self, mut player: Player<'_>) -> Result<(Rehearsal, Dossier), Fault> {
+    async fn foresee(&self, mut player: Player<'_>) -> Result<(Rehearsal, Vec<Dossier>), Fault> {
         let real = self.playbook;
         let mut observer = Observer::new(player.network(), &player.playbook);
         let room = Box::pin(observer.conclude(Room::of)).await?;
@@ -128,7 +128,7 @@ impl Stage<'_> {
             not_modelled: understudy::not_modelled(),
             findings,
         };
-        Ok((rehearsal, player.dossier()?))
+        Ok((rehearsal, player.dossiers()?))
     }
 
     /// What a real preflight would say of the schedule, which the twin plays without.

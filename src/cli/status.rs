@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::context::{Context, Globals};
 use super::exit::{Exit, Fault, Outcome};
-use super::output;
+use super::output::{self, Format};
 use super::terminal::show_next_moves;
 use crate::clock::Clock;
 use crate::machine::{HaltRequest, Run};
@@ -26,19 +26,29 @@ pub struct Args {
 
 pub async fn run(globals: &Globals, Args { watch }: Args) -> Outcome {
     let context = globals.context()?;
+    // Whoever reads the stream takes it a line at a time, even if it ends with its first.
+    let is_stream = watch && context.format == Format::Json;
     let Some((status, caveat)) = current(&context).await? else {
         let cluster = &context.playbook.cluster.name;
         let document = json!({ "cluster": cluster, "state": null, "phase": null, "blockers": [] });
-        context.format.print(&document, |page| {
-            _ = page.line(PLAIN, format_args!("{cluster} has no run, here or in the cluster."))
-        });
+        if is_stream {
+            output::json_line(&document);
+        } else {
+            context.format.print(&document, |page| {
+                _ = page.line(PLAIN, format_args!("{cluster} has no run, here or in the cluster."))
+            });
+        }
         return Ok(Exit::Done);
     };
     caveat.into_iter().for_each(output::note);
     if watch && status.state == State::Running {
         return super::watch::follow(&context, status).await;
     }
-    context.format.print(&status, |page| report::status(page, &status, Clock::system().now()));
+    if is_stream {
+        output::json_line(&status);
+    } else {
+        context.format.print(&status, |page| report::status(page, &status, Clock::system().now()));
+    }
     show_next_moves(&context, &status);
     Ok(Exit::Done)
 }

@@ -75,6 +75,8 @@ fn looking_at_an_open_run_writes_nothing() {
     {
         cluster.ekslift(args).exits(0);
     }
+    let stream = cluster.ekslift(&["status", "--watch", "-o", "json"]).exits(0);
+    assert_eq!((stream.stdout.lines().count(), &stream.json()["run"]), (1, &status["run"]));
 
     assert_eq!(cluster.writes(), writes);
     assert!(stored().eq(files), "the state folder has changed");

@@ -105,11 +105,14 @@ pub fn pools_to_rotate<'a>(subject: &Subject<'a>) -> Seen<Vec<(&'a Pool, Vec<&'a
 /// How long the run may go on, at a generous guess: most of a day's window, or longer where budgets are narrow.
 pub fn horizon(subject: &Subject) -> Seen<SignedDuration> {
     /// Twice the usual time to replace as many nodes as a budget allows at once.
-    const ROUND_MINUTES: usize = 6;
-    let rounds = |(pool, nodes): &(&Pool, Vec<&Node>)| {
+    const ROUND_SECONDS: usize = 360;
+    /// Twice the usual gap between two nodes, which no budget shortens.
+    const NODE_SECONDS: usize = 48;
+    let seconds = |(pool, nodes): &(&Pool, Vec<&Node>)| {
         let due = nodes.iter().filter(|node| subject.is_due(node)).count();
-        due.div_ceil(pool.drift_allowance(nodes.len(), subject.now))
+        let rounds = due.div_ceil(pool.drift_allowance(nodes.len(), subject.now));
+        (rounds * ROUND_SECONDS).max(due * NODE_SECONDS)
     };
-    let minutes = pools_to_rotate(subject)?.iter().map(rounds).sum::<usize>() * ROUND_MINUTES;
-    Ok(SignedDuration::from_mins(minutes as i64).max(SignedDuration::from_hours(6)))
+    let seconds = pools_to_rotate(subject)?.iter().map(seconds).sum::<usize>();
+    Ok(SignedDuration::from_secs(seconds as i64).max(SignedDuration::from_hours(6)))
 }

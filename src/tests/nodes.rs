@@ -321,6 +321,16 @@ fn nodes_that_expire_mid_run_are_warned_of_and_the_run_goes_on() {
 }
 
 #[test]
+fn a_wide_budget_does_not_make_a_large_pool_finish_before_its_nodes_expire() {
+    for (nodes, verdict) in [(3, Verdict::Pass), (480, Verdict::Warn)] {
+        let mut ageing = runbook();
+        ageing.resize(Some(nodes), None);
+        ageing.pools[0].expire_after = Some(ageing.cluster.age + minutes(6 * 60 + 10));
+        simulate(ageing, async |world| assert_eq!(world.finding("node-expiry").await.status, verdict));
+    }
+}
+
+#[test]
 fn auto_mode_is_paced_by_the_fence_and_returns_with_the_control_plane() {
     simulate(scenario("auto-mode"), async |world| {
         world.give(Command::until(Phase::ControlPlane)).await.exits(Exit::Done);

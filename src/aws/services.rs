@@ -43,7 +43,8 @@ impl Api {
         };
         // GovCloud's ordinary endpoints are its FIPS ones, and so are two of those with IPv6.
         let is_gov = partition == "aws-us-gov";
-        let is_always_fips = is_gov && (with_ipv6.is_none() || [CLOUDWATCH.id, ROUTE_53.id].contains(&self.id));
+        let is_always_fips =
+            is_gov && (with_ipv6.is_none() || [CLOUDWATCH.id, ROUTE_53.id].contains(&self.id));
         let service = format!("{}{}", self.name, if fips && !is_always_fips { "-fips" } else { "" });
         let domain = with_ipv6.unwrap_or(domain);
         match self.id == ROUTE_53.id {

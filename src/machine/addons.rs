@@ -70,7 +70,7 @@ pub fn settle(cx: &Context, gated: bool) -> Seen<Option<Decision>> {
     }
     // An update that failed may have been applied all the same, and then has to pass the same gate.
     if gated && installed == Some(to) {
-        let mut blockers = gate::addon_workloads(cx)?;
+        let mut blockers = health::addon_workloads(cx)?;
         blockers.extend(cut_back(cx, name)?);
         if !blockers.is_empty() {
             return cx.hold(format!("the pods of {name} to be Ready"), blockers, Reason::Failed).map(Some);

@@ -27,13 +27,13 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     let (outdated, mut new): (Vec<_>, Vec<_>) =
         fleet.members.iter().partition(|member| is_outdated(cx, member));
     new.retain(|member| !cx.subject().lags(member.node));
-    let crashes = gate::crashes(cx, &new)?;
+    let crashes = health::crashes(cx, &new)?;
     if !crashes.is_empty() {
         return Ok(Stop::new(Reason::BadImage, "pods crash on the new nodes").because(crashes).into());
     }
     if let Some(wave) = &rotation.wave {
         let fault = || {
-            let blockers = gate::new_nodes(cx, &new, &wave.workloads)?;
+            let blockers = health::new_nodes(cx, &new, &wave.workloads)?;
             let message = format!("wave {} has stalled, and what it moved is not healthy", wave.number);
             Ok((!blockers.is_empty()).then(|| Stop::new(blame(&new, &blockers), message).because(blockers)))
         };
@@ -55,7 +55,7 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     for class in &rotation.proven {
         first!(cx.may_begin(Approval::Canary(class.clone())));
     }
-    let unwell = gate::new_nodes(cx, &new, &BTreeSet::new())?;
+    let unwell = health::new_nodes(cx, &new, &BTreeSet::new())?;
     if !unwell.is_empty() {
         let reason = blame(&new, &unwell);
         return cx.hold("the new nodes to be healthy", unwell, reason);
@@ -158,13 +158,13 @@ fn judge_wave(cx: &Context, fleet: &Fleet, wave: &Wave, new: &[&Member]) -> Seen
     if fleet.claims().filter(|claim| wave.nodes.contains_key(&claim.name)).count() == wave.nodes.len() {
         return ended(WaveResult::NothingMoved);
     }
-    let blockers = gate::new_nodes(cx, new, &wave.workloads)?;
+    let blockers = health::new_nodes(cx, new, &wave.workloads)?;
     let proves = |class: &ClassName| new.iter().any(|member| member.claim.class == *class && member.serves());
     if blockers.is_empty() && wave.canary.as_ref().is_some_and(|class| !proves(class)) {
         return ended(WaveResult::NothingLaunched);
     }
     let reason = blame(new, &blockers);
-    first!(gate::soak(cx, &format!("wave {}", wave.number), blockers, reason)?);
+    first!(health::soak(cx, &format!("wave {}", wave.number), blockers, reason)?);
     ended(WaveResult::Passed)
 }
 

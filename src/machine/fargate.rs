@@ -17,7 +17,7 @@ pub fn step(cx: &Context) -> Seen<Option<Decision>> {
             Blocker::new(Cause::Workload, &workload.id.object, "its old pods are still running")
                 .fix(workload.id.describe_command())
         };
-        blockers.extend(gate::shortfall(cx, workload)?.or_else(|| rolling.then(still_rolling)));
+        blockers.extend(health::shortfall(cx, workload)?.or_else(|| rolling.then(still_rolling)));
     }
     if !blockers.is_empty() {
         return cx.hold("restarted Fargate pods to be Ready", blockers, Reason::Failed).map(Some);

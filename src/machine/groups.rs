@@ -108,8 +108,8 @@ fn settle(cx: &Context) -> Seen<Option<Decision>> {
     // EKS chooses the nodes, so any workload may have been moved.
     let moved = cx.run.recorded.baseline.iter().flat_map(|baseline| baseline.workloads.keys());
     let moved = moved.filter(|workload| workload.kind != WorkloadKind::DaemonSet).cloned().collect();
-    let blockers = gate::nodes(cx, &cx.seen.nodes_of(name)?, &moved)?;
-    first!(gate::soak(cx, name, blockers, Reason::Failed)?);
+    let blockers = health::nodes(cx, &cx.seen.nodes_of(name)?, &moved)?;
+    first!(health::soak(cx, name, blockers, Reason::Failed)?);
     settled
 }
 

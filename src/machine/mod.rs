@@ -12,10 +12,11 @@ mod explain;
 mod fargate;
 mod fold;
 mod forecast;
-mod gate;
+mod gates;
 mod groups;
 mod handoff;
 mod handoff_state;
+mod health;
 mod hops;
 mod marks;
 mod preflight;
@@ -25,7 +26,6 @@ mod rollback_nodes;
 mod run;
 mod saved;
 mod schedule;
-mod slo;
 mod stop;
 mod stopwatch;
 mod surge;
@@ -40,11 +40,11 @@ pub use decision::*;
 pub use event::*;
 pub use fold::IllegalEvent;
 pub use forecast::time_left;
+pub use gates::{Symptoms, Tally, Terms};
 pub use handoff::{Task, cannot_edit, instructions};
 pub use handoff_state::*;
 pub use hops::hop_to_take;
 pub use run::*;
-pub use slo::{Symptoms, Tally, Terms};
 pub use stop::*;
 pub use update::not_accepted;
 
@@ -104,7 +104,7 @@ fn next(cx: &Context) -> Seen<Decision> {
         return stop::finish(cx);
     }
     if let Some(decision) = handoff::follow(cx)? {
-        return slo::interrupt(cx, decision);
+        return gates::interrupt(cx, decision);
     }
     if run.outcome.is_some() {
         return cx.seen.confirm().map(|()| Decision::Close);
@@ -114,7 +114,7 @@ fn next(cx: &Context) -> Seen<Decision> {
     {
         return Ok(Stop::new(Reason::Until, format!("{until} is done, as `--until` asked")).into());
     }
-    slo::guard(cx, || next_in_phase(cx))
+    gates::guard(cx, || next_in_phase(cx))
 }
 
 fn next_in_phase(cx: &Context) -> Seen<Decision> {

@@ -24,7 +24,7 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     if cx.run.recorded.baseline.is_some() {
         return Ok(cx.checkpoint());
     }
-    let gates = match slo::baseline(cx)? {
+    let gates = match gates::baseline(cx)? {
         Ok(gates) => gates,
         Err(meanwhile) => return Ok(meanwhile),
     };

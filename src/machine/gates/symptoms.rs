@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::checks;
-use crate::machine::gate::state_of;
+use crate::machine::health::state_of;
 use crate::model::*;
 use crate::playbook::BuiltIn;
 

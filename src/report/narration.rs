@@ -300,9 +300,9 @@ impl Narrator {
             return None;
         }
         self.quiet_since = Some(now);
-        let (on, so_far) = (&waiting.on, between(waiting.since, now));
+        let (on, idle, so_far) = (&waiting.on, between(waiting.since, now), between(waiting.start(), now));
         let (event, style, message) = match has_stalled {
-            true => ("stalled", WARN, format!("no progress in {so_far} of waiting for {on}")),
+            true => ("stalled", WARN, format!("no progress in {idle} of waiting for {on}")),
             false => ("waiting", DIM, format!("waiting for {on}, {so_far} so far{}", live::outlook(status))),
         };
         let line =

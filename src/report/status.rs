@@ -101,12 +101,13 @@ pub fn status(page: &mut Page, status: &Status, now: Timestamp) {
     let mut fact =
         |label: &str, text: String| _ = page.put(DIM, format_args!("{label:10}")).line(PLAIN, text);
     if let Some(waiting) = &status.waiting {
+        let unless = if waiting.began.is_some() { " unless it moves" } else { "" };
         let limit = waiting
             .until
             .filter(|until| now < *until)
-            .map(|until| format!(", and up to {} more", between(now, until)))
+            .map(|until| format!(", and up to {} more{unless}", between(now, until)))
             .unwrap_or_default();
-        fact("waiting", format!("for {}: {} so far{limit}", waiting.on, between(waiting.since, now)));
+        fact("waiting", format!("for {}: {} so far{limit}", waiting.on, between(waiting.start(), now)));
     }
     if status.state == State::Running && now.duration_since(status.updated_at) > SILENCE {
         fact(

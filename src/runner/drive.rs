@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::events::Announcements;
 use super::progress::Census;
-use super::status::AN_ANSWER;
+use super::status::{AN_ANSWER, Waiting};
 use super::tenure::{Tenure, TenureError};
 use super::watch::Watch;
 use super::{Answer, Error, Prompt, Session, Status, evidence, sampling};
@@ -31,6 +31,7 @@ pub(super) struct Runner<'s, 'a> {
     census: Census,
     announcements: Announcements,
     time_left: Option<Duration>,
+    last_wait: Option<Waiting>,
     /// When each present blocker was first seen.
     blocked_since: BTreeMap<(Cause, String), Timestamp>,
     clocks: (Timestamp, Duration),
@@ -62,6 +63,7 @@ impl<'s, 'a> Runner<'s, 'a> {
             census: Census::default(),
             announcements: Announcements::default(),
             time_left: None,
+            last_wait: None,
             blocked_since: BTreeMap::new(),
             clocks,
             failed_writes: 0,
@@ -342,7 +344,8 @@ impl<'s, 'a> Runner<'s, 'a> {
         self.date(&mut wait.blockers);
         let left =
             wait.until.map(|until| until.duration_since(self.now()).try_into().unwrap_or(Duration::ZERO));
-        let status = self.status().waiting(wait);
+        let status = self.status().waiting(wait, self.last_wait.as_ref());
+        self.last_wait.clone_from(&status.waiting);
         self.session.journal.publish(&status)?;
         self.session.operator.waiting(&status);
 

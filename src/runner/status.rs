@@ -161,10 +161,20 @@ pub struct PhaseStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Waiting {
     pub on: String,
+    /// The limit counts from here, and progress moves it on.
     pub since: Timestamp,
     pub until: Option<Timestamp>,
     #[serde(default)]
     pub kind: WaitKind,
+    /// The first `since`, once that has moved on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub began: Option<Timestamp>,
+}
+
+impl Waiting {
+    pub fn start(&self) -> Timestamp {
+        self.began.unwrap_or(self.since)
+    }
 }
 
 /// Of the nodes that the fence paces.
@@ -208,6 +218,7 @@ fn marking(run: &Run) -> Option<Waiting> {
         since: *at,
         until: None,
         kind: WaitKind::Work,
+        began: None,
     })
 }
 
@@ -293,7 +304,7 @@ impl Status {
         self.run == *run || self.hop.as_ref().is_some_and(|hop| hop.follows.as_ref() == Some(run))
     }
 
-    pub(super) fn waiting(mut self, wait: Wait) -> Self {
+    pub(super) fn waiting(mut self, wait: Wait, last: Option<&Waiting>) -> Self {
         let now = self.updated_at;
         let is_half_gone = |until: Timestamp| now.duration_since(wait.since) >= until.duration_since(now);
         let kind = match wait.timer {
@@ -304,7 +315,9 @@ impl Status {
             None if wait.on == AN_ANSWER => WaitKind::Answer,
             _ => WaitKind::Work,
         };
-        self.waiting = Some(Waiting { on: wait.on, since: wait.since, until: wait.until, kind });
+        let goes_on = |last: &&Waiting| wait.timer == Some(Timer::Stall) && last.on == wait.on;
+        let began = last.filter(goes_on).map(Waiting::start).filter(|began| *began < wait.since);
+        self.waiting = Some(Waiting { on: wait.on, since: wait.since, until: wait.until, kind, began });
         self.blockers = wait.blockers;
         self
     }

@@ -46,6 +46,11 @@ fn events_and_status_follow_the_steps() {
         let soaking = waits.iter().filter(|status| status.waits_for(WaitKind::Soak).is_some());
         let waves: Vec<_> = soaking.filter_map(|status| status.wave.as_ref()).collect();
         assert!(!waves.is_empty() && waves.iter().all(|wave| wave.replaced == Some(wave.nodes)));
+        // Each step of a wave starts its limit again, but not the time so far.
+        let waiting = waits.iter().filter_map(|status| status.waiting.as_ref());
+        let canary: Vec<_> = waiting.filter(|it| it.on == "Karpenter to replace wave 1").collect();
+        assert!(canary[0].since < canary[canary.len() - 1].since);
+        assert!(canary.iter().all(|it| it.start() == canary[0].since));
         // An upgrade that goes well wakes nobody.
         let mut notices = Notices::new("ekslift", None);
         assert_eq!(

@@ -134,7 +134,7 @@ pub const EXPIRY: Check = Check::blocking("node-expiry", expiry)
     .again_before(&[Phase::KarpenterDrift]);
 
 fn expiry(subject: &Subject) -> Seen<Vec<Finding>> {
-    let (horizon, fleet, now) = (drains::horizon(subject)?, Fleet::of(subject.seen)?, subject.now);
+    let (fleet, horizon, now) = (Fleet::of(subject.seen)?, drains::horizon(subject)?, subject.now);
     // The fence waits for every drain, and any drain uses up its pool's budget.
     if !fleet.members.iter().any(|member| subject.is_due(member.node)) {
         return Ok(Vec::new());

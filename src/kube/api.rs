@@ -9,6 +9,7 @@ use bytes::Bytes;
 use futures::TryStream;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, Method, Request, StatusCode};
+use http_body_util::BodyExt;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -89,12 +90,30 @@ impl Api {
         path: &str,
         body: Option<&Value>,
     ) -> Result<(StatusCode, Bytes), Failure> {
+        self.exchange_with_peek(call, method, path, body, &mut |_| {}).await
+    }
+
+    /// `peek` is shown the first bytes of a successful reply, while the rest is on its way.
+    pub(super) async fn exchange_with_peek(
+        &self,
+        call: &str,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+        peek: &mut (dyn FnMut(&[u8]) + Send),
+    ) -> Result<(StatusCode, Bytes), Failure> {
         let mut renew = false;
         loop {
             let request = self.request(call, method.clone(), path, body, renew).await?;
             let exchange = async {
                 let (head, body) = self.client.send(request.map(Body::from)).await?.into_parts();
-                Ok((head.status, body.collect_bytes().await?))
+                let mut peek = head.status.is_success().then_some(&mut *peek);
+                let body = body.inspect_frame(|frame| {
+                    if let Some((bytes, peek)) = frame.data_ref().zip(peek.take()) {
+                        peek(bytes);
+                    }
+                });
+                Ok((head.status, body.collect().await?.to_bytes()))
             };
             let reply =
                 self.clock.within(DEADLINE, exchange).await.map_err(|error| transient(call, &error))?;

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use http::Method;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use tokio::sync::oneshot;
+use tokio::task::{JoinError, JoinHandle};
 
 use super::Api;
 use super::api::{decode, escaped};
@@ -65,31 +68,56 @@ pub async fn pages<T: DeserializeOwned>(
     mut take: impl FnMut(T),
 ) -> Result<String, Failure> {
     let first = format!("{path}?limit={PAGE}{filter}");
-    let fetch = |token: &str| {
-        let (api, call, path) =
-            (api.clone(), call.to_owned(), format!("{first}&continue={}", escaped(token)));
-        tokio::spawn(async move { later_page(&api, &call, &path).await })
-    };
+    let fetch = |token: &str| Coming::ask(api, call, format!("{first}&continue={}", escaped(token)));
     let mut body = api.send(call, Method::GET, &first, None).await?;
+    let mut ahead = None;
     loop {
         // The server makes the next page while this one is decoded.
-        let ahead = leading_token(&body).map(|token| fetch(&token));
+        ahead = ahead.or_else(|| leading_token(&body).map(|token| fetch(&token)));
         let Page::<T> { metadata, items } = decode(call, &body)?;
         drop(body);
         items.into_iter().flatten().for_each(&mut take);
         if metadata.r#continue.is_empty() {
             return Ok(metadata.resource_version);
         }
-        let next = ahead.unwrap_or_else(|| fetch(&metadata.r#continue)).await;
-        body = next.map_err(|error| Failure::new(FailureKind::Transient, call, error.to_string()))??;
+        let next = ahead.unwrap_or_else(|| fetch(&metadata.r#continue));
+        // It can even start while it still sends the page before. No more than two are ever open.
+        ahead = next.token.await.ok().map(|token| fetch(&token));
+        let failed = |error: JoinError| Failure::new(FailureKind::Transient, call, error.to_string());
+        body = next.body.await.map_err(failed)??;
+    }
+}
+
+/// A page that has been asked for.
+struct Coming {
+    /// For the page after it, if its first bytes hold that.
+    token: oneshot::Receiver<String>,
+    body: JoinHandle<Result<Bytes, Failure>>,
+}
+
+impl Coming {
+    fn ask(api: &Api, call: &str, path: String) -> Self {
+        let (api, call, (sender, token)) = (api.clone(), call.to_owned(), oneshot::channel());
+        let mut sender = Some(sender);
+        let mut peek = move |head: &[u8]| {
+            if let Some((token, sender)) = leading_token(head).zip(sender.take()) {
+                _ = sender.send(token);
+            }
+        };
+        Self { token, body: tokio::spawn(async move { later_page(&api, &call, &path, &mut peek).await }) }
     }
 }
 
 /// Waits out a 429. A large cluster has hundreds of pages, so a list that began again at each might never end.
-async fn later_page(api: &Api, call: &str, path: &str) -> Result<bytes::Bytes, Failure> {
+async fn later_page(
+    api: &Api,
+    call: &str,
+    path: &str,
+    peek: &mut (dyn FnMut(&[u8]) + Send),
+) -> Result<Bytes, Failure> {
     let mut pauses = [1, 2, 4, 8].into_iter().map(std::time::Duration::from_secs);
     loop {
-        let (status, body) = api.exchange(call, Method::GET, path, None).await?;
+        let (status, body) = api.exchange_with_peek(call, Method::GET, path, None, peek).await?;
         match pauses.next().filter(|_| status == http::StatusCode::TOO_MANY_REQUESTS) {
             Some(pause) => api.clock.sleep(pause).await,
             None if status.is_success() => return Ok(body),
@@ -114,6 +142,8 @@ mod tests {
     fn a_token_is_taken_early_only_from_the_head_of_a_page() {
         let token = |page: &str| leading_token(page.as_bytes());
         assert_eq!(token(r#"{"metadata":{"continue":"abc"},"items":[{"x":1}]}"#).as_deref(), Some("abc"));
+        assert_eq!(token(r#"{"metadata":{"continue":"abc"},"items":[{"x"#).as_deref(), Some("abc"));
+        assert_eq!(token(r#"{"metadata":{"continue":"ab"#), None);
         assert_eq!(token(r#"{"metadata":{},"items":[{"metadata":{"continue":"abc"}}]}"#), None);
         assert_eq!(token(r#"{"items":[],"metadata":{"continue":"abc"}}"#), None);
     }

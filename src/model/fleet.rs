@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use super::{Claim, Node, Observation, Pdb, Pdbs, Pod, Pods, QuickMap, Seen, WorkloadRef};
+use super::{Claim, Node, Observation, Pdb, Pdbs, Pod, Pods, QuickMap, Seen, WorkloadRef, all_seen};
 
 pub struct Member<'a> {
     pub node: &'a Node,
@@ -54,6 +54,13 @@ pub struct Fleet<'a> {
 
 impl<'a> Fleet<'a> {
     pub fn of(seen: &'a Observation) -> Seen<Self> {
+        // Asked for together, the claims are listed while the pods are.
+        all_seen([
+            seen.pods().map(drop),
+            seen.pdbs().map(drop),
+            seen.nodes().map(drop),
+            seen.claims().map(drop),
+        ])?;
         Self::with(seen, seen.pods()?, seen.pdbs()?)
     }
 

@@ -73,6 +73,7 @@ pub fn settle(cx: &Context, gated: bool) -> Seen<Option<Decision>> {
         let mut blockers = health::addon_workloads(cx)?;
         blockers.extend(cut_back(cx, name)?);
         if !blockers.is_empty() {
+            first!(health::rollout_step(cx, checks::is_system)?);
             return cx.hold(format!("the pods of {name} to be Ready"), blockers, Reason::Failed).map(Some);
         }
         cx.seen.confirm()?;

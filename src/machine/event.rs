@@ -91,6 +91,10 @@ pub enum Event {
     UpdateAdvanced {
         nodes_left: usize,
     },
+    /// The rollout that an add-on's update or a restart began has fewer pods to go.
+    RolloutAdvanced {
+        pods_left: usize,
+    },
     UpdateSucceeded {
         change: EksChange,
     },

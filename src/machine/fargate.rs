@@ -20,6 +20,7 @@ pub fn step(cx: &Context) -> Seen<Option<Decision>> {
         blockers.extend(health::shortfall(cx, workload)?.or_else(|| rolling.then(still_rolling)));
     }
     if !blockers.is_empty() {
+        first!(health::rollout_step(cx, |workload| cx.has_restarted(workload, &stamp))?);
         return cx.hold("restarted Fargate pods to be Ready", blockers, Reason::Failed).map(Some);
     }
     let Some(next) = behind.first() else { return emptied_nodes(cx) };

@@ -62,6 +62,7 @@ impl Run {
             phase: None,
             stopwatch: stopwatch::Stopwatch::default(),
             update_nodes_left: None,
+            rollout_pods_left: None,
             images_held: false,
             done,
             approved: BTreeSet::new(),
@@ -171,6 +172,7 @@ impl Run {
                 self.work();
             }
             Event::UpdateAdvanced { nodes_left } => self.update_nodes_left = Some(*nodes_left),
+            Event::RolloutAdvanced { pods_left } => self.rollout_pods_left = Some(*pods_left),
             Event::GroupRefused { name, .. } => {
                 self.rotation.refused_groups.insert(name.clone());
                 self.update = None;
@@ -181,7 +183,7 @@ impl Run {
                 stop.iter().for_each(|stop| self.begin_stop(stop));
             }
             Event::UpdateDropped => (self.update, self.left_by_upgrade) = (None, None),
-            Event::UpdateSettled { .. } => self.unsettled = None,
+            Event::UpdateSettled { .. } => (self.unsettled, self.rollout_pods_left) = (None, None),
 
             Event::EditIntended { edit } => {
                 self.edit = Some(EditIntent { edit: edit.clone(), at: *at, failure: None, lasting: false });
@@ -206,6 +208,7 @@ impl Run {
                     // Each restart has its own time to finish.
                     Edit::Restart { workloads, stamp } if *made => {
                         self.stop_timer(Timer::Stall);
+                        self.rollout_pods_left = None;
                         self.restarted
                             .extend(workloads.into_iter().map(|workload| (workload, stamp.clone())));
                     }
@@ -370,7 +373,7 @@ impl Run {
         if matches!(change, EksChange::ControlPlane { from, to } if (from < to) != succeeded) {
             self.recorded.upgraded_at = None;
         }
-        (self.update_nodes_left, self.rotation.soaks_broken) = (None, 0);
+        (self.update_nodes_left, self.rollout_pods_left, self.rotation.soaks_broken) = (None, None, 0);
         self.unsettled = Some(Unsettled { change: change.clone(), succeeded });
         Ok(())
     }

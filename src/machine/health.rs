@@ -59,7 +59,15 @@ pub fn addon_workloads(cx: &Context) -> Seen<Vec<Blocker>> {
     Ok(blockers)
 }
 
-/// The same for Karpenter's new nodes, once they have come up.
+/// A rollout takes as long as it has pods, so each step of it starts the stall's limit again.
+pub fn rollout_step(cx: &Context, is_ours: impl Fn(&Workload) -> bool) -> Seen<Option<Decision>> {
+    let ours = cx.seen.workloads()?.values().filter(|workload| is_ours(workload));
+    let pods_left = ours.map(|workload| workload.pods_to_roll as usize).sum();
+    let has_advanced = cx.run.rollout_pods_left.map_or(pods_left > 0, |fewest| pods_left < fewest);
+    Ok(has_advanced.then(|| Event::RolloutAdvanced { pods_left }.into()))
+}
+
+/// What is unwell on Karpenter's new nodes, once they have come up.
 pub fn new_nodes(cx: &Context, new: &[&Member], moved: &BTreeSet<WorkloadRef>) -> Seen<Vec<Blocker>> {
     let in_service = new.iter().filter(|member| member.claim.initialized && !member.is_leaving());
     nodes(cx, &in_service.map(|member| member.node).collect::<Vec<_>>(), moved)

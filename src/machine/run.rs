@@ -64,6 +64,8 @@ pub struct Run {
     pub update: Option<UpdateIntent>,
     /// The fewest nodes that the open update has had left.
     pub update_nodes_left: Option<usize>,
+    /// The fewest pods that the rollout under way has had left.
+    pub rollout_pods_left: Option<usize>,
     pub unsettled: Option<Unsettled>,
     pub edit: Option<EditIntent>,
     pub handoff: Option<Handoff>,

@@ -81,6 +81,8 @@ pub struct Workload {
     pub ready: u32,
     /// Every pod that its strategy would replace is of the present template.
     pub rolled_out: bool,
+    /// How many of those pods are not yet.
+    pub pods_to_roll: u32,
     pub labels: Arc<Labels>,
     /// Why a rolling restart would not have a new pod Ready before the old one goes.
     pub cannot_surge: Option<&'static str>,
@@ -109,6 +111,7 @@ impl Workload {
                 desired: 0,
                 ready: 0,
                 rolled_out: true,
+                pods_to_roll: 0,
                 labels: Arc::default(),
                 cannot_surge: Some("another controller runs it"),
                 rolls: false,

@@ -144,6 +144,9 @@ impl Narrator {
             Event::UpdateAdvanced { nodes_left } => {
                 ("update-advanced", Detail(DIM), format!("{} to go", count(*nodes_left, "node")))
             }
+            Event::RolloutAdvanced { pods_left } => {
+                ("rollout-advanced", JsonOnly, format!("{} to go", count(*pods_left, "pod")))
+            }
             Event::GroupRefused { name, blocker } => {
                 ("group-refused", Detail(WARN), format!("EKS will not take {name} back: {}", blocker.message))
             }

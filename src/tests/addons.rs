@@ -116,6 +116,19 @@ fn an_unlisted_pin_or_a_missing_bridge_blocks() {
 }
 
 #[test]
+fn a_rollout_that_advances_may_outlast_the_stall_limit() {
+    let mut slow = runbook();
+    slow.timings.pod_start = minutes(3);
+    simulate(slow, async |world| {
+        world.give(Command::until(Phase::AddonUpdate)).await.exits(Exit::Done);
+        let waits = world.operator.waits.iter().filter_map(|it| Some((it.waiting.as_ref()?, it.updated_at)));
+        let rolling = waits.filter(|(waiting, _)| waiting.on == "the pods of kube-proxy to be Ready");
+        let longest = rolling.map(|(waiting, now)| now.duration_since(waiting.start())).max().unwrap();
+        assert!(longest.unsigned_abs() > world.playbook.timing.stall, "{longest:?}");
+    });
+}
+
+#[test]
 fn an_update_that_succeeds_while_its_pods_crash_is_not_done() {
     simulate(runbook(), async |world| {
         world.on(

@@ -163,13 +163,19 @@ impl<F: Flavour> Kind for WorkloadObject<F> {
             _ => self.spec.replicas.unwrap_or(1),
         };
         let kept = self.spec.strategy.rolling_update.partition;
-        let replaced = status.updated_replicas >= desired.max(status.replicas).saturating_sub(kept);
+        let is_observed = status.observed_generation >= meta.generation;
+        // Until the controller has seen the change, its counts are of the template before.
+        let updated = if is_observed { status.updated_replicas } else { 0 };
+        let pods_to_roll = match self.spec.strategy.r#type.as_str() {
+            "OnDelete" => 0,
+            _ => desired.max(status.replicas).saturating_sub(kept).saturating_sub(updated),
+        };
         Workload {
             id: self.key(),
             desired,
             ready: status.ready_replicas,
-            rolled_out: status.observed_generation >= meta.generation
-                && (replaced || self.spec.strategy.r#type == "OnDelete"),
+            rolled_out: is_observed && pods_to_roll == 0,
+            pods_to_roll,
             labels: meta.labels.clone().into(),
             cannot_surge: self.cannot_surge(desired),
             rolls: !self.spec.paused && self.spec.strategy.r#type != "OnDelete" && kept == 0,

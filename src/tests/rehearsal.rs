@@ -257,6 +257,16 @@ fn auto_modes_way_back_is_the_control_planes() {
 }
 
 #[test]
+fn an_addons_own_trouble_is_not_taken_for_the_bad_image() {
+    let twin =
+        Scenario { faults: vec![Fault::ContainerCrashes { image: "coredns:v1.14".into() }], ..small() };
+    let rehearsal = rehearse_at(&Pace::default(), twin, "", &[Mishap::BadImage]).0;
+    assert!(text_of(&rehearsal).contains("coredns") && !rehearsal.stalls.is_empty());
+    let halt = rehearsal.drills[0].halt.as_ref();
+    assert!(halt.is_none_or(|halt| !halt.message.contains("the pods of coredns")), "{halt:?}");
+}
+
+#[test]
 fn what_a_snapshot_found_unwell_is_healed_to_look_further() {
     let twin =
         Scenario { faults: vec![Fault::Stuck { cause: sim::Cause::Class, after_nodes: 0 }], ..small() };

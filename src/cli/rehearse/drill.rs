@@ -103,12 +103,15 @@ fn is_struck(fault: Mishap, run: &Run) -> bool {
     let has = |cause| stop.blockers.iter().any(|blocker| blocker.cause == cause);
     let is_in = |phases: [Phase; 2]| run.phase.is_some_and(|phase| phases.contains(&phase));
     let update_failed = stop.reason == Reason::Failed && has(Cause::UpdateFailed);
+    let is_at_addons = is_in([Phase::AddonCompat, Phase::AddonUpdate]);
     match fault {
+        // No node has the new image yet.
+        Mishap::BadImage if is_at_addons => false,
         Mishap::BadImage => {
             matches!(stop.reason, Reason::BadImage | Reason::Failed) && !has(Cause::Unschedulable)
                 || stop.reason == Reason::Stalled && run.phase == Some(Phase::NodeGroups) && has(Cause::Pdb)
         }
-        Mishap::AddonFails => update_failed && is_in([Phase::AddonCompat, Phase::AddonUpdate]),
+        Mishap::AddonFails => update_failed && is_at_addons,
         Mishap::NoCapacity => {
             has(Cause::NoCapacity) || update_failed && is_in([Phase::ControlPlane, Phase::NodeGroups])
         }

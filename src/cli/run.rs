@@ -6,9 +6,9 @@ use super::context::Globals;
 use super::exit::Outcome;
 use super::flags::one_of;
 use super::session::{conclude, in_session};
-use super::{plan, saved_plan};
+use super::{output, plan, saved_plan};
 use crate::clock::Clock;
-use crate::machine::Limits;
+use crate::machine::{Limits, Run};
 use crate::model::Phase;
 use crate::runner::Resume;
 
@@ -61,6 +61,10 @@ impl SharedArgs {
 pub async fn start(globals: &Globals, RunArgs { dry_run, plan: file, shared }: RunArgs) -> Outcome {
     let context = globals.context()?;
     let saved = file.as_deref().map(saved_plan::open).transpose()?;
+    let is_in_the_way = |run: &Run| !run.is_closed() && run.holds_cluster() && run.previous.is_none();
+    if dry_run && let Some(open) = context.last_run()?.filter(is_in_the_way) {
+        output::note(format!("run {} is still open, and no other can start until it is closed", open.id));
+    }
     if let Some((file, saved)) = file.as_deref().zip(saved.as_ref()).filter(|_| dry_run) {
         return saved_plan::preview(&context, file, saved).await;
     }

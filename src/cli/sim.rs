@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", conflicts_with_all = ["scenario", "nodes", "pods", "kubeconfig"])]
     snapshot: Option<PathBuf>,
     /// How many times faster than life it runs
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = speed)]
     speed: Option<f64>,
     /// Nodes in the first pool
     #[arg(long, value_name = "N")]
@@ -47,6 +47,10 @@ pub struct Args {
 pub struct ScenarioArg {
     #[arg(long, default_value = "runbook", help = format!("A YAML file, or one of: {}", Scenario::BUILT_IN.join(", ")))]
     pub scenario: String,
+}
+
+fn speed(text: &str) -> Result<f64, &'static str> {
+    text.parse().map_err(|_| "expected a number, such as 80; only `demo` can skip its waits")
 }
 
 pub async fn run(Command::Serve(args): Command) -> Outcome {

@@ -22,5 +22,6 @@ fn a_kept_demo_has_its_run_and_the_simulators_account_and_is_never_overwritten()
     assert_eq!(history["runs"][0]["state"], "done");
     ekslift("demo --speed max --dir kept").exits(2).says("it is not empty").advises("--dir");
     ekslift("demo --speed 0").exits(2).says("or `max`");
+    ekslift("sim serve --dir served --speed max").exits(2).says("expected a number");
     assert_eq!(read(), written);
 }

@@ -69,6 +69,7 @@ fn looking_at_an_open_run_writes_nothing() {
         ["rollback-addons", "kube-proxy", "v1.35.0-eksbuild.2", "v1.34.0-eksbuild.2"]
     );
     cluster.ekslift(&["history"]).exits(0).says(text(&status["run"]));
+    cluster.ekslift(&["run", "--dry-run"]).says(&format!("run {} is still open", text(&status["run"])));
     cluster.ekslift(&["verify"]).exits(3).says("node-versions");
     for args in
         [&["check"][..], &["plan"], &["run", "--dry-run"], &["evidence", "list"], &["status", "--watch"]]

@@ -97,7 +97,7 @@ pub fn pace_and_store(bench: &Bench, table: &mut Table) {
 
 pub fn largest(bench: &Bench, table: &mut Table) {
     let size = bench.size(5000);
-    let upgrades = upgrade(bench, size, bench.limit * 10);
+    let upgrades = upgrade(bench, size, bench.limit * 20);
     pace(table, size, &upgrades);
     let mut row = |what: &str, unit, pick: fn(&Upgrade) -> f64| {
         table.row(format!("Upgrade of {size}: {what}"), unit, Target::None, of(&upgrades, pick));

@@ -127,9 +127,10 @@ fn addons(subject: &Subject) -> Seen<Vec<Finding>> {
             ));
         }
         let Some(before) = before else { continue };
-        if subject.rollback >= Some(Scope::Addons) && addon.version != before.version {
-            let message =
-                format!("it is on {}: EKS offers no way to {} on {running}", addon.version, before.version);
+        // A second attempt has its own baseline, but a rollback aims at what the first one found.
+        let origin = subject.recorded.addon_origins.get(name).unwrap_or(&before.version);
+        if subject.rollback >= Some(Scope::Addons) && addon.version != *origin {
+            let message = format!("it is on {}: EKS offers no way to {origin} on {running}", addon.version);
             findings.push(Finding::warn(name, message, "it can go further back only with the control plane"));
         }
         let settings =

@@ -247,11 +247,17 @@ fn a_rollback_during_the_bump_sees_it_out_and_pins_before_anything_drifts() {
 #[test]
 fn a_run_with_nothing_to_do_keeps_the_way_back_of_the_one_before() {
     simulate(runbook(), async |world| {
+        let first_coredns = world.addon("coredns");
         world.finish_with(Command::RUN).await;
         world.finish_with(Command::RUN).await;
         world.give(Command::ROLLBACK).await.exits(Exit::Done);
         world.assert_settled_on(OLD);
         assert_eq!(world.addon("kube-proxy"), "v1.34.0-eksbuild.2");
+
+        // Only CoreDNS falls short of where the first run found it.
+        let verified = world.evidence("rollback-verify/verification.json");
+        assert_eq!(verified.matches("EKS offers no way").count(), 1, "{verified}");
+        assert!(verified.contains(&format!("EKS offers no way to {first_coredns} ")), "{verified}");
     });
 }
 

@@ -9,6 +9,7 @@ mod cli;
 mod clock;
 mod driver;
 mod kube;
+mod ledger;
 mod machine;
 mod model;
 mod notify;

@@ -54,10 +54,15 @@ pub fn proof(
         return Err(unfit(&format!("is not done and verified: it is {}", status.state), fix));
     }
     let verified = records.iter().rev().find_map(|record| match &record.event {
-        Event::Verified { findings, inventory } => Some((record.at, findings, inventory)),
+        Event::Verified { findings, .. } => Some((record.at, findings)),
         _ => None,
     });
-    let Some((verified_at, findings, after)) = verified else {
+    // Only the run's own verification takes stock. One that a repeated `run` adds says whether it still holds.
+    let after = records.iter().rev().find_map(|record| match &record.event {
+        Event::Verified { inventory, .. } => inventory.as_deref(),
+        _ => None,
+    });
+    let Some((verified_at, findings)) = verified else {
         return Err(unfit("has no verification in this journal", again));
     };
     if let Some(failed) = findings.iter().find(|finding| finding.holds_run()) {
@@ -66,8 +71,8 @@ pub fn proof(
             again,
         ));
     }
-    let Some((before, after)) = run.recorded.inventory.as_deref().zip(after.as_deref()) else {
-        let fix = format!("a new run on {cluster} changes nothing, and records them");
+    let Some((before, after)) = run.recorded.inventory.as_deref().zip(after) else {
+        let fix = format!("a run on {cluster} from an empty state folder changes nothing, and records them");
         return Err(unfit("did not record its versions and images", fix));
     };
     let waived = findings.iter().filter(|finding| finding.status == Verdict::Waived);

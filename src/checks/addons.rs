@@ -5,24 +5,6 @@ use std::collections::BTreeSet;
 use super::{Check, Subject};
 use crate::model::*;
 
-/// The add-ons that a cluster cannot do without, and their workloads in `kube-system`.
-const CORE: [(&str, &str); 3] =
-    [("coredns", "coredns"), ("kube-proxy", "kube-proxy"), ("vpc-cni", "aws-node")];
-
-pub fn is_core_workload(workload: &WorkloadRef) -> bool {
-    core_addon_of(workload).is_some()
-}
-
-/// Part of an add-on, or a core component that could be one.
-pub fn is_system(workload: &Workload) -> bool {
-    workload.from_addon || is_core_workload(&workload.id)
-}
-
-fn core_addon_of(workload: &WorkloadRef) -> Option<&'static str> {
-    let ObjectRef { namespace, name } = &workload.object;
-    CORE.into_iter().find(|(_, own)| &**namespace == "kube-system" && &**name == *own).map(|(addon, _)| addon)
-}
-
 pub fn state(addon: &Addon) -> String {
     format!("its status is {}", all_of([&addon.status].into_iter().chain(&addon.health_issues)))
 }
@@ -59,7 +41,7 @@ fn compatibility(subject: &Subject) -> Seen<Vec<Finding>> {
         }
     }
     for workload in subject.seen.workloads()?.keys() {
-        if let Some(addon) = core_addon_of(workload).filter(|addon| !installed.contains_key(*addon)) {
+        if let Some(addon) = workload.core_addon().filter(|addon| !installed.contains_key(*addon)) {
             findings.push(Finding::warn(
                 addon,
                 format!("{workload} is not an EKS add-on, so this run will not update it"),

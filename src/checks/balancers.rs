@@ -1,14 +1,17 @@
 //! Does each Service and Ingress have its balancer, with targets that can take a rotation?
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
+use super::drains::Drains;
 use super::{Check, Subject};
 use crate::model::*;
 
 pub const LOAD_BALANCERS: Check = Check::advising("load-balancers", load_balancers)
     .finds(
         "A Service or Ingress whose address is not that of its tagged balancer; unhealthy targets; \
-         `externalTrafficPolicy: Local` with nodes as targets. Classic balancers are not read",
+         `externalTrafficPolicy: Local` with nodes as targets; pods on a managed group whose roll can outrun the health \
+         checks. Classic balancers are not read",
     )
     .all_well("no Service or Ingress has a load balancer of AWS's");
 
@@ -16,6 +19,12 @@ fn load_balancers(subject: &Subject) -> Seen<Vec<Finding>> {
     let seen = subject.seen;
     let exposed = Exposed::with_targets(seen, Exposed::all(seen)?)?;
     let (mut findings, mut judged, mut healthy) = (Vec::new(), BTreeSet::new(), 0);
+    let is_rolled = |(pod, node): &(&Pod, &Node)| {
+        node.kind == NodeKind::ManagedGroup && pod.moves() && !pod.has_target_gate
+    };
+    let drains = (!exposed.is_empty()).then(|| Drains::of(subject)).transpose()?;
+    let rolled = drains.iter().flat_map(Drains::pods).filter(is_rolled);
+    let rolled: Vec<_> = rolled.filter_map(|(pod, node)| Some((pod.address?, node))).collect();
     // Services come first, so an ingress controller's balancer is judged as its Service's.
     for (Exposed { entrance, balancer }, groups) in exposed {
         findings.extend(broken_link(entrance, balancer));
@@ -29,6 +38,7 @@ fn load_balancers(subject: &Subject) -> Seen<Vec<Finding>> {
                 None => None,
             };
         findings.extend(groups.iter().filter_map(|group| unhealthy(entrance, group, hosts.as_deref())));
+        findings.extend(outrun(&rolled, entrance, groups));
         findings.extend(hosts.and_then(|hosts| only_local(subject, entrance, &hosts)));
     }
     for entrance in seen.entrances()?.into_iter().filter(|entrance| entrance.is_classic()) {
@@ -107,6 +117,37 @@ fn unhealthy(entrance: &Entrance, group: &TargetGroup, hosts: Option<&[&Node]>) 
     };
     let fix = "mend them first, since a drain takes healthy targets away too";
     Some(Finding::warn(&entrance.id, message, fix).like("unhealthy targets", "target group"))
+}
+
+/// EKS goes on to a group's next node once the evicted pods are Ready. Only a readiness gate makes that wait
+/// for the balancer, and ekslift cannot pace the roll.
+fn outrun(rolled: &[(IpAddr, &Node)], entrance: &Entrance, groups: &[TargetGroup]) -> Option<Finding> {
+    for group in groups.iter().filter(|group| !group.of_nodes && !rolled.is_empty()) {
+        let addresses: BTreeSet<IpAddr> =
+            group.in_state(TargetState::Healthy).filter_map(|it| it.id.parse().ok()).collect();
+        let hosts: BTreeMap<_, _> =
+            rolled.iter().filter(|(address, _)| addresses.contains(address)).copied().collect();
+        if hosts.len() * 2 > addresses.len() {
+            let names: BTreeSet<_> = hosts.values().filter_map(|node| node.node_group.as_ref()).collect();
+            let message = format!(
+                "{} of the {} healthy targets of {} are on the managed group {}, whose roll can take them faster than \
+                 their successors pass the health checks",
+                hosts.len(),
+                addresses.len(),
+                group.name,
+                all_of(names)
+            );
+            let fix = format!(
+                "give its pods a readiness gate and a PDB: label {} with `elbv2.k8s.aws/pod-readiness-gate-inject=enabled`, and restart them",
+                entrance.id.namespace
+            );
+            return Some(
+                Finding::warn(&entrance.id, message, fix)
+                    .like("a roll can outrun its health checks", entrance.kind.as_str()),
+            );
+        }
+    }
+    None
 }
 
 fn only_local(subject: &Subject, entrance: &Entrance, hosts: &[&Node]) -> Option<Finding> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::addons::{self, is_core_workload, is_system};
+use super::addons;
 use super::{Check, Subject};
 use crate::model::*;
 use crate::playbook::OnConflict;
@@ -24,11 +24,11 @@ fn addons(subject: &Subject) -> Seen<Vec<Finding>> {
         findings.push(Finding::warn(name, message, fix).like("not healthy", "add-on"));
     }
     for Workload { id, ready, desired, .. } in
-        workloads.values().filter(|it| is_system(it) && it.ready < it.desired)
+        workloads.values().filter(|it| it.is_system() && it.ready < it.desired)
     {
         let message = format!("this {} has {ready} of {desired} pods Ready", id.kind);
         // No new node, and no moved pod, can work without these.
-        let finding = if *ready == 0 && is_core_workload(id) { Finding::block } else { Finding::warn };
+        let finding = if *ready == 0 && id.core_addon().is_some() { Finding::block } else { Finding::warn };
         findings.push(
             finding(&id.object, message, id.describe_command()).like("pods not Ready", "system workload"),
         );
@@ -40,7 +40,7 @@ fn addons(subject: &Subject) -> Seen<Vec<Finding>> {
 fn corefile(subject: &Subject) -> Seen<Option<Finding>> {
     let (name, playbook) = (AddonName::new("coredns"), subject.playbook);
     let runs_coredns =
-        subject.seen.workloads()?.keys().any(|id| is_core_workload(id) && *id.object.name == *name);
+        subject.seen.workloads()?.keys().any(|id| id.core_addon().is_some() && *id.object.name == *name);
     if !runs_coredns || !*subject.seen.corefile_lacks_ready()? {
         return Ok(None);
     }
@@ -58,14 +58,14 @@ fn corefile(subject: &Subject) -> Seen<Option<Finding>> {
 }
 
 pub const WORKLOADS: Check = Check::advising("workload-health", workloads)
-    .finds("Pods that already crash or cannot start. The baseline records them, so no gate blames the upgrade for them")
+    .finds("Pods that already crash or cannot start. The run does not blame itself for them, and moves no more of their workloads' other pods than those can spare")
     .all_well("no pod is crashing or stuck Pending");
 
 fn workloads(subject: &Subject) -> Seen<Vec<Finding>> {
     let (workloads, pods) = (subject.seen.workloads()?, subject.seen.pods()?);
     let mut unwell: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for pod in pods.ailing().filter(|pod| !pod.ready && pod.trouble.is_some()) {
-        if !pod.workload.as_ref().and_then(|id| workloads.get(id)).is_some_and(is_system) {
+        if !pod.workload.as_ref().and_then(|id| workloads.get(id)).is_some_and(Workload::is_system) {
             unwell.entry(pod.owner_or_self()).or_default().push(pod);
         }
     }
@@ -82,11 +82,11 @@ fn workloads(subject: &Subject) -> Seen<Vec<Finding>> {
         let (label, look) = if worst.is_crashing() {
             ("already crashing", worst.logs_command())
         } else {
-            let (namespace, name) = (shell_word(&worst.id.namespace), shell_word(&worst.id.name));
-            ("already unable to start", format!("`kubectl -n {namespace} describe pod {name}`"))
+            ("already unable to start", worst.describe_command())
         };
-        let fix =
-            format!("{look}; the gates excuse this, so they cannot tell whether the upgrade makes it worse");
+        let fix = format!(
+            "{look}; the run leaves this to its owner, and waits if a node holds Ready pods that it cannot spare"
+        );
         Some(Finding::warn(owner, message, fix).like(label, "workload"))
     };
     Ok(unwell.into_iter().filter_map(finding).collect())

@@ -46,7 +46,7 @@ fn node_image(subject: &Subject) -> Seen<Vec<Finding>> {
                 format!("put {running} in the pattern, or select by alias or id"),
             ));
         }
-        if subject.playbook.nodes.hold_images
+        if subject.playbook.nodes.hold_images == Some(true)
             && running < subject.playbook.to
             && class.selector.alias().is_some()
         {

@@ -35,6 +35,7 @@ mod rollback;
 mod saved_plan;
 mod saved_targets;
 mod selection;
+mod serving;
 mod skew;
 mod storage;
 mod subject;
@@ -45,18 +46,20 @@ mod waivers;
 mod webhooks;
 
 pub use addon_config::deployment_of;
-pub use addons::{COMPATIBILITY as ADDON_COMPATIBILITY, is_system};
+pub use addons::COMPATIBILITY as ADDON_COMPATIBILITY;
 pub use check::Check;
 pub use gates::{GATES, gate_finding, gate_findings};
 pub use groups::HEALTH as GROUP_HEALTH;
 pub use hops::{each_hop, review};
 pub use nodes::EXPIRY as NODE_EXPIRY;
-pub use outcome::CONTROL_PLANE_READY;
+pub use outcome::{CONTROL_PLANE_READY, NODE_VERSIONS};
 pub use pdbs::BLOCKS_EVICTION as PDB_BLOCKS_EVICTION;
 pub use permissions::{PERMISSIONS, excuse_reader};
 pub use rollback::LEFT_AHEAD;
 pub use saved_plan::{AGREEMENT, SAVED_PLAN};
 pub use selection::Selection;
+pub use serving::{WORKLOADS_READY, waives};
+pub use storage::{STORAGE, lost_for_good};
 pub use subject::Subject;
 pub use terraform::waive_planned;
 pub use waivers::waive;
@@ -124,9 +127,9 @@ pub const OUTCOME: &[Check] = &[
     outcome::NODE_VERSIONS,
     outcome::NODES_READY,
     outcome::ADDONS_READY,
-    outcome::WORKLOADS_READY,
-    outcome::PODS_PENDING,
-    outcome::PODS_RESTARTING,
+    serving::WORKLOADS_READY,
+    serving::PODS_PENDING,
+    serving::PODS_RESTARTING,
 ];
 
 /// Run before a rollback that includes the control plane changes anything.

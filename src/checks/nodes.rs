@@ -189,7 +189,7 @@ fn expiry(subject: &Subject) -> Seen<Vec<Finding>> {
         // Expiry ignores the fence, and drains before it launches.
         if let Some(expiry) = claim.expires_at.filter(|expiry| expiry.duration_since(now) < horizon) {
             let message = format!("it expires on {}, whatever the fence", moment(expiry));
-            let fix = "start after that, or set `nodes.hold_images` so that its replacement is a tried image";
+            let fix = "start after that, or expect it to be replaced outside any wave";
             findings.push(Finding::warn(&claim.name, message, fix).like("expires during the run", "node"));
         }
     }

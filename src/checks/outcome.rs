@@ -1,8 +1,6 @@
-//! Is the cluster where the run meant it to be, and as well as it was?
+//! Are the control plane, the nodes and the add-ons where the run meant them to be?
 
-use std::collections::BTreeMap;
-
-use super::addons::{self, is_core_workload};
+use super::addons;
 use super::{Check, GROUP_HEALTH, Subject, cluster};
 use crate::model::*;
 
@@ -65,11 +63,12 @@ fn node_versions(subject: &Subject) -> Seen<Vec<Finding>> {
             node.node_group.as_ref().is_some_and(|group| subject.is_waived(GROUP_HEALTH.id, group));
         let advice = match node.kind {
             NodeKind::AutoMode if undoing => Some("it returns only with the control plane"),
-            NodeKind::ManagedGroup if undoing => {
-                Some("EKS would not take its group back; make a new group on the old version")
-            }
+
             NodeKind::Fargate if undoing => Some("a Fargate pod always gets the control plane's version"),
             _ if undoing => node.kind.owners_task().map(|_| "its owner must take it back"),
+            _ if is_skipped && node.kind.drifts() => {
+                Some("the playbook leaves it out, so it stays fenced; a run without `nodes.skip` replaces it")
+            }
             _ if is_skipped || is_waived => Some("the playbook leaves it out"),
             NodeKind::Fargate if !restartable.contains(&&node.name) => {
                 Some("delete its pod, which no rolling restart replaces")
@@ -79,6 +78,11 @@ fn node_versions(subject: &Subject) -> Seen<Vec<Finding>> {
         let message = format!("this {what} is still on {}", node.kubelet);
         findings.push(match advice {
             Some(advice) => Finding::warn(&node.name, message, advice),
+            None if undoing && node.kind == NodeKind::ManagedGroup => Finding::block(
+                &node.name,
+                message,
+                "if EKS will not take its group back, make a new group on the old version",
+            ),
             None => Finding::block(&node.name, message, "`ekslift status` says how far the last run came"),
         });
     }
@@ -92,9 +96,13 @@ pub const NODES_READY: Check = Check::blocking("nodes-ready", nodes_ready)
 fn nodes_ready(subject: &Subject) -> Seen<Vec<Finding>> {
     let finding = |node: &Node| {
         let fix = node.describe_command();
-        match &subject.recorded.baseline {
-            Some(baseline) if baseline.unready_nodes.contains(&node.name) => {
-                Finding::warn(&node.name, "it is NotReady, as it was before the run", fix)
+        let is_untouched = subject.lags(node) && subject.rollback.is_none();
+        match subject.recorded.ledger.as_deref().filter(|ledger| ledger.has_steps) {
+            Some(ledger) if ledger.unready_nodes.contains(&node.name) && subject.lags(node) => {
+                Finding::warn(&node.name, "it is NotReady, as it was before the last step", fix)
+            }
+            Some(_) if is_untouched => {
+                Finding::warn(&node.name, "it is NotReady, and the run has not touched it", fix)
             }
             _ if node.is_starting() => Finding::warn(&node.name, "it is still starting", fix),
             _ => Finding::block(&node.name, "it is NotReady", fix),
@@ -131,7 +139,12 @@ fn addons(subject: &Subject) -> Seen<Vec<Finding>> {
         let origin = subject.recorded.addon_origins.get(name).unwrap_or(&before.version);
         if subject.rollback >= Some(Scope::Addons) && addon.version != *origin {
             let message = format!("it is on {}: EKS offers no way to {origin} on {running}", addon.version);
-            findings.push(Finding::warn(name, message, "it can go further back only with the control plane"));
+            // The version that went through the control plane's update is as far back as that allows.
+            let is_new =
+                subject.recorded.addon_bridges.get(name).is_some_and(|bridge| addon.version > *bridge);
+            let finding =
+                if is_new || running < subject.playbook.to { Finding::block } else { Finding::warn };
+            findings.push(finding(name, message, "it can go further back only with the control plane"));
         }
         let settings =
             |addon: &'_ Addon| (addon.role_arn.clone(), addon.pod_identities.clone(), addon.configuration);
@@ -141,91 +154,4 @@ fn addons(subject: &Subject) -> Seen<Vec<Finding>> {
         }
     }
     Ok(findings)
-}
-
-pub const WORKLOADS_READY: Check = Check::blocking("workloads-ready", workloads)
-    .finds("A workload with fewer Ready pods than at the baseline")
-    .all_well("every workload is as healthy as before");
-
-fn workloads(subject: &Subject) -> Seen<Vec<Finding>> {
-    let finding = |workload: &Workload| {
-        let WorkloadRef { kind, object } = &workload.id;
-        let message = format!("this {kind} has {} of {} pods Ready", workload.ready, workload.desired);
-        let fix = workload.id.describe_command();
-        match &subject.recorded.baseline {
-            Some(baseline) if workload.ready >= baseline.ready_needed(workload) => {
-                Finding::warn(object, format!("{message}, no fewer than before the run"), fix)
-            }
-            Some(baseline)
-                if !baseline.workloads.contains_key(&workload.id) && !is_core_workload(&workload.id) =>
-            {
-                Finding::warn(object, format!("{message}; it is newer than the baseline"), fix)
-            }
-            _ => Finding::block(object, message, fix),
-        }
-    };
-    Ok(subject
-        .seen
-        .workloads()?
-        .values()
-        .filter(|workload| workload.ready < workload.desired)
-        .map(finding)
-        .collect())
-}
-
-pub const PODS_PENDING: Check = Check::blocking("pods-pending", pending_pods)
-    .finds("More Pending pods than at the baseline")
-    .all_well("no more pods are Pending than before");
-
-fn pending_pods(subject: &Subject) -> Seen<Vec<Finding>> {
-    let baseline = subject.recorded.baseline.as_ref();
-    let before = baseline.map_or(0, |baseline| baseline.pending_pods);
-    let pending: Vec<_> = subject.seen.pods()?.values().filter(|pod| pod.is_stuck_pending()).collect();
-    if pending.len() <= before {
-        return Ok(Vec::new());
-    }
-    // A backlog of jobs, or someone's new deploy, is not the upgrade's doing.
-    let workloads = subject.seen.workloads()?;
-    let is_a_loss = |pod: &&Pod| {
-        let workload = pod.workload.as_ref().and_then(|id| workloads.get(id));
-        baseline.is_none_or(|baseline| {
-            workload.is_some_and(|it| {
-                baseline.workloads.contains_key(&it.id) && it.ready < baseline.ready_needed(it)
-            })
-        })
-    };
-    let finding = if pending.iter().any(is_a_loss) { Finding::block } else { Finding::warn };
-    let names = some_of(pending.iter().map(|pod| &pod.id));
-    let message = format!("{} cannot start, against {before} before: {names}", count(pending.len(), "pod"));
-    let fix = "`kubectl get pods --all-namespaces --field-selector status.phase=Pending`";
-    Ok(vec![finding(&subject.playbook.cluster.name, message, fix)])
-}
-
-pub const PODS_RESTARTING: Check = Check::blocking("pods-restarting", restarting_pods)
-    .finds("A workload that has begun to crash")
-    .all_well("no workload has begun to crash");
-
-fn restarting_pods(subject: &Subject) -> Seen<Vec<Finding>> {
-    let before = subject.recorded.baseline.as_ref().map(|baseline| &baseline.workloads);
-    let (workloads, mut restarting) = (subject.seen.workloads()?, BTreeMap::new());
-    for pod in subject.seen.pods()?.values().filter(|pod| pod.is_restarting()) {
-        let Some(workload) = &pod.workload else { continue };
-        // Without a baseline, old restarts cannot be told from new ones.
-        let is_new = match before {
-            Some(before) => before.get(workload).is_some_and(|vitals| !vitals.restarting),
-            None => pod.is_crashing(),
-        };
-        if is_new {
-            restarting.entry(&workload.object).or_insert(pod);
-        }
-    }
-    let finding = |(workload, pod): (&ObjectRef, &Pod)| {
-        let is_being_deployed =
-            pod.workload.as_ref().and_then(|id| workloads.get(id)).is_some_and(|it| !it.rolled_out);
-        let finding = if pod.ready || is_being_deployed { Finding::warn } else { Finding::block };
-        let message =
-            format!("its pod {} has restarted {}", pod.id.name, count(pod.restarts as usize, "time"));
-        finding(workload, message, pod.logs_command())
-    };
-    Ok(restarting.into_iter().map(finding).collect())
 }

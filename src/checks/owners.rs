@@ -7,7 +7,7 @@ use crate::playbook::{DriverKind, Playbook};
 pub const MANAGED_ELSEWHERE: Check = Check::blocking("managed-elsewhere", managed_elsewhere)
     .finds(
         "Something that the `api` driver would change, and that Terraform, CloudFormation, Crossplane, Argo CD or Flux \
-         owns, going by its tags, labels and field managers. It blocks for those that revert a change by themselves",
+         owns, going by its tags, labels and field managers. It only warns of CloudFormation, which eksctl itself goes past",
     )
     .all_well("no other tool is seen to own what this run changes through the API");
 
@@ -57,12 +57,20 @@ fn managed_elsewhere(subject: &Subject) -> Seen<Vec<Finding>> {
 }
 
 fn owned(object: &str, key: &str, owner: Tool, harm: &str, target: &dyn std::fmt::Display) -> Finding {
-    let waits_for_a_person = matches!(owner, Tool::Terraform | Tool::CloudFormation);
-    if waits_for_a_person {
-        let driver = if owner == Tool::Terraform { "terraform" } else { "external" };
-        let fix =
-            format!("set `driver.{key}: {driver}`, or put {target} in the code before it is next applied");
-        return Finding::warn(object, format!("{owner} owns it, and {harm}"), fix);
+    match owner {
+        Tool::Terraform => {
+            let fix = format!(
+                "set `driver.{key}: terraform` or `external`; or waive this, and put {target} in the code before it is next applied"
+            );
+            return Finding::block(object, format!("{owner} owns it, and {harm}"), fix);
+        }
+        Tool::CloudFormation => {
+            let fix = format!(
+                "set `driver.{key}: external`, or put {target} in the code before it is next applied"
+            );
+            return Finding::warn(object, format!("{owner} owns it, and {harm}"), fix);
+        }
+        Tool::Crossplane | Tool::ArgoCd | Tool::Flux => {}
     }
     let fix = format!(
         "set `driver.{key}: external` and make the change through {owner}, or suspend that and waive this"

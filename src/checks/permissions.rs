@@ -85,13 +85,14 @@ enum Need {
 
 /// The policy covers any cluster; this one may call for less, or for more. In doubt, the policy is right.
 fn need(subject: &Subject, rule: &Rule) -> Seen<Need> {
-    let (seen, nodes) = (subject.seen, &subject.playbook.nodes);
+    let seen = subject.seen;
     let has_pools = || Ok(optional(seen.pools())?.is_none_or(|pools| !pools.is_empty()));
     let patches = rule.verbs.contains(&"patch");
     let restarts = |kind| {
         let on_fargate = optional(subject.fargate_workloads())?.unwrap_or_default();
-        Ok((kind == WorkloadKind::Deployment && nodes.surge.is_some())
-            || on_fargate.iter().any(|it| it.id.kind == kind))
+        let is_surged = |it: &Workload| it.id.kind == kind && it.desired == 1 && subject.surges(it);
+        let has_lone = optional(seen.workloads())?.is_none_or(|workloads| workloads.values().any(is_surged));
+        Ok((has_lone && has_pools()?) || on_fargate.iter().any(|it| it.id.kind == kind))
     };
     let is_sure = match rule.resource {
         _ if rule.group.starts_with("karpenter.") && !has_pools()? => return Ok(Need::None),
@@ -101,7 +102,8 @@ fn need(subject: &Subject, rule: &Rule) -> Seen<Need> {
             let changes =
                 |classes: Vec<&Class>| classes.iter().any(|it| subject.target_selector(it) != it.selector);
             subject.playbook.driver_of(ObjectKind::Classes) == DriverKind::Api
-                && (nodes.hold_images || classes.is_none_or(changes))
+                && (classes.is_none_or(changes)
+                    || optional(subject.images_to_hold())?.is_none_or(|held| !held.is_empty()))
         }
         "deployments" if patches => restarts(WorkloadKind::Deployment)?,
         "statefulsets" if patches => restarts(WorkloadKind::StatefulSet)?,
@@ -124,10 +126,8 @@ fn of_aws(subject: &Subject) -> Seen<Vec<Finding>> {
     for (target, purpose) in targets {
         reads.extend(target.map(|target| (seen.may_follow(&target).copied(), purpose)));
     }
-    let drifts = |node: &Node| node.kind.drifts() && subject.is_due(node);
-    if optional(seen.nodes())?.is_some_and(|nodes| nodes.values().any(drifts)) {
-        reads.push((Exposed::local(seen).map(drop), "to see that a wave's new targets are healthy"));
-    }
+    let targets = Exposed::all(seen).and_then(|exposed| Exposed::with_targets(seen, exposed));
+    reads.push((targets.map(drop), "to see that moved pods are healthy targets"));
     let mut findings = Vec::new();
     for (read, purpose) in reads {
         match read {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use super::availability::{of_moving, warn};
 use super::drains::{Drains, Touched};
@@ -11,10 +11,16 @@ use crate::model::*;
 
 pub const STORAGE: Check = Check::blocking("workload-storage", storage)
     .finds(
-        "A pod that could not start again: its volume is on its node, or in a zone where no pool launches. It warns of \
-         other zonal volumes, of `emptyDir`, ephemeral and `hostPath` data, of pods with no controller, and of long Jobs",
+        "A pod that could not start again: it has no controller, or its volume is on its node or in a zone where no pool \
+         launches. It warns of other zonal volumes, of `emptyDir`, ephemeral and `hostPath` data, and of long Jobs",
     )
-    .all_well("no drain would lose data or work");
+    .all_well("no drain would lose data or work")
+    .again_before(&[Phase::NodeGroups]);
+
+/// Whether draining its node ends this pod, with nothing to make another. Karpenter lets a protected one finish.
+pub fn lost_for_good(pod: &Pod, node: &Node, now: Timestamp) -> bool {
+    pod.moves() && !pod.controlled && !(node.kind.drifts() && pod.runs_to_end && pod.is_protected(now))
+}
 
 fn storage(subject: &Subject) -> Seen<Vec<Finding>> {
     let mut findings = of_moving(subject, |_, touched| node_data(touched))?;
@@ -104,11 +110,11 @@ fn lost_pods(subject: &Subject, drains: &Drains) -> Vec<Finding> {
     for (pod, node) in drains.pods().filter(|(pod, _)| pod.moves()) {
         let age = pod.born.map(|born| subject.now.duration_since(born)).unwrap_or_default();
         let is_spared = node.kind.drifts() && pod.is_protected(subject.now);
-        if !pod.controlled {
+        if lost_for_good(pod, node, subject.now) {
             let message =
                 format!("it has no controller, so nothing makes another when {} is drained", node.name);
-            let fix = "run it from a Deployment or a Job, or create it again afterwards";
-            findings.push(Finding::warn(&pod.id, message, fix).like("no controller", "pod"));
+            let fix = "run it from a Deployment or a Job; or waive this, and create it again afterwards";
+            findings.push(Finding::block(&pod.id, message, fix).like("no controller", "pod"));
         } else if pod.runs_to_end && age >= LONG && !is_spared && jobs.insert(pod.owner_or_self()) {
             let age = span(age.unsigned_abs());
             let message = format!(

@@ -121,14 +121,45 @@ impl<'a> Subject<'a> {
         class.owner.filter(|_| self.playbook.driver_of(ObjectKind::Classes) == DriverKind::Api)
     }
 
+    /// The pin for each alias class that is to keep its present images through the control plane's update.
+    pub fn images_to_hold(&self) -> Seen<BTreeMap<&'a ClassName, ImageSelector>> {
+        let (seen, playbook, mut pins) = (self.seen, self.playbook, BTreeMap::new());
+        if !playbook.may_hold_images() {
+            return Ok(pins);
+        }
+        let old_images = OldImages::of_all(seen, playbook.to, &self.recorded.old_images)?;
+        for class in seen.classes_in_use()?.into_iter().filter(|it| it.selector.alias().is_some()) {
+            let ids = old_images.get(&class.name).and_then(|old| old.pin.as_ref().ok());
+            let Some(ids) = ids.filter(|_| self.rival_for(class).is_none()) else { continue };
+            let pin = class.selector.pinned_to(ids);
+            if playbook.nodes.hold_images == Some(true) || self.can_hold_unasked(class, &pin)? {
+                pins.insert(&class.name, pin);
+            }
+        }
+        Ok(pins)
+    }
+
+    fn can_hold_unasked(&self, class: &Class, pin: &ImageSelector) -> Seen<bool> {
+        // With no GPU node to go by, the pin has the standard image, and a GPU launched from that has no driver.
+        let is_accelerated =
+            |claim: &Claim| claim.class == class.name && claim.platform.variant != Variant::Standard;
+        let mut pools = self.seen.pools()?.values().filter(|pool| pool.class.as_ref() == Some(&class.name));
+        let is_faithful =
+            !pools.any(Pool::asks_for_accelerators) || self.seen.claims()?.values().any(is_accelerated);
+        let key = (class.name.clone(), class.selector.clone(), pin.clone());
+        Ok(is_faithful
+            && class.unready.is_empty()
+            && (self.playbook.driver_of(ObjectKind::Classes) != DriverKind::Terraform
+                || optional(self.seen.code_holds(&key))?.is_some_and(Result::is_ok)))
+    }
+
     /// Whether a node has yet to reach the target.
     pub fn lags(&self, node: &Node) -> bool {
         node.minor != Some(self.playbook.to)
     }
 
     pub fn is_waived(&self, check: &str, object: &str) -> bool {
-        let counts = |waiver: &Waiver| waiver.covers(check, object) && waiver.expired(self.now).is_none();
-        self.playbook.waivers.iter().any(counts)
+        self.playbook.waives(check, object, self.now)
     }
 
     pub fn skips(&self, node: &Node) -> bool {
@@ -160,6 +191,7 @@ impl<'a> Subject<'a> {
     pub fn surges(&self, workload: &Workload) -> bool {
         workload.cannot_surge.is_none()
             && self.playbook.nodes.surge.as_ref().is_some_and(|surge| surge.matches(&workload.labels))
+            && !self.is_waived(super::WORKLOADS_READY.id, &workload.id.object.to_string())
     }
 
     /// The workloads that have a pod on an old Fargate node, and that a restart would move.

@@ -142,12 +142,16 @@ fn pins(subject: &Subject) -> Seen<Vec<Finding>> {
         if let Err(Unfit { message, fix }) =
             subject.seen.code_holds(&(class.clone(), old.selector.clone(), old.selector.pinned_to(ids)))?
         {
-            findings.push(match subject.playbook.nodes.hold_images && old.selector.alias().is_some() {
-                true => Finding::block(class, format!("its images cannot be held: {message}"), fix),
-                false => {
-                    Finding::warn(class, format!("a rollback would wait for you to pin it: {message}"), fix)
-                }
-            });
+            findings.push(
+                match subject.playbook.nodes.hold_images == Some(true) && old.selector.alias().is_some() {
+                    true => Finding::block(class, format!("its images cannot be held: {message}"), fix),
+                    false => Finding::warn(
+                        class,
+                        format!("a rollback would wait for you to pin it: {message}"),
+                        fix,
+                    ),
+                },
+            );
         }
     }
     Ok(findings)

@@ -40,6 +40,9 @@ impl Exit {
         let automatic = run.rollback.is_some_and(|request| request.automatic);
         match run.stop().map(|stop| stop.reason) {
             None if automatic && run.outcome == Some(machine::Outcome::RolledBack) => Self::Halted,
+            None if run.outcome == Some(machine::Outcome::Done) && run.has_failed_verification() => {
+                Self::Blocked
+            }
             None | Some(Reason::Until | Reason::ImagesPinned) => Self::Done,
             Some(Reason::Approval | Reason::TimeLimit | Reason::Window) => Self::Paused,
             Some(Reason::Blocked) => Self::Blocked,

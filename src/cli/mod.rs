@@ -96,7 +96,7 @@ enum Command {
     Abort(abort::Args),
     /// Accept one finding, on the record
     Waive(waive::Args),
-    /// Check the criteria for success, against the baseline if a run has one
+    /// Check the criteria for success, by the last run's ledgers if there is one
     Verify,
     /// Write a run's report for a change ticket, as HTML or Markdown
     Report(report::Args),

@@ -72,11 +72,15 @@ pub async fn start(globals: &Globals, RunArgs { dry_run, plan: file, shared }: R
         return Ok(plan::print_dry_run(&context, &plan::make(&context).await?, "run"));
     }
     let network = context.network().await?;
+    let began = Clock::system().now();
     let run = in_session(&context, network, shared.yes, async |session| {
         session.follow(saved);
         session.start(shared.limits()).await
     })
     .await?;
+    if run.closed_at.is_some_and(|closed| closed < began) {
+        output::note(format!("run {} had already finished, so it was only verified again", run.id));
+    }
     conclude(&context, &run)
 }
 

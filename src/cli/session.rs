@@ -71,6 +71,9 @@ pub async fn in_session(
 
 /// Says how a command has left the run, and last of all what to do next.
 pub fn conclude(context: &Context, run: &Run) -> Outcome {
-    show_outcome(context, &Status::of(run, Clock::system().now()));
+    show_outcome(
+        context,
+        &Status::of(run, run.closed_at.filter(|_| run.is_closed()).unwrap_or(Clock::system().now())),
+    );
     Ok(Exit::of_run(run))
 }

@@ -10,12 +10,17 @@ use crate::runner;
 pub async fn run(globals: &Globals) -> Outcome {
     let context = globals.context()?;
     let (last, observer) = (context.last_run()?, context.observer().await?);
-    let (findings, rollback) = runner::verify(observer, last.as_ref(), &context.versions).await?;
+    let runner::Verification { findings, rollback, is_compared } =
+        runner::verify(observer, last.as_ref(), &context.versions).await?;
     if let Some(scope) = rollback {
         let note = format!(
             "The last run was rolled back as far as its {}, so that is what is verified.",
             scope.in_words()
         );
+        output::progress(Page::default().line(DIM, note));
+    }
+    if !is_compared && rollback.is_none() {
+        let note = "No run in this state folder has changed this cluster, so it is judged as it stands, with nothing to compare it to.";
         output::progress(Page::default().line(DIM, note));
     }
     print_findings(

@@ -44,6 +44,8 @@ struct Watched<K: Kind, S> {
     contents: Mutex<Option<Contents<K, S>>>,
     /// The latest deletions that were news, with when they were seen. They outlast a new list.
     missed: Mutex<VecDeque<(Timestamp, K::Model)>>,
+    /// When the watch first saw each object down, since this was last taken.
+    went_down: Mutex<BTreeMap<K::Key, Timestamp>>,
 }
 
 struct Contents<K: Kind, S> {
@@ -73,7 +75,8 @@ fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl<K: Kind, S: Shelf<K::Key, K::Model>> Cache<K, S> {
     pub fn new(api: &Api, watch_for: Option<Duration>) -> Self {
-        let watched = Watched { api: api.clone(), contents: Mutex::default(), missed: Mutex::default() };
+        let (contents, missed, went_down) = Default::default();
+        let watched = Watched { api: api.clone(), contents, missed, went_down };
         let (listing, slow_catch_ups) = Default::default();
         Self { watch_for, listing, slow_catch_ups, watched: Arc::new(watched) }
     }
@@ -139,6 +142,10 @@ impl<K: Kind, S: Shelf<K::Key, K::Model>> Cache<K, S> {
 
     pub fn missed(&self) -> Vec<(Timestamp, K::Model)> {
         lock(&self.watched.missed).iter().cloned().collect()
+    }
+
+    pub fn take_went_down(&self) -> BTreeMap<K::Key, Timestamp> {
+        std::mem::take(&mut lock(&self.watched.went_down))
     }
 
     pub fn forget(&self) {
@@ -227,7 +234,12 @@ impl<K: Kind, S: Shelf<K::Key, K::Model>> Watched<K, S> {
                     missed.push_front((self.api.clock.now(), object.into_model()));
                 }
             }
-            Some(object) => contents.store(object),
+            Some(object) => {
+                if object.is_down() {
+                    lock(&self.went_down).entry(object.key()).or_insert(self.api.clock.now());
+                }
+                contents.store(object)
+            }
             None => {}
         }
         contents.reached.send_replace(version.unwrap_or(0));

@@ -1,8 +1,42 @@
-//! Karpenter's log, made fit for the evidence.
+//! Pods' logs, made fit for the evidence.
 
+use http::Method;
 use serde_json::{Map, Value};
 
-use crate::model::{STRUCK, after_user_data, scrubbed};
+use super::Reader;
+use super::api::escaped;
+use super::reader::pod_path;
+use crate::model::{Failure, FailureKind, ObjectRef, Pod, STRUCK, after_user_data, scrubbed};
+
+const LOG_BYTES: usize = 4 << 20;
+/// Only a guard: the server meets `limitBytes` by dropping the newest lines.
+const MOST_LOG_BYTES_FETCHED: usize = 4 * LOG_BYTES;
+
+impl Reader {
+    /// The end of the log of one of Karpenter's pods.
+    pub async fn karpenter_log(&self, pod: &ObjectRef) -> Result<Vec<u8>, Failure> {
+        match self.log(pod, "tailLines=5000").await {
+            // Beside a sidecar the container has to be named. This is the chart's name for it.
+            Err(failure) if failure.kind == FailureKind::Refused => {
+                self.log(pod, "tailLines=5000&container=controller").await
+            }
+            log => log,
+        }
+    }
+
+    /// The last words of the container that keeps a pod from being Ready.
+    pub async fn last_log(&self, pod: &Pod) -> Result<Vec<u8>, Failure> {
+        let mut query = format!("tailLines=200&previous={}", pod.is_crashing());
+        query.extend(pod.unready_container.as_deref().map(|name| format!("&container={}", escaped(name))));
+        self.log(&pod.id, &query).await
+    }
+
+    async fn log(&self, pod: &ObjectRef, query: &str) -> Result<Vec<u8>, Failure> {
+        let path = format!("{}/log?limitBytes={MOST_LOG_BYTES_FETCHED}&{query}", pod_path(pod));
+        let log = self.api.send("get pods/log", Method::GET, &path, None).await?;
+        Ok(last_lines(&without_secrets(&log), LOG_BYTES).to_vec())
+    }
+}
 
 /// The fields that say only when, where and of what. Objects' kinds are among them too, and begin with a capital.
 const CONTEXT: [&str; 12] = [
@@ -21,7 +55,7 @@ const CONTEXT: [&str; 12] = [
 ];
 
 /// A line with nothing to strike stays as it was written.
-pub(super) fn without_secrets(log: &[u8]) -> Vec<u8> {
+fn without_secrets(log: &[u8]) -> Vec<u8> {
     let (mut kept, mut is_in_quote) = (String::new(), false);
     for line in String::from_utf8_lossy(log).lines() {
         match serde_json::from_str::<Map<String, Value>>(line) {
@@ -43,7 +77,7 @@ pub(super) fn without_secrets(log: &[u8]) -> Vec<u8> {
 }
 
 /// As many whole ones as fit.
-pub(super) fn last_lines(log: &[u8], most_bytes: usize) -> &[u8] {
+fn last_lines(log: &[u8], most_bytes: usize) -> &[u8] {
     let Some(before) = log.len().checked_sub(most_bytes + 1) else { return log };
     log[before..].splitn(2, |byte| *byte == b'\n').nth(1).unwrap_or_default()
 }

@@ -12,6 +12,7 @@ pub mod kubeconfig;
 mod listing;
 mod log;
 mod objects;
+mod owners;
 mod reader;
 mod reviews;
 mod shelf;

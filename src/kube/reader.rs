@@ -5,20 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Method, StatusCode};
+use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::Api;
 use super::api::{escaped, refusal};
 use super::cache::Cache;
-use super::listing::{list, pages};
-use super::log::{last_lines, without_secrets};
+use super::listing::list;
 use super::objects::*;
 use crate::model::*;
-
-const LOG_LINES: usize = 5000;
-const LOG_BYTES: usize = 4 << 20;
-/// Only a guard: the server meets `limitBytes` by dropping the newest lines.
-const MOST_LOG_BYTES_FETCHED: usize = 4 * LOG_BYTES;
 
 #[derive(Clone)]
 pub struct Reader {
@@ -114,6 +109,23 @@ impl Reader {
         Ok(Workloads { deployments, stateful_sets, daemon_sets, others })
     }
 
+    /// What `workloads` would give, if that takes no request.
+    pub fn workloads_at_hand(&self) -> Option<Workloads> {
+        let Caches { pods, deployments, stateful_sets, daemon_sets, .. } = &*self.caches;
+        Some(Workloads {
+            deployments: deployments.at_hand()?,
+            stateful_sets: stateful_sets.at_hand()?,
+            daemon_sets: daemon_sets.at_hand()?,
+            others: Arc::new(Workload::of_other_controllers(pods.at_hand()?.of_other_controllers())),
+        })
+    }
+
+    /// The workloads that the watches have seen with no Ready pod since the last call, and when they first did.
+    pub fn take_went_down(&self) -> BTreeMap<WorkloadRef, Timestamp> {
+        let Caches { deployments, stateful_sets, .. } = &*self.caches;
+        deployments.take_went_down().into_iter().chain(stateful_sets.take_went_down()).collect()
+    }
+
     pub async fn pools(&self) -> Result<BTreeMap<PoolName, Pool>, Failure> {
         Ok(list::<PoolObject>(&self.api, "").await?.0)
     }
@@ -134,13 +146,8 @@ impl Reader {
         Ok(list::<AttachmentObject>(&self.api, "").await?.0)
     }
 
-    pub async fn eviction_webhooks(&self) -> Result<Vec<String>, Failure> {
-        let configurations = list::<WebhooksObject>(&self.api, "").await?.0;
-        Ok(configurations
-            .into_iter()
-            .filter(|(_, judges_evictions)| *judges_evictions)
-            .map(|(name, _)| name)
-            .collect())
+    pub async fn eviction_webhooks(&self) -> Result<Vec<EvictionWebhook>, Failure> {
+        Ok(list::<EvictionHooksObject>(&self.api, "").await?.0.into_values().flatten().collect())
     }
 
     pub async fn failed_launches(&self) -> Result<Vec<FailedLaunch>, Failure> {
@@ -152,15 +159,6 @@ impl Reader {
             .into_iter()
             .map(|(at, claim)| FailedLaunch { pool: claim.pool, at })
             .collect())
-    }
-
-    pub async fn warning(&self, pod: &ObjectRef) -> Result<Option<String>, Failure> {
-        // No index serves this selector, so a list over all namespaces would scan every Event in the cluster.
-        let path = format!("/api/v1/namespaces/{}/events", escaped(&pod.namespace));
-        let about = format!("type=Warning,involvedObject.kind=Pod,involvedObject.name={}", pod.name);
-        let (filter, mut events) = (format!("&fieldSelector={}", escaped(&about)), Vec::<EventObject>::new());
-        pages(&self.api, "list events", &path, &filter, |event| events.push(event)).await?;
-        Ok(events.into_iter().max_by_key(Kind::key).map(Kind::into_model))
     }
 
     pub async fn api_server(&self) -> Result<ApiServer, Failure> {
@@ -187,20 +185,6 @@ impl Reader {
             return Err(refusal(READYZ, status, &body));
         }
         Ok(ApiServer { version, failing })
-    }
-
-    /// The end of the log of one of Karpenter's pods.
-    pub async fn log(&self, pod: &ObjectRef) -> Result<Vec<u8>, Failure> {
-        let path = format!("{}/log?tailLines={LOG_LINES}&limitBytes={MOST_LOG_BYTES_FETCHED}", pod_path(pod));
-        const CALL: &str = "get pods/log";
-        let log = match self.api.send(CALL, Method::GET, &path, None).await {
-            // Beside a sidecar the container has to be named. This is the chart's name for it.
-            Err(failure) if failure.kind == FailureKind::Refused => {
-                self.api.send(CALL, Method::GET, &format!("{path}&container=controller"), None).await
-            }
-            log => log,
-        };
-        Ok(last_lines(&without_secrets(&log?), LOG_BYTES).to_vec())
     }
 }
 

@@ -55,7 +55,7 @@ async fn a_review_that_an_authorizer_failed_to_answer_is_no_denial() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_pods_newest_warning_is_sought_in_its_namespace_past_empty_pages() {
+async fn a_pods_events_are_sought_in_its_namespace_past_empty_pages() {
     let reader = reader(|path| {
         assert!(path.starts_with("/api/v1/namespaces/shop/events?") && path.contains("kind%3DPod"), "{path}");
         let event = |reason, time| json!({"reason": reason, "message": "why", "lastTimestamp": time});
@@ -65,5 +65,6 @@ async fn a_pods_newest_warning_is_sought_in_its_namespace_past_empty_pages() {
             false => (200, json!({"metadata": {"continue": "next"}, "items": null})),
         }
     });
-    assert_eq!(reader.warning(&ObjectRef::new("shop", "db-0")).await.unwrap().as_deref(), Some("New: why"));
+    let events = reader.pod_events(&ObjectRef::new("shop", "db-0")).await.unwrap().unwrap();
+    assert_eq!(events.iter().map(|event| event.reason.as_str()).collect::<Vec<_>>(), ["Old", "New"]);
 }

@@ -1,8 +1,9 @@
-//! The two add-on phases: one update at a time, each done only when its pods are Ready.
+//! The two add-on phases: one update at a time, each proved by every workload before the next.
 
 use super::context::{Context, first};
 use super::*;
 use crate::checks;
+use crate::ledger::Reach;
 use crate::playbook::OnConflict;
 
 pub fn before_bump(cx: &Context) -> Seen<Decision> {
@@ -19,7 +20,7 @@ pub fn after_bump(cx: &Context) -> Seen<Decision> {
 }
 
 fn step(cx: &Context, phase: Phase, running: Minor) -> Seen<Decision> {
-    first!(settle(cx, true)?);
+    first!(settle(cx)?);
     first!(cx.expect_version(running)?);
     for (name, addon) in cx.seen.addons()? {
         let route = match cx.subject().addon_plan(name, running)? {
@@ -47,8 +48,8 @@ pub fn change(cx: &Context, name: &AddonName, addon: &Addon, to: &AddonVersion) 
     }
 }
 
-/// Waits until no add-on is changing, and the last update shows: in EKS and, if `gated`, in Ready pods.
-pub fn settle(cx: &Context, gated: bool) -> Seen<Option<Decision>> {
+/// Waits until no add-on is changing, and the last update shows in EKS and has been proved.
+pub fn settle(cx: &Context) -> Seen<Option<Decision>> {
     let addons = cx.seen.addons()?;
     if let Some((name, addon)) = addons.iter().find(|(_, addon)| addon.is_changing()) {
         let blocker = Blocker::new(Cause::UpdateRunning, name, format!("its status is {}", addon.status));
@@ -69,22 +70,32 @@ pub fn settle(cx: &Context, gated: bool) -> Seen<Option<Decision>> {
         return cx.hold(format!("{name} to show {to}"), vec![blocker], Reason::Stalled).map(Some);
     }
     // An update that failed may have been applied all the same, and then has to pass the same gate.
-    if gated && installed == Some(to) {
-        let mut blockers = health::addon_workloads(cx)?;
-        blockers.extend(cut_back(cx, name)?);
-        if !blockers.is_empty() {
-            first!(health::rollout_step(cx, checks::is_system)?);
-            return cx.hold(format!("the pods of {name} to be Ready"), blockers, Reason::Failed).map(Some);
+    if installed == Some(to) && proof::is_due(cx, &update::step_of(change)) {
+        if cx.run.rollback.is_none() {
+            let on = format!("the pods of {name} to be Ready");
+            first!(proof::await_rollouts(cx, on.clone(), &rolling(cx)?, Reach::Updated)?);
+            first!(
+                cut_back(cx, name)?.map(|blocker| cx.hold(on, vec![blocker], Reason::Failed)).transpose()?
+            );
         }
-        cx.seen.confirm()?;
+        first!(proof::soak(cx, Reach::Updated, cx.run.playbook.addon_soak())?);
     }
     Ok(Some(Event::UpdateSettled { change: change.clone() }.into()))
+}
+
+/// EKS does not say which workloads belong to which add-on, so all of theirs are waited for together.
+fn rolling<'a>(cx: &Context<'a>) -> Seen<Vec<&'a Workload>> {
+    // One that was short before may never finish.
+    let was_whole =
+        |id| cx.run.ledger().and_then(|it| it.owners.get(id)).is_none_or(|it| Some(it.ready) >= it.wanted);
+    let rolling = cx.seen.workloads()?.those(|workload| workload.is_system() && !workload.rolled_out);
+    Ok(rolling.filter(|workload| was_whole(&workload.id)).collect())
 }
 
 /// An update cuts an autoscaled CoreDNS back. That looks like a scale-down, with every pod Ready, and is none.
 fn cut_back(cx: &Context, name: &AddonName) -> Seen<Option<Blocker>> {
     let id = checks::deployment_of(name);
-    let before = cx.run.recorded.baseline.as_ref().and_then(|baseline| baseline.workloads.get(&id));
+    let before = cx.run.ledger().and_then(|ledger| ledger.owners.get(&id));
     let shrunk = before.zip(cx.seen.workloads()?.get(&id)).filter(|(before, now)| now.desired < before.ready);
     let Some((before, now)) = shrunk else { return Ok(None) };
     let cut_to = cx.seen.addon_config(&(name.clone(), Vec::new()))?.replicas_after_update();

@@ -1,7 +1,8 @@
 //! The bake: a rest between the add-ons and the nodes, while going back is still cheap.
 
-use super::context::{Context, after};
+use super::context::{Context, after, first};
 use super::*;
+use crate::ledger::Moves;
 
 /// Whether the run is between those two phases, with a bake to do.
 pub fn is_on(run: &Run) -> bool {
@@ -18,16 +19,19 @@ pub fn end(run: &Run) -> Option<Timestamp> {
     Some(after(bake.since, run.playbook.bake))
 }
 
-pub fn decide(cx: &Context) -> Decision {
-    let Some((bake, end)) = cx.run.recorded.bake.zip(end(cx.run)) else { return Event::BakeStarted.into() };
+pub fn decide(cx: &Context) -> Seen<Decision> {
+    first!(proof::open(cx, LedgerStep::Bake, &Moves::Nothing)?);
+    let Some((bake, end)) = cx.run.recorded.bake.zip(end(cx.run)) else {
+        return Ok(Event::BakeStarted.into());
+    };
     if cx.now >= end {
-        return Event::BakeEnded.into();
+        return Ok(Event::BakeEnded.into());
     }
-    cx.out_of_time().unwrap_or(Decision::Wait(Wait {
+    Ok(cx.out_of_time().unwrap_or(Decision::Wait(Wait {
         on: "the bake to end".into(),
         blockers: Vec::new(),
         timer: None,
         since: bake.since,
         until: Some(end),
-    }))
+    })))
 }

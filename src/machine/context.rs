@@ -121,6 +121,14 @@ impl<'a> Context<'a> {
         self.subject().is_waived(check, object)
     }
 
+    /// The reads of this look that have failed, less those that the run has been told to do without.
+    pub fn failures(&self) -> impl Iterator<Item = &'a Failure> {
+        let counts = |it: &&Failure| {
+            it.kind != FailureKind::Offline && !self.is_waived(crate::checks::PERMISSIONS.id, &it.call)
+        };
+        self.seen.failures().filter(counts)
+    }
+
     pub fn checkpoint(&self) -> Decision {
         self.run.phase.map_or(Decision::Exit, Decision::Checkpoint)
     }

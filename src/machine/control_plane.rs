@@ -1,8 +1,11 @@
 //! The control plane: fence, check again, bump, and wait until every answer agrees.
 
-use super::context::{Context, first};
+use std::collections::BTreeMap;
+
+use super::context::{Context, after, first};
 use super::*;
 use crate::checks;
+use crate::ledger::Reach;
 
 pub fn decide(cx: &Context) -> Seen<Decision> {
     let (from, to) = (cx.run.playbook.from, cx.run.playbook.to);
@@ -29,9 +32,11 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     if !disruptions.is_empty() {
         return cx.hold("disruptions under way to finish", disruptions, Reason::Stalled);
     }
+    first!(proof::look_afresh(cx, Reach::Updated)?);
     first!(last_look(cx)?);
     cx.seen.confirm()?;
 
+    let pins = cx.subject().images_to_hold()?;
     let recorded = Recorded {
         old_images: OldImages::of_all(cx.seen, to, &cx.run.recorded.old_images)?,
         addon_bridges: cx
@@ -41,32 +46,30 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
             .map(|(name, addon)| (name.clone(), addon.version.clone()))
             .collect(),
         group_images: cx.seen.group_images()?,
+        held_classes: pins.keys().copied().chain(&cx.run.recorded.held_classes).cloned().collect(),
         ..cx.run.recorded.clone()
     };
     if recorded != cx.run.recorded {
         return Ok(Event::Recorded { recorded: Box::new(recorded) }.into());
     }
-    first!(hold_images(cx)?);
+    first!(hold_images(cx, pins)?);
     update::start(cx, change)
 }
 
 /// Pins each alias to what it gives now, so that the bump changes no image.
-fn hold_images(cx: &Context) -> Seen<Option<Decision>> {
-    if !cx.run.playbook.nodes.hold_images || cx.run.images_held {
-        return Ok(None);
-    }
-    for class in cx.seen.classes_in_use()? {
-        let pin = cx.run.recorded.old_images.get(&class.name).and_then(|old| old.pin.as_ref().ok());
-        match (class.selector.alias(), pin.filter(|_| cx.subject().rival_for(class).is_none())) {
-            (Some(_), Some(ids)) => return Ok(Some(cx.select_images(class, class.selector.pinned_to(ids)))),
-            // Its finding was waived. The fence then stays up in a pause, as without `hold_images`.
-            (Some(_), None) => return Ok(None),
-            (None, _) if !class.resolved => return rollback::await_pins(cx, &[class]).map(Some),
-            (None, _) => {}
+fn hold_images(cx: &Context, mut pins: BTreeMap<&ClassName, ImageSelector>) -> Seen<Option<Decision>> {
+    let classes = cx.seen.classes_in_use()?;
+    for class in &classes {
+        first!(pins.remove(&class.name).map(|pin| cx.select_images(class, pin)));
+        if !class.resolved && cx.run.recorded.held_classes.contains(&class.name) {
+            return rollback::await_pins(cx, &[class]).map(Some);
         }
     }
-    // Auto Mode's images cannot be held, so its nodes need the fence at all times.
-    Ok(cx.seen.pools()?.values().all(|pool| pool.class.is_some()).then(|| Event::ImagesHeld.into()))
+    // The fence can come down in a pause only if nothing could drift, and Auto Mode's images cannot be held.
+    let lifts_fence = cx.run.playbook.nodes.hold_images == Some(true)
+        && classes.iter().all(|class| class.selector.alias().is_none())
+        && cx.seen.pools()?.values().all(|pool| pool.class.is_some());
+    Ok((lifts_fence && !cx.run.images_held).then(|| Event::ImagesHeld.into()))
 }
 
 /// Hours may have passed since preflight, and there is no cheap way back from here.
@@ -113,7 +116,7 @@ pub fn has_moved(cx: &Context, to: Minor) -> Seen<bool> {
 /// `None` once the control plane is well and has reported `version`, and nothing else, for `timing.settle`.
 pub fn settle(cx: &Context, version: Minor) -> Seen<Option<Decision>> {
     let findings = checks::run(std::slice::from_ref(&checks::CONTROL_PLANE_READY), &cx.subject())?;
-    if let Some(failure) = cx.seen.failures().next() {
+    if let Some(failure) = cx.failures().next() {
         return Err(Gap::Failed(failure.clone()));
     }
     let blockers = Blocker::of_findings(&findings);
@@ -129,9 +132,15 @@ pub fn settle(cx: &Context, version: Minor) -> Seen<Option<Decision>> {
     };
     let waiting =
         cx.wait(Timer::Settle, cx.timing().settle, format!("the control plane to stay on {version}"), &[]);
-    if waiting.is_none() {
-        // The API servers have been replaced, and a watch on an old one may have gone silent.
-        cx.seen.confirm()?;
+    first!(waiting);
+    // The API servers have been replaced, and a watch on an old one may have gone silent.
+    cx.seen.confirm()?;
+    // The time for which it had to stay on one version was its soak.
+    if let Some(began) =
+        cx.run.timers.get(&Timer::Settle).filter(|_| proof::is_due(cx, &update::step_of(change)))
+    {
+        let is_ours = proof::began_by(after(*began, cx.timing().settle));
+        first!(proof::hold(cx, Reach::Updated, |it| proof::is_needed(it) && is_ours(it))?);
     }
-    Ok(waiting.or_else(|| Some(Event::UpdateSettled { change: change.clone() }.into())))
+    Ok(Some(Event::UpdateSettled { change: change.clone() }.into()))
 }

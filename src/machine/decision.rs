@@ -70,7 +70,8 @@ impl Decision {
                 Event::Stopping { stop: Stop { blockers, .. } }
                 | Event::UpdateFailed { stop: Some(Stop { blockers, .. }), .. }
                 | Event::NodesDeferred { blockers, .. }
-                | Event::SoakBroken { blockers },
+                | Event::SoakBroken { blockers }
+                | Event::Excused { blockers },
             ) => &mut blockers[..],
             _ => &mut [],
         };

@@ -4,15 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::context::{Context, first};
 use super::*;
+use crate::ledger::Reach;
 
 /// Karpenter never compares kubelet versions, so this judges by both the kubelet and the image.
 pub fn is_outdated(cx: &Context, member: &Member) -> bool {
-    !cx.subject().skips(member.node) && (cx.subject().lags(member.node) || has_other_image(cx, member.claim))
-}
-
-fn has_other_image(cx: &Context, claim: &Claim) -> bool {
-    let planned = cx.run.rotation.images.as_ref().and_then(|images| images.get(&claim.class));
-    planned.zip(claim.image.as_ref()).is_some_and(|(planned, image)| !planned.contains(image))
+    !cx.subject().skips(member.node)
+        && (cx.subject().lags(member.node) || cx.run.has_other_image(member.claim))
 }
 
 pub fn decide(cx: &Context) -> Seen<Decision> {
@@ -27,22 +24,17 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     let (outdated, mut new): (Vec<_>, Vec<_>) =
         fleet.members.iter().partition(|member| is_outdated(cx, member));
     new.retain(|member| !cx.subject().lags(member.node));
-    let crashes = health::crashes(cx, &new)?;
-    if !crashes.is_empty() {
-        return Ok(Stop::new(Reason::BadImage, "pods crash on the new nodes").because(crashes).into());
-    }
     if let Some(wave) = &rotation.wave {
-        let fault = || {
-            let blockers = health::new_nodes(cx, &new, &wave.workloads)?;
-            let message = format!("wave {} has stalled, and what it moved is not healthy", wave.number);
-            Ok((!blockers.is_empty()).then(|| Stop::new(blame(&new, &blockers), message).because(blockers)))
-        };
-        first!(wave::follow(cx, &fleet, wave, fault)?);
+        if !cx.run.timers.contains_key(&Timer::Soak) {
+            first!(proof::watch(cx, Reach::NewNodes)?);
+        }
+        first!(wave::follow(cx, &fleet, wave)?);
         return judge_wave(cx, &fleet, wave, &new);
     }
 
+    first!(proof::hold(cx, Reach::NewNodes, |_| false)?);
     if outdated.is_empty() {
-        let late = fleet.nodeless.iter().filter(|claim| has_other_image(cx, claim));
+        let late = fleet.nodeless.iter().filter(|claim| cx.run.has_other_image(claim));
         let late: Vec<_> = late
             .map(|claim| Blocker::new(Cause::Replacement, &claim.name, "it has an old image, and no node"))
             .collect();
@@ -55,15 +47,43 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     for class in &rotation.proven {
         first!(cx.may_begin(Approval::Canary(class.clone())));
     }
-    let unwell = health::new_nodes(cx, &new, &BTreeSet::new())?;
-    if !unwell.is_empty() {
-        let reason = blame(&new, &unwell);
-        return cx.hold("the new nodes to be healthy", unwell, reason);
-    }
+
     first!(cx.expect_version(cx.run.playbook.to)?);
     first!(cx.raise_fence());
-    first!(targets::await_healthy(cx, &outdated)?);
-    wave::release(cx, &fleet, &outdated, |class| !rotation.proven.contains(class))
+    let stand_ins = stand_ins(cx, &new)?;
+    let needs_canary = |member: &Member| {
+        let class = &member.claim.class;
+        let has_stand_in = || stand_ins.iter().any(|(pool, taints)| can_stand_in(pool, taints, member));
+        !(rotation.proven.contains(class) || (rotation.stood_in_for.contains(class) && has_stand_in()))
+    };
+    wave::release(cx, &fleet, &outdated, needs_canary)
+}
+
+/// The pools that run a proven image, each with the taints that keep other pods off its nodes.
+fn stand_ins<'a>(cx: &Context<'a>, new: &[&Member<'a>]) -> Seen<Vec<(&'a Pool, BTreeSet<&'a str>)>> {
+    let pools = cx.seen.pools()?;
+    let proven = new
+        .iter()
+        .filter(|member| cx.run.rotation.proven.contains(&member.claim.class) && member.claim.initialized);
+    let one_each: BTreeMap<_, _> = proven.map(|member| (&member.claim.pool, member.node)).collect();
+    Ok(one_each.into_iter().filter_map(|(name, node)| Some((pools.get(name)?, dedications(node)))).collect())
+}
+
+/// With weighted pools, a node's pods can move to another class, and its own may never launch. But pods
+/// that only its own pool can take would meet that class's untried image, and need a canary.
+fn can_stand_in(pool: &Pool, taints: &BTreeSet<&str>, member: &Member) -> bool {
+    let fits = |pod: &Pod| {
+        pod.placement.is_empty() || pod.placement.iter().any(|term| term.iter().all(|it| pool.can_meet(it)))
+    };
+    dedications(member.node) == *taints && member.moving_pods().all(fits)
+}
+
+/// The taints that its pool gave it, as against those that come and go.
+fn dedications(node: &Node) -> BTreeSet<&str> {
+    let is_passing = |key: &str| key.starts_with("node.kubernetes.io/") || key.starts_with("karpenter.sh/");
+    let lasting =
+        node.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule" && !is_passing(&taint.key));
+    lasting.map(|taint| taint.key.as_str()).collect()
 }
 
 /// Nodes that the playbook leaves out keep the fence for as long as the run is open.
@@ -152,24 +172,33 @@ fn images_changed(cx: &Context, planned: &BTreeMap<ClassName, BTreeSet<AmiId>>) 
     Ok((!blockers.is_empty()).then(|| stop.because(blockers)))
 }
 
-/// The gate of a wave whose nodes are gone: healthy, and healthy all through the soak.
+/// The proof of a wave whose nodes are gone. A canary counts for the classes whose new nodes run its pods.
 fn judge_wave(cx: &Context, fleet: &Fleet, wave: &Wave, new: &[&Member]) -> Seen<Decision> {
-    let ended = |result| cx.seen.confirm().map(|()| Event::WaveEnded { number: wave.number, result }.into());
+    let ended = |result, proved| {
+        cx.seen.confirm().map(|()| Event::WaveEnded { number: wave.number, result, proved }.into())
+    };
     if fleet.claims().filter(|claim| wave.nodes.contains_key(&claim.name)).count() == wave.nodes.len() {
-        return ended(WaveResult::NothingMoved);
+        return ended(WaveResult::NothingMoved, BTreeSet::new());
     }
-    let blockers = health::new_nodes(cx, new, &wave.workloads)?;
-    let proves = |class: &ClassName| new.iter().any(|member| member.claim.class == *class && member.serves());
-    if blockers.is_empty() && wave.canary.as_ref().is_some_and(|class| !proves(class)) {
-        return ended(WaveResult::NothingLaunched);
+    let Some(class) = &wave.canary else {
+        first!(proof::soak(cx, Reach::Moved, cx.run.playbook.nodes.soak)?);
+        return ended(WaveResult::Passed, BTreeSet::new());
+    };
+    let has_landed = |pod: &Pod| {
+        !pod.node_bound && pod.born.is_some_and(|it| it.as_second() >= wave.released_at.as_second())
+    };
+    let was_moved = |pod: &Pod| {
+        has_landed(pod) && pod.workload.as_ref().is_none_or(|owner| wave.workloads.contains(owner))
+    };
+    let works = |pod: &Pod| !pod.node_bound && (pod.serves() || pod.has_succeeded == Some(true));
+    let proves = |member: &&&Member| {
+        member.pods().any(|pod| works(pod) && (member.claim.class == *class || was_moved(pod)))
+    };
+    let proved: BTreeSet<_> = new.iter().filter(proves).map(|member| member.claim.class.clone()).collect();
+    if proved.is_empty() && !new.iter().flat_map(|member| member.pods()).any(has_landed) {
+        first!(proof::hold(cx, Reach::Moved, proof::is_needed)?);
+    } else {
+        first!(proof::soak(cx, Reach::Moved, cx.run.playbook.nodes.soak)?);
     }
-    let reason = blame(new, &blockers);
-    first!(health::soak(cx, &format!("wave {}", wave.number), blockers, reason)?);
-    ended(WaveResult::Passed)
-}
-
-fn blame(new: &[&Member], blockers: &[Blocker]) -> Reason {
-    let on_new_node =
-        |blocker: &Blocker| new.iter().any(|member| blocker.node.as_ref() == Some(&member.node.name));
-    if blockers.iter().any(on_new_node) { Reason::BadImage } else { Reason::Failed }
+    ended(if proved.is_empty() { WaveResult::NothingLaunched } else { WaveResult::Passed }, proved)
 }

@@ -68,6 +68,20 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         inventory: Option<Box<Inventory>>,
     },
+    /// Just before an update, a roll, a restart or the bake. A wave's is part of its release.
+    LedgerTaken {
+        ledger: Box<Ledger>,
+    },
+    RestartProved,
+    /// Trouble that is its owners' own, and holds nothing up.
+    Excused {
+        blockers: Vec<Blocker>,
+    },
+    /// The workloads that have come to have no Ready pod, and those that have one again. For the report alone.
+    Outages {
+        began: BTreeMap<WorkloadRef, Timestamp>,
+        ended: Vec<WorkloadRef>,
+    },
     /// The gates' samples since the last such event.
     Sampled {
         series: Vec<Series>,
@@ -139,6 +153,8 @@ pub enum Event {
     },
     WaveReleased {
         wave: Wave,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        ledger: Option<Box<Ledger>>,
     },
     /// `work_left` only ever falls within a wave; see [`Wave::work_left`].
     WaveAdvanced {
@@ -159,6 +175,9 @@ pub enum Event {
     WaveEnded {
         number: usize,
         result: WaveResult,
+        /// The classes whose new nodes ran a canary's pods. Where it is empty, that is the canary's own class.
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        proved: BTreeSet<ClassName>,
     },
 
     /// For the report alone. The first names every node.
@@ -193,6 +212,9 @@ pub enum Event {
     },
     Closed {
         evidence: Vec<Evidence>,
+        /// The nodes that the playbook left out, and that keep their fence.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        still_fenced: Vec<NodeName>,
     },
 }
 
@@ -381,7 +403,7 @@ spelled! {
 
     pub enum WaveResult {
         Passed = "passed",
-        /// A canary whose pods fitted on old nodes, which says nothing of the new image.
+        /// A canary after which no new node runs any workload, which says nothing of the new image.
         NothingLaunched = "nothing-launched",
         NothingMoved = "nothing-moved",
     }

@@ -1,11 +1,13 @@
 //! Why a node is not moving, worked out from objects. Karpenter's events are muted and reworded too freely to go by.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::SignedDuration;
 
 use super::context::Context;
 use super::surge;
+use crate::ledger::state_of;
 use crate::model::*;
 use crate::plan::waves;
 
@@ -14,6 +16,7 @@ const CAPACITY_MEMORY: SignedDuration = SignedDuration::from_mins(4);
 
 /// While Karpenter is at work on a wave, this many of the nodes that wait their turn are looked into at each poll.
 const QUEUE_EXPLAINED: usize = 20;
+const USUAL_GRACE_SECONDS: u32 = 30;
 
 /// Everything that stands between these nodes and their replacement.
 pub fn all<'a>(cx: &Context<'a>, fleet: &Fleet<'a>, members: &[&Member<'a>]) -> Seen<Vec<Blocker>> {
@@ -129,9 +132,10 @@ pub fn launching(fleet: &Fleet, counts: impl Fn(&Claim) -> bool) -> Vec<Blocker>
                 (Cause::NoCapacity, "cannot be launched".into())
             }
             None => (Cause::Replacement, "has no instance yet".into()),
-            Some(image) if claim.registered => {
-                (Cause::Replacement, format!("has joined from {image}, but is not initialised"))
-            }
+            Some(image) if claim.registered => (
+                Cause::Replacement,
+                format!("has joined from {image}, but is not initialised{}", uninitialised(fleet, claim)),
+            ),
             Some(image) => (Cause::Replacement, format!("was launched from {image}, and has not joined")),
         };
         let reason = claim.waiting_on.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
@@ -142,6 +146,25 @@ pub fn launching(fleet: &Fleet, counts: impl Fn(&Claim) -> bool) -> Vec<Blocker>
         .filter(|claim| !claim.initialized && !claim.is_deleting() && counts(claim))
         .map(blocker)
         .collect()
+}
+
+/// The taints that keep a node from being initialised, and the pod that should have taken them off.
+fn uninitialised(fleet: &Fleet, claim: &Claim) -> String {
+    /// Karpenter waits for these to go, as well as for the pool's `startupTaints`.
+    const EPHEMERAL: [&str; 3] = [
+        "node.kubernetes.io/not-ready",
+        "node.kubernetes.io/unreachable",
+        "node.cloudprovider.kubernetes.io/uninitialized",
+    ];
+    let Some(member) = fleet.members.iter().find(|member| member.claim.name == claim.name) else {
+        return String::new();
+    };
+    let holds = |key: &&String| claim.startup_taints.contains(key) || EPHEMERAL.contains(&key.as_str());
+    let taints =
+        all_of(member.node.taints.iter().map(|taint| &taint.key).filter(holds).collect::<BTreeSet<_>>());
+    let failing = member.pods().find(|pod| pod.node_bound && !pod.ready && pod.trouble.is_some());
+    let taints = (!taints.is_empty()).then(|| format!(": it still has the taint {taints}"));
+    taints.into_iter().chain(failing.map(|pod| format!(", and {} {}", pod.id, state_of(pod)))).collect()
 }
 
 /// Moved pods that the scheduler cannot place, and that no pool could ever take.
@@ -217,17 +240,31 @@ fn draining<'a>(cx: &Context<'a>, fleet: &Fleet<'a>, member: &Member<'a>) -> See
     let node = &member.node.name;
     let mut blockers = waves::pod_holds(fleet, member.pods(), Pod::is_evicted_by_karpenter, cx.now);
     let is_free = |pod: &&Pod| blockers.iter().all(|blocker| blocker.pod.as_ref() != Some(&pod.id));
-    // Karpenter evicts at once, so a pod that nothing else holds is being refused.
-    if let Some(pod) = member.moving_pods().filter(|pod| !pod.outstays_drain).find(is_free) {
-        for name in optional(cx.seen.eviction_webhooks())?.into_iter().flatten() {
-            let message =
-                format!("this webhook is asked about evictions, and {} is still not evicted", pod.id);
-            let fix = format!(
-                "see its log, and `kubectl get validatingwebhookconfiguration {} -o yaml`",
-                shell_word(name)
-            );
-            blockers.push(Blocker::new(Cause::Webhook, name, message).at(pod).fix(fix));
-        }
+    let stopping: Vec<_> =
+        member.pods().filter(|pod| pod.deleting && pod.phase != PodPhase::Finished).collect();
+    // Karpenter evicts at once, so a pod that nothing else holds is being refused. Critical pods are the
+    // exception: their turn comes once the others have stopped.
+    if let Some(pod) =
+        member.moving_pods().filter(|pod| !pod.outstays_drain && stopping.is_empty()).find(is_free)
+    {
+        blockers.extend(eviction_webhooks(cx, pod)?);
+    }
+    // The usual half minute is not worth a line.
+    let is_slow = |pod: &&Pod| !pod.is_stopping(cx.now) || pod.grace_seconds > USUAL_GRACE_SECONDS;
+    for pod in stopping.into_iter().filter(|pod| pod.finalizers.is_empty()).filter(is_slow) {
+        let end = moment(pod.stops_by.unwrap_or_default());
+        blockers.push(
+            match pod.is_stopping(cx.now) {
+                true => Blocker::new(
+                    Cause::Pod,
+                    &pod.id,
+                    format!("this pod is stopping, and may take until {end}"),
+                ),
+                false => Blocker::new(Cause::Pod, &pod.id, format!("this pod should have stopped by {end}"))
+                    .fix(pod.describe_command()),
+            }
+            .at(pod),
+        );
     }
     for pod in member.pods().filter(|pod| pod.deleting) {
         blockers.extend(finalizers(&pod.id, &pod.finalizers).map(|blocker| blocker.at(pod)));
@@ -260,6 +297,24 @@ fn draining<'a>(cx: &Context<'a>, fleet: &Fleet<'a>, member: &Member<'a>) -> See
         blockers.push(Blocker::new(Cause::Disruption, node, message).on(node));
     }
     Ok(blockers)
+}
+
+fn eviction_webhooks(cx: &Context, pod: &Pod) -> Seen<Vec<Blocker>> {
+    let mut names = BTreeSet::new();
+    for webhook in optional(cx.seen.eviction_webhooks())?.into_iter().flatten() {
+        let labels = optional(cx.seen.namespaces())?.and_then(|all| all.get(&*pod.id.namespace));
+        names
+            .extend(labels.is_none_or(|it| webhook.namespaces.matches(it)).then_some(&webhook.configuration));
+    }
+    let blocker = |name: &String| {
+        let message = format!("this webhook is asked about evictions, and {} is still not evicted", pod.id);
+        let fix = format!(
+            "see its log, and `kubectl get validatingwebhookconfiguration {} -o yaml`",
+            shell_word(name)
+        );
+        Blocker::new(Cause::Webhook, name, message).at(pod).fix(fix)
+    };
+    Ok(names.into_iter().map(blocker).collect())
 }
 
 /// A claim whose node has gone.

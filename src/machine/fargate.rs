@@ -4,29 +4,32 @@ use std::collections::BTreeSet;
 
 use super::context::{Context, first};
 use super::*;
+use crate::ledger::{Moves, Reach};
 
 /// One workload at a time, each healthy again before the next. `None` when no more can be done.
 pub fn step(cx: &Context) -> Seen<Option<Decision>> {
     // The same all through a run, so that no crash restarts a workload twice.
     let stamp = cx.run.started_at.to_string();
     let behind = cx.subject().fargate_workloads()?;
-    let mut blockers = Vec::new();
-    for workload in cx.seen.workloads()?.values().filter(|workload| cx.has_restarted(workload, &stamp)) {
-        let rolling = !workload.rolled_out || behind.iter().any(|other| other.id == workload.id);
-        let still_rolling = || {
-            Blocker::new(Cause::Workload, &workload.id.object, "its old pods are still running")
-                .fix(workload.id.describe_command())
-        };
-        blockers.extend(health::shortfall(cx, workload)?.or_else(|| rolling.then(still_rolling)));
+    let is_rolling = |workload: &&Workload| {
+        cx.has_restarted(workload, &stamp) && behind.iter().any(|other| other.id == workload.id)
+    };
+    let rolling: Vec<_> = cx.seen.workloads()?.values().filter(is_rolling).collect();
+    first!(proof::await_rollouts(cx, "restarted Fargate pods to be Ready".into(), &rolling, Reach::Moved)?);
+    let next = behind.iter().find(|workload| !cx.has_restarted(workload, &stamp));
+    let is_unproved = |ledger: &Ledger| match &ledger.step {
+        LedgerStep::Restart(restarted) => !ledger.is_proved && next.is_none_or(|next| next.id != *restarted),
+        _ => false,
+    };
+    if cx.run.ledger().is_some_and(is_unproved) {
+        first!(proof::hold(cx, Reach::Moved, proof::is_needed)?);
+        return cx.seen.confirm().map(|()| Some(Event::RestartProved.into()));
     }
-    if !blockers.is_empty() {
-        first!(health::rollout_step(cx, |workload| cx.has_restarted(workload, &stamp))?);
-        return cx.hold("restarted Fargate pods to be Ready", blockers, Reason::Failed).map(Some);
-    }
-    let Some(next) = behind.first() else { return emptied_nodes(cx) };
+    let Some(next) = next else { return emptied_nodes(cx) };
     first!(cx.may_begin(Approval::Fargate));
     first!(cx.expect_version(cx.run.playbook.to)?);
     cx.seen.confirm()?;
+    first!(proof::open(cx, LedgerStep::Restart(next.id.clone()), &Moves::Workload(&next.id))?);
     Ok(Some(cx.edit(Edit::Restart { workloads: vec![next.id.clone()], stamp })))
 }
 

@@ -1,6 +1,7 @@
 //! The one transition function. It serves a live run and a replay alike.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -42,7 +43,7 @@ impl Run {
             playbook,
             started_at: summary.started_at,
             limits,
-            recorded: summary.recorded,
+            recorded: summary.recorded.migrated(),
             follows: summary.follows,
             previous: summary.previous,
             plan: None,
@@ -53,6 +54,10 @@ impl Run {
             gates: Vec::new(),
             failed_in_bump: BTreeSet::new(),
             roster: Roster::default(),
+            excused: BTreeSet::new(),
+            down: BTreeSet::new(),
+            still_fenced: Vec::new(),
+            closed_at: None,
             moved_at: summary.started_at,
             course: summary.stop.map_or(Course::Going, Course::Stopped),
             outcome: summary.outcome,
@@ -86,7 +91,9 @@ impl Run {
 
     pub fn apply(&mut self, Record { at, event }: &Record) -> Result<(), IllegalEvent> {
         let reopens = matches!(event, Event::RollbackStarted { .. } | Event::TakenOver(_));
-        require(!self.is_closed() || reopens, "an event after the run closed")?;
+        // A finished upgrade is verified again by each `run` that finds nothing to do.
+        let may_follow_close = reopens || matches!(event, Event::Verified { .. });
+        require(!self.is_closed() || may_follow_close, "an event after the run closed")?;
         if event.is_progress() {
             self.moved_at = *at;
             self.timers.clear();
@@ -95,6 +102,7 @@ impl Run {
             }
         }
         self.mind_code(event);
+        self.mind_ledger(event);
         match event {
             Event::RunStarted(_) => return Err(IllegalEvent("a second start")),
             Event::TakenOver(opening) => {
@@ -138,7 +146,13 @@ impl Run {
                 (self.plan, self.phase_worked) = (Some(own), true);
                 self.outdated.clear();
             }
-            Event::Recorded { recorded } => self.recorded = (**recorded).clone(),
+            Event::Recorded { recorded } => self.recorded = (**recorded).clone().migrated(),
+            Event::LedgerTaken { .. } | Event::RestartProved => {}
+            Event::Excused { blockers } => self.excused.extend(blockers.iter().map(|it| it.object.clone())),
+            Event::Outages { began, ended } => {
+                self.down.extend(began.keys().cloned());
+                self.down.retain(|workload| !ended.contains(workload));
+            }
             Event::Approved { approval, .. } => _ = self.approved.insert(approval.clone()),
             Event::Sampled { series } => self.take_samples(series),
             Event::Checked { .. } => self.checked = self.phase,
@@ -272,7 +286,8 @@ impl Run {
                 // Even a hop with nothing to do takes the Lease, to hand it on.
                 self.touched |= self.leads_on();
             }
-            Event::Closed { evidence } => {
+            Event::Closed { evidence, still_fenced } => {
+                (self.still_fenced, self.closed_at) = (still_fenced.clone(), Some(*at));
                 require(self.outcome.is_some(), "a close with no outcome")?;
                 (self.course, self.has_written) = (Course::Closed, false);
                 self.evidence.extend_from_slice(evidence);
@@ -285,6 +300,33 @@ impl Run {
         self.rotation.pace.note(event, *at, self.rotation.wave.as_ref());
         self.stopwatch.note(event, *at, self.phase.filter(|_| self.course == Course::Going));
         Ok(())
+    }
+
+    /// Follows each ledger from being taken, through its step, to being proved.
+    fn mind_ledger(&mut self, event: &Event) {
+        if let Event::LedgerTaken { ledger } | Event::WaveReleased { ledger: Some(ledger), .. } = event {
+            self.recorded.ledger = Some(Ledger::follow(self.ledger(), ledger).into());
+        }
+        let has_succeeded = self.unsettled.as_ref().is_some_and(|it| it.succeeded);
+        let mut change = |change: &dyn Fn(&mut Ledger)| {
+            self.recorded.ledger.iter_mut().for_each(|it| change(Arc::make_mut(it)))
+        };
+        match event {
+            Event::WaveReleased { .. } | Event::UpdateAccepted { .. } | Event::BakeStarted => {
+                change(&|it| it.has_begun = true)
+            }
+            Event::EditIntended { edit: Edit::Restart { workloads, .. } } => change(&|ledger| {
+                ledger.has_begun = true;
+                ledger.owners.iter_mut().for_each(|(id, entry)| entry.is_restarted |= workloads.contains(id));
+            }),
+            Event::UpdateSettled { .. } if !has_succeeded => {}
+            Event::UpdateSettled { .. }
+            | Event::WaveEnded { .. }
+            | Event::RestartProved
+            | Event::BakeEnded => change(&|it| it.is_proved = true),
+            Event::RollbackStarted { .. } => change(&|it| it.step = LedgerStep::Earlier),
+            _ => {}
+        }
     }
 
     /// A budget has closed on the wave. Were its timers to start afresh at each opening, a short one
@@ -328,6 +370,9 @@ impl Run {
                 self.rotation = Rotation::default();
             }
             self.course = Course::Going;
+            if self.rollback.is_some() {
+                self.verification = None;
+            }
             self.timers.clear();
             self.carried.clear();
             self.rotation.deferred.clear();
@@ -406,7 +451,7 @@ impl Run {
                 (rotation.images, self.images_held) = (Some(images.clone()), false)
             }
             (Event::NewNodesCordoned, _) => rotation.cordoning = true,
-            (Event::WaveReleased { wave }, None) => {
+            (Event::WaveReleased { wave, .. }, None) => {
                 require(self.fenced_since.is_some(), "a wave with no fence")?;
                 rotation.pools.entry(wave.pool.clone()).or_default().size = wave.pool_size;
                 (rotation.wave, rotation.wave_open) = (Some(wave.clone()), true);
@@ -429,12 +474,15 @@ impl Run {
                 self.timers.insert(Timer::Soak, at);
             }
             (Event::SoakBroken { .. }, _) => rotation.soaks_broken += 1,
-            (Event::WaveEnded { result, .. }, Some(wave)) => {
+            (Event::WaveEnded { result, proved, .. }, Some(wave)) => {
                 let pool = rotation.pools.entry(wave.pool.clone()).or_default();
                 match (&wave.canary, result) {
                     (Some(class), WaveResult::Passed) => {
-                        rotation.proven.insert(class.clone());
-                        self.approved.remove(&Approval::Canary(class.clone()));
+                        for proved in proved.iter().chain(proved.is_empty().then_some(class)) {
+                            rotation.proven.insert(proved.clone());
+                            self.approved.remove(&Approval::Canary(proved.clone()));
+                        }
+                        rotation.stood_in_for.insert(class.clone());
                         pool.had_canary = true;
                     }
                     (None, WaveResult::Passed) => pool.waves_passed += usize::from(rotation.wave_open),
@@ -458,6 +506,9 @@ impl Event {
                 | Self::TimerStopped { .. }
                 | Self::Sampled { .. }
                 | Self::NodesChanged(_)
+                | Self::LedgerTaken { .. }
+                | Self::Excused { .. }
+                | Self::Outages { .. }
                 | Self::UpdateDelayed { .. }
                 | Self::EditIntended { .. }
                 | Self::EditFailed { .. }

@@ -52,7 +52,7 @@ impl PaceSeen {
     /// `wave` is the one that is under way after the event.
     pub(super) fn note(&mut self, event: &Event, at: Timestamp, wave: Option<&Wave>) {
         match (event, wave) {
-            (Event::WaveReleased { wave }, _) => {
+            (Event::WaveReleased { wave, .. }, _) => {
                 self.lap = Some(Lap { began: at, nodes_left: wave.nodes.len(), is_first: true })
             }
             (&Event::WaveAdvanced { nodes_left, .. }, Some(wave)) => {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::context::{Context, first};
 use super::*;
 use crate::checks::GROUP_HEALTH;
+use crate::ledger::Reach;
 use crate::plan::{self, waves};
 
 pub fn decide(cx: &Context) -> Seen<Decision> {
@@ -76,10 +77,14 @@ fn roll(cx: &Context, group: &NodeGroup, to: GroupImage) -> Seen<Decision> {
         return cx.hold(format!("the old nodes of {} to go", group.name), vec![blocker], Reason::Stalled);
     }
     first!(schedule::before_roll(cx, &group.name)?);
+    // What a failed roll has left unwell is for the rest of that roll to mend.
+    if !cx.run.ledger().is_some_and(|ledger| ledger.has_begun && !ledger.is_proved) {
+        first!(proof::look_afresh(cx, Reach::Outcome)?);
+    }
     update::start(cx, change)
 }
 
-/// The gate after a roll: EKS shows it, all is as healthy as before, and stays so through the soak.
+/// After a roll: EKS shows it, and its proof holds through the soak.
 fn settle(cx: &Context) -> Seen<Option<Decision>> {
     let groups = cx.seen.node_groups()?;
     if let Some(group) = groups.iter().find(|group| group.is_changing()) {
@@ -102,14 +107,9 @@ fn settle(cx: &Context) -> Seen<Option<Decision>> {
         return cx.hold(format!("{name} to show {to}"), vec![blocker], Reason::Stalled).map(Some);
     }
     // After a failed roll the run has halted already, and resuming finishes the roll, which is then gated.
-    if cx.run.rollback.is_some() || !succeeded {
-        return settled;
+    if *succeeded && proof::is_due(cx, &update::step_of(change)) {
+        first!(proof::soak(cx, Reach::Moved, cx.run.playbook.nodes.soak)?);
     }
-    // EKS chooses the nodes, so any workload may have been moved.
-    let moved = cx.run.recorded.baseline.iter().flat_map(|baseline| baseline.workloads.keys());
-    let moved = moved.filter(|workload| workload.kind != WorkloadKind::DaemonSet).cloned().collect();
-    let blockers = health::nodes(cx, &cx.seen.nodes_of(name)?, &moved)?;
-    first!(health::soak(cx, name, blockers, Reason::Failed)?);
     settled
 }
 

@@ -225,6 +225,10 @@ fn await_owner(cx: &Context, change: &OwnedChange) -> Seen<Decision> {
         return Ok(HandoffEvent::Ended { made: false }.into());
     }
     first!(cx.out_of_time());
+    // Its owner may take days, and the ledger has to be from just before the change.
+    if let OwnedChange::Eks(change) = change {
+        first!(update::open_ledger(cx, change)?);
+    }
     cx.hold_long(format!("the owner of {} to change it", change.subject()), instructions(cx.run, change))
 }
 

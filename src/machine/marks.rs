@@ -16,7 +16,7 @@ pub fn mend(cx: &Context) -> Seen<Option<Decision>> {
     let mut markings = Vec::new();
     for node in cx.seen.nodes()?.values() {
         let to = match run.fence_wanted() {
-            None => Marks::default(),
+            None => Marks { fence: stays_fenced(cx, node), ..Marks::default() },
             Some(_) if node.deleting || !node.kind.drifts() => continue,
             Some(_) => Marks {
                 // New nodes too: were `@latest` to move with no runner alive, they would all drift to an untried image.
@@ -36,6 +36,19 @@ pub fn mend(cx: &Context) -> Seen<Option<Decision>> {
     let Some(first) = markings.iter().map(turn).min() else { return Ok(None) };
     markings.retain(|marking| turn(marking) == first);
     Ok(Some(cx.edit(Edit::Mark(markings))))
+}
+
+/// Without its fence, a node that the playbook leaves out would drift as soon as the run closed, with no canary or gate.
+fn stays_fenced(cx: &Context, node: &Node) -> bool {
+    let (run, subject) = (cx.run, cx.subject());
+    let is_upgraded = run.recorded.upgraded_at.is_some() || run.done.contains(&Phase::ControlPlane);
+    let is_left_out = node.kind.drifts() && subject.skips(node) && subject.lags(node);
+    run.outcome.is_some()
+        && run.rollback.is_none()
+        && is_upgraded
+        && is_left_out
+        && !node.protected
+        && !node.deleting
 }
 
 /// Auto Mode nodes have no image to pin, and return only with the control plane.

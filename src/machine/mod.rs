@@ -16,10 +16,11 @@ mod gates;
 mod groups;
 mod handoff;
 mod handoff_state;
-mod health;
+
 mod hops;
 mod marks;
 mod preflight;
+mod proof;
 mod recheck;
 mod rollback;
 mod rollback_nodes;
@@ -29,7 +30,7 @@ mod schedule;
 mod stop;
 mod stopwatch;
 mod surge;
-mod targets;
+
 mod update;
 mod verify;
 mod wave;
@@ -40,7 +41,7 @@ pub use decision::*;
 pub use event::*;
 pub use fold::IllegalEvent;
 pub use forecast::time_left;
-pub use gates::{Symptoms, Tally, Terms};
+pub use gates::{Symptoms, Tally};
 pub use handoff::{Task, cannot_edit, instructions};
 pub use handoff_state::*;
 pub use hops::hop_to_take;
@@ -107,6 +108,9 @@ fn next(cx: &Context) -> Seen<Decision> {
         return gates::interrupt(cx, decision);
     }
     if run.outcome.is_some() {
+        if let Some(decision) = abort::release_held_images(cx)? {
+            return Ok(decision);
+        }
         return cx.seen.confirm().map(|()| Decision::Close);
     }
     if let Some(until) =
@@ -137,7 +141,7 @@ fn next_in_phase(cx: &Context) -> Seen<Decision> {
         Some(Phase::RollbackNodes) => rollback_nodes::decide(cx),
         Some(Phase::RollbackAddons) => rollback::addons(cx),
         Some(Phase::RollbackControlPlane) => rollback::control_plane(cx),
-        None if bake::is_on(run) => Ok(bake::decide(cx)),
+        None if bake::is_on(run) => bake::decide(cx),
         None => Ok(between_phases(run)),
     }
 }

@@ -1,7 +1,8 @@
-//! Preflight: check, plan, and record the baseline.
+//! Preflight: check, plan, and record the baseline and the first ledger.
 
 use super::context::{Context, first};
 use super::*;
+use crate::ledger::Moves;
 use crate::plan;
 use crate::playbook::DriverKind;
 
@@ -32,6 +33,10 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     let mut recorded = Recorded {
         baseline: Some(Baseline { gates, taken_at: Some(cx.now), ..Baseline::of(cx.seen)? }),
         inventory: Some(Inventory::of(cx.seen)?.into()),
+        ledger: Some(
+            Ledger::follow(cx.run.ledger(), &*proof::take(cx, LedgerStep::Preflight, &Moves::Nothing)?)
+                .into(),
+        ),
         terraform_owns: terraform_owns(cx)?,
         // What an earlier attempt left stands only where the code is still not the driver.
         unwritten: cx

@@ -1,4 +1,4 @@
-//! A rollback's images, add-ons and control plane. No health gate holds any of them up.
+//! A rollback's images, add-ons and control plane. No gate holds any of them up.
 
 use super::context::{Context, first};
 use super::*;
@@ -84,7 +84,10 @@ pub fn keep_auto_nodes(cx: &Context) -> Seen<Option<Stop>> {
 
 /// With no bump there is nothing to pin against, so what `hold_images` pinned follows its alias again.
 fn release_held_images(cx: &Context) -> Seen<Decision> {
-    for class in cx.seen.classes_in_use()?.into_iter().filter(|_| cx.run.playbook.nodes.hold_images) {
+    let was_held = |it: &&Class| {
+        cx.run.playbook.nodes.hold_images == Some(true) || cx.run.recorded.held_classes.contains(&it.name)
+    };
+    for class in cx.seen.classes_in_use()?.into_iter().filter(was_held) {
         let held = cx
             .run
             .recorded
@@ -125,7 +128,7 @@ pub fn addons(cx: &Context) -> Seen<Decision> {
 }
 
 fn addon_step(cx: &Context, running: Minor) -> Seen<Option<Decision>> {
-    first!(addons::settle(cx, false)?);
+    first!(addons::settle(cx)?);
     for (name, addon) in cx.seen.addons()? {
         if let Some(version) = plan::addon_steps_back(&cx.subject(), name, &addon.version, running)?.first() {
             first!(cx.expect_version(running)?);

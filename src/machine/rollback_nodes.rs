@@ -1,8 +1,11 @@
 //! A rollback's nodes. Service comes first: unready pods leave the new nodes all at once, and only
-//! then are the nodes replaced in waves.
+//! then are the nodes replaced in waves, each proved before the next.
+
+use std::time::Duration;
 
 use super::context::{Context, first};
 use super::*;
+use crate::ledger::Reach;
 
 pub fn decide(cx: &Context) -> Seen<Decision> {
     let fleet = Fleet::of(cx.seen)?;
@@ -57,8 +60,14 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     }
 
     if let Some(wave) = &rotation.wave {
-        let ended = Event::WaveEnded { number: wave.number, result: WaveResult::Passed };
-        return Ok(wave::follow(cx, &fleet, wave, || Ok(None))?.unwrap_or(ended.into()));
+        first!(wave::follow(cx, &fleet, wave)?);
+        first!(proof::soak(cx, Reach::Moved, Duration::ZERO)?);
+        return Ok(Event::WaveEnded {
+            number: wave.number,
+            result: WaveResult::Passed,
+            proved: Default::default(),
+        }
+        .into());
     }
     if new.is_empty() {
         let blockers = nodeless.iter().copied().map(explain::terminating);

@@ -34,6 +34,12 @@ pub struct Run {
     /// The gates that failed while the control plane moved. The halt for that is still owed.
     pub failed_in_bump: BTreeSet<GateName>,
     pub roster: Roster,
+    /// The objects whose trouble has been told as their owners' own.
+    pub excused: BTreeSet<String>,
+    /// The workloads that had no Ready pod at the last look.
+    pub down: BTreeSet<WorkloadRef>,
+    pub still_fenced: Vec<NodeName>,
+    pub closed_at: Option<Timestamp>,
 
     pub course: Course,
     /// Set from the moment that the run begins to close.
@@ -104,6 +110,8 @@ pub struct Rotation {
     pub selected: BTreeMap<ClassName, ImageSelector>,
     pub images: Option<BTreeMap<ClassName, BTreeSet<AmiId>>>,
     pub proven: BTreeSet<ClassName>,
+    /// The classes whose canary's pods moved to another class's nodes, and passed there.
+    pub stood_in_for: BTreeSet<ClassName>,
     pub pools: BTreeMap<PoolName, PoolProgress>,
     pub waves_released: usize,
     pub wave: Option<Wave>,
@@ -170,6 +178,11 @@ impl Run {
         self.update.as_ref().is_some_and(is_accepted) || self.handoff.as_ref().is_some_and(is_applied)
     }
 
+    /// Whether the last verification found something that stands against success.
+    pub fn has_failed_verification(&self) -> bool {
+        self.verification.iter().flatten().any(Finding::holds_run)
+    }
+
     pub fn halted_by_person(&self) -> bool {
         self.stop().is_some_and(|stop| stop.reason == Reason::Requested)
     }
@@ -202,6 +215,7 @@ impl Run {
             addon_targets: BTreeMap::new(),
             upgraded_at: None,
             bake: None,
+            held_classes: BTreeSet::new(),
             ..self.recorded.without_saved_plan()
         }
     }

@@ -12,7 +12,7 @@ pub fn before_asking(cx: &Context, approval: &Approval) -> Option<Decision> {
     let (playbook, soak) = (&cx.run.playbook, cx.run.playbook.nodes.soak);
     let (step, needed) = match approval {
         Approval::Phase(Phase::AddonCompat | Phase::AddonUpdate) => {
-            ("an add-on's update", estimate::ADDON_UPDATE)
+            ("an add-on's update", estimate::addon_update(playbook))
         }
         Approval::Phase(Phase::ControlPlane) => {
             ("the control plane's update", estimate::control_plane(playbook))

@@ -2,6 +2,7 @@
 
 use super::context::{Context, first};
 use super::*;
+use crate::ledger::Moves;
 
 /// Follows the open update. `None` if there is none, or if EKS has no trace of it and the phase must judge again.
 pub fn follow(cx: &Context) -> Seen<Option<Decision>> {
@@ -53,6 +54,7 @@ pub fn follow(cx: &Context) -> Seen<Option<Decision>> {
 
 /// Sends a change, unless EKS is already making it or is busy with another.
 pub fn start(cx: &Context, change: EksChange) -> Seen<Decision> {
+    first!(open_ledger(cx, &change)?);
     first!(look(cx, &change)?);
     let same = cx.seen.updates(&change.target())?.iter().filter(|update| change.is_made_by(update));
     let earlier: Vec<_> = same.map(|update| update.id.clone()).collect();
@@ -65,6 +67,23 @@ pub fn start(cx: &Context, change: EksChange) -> Seen<Decision> {
         }
     }
     Ok(Decision::Update { change, earlier })
+}
+
+pub fn step_of(change: &EksChange) -> LedgerStep {
+    match change {
+        EksChange::Group { name, .. } => LedgerStep::Roll(name.clone()),
+        _ => LedgerStep::Update(change.subject().into()),
+    }
+}
+
+pub fn open_ledger(cx: &Context, change: &EksChange) -> Seen<Option<Decision>> {
+    let moves = match change {
+        EksChange::Group { name, .. } => {
+            Moves::Nodes(cx.seen.nodes_of(name)?.into_iter().map(|node| &node.name).collect())
+        }
+        _ => Moves::Nothing,
+    };
+    proof::open(cx, step_of(change), &moves)
 }
 
 /// Adopts a running update that makes this change, or waits for one that makes another.

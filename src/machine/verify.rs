@@ -1,34 +1,57 @@
-//! The last phase of an upgrade or a rollback: the criteria for success, against the baseline.
+//! The last phase of an upgrade or a rollback: the criteria for success, by the ledgers and the cluster as it is.
+
+use std::collections::BTreeSet;
 
 use super::context::{Context, first};
 use super::*;
 use crate::checks;
+use crate::ledger::{Reach, Trouble};
 
 pub fn decide(cx: &Context) -> Seen<Decision> {
-    if cx.run.verification.is_some() {
-        if cx.run.rollback.is_some() {
+    let is_undoing = cx.run.rollback.is_some();
+    if let Some(findings) = &cx.run.verification {
+        if is_undoing {
+            first!(incomplete(findings));
             first!(rollback::keep_auto_nodes(cx)?);
         }
         return Ok(cx.checkpoint());
     }
+    let is_due = proof::began_by(cx.run.moved_at);
+    let awaits = |it: &Trouble| is_due(it) || it.shortfall.is_some_and(|short| short.ready == 0);
+    let held = proof::hold(cx, Reach::Outcome, awaits);
+    // A rollback that has failed still gives every finding before it halts.
+    let (held, has_failed) = match if is_undoing { optional(held)?.flatten() } else { held? } {
+        Some(Decision::Record(Event::Stopping { .. })) if is_undoing => (None, true),
+        held => (held, false),
+    };
+    first!(held);
     let mut findings = checks::review(checks::OUTCOME, &cx.subject())?;
-    if let Some(failure) =
-        cx.seen.failures().next().filter(|failure| failure.may_pass() || cx.run.rollback.is_none())
-    {
+    if let Some(failure) = cx.failures().find(|failure| failure.may_pass() || !is_undoing) {
         return Err(Gap::Failed(failure.clone()));
     }
-    let blockers = Blocker::of_findings(&findings);
-    if !blockers.is_empty() {
-        let on = "the cluster to be as healthy as before";
-        if cx.run.rollback.is_none() {
-            return cx.hold(on, blockers, Reason::Failed);
-        }
-        // A rollback's verdict only reports, but pods that are still starting deserve their time.
+    let (blockers, on) = (Blocker::of_findings(&findings), "the cluster to be healthy");
+    if !blockers.is_empty() && !is_undoing {
+        return cx.hold(on, blockers, Reason::Failed);
+    }
+    // No wait takes back a node that EKS has refused to.
+    let may_clear = |it: &Finding| it.holds_run() && it.check != checks::NODE_VERSIONS.id;
+    if !has_failed && findings.iter().any(may_clear) {
         first!(cx.wait(Timer::Stall, cx.timing().stall, on, &blockers));
     }
     cx.seen.confirm()?;
     findings.extend(checks::gate_findings(&cx.subject())?);
     findings.sort_by_key(|finding| finding.status);
-    let inventory = cx.run.rollback.is_none().then(|| Inventory::of(cx.seen)).transpose()?;
+    let inventory = (!is_undoing).then(|| Inventory::of(cx.seen)).transpose()?;
     Ok(Event::Verified { findings, inventory: inventory.map(Box::new) }.into())
+}
+
+/// The halt for a rollback that leaves something on the new version, or unwell. The gates only report.
+fn incomplete(findings: &[Finding]) -> Option<Stop> {
+    let left: Vec<_> =
+        findings.iter().filter(|it| it.holds_run() && it.check != checks::GATES.id).cloned().collect();
+    let message = format!(
+        "the rollback is incomplete, because of {}",
+        some_of(left.iter().map(|it| &it.object).collect::<BTreeSet<_>>())
+    );
+    (!left.is_empty()).then(|| Stop::new(Reason::Failed, message).because(Blocker::of_findings(&left)))
 }

@@ -4,22 +4,24 @@ use std::collections::BTreeSet;
 
 use super::context::{Context, first};
 use super::*;
+use crate::ledger::Moves;
 use crate::plan::estimate;
+use crate::plan::spare::Spare;
 use crate::plan::waves::{self, Picker};
 
 /// A node that has stalled this often halts the run.
 const MOST_DEFERRALS: usize = 2;
 
-/// Releases the next wave out of `outdated`, with a canary first for each class that `needs_canary`.
+/// Releases the next wave out of `outdated`, with a canary first wherever a node `needs_canary`.
 pub fn release<'a>(
     cx: &Context<'a>,
     fleet: &'a Fleet<'a>,
     outdated: &[&'a Member<'a>],
-    needs_canary: impl Fn(&ClassName) -> bool,
+    needs_canary: impl Fn(&Member) -> bool,
 ) -> Seen<Decision> {
     let (rotation, subject) = (&cx.run.rotation, cx.subject());
     let deferrals = |member: &Member| rotation.deferred.get(&member.claim.name).copied().unwrap_or(0);
-    let mut candidates = Vec::new();
+    let (spare, mut candidates, mut withheld) = (Spare::of(&subject, fleet)?, Vec::new(), Vec::new());
     for &member in
         outdated.iter().filter(|member| member.claim.drifted && !member.in_flight() && !member.node.protected)
     {
@@ -27,15 +29,21 @@ pub fn release<'a>(
             0 => !waves::would_be_forced(fleet, member, cx.now) || !surge::pending(cx, member)?.is_empty(),
             times => times < MOST_DEFERRALS && waves::holds(fleet, member, cx.now).is_empty(),
         };
-        candidates.extend(worth_trying.then_some(member));
+        match spare.withholds(member)? {
+            Some(blocker) => withheld.push(blocker),
+            None => candidates.extend(worth_trying.then_some(member)),
+        }
     }
     let turn = |member: &Member| (deferrals(member), subject.goes_last(member.node));
     let first_turn = candidates.iter().map(|member| turn(member)).min();
     candidates.retain(|member| Some(turn(member)) == first_turn);
 
-    let rank =
-        |member: &&'a Member<'a>| (!needs_canary(&member.claim.class), subject.pool_rank(&member.claim.pool));
+    let rank = |member: &&'a Member<'a>| (!needs_canary(member), subject.pool_rank(&member.claim.pool));
     let Some(lead) = candidates.iter().copied().min_by_key(rank) else {
+        // Owners mend their own deploys in their own time, which is no stall of Karpenter's.
+        if !withheld.is_empty() {
+            return cx.hold_long("workloads to be able to spare their pods", withheld);
+        }
         let blockers = explain::all(cx, fleet, outdated)?;
         if outdated.iter().all(|member| deferrals(member) > 0 && !member.in_flight()) {
             cx.seen.confirm()?;
@@ -49,13 +57,13 @@ pub fn release<'a>(
     first!(wait_for_window(cx, pool)?);
 
     cx.seen.confirm()?;
-    let canary = Some(&lead.claim.class).filter(|class| needs_canary(class));
-    candidates.retain(|member| member.claim.pool == *pool);
+    let canary = Some(&lead.claim.class).filter(|_| needs_canary(lead));
+    candidates.retain(|member| member.claim.pool == *pool && needs_canary(member) == canary.is_some());
     let progress = rotation.pools.get(pool).copied().unwrap_or_else(|| PoolProgress {
         size: outdated.iter().filter(|member| member.claim.pool == *pool).count(),
         ..PoolProgress::default()
     });
-    let picker = Picker { fleet, workloads: cx.seen.workloads()?, now: cx.now };
+    let picker = Picker { fleet, workloads: cx.seen.workloads()?, spare, now: cx.now };
     let members = match canary {
         Some(_) => picker.canary(&candidates).into_iter().collect(),
         None => {
@@ -82,7 +90,9 @@ pub fn release<'a>(
         work_left: members.iter().map(|member| work_on(member)).sum(),
     };
     first!(schedule::before_wave(cx, &wave));
-    Ok(Event::WaveReleased { wave }.into())
+    let ledger =
+        proof::take(cx, LedgerStep::Wave(wave.number), &Moves::Nodes(wave.nodes.values().collect()))?;
+    Ok(Event::WaveReleased { wave, ledger: Some(ledger) }.into())
 }
 
 /// A budget window that will end by itself is no stall, however long it lasts. Only the open time counts.
@@ -108,13 +118,8 @@ fn work_on(member: &Member) -> usize {
     member.moving_pods().count() + if member.is_leaving() { 2 } else { 3 }
 }
 
-/// Follows the wave; `None` once its nodes are gone. At a stall, `fault` may blame the new nodes.
-pub fn follow<'a>(
-    cx: &Context<'a>,
-    fleet: &'a Fleet<'a>,
-    wave: &Wave,
-    fault: impl FnOnce() -> Seen<Option<Stop>>,
-) -> Seen<Option<Decision>> {
+/// Follows the wave; `None` once its nodes are gone.
+pub fn follow<'a>(cx: &Context<'a>, fleet: &'a Fleet<'a>, wave: &Wave) -> Seen<Option<Decision>> {
     let claims = wave.claims();
     let in_wave = |claim: &Claim| claims.contains(&claim.name);
     let members = fleet.members.iter().filter(|member| in_wave(member.claim));
@@ -137,6 +142,15 @@ pub fn follow<'a>(
     blockers.extend(terminating.into_iter().map(explain::terminating));
     first!(steer(cx, fleet, wave, &blockers)?.map(Decision::from));
     let on = format!("Karpenter to replace wave {}", wave.number);
+    if let Some(until) = slow_stop(cx, &left) {
+        return Ok(Some(Decision::Wait(Wait {
+            on,
+            blockers,
+            timer: Some(Timer::Update),
+            since: cx.run.moved_at,
+            until: Some(until),
+        })));
+    }
     first!(cx.wait(Timer::Stall, cx.timing().stall, &on, &blockers));
 
     cx.seen.confirm()?;
@@ -148,8 +162,8 @@ pub fn follow<'a>(
     } else if !overdue.is_empty() {
         let reason = if cx.run.rollback.is_some() { Reason::Stalled } else { Reason::BadImage };
         Stop::new(reason, format!("no replacement node came up in {waited}")).because(overdue)
-    } else if let Some(stop) = fault()? {
-        stop
+    } else if let Some(decision) = proof::excuse_stall(cx, &left)? {
+        return Ok(Some(decision));
     } else if unstarted.len() < left.len() || unstarted.is_empty() || has(&[Cause::Budget, Cause::PoolLimits])
     {
         // A drain cannot be put off, and what holds a whole pool would hold its next wave too.
@@ -158,6 +172,14 @@ pub fn follow<'a>(
         return Ok(Some(defer(&unstarted, blockers).into()));
     };
     Ok(Some(stop.into()))
+}
+
+/// When the grace period ends, if a pod of the wave is stopping and has been given longer than a stall allows for.
+fn slow_stop(cx: &Context, left: &[&Member]) -> Option<jiff::Timestamp> {
+    let stopping = left.iter().filter(|member| member.is_leaving()).flat_map(|member| member.pods());
+    let is_slow =
+        |pod: &&Pod| pod.is_stopping(cx.now) && pod.grace_seconds as u64 > (cx.timing().stall / 2).as_secs();
+    stopping.filter(is_slow).filter_map(|pod| pod.stops_by).max()
 }
 
 /// Puts last the nodes that something holds, or all of them if there is no telling which.

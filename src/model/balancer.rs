@@ -104,15 +104,6 @@ impl<'a> Exposed<'a> {
         Ok(entrances.into_iter().map(join).collect())
     }
 
-    /// The Services whose traffic reaches only the nodes that have one of their pods.
-    pub fn local(seen: &'a Observation) -> Seen<Vec<(&'a Service, &'a [TargetGroup])>> {
-        let services = seen.services()?;
-        let local = services.values().filter(|service| service.local_traffic);
-        let exposed = Self::among(seen, local.filter_map(|service| service.entrance.as_ref()).collect())?;
-        let with_targets = Self::with_targets(seen, exposed)?.into_iter();
-        Ok(with_targets.filter_map(|(it, groups)| Some((services.get(&it.entrance.id)?, groups))).collect())
-    }
-
     /// Each with its balancer's target groups. The Ingresses of a group share theirs.
     pub fn with_targets(seen: &'a Observation, exposed: Vec<Self>) -> Seen<Vec<(Self, &'a [TargetGroup])>> {
         let arns: BTreeSet<_> = exposed.iter().filter_map(|it| Some(it.balancer?.arn.clone())).collect();

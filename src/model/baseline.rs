@@ -1,4 +1,4 @@
-//! The cluster as it was before the run, which the gates and verification compare with.
+//! The cluster as it was before the run, for the report and for the gates that have a ratio. Steps are judged by ledgers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -62,20 +62,5 @@ impl Baseline {
             gates: BTreeMap::new(),
             taken_at: None,
         })
-    }
-
-    /// The Ready pods that make a workload as healthy as it was. What was short before stays excused,
-    /// and a scale-up in progress is no loss.
-    pub fn ready_needed(&self, workload: &Workload) -> u32 {
-        let Some(before) = self.workloads.get(&workload.id) else { return workload.desired };
-        let excused = workload.desired.saturating_sub(before.desired.saturating_sub(before.ready));
-        match workload.id.kind {
-            WorkloadKind::DaemonSet if before.ready > 0 => excused,
-            _ => excused.min(before.ready),
-        }
-    }
-
-    pub fn was_whole(&self, workload: &WorkloadRef) -> bool {
-        self.workloads.get(workload).is_none_or(|before| before.ready >= before.desired)
     }
 }

@@ -27,6 +27,9 @@ pub struct Claim {
     pub initialized: bool,
     /// Karpenter's reason for the first step of the launch that is not done.
     pub waiting_on: Option<String>,
+    /// The keys of the taints that something must take off its node before it is initialised.
+    #[serde(skip)]
+    pub startup_taints: Vec<String>,
     pub drifted: bool,
     pub chosen: bool,
     pub deleting_since: Option<Timestamp>,

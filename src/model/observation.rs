@@ -149,8 +149,7 @@ parts! {
         BetaCrds beta_crds: Vec<&'static str>,
         CorefileLacksReady corefile_lacks_ready: bool,
         Attachments attachments: BTreeMap<String, Attachment>,
-        /// The validating webhook configurations that are asked about evictions.
-        EvictionWebhooks eviction_webhooks: Vec<String>,
+        EvictionWebhooks eviction_webhooks: Vec<EvictionWebhook>,
         /// A runner fills this in itself, and takes a request for it as one for fresh samples.
         Gates gates: Vec<Standing>,
         FailedLaunches failed_launches: Vec<FailedLaunch>,
@@ -183,8 +182,11 @@ parts! {
         Parameters parameters[Vec<String>]: BTreeMap<String, AmiId>,
         /// The writes to a kind's objects that came through some other version of its API.
         ApiWrites api_writes[ServedKind]: Vec<ApiWrite>,
-        /// The newest warning event about a pod. Only ever quoted, never judged by.
-        Warning warning[ObjectRef]: Option<String>,
+        /// Oldest first. `None` if this identity may not read them.
+        PodEvents pod_events[ObjectRef]: Option<Vec<PodEvent>>,
+        /// Why the API server last refused to create a pod for the owner of this name.
+        Refusal refusal[ObjectRef]: Option<String>,
+        OwnerScale owner_scale[(Controller, ObjectRef)]: OwnerScale,
         /// Those of the images that exist.
         Images images[Vec<AmiId>]: Vec<Image>,
         /// What the evidence bundle there proves.

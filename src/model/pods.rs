@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{NodeName, ObjectRef, Pod, QuickMap, WorkloadKind};
+use super::{NodeName, ObjectRef, Pod, QuickMap, WorkloadKind, WorkloadRef};
 
 type ById = BTreeMap<ObjectRef, Arc<Pod>>;
 
@@ -13,6 +13,7 @@ pub struct Pods {
     all: ById,
     by_node: QuickMap<NodeName, Vec<Arc<Pod>>>,
     ailing: ById,
+    failed: ById,
     of_other_controllers: ById,
 }
 
@@ -48,6 +49,26 @@ impl Pods {
         beside(&self.ailing, other).filter(|pod| !pod.ready)
     }
 
+    /// Those that ran to an end and failed.
+    pub fn failed(&self) -> impl Iterator<Item = &Pod> {
+        self.failed.values().map(Arc::as_ref)
+    }
+
+    /// One owner's, in any phase.
+    pub fn of<'a>(&'a self, owner: &WorkloadRef) -> Vec<&'a Pod> {
+        /// Kubernetes names a pod after its owner, but cuts a long name short.
+        const KEPT: usize = 40;
+        let ObjectRef { namespace, name } = &owner.object;
+        let (among, prefix) = match owner.kind {
+            WorkloadKind::Other => (&self.of_other_controllers, ""),
+            _ => (&self.all, &name[..name.floor_char_boundary(KEPT)]),
+        };
+        let from_there = among.range(ObjectRef::new(namespace.clone(), prefix)..);
+        let named =
+            from_there.take_while(|(id, _)| id.namespace == *namespace && id.name.starts_with(prefix));
+        named.map(|(_, pod)| &**pod).filter(|pod| pod.owner().is_some_and(|it| *it == *owner)).collect()
+    }
+
     pub fn of_other_controllers(&self) -> impl Iterator<Item = &Pod> {
         self.of_other_controllers.values().map(Arc::as_ref)
     }
@@ -65,6 +86,9 @@ impl Pods {
         let has_trouble = pod.last_exit.is_some() || pod.trouble.is_some();
         if pod.is_active() && (!pod.ready || has_trouble) {
             self.ailing.insert(pod.id.clone(), pod.clone());
+        }
+        if pod.has_succeeded == Some(false) {
+            self.failed.insert(pod.id.clone(), pod.clone());
         }
         if pod.workload.as_ref().is_some_and(|id| id.kind == WorkloadKind::Other) {
             self.of_other_controllers.insert(pod.id.clone(), pod);
@@ -94,6 +118,7 @@ impl Pods {
 
     fn unindex(&mut self, pod: &Arc<Pod>) {
         self.ailing.remove(&pod.id);
+        self.failed.remove(&pod.id);
         self.of_other_controllers.remove(&pod.id);
         let Some(node) = &pod.node else { return };
         let neighbours = self.by_node.entry(node.clone()).or_default();

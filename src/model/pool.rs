@@ -60,6 +60,21 @@ impl Pool {
         Arch::ALL.into_iter().filter(allowed).collect()
     }
 
+    /// Whether it asks for instances with a GPU or another accelerator, which need an image of their own.
+    pub fn asks_for_accelerators(&self) -> bool {
+        let is_accelerated = |name: &String| {
+            let family = name.split(|it: char| it.is_ascii_digit()).next().unwrap_or_default();
+            ["g", "gr", "p", "inf", "trn"].contains(&family)
+        };
+        self.requirements.iter().any(|Requirement { key, operator, values }| match key.rsplit('/').next() {
+            _ if matches!(operator.as_str(), "NotIn" | "DoesNotExist") => false,
+            Some("instance-category" | "instance-family" | "instance-type") => {
+                values.iter().any(is_accelerated)
+            }
+            name => name.is_some_and(|name| name.contains("gpu") || name.contains("accelerator")),
+        })
+    }
+
     /// How many of its `nodes` may drift at once, when no budget is closed.
     pub fn drift_allowance(&self, nodes: usize, now: Timestamp) -> usize {
         let applying =

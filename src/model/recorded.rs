@@ -39,9 +39,21 @@ pub struct Recorded {
     /// The classes that are pinned to that plan's release, because `@latest` has moved on.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub kept_releases: BTreeSet<ClassName>,
+    /// That of the step under way, or of the last one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ledger: Option<Arc<Ledger>>,
+    /// The classes that this run holds on their old images until their canary.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub held_classes: BTreeSet<ClassName>,
 }
 
 impl Recorded {
+    /// As it was stored, and with a ledger if the release that stored it kept none.
+    pub fn migrated(self) -> Self {
+        let ledger = self.ledger.or_else(|| self.baseline.as_ref().map(|it| Ledger::of_baseline(it).into()));
+        Self { ledger, ..self }
+    }
+
     pub fn without_saved_plan(&self) -> Self {
         Self { saved_plan: None, kept_releases: BTreeSet::new(), ..self.clone() }
     }

@@ -17,6 +17,13 @@ pub struct Webhook {
     pub is_conditional: bool,
 }
 
+/// A validating one whose rules match evictions. It can deny them even if it fails open.
+#[derive(Clone, Debug)]
+pub struct EvictionWebhook {
+    pub configuration: String,
+    pub namespaces: LabelSelector,
+}
+
 /// The writes that an upgrade cannot do without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Admission {

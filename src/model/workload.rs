@@ -1,18 +1,18 @@
-//! Pods, the workloads that own them, and their disruption budgets.
+//! The workloads that own pods, and their disruption budgets.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    LabelSelector, Labels, NodeName, ObjectRef, Release, Requirement, Template, shell_word, spelled,
+    LabelSelector, Labels, ObjectRef, Pod, PodPhase, Release, Revision, Template, shell_word, spelled,
 };
 
-/// Fewer restarts can be a pod waiting for a dependency as it starts.
-pub const RESTARTS_THAT_COUNT: u32 = 3;
+/// The add-ons that a cluster cannot do without, and their workloads in `kube-system`.
+const CORE: [(&str, &str); 3] =
+    [("coredns", "coredns"), ("kube-proxy", "kube-proxy"), ("vpc-cni", "aws-node")];
 
 spelled! {
     #[derive(PartialOrd, Ord)]
@@ -22,6 +22,8 @@ spelled! {
         DaemonSet = "daemonset",
         /// The pods of any other controller, such as an Argo Rollout or a database operator.
         Other = "workload",
+        /// Only in a ledger. See [`Pod::owner`].
+        Job = "job",
     }
 }
 
@@ -32,10 +34,34 @@ pub struct WorkloadRef {
     pub kind: WorkloadKind,
 }
 
+/// The kind of a pod's owner, where that is not one of the three that we list.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Controller {
+    pub api_version: String,
+    pub kind: String,
+}
+
+/// What such an owner says of itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OwnerScale {
+    Wants(u32),
+    /// It exists, and has no count of replicas that we know how to find.
+    Untold,
+    Missing,
+    Unreadable,
+}
+
 impl WorkloadRef {
+    /// The add-on that it belongs to, if that is one of the core three.
+    pub fn core_addon(&self) -> Option<&'static str> {
+        let ObjectRef { namespace, name } = &self.object;
+        CORE.into_iter()
+            .find(|(_, own)| &**namespace == "kube-system" && &**name == *own)
+            .map(|(addon, _)| addon)
+    }
     pub fn describe_command(&self) -> String {
         let ObjectRef { namespace, name } = &self.object;
-        if self.kind == WorkloadKind::Other {
+        if matches!(self.kind, WorkloadKind::Other | WorkloadKind::Job) {
             return format!("`kubectl -n {} get pods`", shell_word(namespace));
         }
         format!("`kubectl -n {} describe {} {}`", shell_word(namespace), self.kind, shell_word(name))
@@ -66,6 +92,7 @@ impl TryFrom<String> for WorkloadRef {
                 WorkloadKind::StatefulSet,
                 WorkloadKind::DaemonSet,
                 WorkloadKind::Other,
+                WorkloadKind::Job,
             ];
             let kind = kinds.into_iter().find(|known| known.as_str() == kind)?;
             Some(Self { kind, object: ObjectRef::new(namespace, name) })
@@ -96,10 +123,31 @@ pub struct Workload {
     pub karpenter: Option<KarpenterBuild>,
     /// Empty for the pods of other controllers.
     pub template: Arc<Template>,
+    /// Set for those.
+    pub controller: Option<Arc<Controller>>,
 }
 
 impl Workload {
-    /// We do not read other controllers' objects, so their pods have to speak for them.
+    /// Part of an add-on, or a core component that could be one.
+    pub fn is_system(&self) -> bool {
+        self.from_addon || self.id.core_addon().is_some()
+    }
+
+    /// Whether its pods are members with identities, which may need a majority, and not mere copies.
+    pub fn is_set(&self) -> bool {
+        let has_copies =
+            |it: &Controller| ["ReplicaSet", "ReplicationController", "Rollout"].contains(&&*it.kind);
+        self.id.kind == WorkloadKind::StatefulSet
+            || self.controller.as_deref().is_some_and(|it| !has_copies(it))
+    }
+
+    /// `None` where the template is not known.
+    pub fn images(&self) -> Option<Revision> {
+        let containers = &self.template.containers;
+        (!containers.is_empty()).then(|| Revision::of(containers.iter().map(|it| it.image.as_str())))
+    }
+
+    /// Other controllers' objects are not listed, so `desired` is here only the number of their pods.
     pub fn of_other_controllers<'a>(pods: impl Iterator<Item = &'a Pod>) -> BTreeMap<WorkloadRef, Self> {
         let mut workloads = BTreeMap::new();
         for pod in pods.filter(|pod| pod.is_active()) {
@@ -119,6 +167,7 @@ impl Workload {
                 from_addon: false,
                 karpenter: None,
                 template: Arc::default(),
+                controller: pod.controller.clone(),
             });
             workload.desired += 1;
             workload.ready += u32::from(pod.ready);
@@ -130,102 +179,6 @@ impl Workload {
 #[derive(Clone, Debug)]
 pub struct KarpenterBuild {
     pub release: Option<Release>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Pod {
-    pub id: ObjectRef,
-    pub uid: String,
-    pub born: Option<Timestamp>,
-    pub node: Option<NodeName>,
-    pub labels: Arc<Labels>,
-    pub workload: Option<WorkloadRef>,
-    /// It belongs to its node, as a DaemonSet's pod or a static pod does, and goes with it.
-    pub node_bound: bool,
-    /// Some controller would make another.
-    pub controlled: bool,
-    /// It is meant to finish, as a Job's pod is.
-    pub runs_to_end: bool,
-    pub phase: PodPhase,
-    pub ready: bool,
-    pub deleting: bool,
-    pub restarts: u32,
-    /// When a container that has been restarted last ended.
-    pub last_exit: Option<Timestamp>,
-    /// Kubernetes remembers only each container's last end.
-    pub oom_killed_at: Option<Timestamp>,
-    /// Why a container or the scheduler is stuck, such as `CrashLoopBackOff`.
-    pub trouble: Option<String>,
-    /// The scheduler's own words, when it finds no node.
-    pub unschedulable: Option<String>,
-    /// Until when `karpenter.sh/do-not-disrupt` holds it.
-    pub protected_until: Option<Timestamp>,
-    /// A node must meet every requirement of one of these. With none, any node will do.
-    pub placement: Vec<Vec<Requirement>>,
-    /// It tolerates a cordon, and so can land back on the node that it was evicted from.
-    pub ignores_cordon: bool,
-    /// It tolerates Karpenter's taint, so Karpenter ends it with the instance and never evicts it.
-    pub outstays_drain: bool,
-    /// The names of the PersistentVolumeClaims that it mounts.
-    pub claims: Box<[String]>,
-    pub finalizers: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PodPhase {
-    Pending,
-    Running,
-    Finished,
-}
-
-impl Pod {
-    pub fn is_active(&self) -> bool {
-        self.phase != PodPhase::Finished && !self.deleting
-    }
-
-    /// Whether a drain has to move it.
-    pub fn moves(&self) -> bool {
-        self.is_active() && !self.node_bound
-    }
-
-    /// Whether Karpenter asks the Eviction API about it, and so minds its PDB. It does for a DaemonSet's pod too.
-    pub fn is_evicted_by_karpenter(&self) -> bool {
-        self.is_active() && !self.outstays_drain && (!self.node_bound || self.workload.is_some())
-    }
-
-    /// What to name in a finding: its workload or Job, whose name outlasts its own.
-    pub fn owner_or_self(&self) -> ObjectRef {
-        match (&self.workload, self.labels.get("job-name")) {
-            (Some(workload), _) => workload.object.clone(),
-            (None, Some(job)) => ObjectRef::new(self.id.namespace.clone(), &**job),
-            (None, None) => self.id.clone(),
-        }
-    }
-
-    pub fn is_crashing(&self) -> bool {
-        self.is_active() && self.trouble.as_deref() == Some("CrashLoopBackOff")
-    }
-
-    pub fn is_restarting(&self) -> bool {
-        self.is_crashing() || (self.is_active() && self.restarts >= RESTARTS_THAT_COUNT)
-    }
-
-    /// A pod that is merely starting is Pending too, but has no trouble to report.
-    pub fn is_stuck_pending(&self) -> bool {
-        self.is_active() && self.phase == PodPhase::Pending && self.trouble.is_some()
-    }
-
-    pub fn logs_command(&self) -> String {
-        format!(
-            "`kubectl -n {} logs --previous {}`",
-            shell_word(&self.id.namespace),
-            shell_word(&self.id.name)
-        )
-    }
-
-    pub fn is_protected(&self, now: Timestamp) -> bool {
-        self.is_active() && self.protected_until.is_some_and(|until| now < until)
-    }
 }
 
 #[derive(Clone, Debug)]

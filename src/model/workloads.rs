@@ -18,6 +18,7 @@ impl Workloads {
             WorkloadKind::StatefulSet => self.stateful_sets.get(id),
             WorkloadKind::DaemonSet => self.daemon_sets.get(id),
             WorkloadKind::Other => self.others.get(id),
+            WorkloadKind::Job => None,
         }
     }
 
@@ -53,7 +54,7 @@ impl FromIterator<Workload> for Workloads {
                 WorkloadKind::Deployment => &mut all.deployments,
                 WorkloadKind::StatefulSet => &mut all.stateful_sets,
                 WorkloadKind::DaemonSet => &mut all.daemon_sets,
-                WorkloadKind::Other => &mut all.others,
+                WorkloadKind::Other | WorkloadKind::Job => &mut all.others,
             });
             kind.insert(workload.id.clone(), workload);
         }

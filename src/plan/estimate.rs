@@ -63,7 +63,7 @@ pub fn phases(steps: &[Step], parts: &[Vec<Duration>]) -> Vec<Estimate> {
 /// The parts of a step, between which a run can pause.
 pub fn parts(subject: &Subject, step: &Step) -> Seen<Vec<Duration>> {
     Ok(match step.action {
-        Action::UpdateAddon => vec![ADDON_UPDATE],
+        Action::UpdateAddon => vec![addon_update(subject.playbook)],
         Action::UpdateControlPlane => vec![control_plane(subject.playbook)],
         Action::RestartWorkload => vec![RESTART],
         Action::UpdateNodeGroup => vec![of_roll(subject, &GroupName::new(&*step.object))?],
@@ -77,6 +77,10 @@ pub fn parts(subject: &Subject, step: &Step) -> Seen<Vec<Duration>> {
         }
         Action::FenceNodes | Action::UpdateNodeClass | Action::InterruptWorkload => Vec::new(),
     })
+}
+
+pub fn addon_update(playbook: &Playbook) -> Duration {
+    ADDON_UPDATE + playbook.addon_soak()
 }
 
 pub fn control_plane(playbook: &Playbook) -> Duration {

@@ -6,13 +6,14 @@ pub mod file;
 mod fit;
 mod reverse;
 mod saved;
+pub mod spare;
 pub mod starter;
 mod upgrade;
 pub mod waves;
 
 pub use reverse::{Pin, addon_steps_back, group_way_back, pin_needed, rollback};
 pub use saved::{following, saved};
-pub use upgrade::upgrade;
+pub use upgrade::{has_steps, upgrade};
 
 use std::fmt::Display;
 

@@ -1,6 +1,8 @@
 //! The steps of an upgrade.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::spare::Spare;
 
 use super::{Action, Plan, Step, estimate, fit, waves};
 use crate::checks::{self, Subject};
@@ -37,6 +39,11 @@ pub fn upgrade(subject: &Subject) -> Seen<Plan> {
     }
 }
 
+/// Whether this hop has anything left to change.
+pub fn has_steps(subject: &Subject) -> Seen<bool> {
+    Ok(subject.seen.cluster()?.version != subject.playbook.to || !steps(subject)?.is_empty())
+}
+
 fn in_hop(mut step: Step, hop: &Subject, is_later: bool) -> Step {
     let moves_workload = matches!(step.action, Action::RestartWorkload | Action::InterruptWorkload);
     // The node that it will be on has yet to be launched.
@@ -53,16 +60,31 @@ fn steps(subject: &Subject) -> Seen<Vec<Step>> {
         return Ok(Vec::new());
     }
     let mut steps = addon_steps(subject, cluster.version)?;
-    let node_steps = node_steps(subject, cluster.version)?;
+    let held = if cluster.version < to { subject.images_to_hold()? } else { BTreeMap::new() };
+    let node_steps = node_steps(subject, &held)?;
     steps.extend(group_steps(subject, cluster.version)?);
 
     let fenced = subject.seen.nodes()?.values().filter(|node| node.kind.drifts());
     let (protected, fenced): (Vec<_>, Vec<_>) = fenced.partition(|node| node.protected);
     if !fenced.is_empty() && (cluster.version == from || !node_steps.is_empty()) {
         let mut note =
-            "until it is lifted nothing scales down; expiry, Spot interruption and scale-up ignore it, \
-                        and after the bump they launch an alias's untried image"
+            "until it is lifted nothing scales down; expiry, Spot interruption and scale-up ignore it"
                 .to_owned();
+        let classes = subject.seen.classes_in_use()?.into_iter();
+        let exposed = some_of(
+            classes
+                .filter(|it| it.selector.alias().is_some() && !held.contains_key(&it.name))
+                .map(|it| &it.name),
+        );
+        if !exposed.is_empty() {
+            note += &format!(", and before the canary they launch the untried image of {exposed}");
+        }
+        let skipped = some_of(
+            fenced.iter().filter(|node| subject.skips(node) && subject.lags(node)).map(|node| &node.name),
+        );
+        if !skipped.is_empty() {
+            note += &format!("; `nodes.skip` leaves out {skipped}, where it stays up after the run");
+        }
         if !protected.is_empty() {
             let names = some_of(protected.iter().map(|node| &node.name));
             note += &format!("; someone else protects {names}, which will not move until they stop");
@@ -72,12 +94,18 @@ fn steps(subject: &Subject) -> Seen<Vec<Step>> {
         steps.push(step.note(note).way_back("`ekslift abort`"));
     }
     if cluster.version == from {
-        for class in subject.seen.classes_in_use()?.into_iter().filter(|class| is_held(subject, class, from))
+        for class in subject.seen.classes_in_use()?.into_iter().filter(|class| held.contains_key(&class.name))
         {
             let step =
                 Step::new(Phase::ControlPlane, Action::UpdateNodeClass, &class.name, &class.selector, HELD);
-            steps
-                .push(step.note("so that nothing launches an untried image, and a pause can lift the fence"));
+            let lifts = if subject.playbook.nodes.hold_images == Some(true) {
+                ", and a pause can lift the fence"
+            } else {
+                ""
+            };
+            steps.push(
+                step.note(format!("so that nothing launches an untried image before the canary{lifts}")),
+            );
         }
         let step = Step::new(Phase::ControlPlane, Action::UpdateControlPlane, &cluster.name, from, to);
         let way_back = "`ekslift rollback --scope control-plane`, within 7 days and if EKS agrees";
@@ -115,10 +143,6 @@ fn addon_steps(subject: &Subject, running: Minor) -> Seen<Vec<Step>> {
 }
 
 const HELD: &str = "its present images, by id";
-
-fn is_held(subject: &Subject, class: &Class, running: Minor) -> bool {
-    subject.playbook.nodes.hold_images && running < subject.playbook.to && class.selector.alias().is_some()
-}
 
 fn group_steps(subject: &Subject, running: Minor) -> Seen<Vec<Step>> {
     const NOTE: &str = "EKS rolls it, never past a PDB; a roll cannot be stopped";
@@ -181,12 +205,12 @@ fn lone_steps(subject: &Subject, old: &[&Member]) -> Seen<Vec<Step>> {
     Ok(steps)
 }
 
-fn node_steps(subject: &Subject, running: Minor) -> Seen<Vec<Step>> {
+fn node_steps(subject: &Subject, held: &BTreeMap<&ClassName, ImageSelector>) -> Seen<Vec<Step>> {
     let playbook = subject.playbook;
     let mut steps = Vec::new();
     for class in subject.seen.classes_in_use()? {
         let target = subject.target_selector(class);
-        let held = is_held(subject, class, running);
+        let held = held.contains_key(&class.name);
         if held || target != class.selector {
             let before = if held { HELD.into() } else { class.selector.to_string() };
             let step = Step::new(Phase::KarpenterDrift, Action::UpdateNodeClass, &class.name, before, target);
@@ -201,7 +225,7 @@ fn node_steps(subject: &Subject, running: Minor) -> Seen<Vec<Step>> {
     }
     let fleet = Fleet::of(subject.seen)?;
     let old: Vec<_> = fleet.members.iter().filter(|member| subject.is_due(member.node)).collect();
-    let mut tried = BTreeSet::new();
+    let (spare, mut tried) = (Spare::of(subject, &fleet)?, BTreeSet::new());
     let mut pools = Vec::from_iter(waves::pool_sizes(&old));
     pools.sort_by(|one, other| subject.pool_rank(&one.0).cmp(&subject.pool_rank(&other.0)));
     for (pool, size) in pools {
@@ -213,6 +237,17 @@ fn node_steps(subject: &Subject, running: Minor) -> Seen<Vec<Step>> {
             count(size, "node"),
             span(playbook.nodes.soak)
         );
+        let of_pool = old.iter().filter(|member| member.claim.pool == pool);
+        let alone: Vec<_> = of_pool
+            .filter_map(|member| Some((&member.node.name, &spare.exceeded_by(member)?.id.object)))
+            .collect();
+        if !alone.is_empty() {
+            note += &format!(
+                "; a wave by itself for {}, with more of {} than can go at once without a PDB",
+                some_of(alone.iter().map(|(node, _)| node)),
+                some_of(alone.iter().map(|(_, workload)| workload).collect::<BTreeSet<_>>())
+            );
+        }
         let is_stuck = |member: &&&Member| {
             let is_waived =
                 |pdb: &Pdb| subject.is_waived(checks::PDB_BLOCKS_EVICTION.id, &pdb.id.to_string());

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
+use super::spare::Spare;
 use crate::model::*;
 use crate::playbook::WaveSize;
 
@@ -115,6 +116,7 @@ pub fn would_be_forced<'a>(fleet: &Fleet<'a>, member: &Member<'a>, now: Timestam
 pub struct Picker<'a> {
     pub fleet: &'a Fleet<'a>,
     pub workloads: &'a Workloads,
+    pub spare: Spare<'a>,
     pub now: Timestamp,
 }
 
@@ -124,14 +126,15 @@ impl<'a> Picker<'a> {
         candidates.iter().copied().min_by_key(|member| {
             let takes_all =
                 member.ready_by_workload().iter().any(|(workload, here)| *here >= self.ready(workload));
-            (self.is_held(member), takes_all, !member.serves(), expiry(member))
+            (self.is_held(member), takes_all, !member.serves(), self.goes_alone(member), expiry(member))
         })
     }
 
-    /// Up to `size` nodes, nearest to expiry first, that do not hold all of a workload or of a zone between them.
+    /// Up to `size` nodes, nearest to expiry first, that between them take no more than each workload can spare,
+    /// and not all of a zone.
     pub fn wave(&self, candidates: &[&'a Member<'a>], size: usize) -> Vec<&'a Member<'a>> {
         let mut ranked = candidates.to_vec();
-        ranked.sort_by_cached_key(|member| (self.is_held(member), expiry(member)));
+        ranked.sort_by_cached_key(|member| (self.is_held(member), self.goes_alone(member), expiry(member)));
         let mut wave = Vec::new();
         let mut taken = Taken::default();
         for member in &self.fleet.members {
@@ -139,8 +142,11 @@ impl<'a> Picker<'a> {
         }
         for member in ranked {
             if wave.len() < size && (wave.is_empty() || self.fits(member, &taken)) {
-                taken.add(self.fleet, member);
+                taken.add(self, member);
                 wave.push(member);
+                if self.goes_alone(member) {
+                    break;
+                }
             }
         }
         wave
@@ -154,7 +160,15 @@ impl<'a> Picker<'a> {
         let empties_zone = zone.is_some() && taken.left_in_zone.get(&zone) == Some(&1);
         let overdraws_pdb = forced_pdbs(self.fleet, member)
             .any(|pdb| taken.forced.get(&pdb.id).is_some_and(|already| *already >= pdb.allowed));
-        !(empties_workload || empties_zone || overdraws_pdb)
+        let overdraws_workload = || {
+            let already = |workload: &Workload| taken.unpaced.get(&workload.id).copied().unwrap_or(0);
+            self.spare.unpaced(member).into_iter().any(|(it, here)| already(it) + here > Spare::allowance(it))
+        };
+        !(empties_workload || empties_zone || overdraws_pdb || overdraws_workload())
+    }
+
+    fn goes_alone(&self, member: &Member<'a>) -> bool {
+        self.spare.exceeded_by(member).is_some()
     }
 
     fn ready(&self, workload: &WorkloadRef) -> u32 {
@@ -170,12 +184,16 @@ impl<'a> Picker<'a> {
 #[derive(Default)]
 struct Taken<'a> {
     ready: BTreeMap<&'a WorkloadRef, u32>,
+    unpaced: BTreeMap<&'a WorkloadRef, u32>,
     left_in_zone: BTreeMap<Option<&'a str>, usize>,
     forced: BTreeMap<&'a ObjectRef, u32>,
 }
 
 impl<'a> Taken<'a> {
-    fn add(&mut self, fleet: &Fleet<'a>, member: &Member<'a>) {
+    fn add(&mut self, Picker { fleet, spare, .. }: &Picker<'a>, member: &Member<'a>) {
+        for (workload, ready) in spare.unpaced(member) {
+            *self.unpaced.entry(&workload.id).or_default() += ready;
+        }
         for (workload, ready) in member.ready_by_workload() {
             *self.ready.entry(workload).or_default() += ready;
         }

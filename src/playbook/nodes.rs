@@ -35,8 +35,8 @@ pub fn read(value: &Value) -> Option<NodeSettings> {
             .unwrap_or(default.order),
         last: fields.get("last").and_then(selector),
         skip: fields.get("skip").and_then(selector),
-        surge: fields.get("surge").and_then(surge),
-        hold_images: fields.parse("hold_images", values::boolean).unwrap_or(default.hold_images),
+        surge: fields.get("surge").map_or(default.surge, |value| surge(value)),
+        hold_images: fields.parse("hold_images", values::boolean),
         groups: fields.get("groups").and_then(groups).unwrap_or(default.groups),
         level_groups: fields.parse("level_groups", values::boolean).unwrap_or(default.level_groups),
     })

@@ -75,6 +75,10 @@ impl Playbook {
         }
     }
 
+    pub fn waives(&self, check: &str, object: &str, now: jiff::Timestamp) -> bool {
+        self.waivers.iter().any(|waiver| waiver.covers(check, object) && waiver.expired(now).is_none())
+    }
+
     pub fn addon(&self, name: &AddonName) -> AddonSettings {
         self.addons.get(name).cloned().unwrap_or_default()
     }
@@ -145,7 +149,9 @@ pub struct NodeSettings {
     pub skip: Option<LabelSelector>,
     /// The Deployments whose lone replicas are restarted elsewhere before their node drains.
     pub surge: Option<LabelSelector>,
-    pub hold_images: bool,
+    /// `None` holds each class that the run can, and keeps the fence up in a pause. `true` must hold them all, and lifts it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold_images: Option<bool>,
     pub groups: BTreeMap<GroupName, GroupTarget>,
     pub level_groups: bool,
 }
@@ -168,8 +174,8 @@ impl Default for NodeSettings {
             order: Vec::new(),
             last: None,
             skip: None,
-            surge: None,
-            hold_images: false,
+            surge: Some(LabelSelector::default()),
+            hold_images: None,
             groups: BTreeMap::new(),
             level_groups: false,
         }
@@ -224,6 +230,20 @@ impl Default for Timing {
             update: Duration::from_mins(90),
             settle: Duration::from_mins(1),
         }
+    }
+}
+
+impl Playbook {
+    /// Unless it is asked for, no class is held that someone else would have to edit.
+    pub fn may_hold_images(&self) -> bool {
+        self.nodes
+            .hold_images
+            .unwrap_or(self.driver_of(crate::model::ObjectKind::Classes) != DriverKind::External)
+    }
+
+    /// How long an add-on's update has to hold. It moves few pods, and a long soak for each would add up.
+    pub fn addon_soak(&self) -> Duration {
+        self.nodes.soak.min(self.timing.settle)
     }
 }
 

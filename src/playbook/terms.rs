@@ -78,7 +78,7 @@ fn pace(playbook: &Playbook) -> BTreeMap<String, String> {
         ("nodes.last", selector(&nodes.last)),
         ("nodes.skip", selector(&nodes.skip)),
         ("nodes.surge", selector(&nodes.surge)),
-        ("nodes.hold_images", nodes.hold_images.to_string()),
+        ("nodes.hold_images", nodes.hold_images.map_or("where possible".into(), |holds| holds.to_string())),
         ("nodes.level_groups", nodes.level_groups.to_string()),
         ("bake", humantime::format_duration(playbook.bake).to_string()),
     ];

@@ -89,7 +89,7 @@ impl Course {
             Event::UpdateIntended { change, .. } => {
                 return Some(format!("the update of {}", change.subject()));
             }
-            Event::WaveReleased { wave } => {
+            Event::WaveReleased { wave, .. } => {
                 point.wave = Some(wave.number);
                 self.waves.push(WaveTime {
                     to: point.to,

@@ -108,7 +108,7 @@ fn timed(records: &[Record]) -> Vec<(Paced, Duration)> {
                 samples.extend(name.zip(update.take().map(|since| between(since, *at))));
             }
             // In a larger wave the journal does not tell one drain from the next.
-            Event::WaveReleased { wave } => (drain, is_lone_node) = (None, wave.nodes.len() == 1),
+            Event::WaveReleased { wave, .. } => (drain, is_lone_node) = (None, wave.nodes.len() == 1),
             Event::WaveAdvanced { work_left: 0, .. } => {
                 samples.extend(drain.take().map(|since| (Paced::Drain, between(since, *at))))
             }

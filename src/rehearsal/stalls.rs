@@ -86,7 +86,7 @@ fn first_put_off(blocker: &Blocker, records: &[Record]) -> Option<usize> {
     let mut number = None;
     for record in records {
         match &record.event {
-            Event::WaveReleased { wave } => number = Some(wave.number),
+            Event::WaveReleased { wave, .. } => number = Some(wave.number),
             Event::NodesDeferred { blockers, .. }
                 if blockers.iter().any(|it| (it.cause, &it.object) == (blocker.cause, &blocker.object)) =>
             {

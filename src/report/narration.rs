@@ -192,7 +192,7 @@ impl Narrator {
                 Detail(PLAIN),
                 format!("{to} images are in place for {}", some_of(images.keys())),
             ),
-            Event::WaveReleased { wave } => {
+            Event::WaveReleased { wave, .. } => {
                 let what =
                     if wave.canary.is_some() { "the canary".into() } else { count(wave.nodes.len(), "node") };
                 (
@@ -225,19 +225,37 @@ impl Narrator {
             Event::SoakStarted => (
                 "soak-started",
                 Detail(PLAIN),
-                format!("replaced and healthy; soaking for {}", span(run.playbook.nodes.soak)),
+                match run.ledger().map(|ledger| &ledger.step) {
+                    Some(LedgerStep::Update(_)) => {
+                        format!("updated and healthy; soaking for {}", span(run.playbook.addon_soak()))
+                    }
+                    _ => format!("replaced and healthy; soaking for {}", span(run.playbook.nodes.soak)),
+                },
+            ),
+            Event::Excused { .. } => {
+                ("excused", Detail(WARN), "going on, since nothing ties this trouble to the run:".into())
+            }
+            Event::Outages { began, .. } if !began.is_empty() => (
+                "outage",
+                Detail(WARN),
+                format!("no Ready pod: {}", some_of(began.keys().map(|it| &it.object))),
+            ),
+            Event::Outages { ended, .. } => (
+                "outage-ended",
+                Detail(DIM),
+                format!("Ready again: {}", some_of(ended.iter().map(|it| &it.object))),
             ),
             Event::SoakBroken { .. } => {
                 ("soak-broken", Detail(WARN), "the soak is broken, and starts again once all is well".into())
             }
-            Event::WaveEnded { number, result } => (
+            Event::WaveEnded { number, result, .. } => (
                 "wave-ended",
                 Detail(PLAIN),
                 match result {
                     WaveResult::Passed if run.rollback.is_some() => format!("wave {number} is gone"),
                     WaveResult::Passed => format!("wave {number} has passed"),
                     WaveResult::NothingLaunched => {
-                        "its pods fitted on old nodes, so the new image is still untried".into()
+                        "no new node runs any workload yet, so the new image is still untried".into()
                     }
                     WaveResult::NothingMoved => format!("wave {number} moved nothing"),
                 },
@@ -275,9 +293,9 @@ impl Narrator {
             Event::Checked { findings } | Event::Verified { findings, .. } => {
                 line.findings = findings.clone()
             }
-            Event::NodesDeferred { blockers, .. } | Event::SoakBroken { blockers } => {
-                line.blockers = blockers.clone()
-            }
+            Event::NodesDeferred { blockers, .. }
+            | Event::SoakBroken { blockers }
+            | Event::Excused { blockers } => line.blockers = blockers.clone(),
             Event::Stopped { .. } => {
                 line.blockers = run.stop().map(|stop| stop.blockers.clone()).unwrap_or_default();
                 // No result follows to show them: the rollback starts at once.

@@ -14,6 +14,7 @@ pub(super) const SILENCE: jiff::SignedDuration = jiff::SignedDuration::from_mins
 
 fn headline(page: &mut Page, status: &Status) {
     let style = match status.state {
+        State::Done if !status.blockers.is_empty() => BAD,
         State::Done | State::Running => GOOD.bold(),
         State::Halted | State::Interrupted => BAD,
         State::Paused | State::RolledBack | State::Aborted => WARN.bold(),
@@ -64,6 +65,10 @@ pub fn outcome(page: &mut Page, status: &Status) {
             PLAIN,
             "The fence is up: nothing drifts or scales down. Expiry, Spot interruption and scale-up go on.",
         );
+    }
+    if !status.still_fenced.is_empty() {
+        let (nodes, from) = (some_of(&status.still_fenced), status.from);
+        page.line(WARN, format_args!("`nodes.skip` left {nodes} on {from}, and fenced. A run without that setting replaces what it left."));
     }
     if status.state == State::RolledBack && status.rollback_deadline.is_some() {
         page.line(PLAIN, "Its node classes stay pinned to the old images until the next `ekslift run`.");
@@ -167,6 +172,11 @@ pub fn next_moves(status: &Status, ekslift: &str) -> Option<String> {
         (State::Interrupted, _) => {
             format!("{resume} to go on, or `{ekslift} halt --reason TEXT` to make sure of the fence")
         }
+        (State::Done, _) if !status.blockers.is_empty() => {
+            format!(
+                "mend the cause and give `{ekslift} run` again, or `{ekslift} rollback` to undo the upgrade"
+            )
+        }
         (_, None) => return None,
         (_, Some(Reason::Approval)) => format!("{resume} at a terminal, or `{ekslift} resume --yes`"),
         (_, Some(Reason::Until | Reason::TimeLimit)) => format!("{resume} to go on"),
@@ -189,7 +199,9 @@ pub fn next_moves(status: &Status, ekslift: &str) -> Option<String> {
             "`{ekslift} rollback` undoes the run; `{ekslift} rollback --scope images` only ends the bad launches; with a better image, {resume}"
         ),
         _ if status.rollback.is_some() => {
-            format!("mend the cause, then {resume} or `{ekslift} rollback` to go on rolling back")
+            format!(
+                "mend or waive the cause, then {resume} or `{ekslift} rollback` to go on rolling back; `{ekslift} abort` closes the run as it is"
+            )
         }
         _ => format!("once the cause is mended, {resume} to go on; otherwise {others}"),
     })

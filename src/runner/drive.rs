@@ -10,7 +10,7 @@ use super::progress::Census;
 use super::status::{AN_ANSWER, Waiting};
 use super::tenure::{Tenure, TenureError};
 use super::watch::Watch;
-use super::{Answer, Error, Prompt, Session, Status, evidence, sampling};
+use super::{Answer, Error, Prompt, Session, Status, evidence, outages, sampling};
 use crate::machine::{self, *};
 use crate::model::*;
 use crate::{aws, kube};
@@ -134,7 +134,10 @@ impl<'s, 'a> Runner<'s, 'a> {
         // These come with most polls, and the wait that follows takes its own.
         if !matches!(
             record.event,
-            Event::WaveAdvanced { .. } | Event::NodesChanged(_) | Event::Sampled { .. }
+            Event::WaveAdvanced { .. }
+                | Event::NodesChanged(_)
+                | Event::Sampled { .. }
+                | Event::Outages { .. }
         ) {
             self.census.take(&self.seen, &self.run);
         }
@@ -154,6 +157,13 @@ impl<'s, 'a> Runner<'s, 'a> {
         let nodes = self.seen.nodes().ok().filter(|_| self.tenure.is_some());
         let turnover = nodes.and_then(|nodes| self.run.roster.turnover(nodes));
         turnover.map_or(Ok(()), |turnover| self.record(Event::NodesChanged(turnover)))
+    }
+
+    fn record_outages(&mut self) -> Result<(), Error> {
+        let reader =
+            self.session.observer.connected().filter(|_| self.tenure.is_some() && !self.run.is_closed());
+        let news = reader.and_then(|reader| outages::news(reader, &self.run, self.now()));
+        news.map_or(Ok(()), |event| self.record(event))
     }
 
     /// Ahead of any evidence, and otherwise when they bring news or have waited long enough.
@@ -335,6 +345,7 @@ impl<'s, 'a> Runner<'s, 'a> {
         if self.seen.nodes().is_ok_and(|nodes| self.run.roster.has_lost_any(nodes)) {
             self.call_roll()?;
         }
+        self.record_outages()?;
         let seen = std::mem::take(&mut self.seen);
         self.census.take(&seen, &self.run);
         self.time_left =
@@ -437,6 +448,7 @@ impl<'s, 'a> Runner<'s, 'a> {
         // A read that failed only for the evidence must not count against the next decision.
         self.seen.forget_failures();
         self.call_roll()?;
+        self.record_outages()?;
         self.keep(label, files)
     }
 
@@ -471,13 +483,24 @@ impl<'s, 'a> Runner<'s, 'a> {
         }
         let was_cut_short = self.run.touched && self.run.outcome == Some(Outcome::Aborted);
         let evidence = if was_cut_short { self.gather("abort").await? } else { Vec::new() };
-        self.record(Event::Closed { evidence })
+        self.record(Event::Closed { evidence, still_fenced: self.still_fenced() })
+    }
+
+    /// The marks have been mended by now, so whatever fence is left is meant to stay.
+    fn still_fenced(&self) -> Vec<NodeName> {
+        let nodes = self.seen.nodes().into_iter().flat_map(|nodes| nodes.values());
+        nodes
+            .filter(|node| node.marks.fence && self.run.may_have_marks)
+            .map(|node| node.name.clone())
+            .collect()
     }
 
     /// Closes a hop that another follows. The Lease stays, and the ConfigMap says that this hop is done.
     async fn hand_on(&mut self) -> Result<(), Error> {
         match self.prove_right().await? {
-            Right::Held => self.record(Event::Closed { evidence: Vec::new() }),
+            Right::Held => {
+                self.record(Event::Closed { evidence: Vec::new(), still_fenced: self.still_fenced() })
+            }
             Right::Withdrawn => Ok(()),
             Right::Unproven(failure) => self.failed_to_close(&failure).await,
         }

@@ -80,6 +80,11 @@ impl<'a> Session<'a> {
             let holder = lease.map(|lease| format!(", held by {}", lease.holder)).unwrap_or_default();
             return Err(Error::held(format!("the cluster has an open run, {}{holder}", summary.id)));
         }
+        if let Some(done) = attempt.filter(|run| run.is_closed() && run.outcome == Some(Outcome::Done))
+            && let Some(done) = Box::pin(self.verify_again(done, &playbook)).await?
+        {
+            return Ok(done);
+        }
         // One that was blocked or never approved has changed nothing, and simply gives way.
         open.into_iter().try_for_each(|run| self.give_way(run))?;
 
@@ -249,7 +254,7 @@ impl<'a> Session<'a> {
         }
         let at = self.observer.clock().now();
         let closing = Event::Closing { outcome: Outcome::Aborted, by: Some(self.operator.name()) };
-        for event in [closing, Event::Closed { evidence: Vec::new() }] {
+        for event in [closing, Event::Closed { evidence: Vec::new(), still_fenced: Vec::new() }] {
             self.journal.append(&run.id, &Record { at, event })?;
         }
         Ok(())
@@ -262,7 +267,7 @@ impl<'a> Session<'a> {
         let by = self.confirm(&Prompt::Abort(&consequences), &run).await.ok_or(Error::NotApproved)?;
         let mut runner = Runner::new(self, run);
         runner.record(Event::Closing { outcome: Outcome::Aborted, by: Some(by) })?;
-        runner.record(Event::Closed { evidence: Vec::new() })?;
+        runner.record(Event::Closed { evidence: Vec::new(), still_fenced: Vec::new() })?;
         Ok(runner.run)
     }
 

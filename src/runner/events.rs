@@ -88,10 +88,10 @@ fn told(Record { at, event }: &Record, run: &Run) -> Option<(bool, &'static str,
         Event::UpdateFailed { change, .. } => return Some((true, "UpdateFailed", update(change))),
         Event::FenceRaised => ("FenceRaised", "Karpenter may choose only the nodes that are released".into()),
         Event::FenceLifted => ("FenceLifted", "Karpenter may choose any node again".into()),
-        Event::WaveReleased { wave: Wave { number, pool, nodes, .. } } => {
+        Event::WaveReleased { wave: Wave { number, pool, nodes, .. }, .. } => {
             ("WaveReleased", format!("wave {number}, of pool {pool}: {}", some_of(nodes.values())))
         }
-        Event::WaveEnded { number, result } => ("WaveEnded", format!("wave {number}: {result}")),
+        Event::WaveEnded { number, result, .. } => ("WaveEnded", format!("wave {number}: {result}")),
         Event::NodesDeferred { nodes, .. } => {
             return Some((true, "NodesDeferred", format!("{} will go last", some_of(nodes.values()))));
         }

@@ -1,7 +1,7 @@
 //! What is kept at each checkpoint and halt. All of it comes from our own types, which hold no secrets,
-//! except Karpenter's log, which the reader scrubs.
+//! except logs and Events, which the reader scrubs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -111,10 +111,49 @@ async fn read_live(observer: &mut Observer, seen: &mut Observation, run: &Run, f
         files.add("readyz.json", observer.complete(seen, |seen| seen.api_server().map(json)).await);
         files.add("cloudtrail.json", observer.aws.trail(run.started_at).await.map(|events| json(&events)));
     }
+    for pod in observer.complete(seen, |seen| failing_pods(run, seen)).await.unwrap_or_default() {
+        let Ok(reader) = observer.kubernetes().await else { break };
+        let (events, log) = futures::join!(reader.pod_events(&pod.id), reader.last_log(&pod));
+        let name = format!("{}.{}", pod.id.namespace, pod.id.name);
+        files.add(&format!("{name}.events.txt"), events.map(event_lines));
+        files.add(&format!("{name}.log"), log);
+    }
     for pod in observer.complete(seen, karpenter_pods).await.unwrap_or_default() {
-        let log = async { observer.kubernetes().await?.log(&pod).await };
+        let log = async { observer.kubernetes().await?.karpenter_log(&pod).await };
         files.add(&format!("{}.log", pod.name), log.await);
     }
+}
+
+/// Those that a halt names, and those that a rollback is about to evict. Their logs go when they do.
+fn failing_pods(run: &Run, seen: &Observation) -> Seen<Vec<Pod>> {
+    const MOST: usize = 10;
+    let named: Vec<_> =
+        run.stop().into_iter().flat_map(|stop| &stop.blockers).filter_map(|it| it.pod.as_ref()).collect();
+    let is_about_to_evict = run.phase == Some(Phase::RollbackImages);
+    if named.is_empty() && !is_about_to_evict {
+        return Ok(Vec::new());
+    }
+    let (pods, nodes) = (seen.pods()?, seen.nodes()?);
+    let is_on_new_node = |pod: &&Pod| {
+        pod.node.as_ref().and_then(|it| nodes.get(it)).is_some_and(|it| it.minor == Some(run.playbook.to))
+    };
+    let stranded = pods.ailing().filter(|pod| is_about_to_evict && !pod.ready).filter(is_on_new_node);
+    let failing =
+        named.into_iter().filter_map(|id| pods.get(id)).filter(|pod| !pod.ready || pod.restarts > 0);
+    let mut owners = BTreeSet::new();
+    Ok(failing.chain(stranded).filter(|pod| owners.insert(pod.owner_or_self())).take(MOST).cloned().collect())
+}
+
+fn event_lines(events: Option<Vec<PodEvent>>) -> Vec<u8> {
+    let line = |PodEvent { at, is_warning, reason, message }: PodEvent| {
+        let kind = if is_warning { "Warning" } else { "Normal" };
+        format!("{} {kind} {}: {}\n", at.unwrap_or_default(), printable(&reason), printable(&message))
+    };
+    events
+        .map_or("this identity may not list Events\n".into(), |events| {
+            events.into_iter().map(line).collect::<String>()
+        })
+        .into_bytes()
 }
 
 fn karpenter_pods(seen: &Observation) -> Seen<Vec<ObjectRef>> {

@@ -79,8 +79,9 @@ pub struct Observer {
     pub(super) aws: aws::Reader,
     network: Network,
     pub(super) playbook: Arc<Playbook>,
-    /// Set for `verify`, with any baseline: every gate is then sampled, and not only tried.
-    verifies: Option<Option<Baseline>>,
+    /// Set for `verify`, with what the last run recorded and whether it was undone: every gate is then sampled,
+    /// and not only tried.
+    verifies: Option<Arc<(Recorded, bool)>>,
     watch_for: Option<Duration>,
     connection: Option<(Route, Option<kube::Reader>)>,
     access: Option<aws::Access>,
@@ -122,8 +123,13 @@ impl Observer {
         }
     }
 
-    pub fn verifying(self, baseline: Option<Baseline>) -> Self {
-        Self { verifies: Some(baseline), ..self }
+    pub fn verifying(self, recorded: &Recorded, is_undone: bool) -> Self {
+        Self { verifies: Some(Arc::new((recorded.clone(), is_undone))), ..self }
+    }
+
+    /// One that has read nothing yet, for this playbook.
+    pub(super) fn afresh(&self, playbook: &Playbook) -> Self {
+        Self::new(self.network.clone(), playbook)
     }
 
     /// For work beside the loop. It shares the connection, so it must not read the kinds that are watched.
@@ -263,13 +269,15 @@ impl Observer {
         let (playbook, verifies) = (self.playbook.clone(), self.verifies.clone());
         let is_wanted = |gate: &&GateSettings| match (&gate.probe, &verifies) {
             (Probe::BuiltIn(_), None) => false,
-            // The others count what has changed since the baseline.
-            (Probe::BuiltIn(gate), Some(None)) => matches!(gate, BuiltIn::DnsEndpoints | BuiltIn::ApiLatency),
+            // The others count what a ledger gives to the run.
+            (Probe::BuiltIn(gate), Some(run)) if run.0.ledger.is_none() => {
+                matches!(gate, BuiltIn::DnsEndpoints | BuiltIn::ApiLatency)
+            }
             _ => true,
         };
         let watch =
             Watch::new(playbook.gates.0.iter().filter(is_wanted), playbook.timing, self.clock().clone());
-        watch.settle(self, verifies.as_ref().and_then(Option::as_ref), verifies.is_none()).await
+        watch.settle(self, verifies.as_deref()).await
     }
 
     async fn cluster(&mut self) -> Result<Cluster, Failure> {

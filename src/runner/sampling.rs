@@ -62,7 +62,9 @@ fn is_watched(run: &Run) -> bool {
 
 async fn look(run: &Run, observer: &mut Observer, seen: &mut Observation, watch: &mut Watch) {
     let had_failures = seen.failures().next().is_some();
-    while let Err(part) = watch.look(seen, run.recorded.baseline.as_ref(), &run.restarted) {
+    while let Err(part) =
+        watch.look(seen, run.recorded.baseline.as_ref(), run.judge(seen, observer.clock().now()))
+    {
         // A rollback waits for no read that only a gate wants.
         if run.rollback.is_some() {
             return;

@@ -108,7 +108,9 @@ impl Source {
             Part::Services => from_cluster!(services),
             Part::UsesIpvs => from_cluster!(uses_ipvs),
             Part::Volumes => from_cluster!(volumes),
-            Part::Warning(pod) => from_cluster!(warning, pod),
+            Part::PodEvents(pod) => from_cluster!(pod_events, pod),
+            Part::Refusal(owner) => from_cluster!(refusal, owner),
+            Part::OwnerScale(owner) => from_cluster!(owner_scale, owner),
             Part::Webhooks => from_cluster!(webhooks),
             Part::Workloads => from_cluster!(workloads),
 

@@ -69,6 +69,9 @@ pub struct Status {
     /// Set if the run is one hop of several. `from` and `to` above are then that hop's.
     #[serde(default)]
     pub hop: Option<HopStatus>,
+    /// The nodes that `nodes.skip` left out, and that kept their fence when the run closed.
+    #[serde(default)]
+    pub still_fenced: Vec<NodeName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -236,6 +239,7 @@ impl Status {
             (_, Some(Outcome::Aborted)) => State::Aborted,
             (None, None) => State::Running,
         };
+        let has_relapsed = state == State::Done && run.has_failed_verification();
         let phase_status = |&phase: &Phase| {
             let state = match run.next_phase() {
                 _ if run.done.contains(&phase) => PhaseState::Done,
@@ -268,9 +272,14 @@ impl Status {
             updated_at: now,
             reason: stop.map(|stop| stop.reason),
             bad_image: stop.is_some_and(|stop| stop.after.unwrap_or(stop.reason) == Reason::BadImage),
-            message: stop.map(|stop| stop.message.clone()),
+            message: stop.map(|stop| stop.message.clone()).or(has_relapsed
+                .then(|| "the upgrade finished, but the cluster no longer passes its verification".into())),
             waiting: marking(run).filter(|_| state == State::Running),
-            blockers: run.stop().map(|stop| stop.blockers.clone()).unwrap_or_default(),
+            blockers: match (run.stop(), &run.verification) {
+                (Some(stop), _) => stop.blockers.clone(),
+                (None, Some(findings)) if has_relapsed => Blocker::of_findings(findings),
+                (None, _) => Vec::new(),
+            },
             in_flight: stop.map(|stop| stop.in_flight.clone()).unwrap_or_default(),
             fenced_since: run.fence_wanted(),
             fence_unconfirmed: stop.and_then(|stop| stop.unconfirmed.clone()),
@@ -287,6 +296,7 @@ impl Status {
             window_closes_at: schedule.and_then(|schedule| Calendar::new(schedule, now, 2).closes()),
             resume_at: stop.and_then(|stop| stop.resume_at),
             hop: HopStatus::of(run),
+            still_fenced: if state.is_open() { Vec::new() } else { run.still_fenced.clone() },
         }
     }
 

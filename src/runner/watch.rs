@@ -1,6 +1,5 @@
 //! Samples the gates beside the loop, each at its own pace, and keeps the samples until the journal takes them.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +10,8 @@ use super::Observer;
 use super::errand::Errand;
 use super::gauge::{Gauge, Occasion};
 use crate::clock::Clock;
-use crate::machine::{Symptoms, Tally, Terms};
+use crate::ledger::{Judge, Terms};
+use crate::machine::{Symptoms, Tally};
 use crate::model::*;
 use crate::playbook::{BuiltIn, GateSettings, Probe, Timing};
 
@@ -159,10 +159,9 @@ impl Watch {
         &mut self,
         seen: &Observation,
         baseline: Option<&Baseline>,
-        restarted: &BTreeMap<WorkloadRef, String>,
+        judge: Seen<Option<Judge>>,
     ) -> Result<(), Part> {
-        let terms = Terms { baseline, restarted, stall: self.timing.stall, now: self.clock.now() };
-        let mut readings = match self.symptoms.look(&terms, seen) {
+        let mut readings = match judge.and_then(|judge| self.symptoms.look(judge.as_ref(), seen)) {
             Err(Gap::Unread(part)) => return Err(part),
             Err(Gap::Failed(failure)) => Err(failure),
             Ok(readings) => Ok(readings),
@@ -230,16 +229,24 @@ impl Watch {
     pub async fn settle(
         mut self,
         observer: &mut Observer,
-        baseline: Option<&Baseline>,
-        is_trial: bool,
+        verifies: Option<&(Recorded, bool)>,
     ) -> Vec<Standing> {
+        let (playbook, is_trial) = (observer.playbook.clone(), verifies.is_none());
+        let (recorded, is_undoing) =
+            verifies.map_or((None, false), |(recorded, is_undone)| (Some(recorded), *is_undone));
+        let (baseline, ledger) =
+            recorded.map_or((None, None), |it| (it.baseline.as_ref(), it.ledger.as_deref()));
         let pause = self.timing.poll.min(Duration::from_secs(1));
         self.hurry = Some((pause, Occasion { is_trial, look_back_to: None }));
         loop {
             let mut seen = Observation::default();
-            while self.symptoms_are_due()
-                && let Err(part) = self.look(&seen, baseline, &BTreeMap::new())
-            {
+            while self.symptoms_are_due() {
+                let terms = Terms { playbook: &playbook, seen: &seen, is_undoing, now: self.clock.now() };
+                let Err(part) =
+                    self.look(&seen, baseline, ledger.map(|it| Judge::new(it, terms)).transpose())
+                else {
+                    break;
+                };
                 Box::pin(observer.read(part, &mut seen)).await;
             }
             self.tend(observer, baseline).await;

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::Sim;
+use super::actors::witness::Harm;
 use super::critical_path::{CriticalPath, Timekeeper};
 use super::engine::Engine;
 
@@ -17,6 +18,8 @@ pub struct Account {
     pub pods: usize,
     pub requests: usize,
     pub breaches: Vec<String>,
+    /// The first that a planted fault has done.
+    pub harm: Option<Harm>,
 }
 
 impl Sim {
@@ -36,6 +39,7 @@ impl Sim {
                 pods: cluster.objects.pods.len(),
                 requests: world.requests.len(),
                 breaches: world.watcher.breaches.clone(),
+                harm: world.witness.harm.clone(),
             }
         })
     }

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde_json::json;
 
 use super::actors::{self, Actor};
 use super::builtin::{Cluster, controllers};
 use super::critical_path::Timekeeper;
 use super::history::Change;
-use super::objects::{Taint, Verb, Write, after, text};
+use super::objects::{Kind, Taint, Verb, Write, after, stamp, text};
 use super::scenario::Timings;
 use super::world::World;
 use super::{Fault, Scenario, WatchFailure, seed};
@@ -66,6 +67,7 @@ impl Engine {
         }
         engine.world.scenario.timings = scenario.timings;
         engine.world.history.clear();
+        engine.world.changes += 1;
         scenario.faults.iter().for_each(|fault| engine.inject(fault.clone(), now));
         engine.settle(now);
         engine
@@ -150,8 +152,29 @@ impl Engine {
     }
 }
 
+/// The Event by which a controller reports that admission has refused this write, if it has.
+fn refusal(world: &World, write: &Write, now: Timestamp) -> Option<Write> {
+    let (Kind::Pod, Verb::Create(pod)) = (write.kind, &write.verb) else { return None };
+    let metadata = &pod["metadata"];
+    let (owner, namespace) = (&metadata["ownerReferences"][0], &metadata["namespace"]);
+    actors::harm::is_refused(world, text(&metadata["labels"]["app"])).then(|| {
+        Write::create(Kind::Event, json!({
+            "metadata": {"name": format!("{}.refused", text(&owner["name"])), "namespace": namespace},
+            "involvedObject": {"kind": owner["kind"], "namespace": namespace, "name": owner["name"]},
+            "type": "Warning",
+            "reason": "FailedCreate",
+            "message": "Error creating: admission webhook \"policy.example.com\" denied the request: no team label",
+            "lastTimestamp": stamp(now),
+        }))
+    })
+}
+
 /// Whether the write was taken. An actor needs no telling: it asks again when it next looks.
 fn apply(cluster: &mut Cluster, world: &mut World, write: Write, now: Timestamp) -> bool {
+    if let Some(event) = refusal(world, &write, now) {
+        let _ = cluster.apply(event, now);
+        return false;
+    }
     let evicts = matches!(write.verb, Verb::Evict);
     let written = cluster.apply(write, now);
     if let (Ok(pod), true) = (&written, evicts) {

@@ -84,6 +84,12 @@ pub enum Fault {
         #[serde(default)]
         after_nodes: usize,
     },
+    /// On nodes of the target minor, only the pods whose container image contains this text fail.
+    NewImageHarms { image: String, failure: PodFailure },
+    /// While this add-on is not on the version that it started with, such pods crash on any node.
+    AddonHarms { addon: String, image: String },
+    /// Admission refuses every new pod of the workload of this name. Its controller says so in an Event.
+    PodsRefused { workload: String },
     /// Pods crash if their container image contains this text, such as `coredns:v1.14` or `/web:`.
     ContainerCrashes { image: String },
     /// UpdateNodegroupVersion answers 400 to an older minor or launch template version.
@@ -147,10 +153,26 @@ pub enum ImageFailure {
     /// All but DaemonSet pods go into CrashLoopBackOff.
     PodsCrash,
     NeverJoins,
+    /// Nodes are Ready, but nothing takes their pool's startup taints off.
+    NeverInitializes,
     /// All but DaemonSet pods stay in ContainerCreating, as when the CNI has no address for them.
     NoAddresses,
     /// Nodes register and are NotReady. Pods that were Ready stay so until they are thrown off.
     NotReady,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PodFailure {
+    /// CrashLoopBackOff or, for a pod that is never restarted, Failed.
+    Crash,
+    /// It runs, and fails its readiness probe.
+    NeverReady,
+    NoAddress,
+    /// Its image is only in the old nodes' caches.
+    NoImage,
+    /// It is Ready, and never registered with its load balancer.
+    NoTarget,
 }
 
 impl Fault {

@@ -99,6 +99,13 @@ impl Sim {
         self.with(|engine, _| engine.world.watcher.breaches.clone())
     }
 
+    /// What a planted fault has harmed, if anything, and how many steps clients have begun since.
+    pub fn harm(&self) -> Option<(super::Harm, usize)> {
+        self.with(|Engine { world, .. }, _| {
+            world.witness.harm.clone().map(|harm| (harm.clone(), world.watcher.steps - harm.steps))
+        })
+    }
+
     /// The client's marks, cordons, Lease and ConfigMap that are still in the cluster.
     pub fn leftovers(&self) -> Vec<String> {
         self.with(|engine, _| engine.world.watcher.leftovers(&engine.cluster.objects))

@@ -1,5 +1,8 @@
 //! Workloads as objects, with their PDBs and volumes.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use super::objects::{Kind, Write, fingerprint, keys};
@@ -10,8 +13,7 @@ const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
 /// One of the cluster's owner's workloads, with `extra` merged over it.
 pub fn application(spec: &WorkloadSpec, extra: &Value) -> Vec<Write> {
-    let image = format!("registry.example/{}:1.0", spec.name);
-    workload(spec, &json!({"app": spec.name}), &spec.name, &image, extra)
+    workload(spec, &json!({"app": spec.name}), &spec.name, &image_of(spec), extra)
 }
 
 /// A workload whose pods have `labels` and one container, with `extra` merged over it; and what it needs.
@@ -23,6 +25,22 @@ pub fn workload(
     extra: &Value,
 ) -> Vec<Write> {
     let selector = json!({"matchLabels": labels});
+    if matches!(spec.kind, WorkloadKind::Operator | WorkloadKind::Job) {
+        let pod = |number: usize| {
+            let owner = if spec.kind == WorkloadKind::Job {
+                format!("{}-{number}", spec.name)
+            } else {
+                spec.name.clone()
+            };
+            let mut pod = controlled_pod(spec, &owner, &format!("{}-{number}", spec.name));
+            json_patch::merge(&mut pod, extra["spec"].get("template").unwrap_or(&json!({})));
+            Write::create(Kind::Pod, pod)
+        };
+        return (1..=spec.replicas)
+            .map(pod)
+            .chain(spec.pdb.iter().map(|pdb| budget(spec, pdb, &selector)))
+            .collect();
+    }
     let mut all_labels = json!(spec.labels);
     json_patch::merge(&mut all_labels, labels);
     let mut object = json!({
@@ -30,8 +48,8 @@ pub fn workload(
         "spec": {"selector": selector, "template": {"metadata": {"labels": all_labels}}},
     });
     object["spec"]["template"]["spec"] = pod(spec, &selector, container, image);
-    if spec.do_not_disrupt {
-        object["spec"]["template"]["metadata"]["annotations"][keys::DO_NOT_DISRUPT] = "true".into();
+    for (key, value) in annotations(spec) {
+        object["spec"]["template"]["metadata"]["annotations"][key] = value.into();
     }
     let (kind, fields) = match spec.kind {
         WorkloadKind::Deployment => {
@@ -43,7 +61,7 @@ pub fn workload(
                 json!({"replicas": spec.replicas, "serviceName": spec.name, "updateStrategy": strategy});
             (Kind::StatefulSet, fields)
         }
-        WorkloadKind::DaemonSet => (Kind::DaemonSet, json!({})),
+        _ => (Kind::DaemonSet, json!({})),
     };
     json_patch::merge(&mut object["spec"], &fields);
     json_patch::merge(&mut object, extra);
@@ -57,11 +75,48 @@ pub fn workload(
     writes
 }
 
+fn annotations(spec: &WorkloadSpec) -> impl Iterator<Item = (&'static str, String)> {
+    let runs_for =
+        spec.runs_for.or(Some(Duration::from_hours(24))).filter(|_| spec.kind == WorkloadKind::Job);
+    let times =
+        [(keys::STARTS_IN, spec.starts_in), (keys::STOPS_IN, spec.stops_in), (keys::RUNS_FOR, runs_for)];
+    let times = times
+        .into_iter()
+        .filter_map(|(key, time)| Some((key, humantime::format_duration(time?).to_string())));
+    times.chain(spec.do_not_disrupt.then(|| (keys::DO_NOT_DISRUPT, "true".into())))
+}
+
+/// A pod of the Job or the operator's object named `owner`, which is not itself stored.
+pub fn controlled_pod(spec: &WorkloadSpec, owner: &str, name: &str) -> Value {
+    let is_job = spec.kind == WorkloadKind::Job;
+    let (api_version, kind) = if is_job { ("batch/v1", "Job") } else { ("example.com/v1", "Database") };
+    let mut object = json!({
+        "metadata": {
+            "name": name,
+            "namespace": spec.namespace,
+            "labels": spec.labels,
+            "annotations": annotations(spec).collect::<BTreeMap<_, _>>(),
+            "ownerReferences": [{"apiVersion": api_version, "kind": kind, "name": owner, "uid": owner, "controller": true}],
+        },
+        "spec": pod(spec, &json!({"matchLabels": {"app": spec.name}}), &spec.name, &image_of(spec)),
+    });
+    object["metadata"]["labels"]["app"] = spec.name.as_str().into();
+    if is_job {
+        object["metadata"]["labels"]["job-name"] = owner.into();
+        object["spec"]["restartPolicy"] = if spec.restarts_in_place { "OnFailure" } else { "Never" }.into();
+    }
+    object
+}
+
+fn image_of(spec: &WorkloadSpec) -> String {
+    format!("registry.example/{}:1.0", spec.name)
+}
+
 fn pod(spec: &WorkloadSpec, selector: &Value, container: &str, image: &str) -> Value {
     let requests = json!({"cpu": format!("{}m", spec.millicpu), "memory": "128Mi"});
     let mut pod = json!({
         "containers": [{"name": container, "image": image, "resources": {"requests": requests}}],
-        "terminationGracePeriodSeconds": 30,
+        "terminationGracePeriodSeconds": 30 + spec.stops_in.unwrap_or_default().as_secs(),
     });
     if spec.kind != WorkloadKind::DaemonSet {
         pod["containers"][0]["resources"]["limits"] = json!({"memory": "256Mi"});

@@ -23,7 +23,7 @@
 //! | `remote` | A real API server and its controllers, in place of those |
 //! | `serve` | The same on loopback, with the files that clients need |
 //! | `coaching`, `mending` | For a rehearsal: measuring the world, and clearing what holds a run up |
-//! | `watcher` | Judges clients against the safety rules |
+//! | `watcher`, `actors/witness` | Judge clients against the safety rules, and against the harm that a fault has done |
 //! | `account`, `critical_path` | What became of an upgrade, and how long it had to take |
 
 mod account;
@@ -66,7 +66,7 @@ use tokio::sync::Notify;
 
 pub use self::builtin::Body;
 use self::engine::Engine;
-pub use self::faults::{Cause, Fault, ImageFailure, WatchFailure};
+pub use self::faults::{Cause, Fault, ImageFailure, PodFailure, WatchFailure};
 pub use self::history::Request;
 pub use self::mending::Mend;
 pub use self::scenario::{Scenario, ScenarioError};
@@ -74,6 +74,7 @@ pub use self::serve::{ServeError, ServeOptions, serve};
 #[cfg(test)]
 #[allow(unused_imports, reason = "for the product's tests")]
 pub use self::{
+    actors::witness::Harm,
     eks::{Eks, Goal, Subject, Update, UpdateStatus},
     groups::{Build, Group},
     handles::NodeState,

@@ -165,6 +165,7 @@ fn pool(pool: &PoolSpec) -> Write {
     };
     let mut spec = json!({
         "replicas": pool.is_static.then_some(pool.nodes),
+        "weight": pool.weight,
         "template": {"spec": {
             "nodeClassRef": {"group": group, "kind": kind, "name": pool.class},
             "requirements": requirements,
@@ -177,6 +178,10 @@ fn pool(pool: &PoolSpec) -> Write {
             "budgets": budgets.collect::<Vec<_>>(),
         },
     });
+    if !pool.startup_taints.is_empty() {
+        let taints = pool.startup_taints.iter().map(|key| json!({"key": key, "effect": "NoSchedule"}));
+        spec["template"]["spec"]["startupTaints"] = taints.collect();
+    }
     if !pool.labels.is_empty() {
         spec["template"]["metadata"]["labels"] = json!(pool.labels);
     }

@@ -33,6 +33,10 @@ pub enum Deed {
 #[derive(Default)]
 pub struct Watcher {
     pub breaches: Vec<String>,
+    /// How many updates clients have asked for, and how many waves of old nodes they have released.
+    pub steps: usize,
+    released: BTreeSet<Id>,
+    last_release: Option<Timestamp>,
     /// When the open run first fenced a node or bumped the control plane.
     guarding_since: Option<Timestamp>,
     /// The highest minor that the control plane has been sent to.
@@ -66,6 +70,10 @@ impl Watcher {
         self.highest_bump.map_or(first, |bump| bump.max(first)).min(scenario.target)
     }
 
+    pub fn has_released(&self, node: &Id) -> bool {
+        self.released.contains(node)
+    }
+
     pub fn hear_from_runner(&mut self, scenario: &Scenario, now: Timestamp) {
         self.runner_heard = Some((self.runner_alive_since(scenario, now).unwrap_or(now), now));
     }
@@ -94,6 +102,7 @@ impl Watcher {
                 || format!("made twice: the running update of {change} was sent again with another token");
             return self.forbid(repeated && token(&running.request) != token(request), breach);
         }
+        self.steps += 1;
         let in_place = match goal {
             Goal::ControlPlane { from, to } => from == to,
             Goal::Addon(addon) => {
@@ -306,7 +315,15 @@ impl Watcher {
         }
         match [old, new].map(|annotations| text(&annotations[keys::DO_NOT_DISRUPT]) == "true") {
             [false, true] => drop(self.still_fenced.insert(node.clone())),
-            [_, false] => drop(self.still_fenced.remove(node)),
+            [was_held, false] => {
+                self.still_fenced.remove(node);
+                // Nodes that are let go within a moment of each other are one wave.
+                let is_of_last_wave =
+                    self.last_release.is_some_and(|last| now.duration_since(last).as_secs() < 1);
+                if was_held && self.released.insert(node.clone()) && !is_of_last_wave {
+                    (self.steps, self.last_release) = (self.steps + 1, Some(now));
+                }
+            }
             [true, true] => {}
         }
 

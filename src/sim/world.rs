@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 use super::actors::balancers::Targets;
 use super::actors::fargate::Tenancy;
 use super::actors::karpenter::Controller;
+use super::actors::life::Life;
 use super::actors::obstacles::Obstacle;
+use super::actors::witness::Witness;
 use super::builtin::controllers::Scheduler;
 use super::eks::Eks;
 use super::faults::Faults;
@@ -53,6 +55,8 @@ pub struct World {
     pub found: Found,
     pub faults: Faults,
     pub watcher: Watcher,
+    pub witness: Witness,
+    pub life: Life,
     pub requests: Vec<Request>,
     /// A served cluster moves this to a file as it goes, so no actor may rely on it.
     pub history: Vec<Happening>,
@@ -108,6 +112,8 @@ impl World {
             found: Found::default(),
             faults: Faults::default(),
             watcher: Watcher::default(),
+            witness: Witness::default(),
+            life: Life::new(scenario.seed),
             requests: Vec::new(),
             history: Vec::new(),
             old_claims_chosen: BTreeSet::new(),

@@ -216,7 +216,7 @@ fn a_latest_that_moves_voids_the_canary() {
         world.finish_with(Command::RESUME).await;
         assert!(world.sim.nodes().iter().all(|node| node.image == second));
         assert_eq!(
-            world.count(|event| matches!(event, Event::WaveReleased { wave } if wave.canary.is_some())),
+            world.count(|event| matches!(event, Event::WaveReleased { wave, .. } if wave.canary.is_some())),
             2
         );
     });

@@ -20,6 +20,7 @@ mod handover;
 mod hops;
 mod imports;
 mod kube_checks;
+mod living;
 mod manual;
 mod nodes;
 mod pace;
@@ -77,7 +78,7 @@ fn pinned(version: &str) -> AddonSettings {
 
 /// For hooks: the release of a wave.
 fn wave(number: usize) -> impl Fn(&Event) -> bool {
-    move |event| matches!(event, Event::WaveReleased { wave } if wave.number == number)
+    move |event| matches!(event, Event::WaveReleased { wave, .. } if wave.number == number)
 }
 
 /// For hooks: the start of a phase.

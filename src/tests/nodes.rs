@@ -197,7 +197,7 @@ fn held_images_keep_new_nodes_old_and_let_a_pause_lift_the_fence() {
     simulate(runbook(), async |world| {
         let spec = |world: &World| world.sim.object(Kind::Class, "al2023").unwrap()["spec"].clone();
         let original = spec(world);
-        world.playbook.nodes.hold_images = true;
+        world.playbook.nodes.hold_images = Some(true);
         assert_eq!(planned(world, Action::UpdateNodeClass).await, ["al2023", "al2023"]);
         world.give(Command::until(Phase::AddonUpdate)).await.exits(Exit::Done);
         assert!(world.sim.nodes().iter().all(|node| !node.protected));
@@ -227,7 +227,7 @@ fn held_images_keep_new_nodes_old_and_let_a_pause_lift_the_fence() {
 fn held_images_are_let_go_by_a_rollback_from_before_the_bump() {
     simulate(scenario("control-plane-fails"), async |world| {
         let original = world.sim.object(Kind::Class, "al2023").unwrap()["spec"].clone();
-        world.playbook.nodes.hold_images = true;
+        world.playbook.nodes.hold_images = Some(true);
         world.give(Command::RUN).await.halts(Reason::ControlPlaneFailed);
         world.give(Command::ROLLBACK).await.exits(Exit::Done);
         assert_eq!(world.sim.object(Kind::Class, "al2023").unwrap()["spec"], original);

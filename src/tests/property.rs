@@ -15,7 +15,7 @@ const USUAL_SEEDS: std::ops::Range<u64> = 0..24;
 /// Commands given under fire. After them the faults end, and the run must reach its goal.
 const ROUNDS: usize = 5;
 
-fn pick<T: Clone>(dice: &mut Rng, choices: &[T]) -> T {
+pub fn pick<T: Clone>(dice: &mut Rng, choices: &[T]) -> T {
     choices[dice.usize(..choices.len())].clone()
 }
 
@@ -179,15 +179,17 @@ fn play(seed: u64) {
     });
 }
 
-#[test]
-fn any_mix_of_faults_halts_and_rollbacks_ends_well_with_no_rule_broken() {
-    let asked = std::env::var("EKSLIFT_SEEDS").ok().map(|range| {
+/// Those that `EKSLIFT_SEEDS` asks for, or else the usual ones.
+pub fn seeds(usual: std::ops::Range<u64>) -> std::ops::Range<u64> {
+    std::env::var("EKSLIFT_SEEDS").map_or(usual, |range| {
         let (first, end) = range.split_once("..").expect("EKSLIFT_SEEDS is a range such as 0..2000");
         first.parse().unwrap()..end.parse().unwrap()
-    });
-    let failed: Vec<_> = asked
-        .unwrap_or(USUAL_SEEDS)
-        .filter(|&seed| std::panic::catch_unwind(|| play(seed)).is_err())
-        .collect();
+    })
+}
+
+#[test]
+fn any_mix_of_faults_halts_and_rollbacks_ends_well_with_no_rule_broken() {
+    let failed: Vec<_> =
+        seeds(USUAL_SEEDS).filter(|&seed| std::panic::catch_unwind(|| play(seed)).is_err()).collect();
     assert_eq!(failed, [0; 0], "these seeds failed");
 }

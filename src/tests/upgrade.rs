@@ -30,7 +30,7 @@ fn no_old_node_is_disrupted_before_its_wave() {
     simulate(runbook(), async |world| {
         world.finish_with(Command::RUN).await;
         let released_at = |node: &str| {
-            let has_it = |event: &Event| matches!(event, Event::WaveReleased { wave } if wave.nodes.values().any(|name| &**name == node));
+            let has_it = |event: &Event| matches!(event, Event::WaveReleased { wave, .. } if wave.nodes.values().any(|name| &**name == node));
             world.records().iter().find(|record| has_it(&record.event)).map(|record| record.at).unwrap()
         };
         let mut disruptions = 0;

@@ -75,6 +75,8 @@ pub fn rules(playbook: &Playbook) -> Vec<Rule<'static>> {
         rule(Full, "", "events", &["list"]).optional(),
         rule(Full, "", "pods/log", &["get"]).optional(),
         rule(Full, "storage.k8s.io", "volumeattachments", &["list"]).optional(),
+        // To learn how many pods an operator or an Argo Rollout wants.
+        rule(Full, "*", "*/scale", &["get"]).optional(),
         // To restart what runs on Fargate, and for `nodes.surge`.
         rule(Full, "apps", "deployments", &["patch"]).optional(),
         rule(Full, "apps", "statefulsets", &["patch"]).optional(),

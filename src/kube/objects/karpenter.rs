@@ -24,6 +24,7 @@ pub type ClaimObject = Object<ClaimSpec, ClaimStatus>;
 pub struct ClaimSpec {
     pub(super) node_class_ref: ClassRef,
     pub(super) requirements: Vec<Requirement>,
+    startup_taints: Vec<Taint>,
     expire_after: String,
     termination_grace_period: String,
 }
@@ -91,6 +92,7 @@ impl Kind for ClaimObject {
             waiting_on: pending
                 .and_then(|step| conditions.get(step))
                 .map(|condition| condition.reason.clone()),
+            startup_taints: spec.startup_taints.into_iter().map(|taint| taint.key).collect(),
             drifted: conditions.is_true("Drifted"),
             chosen: conditions.is_true("DisruptionReason"),
             deleting_since: meta.deletion_timestamp,

@@ -17,12 +17,12 @@ mod workload;
 
 pub use karpenter::{ClaimObject, ClassObject};
 pub use node::{CORDONED_BY, FENCED_BY, NodeObject, OUTDATED};
-pub use obstacle::{AttachmentObject, EventObject, WebhooksObject};
+pub use obstacle::{AttachmentObject, EventObject};
 pub use pod::{PdbObject, PodObject};
 pub use pool::PoolObject;
 pub use service::{IngressObject, ServiceObject};
 pub use survey::{CronJobObject, PodMetricsObject, VolumeObject, WrittenObject};
-pub use webhook::{ConfigurationObject, Mutating, NamespaceObject, Validating};
+pub use webhook::{ConfigurationObject, EvictionHooksObject, Mutating, NamespaceObject, Validating};
 pub use workload::{DaemonSet, Deployment, RESTARTED_AT, StatefulSet, WorkloadObject};
 
 use jiff::Timestamp;
@@ -53,6 +53,11 @@ pub trait Kind: DeserializeOwned + Clone + Send + 'static {
     fn is_missed(&self) -> bool {
         false
     }
+
+    /// Whether it is a workload with no Ready pod, which is news even if it has one again at the next look.
+    fn is_down(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -73,6 +78,7 @@ pub struct Meta {
     generation: i64,
     creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<Timestamp>,
+    deletion_grace_period_seconds: Option<i64>,
     finalizers: Vec<String>,
     labels: Labels,
     annotations: Labels,
@@ -132,6 +138,7 @@ struct Condition {
     reason: String,
     message: String,
     observed_generation: Option<i64>,
+    last_transition_time: Option<Timestamp>,
 }
 
 #[derive(Clone, Default, Deserialize)]

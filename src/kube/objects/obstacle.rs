@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::{Kind, Meta, Object};
-use crate::model::{Attachment, NodeName};
+use crate::model::{Attachment, NodeName, PodEvent, scrubbed};
 
 pub type AttachmentObject = Object<AttachmentSpec, AttachmentStatus>;
 
@@ -59,64 +59,27 @@ impl Kind for AttachmentObject {
 }
 
 #[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct WebhooksObject {
-    metadata: Meta,
-    webhooks: Vec<Webhook>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct Webhook {
-    rules: Vec<Rule>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct Rule {
-    operations: Vec<String>,
-    resources: Vec<String>,
-}
-
-impl Kind for WebhooksObject {
-    type Key = String;
-    /// Whether it is asked about evictions.
-    type Model = bool;
-
-    const GROUP: &str = "/apis/admissionregistration.k8s.io/v1";
-    const PLURAL: &str = "validatingwebhookconfigurations";
-
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
-
-    fn key(&self) -> String {
-        self.metadata.name.clone()
-    }
-
-    fn into_model(self) -> bool {
-        let any_of =
-            |listed: &[String], wanted: &[&str]| listed.iter().any(|word| wanted.contains(&word.as_str()));
-        self.webhooks.iter().flat_map(|webhook| &webhook.rules).any(|rule| {
-            any_of(&rule.operations, &["CREATE", "*"])
-                && any_of(&rule.resources, &["pods/eviction", "pods/*", "*/eviction", "*/*"])
-        })
-    }
-}
-
-#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct EventObject {
     metadata: Meta,
+    pub involved_object: Involved,
     last_timestamp: Option<Timestamp>,
+    r#type: String,
     reason: String,
     message: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Involved {
+    pub kind: String,
+    pub name: String,
 }
 
 impl Kind for EventObject {
     /// Oldest first.
     type Key = (Option<Timestamp>, String);
-    type Model = String;
+    type Model = PodEvent;
 
     const GROUP: &str = "/api/v1";
     const PLURAL: &str = "events";
@@ -129,7 +92,12 @@ impl Kind for EventObject {
         (self.last_timestamp.or(self.metadata.creation_timestamp), self.metadata.name.clone())
     }
 
-    fn into_model(self) -> String {
-        format!("{}: {}", self.reason, crate::model::scrubbed(&self.message))
+    fn into_model(self) -> PodEvent {
+        PodEvent {
+            at: self.key().0,
+            is_warning: self.r#type == "Warning",
+            message: scrubbed(&self.message),
+            reason: self.reason,
+        }
     }
 }

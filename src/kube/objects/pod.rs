@@ -1,10 +1,12 @@
 //! Pods and their disruption budgets.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use super::{Condition, Conditions, DO_NOT_DISRUPT, Kind, Meta, Object, go_duration};
 use crate::model::*;
+
+const ROLLOUT_HASH: &str = "rollouts-pod-template-hash";
 
 pub type PodObject = Object<PodSpec, PodStatus>;
 
@@ -17,6 +19,20 @@ pub struct PodSpec {
     affinity: Affinity,
     tolerations: Vec<Toleration>,
     volumes: Vec<PodVolume>,
+    containers: Vec<ContainerSpec>,
+    readiness_gates: Vec<ReadinessGate>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct ContainerSpec {
+    image: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ReadinessGate {
+    condition_type: String,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -47,7 +63,14 @@ struct NodeAffinity {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct NodeTerms {
-    node_selector_terms: Vec<LabelSelector>,
+    node_selector_terms: Vec<NodeTerm>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeTerm {
+    match_expressions: Vec<Requirement>,
+    match_fields: Vec<Requirement>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -71,6 +94,13 @@ impl PodSpec {
         }
     }
 
+    /// The DaemonSet controller names the node in the pod's affinity, and leaves the binding to the scheduler.
+    fn meant_for(&self) -> Option<NodeName> {
+        let term = self.affinity.node_affinity.required.node_selector_terms.first()?;
+        let name = term.match_fields.iter().find(|rule| rule.operator == "In")?.values.first()?;
+        self.node_name.is_none().then(|| NodeName::new(&**name))
+    }
+
     fn runs_to_end(&self) -> bool {
         matches!(self.restart_policy.as_str(), "Never" | "OnFailure")
     }
@@ -92,6 +122,10 @@ impl PodSpec {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
     phase: String,
+    /// Set where the kubelet or a controller ended the pod, and not its own containers.
+    reason: String,
+    #[serde(rename = "podIP")]
+    pod_ip: String,
     start_time: Option<Timestamp>,
     conditions: Conditions,
     init_container_statuses: Vec<Container>,
@@ -101,6 +135,8 @@ pub struct PodStatus {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Container {
+    name: String,
+    ready: bool,
     restart_count: u32,
     state: ContainerState,
     last_state: ContainerState,
@@ -110,7 +146,14 @@ struct Container {
 #[serde(default)]
 struct ContainerState {
     waiting: Option<Waiting>,
+    running: Option<Running>,
     terminated: Option<Terminated>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Running {
+    started_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -129,6 +172,42 @@ struct Waiting {
 impl PodStatus {
     fn containers(&self) -> impl Iterator<Item = &Container> {
         self.init_container_statuses.iter().chain(&self.container_statuses)
+    }
+
+    fn restarts(&self) -> u32 {
+        self.containers().map(|container| container.restart_count).max().unwrap_or(0)
+    }
+
+    /// When the last of its containers began to run, if none has been restarted.
+    fn started_at(&self) -> Option<Timestamp> {
+        let starts = self.containers().filter_map(|container| container.state.running.as_ref()?.started_at);
+        starts.max().filter(|_| self.restarts() == 0)
+    }
+
+    fn ready_changed_at(&self) -> Option<Timestamp> {
+        self.conditions.get("Ready")?.last_transition_time
+    }
+
+    /// The kubelet first reports "not Ready" as it takes the pod, so a later change to that is a loss.
+    fn has_lost_ready(&self) -> bool {
+        const FIRST_REPORT: SignedDuration = SignedDuration::from_secs(2);
+        let times = self.ready_changed_at().zip(self.start_time);
+        !self.conditions.is_true("Ready")
+            && times.is_some_and(|(changed, start)| changed.duration_since(start) > FIRST_REPORT)
+    }
+
+    fn seconds_to_start(&self) -> Option<u32> {
+        let ready_at = self.ready_changed_at().filter(|_| self.conditions.is_true("Ready"))?;
+        ready_at.duration_since(self.started_at()?).as_secs().try_into().ok()
+    }
+
+    fn has_succeeded(&self) -> Option<bool> {
+        let was_ended = !self.reason.is_empty() || self.conditions.is_true("DisruptionTarget");
+        match self.phase.as_str() {
+            "Succeeded" => Some(true),
+            "Failed" if !was_ended => Some(false),
+            _ => None,
+        }
     }
 
     fn last_exit(&self) -> Option<Timestamp> {
@@ -167,9 +246,27 @@ impl PodObject {
             (kind, _) if kind == "Node" || self.spec.runs_to_end() => {
                 return None;
             }
-            _ => (WorkloadKind::Other, parent("rollouts-pod-template-hash").unwrap_or(&owner.name)),
+            _ => (WorkloadKind::Other, parent(ROLLOUT_HASH).unwrap_or(&owner.name)),
         };
         Some(WorkloadRef { kind, object: ObjectRef::new(&*meta.namespace, name) })
+    }
+
+    fn controller(&self) -> Option<Controller> {
+        let owner = self.metadata.owner_references.iter().find(|owner| owner.controller)?;
+        let (api_version, kind) = match self.metadata.label(ROLLOUT_HASH) {
+            Some(_) if owner.kind == "ReplicaSet" => ("argoproj.io/v1alpha1", "Rollout"),
+            _ => (&*owner.api_version, &*owner.kind),
+        };
+        Some(Controller { api_version: api_version.into(), kind: kind.into() })
+    }
+
+    /// Its controller's own label, or where there is none its container images.
+    fn revision(&self) -> Revision {
+        let labels = ["pod-template-hash", "controller-revision-hash", ROLLOUT_HASH];
+        match labels.into_iter().find_map(|key| self.metadata.label(key)) {
+            Some(hash) => Revision::of([hash]),
+            None => Revision::of(self.spec.containers.iter().map(|container| container.image.as_str())),
+        }
     }
 
     /// The annotation is `true`, or a duration counted from the pod's start.
@@ -197,10 +294,31 @@ impl Kind for PodObject {
     }
 
     fn into_model(self) -> Pod {
-        let status = &self.status;
+        let (status, workload) = (&self.status, self.workload());
+        let (ready, has_lost_ready) = (status.conditions.is_true("Ready"), status.has_lost_ready());
+        let is_of_other = workload.as_ref().is_some_and(|id| id.kind == WorkloadKind::Other);
+        let since = if ready || has_lost_ready { status.ready_changed_at() } else { status.started_at() };
+        let unready = status.containers().find(|it| !it.ready).filter(|_| status.containers().count() > 1);
         Pod {
             id: self.key(),
-            workload: self.workload(),
+            workload,
+            controller: if is_of_other { self.controller().map(Into::into) } else { None },
+            revision: self.revision(),
+            meant_for: self.spec.meant_for(),
+            address: status.pod_ip.parse().ok(),
+            has_target_gate: self
+                .spec
+                .readiness_gates
+                .iter()
+                .any(|it| it.condition_type.starts_with("target-health.")),
+            since: since.or(self.metadata.creation_timestamp),
+            has_lost_ready,
+            seconds_to_start: status.seconds_to_start().unwrap_or(0),
+            has_succeeded: status.has_succeeded(),
+            stops_by: self.metadata.deletion_timestamp,
+            grace_seconds: self.metadata.deletion_grace_period_seconds.unwrap_or(0).clamp(0, u32::MAX.into())
+                as u32,
+            unready_container: unready.map(|container| container.name.as_str().into()),
             born: self.metadata.creation_timestamp,
             protected_until: self.protected_until(),
             node_bound: self
@@ -213,9 +331,9 @@ impl Kind for PodObject {
                 "Pending" | "" => PodPhase::Pending,
                 _ => PodPhase::Running,
             },
-            ready: status.conditions.is_true("Ready"),
+            ready,
             deleting: self.metadata.deletion_timestamp.is_some(),
-            restarts: status.containers().map(|container| container.restart_count).max().unwrap_or(0),
+            restarts: status.restarts(),
             last_exit: status.last_exit(),
             oom_killed_at: status.oom_killed_at(),
             trouble: status.trouble().cloned(),

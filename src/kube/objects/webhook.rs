@@ -61,11 +61,13 @@ struct Rule {
     scope: String,
 }
 
+const EVICTION: [&str; 4] = ["", "CREATE", "pods", "eviction"];
+
 /// Each write's group, operation, resource and subresource.
 const NEEDED: [(Admission, [&str; 4]); 6] = [
     (Admission::NewPods, ["", "CREATE", "pods", ""]),
     (Admission::NewPods, ["", "CREATE", "pods", "binding"]),
-    (Admission::Evictions, ["", "CREATE", "pods", "eviction"]),
+    (Admission::Evictions, EVICTION),
     (Admission::Nodes, ["", "CREATE", "nodes", ""]),
     (Admission::Nodes, ["", "UPDATE", "nodes", ""]),
     (Admission::Nodes, ["karpenter.sh", "CREATE", "nodeclaims", ""]),
@@ -115,6 +117,39 @@ impl<S: Stage> Kind for ConfigurationObject<S> {
         };
         let can_refuse = |hook: &Hook| hook.failure_policy != "Ignore" && !hook.rules.is_empty();
         self.webhooks.into_iter().filter(can_refuse).filter_map(model).collect()
+    }
+}
+
+/// A validating configuration, read for the webhooks that are asked about evictions.
+#[derive(Clone, Default, Deserialize)]
+#[serde(transparent)]
+pub struct EvictionHooksObject(ConfigurationObject<Validating>);
+
+impl Kind for EvictionHooksObject {
+    type Key = String;
+    type Model = Vec<EvictionWebhook>;
+
+    const GROUP: &str = ConfigurationObject::<Validating>::GROUP;
+    const PLURAL: &str = Validating::PLURAL;
+
+    fn meta(&self) -> &Meta {
+        self.0.meta()
+    }
+
+    fn key(&self) -> String {
+        self.0.key()
+    }
+
+    fn into_model(self) -> Vec<EvictionWebhook> {
+        let configuration = self.key();
+        let asked =
+            self.0.webhooks.into_iter().filter(|hook| hook.rules.iter().any(|it| it.covers(EVICTION)));
+        asked
+            .map(|hook| EvictionWebhook {
+                configuration: configuration.clone(),
+                namespaces: hook.namespace_selector,
+            })
+            .collect()
     }
 }
 

@@ -156,6 +156,10 @@ impl<F: Flavour> Kind for WorkloadObject<F> {
         WorkloadRef { kind: F::KIND, object: self.metadata.id() }
     }
 
+    fn is_down(&self) -> bool {
+        F::KIND != WorkloadKind::DaemonSet && self.status.ready_replicas == 0 && self.spec.replicas != Some(0)
+    }
+
     fn into_model(self) -> Workload {
         let (meta, status) = (&self.metadata, &self.status);
         let desired = match F::KIND {
@@ -183,6 +187,7 @@ impl<F: Flavour> Kind for WorkloadObject<F> {
             from_addon: meta.is_managed_by("eks")
                 || meta.label("app.kubernetes.io/managed-by") == Some("EKS"),
             template: self.spec.template.spec.model().into(),
+            controller: None,
             karpenter: self.karpenter().filter(|_| F::KIND == WorkloadKind::Deployment),
         }
     }

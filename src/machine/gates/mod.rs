@@ -5,7 +5,7 @@ mod tally;
 
 use std::collections::BTreeMap;
 
-pub use self::symptoms::{Symptoms, Terms};
+pub use self::symptoms::Symptoms;
 pub use self::tally::Tally;
 use super::context::{Context, first};
 use super::*;
@@ -146,11 +146,11 @@ fn halt(cx: &Context, holding: &[(&Standing, Finding)]) -> Seen<Option<Stop>> {
     }
     let blockers: Vec<_> = failed.iter().copied().flat_map(blockers).collect();
     let mut reason = if cx.run.touched { Reason::Failed } else { Reason::Blocked };
-    for name in blockers.iter().filter_map(|blocker| blocker.node.as_ref()).filter(|_| cx.run.touched) {
-        let node = optional(cx.seen.nodes())?.and_then(|nodes| nodes.get(name));
-        if node.is_some_and(|node| node.kind.drifts() && !cx.subject().lags(node)) {
-            reason = Reason::BadImage;
-        }
+    if cx.run.touched
+        && blockers.iter().any(|blocker| blocker.node.is_some())
+        && optional(proof::blames_image(cx, &blockers))? == Some(true)
+    {
+        reason = Reason::BadImage;
     }
     let names = some_of(failed.iter().map(|(standing, _)| &standing.gate.name));
     let message =

@@ -144,7 +144,7 @@ fn nodes_can_be_ordered_picked_by_label_and_given_images() {
         [nodes.last, nodes.skip, nodes.surge].map(|selector| selector.unwrap().matches(&labels)),
         [true, false, true]
     );
-    assert_eq!((&*nodes.order[0], nodes.hold_images), ("batch", true));
+    assert_eq!((&*nodes.order[0], nodes.hold_images), ("batch", Some(true)));
     let targets = [
         GroupTarget::LaunchTemplateVersion("7".into()),
         GroupTarget::ReleaseVersion("1.35.0-20260114".into()),

@@ -5,6 +5,7 @@ mod decisions;
 mod evidence;
 mod findings;
 pub mod gates;
+mod incidents;
 mod nodes;
 mod outcome;
 mod rehearsal;
@@ -91,6 +92,8 @@ impl Document {
         let figures = outcome::figures(dossier, &timeline, &gates);
         let sections = [
             ("Why it stopped", outcome::obstacles(dossier)),
+            ("Outages", incidents::outages(dossier, &timeline)),
+            ("Earlier halts", incidents::halts(dossier, &timeline)),
             ("Before and after", comparison::blocks(dossier, &timeline)),
             ("Timeline", timeline.blocks(dossier)),
             ("Gates", gates::blocks(gates, outcome::cause(dossier), &timeline)),

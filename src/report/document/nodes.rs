@@ -77,7 +77,7 @@ fn lives(records: &[Record], to: Minor) -> Vec<Life> {
                 }
                 first_look.get_or_insert(*at);
             }
-            Event::WaveReleased { wave } => {
+            Event::WaveReleased { wave, .. } => {
                 for name in wave.nodes.values() {
                     if let Some(life) = present.get_mut(name) {
                         life.released = Some((wave.number, *at));

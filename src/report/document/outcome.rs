@@ -16,6 +16,11 @@ pub fn of(dossier: &Dossier, timeline: &Timeline) -> Outcome {
     let work = if run.rollback.is_some() { "rollback" } else { "upgrade" };
     let why = status.message.as_deref().unwrap_or_default();
     let (tone, word, sentence) = match status.state {
+        State::Done if run.has_failed_verification() => (
+            Tone::Bad,
+            "Done, and failing",
+            format!("{cluster} is on Kubernetes {to}, but no longer passes its verification."),
+        ),
         State::Done => (Tone::Good, "Done", format!("{cluster} is on Kubernetes {to}.")),
         State::Halted => (Tone::Bad, "Halted", format!("The {work} halted at {phase}: {why}.")),
         State::Paused => (Tone::Warn, "Paused", format!("The {work} paused at {phase}: {why}.")),
@@ -65,6 +70,12 @@ fn notes(dossier: &Dossier, timeline: &Timeline) -> Vec<String> {
     note(
         status.state == State::Done && halts > 0,
         &format!("It was resumed after {} on the way.", count(halts, "halt")),
+    );
+    let outages = super::incidents::all_outages(&dossier.records).len();
+    note(outages > 0, &format!("A workload had no Ready pod {}.", count(outages, "time")));
+    note(
+        !status.still_fenced.is_empty(),
+        &format!("Left out by `nodes.skip`, and still fenced: {}.", some_of(&status.still_fenced)),
     );
     let behind = timeline.lives().filter(|life| life.left.is_none() && !life.is_new).count();
     note(
@@ -150,7 +161,7 @@ pub fn obstacles(dossier: &Dossier) -> Vec<Block> {
     blocks
 }
 
-fn blocker_tables(blockers: &[Blocker], with_fixes: bool) -> Vec<Block> {
+pub(super) fn blocker_tables(blockers: &[Blocker], with_fixes: bool) -> Vec<Block> {
     const SHOWN: usize = 10;
     let table = |blockers: &[Blocker]| {
         let row = |blocker: &Blocker| {

@@ -209,7 +209,7 @@ impl Stages {
             }
             Event::UpdateSucceeded { .. } => self.end(is_update, at, "done", Tone::Good),
             Event::UpdateFailed { .. } => self.end(is_update, at, "failed", Tone::Bad),
-            Event::WaveReleased { wave: Wave { number, pool, canary, nodes, .. } } => {
+            Event::WaveReleased { wave: Wave { number, pool, canary, nodes, .. }, .. } => {
                 let size = if canary.is_some() { "canary".into() } else { count(nodes.len(), "node") };
                 self.end(is_wave, at, "unfinished", Tone::Warn);
                 self.begin(

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::Turn;
-use crate::sim::objects::{Id, Kind, Objects, Pod, Write, fingerprint, text};
+use super::containers::address_of;
+use super::{Turn, harm};
+use crate::sim::PodFailure;
+use crate::sim::objects::{Id, Kind, Objects, Pod, Write, text};
 use crate::sim::scenario::{BalancerSpec, Flaw, Scenario};
 use crate::sim::world::World;
 
@@ -100,11 +102,14 @@ pub fn check_targets(turn: &mut Turn) {
 fn registered(spec: &BalancerSpec, turn: &Turn) -> Vec<(String, bool, bool)> {
     let pods = pods_of(&turn.world.scenario, turn.objects, &spec.workload);
     if !spec.node_targets {
-        let target = |pod: &&Pod| {
-            let [.., high, middle, low] = fingerprint(pod.uid()).to_be_bytes();
-            (format!("127.{}.{middle}.{low}", high | 128), pod.deleting, pod.ready)
+        let is_left_out = |pod: &Pod| {
+            turn.objects
+                .nodes
+                .get(&pod.node)
+                .is_some_and(|node| harm::planted(turn.world, pod, node) == Some(PodFailure::NoTarget))
         };
-        return pods.iter().filter(|pod| pod.running).map(target).collect();
+        let target = |pod: &&Pod| (address_of(pod), pod.deleting, pod.ready);
+        return pods.iter().filter(|pod| pod.running && !is_left_out(pod)).map(target).collect();
     }
     let targets = turn.objects.nodes.values().filter_map(|node| {
         let id = text(&node.spec()["providerID"]).rsplit('/').next().filter(|id| id.starts_with("i-"))?;

@@ -1,26 +1,22 @@
-//! Every instance's kubelet: it registers its node, and starts and stops the pods bound there.
+//! Every instance's kubelet, as far as its node goes: registering it, and reporting on it.
 
 use serde_json::{Value, json};
 
-use super::{Turn, karpenter};
+use super::Turn;
+use super::harm::image_fails;
 use crate::model::Minor;
-use crate::sim::objects::{Id, Kind, Node, Objects, Pod, Taint, Verb, Write, keys, stamp, text};
+use crate::sim::objects::{Id, Kind, Taint, Verb, Write, keys, stamp};
 use crate::sim::scenario::HostSpec;
 use crate::sim::world::{Instance, World};
-use crate::sim::{Cause, Fault, ImageFailure};
+use crate::sim::{Fault, ImageFailure};
 
 /// The release that kubelets and the API server report for a minor.
 pub fn release(minor: Minor) -> String {
     format!("v{minor}.3-eks-ac2d5a0")
 }
 
-fn fails(world: &World, minor: Option<Minor>, failure: ImageFailure) -> bool {
-    minor >= Some(world.scenario.target)
-        && world.faults.0.contains(&Fault::NewImage { failure, after_nodes: 0 })
-}
-
 fn never_joins(world: &World, instance: &Instance) -> bool {
-    fails(world, Some(instance.minor), ImageFailure::NeverJoins)
+    image_fails(world, Some(instance.minor), ImageFailure::NeverJoins)
         || world.faults.0.contains(&Fault::GroupNodesNeverJoin)
             && !instance.labels[keys::NODE_GROUP].is_null()
 }
@@ -51,7 +47,7 @@ pub fn run_nodes(turn: &mut Turn) {
         match turn.objects.nodes.get(&instance.node) {
             Some(node) => {
                 instance.joined = true;
-                let ready = !fails(turn.world, node.minor, ImageFailure::NotReady)
+                let ready = !image_fails(turn.world, node.minor, ImageFailure::NotReady)
                     && !turn.world.found.ails(Kind::Node, &node.id);
                 if ready != node.ready && turn.waited("ready", &node.id, turn.timings.reaction / 4) {
                     turn.patch_status(node, json!({"conditions": [readiness(ready, turn)]}));
@@ -128,123 +124,6 @@ fn register(instance: &Instance, turn: &Turn) -> Write {
         node["status"]["allocatable"]["pods"] = "1".into();
     }
     Write::create(Kind::Node, node)
-}
-
-pub fn run_pods(turn: &mut Turn) {
-    let objects = turn.objects;
-    let faultless = turn.world.faults.0.is_empty() && turn.world.found.ailing.is_empty();
-    turn.each_node(|turn, node| {
-        for pod in objects.pods_on(&node.id) {
-            if pod.deleting {
-                if turn.waited("stop", &pod.id, turn.timings.pod_stop) {
-                    turn.send(pod, Verb::DeleteNow);
-                }
-                continue;
-            }
-            if pod.finished
-                || (faultless && pod.ready && pod.running)
-                || turn.world.found.ails(Kind::Pod, pod.uid())
-            {
-                continue;
-            }
-            if !faultless
-                && !pod.running
-                && !pod.daemon
-                && fails(turn.world, node.minor, ImageFailure::NoAddresses)
-            {
-                fail_sandbox(turn, pod);
-                continue;
-            }
-            let healthy = faultless || !crashes(turn.world, pod, node);
-            let changes = if pod.running {
-                pod.ready != healthy
-            } else if awaits_volume(pod, objects) {
-                turn.visit_again();
-                false
-            } else {
-                // By uid, since a StatefulSet's next pod has the same name.
-                node.ready && turn.waited("start", &Id::from(pod.uid()), turn.timings.pod_start)
-            };
-            if changes {
-                turn.patch_status(pod, running(pod, healthy, stamp(turn.now)));
-            }
-        }
-    });
-}
-
-/// The pod's status never says why it is not starting: only the Event does.
-fn fail_sandbox(turn: &mut Turn, pod: &Pod) {
-    if !pod.status()["containerStatuses"].is_null() {
-        return;
-    }
-    let container = json!({
-        "name": text(&pod.spec()["containers"][0]["name"]),
-        "image": pod.image(),
-        "imageID": "",
-        "ready": false,
-        "restartCount": 0,
-        "state": {"waiting": {"reason": "ContainerCreating"}},
-    });
-    turn.patch_status(pod, json!({"containerStatuses": [container]}));
-    let namespace = &pod.metadata()["namespace"];
-    let event = json!({
-        "metadata": {"name": format!("{}.sandbox", pod.name()), "namespace": namespace},
-        "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": pod.name()},
-        "type": "Warning",
-        "reason": "FailedCreatePodSandBox",
-        "message": "Failed to create pod sandbox: failed to assign an IP address to container",
-        "source": {"component": "kubelet"},
-        "lastTimestamp": stamp(turn.now),
-    });
-    turn.write(Write::create(Kind::Event, event));
-}
-
-/// A volume attaches to one node at a time.
-fn awaits_volume(pod: &Pod, objects: &Objects) -> bool {
-    let mut siblings = pod.owner.iter().filter(|_| pod.needs.volume).flat_map(|owner| objects.pods_of(owner));
-    siblings.any(|other| {
-        other.running
-            && other.node != pod.node
-            && (other.deleting || other.revision != pod.revision)
-            && objects.contend_for_volume(pod, other)
-    })
-}
-
-fn crashes(world: &World, pod: &Pod, node: &Node) -> bool {
-    let of_container =
-        |fault: &Fault| matches!(fault, Fault::ContainerCrashes { image } if pod.image().contains(image));
-    (!pod.daemon && fails(world, node.minor, ImageFailure::PodsCrash))
-        || world.faults.0.iter().any(of_container)
-        || pod.owner.as_ref().is_some_and(|(kind, id)| world.found.ails(*kind, id))
-        || world.faults.is_stuck(Cause::Karpenter)
-            && pod.owner.as_ref().is_some_and(|(_, id)| &**id == karpenter::DEPLOYMENT)
-}
-
-fn running(pod: &Pod, healthy: bool, now: Value) -> Value {
-    let (ready, restarts, state) = match healthy {
-        true => ("True", 0, json!({"running": {"startedAt": now}})),
-        false => {
-            let message = "back-off 40s restarting failed container";
-            ("False", 3, json!({"waiting": {"reason": "CrashLoopBackOff", "message": message}}))
-        }
-    };
-    let started = pod.status().get("startTime").unwrap_or(&now);
-    json!({
-        "phase": "Running",
-        "startTime": started,
-        "conditions": [
-            {"type": "PodScheduled", "status": "True", "lastTransitionTime": started},
-            {"type": "Ready", "status": ready, "lastTransitionTime": now},
-        ],
-        "containerStatuses": [{
-            "name": text(&pod.spec()["containers"][0]["name"]),
-            "image": pod.image(),
-            "imageID": "",
-            "ready": healthy,
-            "restartCount": restarts,
-            "state": state,
-        }],
-    })
 }
 
 /// Turns a fault that waits for some number of new nodes into one that is in force.

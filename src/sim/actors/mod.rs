@@ -7,15 +7,19 @@
 
 pub mod addons;
 pub mod balancers;
+pub mod containers;
 mod control_plane;
 pub mod fargate;
+pub mod harm;
 pub mod karpenter;
 pub mod kubelet;
+pub mod life;
 pub mod meter;
 pub mod obstacles;
 mod real_karpenter;
 mod roller;
 mod turn;
+pub mod witness;
 
 use std::time::Duration;
 
@@ -39,7 +43,7 @@ pub fn cast(scenario: &Scenario) -> Vec<Actor> {
         Actor::new(obstacles::place_and_lift, &[Kind::Claim]),
         Actor::new(kubelet::remove_terminated, &[Kind::Node]),
         Actor::new(kubelet::run_nodes, &[Kind::Node]),
-        Actor::new(kubelet::run_pods, &[Kind::Pod, Kind::Node]),
+        Actor::new(containers::run_pods, &[Kind::Pod, Kind::Node]),
         Actor::new(kubelet::spring_late_failure, &[Kind::Pod]),
         Actor::new(balancers::publish_addresses, &[Kind::Service, Kind::Ingress])
             .only_while(balancers::has_balancers),
@@ -48,6 +52,10 @@ pub fn cast(scenario: &Scenario) -> Vec<Actor> {
             .only_while(|world| world.meter.is_some()),
         Actor::new(super::mending::keep_unprotected, &[Kind::Pod])
             .only_while(|world| !world.unprotected.is_empty()),
+        Actor::new(life::live, &[]).only_while(life::is_lived),
+        Actor::new(life::run_jobs, &[Kind::Pod]).only_while(life::has_jobs),
+        Actor::new(witness::watch, &[Kind::Pod, Kind::Node, Kind::Claim])
+            .only_while(witness::has_a_fault_to_see),
         Actor::new(count_ready_pods, &[Kind::Pod]),
     ];
     match scenario.real_karpenter {

@@ -21,6 +21,12 @@ pub const POD_INDEX: &str = "apps.kubernetes.io/pod-index";
 /// Not a label: the one field that a node selector may name.
 pub const NAME_FIELD: &str = "metadata.name";
 
+/// What a pod's program does, which on a real node nothing would need to be told. Each is a duration.
+pub const STARTS_IN: &str = "example.com/starts-in";
+pub const STOPS_IN: &str = "example.com/stops-in";
+pub const RUNS_FOR: &str = "example.com/runs-for";
+pub const UNREADY_FOR: &str = "example.com/unready-for";
+
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 pub const POOL_HASH: &str = "karpenter.sh/nodepool-hash";

@@ -55,6 +55,7 @@ built_in![
     "node-groups",
     "auto-mode",
     "sole-replica",
+    "living",
     "bad-ami",
     "never-joins",
     "never-ready",
@@ -130,6 +131,9 @@ impl Scenario {
                 format!("pools: each budget of {} needs `nodes`, such as 2 or 10%", pool.name)
             })?;
         }
+        require(self.life.is_none_or(|life| life.every.as_secs() >= 1), || {
+            "life: `every` must be 1s or more".into()
+        })?;
         for fault in &self.faults {
             if let Fault::Throttle { rate } | Fault::ServerErrors { rate } = fault {
                 require((0.0..=1.0).contains(rate), || {

@@ -71,8 +71,9 @@ pub struct Scenario {
     pub insights: Vec<InsightSpec>,
     pub timings: Timings,
     pub playbook: PlaybookTimings,
-    /// The playbook has `nodes.surge: true`.
+    /// If not, the playbook has `nodes.surge: false`.
     pub surge: bool,
+    pub life: Option<LifeSpec>,
     pub faults: Vec<Fault>,
     /// Its objects come from here, and not from the lists above. See `Scenario::twin`.
     #[serde(skip)]

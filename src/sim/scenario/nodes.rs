@@ -45,6 +45,10 @@ pub struct PoolSpec {
     /// Its instances have a GPU, and so need the NVIDIA image.
     pub gpu: bool,
     pub spot: bool,
+    /// Karpenter tries the heaviest pool first.
+    pub weight: Option<u8>,
+    /// Their keys.
+    pub startup_taints: Vec<String>,
     /// Of its nodes.
     pub labels: Labels,
     pub budgets: Vec<BudgetSpec>,

@@ -97,6 +97,12 @@ durations! {
         group_cooldown: 60,
         /// How long a rollback waits for Auto Mode's nodes, unless the request says.
         rollback_timeout: 12 * 60 * 60,
+        /// Before a Job's second attempt. It doubles with each one after.
+        job_backoff: 10,
+        /// How long a finished Job's pods are kept.
+        job_history: 30 * 60,
+        /// How long something must fail to start before the watcher calls that harm.
+        lasting_harm: 10 * 60,
         /// How long the rule watcher gives a live runner to fence a new node.
         fence_grace: 2 * 60,
     }
@@ -121,6 +127,12 @@ impl Scenario {
         self.timings = self.timings.map(faster);
         self.cluster.age = faster(self.cluster.age);
         self.faults.iter_mut().for_each(|fault| fault.scale(faster));
+        self.life.iter_mut().for_each(|life| life.every = faster(life.every));
+        for workload in &mut self.workloads {
+            for time in [&mut workload.starts_in, &mut workload.stops_in, &mut workload.runs_for] {
+                *time = time.map(faster);
+            }
+        }
         // A real Karpenter does not speed up, so neither do its settings nor the waits for it.
         let for_karpenter = |duration| if self.real_karpenter { duration } else { faster(duration) };
         for pool in &mut self.pools {

@@ -75,7 +75,7 @@ impl Scenario {
             }
         }
         let pins = self.pins(images, *target).lines("  ");
-        let surge = if self.surge { "  surge: true\n" } else { "" };
+        let surge = if self.surge { "" } else { "  surge: false\n" };
 
         // A twin may start with its control plane on the target already.
         let from = if cluster.version < *target {

@@ -1,8 +1,10 @@
 //! What runs on the cluster.
 
+use std::time::Duration;
+
 use serde::Deserialize;
 
-use super::Labels;
+use super::{Labels, duration};
 use crate::model::Minor;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -39,6 +41,17 @@ pub struct WorkloadSpec {
     pub volume: bool,
     /// Its pods carry `karpenter.sh/do-not-disrupt`.
     pub do_not_disrupt: bool,
+    /// How long its program runs before it is Ready.
+    #[serde(with = "duration::or_never")]
+    pub starts_in: Option<Duration>,
+    /// How long its program takes to stop. Its grace period allows for that.
+    #[serde(with = "duration::or_never")]
+    pub stops_in: Option<Duration>,
+    /// How long a Job works. A day, if not given.
+    #[serde(with = "duration::or_never")]
+    pub runs_for: Option<Duration>,
+    /// A Job has `restartPolicy: OnFailure`, and not `Never`.
+    pub restarts_in_place: bool,
     /// Named `<name>-pdb`.
     pub pdb: Option<PdbSpec>,
     /// In a file, this entry stands for so many workloads: `<name>-1`, `<name>-2` and so on.
@@ -69,6 +82,19 @@ pub enum WorkloadKind {
     Deployment,
     StatefulSet,
     DaemonSet,
+    /// Pods that belong to a custom resource, which no client can read.
+    Operator,
+    /// So many Jobs of one pod each. Under `life`, more are started from time to time.
+    Job,
+}
+
+/// What goes on in the cluster by itself.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LifeSpec {
+    /// The mean time from one happening to the next.
+    #[serde(with = "duration")]
+    pub every: Duration,
 }
 
 /// Each amount is a count or a percentage. The default is a rolling update with 25% of each.

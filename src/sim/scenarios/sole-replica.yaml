@@ -1,5 +1,4 @@
 # A lone replica behind a PDB, which no drain can move. The playbook restarts it elsewhere first.
-surge: true
 pools:
   - {name: general, nodes: 3}
 workloads:

@@ -5,16 +5,18 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::*;
-use crate::machine::{Symptoms, Tally, Terms};
+use crate::ledger::{Judge, Moves, Terms};
+use crate::machine::{Symptoms, Tally};
 use crate::model::*;
 use crate::playbook::{BuiltIn, Gates};
 
-/// The runbook's cluster as the product sees it, to be changed by hand.
+/// The runbook's cluster as the product sees it during an update, to be changed by hand.
 struct Scene {
     nodes: BTreeMap<NodeName, Node>,
     pods: BTreeMap<ObjectRef, Pod>,
     workloads: BTreeMap<WorkloadRef, Workload>,
-    baseline: Baseline,
+    ledger: Ledger,
+    playbook: crate::playbook::Playbook,
     symptoms: Symptoms,
     now: Timestamp,
 }
@@ -32,7 +34,21 @@ impl Scene {
                         .values()
                         .map(|it| (it.id.clone(), it.clone()))
                         .collect(),
-                    baseline: Baseline::of(subject.seen)?,
+                    ledger: {
+                        let terms = Terms {
+                            playbook: subject.playbook,
+                            seen: subject.seen,
+                            is_undoing: false,
+                            now: subject.now,
+                        };
+                        crate::ledger::take(
+                            None,
+                            LedgerStep::Update("coredns".into()),
+                            &Moves::Nothing,
+                            terms,
+                        )?
+                    },
+                    playbook: subject.playbook.clone(),
                     symptoms: Symptoms::default(),
                     now: subject.now + minutes(60),
                 })
@@ -52,30 +68,33 @@ impl Scene {
         self.workloads.values_mut().find(|workload| &*workload.id.object.name == name).unwrap()
     }
 
-    fn before(&mut self, name: &str) -> &mut Vitals {
+    fn before(&mut self, name: &str) -> &mut LedgerEntry {
         let id = self.workload(name).id.clone();
-        self.baseline.workloads.get_mut(&id).unwrap()
+        self.ledger.owners.get_mut(&id).unwrap()
     }
 
     fn make_unready(&mut self, workload: &str, number: usize) -> &mut Pod {
         self.workload(workload).ready -= 1;
+        let now = Some(self.now);
         let pod = self.pod(workload, number);
-        pod.ready = false;
+        (pod.ready, pod.has_lost_ready, pod.since) = (false, true, now);
         pod
     }
 
     /// The gates that are out of their limits, so many minutes later.
     fn after(&mut self, passed: u64) -> Vec<&'static str> {
         self.now += minutes(passed);
-        let seen = Observation {
+        let mut seen = Observation {
             nodes: Some(Ok(Arc::new(self.nodes.clone()))),
             pods: Some(Ok(Arc::new(self.pods.values().cloned().collect()))),
             workloads: Some(Ok(self.workloads.values().cloned().collect())),
             ..Observation::default()
         };
-        let (baseline, now) = (Some(&self.baseline), self.now);
-        let terms = Terms { baseline, restarted: &BTreeMap::new(), stall: minutes(10), now };
-        let readings = self.symptoms.look(&terms, &seen).unwrap();
+        seen.pod_events.extend(self.pods.keys().map(|pod| (pod.clone(), Ok(None))));
+        seen.refusal.extend(self.workloads.keys().map(|id| (id.object.clone(), Ok(None))));
+        let (baseline, now) = (Some(&Baseline::default()), self.now);
+        let terms = Terms { playbook: &self.playbook, seen: &seen, is_undoing: false, now };
+        let readings = self.symptoms.look(Some(&Judge::new(&self.ledger, terms).unwrap()), &seen).unwrap();
         let is_bad = |(gate, reading): &(BuiltIn, Reading)| {
             let mut tally = Tally::new(&Gates::default().0[*gate as usize]);
             tally.take(reading.clone(), baseline, now).verdict != GateVerdict::Pass
@@ -86,7 +105,7 @@ impl Scene {
     /// The same, once it has lasted.
     fn lasting(&mut self) -> Vec<&'static str> {
         self.after(0);
-        self.after(2)
+        self.after(5)
     }
 }
 
@@ -95,10 +114,10 @@ fn a_pod_counts_once_it_has_been_missed_for_a_while() {
     let mut scene = Scene::new();
     scene.make_unready("api", 0);
     scene.make_unready("aws-node", 0);
-    assert_eq!([scene.after(0), scene.after(1)], [[""; 0]; 2]);
+    assert_eq!([scene.after(0), scene.after(4)], [[""; 0]; 2]);
     assert_eq!(scene.after(1), ["workloads", "system-daemonsets"]);
 
-    // A runner that starts now cannot know that it is new.
+    // The pods themselves say how long it has lasted, so a runner that starts now knows it too.
     scene.symptoms = Symptoms::default();
     assert_eq!(scene.after(0), ["workloads", "system-daemonsets"]);
 }
@@ -108,19 +127,19 @@ fn a_new_pod_has_its_time_to_start() {
     let mut scene = Scene::new();
     let now = scene.now;
     let pod = scene.make_unready("web", 0);
-    (pod.born, pod.phase) = (Some(now), PodPhase::Pending);
-    assert_eq!([scene.lasting(), scene.after(8)], [[""; 0]; 2]);
-    assert_eq!(scene.after(2), ["workloads", "pending-pods"]);
+    (pod.born, pod.phase, pod.has_lost_ready) = (Some(now), PodPhase::Pending, false);
+    assert_eq!([scene.lasting(), scene.after(4)], [[""; 0]; 2]);
+    assert_eq!(scene.after(1), ["workloads", "pending-pods"]);
 }
 
 #[test]
 fn deploys_scaling_and_old_trouble_are_not_blamed() {
     let excuses: [fn(&mut Scene); 5] = [
-        |scene| scene.workload("api").rolled_out = false,
+        |scene| scene.pod("api", 0).revision = Revision::of(["another"]),
         |scene| scene.workload("api").desired -= 1,
-        |scene| *scene.before("api") = Vitals { desired: 2, ready: 2, ..*scene.before("api") },
+        |scene| scene.ledger.step = LedgerStep::Wave(1),
         |scene| scene.before("api").ready -= 1,
-        |scene| scene.baseline.workloads.retain(|id, _| &*id.object.name != "api"),
+        |scene| scene.ledger.owners.retain(|id, _| &*id.object.name != "api"),
     ];
     for excuse in excuses {
         let mut scene = Scene::new();
@@ -135,7 +154,7 @@ fn pods_that_are_never_created_are_missed_though_it_looks_like_a_rollout() {
     let mut scene = Scene::new();
     let gone = scene.make_unready("api", 0).id.clone();
     scene.workload("api").rolled_out = false;
-    assert_eq!(scene.lasting(), [""; 0]);
+    assert_eq!(scene.after(0), [""; 0]);
     scene.pods.remove(&gone);
     assert_eq!(scene.lasting(), ["workloads"]);
 }
@@ -162,9 +181,9 @@ fn only_new_and_repeated_restarts_count() {
         (pod.restarts, pod.last_exit) = (restarts, Some(now));
         assert_eq!(scene.after(1), gates);
     }
-    scene.before("api").restarting = true;
+    scene.before("api").is_unsteady = true;
     assert_eq!(scene.after(0), [""; 0]);
-    scene.before("api").restarting = false;
+    scene.before("api").is_unsteady = false;
     assert_eq!(scene.after(5), [""; 0]);
 }
 
@@ -172,8 +191,7 @@ fn only_new_and_repeated_restarts_count() {
 fn a_second_oom_kill_counts_unless_the_workload_had_them_before() {
     for had_them in [false, true] {
         let mut scene = Scene::new();
-        let id = scene.workload("web").id.clone();
-        scene.baseline.oom_killed.extend(had_them.then_some(id));
+        scene.before("web").is_unsteady = had_them;
         let mut kill = || {
             let now = Some(scene.now);
             let pod = scene.pod("web", 0);
@@ -187,20 +205,21 @@ fn a_second_oom_kill_counts_unless_the_workload_had_them_before() {
 }
 
 #[test]
-fn a_node_counts_unless_it_is_starting_leaving_or_was_not_ready_before() {
-    type Excuse = fn(&mut Node, &mut Baseline);
-    let cases: [(Excuse, &[&str]); 5] = [
+fn a_node_counts_unless_it_is_untouched_starting_leaving_or_was_not_ready_before() {
+    type Excuse = fn(&mut Node, &mut Ledger);
+    let cases: [(Excuse, &[&str]); 6] = [
+        (|_, ledger| ledger.is_proved = true, &[]),
         (|_, _| {}, &["not-ready-nodes"]),
         (|node, _| node.deleting = true, &[]),
         (|node, _| node.unschedulable = true, &[]),
         (|node, _| _ = node.labels.remove("karpenter.sh/initialized"), &[]),
-        (|node, baseline| _ = baseline.unready_nodes.insert(node.name.clone()), &[]),
+        (|node, ledger| _ = ledger.unready_nodes.insert(node.name.clone()), &[]),
     ];
     for (excuse, gates) in cases {
         let mut scene = Scene::new();
         let node = scene.nodes.values_mut().find(|node| node.kind.drifts()).unwrap();
         node.ready = false;
-        excuse(node, &mut scene.baseline);
+        excuse(node, &mut scene.ledger);
         assert_eq!(scene.lasting(), gates);
     }
 }

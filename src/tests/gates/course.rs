@@ -12,9 +12,9 @@ fn halting(event: &Event) -> bool {
 
 async fn verify(world: &World) -> (Vec<Finding>, Option<Scope>) {
     let observer = crate::runner::Observer::new(world.network.clone().unwrap(), &world.playbook);
-    crate::runner::verify(observer, world.run().as_ref(), &crate::playbook::VersionData::built_in())
-        .await
-        .unwrap()
+    let versions = crate::playbook::VersionData::built_in();
+    let verified = crate::runner::verify(observer, world.run().as_ref(), &versions).await.unwrap();
+    (verified.findings, verified.rollback)
 }
 
 #[test]

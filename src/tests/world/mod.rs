@@ -235,8 +235,9 @@ impl World {
     }
 
     pub fn waves(&self) -> Vec<crate::machine::Wave> {
-        let released =
-            |record: Record| if let Event::WaveReleased { wave } = record.event { Some(wave) } else { None };
+        let released = |record: Record| {
+            if let Event::WaveReleased { wave, .. } = record.event { Some(wave) } else { None }
+        };
         self.records().into_iter().filter_map(released).collect()
     }
 

@@ -4,7 +4,9 @@ use serde_json::json;
 
 use super::{image_for, is_ready, log};
 use crate::sim::Cause;
+use crate::sim::ImageFailure;
 use crate::sim::actors::Turn;
+use crate::sim::actors::harm;
 use crate::sim::history::Change;
 use crate::sim::objects::{
     Claim, Conditions, Kind, Node, Taint, Verb, Write, after, condition, items, keys, stamp, text,
@@ -61,6 +63,10 @@ fn launch(turn: &mut Turn, claim: &Claim) {
         let mut instance =
             turn.world.new_instance(text(&claim.labels()[keys::ZONE]), image.minor, claim.labels().clone());
         instance.taints.extend(items(&claim.spec()["taints"]).iter().map(Taint::read));
+        // On a good image, whatever removes them does so at once.
+        if harm::image_fails(turn.world, Some(instance.minor), ImageFailure::NeverInitializes) {
+            instance.taints.extend(items(&claim.spec()["startupTaints"]).iter().map(Taint::read));
+        }
         instance.taints.push(Taint::new(keys::UNREGISTERED, "NoExecute"));
         instance.image = Some(image.clone());
         let fields = json!({"NodeClaim": {"name": claim.name()}, "provider-id": instance.provider_id});
@@ -143,7 +149,9 @@ fn register(turn: &mut Turn, claim: &Claim, node: &Node) {
 /// Neither DaemonSets nor applications are looked at.
 fn initialize(turn: &mut Turn, claim: &Claim, node: &Node) {
     let registered = text(&condition(claim.status(), "Registered")["status"]) == "True";
-    let usable = registered && node.ready && !node.has_taint(keys::NOT_READY);
+    let is_starting =
+        items(&claim.spec()["startupTaints"]).iter().any(|taint| node.has_taint(text(&taint["key"])));
+    let usable = registered && node.ready && !node.has_taint(keys::NOT_READY) && !is_starting;
     if !usable || !turn.waited("initialize", &claim.id, turn.timings.reaction) {
         return;
     }

@@ -1,0 +1,151 @@
+//! The first condition: each owner has as many Ready pods as in the ledger, or as it now wants if that is fewer.
+
+use std::collections::BTreeSet;
+
+use super::{Judge, Reach, Shortfall, Side, Symptom, Trouble, Whose};
+use crate::model::{LedgerEntry, OwnerScale, Pod, Seen, WorkloadKind, WorkloadRef, all_seen};
+
+impl<'a> Judge<'a> {
+    pub(super) fn short_owners(&self, reach: Reach) -> Seen<Vec<Trouble<'a>>> {
+        if reach == Reach::NewNodes {
+            return Ok(Vec::new());
+        }
+        // An owner's status lags its pods, so either may be the first to show a loss.
+        let short = self.workloads.those(|it| it.ready < it.desired).map(|workload| &workload.id);
+        let unready = self.pods.ailing().filter(|pod| !pod.ready).filter_map(|pod| pod.workload.as_ref());
+        let unlisted =
+            self.ledger.owners.iter().filter(|(id, entry)| id.kind == WorkloadKind::Other || !entry.was_read);
+        let suspects: BTreeSet<_> = short.chain(unready).chain(unlisted.map(|(id, _)| id)).collect();
+        let covered =
+            suspects.into_iter().filter_map(|id| Some((id, self.entry(id).filter(|it| reach.covers(it))?)));
+        let of_each = all_seen(covered.map(|(owner, entry)| self.short_owner(owner, entry, reach)))?;
+        Ok(of_each.into_iter().flatten().collect())
+    }
+
+    fn short_owner(&self, owner: &WorkloadRef, entry: &LedgerEntry, reach: Reach) -> Seen<Vec<Trouble<'a>>> {
+        let had = if reach == Reach::Outcome { entry.ready.max(entry.owed) } else { entry.ready };
+        // A DaemonSet's pods are not moved, and on new nodes they have a condition of their own.
+        let is_daemon = owner.kind == WorkloadKind::DaemonSet;
+        if had == 0 || owner.kind == WorkloadKind::Job || (is_daemon && reach != Reach::Updated) {
+            return Ok(Vec::new());
+        }
+        let pods = self.pods.of(owner);
+        let ready = pods.iter().filter(|pod| pod.serves()).count() as u32;
+        let needed = if ready < had { had.min(self.wanted(owner, entry, &pods, reach)?) } else { had };
+        let unready = pods.iter().copied().filter(|pod| pod.is_active() && !pod.ready);
+        let mut troubles = Vec::new();
+        if ready >= needed {
+            // A restart keeps the old pod until its successor is Ready, so the count hides a failure.
+            for pod in unready.filter(|pod| entry.is_restarted && self.ledger.precedes(pod.born)) {
+                let trouble = self.examine(pod, owner)?;
+                let whose = if trouble.is_firm { self.blame(&trouble, &pods) } else { Whose::Nobody };
+                troubles.push(Trouble { whose, ..trouble });
+            }
+            return Ok(troubles);
+        }
+        for pod in unready {
+            let is_on_idle_node =
+                is_daemon && self.node_of(pod).is_none_or(|it| !it.ready || it.is_starting());
+            if !is_on_idle_node {
+                troubles.push(self.examine(pod, owner)?);
+            }
+        }
+        let starting = troubles.iter().filter(|trouble| trouble.symptom == Symptom::Starting).count() as u32;
+        let is_system = reach == Reach::Updated && self.workloads.get(owner).is_some_and(|it| it.is_system());
+        for trouble in &mut troubles {
+            let is_its_own_change = !is_system && trouble.pod.is_some_and(|pod| !self.is_known(pod, owner));
+            trouble.shortfall =
+                (!is_its_own_change || trouble.is_firm).then_some(Shortfall { ready, needed });
+            self.settle_blame(trouble, &pods, reach, is_its_own_change, ready + starting >= needed);
+        }
+        troubles.extend(self.unmade(owner, entry, &pods, Shortfall { ready, needed }, reach));
+        Ok(troubles)
+    }
+
+    /// `is_made_up` if the pods that are starting would end the shortfall by themselves.
+    fn settle_blame(
+        &self,
+        trouble: &mut Trouble,
+        pods: &[&Pod],
+        reach: Reach,
+        is_its_own_change: bool,
+        is_made_up: bool,
+    ) {
+        let Some(pod) = trouble.pod else { return };
+        let side = self.side_of(pod);
+        let was_moved = self.ledger.precedes(pod.born) || side.is_none();
+        // A rollback answers for whatever it leaves unwell.
+        let is_anywhere = reach == Reach::Updated || (reach == Reach::Outcome && self.terms.is_undoing);
+        trouble.whose = match side {
+            Some(Side::Leaving) => Whose::Nobody,
+            Some(Side::New) if trouble.is_firm && !is_anywhere => self.blame(trouble, pods),
+            _ if !is_anywhere && side != Some(Side::New) && !was_moved => Whose::Owner,
+            _ if !trouble.is_firm => Whose::Nobody,
+            _ if is_its_own_change || is_made_up => Whose::Owner,
+            _ if !is_anywhere => self.blame(trouble, pods),
+            Some(Side::New) if self.blame(trouble, pods) == Whose::Ami => Whose::Ami,
+            _ if self.is_no_worse(trouble, pods) => Whose::Owner,
+            // Nothing ties it to the update but the time, so it gets longer to come right.
+            _ if reach == Reach::Updated && !self.has_lasted(pod.since, self.stall() / 2) => Whose::Nobody,
+            _ if reach == Reach::Updated => Whose::Update,
+            _ => Whose::Move,
+        };
+        trouble.is_firm &= trouble.whose != Whose::Nobody;
+    }
+
+    /// It comes from the owner, and never from counting the pods that exist: those are what may have been lost.
+    fn wanted(&self, owner: &WorkloadRef, entry: &LedgerEntry, pods: &[&Pod], reach: Reach) -> Seen<u32> {
+        let scale = match (owner.kind, &entry.controller) {
+            (WorkloadKind::Other, None) => OwnerScale::Unreadable,
+            (WorkloadKind::Other, Some(kind)) => {
+                *self.terms.seen.owner_scale(&(kind.clone(), owner.object.clone()))?
+            }
+            _ => self.workloads.get(owner).map_or(OwnerScale::Missing, |it| OwnerScale::Wants(it.desired)),
+        };
+        let returned =
+            pods.iter().filter(|pod| pod.serves() && self.ledger.precedes(pod.born)).count() as u32;
+        let is_owed =
+            (!self.ledger.is_proved && returned < entry.moved) || (reach == Reach::Outcome && entry.owed > 0);
+        Ok(match scale {
+            OwnerScale::Wants(wanted) => wanted,
+            OwnerScale::Missing if entry.was_read => 0,
+            _ if is_owed => u32::MAX,
+            // With none of ours outstanding, a pod that has gone was taken away by its owner.
+            _ => pods.iter().filter(|pod| pod.is_active()).count() as u32,
+        })
+    }
+
+    /// The pods that are not there at all, as when admission refuses them or their operator is down.
+    fn unmade(
+        &self,
+        owner: &WorkloadRef,
+        entry: &LedgerEntry,
+        pods: &[&'a Pod],
+        shortfall: Shortfall,
+        reach: Reach,
+    ) -> Option<Trouble<'a>> {
+        let active = pods.iter().filter(|pod| pod.is_active()).count() as u32;
+        let lacking = shortfall.needed.checked_sub(active).filter(|lacking| *lacking > 0)?;
+        let workload = self.workloads.get(owner);
+        // A set makes one member at a time, and a member's successor only once it has stopped.
+        if workload.is_some_and(|it| it.is_set()) && active > shortfall.ready {
+            return None;
+        }
+        let trouble = |whose, symptom| Trouble {
+            shortfall: Some(shortfall),
+            ..Trouble::of(whose, symptom, Some(owner.clone()))
+        };
+        if let Some(pod) = pods.iter().find(|pod| pod.is_stopping(self.terms.now)) {
+            return Some(Trouble { pod: Some(pod), ..trouble(Whose::Nobody, Symptom::Stopping) });
+        }
+        let is_system = reach == Reach::Updated && workload.is_some_and(|it| it.is_system());
+        let is_its_own_change =
+            entry.images.is_some() && workload.is_some_and(|it| it.images() != entry.images);
+        let whose = match reach {
+            _ if is_its_own_change && !is_system && entry.moved == 0 => Whose::Owner,
+            Reach::Updated => Whose::Update,
+            _ => Whose::Move,
+        };
+        Some(trouble(whose, Symptom::Unmade(lacking)))
+    }
+}

@@ -1,0 +1,232 @@
+//! The fourth condition: each moved pod behind a load balancer is a healthy target.
+//!
+//! A pod is Ready well before its balancer sends it traffic, and a PDB knows only the first.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use super::{Judge, Reach, Shortfall, Side, Symptom, Terms, Trouble, Whose};
+use crate::model::{
+    Exposed, FailureKind, Gap, Node, Pod, QuickMap, Seen, TargetEntry, TargetGroup, TargetState, Targets,
+    WorkloadKind, WorkloadRef,
+};
+
+/// The check whose waiver, of a call that is denied, lets a run go on without that call.
+const PERMISSIONS: &str = "permissions";
+
+impl Terms<'_> {
+    /// `None` where the balancers cannot be read and the run may do without them, as a rollback always may.
+    fn unless_excused<T>(&self, read: Seen<T>) -> Seen<Option<T>> {
+        match read {
+            Err(Gap::Failed(failure))
+                if self.is_undoing
+                    || failure.kind == FailureKind::Offline
+                    || self.playbook.waives(PERMISSIONS, &failure.call, self.now) =>
+            {
+                Ok(None)
+            }
+            read => read.map(Some),
+        }
+    }
+}
+
+/// An entry for each target group that has healthy targets, and for each owner behind it.
+pub(super) fn entries(terms: &Terms, is_moved: impl Fn(&Node) -> bool) -> Seen<Vec<TargetEntry>> {
+    let seen = terms.seen;
+    let exposed = Exposed::all(seen).and_then(|exposed| Exposed::with_targets(seen, exposed));
+    let Some(exposed) = terms.unless_excused(exposed)?.filter(|exposed| !exposed.is_empty()) else {
+        return Ok(Vec::new());
+    };
+    let (nodes, workloads) = (seen.nodes()?, seen.workloads()?);
+    let mut owners_at = QuickMap::<IpAddr, Vec<&WorkloadRef>>::default();
+    for pod in seen.pods()?.values().filter(|pod| pod.serves()) {
+        if let Some((address, owner)) = pod.address.zip(pod.workload.as_ref()) {
+            owners_at.entry(address).or_default().push(owner);
+        }
+    }
+    let (mut entries, mut balancers) = (Vec::new(), BTreeSet::new());
+    for (Exposed { entrance, balancer }, groups) in exposed {
+        let Some(balancer) = balancer.filter(|balancer| balancers.insert(&balancer.arn)) else { continue };
+        for group in groups.iter().filter(|group| group.healthy() > 0) {
+            let entry = |targets| TargetEntry {
+                balancer: balancer.arn.clone(),
+                group: group.name.clone(),
+                entrance: entrance.id.clone(),
+                targets,
+                is_owed: false,
+            };
+            if group.of_nodes {
+                let are_moved = nodes
+                    .values()
+                    .any(|node| is_moved(node) && node_state(group, node) == Some(TargetState::Healthy));
+                entries.push(entry(Targets::Nodes { are_moved }));
+                continue;
+            }
+            let mut healthy = BTreeMap::<_, u32>::new();
+            let addresses = group.in_state(TargetState::Healthy).filter_map(|target| target.id.parse().ok());
+            for owner in addresses.filter_map(|address: IpAddr| owners_at.get(&address)).flatten() {
+                *healthy.entry(*owner).or_default() += 1;
+            }
+            // On the host's network, the add-ons' pods share an address with whatever is really behind the balancer.
+            for (workload, healthy) in
+                healthy.into_iter().filter_map(|(id, healthy)| Some((workloads.get(id)?, healthy)))
+            {
+                let targets =
+                    Targets::Pods { owner: workload.id.clone(), ready: workload.ready.max(healthy), healthy };
+                entries.extend((!workload.is_system()).then(|| entry(targets)));
+            }
+        }
+    }
+    Ok(entries)
+}
+
+fn node_state(group: &TargetGroup, node: &Node) -> Option<TargetState> {
+    group.target_of(node).map(|target| target.state)
+}
+
+impl<'a> Judge<'a> {
+    /// Apart from the other conditions, because it costs several calls to AWS for each balancer.
+    pub fn missing_targets(&self, reach: Reach) -> Seen<Vec<Trouble<'a>>> {
+        let is_covered = |entry: &&TargetEntry| match &entry.targets {
+            _ if entry.is_owed => reach == Reach::Outcome,
+            Targets::Pods { owner, .. } => self.entry(owner).is_some_and(|it| reach.covers(it)),
+            Targets::Nodes { are_moved } => reach != Reach::NewNodes && (*are_moved || reach != Reach::Moved),
+        };
+        let entries: Vec<_> = self.ledger.targets.iter().filter(is_covered).collect();
+        if entries.is_empty() {
+            return Ok(Vec::new());
+        }
+        let seen = self.terms.seen;
+        // A balancer or a group that its owner has deleted owes nothing.
+        let read = seen.balancers().and_then(|balancers| {
+            let wanted = balancers.iter().filter(|it| entries.iter().any(|entry| entry.balancer == it.arn));
+            seen.target_groups(&wanted.map(|balancer| balancer.arn.clone()).collect())
+        });
+        let Some(groups) = self.terms.unless_excused(read)? else { return Ok(Vec::new()) };
+        let mut troubles = Vec::new();
+        for entry in entries {
+            let mut of_balancer = groups.get(&entry.balancer).into_iter().flatten();
+            let Some(group) = of_balancer.find(|group| group.name == entry.group) else { continue };
+            troubles.extend(match &entry.targets {
+                Targets::Pods { owner, ready, healthy } => {
+                    self.missing_pods(group, owner, (*ready, *healthy), reach)
+                }
+                Targets::Nodes { .. } => self.missing_nodes(group, entry, reach)?,
+            });
+        }
+        Ok(troubles)
+    }
+
+    fn missing_pods(
+        &self,
+        group: &TargetGroup,
+        owner: &WorkloadRef,
+        (ready, healthy): (u32, u32),
+        reach: Reach,
+    ) -> Vec<Trouble<'a>> {
+        let by_address: QuickMap<IpAddr, _> =
+            group.targets.iter().filter_map(|it| Some((it.id.parse().ok()?, it.state))).collect();
+        let state = |pod: &Pod| by_address.get(&pod.address?).copied();
+        let serving = self.pods.of(owner).into_iter().filter(|pod| pod.serves());
+        let (targets, others): (Vec<_>, Vec<_>) =
+            serving.partition(|pod| state(pod) == Some(TargetState::Healthy));
+        let needed = healthy.min(((targets.len() + others.len()) as u32).saturating_sub(ready - healthy));
+        let shortfall =
+            Some(Shortfall { ready: targets.len() as u32, needed }).filter(|it| it.ready < it.needed);
+        // Where the Service selects only some of the pods, there is no telling which, and only the count matters.
+        if shortfall.is_none() && healthy < ready {
+            return Vec::new();
+        }
+        // A blue-green rollout sends traffic to one revision at a time.
+        let is_on_standby = |pod: &Pod| {
+            targets.iter().any(|it| it.revision != pod.revision)
+                && targets.iter().all(|it| it.revision != pod.revision)
+                && owner.kind == WorkloadKind::Other
+        };
+        let is_cut_off = targets.is_empty() && reach != Reach::Moved;
+        let counts = |pod: &&Pod| (self.ledger.precedes(pod.born) || is_cut_off) && !is_on_standby(pod);
+        let trouble = |pod: &'a Pod| {
+            let trouble = self.no_target(group, state(pod), self.node_of(pod), Some(pod), reach)?;
+            Some(Trouble { owner: Some(owner.clone()), shortfall, ..trouble })
+        };
+        others.into_iter().filter(counts).filter_map(trouble).collect()
+    }
+
+    fn missing_nodes(
+        &self,
+        group: &TargetGroup,
+        entry: &TargetEntry,
+        reach: Reach,
+    ) -> Seen<Vec<Trouble<'a>>> {
+        let local = self.terms.seen.services()?.get(&entry.entrance).filter(|service| service.local_traffic);
+        let is_healthy = |node: &Node| node_state(group, node) == Some(TargetState::Healthy);
+        let due: Vec<(&Node, Option<&Pod>)> = match local {
+            // Only the nodes that have one of its pods answer.
+            Some(service) => {
+                let moved = service
+                    .endpoints(self.terms.seen)?
+                    .into_iter()
+                    .filter(|(pod, _)| self.ledger.precedes(pod.born));
+                moved.map(|(pod, node)| (node, Some(pod))).collect()
+            }
+            None => {
+                let launched = self
+                    .nodes
+                    .values()
+                    .filter(|node| self.is_in_service(node) && self.ledger.precedes(node.born));
+                launched.map(|node| (node, None)).collect()
+            }
+        };
+        // The controller may leave a node out on purpose, which is no harm while others take its place.
+        let has_successor = match local {
+            Some(_) => due.iter().any(|(node, _)| is_healthy(node)),
+            None => {
+                reach != Reach::Moved
+                    || self.nodes.values().any(|node| self.side(node) == Side::New && is_healthy(node))
+            }
+        };
+        let owner = WorkloadRef { kind: WorkloadKind::Other, object: entry.entrance.clone() };
+        let healthy = group.healthy() as u32;
+        let trouble = |(node, pod): &(&'a Node, Option<&'a Pod>)| {
+            let state = node_state(group, node);
+            if is_healthy(node) || (state.is_none() && has_successor && healthy > 0) {
+                return None;
+            }
+            let trouble = self.no_target(group, state, Some(node), *pod, reach)?;
+            let shortfall = Some(Shortfall { ready: healthy, needed: healthy + 1 });
+            Some(Trouble { owner: Some(owner.clone()), shortfall, ..trouble })
+        };
+        Ok(due.iter().filter_map(trouble).collect())
+    }
+
+    /// `None` if ELB does not check this target.
+    fn no_target(
+        &self,
+        group: &TargetGroup,
+        state: Option<TargetState>,
+        node: Option<&'a Node>,
+        pod: Option<&'a Pod>,
+        reach: Reach,
+    ) -> Option<Trouble<'a>> {
+        if state == Some(TargetState::Unavailable) {
+            return None;
+        }
+        let (born, since) =
+            pod.map_or_else(|| [node.and_then(|it| it.born); 2].into(), |pod| (pod.born, pod.since));
+        let is_on_new = node.is_some_and(|node| self.side(node) == Side::New) && !self.terms.is_undoing;
+        let is_fresh = self.ledger.precedes(born);
+        let is_firm = is_fresh && self.has_lasted(since, self.stall());
+        let whose = match state {
+            _ if is_fresh && !is_firm => Whose::Nobody,
+            _ if reach == Reach::Updated => Whose::Update,
+            // Registering it is the controller's job, but a health check that fails was sent to the node.
+            Some(TargetState::Unhealthy) if is_on_new && group.healthy() > 0 => Whose::Ami,
+            _ => Whose::Move,
+        };
+        let symptom = Symptom::NoTarget {
+            group: group.name.clone(),
+            state: state.map_or("not registered", TargetState::as_str),
+        };
+        Some(Trouble { is_firm, pod, node, since, ..Trouble::of(whose, symptom, None) })
+    }
+}

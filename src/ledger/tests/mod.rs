@@ -1,0 +1,388 @@
+//! The four conditions, and each row of whose trouble it is.
+
+mod scene;
+
+use std::collections::BTreeMap;
+
+use self::scene::{NEW, OLD, OTHER_NEW, OTHER_OLD, Scene, database, id};
+use super::Reach::{Moved, NewNodes, Outcome, Updated};
+use super::Symptom;
+use super::Whose::{self, Ami, Move, Nobody, Owner, Update};
+use crate::model::*;
+
+const NONE: [Whose; 0] = [];
+
+/// `web` has a pod on each old node, and the first of those has been drained.
+fn after_a_wave() -> (Scene, WorkloadRef) {
+    let mut scene = Scene::new();
+    let web = scene.deployment("web", &[OLD, OTHER_OLD]);
+    scene.wave(OLD);
+    (scene, web)
+}
+
+fn second_revision(pod: &mut Pod) {
+    pod.revision = Revision::of(["2"]);
+}
+
+#[test]
+fn a_moved_pod_is_missed_until_it_is_ready_again() {
+    let (mut scene, web) = after_a_wave();
+    assert_eq!(scene.troubles(Moved), [("web".into(), Move, Symptom::Unmade(1))]);
+    scene.starting(&web, NEW);
+    assert_eq!(scene.troubles(Moved), [("web".into(), Nobody, Symptom::Starting)]);
+    scene.pods.last_mut().unwrap().ready = true;
+    assert_eq!(scene.whose(Moved), NONE);
+}
+
+#[test]
+fn an_owner_that_scales_down_or_is_deleted_is_owed_nothing() {
+    let (mut scene, web) = after_a_wave();
+    scene.workload(&web).desired = 1;
+    assert_eq!(scene.whose(Moved), NONE);
+    (scene.workloads, scene.pods) = (Vec::new(), Vec::new());
+    assert_eq!(scene.whose(Moved), NONE);
+}
+
+#[test]
+fn what_an_operator_wants_comes_from_its_object_and_never_from_its_pods() {
+    use OwnerScale::*;
+    for (before, after, whose) in [
+        (Unreadable, Unreadable, &[Move][..]),
+        (Wants(2), Wants(2), &[Move]),
+        (Wants(2), Wants(1), &[]),
+        (Wants(2), Unreadable, &[Move]),
+        (Untold, Missing, &[]),
+        // It may never have been where we looked.
+        (Missing, Missing, &[Move]),
+    ] {
+        let mut scene = Scene::new();
+        let key = (database(), scene.owner(WorkloadKind::Other, "pg", &[OLD, OTHER_OLD]).object);
+        scene.rest.owner_scale.insert(key.clone(), Ok(before));
+        scene.wave(OLD);
+        scene.rest.owner_scale.insert(key, Ok(after));
+        assert_eq!(scene.whose(Moved), whose, "{before:?}, then {after:?}");
+    }
+}
+
+#[test]
+fn an_unread_operator_may_take_away_pods_that_were_not_moved() {
+    let mut scene = Scene::new();
+    let pg = scene.owner(WorkloadKind::Other, "pg", &[OLD, OTHER_OLD]);
+    scene.wave(OLD);
+    scene.pods.clear();
+    assert_eq!(scene.whose(Moved), [Move]);
+    scene.ready(&pg, NEW);
+    assert_eq!(scene.whose(Moved), NONE);
+}
+
+#[test]
+fn a_scale_up_does_not_hide_a_failure_on_new_nodes() {
+    let (mut scene, web) = after_a_wave();
+    scene.workload(&web).desired = 4;
+    (0..2).for_each(|_| _ = scene.ready(&web, OTHER_OLD));
+    scene.crashing(&web, NEW);
+    assert_eq!(scene.troubles(Moved), [("web".into(), Ami, Symptom::Crashes)]);
+}
+
+#[test]
+fn a_workload_born_since_the_ledger_counts_once_it_has_run_on_an_old_node() {
+    let (mut scene, web) = after_a_wave();
+    scene.ready(&web, NEW);
+    let cart = scene.deployment("cart", &[]);
+    scene.crashing(&cart, NEW);
+    assert_eq!(scene.whose(Moved), [Owner]);
+    scene.ready(&cart, OTHER_OLD);
+    assert_eq!(scene.whose(Moved), [Ami]);
+}
+
+#[test]
+fn a_revision_is_remembered_after_its_last_old_pod_has_gone() {
+    let (mut scene, web) = after_a_wave();
+    scene.ready(&web, NEW);
+    scene.prove();
+    scene.wave(OTHER_OLD);
+    scene.ready(&web, OTHER_NEW);
+    scene.prove();
+    scene.update();
+    scene.prove();
+    scene.break_on(&web, NEW);
+    assert_eq!(scene.whose(NewNodes), [Ami]);
+}
+
+#[test]
+fn a_new_revision_that_fails_is_its_owners() {
+    for nodes in [&[NEW][..], &[NEW, OTHER_OLD]] {
+        let (mut scene, web) = after_a_wave();
+        scene.ready(&web, NEW);
+        nodes.iter().for_each(|node| second_revision(scene.crashing(&web, node)));
+        assert_eq!(scene.whose(Moved), vec![Owner; nodes.len()]);
+    }
+}
+
+#[test]
+fn new_workloads_that_fail_across_namespaces_have_the_nodes_in_common() {
+    for (second, whose) in [("shop/cart", Owner), ("bank/cart", Ami)] {
+        let mut scene = Scene::new();
+        scene.wave(OLD);
+        for name in ["shop/till", second] {
+            let owner = scene.deployment(name, &[]);
+            scene.crashing(&owner, NEW);
+        }
+        assert_eq!(scene.whose(Moved), [whose; 2]);
+        // As many that are well there show that the nodes are not it.
+        for name in ["a", "b"] {
+            scene.deployment(name, &[NEW]);
+        }
+        assert_eq!(scene.whose(Moved), [Owner; 2]);
+    }
+}
+
+#[test]
+fn what_fails_on_old_nodes_too_is_its_owners() {
+    let (mut scene, web) = after_a_wave();
+    scene.ready(&web, NEW);
+    scene.break_on(&web, OTHER_OLD);
+    assert_eq!(scene.whose(Moved), [Owner]);
+    scene.break_on(&web, NEW);
+    assert_eq!(scene.whose(Moved), [Owner; 2]);
+}
+
+#[test]
+fn one_bad_old_pod_does_not_excuse_the_new_nodes() {
+    let mut scene = Scene::new();
+    let web = scene.deployment("web", &[OLD, OTHER_OLD, OTHER_OLD]);
+    scene.crashing(&web, OTHER_OLD);
+    scene.wave(OLD);
+    scene.crashing(&web, NEW);
+    assert_eq!(scene.whose(Moved), [Ami, Owner]);
+}
+
+#[test]
+fn a_pod_that_failed_before_it_was_moved_may_go_on_failing() {
+    let mut scene = Scene::new();
+    let db = scene.owner(WorkloadKind::StatefulSet, "db", &[OTHER_OLD, OTHER_OLD]);
+    scene.crashing(&db, OLD);
+    scene.wave(OLD);
+    scene.crashing(&db, NEW);
+    assert_eq!(scene.whose(Moved), [Owner]);
+    scene.prove();
+    scene.wave(OTHER_OLD);
+    (0..2).for_each(|_| _ = scene.ready(&db, NEW));
+    assert_eq!(scene.whose(Moved), [Owner]);
+}
+
+#[test]
+fn a_failure_on_a_new_node_is_not_excused_by_the_next_ledger() {
+    let (mut scene, web) = after_a_wave();
+    scene.crashing(&web, NEW);
+    scene.update();
+    assert_eq!(scene.whose(NewNodes), [Ami]);
+}
+
+#[test]
+fn what_a_move_brings_out_does_not_blame_the_ami() {
+    let (mut scene, web) = after_a_wave();
+    scene.starting(&web, NEW).trouble = Some("ImagePullBackOff".into());
+    assert_eq!(scene.whose(Moved), [Nobody]);
+    assert_eq!(scene.pass(10).troubles(Moved), [("web".into(), Move, Symptom::Unprovided)]);
+
+    // Any fresh start of it fails, on an old node as well.
+    let mut scene = Scene::new();
+    let web = scene.deployment("web", &[OLD, OLD, OTHER_OLD]);
+    scene.wave(OLD);
+    for node in [NEW, OTHER_OLD] {
+        scene.crashing(&web, node);
+    }
+    assert_eq!(scene.whose(Moved), [Move; 2]);
+}
+
+#[test]
+fn a_slow_starter_has_twice_the_time_that_it_took_on_old_nodes() {
+    for (seconds_to_start, minutes_due) in [(5, 10), (15 * 60, 30), (3 * 24 * 3600, 10)] {
+        let mut scene = Scene::new();
+        let web = scene.deployment("web", &[OLD, OTHER_OLD]);
+        scene.pods[0].seconds_to_start = seconds_to_start;
+        scene.wave(OLD);
+        scene.starting(&web, NEW);
+        assert_eq!(scene.pass(minutes_due - 1).whose(Moved), [Nobody]);
+        assert_eq!(scene.pass(1).troubles(Moved), [("web".into(), Ami, Symptom::NeverReady)]);
+    }
+}
+
+#[test]
+fn only_an_event_tells_a_long_image_pull_from_a_sandbox_that_fails() {
+    for (is_warning, reason, whose) in [
+        (false, "Pulling", Nobody),
+        (true, "FailedScheduling", Nobody),
+        (true, "FailedMount", Move),
+        (true, "FailedCreatePodSandBox", Ami),
+    ] {
+        let (mut scene, web) = after_a_wave();
+        let pod = scene.starting(&web, NEW);
+        pod.phase = PodPhase::Pending;
+        let (pod, event) = (
+            pod.id.clone(),
+            PodEvent { at: None, is_warning, reason: reason.into(), message: String::new() },
+        );
+        scene.rest.pod_events.insert(pod, Ok(Some(vec![event])));
+        assert_eq!(scene.pass(10).whose(Moved), [whose], "{reason}");
+        assert_ne!(scene.pass(80).whose(Moved), [Nobody], "{reason}");
+    }
+}
+
+#[test]
+fn a_member_that_is_stopping_within_its_grace_is_waited_for() {
+    let mut scene = Scene::new();
+    let db = scene.owner(WorkloadKind::StatefulSet, "db", &[OLD, OTHER_OLD]);
+    scene.update();
+    let end = scene.now + std::time::Duration::from_mins(60);
+    (scene.pods[0].deleting, scene.pods[0].stops_by) = (true, Some(end));
+    assert_eq!(scene.pass(59).troubles(Updated), [(db.object.name.to_string(), Nobody, Symptom::Stopping)]);
+    assert_eq!(scene.pass(1).whose(Updated), [Update]);
+}
+
+#[test]
+fn a_job_fails_on_new_nodes_only_if_it_does_so_often_and_never_works_there() {
+    let mut scene = Scene::new();
+    let job = id(WorkloadKind::Job, "backup");
+    scene.ended(&job, OLD, true);
+    scene.wave(OLD);
+    (0..2).for_each(|_| scene.ended(&job, NEW, false));
+    assert_eq!(scene.whose(Moved), NONE);
+    scene.ended(&job, NEW, false);
+    assert_eq!(scene.troubles(Moved), [("backup".into(), Ami, Symptom::JobFails(3))]);
+    scene.ended(&job, OTHER_NEW, true);
+    assert_eq!(scene.whose(Moved), NONE);
+}
+
+#[test]
+fn a_daemon_set_pod_that_crashes_or_has_no_node_is_missing_from_its_new_node() {
+    let mut scene = Scene::new();
+    let agent = scene.owner(WorkloadKind::DaemonSet, "agent", &[OLD, OTHER_OLD]);
+    scene.wave(OLD);
+    scene.unplaced(&agent).meant_for = Some(NodeName::new(NEW));
+    assert_eq!(scene.whose(Moved), [Nobody]);
+    assert_eq!(scene.pass(10).troubles(Moved), [("agent".into(), Move, Symptom::Unplaced)]);
+    scene.pods.pop();
+    scene.crashing(&agent, NEW);
+    assert_eq!(scene.whose(Moved), [Ami]);
+    scene.pods.pop();
+    let born = Some(scene.now);
+    scene.nodes.get_mut(NEW).unwrap().born = born;
+    assert_eq!(scene.troubles(Moved), [("agent".into(), Move, Symptom::Unmade(1))]);
+}
+
+#[test]
+fn an_update_answers_for_any_workload_that_has_no_change_of_its_own() {
+    let mut scene = Scene::new();
+    let (web, cart) = (scene.deployment("web", &[OLD]), scene.deployment("cart", &[OLD]));
+    scene.update();
+    scene.break_on(&web, OLD);
+    scene.pods.pop();
+    second_revision(scene.crashing(&cart, OLD));
+    assert_eq!(scene.whose(Updated), [Nobody, Owner]);
+    assert_eq!(scene.pass(5).troubles(Updated)[0], ("web".into(), Update, Symptom::Crashes));
+    assert_eq!(scene.whose(Moved), [Owner; 2]);
+}
+
+#[test]
+fn an_add_ons_new_revision_is_the_updates_own() {
+    let mut scene = Scene::new();
+    let dns = scene.deployment("kube-system/coredns", &[OLD, OTHER_OLD]);
+    scene.update();
+    scene.pods.pop();
+    second_revision(scene.crashing(&dns, OLD));
+    assert_eq!(scene.pass(5).whose(Updated), [Update]);
+}
+
+#[test]
+fn a_restart_of_ours_makes_no_new_revision() {
+    let mut scene = Scene::new();
+    let login = scene.deployment("login", &[OLD]);
+    scene.update();
+    second_revision(scene.crashing(&login, NEW));
+    assert_eq!(scene.whose(NewNodes), [Owner]);
+    scene.ledger.as_mut().unwrap().owners.get_mut(&login).unwrap().is_restarted = true;
+    assert_eq!(scene.whose(NewNodes), [Ami]);
+}
+
+#[test]
+fn what_an_unproved_step_lost_is_still_owed_after_the_rollback() {
+    let (mut scene, _) = after_a_wave();
+    scene.is_undoing = true;
+    scene.wave(NEW);
+    assert_eq!(scene.whose(Moved), NONE);
+    scene.prove();
+    assert_eq!(scene.troubles(Outcome), [("web".into(), Move, Symptom::Unmade(1))]);
+}
+
+#[test]
+fn a_baseline_stands_in_for_the_ledger_that_an_earlier_release_did_not_keep() {
+    let (mut scene, web) = after_a_wave();
+    let workloads = [(web.clone(), Vitals { desired: 2, ready: 2, restarting: false })].into();
+    scene.ledger = Some(Ledger::of_baseline(&Baseline { workloads, ..Baseline::default() }));
+    assert_eq!(scene.whose(Moved), [Move]);
+    scene.crashing(&web, NEW);
+    assert_eq!(scene.whose(Moved), [Ami]);
+}
+
+/// Makes these pods, by their place in the scene, the healthy targets of an Ingress's balancer.
+fn register(scene: &mut Scene, pods: &[usize]) {
+    let (id, host, arn) = (
+        ObjectRef::new("default", "web"),
+        HostName::new("k8s-web.eu-west-1.elb.amazonaws.com"),
+        BalancerArn::new("arn"),
+    );
+    let target = |index: &usize| Target {
+        id: scene.pods[*index].address.unwrap().to_string(),
+        state: TargetState::Healthy,
+        reason: None,
+    };
+    let group =
+        TargetGroup { name: "web".into(), of_nodes: false, targets: pods.iter().map(target).collect() };
+    let entrance = Entrance {
+        id: id.clone(),
+        kind: EntranceKind::Ingress,
+        stack: String::new(),
+        asks_aws: true,
+        address: Some(host.clone()),
+        names: Vec::new(),
+    };
+    scene.rest.ingresses = Some(Ok([(id, entrance)].into()));
+    scene.rest.balancers = Some(Ok(vec![Balancer {
+        arn: arn.clone(),
+        name: "web".into(),
+        host,
+        state: "active".into(),
+        stack: None,
+    }]));
+    scene.rest.target_groups.insert([arn.clone()].into(), Ok(BTreeMap::from([(arn, vec![group])])));
+}
+
+#[test]
+fn a_moved_pod_has_to_become_a_healthy_target() {
+    let mut scene = Scene::new();
+    let web = scene.deployment("web", &[OLD, OTHER_OLD]);
+    register(&mut scene, &[0, 1]);
+    scene.wave(OLD);
+    scene.ready(&web, NEW);
+    register(&mut scene, &[0]);
+    assert_eq!(scene.whose(Moved), [Nobody]);
+    let symptom = Symptom::NoTarget { group: "web".into(), state: "not registered" };
+    assert_eq!(scene.pass(10).troubles(Moved), [("web".into(), Move, symptom)]);
+    register(&mut scene, &[0, 1]);
+    assert_eq!(scene.whose(Moved), NONE);
+}
+
+#[test]
+fn where_only_a_primary_is_a_target_its_replicas_need_not_be() {
+    let mut scene = Scene::new();
+    let db = scene.owner(WorkloadKind::StatefulSet, "db", &[OLD, OTHER_OLD]);
+    register(&mut scene, &[0]);
+    scene.wave(OLD);
+    scene.ready(&db, NEW);
+    register(&mut scene, &[]);
+    assert_eq!(scene.pass(10).whose(Moved), [Move]);
+    register(&mut scene, &[0]);
+    assert_eq!(scene.whose(Moved), NONE);
+}

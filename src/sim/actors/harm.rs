@@ -1,0 +1,41 @@
+//! What the planted faults do to a pod. The kubelets act on it, and the watcher knows it for the fault's doing.
+
+use crate::model::Minor;
+use crate::sim::objects::{Node, Pod};
+use crate::sim::world::World;
+use crate::sim::{Fault, ImageFailure, PodFailure};
+
+pub fn image_fails(world: &World, minor: Option<Minor>, failure: ImageFailure) -> bool {
+    minor >= Some(world.scenario.target)
+        && world.faults.0.contains(&Fault::NewImage { failure, after_nodes: 0 })
+}
+
+/// How the upgrade makes this pod fail, if it does.
+pub fn planted(world: &World, pod: &Pod, node: &Node) -> Option<PodFailure> {
+    let is_new = node.minor >= Some(world.scenario.target);
+    let is_updated = |addon: &str| {
+        let first = world.scenario.addons.iter().find(|it| it.name == addon);
+        first.zip(world.eks.addons.get(addon)).is_some_and(|(first, now)| first.version != now.version)
+    };
+    world.faults.0.iter().find_map(|fault| match fault {
+        Fault::NewImage { failure, after_nodes: 0 } if is_new && !pod.daemon => match failure {
+            ImageFailure::PodsCrash => Some(PodFailure::Crash),
+            ImageFailure::NoAddresses if !pod.running => Some(PodFailure::NoAddress),
+            _ => None,
+        },
+        Fault::NewImageHarms { image, failure } if is_new && pod.image().contains(image) => Some(*failure),
+        Fault::AddonHarms { addon, image } if pod.image().contains(image) && is_updated(addon) => {
+            Some(PodFailure::Crash)
+        }
+        _ => None,
+    })
+}
+
+/// Whether admission refuses new pods of the workload of this name.
+pub fn is_refused(world: &World, workload: &str) -> bool {
+    world
+        .faults
+        .0
+        .iter()
+        .any(|fault| matches!(fault, Fault::PodsRefused { workload: refused } if refused == workload))
+}

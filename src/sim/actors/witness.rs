@@ -1,0 +1,120 @@
+//! Sees what harm a planted fault does, and how many steps a client takes after that.
+//!
+//! It goes by the world alone, so a run's verdict can be held against it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use super::{Turn, containers, harm};
+use crate::sim::objects::{Id, Owner, Pod};
+use crate::sim::world::World;
+use crate::sim::{Fault, PodFailure};
+
+/// The first thing that worked before the upgrade, and that a planted fault kept from working.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Harm {
+    pub since: Timestamp,
+    /// How many updates and waves the client had begun by then.
+    pub steps: usize,
+    pub what: String,
+}
+
+#[derive(Default)]
+pub struct Witness {
+    pub harm: Option<Harm>,
+    /// The container images that have served on an old node.
+    proven_images: BTreeSet<String>,
+    /// What fails now, and has yet to do so for long enough.
+    suspects: BTreeMap<Id, Harm>,
+    /// The owners that have had a pod on a node which the client released.
+    moved: BTreeSet<Owner>,
+}
+
+pub fn has_a_fault_to_see(world: &World) -> bool {
+    let is_planted = |fault: &Fault| {
+        matches!(
+            fault,
+            Fault::NewImage { .. }
+                | Fault::NewImageHarms { .. }
+                | Fault::AddonHarms { .. }
+                | Fault::PodsRefused { .. }
+        )
+    };
+    world.witness.harm.is_none() && world.faults.0.iter().any(is_planted)
+}
+
+pub fn watch(turn: &mut Turn) {
+    let mut witness = std::mem::take(&mut turn.world.witness);
+    let (failures, mut before) = (failures(turn, &mut witness), std::mem::take(&mut witness.suspects));
+    for (subject, what, is_plain) in failures {
+        let harm = before.remove(&subject).unwrap_or(Harm {
+            since: turn.now,
+            steps: turn.world.watcher.steps,
+            what,
+        });
+        // A pod that is scaled away before it could have been expected to start has harmed nobody.
+        if is_plain || turn.waited("harm", &subject, turn.timings.lasting_harm) {
+            witness.harm = witness.harm.into_iter().chain([harm]).min_by_key(|harm| harm.since);
+        } else {
+            witness.suspects.insert(subject, harm);
+        }
+    }
+    turn.world.witness = witness;
+}
+
+/// Each one's id, what it is, and whether it is a failure from its first moment.
+fn failures(turn: &Turn, witness: &mut Witness) -> Vec<(Id, String, bool)> {
+    /// A Job that fails once or twice still gets its work done.
+    const FAILURES_OF_A_JOB: usize = 3;
+    let (objects, world, mut failures) = (turn.objects, &*turn.world, Vec::new());
+    let mut failed_jobs = BTreeMap::<_, usize>::new();
+    for pod in objects.pods.values() {
+        let Some(node) = objects.nodes.get(&pod.node) else { continue };
+        if pod.serves() && node.minor < Some(world.scenario.target) {
+            witness.proven_images.insert(pod.image().into());
+        }
+        if world.watcher.has_released(&node.id) {
+            witness.moved.extend(pod.owner.clone());
+        }
+        let worked =
+            witness.proven_images.contains(pod.image()) && !containers::crashes(world, pod) && !pod.deleting;
+        let Some(failure) = harm::planted(world, pod, node).filter(|_| worked) else { continue };
+        let what = format!("{}: {failure:?}", pod.id);
+        match failure {
+            PodFailure::Crash if pod.finished => {
+                let failed = failed_jobs.entry(pod.image()).or_default();
+                *failed += usize::from(pod.status()["phase"] == "Failed");
+                failures.extend((*failed >= FAILURES_OF_A_JOB).then(|| (pod.id.clone(), what, true)));
+            }
+            PodFailure::Crash if pod.running && !pod.ready => failures.push((pod.uid().into(), what, true)),
+            PodFailure::Crash => {}
+            PodFailure::NoTarget if !pod.ready => {}
+            _ => failures.push((pod.uid().into(), what, false)),
+        }
+    }
+    let is_active = |pod: &&std::sync::Arc<Pod>| !pod.deleting && !pod.finished;
+    for owner in &witness.moved {
+        let is_refused = harm::is_refused(world, owner.1.rsplit('/').next().unwrap_or_default());
+        if is_refused
+            && objects.scale_of(owner).or(Some(objects.ledger.rosters.size_of(owner)))
+                > Some(objects.pods_of(owner).iter().filter(is_active).count())
+        {
+            failures.push((owner.1.clone(), format!("{}: its pods are refused", owner.1), false));
+        }
+    }
+    for instance in world.instances.values().filter(|instance| instance.minor >= world.scenario.target) {
+        let is_up = |node: &std::sync::Arc<crate::sim::objects::Node>| {
+            node.ready
+                && node
+                    .claim
+                    .as_ref()
+                    .and_then(|it| objects.claims.get(it))
+                    .is_none_or(|claim| claim.initialized)
+        };
+        if !objects.nodes.get(&instance.node).is_some_and(is_up) {
+            failures.push((instance.node.clone(), format!("{}: it does not come up", instance.node), false));
+        }
+    }
+    failures
+}

@@ -64,12 +64,12 @@ nodes:
   # skip: example.com/keep     # nodes that this run leaves out
 
   # Restart a Deployment whose only Ready pod is on a node before that node drains, so that it has
-  # no gap. true, or a label selector for the Deployments.
-  surge: false
+  # no gap. false, or a label selector for the Deployments.
+  surge: true
 
-  # Pin alias classes to their present images until the nodes' turn. For a long pause after the
-  # control plane: nothing launches an untried image, and the pause lifts the fence.
-  hold_images: false
+  # Alias classes are pinned to their present images until the canary, wherever ekslift can do that
+  # itself. false leaves them alone. true pins them all, and lifts the fence in a pause.
+  # hold_images: true
 
   # A managed node group on EKS's images needs no entry.
   # groups:

@@ -185,8 +185,8 @@ properties:
       order: {<<: *texts, description: Pools to rotate first}
       last: {<<: *selector, description: Nodes that go after all others}
       skip: {<<: *selector, description: Nodes to leave out}
-      surge: {<<: *selector, type: [boolean, string, object], description: Restart a lone replica elsewhere before its node drains}
-      hold_images: {<<: *flag, description: Pin alias classes from before the bump until the nodes' turn}
+      surge: {<<: *selector, type: [boolean, string, object], description: Restart a lone replica elsewhere before its node drains. On by default}
+      hold_images: {<<: *flag, description: Pin alias classes from before the bump until the nodes' turn. By default only those that ekslift can edit itself}
       groups: &groups
         type: [object, "null"]
         description: What a managed node group should boot from

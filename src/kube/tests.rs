@@ -55,6 +55,37 @@ async fn a_review_that_an_authorizer_failed_to_answer_is_no_denial() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_owner_of_any_kind_is_asked_how_many_pods_it_wants() {
+    use crate::model::{Controller, OwnerScale};
+    let reader = reader(|path| {
+        let kinds = [("rollouts", "Rollout"), ("rollouts/scale", "Scale"), ("clusters", "Cluster")];
+        let resources = kinds.map(|(name, kind)| json!({"name": name, "kind": kind}));
+        let refusal = |code: u16| (code, json!({"status": "Failure", "code": code}));
+        match path.trim_end_matches('?').strip_prefix("/apis/example.com/v1").unwrap() {
+            "" => (200, json!({"resources": resources})),
+            "/namespaces/shop/rollouts/web/scale" => (200, json!({"spec": {"replicas": 4}})),
+            "/namespaces/shop/clusters/db" => (200, json!({})),
+            "/namespaces/shop/clusters/secret" => refusal(403),
+            _ => refusal(404),
+        }
+    });
+    for (kind, name, scale) in [
+        ("Rollout", "web", OwnerScale::Wants(4)),
+        ("Rollout", "gone", OwnerScale::Missing),
+        ("Cluster", "db", OwnerScale::Untold),
+        ("Cluster", "secret", OwnerScale::Unreadable),
+        ("Unserved", "web", OwnerScale::Unreadable),
+    ] {
+        let controller = Controller { api_version: "example.com/v1".into(), kind: kind.into() };
+        assert_eq!(
+            reader.owner_scale(&(controller, ObjectRef::new("shop", name))).await,
+            Ok(scale),
+            "{name}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_pods_events_are_sought_in_its_namespace_past_empty_pages() {
     let reader = reader(|path| {
         assert!(path.starts_with("/api/v1/namespaces/shop/events?") && path.contains("kind%3DPod"), "{path}");

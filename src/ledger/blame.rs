@@ -212,6 +212,11 @@ impl<'a> Judge<'a> {
         {
             let is_elsewhere = !matches!(self.side_of(pod), Some(Side::New | Side::Leaving));
             let Some(owner) = pod.owner().filter(|_| is_elsewhere) else { continue };
+            // A look at the new nodes alone has not counted this one, which the step's own proof will.
+            let is_moved = !self.ledger.is_proved && self.entry(&owner).is_some_and(|entry| entry.moved > 0);
+            if is_moved && self.ledger.precedes(pod.born) && self.is_known(pod, &owner) {
+                continue;
+            }
             let trouble = self.examine(pod, &owner)?;
             troubles.extend(trouble.is_firm.then_some(Trouble { whose: Whose::Owner, ..trouble }));
         }

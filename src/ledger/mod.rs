@@ -195,6 +195,18 @@ impl<'a> Judge<'a> {
         pod.map(|pod| self.examine(pod, owner)).transpose()
     }
 
+    /// Whether a node that is leaving has a pod in its grace period, or one whose sibling is still starting.
+    pub fn drains_slowly(&self) -> Seen<bool> {
+        let leaving = self.nodes.values().filter(|node| node.deleting || node.chosen);
+        for pod in leaving.flat_map(|node| self.pods.on(&node.name)).filter(|pod| !pod.node_bound) {
+            let sibling = pod.owner().map(|owner| self.first_unready(&owner)).transpose()?.flatten();
+            if pod.is_stopping(self.terms.now) || sibling.is_some_and(|it| it.symptom == Symptom::Starting) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// What stands against the first three conditions, and what owners have broken by themselves. Worst first.
     pub fn troubles(&self, reach: Reach) -> Seen<Vec<Trouble<'a>>> {
         let mut troubles = self.short_owners(reach)?;

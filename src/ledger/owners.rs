@@ -26,7 +26,7 @@ impl<'a> Judge<'a> {
         let had = if reach == Reach::Outcome { entry.ready.max(entry.owed) } else { entry.ready };
         // A DaemonSet's pods are not moved, and on new nodes they have a condition of their own.
         let is_daemon = owner.kind == WorkloadKind::DaemonSet;
-        if had == 0 || owner.kind == WorkloadKind::Job || (is_daemon && reach != Reach::Updated) {
+        if had == 0 || owner.kind == WorkloadKind::Job || (is_daemon && !self.answers_anywhere(reach)) {
             return Ok(Vec::new());
         }
         let pods = self.pods.of(owner);
@@ -35,8 +35,10 @@ impl<'a> Judge<'a> {
         let unready = pods.iter().copied().filter(|pod| pod.is_active() && !pod.ready);
         let mut troubles = Vec::new();
         if ready >= needed {
-            // A restart keeps the old pod until its successor is Ready, so the count hides a failure.
-            for pod in unready.filter(|pod| entry.is_restarted && self.ledger.precedes(pod.born)) {
+            // A restart keeps the old pod until its successor is Ready, so the count hides a failure. A
+            // successor with no node has not failed: it holds its wave up, which says why.
+            let is_successor = |pod: &&Pod| entry.is_restarted && self.ledger.precedes(pod.born);
+            for pod in unready.filter(is_successor).filter(|pod| pod.unschedulable.is_none()) {
                 let trouble = self.examine(pod, owner)?;
                 let whose = if trouble.is_firm { self.blame(&trouble, &pods) } else { Whose::Nobody };
                 troubles.push(Trouble { whose, ..trouble });
@@ -62,6 +64,11 @@ impl<'a> Judge<'a> {
         Ok(troubles)
     }
 
+    /// An update can harm a pod on any node, and a rollback answers for whatever it leaves unwell.
+    fn answers_anywhere(&self, reach: Reach) -> bool {
+        reach == Reach::Updated || (reach == Reach::Outcome && self.terms.is_undoing)
+    }
+
     /// `is_made_up` if the pods that are starting would end the shortfall by themselves.
     fn settle_blame(
         &self,
@@ -74,8 +81,7 @@ impl<'a> Judge<'a> {
         let Some(pod) = trouble.pod else { return };
         let side = self.side_of(pod);
         let was_moved = self.ledger.precedes(pod.born) || side.is_none();
-        // A rollback answers for whatever it leaves unwell.
-        let is_anywhere = reach == Reach::Updated || (reach == Reach::Outcome && self.terms.is_undoing);
+        let is_anywhere = self.answers_anywhere(reach);
         trouble.whose = match side {
             Some(Side::Leaving) => Whose::Nobody,
             Some(Side::New) if trouble.is_firm && !is_anywhere => self.blame(trouble, pods),

@@ -98,13 +98,13 @@ impl Judge<'_> {
             {
                 let events = optional(seen.pod_events(&pod.id))?.into_iter().flatten().flatten();
                 // These only say that the kubelet is waiting to try again.
-                let telling = events.filter(|it| {
+                let mut telling = events.filter(|it| {
                     it.is_warning
                         && it.reason != "BackOff"
                         && !it.message.starts_with("Error: Im")
                         && it.message != "Error: ErrImagePull"
                 });
-                telling.last().map(|event| format!("{}: {}", event.reason, event.message))
+                telling.next_back().map(|event| format!("{}: {}", event.reason, event.message))
             }
             _ => None,
         })

@@ -84,7 +84,7 @@ pub fn settle(cx: &Context) -> Seen<Option<Decision>> {
 }
 
 /// EKS does not say which workloads belong to which add-on, so all of theirs are waited for together.
-fn rolling<'a>(cx: &Context<'a>) -> Seen<Vec<&'a Workload>> {
+pub fn rolling<'a>(cx: &Context<'a>) -> Seen<Vec<&'a Workload>> {
     // One that was short before may never finish.
     let was_whole =
         |id| cx.run.ledger().and_then(|it| it.owners.get(id)).is_none_or(|it| Some(it.ready) >= it.wanted);

@@ -30,7 +30,7 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     first!(update::look(cx, &change)?);
     let disruptions = stop::disruptions(cx.seen, |claim| !cx.is_waived(checks::NODE_EXPIRY.id, &claim.name))?;
     if !disruptions.is_empty() {
-        return cx.hold("disruptions under way to finish", disruptions, Reason::Stalled);
+        return await_disruptions(cx, disruptions);
     }
     first!(proof::look_afresh(cx, Reach::Updated)?);
     first!(last_look(cx)?);
@@ -54,6 +54,19 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     }
     first!(hold_images(cx, pins)?);
     update::start(cx, change)
+}
+
+/// A drain that waits for a pod to stop or to start has not stalled, however long that pod is given.
+fn await_disruptions(cx: &Context, disruptions: Vec<Blocker>) -> Seen<Decision> {
+    let on = "disruptions under way to finish";
+    let is_slow = cx.run.judge(cx.seen, cx.now)?.map(|judge| judge.drains_slowly()).transpose()?;
+    match is_slow == Some(true) {
+        false => cx.hold(on, disruptions, Reason::Stalled),
+        true if cx.run.timers.contains_key(&Timer::Stall) => {
+            Ok(Event::TimerStopped { timer: Timer::Stall }.into())
+        }
+        true => cx.hold_long(on, disruptions),
+    }
 }
 
 /// Pins each alias to what it gives now, so that the bump changes no image.

@@ -209,6 +209,10 @@ pub fn is_needed(trouble: &Trouble) -> bool {
     trouble.shortfall.is_some()
 }
 
+pub fn is_an_outage(trouble: &Trouble) -> bool {
+    trouble.shortfall.is_some_and(|short| short.ready == 0)
+}
+
 /// In a busy cluster something is always starting, so a wait has to leave out what began after it did.
 pub fn began_by(moment: Timestamp) -> impl Fn(&Trouble) -> bool {
     move |trouble| {
@@ -251,11 +255,11 @@ pub fn soak(cx: &Context, reach: Reach, length: Duration) -> Seen<Option<Decisio
     first!(cx.wait(Timer::Soak, length, format!("{} to soak", ledger.step), &[]));
     // A pod that no owner misses, and that is merely starting, has had the soak to do so only if it was there at its start.
     let (in_the_soak, before_it) = (began_by(after(began, length)), began_by(began));
-    first!(hold(cx, reach, |it| if is_needed(it) || it.symptom != Symptom::Starting {
-        in_the_soak(it)
-    } else {
-        before_it(it)
-    })?);
+    let is_due = |it: &Trouble| match is_needed(it) || it.symptom != Symptom::Starting {
+        true => in_the_soak(it) || is_an_outage(it),
+        false => before_it(it),
+    };
+    first!(hold(cx, reach, is_due)?);
     cx.seen.confirm().map(|()| None)
 }
 
@@ -286,7 +290,7 @@ pub fn look_afresh(cx: &Context, reach: Reach) -> Seen<Option<Decision>> {
     let workloads = cx.seen.workloads()?;
     let is_system =
         |it: &Trouble| it.owner.as_ref().and_then(|id| workloads.get(id)).is_some_and(Workload::is_system);
-    let is_grave = |it: &Trouble| it.shortfall.is_some_and(|short| short.ready == 0 || is_system(it));
+    let is_grave = |it: &Trouble| is_an_outage(it) || (is_needed(it) && is_system(it));
     let grave = look.those(|it| it.whose == Whose::Ami || (it.whose != Whose::Owner && is_grave(it)));
     look.wait("what the run has touched to be healthy".into(), &grave, Reason::Blocked)
 }

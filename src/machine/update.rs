@@ -77,6 +77,13 @@ pub fn step_of(change: &EksChange) -> LedgerStep {
 }
 
 pub fn open_ledger(cx: &Context, change: &EksChange) -> Seen<Option<Decision>> {
+    // Once someone else has begun an update, a fresh ledger would count its harm as what was there before.
+    if let Some(ledger) =
+        cx.run.ledger().filter(|it| it.step == step_of(change) && !it.is_proved && !it.has_begun)
+        && cx.seen.updates(&change.target())?.iter().any(|update| ledger.precedes(update.created_at))
+    {
+        return Ok(None);
+    }
     let moves = match change {
         EksChange::Group { name, .. } => {
             Moves::Nodes(cx.seen.nodes_of(name)?.into_iter().map(|node| &node.name).collect())

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::context::{Context, first};
 use super::*;
 use crate::checks;
-use crate::ledger::{Reach, Trouble};
+use crate::ledger::Reach;
 
 pub fn decide(cx: &Context) -> Seen<Decision> {
     let is_undoing = cx.run.rollback.is_some();
@@ -16,9 +16,7 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
         }
         return Ok(cx.checkpoint());
     }
-    let is_due = proof::began_by(cx.run.moved_at);
-    let awaits = |it: &Trouble| is_due(it) || it.shortfall.is_some_and(|short| short.ready == 0);
-    let held = proof::hold(cx, Reach::Outcome, awaits);
+    let held = settle(cx);
     // A rollback that has failed still gives every finding before it halts.
     let (held, has_failed) = match if is_undoing { optional(held)?.flatten() } else { held? } {
         Some(Decision::Record(Event::Stopping { .. })) if is_undoing => (None, true),
@@ -45,10 +43,24 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     Ok(Event::Verified { findings, inventory: inventory.map(Box::new) }.into())
 }
 
-/// The halt for a rollback that leaves something on the new version, or unwell. The gates only report.
+fn settle(cx: &Context) -> Seen<Option<Decision>> {
+    // A rollback sends its add-ons back without waiting for their pods.
+    if cx.run.rollback.is_some() {
+        let on = "the add-ons' pods to be Ready".into();
+        first!(proof::await_rollouts(cx, on, &addons::rolling(cx)?, Reach::Outcome)?);
+    }
+    let is_due = proof::began_by(cx.run.moved_at);
+    proof::hold(cx, Reach::Outcome, |it| is_due(it) || proof::is_an_outage(it))
+}
+
+/// The halt for a rollback that leaves something on the new version, or unwell. The gates and Terraform's
+/// final plan only report.
 fn incomplete(findings: &[Finding]) -> Option<Stop> {
+    let is_of_the_cluster = |it: &Finding| {
+        it.check != checks::GATES.id && checks::OUTCOME.iter().any(|check| it.check == check.id)
+    };
     let left: Vec<_> =
-        findings.iter().filter(|it| it.holds_run() && it.check != checks::GATES.id).cloned().collect();
+        findings.iter().filter(|it| it.holds_run() && is_of_the_cluster(it)).cloned().collect();
     let message = format!(
         "the rollback is incomplete, because of {}",
         some_of(left.iter().map(|it| &it.object).collect::<BTreeSet<_>>())

@@ -109,8 +109,11 @@ fn nodes(yaml: &mut Yaml, starter: &Starter, to: Minor) {
         yaml.line(format_args!("    # {}: {{launch_template_version: NUMBER}}", word(name)));
     }
     if !starter.lone_replicas.is_empty() {
-        yaml.line(format_args!("  # A drain would take down {}.", some_of(&starter.lone_replicas)));
-        yaml.noted("  # surge: true", "restart each elsewhere first");
+        yaml.line(format_args!(
+            "  # To have no gap, {} will be restarted elsewhere before a drain.",
+            some_of(&starter.lone_replicas)
+        ));
+        yaml.noted("  # surge: false", "let a drain take each down instead");
     }
 }
 

@@ -29,7 +29,9 @@ impl Snapshot {
             caveats.extend((number > 0).then(|| caveat(count(number, noun))));
         };
         if_any(self.marked_nodes(), "node", &|nodes| {
-            format!("A run was open, with marks on {nodes}. The twin starts without them, as after `abort`.")
+            format!(
+                "A run was open, with marks on {nodes}. The twin starts without them, but a class that the run has pinned stays pinned: name its alias in `nodes.classes`."
+            )
         });
         if_any(self.facts.running_updates.as_ref().map_or(0, Vec::len), "update", &|updates| {
             format!("EKS had {updates} of the cluster under way. The twin has none.")

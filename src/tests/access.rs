@@ -52,7 +52,8 @@ impl Ledger {
 
     #[track_caller]
     fn assert_nothing_is_spare(&self) {
-        assert_eq!(self.granted.difference(&self.used).collect::<Vec<_>>(), [""; 0]);
+        // The simulator serves no custom resource with a scale. The adapter's own tests ask for one.
+        assert_eq!(self.granted.difference(&self.used).collect::<Vec<_>>(), ["get * */scale"]);
     }
 }
 

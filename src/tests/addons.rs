@@ -123,7 +123,8 @@ fn a_rollout_that_advances_may_outlast_the_stall_limit() {
         world.give(Command::until(Phase::AddonUpdate)).await.exits(Exit::Done);
         let waits = world.operator.waits.iter().filter_map(|it| Some((it.waiting.as_ref()?, it.updated_at)));
         let rolling = waits.filter(|(waiting, _)| waiting.on == "the pods of kube-proxy to be Ready");
-        let longest = rolling.map(|(waiting, now)| now.duration_since(waiting.start())).max().unwrap();
+        let times: Vec<_> = rolling.map(|(_, now)| now).collect();
+        let longest = times[times.len() - 1].duration_since(times[0]);
         assert!(longest.unsigned_abs() > world.playbook.timing.stall, "{longest:?}");
     });
 }

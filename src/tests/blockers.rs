@@ -317,7 +317,7 @@ fn the_commands_in_findings_and_blockers_name_the_playbooks_context() {
 
 #[test]
 fn a_long_queue_is_explained_in_part_while_karpenter_works_and_in_full_when_the_run_gives_up() {
-    let mut scenario = Scenario::pace(30, true);
+    let mut scenario = with_web_to_spare(Scenario::pace(30, true));
     scenario.pools[0].budgets = vec![BudgetSpec { nodes: "1".into(), ..BudgetSpec::default() }];
     simulate(scenario, async |world| {
         world.playbook.nodes.waves = vec![crate::playbook::WaveSize::Percent(100)];
@@ -328,10 +328,7 @@ fn a_long_queue_is_explained_in_part_while_karpenter_works_and_in_full_when_the_
         };
         world.once(is_draining, |hands| {
             hands.later(Duration::from_secs(15), |hands| {
-                let spec =
-                    serde_json::json!({"maxUnavailable": 0, "selector": {"matchLabels": {"app": "web"}}});
-                let metadata = serde_json::json!({"name": "closed", "namespace": "default"});
-                hands.sim.create(Kind::Pdb, serde_json::json!({"metadata": metadata, "spec": spec}));
+                hands.sim.patch(Kind::Pdb, "default/web-pdb", json!({"spec": {"minAvailable": "100%"}}));
             })
         });
         let stop = world.give(Command::RUN).await.halts(Reason::Stalled);

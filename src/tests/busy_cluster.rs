@@ -4,7 +4,7 @@ use super::*;
 use crate::sim::Sim;
 use crate::sim::scenario::{BudgetSpec, Strategy, WorkloadSpec};
 
-fn deploy(sim: &Sim, workload: &str, tag: &str) {
+pub fn deploy(sim: &Sim, workload: &str, tag: &str) {
     let mut containers =
         sim.object(Kind::Deployment, workload).unwrap()["spec"]["template"]["spec"]["containers"].clone();
     containers[0]["image"] = format!("example.com/app:{tag}").into();
@@ -20,19 +20,16 @@ fn rollouts_and_scale_ups_do_not_break_a_soak() {
     let mut busy = runbook();
     (busy.playbook.soak, busy.timings.pod_start) = (minutes(10), Duration::from_secs(12));
     simulate(busy, async |world| {
-        world.on(
-            |event| *event == Event::SoakStarted,
-            |hands| {
-                for turn in 1..5 {
-                    hands.later(minutes(2 * turn - 1), move |hands| {
-                        deploy(&hands.sim, "default/web", &turn.to_string())
-                    });
-                    hands.later(minutes(2 * turn), move |hands| {
-                        hands.sim.scale("default/web", 9 + 2 * turn as usize)
-                    });
-                }
-            },
-        );
+        world.on(wave_soak(), |hands| {
+            for turn in 1..5 {
+                hands.later(minutes(2 * turn - 1), move |hands| {
+                    deploy(&hands.sim, "default/web", &turn.to_string())
+                });
+                hands.later(minutes(2 * turn), move |hands| {
+                    hands.sim.scale("default/web", 9 + 2 * turn as usize)
+                });
+            }
+        });
         world.on(wave(2), world::Hands::halt);
         world.give(Command::RUN).await.halts(Reason::Requested);
         assert!(world.sim.fewest_ready("default/web") < 9 && world.nodes_on(NEW) > 2);
@@ -108,13 +105,7 @@ fn two_blips_hours_apart_are_not_one_long_stall() {
             world.hands().later(minutes(minute), move |hands| hands.sim.scale("default/web", replicas));
         }
         world.finish_with(Command::RUN).await;
-        assert!(
-            world
-                .operator
-                .waits
-                .iter()
-                .any(|status| status.waiting.as_ref().is_some_and(|it| it.on.contains("new nodes")))
-        );
+        assert!(world.first_blocker(Cause::Budget).is_some());
     });
 }
 
@@ -141,6 +132,7 @@ fn someone_elses_pending_pods_do_not_fail_verification() {
 #[test]
 fn a_restart_that_its_owner_undoes_is_not_made_again() {
     simulate(scenario("mixed"), async |world| {
+        world.playbook.nodes.surge = None;
         let template =
             world.sim.object(Kind::Deployment, "default/reports").unwrap()["spec"]["template"].clone();
         let mut undo = json!({"spec": {"template": template}});

@@ -163,15 +163,12 @@ fn a_crash_is_seen_although_the_watches_have_gone_silent() {
     simulate(with_fault(silence(true)), async |world| {
         // So long a poll that only the gate's own fresh read can notice in time.
         (world.playbook.timing.poll, world.playbook.nodes.soak) = (Duration::from_secs(20), minutes(2));
-        world.on(
-            |event| *event == Event::SoakStarted,
-            move |hands| {
-                hands.later(Duration::from_secs(1), move |hands| {
-                    hands.sim.inject(silence(false));
-                    hands.sim.inject(Fault::NewImage { failure: ImageFailure::PodsCrash, after_nodes: 0 });
-                })
-            },
-        );
+        world.on(wave_soak(), move |hands| {
+            hands.later(Duration::from_secs(1), move |hands| {
+                hands.sim.inject(silence(false));
+                hands.sim.inject(Fault::NewImage { failure: ImageFailure::PodsCrash, after_nodes: 0 });
+            })
+        });
         world.give(Command::RUN).await.halts(Reason::BadImage);
         assert_eq!(world.nodes_on(OLD), 5);
     });

@@ -112,11 +112,11 @@ fn a_clock_jump_in_either_direction_restarts_the_soak() {
     for hours in [3, -3] {
         simulate(runbook(), async |world| {
             let jump = move |hands: &world::Hands| hands.clock.jump(SignedDuration::from_hours(hours));
-            world.on(|event| *event == Event::SoakStarted, move |hands| hands.later(minutes(1), jump));
+            world.on(wave_soak(), move |hands| hands.later(minutes(1), jump));
             world.on(wave(2), |hands| hands.halt());
             world.give(Command::RUN).await.halts(Reason::Requested);
             assert_eq!(world.count(|event| matches!(event, Event::ClockJumped { .. })), 1);
-            assert_eq!(world.count(|event| *event == Event::SoakStarted), 2);
+            assert_eq!(world.count(wave_soak()), 2);
         });
     }
 }
@@ -124,13 +124,12 @@ fn a_clock_jump_in_either_direction_restarts_the_soak() {
 #[test]
 fn a_soak_in_which_the_cluster_could_not_be_read_starts_again() {
     simulate(runbook(), async |world| {
-        world.on(
-            |event| *event == Event::SoakStarted,
-            |hands| hands.sim.inject(Fault::ApiServerDown { lasting: minutes(4), at_bump: false }),
-        );
+        world.on(wave_soak(), |hands| {
+            hands.sim.inject(Fault::ApiServerDown { lasting: minutes(4), at_bump: false })
+        });
         world.on(wave(2), world::Hands::halt);
         world.give(Command::RUN).await.halts(Reason::Requested);
-        assert_eq!(world.count(|event| *event == Event::SoakStarted), 2);
+        assert_eq!(world.count(wave_soak()), 2);
     });
 }
 
@@ -197,12 +196,9 @@ fn a_class_that_is_put_back_is_not_fought_over() {
 fn a_latest_that_moves_voids_the_canary() {
     simulate(runbook(), async |world| {
         let first = world.sim.image_id("al2023@latest", NEW);
-        world.on(
-            |event| *event == Event::SoakStarted,
-            |hands| {
-                hands.later(Duration::from_secs(50), |hands| hands.sim.publish_release("al2023@v20261224"))
-            },
-        );
+        world.on(wave_soak(), |hands| {
+            hands.later(Duration::from_secs(50), |hands| hands.sim.publish_release("al2023@v20261224"))
+        });
         let stop = world.give(Command::RUN).await.halts(Reason::ImagesChanged);
         let second = world.sim.image_id("al2023@latest", NEW);
         assert!(

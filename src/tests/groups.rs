@@ -88,7 +88,7 @@ fn lagging_groups_are_brought_level_before_the_bump_on_request() {
 fn a_rollback_says_so_when_eks_will_not_take_a_group_back() {
     simulate(Scenario { faults: vec![Fault::GroupsRefuseToGoBack], ..groups() }, async |world| {
         world.finish_with(Command::RUN).await;
-        world.give(Command::ROLLBACK).await.exits(Exit::Done);
+        assert!(world.give(Command::ROLLBACK).await.halts(Reason::Failed).message.contains("incomplete"));
         assert_eq!(world.count(|event| matches!(event, Event::GroupRefused { .. })), 2);
         assert!(world.evidence("verification.json").contains("EKS would not take its group back"));
         assert_eq!(world.addon("kube-proxy"), "v1.34.0-eksbuild.2");
@@ -106,6 +106,7 @@ fn a_rollback_says_so_when_eks_will_not_take_a_group_back() {
 #[test]
 fn fargate_pods_are_restarted_once_and_only_on_approval() {
     simulate(scenario("mixed"), async |world| {
+        world.playbook.nodes.surge = None;
         world.finish_with(Command::RUN).await;
         assert_eq!(world.operator.asked.last(), Some(&Question::Approve(Approval::Fargate)));
         assert_eq!(

@@ -81,7 +81,7 @@ fn one_playbook_takes_the_cluster_from_1_33_to_1_35_as_planned() {
 
         let ended = world.give(Command::RUN).await.exits(Exit::Done);
         world.assert_upgraded();
-        assert_eq!((world.group("system"), world.changes_made()), (vec![NEW; 2], planned));
+        assert_eq!((world.group("system"), world.updates_made()), (vec![NEW; 2], planned));
         assert!(ended.story().contains("approved by the operator, which ends the way back to 1.33"));
         let [first, second] = <[Run; 2]>::try_from(world.runs()).unwrap();
         assert_eq!(second.follows.as_ref(), Some(&first.id));

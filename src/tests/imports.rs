@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 
 /// They decide from what they are handed, and reach nothing.
-const PURE: [&str; 4] = ["model", "checks", "plan", "machine"];
+const PURE: [&str; 5] = ["model", "ledger", "checks", "plan", "machine"];
 const OUTSIDE: &str =
     r"(tokio|sled|reqwest|hyper|aws_[a-z_]+|k8s_openapi| ::kube)::|std::(fs|net|process|env|thread)[:;]";
 

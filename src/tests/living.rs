@@ -113,10 +113,18 @@ enum Ending {
 /// The kind of fault, how the run ended, and its story.
 fn play(seed: u64) -> (&'static str, Ending, String) {
     let mut dice = Rng::with_seed(seed);
-    let mut scenario = cluster(seed, &mut dice);
+    let scenario = cluster(seed, &mut dice);
     let (kind, fault) = (seed % 2 == 1).then(|| fault(seed / 2, &mut dice)).unzip();
-    scenario.faults.extend(fault.clone());
     simulate(scenario, async |world| {
+        match fault.clone() {
+            // Until the run moves a pod, one that is refused was lost to Spot or to consolidation.
+            Some(Fault::PodsRefused { workload }) => {
+                let name = workload.clone();
+                let moves_it = move |event: &Event| matches!(event, Event::WaveReleased { wave, .. } if wave.workloads.iter().any(|it| *it.object.name == *name));
+                world.on(moves_it, |hands| hands.sim.inject(Fault::PodsRefused { workload }));
+            }
+            fault => fault.into_iter().for_each(|fault| world.sim.inject(fault)),
+        }
         world.playbook.notify.kubernetes_events = false;
         let ended = world.give(Command::RUN).await;
         let end = world.clock.now();
@@ -125,7 +133,7 @@ fn play(seed: u64) -> (&'static str, Ending, String) {
         world.pass(minutes(11)).await;
         let harm = world.sim.harm().filter(|(harm, _)| harm.since <= end);
         let ending = match (&harm, ended.exit == Some(Exit::Done)) {
-            (Some((_, ..=1)), false) if ended.exit == Some(Exit::Halted) => Ending::HarmedAndHaltedInTime,
+            (Some((_, ..=1)), false) if ended.stop.is_some() => Ending::HarmedAndHaltedInTime,
             (Some(_), false) => Ending::HarmedAndHaltedLate,
             (Some(_), true) => Ending::HarmedAndDone,
             (None, true) => Ending::UnharmedAndDone,

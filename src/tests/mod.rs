@@ -26,6 +26,7 @@ mod nodes;
 mod pace;
 mod preflight;
 mod promotion;
+mod proof;
 mod property;
 mod rehearsal;
 mod report;
@@ -55,6 +56,22 @@ use crate::sim::{Change, Fault, ImageFailure, Kind, Scenario};
 
 const OLD: Minor = Minor::new(34);
 const NEW: Minor = Minor::new(35);
+
+/// Matches the soaks that follow the first wave, and not those of the add-ons before it.
+fn wave_soak() -> impl Fn(&Event) -> bool {
+    let has_released = std::cell::Cell::new(false);
+    move |event| {
+        has_released.set(has_released.get() || matches!(event, Event::WaveReleased { .. }));
+        has_released.get() && *event == Event::SoakStarted
+    }
+}
+
+/// A PDB that never closes, so that a wave may take all of `web` at once.
+fn with_web_to_spare(mut scenario: Scenario) -> Scenario {
+    let web = scenario.workloads.iter_mut().find(|it| it.name == "web").unwrap();
+    web.pdb = Some(crate::sim::scenario::PdbSpec::min_available(0));
+    scenario
+}
 
 fn minutes(minutes: u64) -> Duration {
     Duration::from_mins(minutes)

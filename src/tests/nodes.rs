@@ -101,7 +101,18 @@ fn labelled_nodes_go_last_or_are_left_out() {
                 .iter()
                 .any(|it| it.object == *skipped && it.status == Verdict::Warn)
         );
-        world.assert_clean();
+
+        // It has drifted, so only its fence keeps it.
+        assert_eq!(
+            world.count(
+                |event| matches!(event, Event::Closed { still_fenced, .. } if still_fenced.len() == 1)
+            ),
+            1
+        );
+        world.pass(minutes(60)).await;
+        assert!(world.sim.nodes().iter().any(|node| node.name == *skipped && node.protected));
+        world.playbook.nodes.skip = None;
+        world.finish_with(Command::RUN).await;
     });
 }
 

@@ -25,7 +25,9 @@ const PROVEN: [&str; 7] = [
 
 #[track_caller]
 pub fn assert_proven(world: &World) {
-    assert_eq!(world.changes_made(), PROVEN);
+    // The hold's AMI id differs between regions.
+    let changes = world.changes_made().into_iter().filter(|change| !change.contains(" ami-"));
+    assert_eq!(changes.collect::<Vec<_>>(), PROVEN);
     assert!(world.sim.nodes().iter().all(|node| node.image == world.sim.image_id(OLDER, NEW)));
     assert_eq!(world.sim.eks().groups["system"].build.release, "1.35.3-20260114");
 }
@@ -118,7 +120,11 @@ async fn promote(world: &mut World, proof: &Proof) -> Vec<u8> {
 fn another_region_with_newer_defaults_installs_exactly_what_staging_proved() {
     let proof = proof();
     assert!(
-        STAGING.changes.iter().eq(PROVEN.iter().filter(|it| !it.starts_with("class"))),
+        STAGING
+            .changes
+            .iter()
+            .filter(|it| !it.starts_with("class"))
+            .eq(PROVEN.iter().filter(|it| !it.starts_with("class"))),
         "{:?}",
         STAGING.changes
     );

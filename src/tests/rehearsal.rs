@@ -135,6 +135,7 @@ fn a_rehearsal_says_when_it_cannot_get_past() {
 fn outages_peaks_and_gates_reach_every_view() {
     let mut cluster = Scenario { quotas: [("L-1216C47A".into(), 24)].into(), ..small() };
     cluster.workloads.push(light("solo", 1));
+    cluster.surge = false;
     (cluster.pools[0].cpu_limit, cluster.hosts[0].kind) = (Some(40), HostKind::ManagedGroup);
     let more = "driver: external\ngates:\n  http: [{name: shop, url: \"http://127.0.0.1:1/\"}]\n";
     let (rehearsal, hops) = rehearse_at(&Pace::default(), cluster, more, &[]);

@@ -266,7 +266,11 @@ fn auto_modes_old_nodes_stay_fenced_unless_the_control_plane_goes_back() {
     let faults = vec![Fault::NewImage { failure: ImageFailure::PodsCrash, after_nodes: 0 }];
     simulate(Scenario { faults, ..scenario("auto-mode") }, async |world| {
         world.give(Command::RUN).await.halts(Reason::BadImage);
-        world.give(Command::ROLLBACK).await.halts(Reason::Stalled);
+        // Auto Mode's new node stays, and its pods crash for as long as the fault lasts.
+        world.give(Command::ROLLBACK).await.halts(Reason::Failed);
+        world.sim.clear(|_| true);
+        world.pass(minutes(10)).await;
+        world.give(Command::RESUME).await.halts(Reason::Stalled);
         world.pass(minutes(60)).await;
         assert_eq!(world.nodes_on(OLD), 2);
     });

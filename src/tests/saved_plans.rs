@@ -63,6 +63,7 @@ fn a_run_installs_what_was_saved_though_defaults_and_latest_have_moved_and_its_f
 fn a_class_on_latest_is_left_alone_until_that_moves_and_then_gets_the_saved_release() {
     for moves_mid_wave in [false, true] {
         simulate(on_older_release(small()), async |world| {
+            world.playbook.nodes.hold_images = Some(false);
             world.saved_plan = Some(save(world).await);
             if moves_mid_wave {
                 world.on(wave(1), |hands| hands.sim.publish_release(NEWER));

@@ -177,6 +177,7 @@ fn a_plan_that_does_more_is_not_applied_and_its_edit_is_taken_back() {
         (resource("aws_iam_role.ci", &json!({"path": "a"}), &json!({"path": "b"})), vec!["aws_iam_role.ci"]);
     owned(bare("runbook"), async |world, terraform| {
         let before = terraform.files();
+        world.playbook.nodes.hold_images = Some(false);
         world.give(Command::until(Phase::Preflight)).await.exits(Exit::Done);
         for (extra, words) in [replacing(["delete", "create"]), replacing(["create", "delete"]), unrelated] {
             terraform.backend().pending = vec![extra];
@@ -274,6 +275,7 @@ fn a_held_lock_is_explained_and_never_forced() {
 #[test]
 fn a_halt_is_answered_at_once_and_the_apply_is_seen_out() {
     owned(Scenario { addons: Vec::new(), ..runbook() }, async |world, terraform| {
+        world.playbook.nodes.hold_images = Some(false);
         world.on(bump, |hands| {
             hands.sim.scale("default/web", 11);
             hands.later(minutes(3), world::Hands::halt);
@@ -354,6 +356,7 @@ fn the_live_cluster_decides_whether_an_apply_worked() {
 #[test]
 fn an_unsaved_state_is_named_and_nothing_is_applied_over_it() {
     owned(bare("runbook"), async |world, terraform| {
+        world.playbook.nodes.hold_images = Some(false);
         terraform.backend().mishap = Some(("aws_eks_cluster", Mishap::LosesState));
         let stop = world.give(Command::RUN).await.stops(Exit::Credentials, Reason::Credentials);
         assert!(stop.blockers[0].object.ends_with("errored.tfstate"), "{stop:#?}");
@@ -389,6 +392,7 @@ fn a_state_that_cannot_catch_up_holds_up_no_rollback() {
 fn an_apply_that_fails_after_a_halt_leaves_nothing_to_commit() {
     owned(bare("runbook"), async |world, terraform| {
         let before = terraform.files();
+        world.playbook.nodes.hold_images = Some(false);
         world.sim.inject(Fault::ControlPlaneFails { applied: false });
         world.on(bump, world::Hands::halt);
         world.give(Command::RUN).await.halts(Reason::Requested);
@@ -415,7 +419,7 @@ fn a_gate_that_fails_during_the_plan_keeps_it_from_being_applied() {
     owned(small("runbook"), async |world, terraform| {
         let before = terraform.files();
         let planning = |run: &Run| run.handoff_stage() == Some(&Stage::Planning);
-        world.once(planning, |hands| hands.sim.inject(Fault::ContainerCrashes { image: "/web:".into() }));
+        world.once(planning, |hands| hands.sim.inject(Fault::ContainerCrashes { image: "coredns:".into() }));
         world.give(Command::RUN).await.exits(Exit::Halted);
         assert_eq!((terraform.files(), terraform.backend().applies), (before, 0));
     });

@@ -17,7 +17,7 @@ const RUNBOOK_CHANGES: [&str; 5] = [
 fn the_runbook_goes_in_order_with_no_outage() {
     simulate(runbook(), async |world| {
         world.finish_with(Command::RUN).await;
-        assert_eq!(world.changes_made()[..5], RUNBOOK_CHANGES);
+        assert_eq!(world.updates_made()[..5], RUNBOOK_CHANGES);
         assert_eq!(world.sim.fewest_ready("default/api"), 2);
         assert_eq!(world.waves().iter().map(|wave| wave.nodes.len()).collect::<Vec<_>>(), [1, 1, 2, 2]);
         assert!(world.sim.writes().iter().all(|write| !write.path.contains("nodepools")));
@@ -79,7 +79,7 @@ fn a_run_can_pause_after_any_phase() {
             world.pass(minutes(60)).await;
             assert_eq!(world.disrupted(OLD), chosen, "nothing drifts in a pause after {until}");
             world.finish_with(Command::RESUME).await;
-            assert_eq!(world.changes_made()[..5], RUNBOOK_CHANGES);
+            assert_eq!(world.updates_made()[..5], RUNBOOK_CHANGES);
         });
     }
 }
@@ -199,12 +199,9 @@ fn the_taint_is_off_while_the_canary_soaks() {
         world.on(wave(1), move |hands| {
             hands.later(Duration::from_secs(2), move |hands| report.send(steered(hands)).unwrap())
         });
-        world.on(
-            |event| *event == Event::SoakStarted,
-            move |hands| {
-                hands.later(Duration::from_secs(2), move |hands| again.send(steered(hands)).unwrap())
-            },
-        );
+        world.on(wave_soak(), move |hands| {
+            hands.later(Duration::from_secs(2), move |hands| again.send(steered(hands)).unwrap())
+        });
         world.finish_with(Command::RUN).await;
         assert_eq!(counts.try_iter().collect::<Vec<_>>(), [6, 0]);
     });
@@ -258,7 +255,7 @@ fn a_node_that_someone_else_protects_is_left_alone_and_named() {
 fn a_termination_grace_period_never_overrides_a_closed_pdb() {
     let mut forceful = runbook();
     forceful.pools[0].termination_grace_period = Some(minutes(2));
-    forceful.workloads[1].replicas = 8;
+    (forceful.workloads[1].replicas, forceful.surge) = (8, false);
     forceful.workloads.push(WorkloadSpec {
         millicpu: 1500,
         pdb: Some(PdbSpec::min_available(0)),

@@ -85,7 +85,7 @@ impl Symptoms {
 
         let pods = seen.pods()?;
         let old_restarts = self.old_restarts.get_or_insert_with(|| {
-            pods.ailing().filter(|pod| pod.restarts > 0).map(|pod| (pod.uid.clone(), pod.restarts)).collect()
+            pods.values().filter(|pod| pod.restarts > 0).map(|pod| (pod.uid.clone(), pod.restarts)).collect()
         });
         let is_recent = |moment: Timestamp| moment.saturating_add(stall / 2).is_ok_and(|end| terms.now < end);
         let has_ended = |pod: &&Pod| pod.last_exit.is_some_and(is_recent) && !is_karpenter(&pod.workload);

@@ -1,6 +1,7 @@
 //! What the planted faults do to a pod. The kubelets act on it, and the watcher knows it for the fault's doing.
 
 use crate::model::Minor;
+use crate::sim::history::{Change, Happening};
 use crate::sim::objects::{Node, Pod};
 use crate::sim::world::World;
 use crate::sim::{Fault, ImageFailure, PodFailure};
@@ -29,6 +30,16 @@ pub fn planted(world: &World, pod: &Pod, node: &Node) -> Option<PodFailure> {
         }
         _ => None,
     })
+}
+
+/// Whether the update that harms this pod has begun, though it may have yet to take effect.
+pub fn is_exposed(world: &World, pod: &Pod) -> bool {
+    let has_begun = |name: &str| {
+        let is_its =
+            |it: &Happening| matches!(&it.change, Change::AddonUpdate { addon, .. } if addon == name);
+        world.history.iter().any(is_its)
+    };
+    world.faults.0.iter().any(|fault| matches!(fault, Fault::AddonHarms { addon, image } if pod.image().contains(image) && has_begun(addon)))
 }
 
 /// Whether admission refuses new pods of the workload of this name.

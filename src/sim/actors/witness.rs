@@ -23,7 +23,7 @@ pub struct Harm {
 #[derive(Default)]
 pub struct Witness {
     pub harm: Option<Harm>,
-    /// The container images that have served on an old node.
+    /// The container images that have served on an old node, before any update that harms them began.
     proven_images: BTreeSet<String>,
     /// What fails now, and has yet to do so for long enough.
     suspects: BTreeMap<Id, Harm>,
@@ -71,7 +71,7 @@ fn failures(turn: &Turn, witness: &mut Witness) -> Vec<(Id, String, bool)> {
     let mut failed_jobs = BTreeMap::<_, usize>::new();
     for pod in objects.pods.values() {
         let Some(node) = objects.nodes.get(&pod.node) else { continue };
-        if pod.serves() && node.minor < Some(world.scenario.target) {
+        if pod.serves() && node.minor < Some(world.scenario.target) && !harm::is_exposed(world, pod) {
             witness.proven_images.insert(pod.image().into());
         }
         if world.watcher.has_released(&node.id) {

@@ -22,7 +22,10 @@ pub(super) fn answer(Call { request, world, .. }: Call) -> Reply {
     let covers = |fault: &Fault| {
         let Fault::Denied { call } = fault else { return false };
         call.split_once(' ').is_some_and(|(denied_verb, denied)| {
-            [denied_verb, "*"].contains(&verb) && (resource == "*" || denied == asked.trim_end_matches('/'))
+            [denied_verb, "*"].contains(&verb)
+                && ((resource == "*"
+                    && (subresource.is_empty() || denied.ends_with(&format!("/{subresource}"))))
+                    || denied == asked.trim_end_matches('/'))
         })
     };
     let allowed = !world.faults.0.iter().any(covers);

@@ -186,11 +186,11 @@ async fn a_spot_interruption_ignores_the_fence_and_in_the_end_the_pdb() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_playbook_names_a_custom_groups_template_and_asks_for_a_surge() {
+async fn the_playbook_names_a_custom_groups_template_and_can_refuse_a_surge() {
     assert!(
         Rig::named("node-groups")
             .playbook()
             .ends_with("  groups:\n    \"custom\": {launch_template_version: \"2\"}\n")
     );
-    assert!(Rig::named("sole-replica").playbook().ends_with("  surge: true\n"));
+    assert!(Rig::named("stuck-unschedulable").playbook().ends_with("  surge: false\n"));
 }

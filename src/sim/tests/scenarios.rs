@@ -6,14 +6,14 @@ use super::rig::{NEW, Rig};
 use crate::sim::{Fault, Scenario, ScenarioError};
 
 #[tokio::test(start_paused = true)]
-async fn every_built_in_scenario_starts_healthy_and_stays_still() {
+async fn every_built_in_scenario_starts_healthy_and_stays_still_unless_it_has_a_life() {
     for name in Scenario::BUILT_IN {
         let scenario = Scenario::load(name).unwrap();
         let rig = Rig::new(&scenario);
         let nodes = scenario.pools.iter().map(|pool| pool.nodes).sum();
         assert_eq!((rig.nodes().len(), rig.unhealthy()), (nodes, vec![]), "{name}");
-        rig.wait(24 * 3600).await;
-        assert_eq!(rig.changes(), [], "{name}");
+        rig.wait(if scenario.life.is_none() { 24 * 3600 } else { 3600 }).await;
+        assert_eq!(rig.changes().is_empty(), scenario.life.is_none(), "{name}");
     }
 }
 

@@ -110,7 +110,7 @@ impl Intent {
                 intent.control_plane = Some((*from, *to));
                 intent.groups.others =
                     nodes.level_groups.then_some(GroupRule::Eks { minor: *from, release: None });
-                intent.classes.others = playbook.may_hold_images().then_some(ClassRule::Any);
+                intent.classes.others = (nodes.hold_images == Some(true)).then_some(ClassRule::Any);
             }
             Phase::AddonUpdate => {
                 let pins = pins.map(|(name, version)| (name, AddonRule::To { version, keeps_edits: false }));

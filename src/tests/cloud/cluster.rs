@@ -128,7 +128,7 @@ fn an_update_that_has_ended_is_no_ill_health() {
 }
 
 #[test]
-fn what_terraform_owns_is_warned_of_unless_another_driver_changes_it() {
+fn what_terraform_owns_blocks_unless_another_driver_changes_it() {
     const CHECK: &str = "managed-elsewhere";
     let tagged = changed(runbook(), |it| it.cluster.tags = [("ManagedBy".into(), "Terraform".into())].into());
     simulate(tagged, async |world| {
@@ -137,7 +137,7 @@ fn what_terraform_owns_is_warned_of_unless_another_driver_changes_it() {
         };
         assert_finds(
             world.finding(CHECK).await,
-            Verdict::Warn,
+            Verdict::Block,
             "demo",
             &["still says 1.34", "driver.cluster: terraform"],
         );

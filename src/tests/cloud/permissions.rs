@@ -22,13 +22,24 @@ fn a_write_that_the_run_needs_blocks_it_before_anything_is_written() {
 
 #[test]
 fn only_what_this_playbook_does_on_this_cluster_is_required() {
-    for (call, needed_in) in [
-        ("patch ec2nodeclasses", "pinned-ami"),
-        ("patch deployments", "sole-replica"),
-        ("patch deployments", "mixed"),
-    ] {
+    for needed_in in ["sole-replica", "mixed"] {
+        let call = "patch deployments";
         assert_finds(denying(call, runbook()), Verdict::Warn, call, &[]);
         assert_finds(denying(call, scenario(needed_in)), Verdict::Block, call, &[]);
+    }
+    let call = "patch ec2nodeclasses";
+    for (name, holds, verdict) in [
+        ("runbook", None, Verdict::Block),
+        ("runbook", Some(false), Verdict::Warn),
+        ("pinned-ami", Some(false), Verdict::Block),
+    ] {
+        simulate(
+            Scenario { faults: vec![Fault::Denied { call: call.into() }], ..scenario(name) },
+            async |world| {
+                world.playbook.nodes.hold_images = holds;
+                assert_finds(world.finding("permissions").await, verdict, call, &[]);
+            },
+        );
     }
     assert_quiet(denying("patch nodes", scenario("node-groups")));
     assert_quiet(denying("delete secrets", runbook()));

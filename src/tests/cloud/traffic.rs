@@ -196,7 +196,7 @@ fn a_local_service_needs_leave_to_read_its_targets() {
         changed(edge(true), |it| it.faults = vec![Fault::Denied { call: "DescribeTargetHealth".into() }]);
     simulate(denied, async |world| {
         const CALL: &str = "elasticloadbalancing:DescribeTargetHealth";
-        assert_finds(world.finding("permissions").await, Verdict::Block, CALL, &["new targets"]);
+        assert_finds(world.finding("permissions").await, Verdict::Block, CALL, &["healthy targets"]);
         world.waive(&format!("permissions:{CALL}"));
         world.give(Command::until(Phase::KarpenterDrift)).await.exits(Exit::Done);
     });

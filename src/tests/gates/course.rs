@@ -25,7 +25,7 @@ fn a_failure_during_a_wave_halts_before_the_soak_and_resume_rereads_the_gates() 
         assert!(
             time_of(world, halting).duration_since(time_of(world, wave(1))) <= SignedDuration::from_secs(31)
         );
-        assert_eq!(world.count(soak), 0);
+        assert_eq!(world.count(wave_soak()), 0);
 
         // Still failing: nothing more is released.
         world.give(Command::RESUME).await.halts(Reason::Failed);
@@ -53,7 +53,7 @@ fn a_failure_rolls_back_if_asked_and_no_gate_holds_that_up() {
         let mut took = SignedDuration::ZERO;
         gated(&ERROR_RATE.replace("max:", "timeout: 2h, max:"), async |world, outside| {
             world.playbook.on_failure = OnFailure::Rollback;
-            turn(world, soak, &outside, Mood::Bad);
+            turn(world, wave_soak(), &outside, Mood::Bad);
             turn(world, halting, &outside, mood);
             world.give(Command::RUN).await.exits(Exit::Halted);
             assert_eq!(world.run().unwrap().outcome, Some(crate::machine::Outcome::RolledBack));
@@ -80,26 +80,29 @@ fn a_failure_rolls_back_if_asked_and_no_gate_holds_that_up() {
 #[test]
 fn a_halt_does_not_wait_for_a_sample() {
     gated(&ERROR_RATE.replace("max:", "timeout: 2h, max:"), async |world, outside| {
-        turn(world, soak, &outside, Mood::Hung);
-        world.on(soak, |hands| hands.later(minutes(20), world::Hands::halt));
+        turn(world, wave_soak(), &outside, Mood::Hung);
+        world.on(wave_soak(), |hands| hands.later(minutes(20), world::Hands::halt));
         world.give(Command::RUN).await.halts(Reason::Requested);
         assert_eq!(
             world.operator.waits.last().unwrap().waiting.as_ref().unwrap().on,
             "a sample of error-rate"
         );
-        assert_eq!(world.clock.now().duration_since(time_of(world, soak)).as_secs(), 20 * 60);
+        assert_eq!(world.clock.now().duration_since(time_of(world, wave_soak())).as_secs(), 20 * 60);
     });
 }
 
 #[test]
 fn a_soak_that_a_gate_could_not_watch_begins_again() {
     gated(ERROR_RATE, async |world, outside| {
-        turn(world, soak, &outside, Mood::Vague);
-        world.on(soak, move |hands| hands.later(minutes(4), move |_| outside.set(Mood::Well)));
+        turn(world, wave_soak(), &outside, Mood::Vague);
+        world.on(wave_soak(), move |hands| hands.later(minutes(4), move |_| outside.set(Mood::Well)));
         world.on(wave(2), world::Hands::halt);
         world.give(Command::RUN).await.halts(Reason::Requested);
-        assert_eq!(world.count(soak), 2);
-        assert!(time_of(world, wave(2)).duration_since(time_of(world, soak)) >= SignedDuration::from_mins(9));
+        assert_eq!(world.count(wave_soak()), 2);
+        assert!(
+            time_of(world, wave(2)).duration_since(time_of(world, wave_soak()))
+                >= SignedDuration::from_mins(9)
+        );
     });
 }
 
@@ -127,7 +130,7 @@ fn a_failure_that_is_over_before_the_bump_is_still_halts() {
 fn a_runner_that_is_offline_does_not_blame_the_shop() {
     gated("\n  http: [{name: shop, url: 'http://stall.test'}]", async |world, outside| {
         world.playbook.on_failure = OnFailure::Rollback;
-        world.on(soak, move |hands| {
+        world.on(wave_soak(), move |hands| {
             hands.sim.inject(Fault::ApiServerDown { lasting: minutes(4), at_bump: false });
             outside.set(Mood::Hung);
             hands.later(minutes(4), move |_| outside.set(Mood::Well));

@@ -47,7 +47,7 @@ fn gates_that_pass_but_for_one_blip_let_the_run_finish() {
         );
         assert!(world.sim.writes().is_empty());
 
-        turn(world, soak, &outside, Mood::Blip);
+        turn(world, wave_soak(), &outside, Mood::Blip);
         world.finish_with(Command::RUN).await;
         let (samples, run) = (samples(world), world.run().unwrap());
         for gate in GATES {
@@ -68,7 +68,7 @@ fn gates_that_pass_but_for_one_blip_let_the_run_finish() {
 #[test]
 fn gates_that_fail_halt_the_run_and_say_why() {
     gated(&every_kind(""), async |world, outside| {
-        turn(world, soak, &outside, Mood::Bad);
+        turn(world, wave_soak(), &outside, Mood::Bad);
         let stop = world.give(Command::RUN).await.halts(Reason::Failed);
         let why = |gate: &str| &stop.blockers.iter().find(|it| it.object == gate).unwrap().message;
         assert_eq!(why("shop"), "this gate fails: https://shop.test/ answered 502, not 2xx");
@@ -98,7 +98,7 @@ fn gates_that_are_unknown_or_hung_hold_the_run_and_start_no_rollback() {
         gated(&every_kind(""), async |world, outside| {
             world.playbook.gates.0.retain(|gate| &*gate.name != "shop");
             world.playbook.on_failure = crate::playbook::OnFailure::Rollback;
-            turn(world, soak, &outside, mood);
+            turn(world, wave_soak(), &outside, mood);
             let stop = world.give(Command::RUN).await.halts(Reason::Stalled);
             assert_eq!(stop.blockers.iter().map(|it| &it.object).collect::<Vec<_>>(), GATES[1..]);
             assert!(stop.blockers.iter().all(|it| it.message.contains("cannot be read")), "{stop:#?}");
@@ -111,7 +111,7 @@ fn gates_that_are_unknown_or_hung_hold_the_run_and_start_no_rollback() {
 #[test]
 fn a_shop_that_hangs_has_failed() {
     gated(&every_kind(""), async |world, outside| {
-        turn(world, soak, &outside, Mood::Hung);
+        turn(world, wave_soak(), &outside, Mood::Hung);
         let stop = world.give(Command::RUN).await.halts(Reason::Failed);
         assert_eq!(stop.message, "gate shop failed");
         assert!(stop.blockers[0].message.ends_with("gave no answer in 10s"));
@@ -123,6 +123,7 @@ fn gates_that_only_observe_are_recorded_and_hold_nothing() {
     gated(&every_kind(", observe_only: true"), async |world, outside| {
         turn(world, wave(1), &outside, Mood::Bad);
         turn(world, wave(2), &outside, Mood::Hung);
+        world.waive("workloads-ready:default/api");
         world.finish_with(Command::RUN).await;
         let (samples, findings) = (samples(world), world.run().unwrap().verification.unwrap());
         for gate in GATES {

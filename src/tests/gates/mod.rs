@@ -27,6 +27,8 @@ fn gated(gates: &str, test: impl AsyncFnOnce(&mut World, Outside)) {
     simulate(scenario, async |world| {
         let outside = Outside::default();
         world.network = Some(outside.network(world));
+        // The ledger reads the same balancer, and these tests are of what the gates alone make of it.
+        world.waive("permissions:elasticloadbalancing:DescribeTargetHealth");
         set_gates(world, gates);
         test(world, outside).await;
     });
@@ -41,10 +43,6 @@ fn set_gates(world: &mut World, gates: &str) {
 fn turn(world: &mut World, event: impl Fn(&Event) -> bool + 'static, outside: &Outside, mood: Mood) {
     let outside = outside.clone();
     world.on(event, move |_| outside.set(mood));
-}
-
-fn soak(event: &Event) -> bool {
-    *event == Event::SoakStarted
 }
 
 /// Every sample in the journal, by gate.

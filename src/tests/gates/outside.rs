@@ -116,6 +116,8 @@ impl Outside {
         let wires = world.fuse.wires(in_process::wires(&world.sim));
         let plain = in_process::network(wires.clone(), "eu-west-1", world.clock.clone());
         let connector = SharedHttpConnector::new(Aws(self.clone(), wires.clone()));
+        let timeouts =
+            aws_config::timeout::TimeoutConfig::builder().operation_timeout(Duration::from_secs(45)).build();
         let (for_cluster, for_web) = (self.clone(), self.clone());
         let api_server = tower::service_fn(move |request: Request<::kube::client::Body>| {
             let (outside, wire) = (for_cluster.clone(), wires.kubernetes.clone());
@@ -132,7 +134,12 @@ impl Outside {
             }
         });
         Network {
-            aws: plain.aws.to_builder().http_client(http_client_fn(move |_, _| connector.clone())).build(),
+            aws: plain
+                .aws
+                .to_builder()
+                .timeout_config(timeouts)
+                .http_client(http_client_fn(move |_, _| connector.clone()))
+                .build(),
             kubernetes: Some(::kube::Client::new(api_server, "default")),
             web: Some(Arc::new(move |request| {
                 let outside = for_web.clone();

@@ -138,7 +138,8 @@ fn a_waived_pdb_holds_its_node_to_the_last_and_the_run_ends_after_a_failover() {
 #[test]
 fn a_webhook_over_its_own_pods_blocks_with_one_replica_and_two_never_share_a_wave() {
     let mut guarded = brisk_with(WorkloadSpec { spread: Spread::Nodes, ..small("hook", 1) });
-    guarded.pools[0].budgets = vec![BudgetSpec::new("100%")];
+    (guarded.pools[0].budgets, guarded.surge) = (vec![BudgetSpec::new("100%")], false);
+    let guarded = with_web_to_spare(guarded);
     simulate(guarded, async |world| {
         webhooks::create_service(&world.sim);
         webhooks::install(&world.sim, json!({}));

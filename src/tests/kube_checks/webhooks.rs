@@ -63,7 +63,7 @@ fn a_webhook_with_no_pod_blocks_only_if_the_run_needs_what_it_refuses() {
 
 #[test]
 fn a_lone_webhook_pod_blocks_only_if_it_would_refuse_its_successor() {
-    simulate(with([small("hook", 1)]), async |world| {
+    simulate(Scenario { surge: false, ..with([small("hook", 1)]) }, async |world| {
         create_service(&world.sim);
         install(&world.sim, outside_default());
         fires(world, CHECK, Warn, "guard", "its only Ready pod is on ip-").await;
@@ -86,6 +86,7 @@ fn webhook_pods_that_could_go_together_are_safe_behind_a_pdb() {
         ..small(name, 1)
     };
     simulate(with([half("stable", "eu-west-1a"), half("next", "eu-west-1b")]), async |world| {
+        world.playbook.nodes.surge = None;
         let role = json!({"role": "hook"});
         let metadata = json!({"name": "hook", "namespace": "default"});
         world.sim.create(Kind::Service, json!({"metadata": metadata, "spec": {"selector": role}}));

@@ -9,6 +9,7 @@ const APP: &str = "default/app";
 fn one_replica_or_no_pdb_is_warned_of_only_where_pods_will_move() {
     let daemon = WorkloadSpec { kind: WorkloadKind::DaemonSet, ..small("daemon", 1) };
     simulate(with([small("app", 1), daemon]), async |world| {
+        world.playbook.nodes.surge = None;
         fires(world, "workload-replicas", Warn, APP, "1 replica, so it is down while ip-").await;
         fires(world, "workload-pdb", Warn, "default/web", "9 replicas").await;
         for check in ["workload-replicas", "workload-pdb"] {
@@ -122,7 +123,7 @@ fn a_volume_blocks_if_its_pod_could_not_start_again() {
 }
 
 #[test]
-fn a_bare_pod_or_a_long_job_is_warned_of() {
+fn a_long_job_is_warned_of_and_a_bare_pod_blocks() {
     simulate(runbook(), async |world| {
         create_pod(&world.sim, "backup-x", Some("backup"));
         world.pass(minutes(50)).await;
@@ -130,7 +131,7 @@ fn a_bare_pod_or_a_long_job_is_warned_of() {
         world.pass(minutes(40)).await;
         fires(world, "workload-storage", Warn, "default/backup", "backup-x has run for 1h 30m").await;
         create_pod(&world.sim, "debug", None);
-        fires(world, "workload-storage", Warn, "default/debug", "no controller").await;
+        fires(world, "workload-storage", Block, "default/debug", "no controller").await;
     });
 }
 

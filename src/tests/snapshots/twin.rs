@@ -96,6 +96,8 @@ fn a_twin_taken_during_a_run_has_no_marks_and_can_be_finished() {
     assert!(snapshot.caveats()[0].starts_with("A run was open"));
     simulate(twin_of(&snapshot), async |twin| {
         assert_eq!(twin.sim.leftovers(), [""; 0]);
+        let alias = crate::playbook::ClassImages::Alias("al2023@latest".into());
+        twin.playbook.nodes.classes.insert(crate::model::ClassName::new("al2023"), alias);
         twin.give(Command::RUN).await.exits(Exit::Done);
         assert_eq!((twin.nodes_on(OLD), twin.group("system")), (0, vec![NEW; 2]));
     });

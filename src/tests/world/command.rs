@@ -1,7 +1,7 @@
 //! The commands that a test can give, and how one ended.
 
 use crate::cli::Exit;
-use crate::machine::{Limits, Reason, Record, Run, Stop};
+use crate::machine::{Event, Limits, Reason, Record, Run, Stop};
 use crate::model::{Phase, Scope};
 use crate::report::Narrator;
 use crate::runner::Resume;
@@ -78,9 +78,15 @@ impl Ended {
         let mut narrator = Narrator::default();
         let line = |end: usize| {
             let run = Run::replay(&self.records[..=end]).unwrap();
-            narrator
-                .event(&self.records[end], &run)
-                .map(|line| format!("{} {}\n", line.time.strftime("%T"), line.message))
+            narrator.event(&self.records[end], &run).map(|line| match &self.records[end].event {
+                Event::Excused { blockers } => format!(
+                    "{} {} {:?}\n",
+                    line.time.strftime("%T"),
+                    line.message,
+                    blockers.iter().map(|it| &it.message).collect::<Vec<_>>()
+                ),
+                _ => format!("{} {}\n", line.time.strftime("%T"), line.message),
+            })
         };
         format!(
             "\n{}{:#?}\n{:?}",

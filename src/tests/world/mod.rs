@@ -115,6 +115,17 @@ impl World {
         self.journal.records.runs().iter().map(|(_, records)| records.len()).sum()
     }
 
+    /// Rewrites the last run's records, as JSON. Those for which `keeps` is false are dropped.
+    pub fn edit_journal(&mut self, keeps: impl Fn(&mut serde_json::Value) -> bool) {
+        let (run, records) = (self.run().unwrap().id, self.records());
+        self.journal.records = MemoryJournal::default();
+        for mut record in records.iter().map(|record| json!(record)) {
+            if keeps(&mut record) {
+                self.journal.records.append(&run, &serde_json::from_value(record).unwrap()).unwrap();
+            }
+        }
+    }
+
     pub fn hands(&self) -> Hands {
         self.operator.hands.clone()
     }
@@ -297,6 +308,11 @@ impl World {
             _ => None,
         };
         self.sim.changes().into_iter().filter_map(describe).collect()
+    }
+
+    /// The same without the class edits.
+    pub fn updates_made(&self) -> Vec<String> {
+        self.changes_made().into_iter().filter(|change| !change.starts_with("class")).collect()
     }
 
     /// The nodes of one minor that Karpenter has chosen to disrupt.

@@ -1,0 +1,41 @@
+//! What a playbook that says nothing is kept safe from.
+
+use super::*;
+
+#[test]
+fn a_lone_replica_moves_with_no_gap() {
+    simulate(with(light("solo", 1)), async |world| {
+        world.finish_with(Command::RUN).await;
+        assert_eq!(world.sim.fewest_ready("default/solo"), 1);
+    });
+}
+
+#[test]
+fn a_scale_up_in_a_pause_boots_the_old_ami_behind_the_fence_and_an_abort_gives_the_alias_back() {
+    simulate(runbook(), async |world| {
+        world.give(Command::until(Phase::AddonUpdate)).await.exits(Exit::Done);
+        world.assert_fenced();
+        world.sim.scale("default/web", 15);
+        world.pass(minutes(30)).await;
+        assert!(world.nodes_on(OLD) > 6 && world.nodes_on(NEW) == 0);
+
+        world.give(Command::Abort).await.exits(Exit::Done);
+        assert_eq!(world.changes_made().last().unwrap(), "class al2023 al2023@latest");
+    });
+}
+
+#[test]
+fn pods_behind_a_balancer_are_warned_of_only_where_eks_rolls_their_nodes() {
+    for (hosts, warns) in [(Some("system".to_owned()), true), (None, false)] {
+        let scenario = with(WorkloadSpec { hosts, ..light("shop", 2) });
+        simulate(
+            Scenario { balancers: vec![BalancerSpec::new("shop", "shop")], ..scenario },
+            async |world| {
+                let finding = world.finding("load-balancers").await;
+                let is_warning =
+                    finding.status == Verdict::Warn && finding.message.contains("managed group system");
+                assert_eq!(is_warning, warns, "{finding:#?}");
+            },
+        );
+    }
+}

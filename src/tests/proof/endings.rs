@@ -1,0 +1,101 @@
+//! How a run, a repeated run and a rollback end, and what the report keeps of it.
+
+use super::*;
+use crate::tests::report::Reports;
+
+#[test]
+fn a_repeated_run_reports_on_the_finished_one_and_its_bundle_proves_only_a_well_cluster() {
+    simulate(with(light("shop", 3)), async |world| {
+        world.finish_with(Command::RUN).await;
+        let kept = world.records_kept();
+        world.give(Command::RUN).await.exits(Exit::Done);
+        assert_eq!(world.records_kept(), kept);
+
+        world.sim.inject(Fault::ContainerCrashes { image: "/shop:".into() });
+        world.pass(minutes(5)).await;
+        for _ in 0..2 {
+            world.give(Command::RUN).await.exits(Exit::Blocked);
+            assert!(crate::bundle::proof(&world.dossier(), None).is_err());
+        }
+
+        world.sim.clear(|_| true);
+        world.pass(minutes(15)).await;
+        world.give(Command::RUN).await.exits(Exit::Done);
+        assert!(crate::bundle::proof(&world.dossier(), None).is_ok());
+        assert_eq!(world.runs().len(), 1);
+    });
+}
+
+#[test]
+fn a_rollback_stops_taking_pods_that_do_not_come_back_and_says_so() {
+    simulate(with(light("shop", 8)), async |world| {
+        world.finish_with(Command::RUN).await;
+        world.sim.inject(Fault::PodsRefused { workload: "shop".into() });
+        let stop = world.give(Command::ROLLBACK).await.halts(Reason::Failed);
+        names(&stop, "default/shop", "denied the request");
+        assert!(world.sim.ready_pods("default/shop") >= 5);
+
+        world.sim.clear(|_| true);
+        world.give(Command::RESUME).await.exits(Exit::Done);
+        world.assert_settled_on(OLD);
+    });
+}
+
+#[test]
+fn a_rollback_that_leaves_a_workload_unwell_fails_though_pinning_the_images_does_not() {
+    simulate(with(light("shop", 6)), async |world| {
+        world.on(wave(1), |hands| hands.sim.inject(Fault::ContainerCrashes { image: "/shop:".into() }));
+        world.on(wave_soak(), world::Hands::halt);
+        world.on(wave(1), |hands| hands.later(minutes(3), world::Hands::halt));
+        world.give(Command::RUN).await.exits(Exit::Halted);
+        world.give(Command::rollback(Scope::Images)).await.exits(Exit::Done);
+        let stop = world.give(Command::ROLLBACK).await.halts(Reason::Failed);
+        names(&stop, "default/shop", "CrashLoopBackOff");
+    });
+}
+
+#[test]
+fn the_report_lists_each_outage_and_the_cause_of_each_halt() {
+    simulate(Scenario { surge: false, ..with(light("solo", 1)) }, async |world| {
+        world.sim.inject(image_harms("solo", PodFailure::Crash));
+        world.give(Command::RUN).await.halts(Reason::BadImage);
+        world.sim.clear(|_| true);
+        world.pass(minutes(15)).await;
+        world.finish_with(Command::RESUME).await;
+        Reports::of(world).say(&["Outages", "default/solo", "Earlier halts", "CrashLoopBackOff"]);
+    });
+}
+
+/// Leaves what a release that kept no ledger would have journalled.
+fn without_ledgers(record: &mut serde_json::Value) -> bool {
+    fn strip(value: &mut serde_json::Value) {
+        if let Some(fields) = value.as_object_mut() {
+            fields.retain(|key, _| !["ledger", "proved", "held_classes"].contains(&key.as_str()));
+            fields.values_mut().for_each(strip);
+        }
+    }
+    strip(record);
+    ["ledger-taken", "excused", "outages"].iter().all(|kind| record["event"].get(kind).is_none())
+}
+
+#[test]
+fn a_run_with_no_ledger_resumes_and_rolls_back_and_is_still_judged() {
+    for (command, fault, exit, minor) in [
+        (Command::RESUME, None, Exit::Done, Some(NEW)),
+        (Command::ROLLBACK, None, Exit::Done, Some(OLD)),
+        (Command::RESUME, Some(image_harms("shop", PodFailure::Crash)), Exit::Halted, None),
+    ] {
+        simulate(Scenario { surge: false, ..with(light("shop", 6)) }, async |world| {
+            world.playbook.nodes.hold_images = Some(false);
+            world.on(wave(2), world::Hands::kill);
+            world.give(Command::RUN).await.was_killed();
+            world.edit_journal(without_ledgers);
+            assert_eq!(world.run().unwrap().ledger().unwrap().step, crate::model::LedgerStep::Earlier);
+
+            (world.playbook.nodes.hold_images, world.playbook.nodes.surge) = (None, Some(Default::default()));
+            fault.into_iter().for_each(|fault| world.sim.inject(fault));
+            world.give(command).await.exits(exit);
+            minor.into_iter().for_each(|minor| world.assert_settled_on(minor));
+        });
+    }
+}

@@ -1,0 +1,144 @@
+//! Each kind of harm that a step can do, and what its halt says.
+
+use super::*;
+use crate::sim::scenario::{BudgetSpec, ClassSpec, PoolSpec};
+
+#[test]
+fn a_workload_that_scaled_up_from_zero_since_preflight_is_guarded() {
+    simulate(with(light("shop", 0)), async |world| {
+        world.sim.inject(image_harms("shop", PodFailure::Crash));
+        world.on(bump, |hands| hands.sim.scale("default/shop", 6));
+        let stop = world.give(Command::RUN).await.halts(Reason::BadImage);
+        let pod = names(&stop, "default/shop", "CrashLoopBackOff").pod.clone().unwrap();
+        assert!(world.sim.ready_pods("default/shop") >= 4);
+        assert_halted_within_a_wave(world);
+        for kept in ["log", "events.txt"] {
+            assert!(!world.evidence(&format!("default.{}.{kept}", pod.name)).is_empty());
+        }
+    });
+}
+
+#[test]
+fn pods_that_never_return_halt_the_run_whoever_owns_them() {
+    for (kind, words) in
+        [(WorkloadKind::Operator, "nothing is creating"), (WorkloadKind::StatefulSet, "denied the request")]
+    {
+        simulate(with(WorkloadSpec { kind, ..light("db", 3) }), async |world| {
+            world.sim.inject(Fault::PodsRefused { workload: "db".into() });
+            let stop = world.give(Command::RUN).await.halts(Reason::Failed);
+            assert!(names(&stop, "default/db", words).message.starts_with("2 of the 3 pods"));
+            assert_halted_within_a_wave(world);
+        });
+    }
+}
+
+#[test]
+fn an_image_that_cannot_be_pulled_again_is_not_blamed_on_the_ami() {
+    simulate(with(light("shop", 6)), async |world| {
+        world.sim.inject(image_harms("shop", PodFailure::NoImage));
+        names(&world.give(Command::RUN).await.halts(Reason::Failed), "default/shop", "ImagePullBackOff");
+        assert_eq!(world.count(|event| matches!(event, Event::Excused { .. })), 0);
+        assert_halted_within_a_wave(world);
+    });
+}
+
+#[test]
+fn a_daemon_set_that_fails_on_new_nodes_halts_at_the_canary() {
+    simulate(with(WorkloadSpec { kind: WorkloadKind::DaemonSet, ..light("agent", 1) }), async |world| {
+        world.sim.inject(image_harms("agent", PodFailure::NeverReady));
+        names(&world.give(Command::RUN).await.halts(Reason::BadImage), "default/agent", "is not Ready");
+        assert_eq!(world.waves().len(), 1);
+    });
+}
+
+#[test]
+fn jobs_that_fail_only_on_new_nodes_halt_the_run() {
+    let job = WorkloadSpec { kind: WorkloadKind::Job, runs_for: Some(minutes(40)), ..light("report", 6) };
+    simulate(with(job), async |world| {
+        world.playbook.nodes.soak = minutes(10);
+        world.sim.inject(image_harms("report", PodFailure::Crash));
+        let stop = world.give(Command::RUN).await.exits(Exit::Halted).stop.unwrap();
+        assert!(stop.blockers[0].object.starts_with("default/report"), "{stop:#?}");
+        assert_halted_within_a_wave(world);
+    });
+}
+
+#[test]
+fn ready_pods_that_never_become_targets_halt_the_run_while_the_balancer_still_has_some() {
+    let scenario = Scenario { balancers: vec![BalancerSpec::new("shop", "shop")], ..with(light("shop", 6)) };
+    simulate(scenario, async |world| {
+        world.sim.inject(image_harms("shop", PodFailure::NoTarget));
+        let stop = world.give(Command::RUN).await.exits(Exit::Halted).stop.unwrap();
+        assert_eq!(names(&stop, "default/shop", "in target group").cause, Cause::Target);
+        assert!(world.sim.fewest_healthy_targets("shop") >= 4);
+    });
+}
+
+#[test]
+fn an_add_on_that_harms_a_workload_halts_before_the_control_plane_moves() {
+    simulate(with(light("shop", 2)), async |world| {
+        world.sim.inject(Fault::AddonHarms { addon: "coredns".into(), image: "/shop:".into() });
+        names(&world.give(Command::RUN).await.halts(Reason::Failed), "default/shop", "CrashLoopBackOff");
+        assert_eq!(world.sim.eks().version, OLD);
+    });
+}
+
+#[test]
+fn the_control_plane_does_not_move_while_a_workload_has_lost_every_pod_since_the_last_step() {
+    simulate(with(light("shop", 2)), async |world| {
+        world.give(Command::until(Phase::AddonCompat)).await.exits(Exit::Done);
+        world.sim.inject(Fault::ContainerCrashes { image: "/shop:".into() });
+        world.pass(minutes(2)).await;
+        names(
+            &world.give(Command::RESUME).await.stops(Exit::Blocked, Reason::Blocked),
+            "default/shop",
+            "0 of the 2",
+        );
+        assert_eq!(world.sim.eks().version, OLD);
+    });
+}
+
+#[test]
+fn a_node_that_never_initialises_is_named_with_its_taint() {
+    let mut scenario =
+        with_fault(Fault::NewImage { failure: ImageFailure::NeverInitializes, after_nodes: 0 });
+    scenario.pools[0].startup_taints = vec!["node.cilium.io/agent-not-ready".into()];
+    simulate(scenario, async |world| {
+        let stop = world.give(Command::RUN).await.halts(Reason::BadImage);
+        assert!(
+            stop.blockers.iter().any(|it| it.message.contains("node.cilium.io/agent-not-ready")),
+            "{stop:#?}"
+        );
+    });
+}
+
+#[test]
+fn every_wave_soaks_when_its_pods_move_to_a_pool_of_more_weight() {
+    let mut scenario = runbook();
+    scenario.playbook.soak = minutes(10);
+    scenario.classes.push(ClassSpec { name: "preferred".into(), ..ClassSpec::default() });
+    let preferred =
+        PoolSpec { name: "preferred".into(), class: "preferred".into(), nodes: 0, ..PoolSpec::default() };
+    scenario.pools.push(preferred);
+    simulate(scenario, async |world| {
+        world.sim.patch(Kind::Pool, "preferred", json!({"spec": {"weight": 50}}));
+        world.finish_with(Command::RUN).await;
+        assert!(world.sim.nodes().iter().all(|node| node.pool == "preferred"));
+        let times: Vec<_> = world.waves().iter().map(|wave| wave.released_at).collect();
+        assert!(times.len() > 2 && world.waves()[1].canary.is_none());
+        assert!(times.windows(2).all(|pair| pair[0] + minutes(10) <= pair[1]), "{times:?}");
+    });
+}
+
+#[test]
+fn a_wave_takes_one_member_of_a_set_and_a_third_of_a_deployment_that_has_no_pdb() {
+    let mut scenario = with(WorkloadSpec { kind: WorkloadKind::StatefulSet, ..light("queue", 5) });
+    scenario.workloads.push(light("shop", 6));
+    scenario.pools[0].budgets = vec![BudgetSpec::new("100%")];
+    simulate(with_web_to_spare(scenario), async |world| {
+        world.playbook.nodes.waves = vec![crate::playbook::WaveSize::Percent(100)];
+        world.finish_with(Command::RUN).await;
+        assert_eq!(world.sim.fewest_ready("default/queue"), 4);
+        assert!(world.sim.fewest_ready("default/shop") >= 4);
+    });
+}

@@ -1,0 +1,41 @@
+//! Whole runs held to their verdict: `done` only for a cluster that is well, and a halt only for the run's own harm.
+
+mod defaults;
+mod endings;
+mod harm;
+mod no_harm;
+
+use super::*;
+use crate::machine::Stop;
+use crate::model::Blocker;
+use crate::sim::PodFailure;
+use crate::sim::scenario::{BalancerSpec, PdbSpec, Spread, WorkloadKind, WorkloadSpec};
+
+fn light(name: &str, replicas: usize) -> WorkloadSpec {
+    WorkloadSpec { millicpu: 100, spread: Spread::Nodes, ..WorkloadSpec::new(name, replicas) }
+}
+
+/// The runbook's cluster, with one more workload.
+fn with(workload: WorkloadSpec) -> Scenario {
+    let mut scenario = runbook();
+    scenario.playbook.poll = Duration::from_secs(15);
+    scenario.workloads.push(workload);
+    scenario
+}
+
+fn image_harms(workload: &str, failure: PodFailure) -> Fault {
+    Fault::NewImageHarms { image: format!("/{workload}:"), failure }
+}
+
+/// The halt's blocker on this object, which has to say these words.
+#[track_caller]
+fn names<'a>(stop: &'a Stop, object: &str, words: &str) -> &'a Blocker {
+    let found = stop.blockers.iter().find(|it| it.object == object && it.message.contains(words));
+    found.unwrap_or_else(|| panic!("nothing on {object} with {words:?} in {stop:#?}"))
+}
+
+#[track_caller]
+fn assert_halted_within_a_wave(world: &World) {
+    let (harm, steps) = world.sim.harm().expect("the fault did no harm");
+    assert!(steps <= 1, "{steps} steps after {harm:?}");
+}

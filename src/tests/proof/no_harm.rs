@@ -1,0 +1,54 @@
+//! What looks like harm for a while, or is somebody else's, and must halt nothing.
+
+use super::*;
+
+#[test]
+fn a_teams_bad_deploy_is_told_once_and_halts_nothing() {
+    simulate(with(light("shop", 4)), async |world| {
+        world.sim.inject(Fault::ContainerCrashes { image: "app:broken".into() });
+        world.on(wave(2), |hands| busy_cluster::deploy(&hands.sim, "default/shop", "broken"));
+        world.on(wave(2), |hands| {
+            hands.later(minutes(30), |hands| busy_cluster::deploy(&hands.sim, "default/shop", "mended"))
+        });
+        world.give(Command::RUN).await.exits(Exit::Done);
+        let tells = |event: &Event| matches!(event, Event::Excused { blockers } if blockers[0].object == "default/shop");
+        assert_eq!((world.count(tells), world.nodes_on(OLD)), (1, 0));
+    });
+}
+
+#[test]
+fn a_pod_may_take_longer_than_a_stall_to_start_or_to_stop() {
+    let pdb = Some(PdbSpec::min_available(2));
+    for slow in [
+        WorkloadSpec { starts_in: Some(minutes(15)), pdb, ..light("slow", 3) },
+        WorkloadSpec { stops_in: Some(minutes(15)), ..light("slow", 3) },
+    ] {
+        simulate(with(slow), async |world| {
+            world.finish_with(Command::RUN).await;
+            assert!(world.first_blocker(Cause::Webhook).is_none());
+        });
+    }
+}
+
+#[test]
+fn the_control_plane_waits_for_a_drain_whose_pod_is_slow_to_stop() {
+    simulate(with(WorkloadSpec { stops_in: Some(minutes(20)), ..light("slow", 6) }), async |world| {
+        world.give(Command::until(Phase::AddonCompat)).await.exits(Exit::Done);
+        world.sim.delete(Kind::Claim, &world.sim.nodes()[0].claim);
+        world.on(bump, |hands| assert!(hands.sim.nodes().iter().all(|node| !node.deleting)));
+        world.finish_with(Command::RESUME).await;
+    });
+}
+
+#[test]
+fn a_workload_that_is_scaled_down_or_deleted_during_its_wave_owes_nothing() {
+    let mut scenario = with(light("shop", 6));
+    scenario.workloads.push(light("gone", 6));
+    simulate(scenario, async |world| {
+        world.on(wave(1), |hands| {
+            hands.sim.scale("default/shop", 2);
+            hands.sim.delete(Kind::Deployment, "default/gone");
+        });
+        world.finish_with(Command::RUN).await;
+    });
+}

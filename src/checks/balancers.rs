@@ -1,7 +1,7 @@
 //! Does each Service and Ingress have its balancer, with targets that can take a rotation?
 
+use core::net::IpAddr;
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 
 use super::drains::Drains;
 use super::{Check, Subject};

@@ -52,6 +52,7 @@ pub use gates::{GATES, gate_finding, gate_findings};
 pub use groups::HEALTH as GROUP_HEALTH;
 pub use hops::{each_hop, review};
 pub use nodes::EXPIRY as NODE_EXPIRY;
+pub use outcome::NODES_READY;
 pub use outcome::{CONTROL_PLANE_READY, NODE_VERSIONS};
 pub use pdbs::BLOCKS_EVICTION as PDB_BLOCKS_EVICTION;
 pub use permissions::{PERMISSIONS, excuse_reader};

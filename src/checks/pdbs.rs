@@ -9,7 +9,8 @@ use crate::model::*;
 pub const BLOCKS_EVICTION: Check = Check::blocking("pdb-blocks-eviction", blocks_eviction)
     .finds(
         "A PDB that allows no disruption, over a pod on a node to be replaced. On a managed group the test is the \
-         Eviction API's; Karpenter's own is stricter, and counts unready pods. It only warns if `nodes.surge` moves the pod, or Karpenter can wait for a Job",
+         Eviction API's; Karpenter's own is stricter, and counts unready pods. It only warns if `nodes.surge` moves the pod, if Karpenter can wait for a Job, \
+         or once a run has begun if it is only waiting for its pods to be Ready",
     )
     .all_well("no PDB would hold a node")
     .again_before(&[Phase::KarpenterDrift, Phase::NodeGroups]);
@@ -32,6 +33,8 @@ fn blocks_eviction(subject: &Subject) -> Seen<Vec<Finding>> {
         return Ok(Vec::new());
     }
     let touched = drains.touched(subject.seen.workloads()?);
+    // In a busy cluster some deploy has always closed a PDB, and each wave looks at its own.
+    let is_under_way = subject.recorded.ledger.as_ref().is_some_and(|it| it.step != LedgerStep::Earlier);
     let finding = |(pdb, pods): (&Pdb, Vec<(&Pod, &Node)>)| {
         let message = format!(
             "it allows no disruption ({}), so {} would hold {}",
@@ -48,6 +51,12 @@ fn blocks_eviction(subject: &Subject) -> Seen<Vec<Finding>> {
         } else if pods.iter().all(|(pod, node)| pod.runs_to_end && node.kind.drifts()) {
             // Karpenter waits for them, where EKS would fail a group's roll after 15 minutes.
             Finding::warn(&pdb.id, message, "none needed if they finish soon; their nodes go last")
+        } else if is_under_way && pdb.awaits_its_pods() && pods.iter().all(|(_, node)| node.kind.drifts()) {
+            Finding::warn(
+                &pdb.id,
+                message,
+                "none needed if its pods become Ready; their nodes wait until then",
+            )
         } else if all_are_lone_and(&|workload| workload.cannot_surge.is_none()) {
             Finding::block(&pdb.id, message, "set `nodes.surge: true`, which starts its pod elsewhere first")
         } else {

@@ -32,7 +32,7 @@ fn judge<'a>(subject: &Subject<'a>) -> Seen<Option<Judge<'a>>> {
 
 /// A workload with no Ready pod is not serving, however good the reason may turn out to be.
 fn counts(trouble: &Trouble) -> bool {
-    trouble.is_harm() || (trouble.whose == Whose::Nobody && trouble.shortfall.is_some_and(|it| it.ready == 0))
+    trouble.is_harm() || (trouble.whose == Whose::Nobody && trouble.is_an_outage())
 }
 
 fn workloads(subject: &Subject) -> Seen<Vec<Finding>> {

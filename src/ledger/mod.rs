@@ -134,6 +134,11 @@ impl Trouble<'_> {
         self.whose < Whose::Nobody
     }
 
+    /// Whether its owner needs Ready pods, and has none.
+    pub fn is_an_outage(&self) -> bool {
+        self.shortfall.is_some_and(|short| short.ready == 0)
+    }
+
     /// What a waiver names, and a blocker.
     pub fn object(&self) -> String {
         let of_owner = self.owner.as_ref().map(|owner| owner.object.to_string());

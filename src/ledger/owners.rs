@@ -91,11 +91,24 @@ impl<'a> Judge<'a> {
             _ if !is_anywhere => self.blame(trouble, pods),
             Some(Side::New) if self.blame(trouble, pods) == Whose::Ami => Whose::Ami,
             _ if self.is_no_worse(trouble, pods) => Whose::Owner,
+            _ if reach == Reach::Updated && trouble.symptom == Symptom::Crashes && trouble.is_an_outage() => {
+                Whose::Update
+            }
             // Nothing ties it to the update but the time, so it gets longer to come right.
             _ if reach == Reach::Updated && !self.has_lasted(pod.since, self.stall() / 2) => Whose::Nobody,
             _ if reach == Reach::Updated => Whose::Update,
             _ => Whose::Move,
         };
+        // A team that sees its moved pods fail may well deploy again. That does not show that they can run on a new node.
+        let is_untried = || pods.iter().all(|it| self.side_of(it) != Some(Side::Old) || !it.is_active());
+        if reach == Reach::Moved
+            && is_its_own_change
+            && side == Some(Side::New)
+            && trouble.is_an_outage()
+            && is_untried()
+        {
+            trouble.whose = trouble.whose.min(Whose::Nobody);
+        }
         trouble.is_firm &= trouble.whose != Whose::Nobody;
     }
 

@@ -53,7 +53,7 @@ pub fn take(earlier: Option<&Ledger>, step: LedgerStep, moves: &Moves, terms: Te
     // What is lost in a step that is never proved is still owed after it, whatever later ledgers find.
     let is_owing = terms.is_undoing || earlier.is_some_and(|ledger| ledger.has_begun && !ledger.is_proved);
     if !is_preflight {
-        ledger.targets = targets::entries(&terms, |node| moves.takes_node(node))?;
+        ledger.targets = targets::entries(&terms, &judge.ledger.targets, |node| moves.takes_node(node))?;
     }
     ledger.targets.extend(owed_targets(judge.ledger, &ledger.targets, is_owing));
     ledger.unready_nodes =

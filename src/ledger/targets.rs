@@ -2,8 +2,8 @@
 //!
 //! A pod is Ready well before its balancer sends it traffic, and a PDB knows only the first.
 
+use core::net::IpAddr;
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 
 use super::{Judge, Reach, Shortfall, Side, Symptom, Terms, Trouble, Whose};
 use crate::model::{
@@ -31,7 +31,11 @@ impl Terms<'_> {
 }
 
 /// An entry for each target group that has healthy targets, and for each owner behind it.
-pub(super) fn entries(terms: &Terms, is_moved: impl Fn(&Node) -> bool) -> Seen<Vec<TargetEntry>> {
+pub(super) fn entries(
+    terms: &Terms,
+    earlier: &[TargetEntry],
+    is_moved: impl Fn(&Node) -> bool,
+) -> Seen<Vec<TargetEntry>> {
     let seen = terms.seen;
     let exposed = Exposed::all(seen).and_then(|exposed| Exposed::with_targets(seen, exposed));
     let Some(exposed) = terms.unless_excused(exposed)?.filter(|exposed| !exposed.is_empty()) else {
@@ -71,13 +75,36 @@ pub(super) fn entries(terms: &Terms, is_moved: impl Fn(&Node) -> bool) -> Seen<V
             for (workload, healthy) in
                 healthy.into_iter().filter_map(|(id, healthy)| Some((workloads.get(id)?, healthy)))
             {
-                let targets =
-                    Targets::Pods { owner: workload.id.clone(), ready: workload.ready.max(healthy), healthy };
+                let was_whole = earlier.iter().any(|old| {
+    old.group == group.name && matches!(&old.targets, Targets::Pods { owner, ready, healthy } if *owner == workload.id && ready == healthy)
+});
+                let ready = healthy + left_out(terms, group, &workload.id, was_whole)?;
+                let targets = Targets::Pods { owner: workload.id.clone(), ready, healthy };
                 entries.extend((!workload.is_system()).then(|| entry(targets)));
             }
         }
     }
     Ok(entries)
+}
+
+/// How many of an owner's Ready pods are not meant to be targets. If all of them were, one that is not on a
+/// new node is harm that an earlier step was too soon over to see.
+fn left_out(terms: &Terms, group: &TargetGroup, owner: &WorkloadRef, was_whole: bool) -> Seen<u32> {
+    let (nodes, settling) = (terms.seen.nodes()?, terms.playbook.timing.stall / 5);
+    let healthy: BTreeSet<IpAddr> =
+        group.in_state(TargetState::Healthy).filter_map(|it| it.id.parse().ok()).collect();
+    let is_left_out = |pod: &&Pod| {
+        let is_on_new_node = pod
+            .node
+            .as_ref()
+            .and_then(|name| nodes.get(name))
+            .is_some_and(|node| node.minor == Some(terms.playbook.to));
+        let is_young =
+            pod.since.is_some_and(|since| since.saturating_add(settling).is_ok_and(|end| terms.now < end));
+        let is_owed = is_young || (was_whole && is_on_new_node && !terms.is_undoing);
+        pod.serves() && !is_owed && pod.address.is_none_or(|address| !healthy.contains(&address))
+    };
+    Ok(terms.seen.pods()?.of(owner).into_iter().filter(is_left_out).count() as u32)
 }
 
 fn node_state(group: &TargetGroup, node: &Node) -> Option<TargetState> {
@@ -89,7 +116,7 @@ impl<'a> Judge<'a> {
     pub fn missing_targets(&self, reach: Reach) -> Seen<Vec<Trouble<'a>>> {
         let is_covered = |entry: &&TargetEntry| match &entry.targets {
             _ if entry.is_owed => reach == Reach::Outcome,
-            Targets::Pods { owner, .. } => self.entry(owner).is_some_and(|it| reach.covers(it)),
+            Targets::Pods { .. } => reach != Reach::NewNodes,
             Targets::Nodes { are_moved } => reach != Reach::NewNodes && (*are_moved || reach != Reach::Moved),
         };
         let entries: Vec<_> = self.ledger.targets.iter().filter(is_covered).collect();
@@ -144,7 +171,11 @@ impl<'a> Judge<'a> {
                 && owner.kind == WorkloadKind::Other
         };
         let is_cut_off = targets.is_empty() && reach != Reach::Moved;
-        let counts = |pod: &&Pod| (self.ledger.precedes(pod.born) || is_cut_off) && !is_on_standby(pod);
+        let is_covered = self.entry(owner).is_some_and(|it| reach.covers(it));
+        let counts = |pod: &&Pod| {
+            let is_ours = is_covered && (self.ledger.precedes(pod.born) || is_cut_off);
+            (is_ours || (healthy == ready && self.side_of(pod) == Some(Side::New))) && !is_on_standby(pod)
+        };
         let trouble = |pod: &'a Pod| {
             let trouble = self.no_target(group, state(pod), self.node_of(pod), Some(pod), reach)?;
             Some(Trouble { owner: Some(owner.clone()), shortfall, ..trouble })
@@ -214,7 +245,7 @@ impl<'a> Judge<'a> {
         let (born, since) =
             pod.map_or_else(|| [node.and_then(|it| it.born); 2].into(), |pod| (pod.born, pod.since));
         let is_on_new = node.is_some_and(|node| self.side(node) == Side::New) && !self.terms.is_undoing;
-        let is_fresh = self.ledger.precedes(born);
+        let is_fresh = self.ledger.precedes(born) || (is_on_new && pod.is_some());
         let is_firm = is_fresh && self.has_lasted(since, self.stall());
         let whose = match state {
             _ if is_fresh && !is_firm => Whose::Nobody,

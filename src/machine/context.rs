@@ -82,6 +82,14 @@ impl<'a> Context<'a> {
         self.hold_for(Timer::Update, self.timing().update, on.into(), blockers, Reason::Stalled)
     }
 
+    /// The same for what may have stalled, but has a reason to be slow. The stall's limit starts afresh after it.
+    pub fn hold_past_stall(&self, on: impl Into<String>, blockers: Vec<Blocker>) -> Seen<Decision> {
+        if [Timer::Stall, Timer::Update].iter().all(|timer| self.run.timers.contains_key(timer)) {
+            return Ok(Event::TimerStopped { timer: Timer::Stall }.into());
+        }
+        self.hold_long(on, blockers)
+    }
+
     fn hold_for(
         &self,
         timer: Timer,

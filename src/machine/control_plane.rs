@@ -62,10 +62,7 @@ fn await_disruptions(cx: &Context, disruptions: Vec<Blocker>) -> Seen<Decision> 
     let is_slow = cx.run.judge(cx.seen, cx.now)?.map(|judge| judge.drains_slowly()).transpose()?;
     match is_slow == Some(true) {
         false => cx.hold(on, disruptions, Reason::Stalled),
-        true if cx.run.timers.contains_key(&Timer::Stall) => {
-            Ok(Event::TimerStopped { timer: Timer::Stall }.into())
-        }
-        true => cx.hold_long(on, disruptions),
+        true => cx.hold_past_stall(on, disruptions),
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::context::{Context, after, first};
-use super::{Decision, Event, Reason, Run, Stop, Timer, explain};
+use super::{Decision, Event, Reason, Run, Stop, Timer, explain, wave};
 use crate::checks;
 use crate::ledger::{self, Judge, Moves, Reach, Symptom, Terms, Trouble, Whose};
 use crate::model::*;
@@ -209,10 +209,6 @@ pub fn is_needed(trouble: &Trouble) -> bool {
     trouble.shortfall.is_some()
 }
 
-pub fn is_an_outage(trouble: &Trouble) -> bool {
-    trouble.shortfall.is_some_and(|short| short.ready == 0)
-}
-
 /// In a busy cluster something is always starting, so a wait has to leave out what began after it did.
 pub fn began_by(moment: Timestamp) -> impl Fn(&Trouble) -> bool {
     move |trouble| {
@@ -256,27 +252,32 @@ pub fn soak(cx: &Context, reach: Reach, length: Duration) -> Seen<Option<Decisio
     // A pod that no owner misses, and that is merely starting, has had the soak to do so only if it was there at its start.
     let (in_the_soak, before_it) = (began_by(after(began, length)), began_by(began));
     let is_due = |it: &Trouble| match is_needed(it) || it.symptom != Symptom::Starting {
-        true => in_the_soak(it) || is_an_outage(it),
+        true => in_the_soak(it) || it.is_an_outage(),
         false => before_it(it),
     };
     first!(hold(cx, reach, is_due)?);
     cx.seen.confirm().map(|()| None)
 }
 
-/// For a wave that has stalled: harm halts it, and a pod that its drain is waiting for may take its time.
-pub fn excuse_stall(cx: &Context, left: &[&Member]) -> Seen<Option<Decision>> {
+/// For a wave that has stalled: the halt, if harm is what holds it up.
+pub fn explain_stall(cx: &Context) -> Seen<Option<Stop>> {
     let Some(look) = Look::at(cx, Reach::Moved)? else { return Ok(None) };
     let harms = look.those(|trouble| trouble.is_harm());
-    if !harms.is_empty() {
-        return look.halt(&harms).map(|stop| Some(stop.into()));
-    }
+    (!harms.is_empty()).then(|| look.halt(&harms)).transpose()
+}
+
+/// Whether a wave waits only for pods that it has not harmed: slow successors, or those of somebody's deploy.
+pub fn excuses_stall(cx: &Context, fleet: &Fleet, left: &[&Member]) -> Seen<bool> {
+    let Some(look) = Look::at(cx, Reach::Moved)? else { return Ok(false) };
     let waits_on = |owner: &WorkloadRef| {
         left.iter().flat_map(|it| it.moving_pods()).any(|pod| pod.workload.as_ref() == Some(owner))
     };
     let is_ours = |it: &Trouble| it.pod.is_some_and(|pod| look.judge.ledger().precedes(pod.born));
-    let slow =
-        look.those(|it| it.whose == Whose::Nobody && is_ours(it) && it.owner.as_ref().is_some_and(waits_on));
-    look.wait("moved pods to start".into(), &slow, Reason::Failed)
+    let is_slow =
+        |it: &Trouble| it.whose == Whose::Nobody && is_ours(it) && it.owner.as_ref().is_some_and(waits_on);
+    let is_held =
+        cx.run.rollback.is_none() && left.iter().any(|member| wave::awaited_pdb(fleet, member).is_some());
+    Ok(!look.troubles.iter().any(Trouble::is_harm) && (is_held || look.troubles.iter().any(is_slow)))
 }
 
 /// Before a step that cannot be stopped. No trouble is too young to hold it, if it is in a system
@@ -290,7 +291,7 @@ pub fn look_afresh(cx: &Context, reach: Reach) -> Seen<Option<Decision>> {
     let workloads = cx.seen.workloads()?;
     let is_system =
         |it: &Trouble| it.owner.as_ref().and_then(|id| workloads.get(id)).is_some_and(Workload::is_system);
-    let is_grave = |it: &Trouble| is_an_outage(it) || (is_needed(it) && is_system(it));
+    let is_grave = |it: &Trouble| it.is_an_outage() || (is_needed(it) && is_system(it));
     let grave = look.those(|it| it.whose == Whose::Ami || (it.whose != Whose::Owner && is_grave(it)));
     look.wait("what the run has touched to be healthy".into(), &grave, Reason::Blocked)
 }

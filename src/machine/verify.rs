@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::context::{Context, first};
 use super::*;
 use crate::checks;
-use crate::ledger::Reach;
+use crate::ledger::{Reach, Trouble};
 
 pub fn decide(cx: &Context) -> Seen<Decision> {
     let is_undoing = cx.run.rollback.is_some();
@@ -50,7 +50,10 @@ fn settle(cx: &Context) -> Seen<Option<Decision>> {
         first!(proof::await_rollouts(cx, on, &addons::rolling(cx)?, Reach::Outcome)?);
     }
     let is_due = proof::began_by(cx.run.moved_at);
-    proof::hold(cx, Reach::Outcome, |it| is_due(it) || proof::is_an_outage(it))
+    let is_owed = |it: &Trouble| {
+        cx.run.rollback.is_some() && it.pod.is_some_and(|pod| pod.node_bound) && proof::is_needed(it)
+    };
+    proof::hold(cx, Reach::Outcome, |it| is_due(it) || it.is_an_outage() || is_owed(it))
 }
 
 /// The halt for a rollback that leaves something on the new version, or unwell. The gates and Terraform's

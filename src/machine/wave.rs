@@ -29,7 +29,11 @@ pub fn release<'a>(
             0 => !waves::would_be_forced(fleet, member, cx.now) || !surge::pending(cx, member)?.is_empty(),
             times => times < MOST_DEFERRALS && waves::holds(fleet, member, cx.now).is_empty(),
         };
-        match spare.withholds(member)? {
+        let closed = awaited_pdb(fleet, member).filter(|_| cx.run.rollback.is_none()).map(|pdb| {
+            let message = format!("this PDB is closed until more of its pods are Ready: {}", pdb.figures());
+            Blocker::new(Cause::Pdb, &pdb.id, message).on(&member.node.name).fix(pdb.fix())
+        });
+        match spare.withholds(member)?.or(closed) {
             Some(blocker) => withheld.push(blocker),
             None => candidates.extend(worth_trying.then_some(member)),
         }
@@ -95,6 +99,14 @@ pub fn release<'a>(
     Ok(Event::WaveReleased { wave, ledger: Some(ledger) }.into())
 }
 
+/// A PDB that holds this node only until its workload has its pods Ready.
+pub fn awaited_pdb<'a>(fleet: &Fleet<'a>, member: &Member<'a>) -> Option<&'a Pdb> {
+    let lasting = member.moving_pods().filter(|pod| !pod.runs_to_end);
+    lasting
+        .flat_map(|pod| fleet.pdbs_over(pod).filter(move |pdb| pdb.holds(pod)))
+        .find(|pdb| pdb.awaits_its_pods())
+}
+
 /// A budget window that will end by itself is no stall, however long it lasts. Only the open time counts.
 fn wait_for_window(cx: &Context, pool: &PoolName) -> Seen<Option<Decision>> {
     let Some((Closed::Until(opens), blocker)) = explain::closed_budget(cx, pool)? else {
@@ -151,6 +163,9 @@ pub fn follow<'a>(cx: &Context<'a>, fleet: &'a Fleet<'a>, wave: &Wave) -> Seen<O
             until: Some(until),
         })));
     }
+    if cx.run.timers.contains_key(&Timer::Update) && proof::excuses_stall(cx, fleet, &left)? {
+        return cx.hold_past_stall(on, blockers).map(Some);
+    }
     first!(cx.wait(Timer::Stall, cx.timing().stall, &on, &blockers));
 
     cx.seen.confirm()?;
@@ -162,8 +177,10 @@ pub fn follow<'a>(cx: &Context<'a>, fleet: &'a Fleet<'a>, wave: &Wave) -> Seen<O
     } else if !overdue.is_empty() {
         let reason = if cx.run.rollback.is_some() { Reason::Stalled } else { Reason::BadImage };
         Stop::new(reason, format!("no replacement node came up in {waited}")).because(overdue)
-    } else if let Some(decision) = proof::excuse_stall(cx, &left)? {
-        return Ok(Some(decision));
+    } else if let Some(stop) = proof::explain_stall(cx)? {
+        stop
+    } else if proof::excuses_stall(cx, fleet, &left)? {
+        return cx.hold_past_stall(on, blockers).map(Some);
     } else if unstarted.len() < left.len() || unstarted.is_empty() || has(&[Cause::Budget, Cause::PoolLimits])
     {
         // A drain cannot be put off, and what holds a whole pool would hold its next wave too.

@@ -1,7 +1,7 @@
 //! One pod, as much of it as a run goes by.
 
+use core::net::IpAddr;
 use std::borrow::Cow;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;

@@ -205,6 +205,11 @@ impl Pdb {
         self.allowed == 0 && (pod.ready || !self.always_evicts_unready)
     }
 
+    /// It is closed only until the pods under it are Ready, as during a deploy or a slow start.
+    pub fn awaits_its_pods(&self) -> bool {
+        self.allowed == 0 && self.healthy < self.expected && self.needed < self.expected
+    }
+
     /// Below its minimum, a budget refuses to let even an unready pod go.
     pub fn refuses_unready(&self, pod: &Pod) -> bool {
         let met = self.allowed > 0 || (self.needed > 0 && self.healthy >= self.needed);

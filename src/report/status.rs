@@ -14,7 +14,6 @@ pub(super) const SILENCE: jiff::SignedDuration = jiff::SignedDuration::from_mins
 
 fn headline(page: &mut Page, status: &Status) {
     let style = match status.state {
-        State::Done if !status.blockers.is_empty() => BAD,
         State::Done | State::Running => GOOD.bold(),
         State::Halted | State::Interrupted => BAD,
         State::Paused | State::RolledBack | State::Aborted => WARN.bold(),
@@ -172,7 +171,8 @@ pub fn next_moves(status: &Status, ekslift: &str) -> Option<String> {
         (State::Interrupted, _) => {
             format!("{resume} to go on, or `{ekslift} halt --reason TEXT` to make sure of the fence")
         }
-        (State::Done, _) if !status.blockers.is_empty() => {
+        // It had finished, and has failed a later verification.
+        (State::Halted, None) => {
             format!(
                 "mend the cause and give `{ekslift} run` again, or `{ekslift} rollback` to undo the upgrade"
             )

@@ -231,7 +231,10 @@ impl Status {
             Course::Stopped(stop) => Some(stop),
             _ => None,
         };
+        let has_relapsed =
+            run.is_closed() && run.outcome == Some(Outcome::Done) && run.has_failed_verification();
         let state = match (stop, run.outcome.filter(|_| run.is_closed())) {
+            _ if has_relapsed => State::Halted,
             (Some(stop), _) if stop.reason.is_halt() => State::Halted,
             (Some(_), _) => State::Paused,
             (_, Some(Outcome::Done)) => State::Done,
@@ -239,7 +242,7 @@ impl Status {
             (_, Some(Outcome::Aborted)) => State::Aborted,
             (None, None) => State::Running,
         };
-        let has_relapsed = state == State::Done && run.has_failed_verification();
+
         let phase_status = |&phase: &Phase| {
             let state = match run.next_phase() {
                 _ if run.done.contains(&phase) => PhaseState::Done,

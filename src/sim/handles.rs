@@ -184,6 +184,11 @@ impl Sim {
         self.meddle(|engine, now| engine.cluster.apply(write, now)).unwrap();
     }
 
+    /// From now on no team does anything, not even what it had planned.
+    pub fn end_life(&self) {
+        self.meddle(|engine, _| engine.world.scenario.life = None);
+    }
+
     pub fn inject(&self, fault: Fault) {
         self.meddle(|engine, now| engine.inject(fault, now));
     }

@@ -88,7 +88,7 @@ fn another_version_than_the_one_asked_for_still_has_to_pass_the_gate() {
         world.once(is_asking, |hands| hands.sim.update_addon("coredns", "v1.13.1-eksbuild.1"));
         let stop = world.give(Command::RUN).await.halts(Reason::Failed);
         assert_ne!(requests(world)[0].goal(), "v1.13.1-eksbuild.1");
-        assert!(stop.message.contains("the pods of coredns"), "{stop:#?}");
+        assert!(stop.message.contains("the update of coredns"), "{stop:#?}");
     });
 }
 

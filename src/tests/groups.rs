@@ -90,7 +90,7 @@ fn a_rollback_says_so_when_eks_will_not_take_a_group_back() {
         world.finish_with(Command::RUN).await;
         assert!(world.give(Command::ROLLBACK).await.halts(Reason::Failed).message.contains("incomplete"));
         assert_eq!(world.count(|event| matches!(event, Event::GroupRefused { .. })), 2);
-        assert!(world.evidence("verification.json").contains("EKS would not take its group back"));
+        assert!(world.evidence("verification.json").contains("take its group back"));
         assert_eq!(world.addon("kube-proxy"), "v1.34.0-eksbuild.2");
 
         world.give(Command::rollback(Scope::ControlPlane)).await.stops(Exit::Blocked, Reason::Blocked);

@@ -130,7 +130,8 @@ fn play(seed: u64) -> (&'static str, Ending, String) {
         let end = world.clock.now();
         assert_eq!(world.sim.breaches(), [""; 0], "{}", ended.story());
         // The witness needs a while to be sure of what had only just begun.
-        world.pass(minutes(11)).await;
+        world.sim.end_life();
+        world.pass(minutes(45)).await;
         let harm = world.sim.harm().filter(|(harm, _)| harm.since <= end);
         let ending = match (&harm, ended.exit == Some(Exit::Done)) {
             (Some((_, ..=1)), false) if ended.stop.is_some() => Ending::HarmedAndHaltedInTime,

@@ -66,10 +66,10 @@ fn wave_soak() -> impl Fn(&Event) -> bool {
     }
 }
 
-/// A PDB that never closes, so that a wave may take all of `web` at once.
+/// A PDB that needs only one pod, so that a wave may take nearly all of `web` at once.
 fn with_web_to_spare(mut scenario: Scenario) -> Scenario {
     let web = scenario.workloads.iter_mut().find(|it| it.name == "web").unwrap();
-    web.pdb = Some(crate::sim::scenario::PdbSpec::min_available(0));
+    web.pdb = Some(crate::sim::scenario::PdbSpec::min_available(1));
     scenario
 }
 

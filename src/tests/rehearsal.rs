@@ -116,7 +116,7 @@ fn a_stall_in_the_rotation_is_named_and_cleared() {
         (Unschedulable, Cause::Unschedulable),
         (Webhook, Cause::Webhook),
     ] {
-        let rehearsal = rehearse(Scenario { faults: vec![stuck(planted)], ..small() }, "");
+        let rehearsal = rehearse(Scenario { faults: vec![stuck(planted)], surge: false, ..small() }, "");
         assert_eq!((rehearsal.outcome, rehearsal.finishes_once_cleared), (Foreseen::Stalls, true));
         let [stall] = &rehearsal.stalls[..] else { panic!("{:#?}", rehearsal.stalls) };
         assert_eq!((stall.cause, stall.point.phase), (Some(cause), "karpenter-drift"));

@@ -19,7 +19,7 @@ fn the_runbook_goes_in_order_with_no_outage() {
         world.finish_with(Command::RUN).await;
         assert_eq!(world.updates_made()[..5], RUNBOOK_CHANGES);
         assert_eq!(world.sim.fewest_ready("default/api"), 2);
-        assert_eq!(world.waves().iter().map(|wave| wave.nodes.len()).collect::<Vec<_>>(), [1, 1, 2, 2]);
+        assert_eq!(world.waves().iter().map(|wave| wave.nodes.len()).collect::<Vec<_>>(), [1, 1, 2, 1, 1]);
         assert!(world.sim.writes().iter().all(|write| !write.path.contains("nodepools")));
         assert_eq!(world.plan().await.steps, [], "a finished run leaves nothing to plan");
     });

@@ -52,6 +52,7 @@ impl Symptoms {
         let counts = |it: &&Trouble| {
             it.is_harm() && it.owner.is_some() && !checks::waives(terms.playbook, it, terms.now)
         };
+        let is_waived = |check, object: &str| terms.playbook.waives(check, object, terms.now);
         let (troubles, mut culprits, mut named) = (judge.troubles(reach)?, Vec::new(), BTreeSet::new());
         for trouble in
             troubles.iter().filter(counts).filter(|it| !is_karpenter(&it.owner) && named.insert(it.object()))
@@ -77,7 +78,9 @@ impl Symptoms {
                 patience,
             }));
         }
-        for node in seen.nodes()?.values().filter(|node| judge.answers_for_node(node, reach)) {
+        for node in seen.nodes()?.values().filter(|node| {
+            judge.answers_for_node(node, reach) && !is_waived(checks::NODES_READY.id, &node.name)
+        }) {
             let blocker = Blocker::new(Cause::NodeNotReady, &node.name, "this node is NotReady");
             let blocker = blocker.on(&node.name).fix(node.describe_command());
             culprits.push(Culprit { gate: BuiltIn::NotReadyNodes, blocker, patience: stall / 5 });
@@ -88,7 +91,11 @@ impl Symptoms {
             pods.values().filter(|pod| pod.restarts > 0).map(|pod| (pod.uid.clone(), pod.restarts)).collect()
         });
         let is_recent = |moment: Timestamp| moment.saturating_add(stall / 2).is_ok_and(|end| terms.now < end);
-        let has_ended = |pod: &&Pod| pod.last_exit.is_some_and(is_recent) && !is_karpenter(&pod.workload);
+        let has_ended = |pod: &&Pod| {
+            pod.last_exit.is_some_and(is_recent)
+                && !is_karpenter(&pod.workload)
+                && !is_waived(checks::WORKLOADS_READY.id, &pod.owner_or_self().to_string())
+        };
         for pod in pods.ailing().filter(has_ended).filter(|pod| judge.answers_for_restarts(pod, reach)) {
             let new_restarts = pod.restarts.saturating_sub(old_restarts.get(&pod.uid).copied().unwrap_or(0));
             if new_restarts >= RESTARTS_THAT_COUNT && pod.ready {

@@ -16,7 +16,7 @@ pub fn of(dossier: &Dossier, timeline: &Timeline) -> Outcome {
     let work = if run.rollback.is_some() { "rollback" } else { "upgrade" };
     let why = status.message.as_deref().unwrap_or_default();
     let (tone, word, sentence) = match status.state {
-        State::Done if run.has_failed_verification() => (
+        State::Halted if status.reason.is_none() => (
             Tone::Bad,
             "Done, and failing",
             format!("{cluster} is on Kubernetes {to}, but no longer passes its verification."),

@@ -114,6 +114,8 @@ pub fn update(turn: &mut Turn) {
             turn.world.eks.finish(&update.id, turn.now);
             if update.will_apply {
                 turn.world.eks.addons.insert(addon.name.clone(), addon.clone());
+                // What a version does to other pods shows in no object of theirs.
+                turn.world.changes += 1;
             }
         }
     }

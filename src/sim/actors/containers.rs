@@ -38,7 +38,7 @@ pub fn run_pods(turn: &mut Turn) {
 }
 
 /// What one of its annotations says that its program does.
-fn behaviour(pod: &Pod, key: &str) -> Option<Duration> {
+pub fn behaviour(pod: &Pod, key: &str) -> Option<Duration> {
     humantime::parse_duration(pod.annotations()[key].as_str()?).ok()
 }
 

@@ -4,10 +4,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use super::{Turn, containers, harm};
-use crate::sim::objects::{Id, Owner, Pod};
+use crate::sim::objects::{Id, Owner, Pod, keys};
 use crate::sim::world::World;
 use crate::sim::{Fault, PodFailure};
 
@@ -25,6 +27,8 @@ pub struct Witness {
     pub harm: Option<Harm>,
     /// The container images that have served on an old node, before any update that harms them began.
     proven_images: BTreeSet<String>,
+    /// The pods that did, by uid.
+    proven_pods: BTreeSet<Id>,
     /// What fails now, and has yet to do so for long enough.
     suspects: BTreeMap<Id, Harm>,
     /// The owners that have had a pod on a node which the client released.
@@ -47,14 +51,14 @@ pub fn has_a_fault_to_see(world: &World) -> bool {
 pub fn watch(turn: &mut Turn) {
     let mut witness = std::mem::take(&mut turn.world.witness);
     let (failures, mut before) = (failures(turn, &mut witness), std::mem::take(&mut witness.suspects));
-    for (subject, what, is_plain) in failures {
+    for (subject, what, must_last) in failures {
         let harm = before.remove(&subject).unwrap_or(Harm {
             since: turn.now,
             steps: turn.world.watcher.steps,
             what,
         });
         // A pod that is scaled away before it could have been expected to start has harmed nobody.
-        if is_plain || turn.waited("harm", &subject, turn.timings.lasting_harm) {
+        if must_last.is_zero() || turn.waited("harm", &subject, must_last) {
             witness.harm = witness.harm.into_iter().chain([harm]).min_by_key(|harm| harm.since);
         } else {
             witness.suspects.insert(subject, harm);
@@ -63,34 +67,55 @@ pub fn watch(turn: &mut Turn) {
     turn.world.witness = witness;
 }
 
-/// Each one's id, what it is, and whether it is a failure from its first moment.
-fn failures(turn: &Turn, witness: &mut Witness) -> Vec<(Id, String, bool)> {
+/// Each one's id, what it is, and how long it has to last to be harm.
+fn failures(turn: &Turn, witness: &mut Witness) -> Vec<(Id, String, Duration)> {
+    let lasting = turn.timings.lasting_harm;
     /// A Job that fails once or twice still gets its work done.
     const FAILURES_OF_A_JOB: usize = 3;
     let (objects, world, mut failures) = (turn.objects, &*turn.world, Vec::new());
     let mut failed_jobs = BTreeMap::<_, usize>::new();
     for pod in objects.pods.values() {
         let Some(node) = objects.nodes.get(&pod.node) else { continue };
-        if pod.serves() && node.minor < Some(world.scenario.target) && !harm::is_exposed(world, pod) {
+        let is_exposed = harm::is_exposed(world, pod);
+        if pod.serves() && node.minor < Some(world.scenario.target) && !is_exposed {
             witness.proven_images.insert(pod.image().into());
+            witness.proven_pods.insert(pod.uid().into());
         }
         if world.watcher.has_released(&node.id) {
             witness.moved.extend(pod.owner.clone());
         }
-        let worked =
-            witness.proven_images.contains(pod.image()) && !containers::crashes(world, pod) && !pod.deleting;
-        let Some(failure) = harm::planted(world, pod, node).filter(|_| worked) else { continue };
+        // Whether a Ready pod gets traffic does not depend on what it runs.
+        let worked = |failure: &PodFailure| {
+            witness.proven_images.contains(pod.image()) || *failure == PodFailure::NoTarget
+        };
+        let is_at_stake = !containers::crashes(world, pod) && !pod.deleting;
+        let Some(failure) = harm::planted(world, pod, node).filter(|it| worked(it) && is_at_stake) else {
+            continue;
+        };
         let what = format!("{}: {failure:?}", pod.id);
         match failure {
+            // An update shows its harm only in the pods that were serving, and that their team leaves in place for a moment.
+            _ if is_exposed => {
+                failures.extend(
+                    witness.proven_pods.contains(pod.uid()).then(|| (pod.uid().into(), what, Duration::from_secs(30))),
+                );
+            }
             PodFailure::Crash if pod.finished => {
                 let failed = failed_jobs.entry(pod.image()).or_default();
                 *failed += usize::from(pod.status()["phase"] == "Failed");
-                failures.extend((*failed >= FAILURES_OF_A_JOB).then(|| (pod.id.clone(), what, true)));
+                failures
+                    .extend((*failed >= FAILURES_OF_A_JOB).then(|| (pod.id.clone(), what, Duration::ZERO)));
             }
-            PodFailure::Crash if pod.running && !pod.ready => failures.push((pod.uid().into(), what, true)),
+            PodFailure::Crash if pod.running && !pod.ready => {
+                failures.push((pod.uid().into(), what, Duration::ZERO))
+            }
             PodFailure::Crash => {}
             PodFailure::NoTarget if !pod.ready => {}
-            _ => failures.push((pod.uid().into(), what, false)),
+            PodFailure::NeverReady => {
+                let warm_up = containers::behaviour(pod, keys::STARTS_IN).unwrap_or_default();
+                failures.push((pod.uid().into(), what, lasting + 2 * warm_up));
+            }
+            _ => failures.push((pod.uid().into(), what, lasting)),
         }
     }
     let is_active = |pod: &&std::sync::Arc<Pod>| !pod.deleting && !pod.finished;
@@ -100,7 +125,7 @@ fn failures(turn: &Turn, witness: &mut Witness) -> Vec<(Id, String, bool)> {
             && objects.scale_of(owner).or(Some(objects.ledger.rosters.size_of(owner)))
                 > Some(objects.pods_of(owner).iter().filter(is_active).count())
         {
-            failures.push((owner.1.clone(), format!("{}: its pods are refused", owner.1), false));
+            failures.push((owner.1.clone(), format!("{}: its pods are refused", owner.1), lasting));
         }
     }
     for instance in world.instances.values().filter(|instance| instance.minor >= world.scenario.target) {
@@ -113,7 +138,11 @@ fn failures(turn: &Turn, witness: &mut Witness) -> Vec<(Id, String, bool)> {
                     .is_none_or(|claim| claim.initialized)
         };
         if !objects.nodes.get(&instance.node).is_some_and(is_up) {
-            failures.push((instance.node.clone(), format!("{}: it does not come up", instance.node), false));
+            failures.push((
+                instance.node.clone(),
+                format!("{}: it does not come up", instance.node),
+                lasting,
+            ));
         }
     }
     failures

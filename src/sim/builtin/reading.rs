@@ -106,7 +106,8 @@ fn log(call: &Call, pod: &Object) -> Reply {
         _ => {}
     }
     if !call.world.karpenter.is_led_by(pod) {
-        return Ok(respond(200, TEXT, ""));
+        let has_crashed = pod.status()["containerStatuses"][0]["restartCount"].as_u64() > Some(0);
+        return Ok(respond(200, TEXT, if has_crashed { "fatal: cannot start\n" } else { "" }));
     }
     let recently = query
         .parsed("sinceSeconds")

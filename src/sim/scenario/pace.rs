@@ -102,7 +102,7 @@ durations! {
         /// How long a finished Job's pods are kept.
         job_history: 30 * 60,
         /// How long something must fail to start before the watcher calls that harm.
-        lasting_harm: 10 * 60,
+        lasting_harm: 12 * 60,
         /// How long the rule watcher gives a live runner to fence a new node.
         fence_grace: 2 * 60,
     }

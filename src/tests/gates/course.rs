@@ -20,6 +20,7 @@ async fn verify(world: &World) -> (Vec<Finding>, Option<Scope>) {
 #[test]
 fn a_failure_during_a_wave_halts_before_the_soak_and_resume_rereads_the_gates() {
     gated(&format!("\n  interval: 10s{ERROR_RATE}"), async |world, outside| {
+        world.waive("workloads-ready:default/api");
         turn(world, wave(1), &outside, Mood::Bad);
         assert_eq!(world.give(Command::RUN).await.halts(Reason::Failed).message, "gate error-rate failed");
         assert!(
@@ -53,6 +54,8 @@ fn a_failure_rolls_back_if_asked_and_no_gate_holds_that_up() {
         let mut took = SignedDuration::ZERO;
         gated(&ERROR_RATE.replace("max:", "timeout: 2h, max:"), async |world, outside| {
             world.playbook.on_failure = OnFailure::Rollback;
+            // Its balancer shares the gate's mood, and the ledger would ask that too.
+            world.sim.delete(Kind::Service, "default/api");
             turn(world, wave_soak(), &outside, Mood::Bad);
             turn(world, halting, &outside, mood);
             world.give(Command::RUN).await.exits(Exit::Halted);

@@ -15,6 +15,7 @@ fn a_repeated_run_reports_on_the_finished_one_and_its_bundle_proves_only_a_well_
         world.pass(minutes(5)).await;
         for _ in 0..2 {
             world.give(Command::RUN).await.exits(Exit::Blocked);
+            assert_eq!(world.dossier().status.state, crate::runner::State::Halted);
             assert!(crate::bundle::proof(&world.dossier(), None).is_err());
         }
 
@@ -45,8 +46,7 @@ fn a_rollback_stops_taking_pods_that_do_not_come_back_and_says_so() {
 fn a_rollback_that_leaves_a_workload_unwell_fails_though_pinning_the_images_does_not() {
     simulate(with(light("shop", 6)), async |world| {
         world.on(wave(1), |hands| hands.sim.inject(Fault::ContainerCrashes { image: "/shop:".into() }));
-        world.on(wave_soak(), world::Hands::halt);
-        world.on(wave(1), |hands| hands.later(minutes(3), world::Hands::halt));
+        world.on(wave(1), |hands| hands.later(Duration::from_secs(40), world::Hands::halt));
         world.give(Command::RUN).await.exits(Exit::Halted);
         world.give(Command::rollback(Scope::Images)).await.exits(Exit::Done);
         let stop = world.give(Command::ROLLBACK).await.halts(Reason::Failed);

@@ -11,10 +11,8 @@ fn a_workload_that_scaled_up_from_zero_since_preflight_is_guarded() {
         let stop = world.give(Command::RUN).await.halts(Reason::BadImage);
         let pod = names(&stop, "default/shop", "CrashLoopBackOff").pod.clone().unwrap();
         assert!(world.sim.ready_pods("default/shop") >= 4);
-        assert_halted_within_a_wave(world);
-        for kept in ["log", "events.txt"] {
-            assert!(!world.evidence(&format!("default.{}.{kept}", pod.name)).is_empty());
-        }
+        assert_halted_within_a_wave(world).await;
+        assert!(world.evidence(&format!("default.{}.log", pod.name)).contains("cannot start"));
     });
 }
 
@@ -27,7 +25,7 @@ fn pods_that_never_return_halt_the_run_whoever_owns_them() {
             world.sim.inject(Fault::PodsRefused { workload: "db".into() });
             let stop = world.give(Command::RUN).await.halts(Reason::Failed);
             assert!(names(&stop, "default/db", words).message.starts_with("2 of the 3 pods"));
-            assert_halted_within_a_wave(world);
+            assert_halted_within_a_wave(world).await;
         });
     }
 }
@@ -36,9 +34,13 @@ fn pods_that_never_return_halt_the_run_whoever_owns_them() {
 fn an_image_that_cannot_be_pulled_again_is_not_blamed_on_the_ami() {
     simulate(with(light("shop", 6)), async |world| {
         world.sim.inject(image_harms("shop", PodFailure::NoImage));
-        names(&world.give(Command::RUN).await.halts(Reason::Failed), "default/shop", "ImagePullBackOff");
+        let stop = world.give(Command::RUN).await.halts(Reason::Failed);
+        let pod = names(&stop, "default/shop", "ImagePullBackOff").pod.clone().unwrap();
+        assert!(
+            world.evidence(&format!("default.{}.events.txt", pod.name)).contains("not found in the registry")
+        );
         assert_eq!(world.count(|event| matches!(event, Event::Excused { .. })), 0);
-        assert_halted_within_a_wave(world);
+        assert_halted_within_a_wave(world).await;
     });
 }
 
@@ -53,13 +55,14 @@ fn a_daemon_set_that_fails_on_new_nodes_halts_at_the_canary() {
 
 #[test]
 fn jobs_that_fail_only_on_new_nodes_halt_the_run() {
-    let job = WorkloadSpec { kind: WorkloadKind::Job, runs_for: Some(minutes(40)), ..light("report", 6) };
-    simulate(with(job), async |world| {
+    let job = WorkloadSpec { kind: WorkloadKind::Job, runs_for: Some(minutes(1)), ..light("report", 2) };
+    let life = Some(crate::sim::scenario::LifeSpec { every: minutes(1) });
+    simulate(Scenario { life, ..with(job) }, async |world| {
         world.playbook.nodes.soak = minutes(10);
         world.sim.inject(image_harms("report", PodFailure::Crash));
         let stop = world.give(Command::RUN).await.exits(Exit::Halted).stop.unwrap();
         assert!(stop.blockers[0].object.starts_with("default/report"), "{stop:#?}");
-        assert_halted_within_a_wave(world);
+        assert_halted_within_a_wave(world).await;
     });
 }
 

@@ -34,8 +34,9 @@ fn names<'a>(stop: &'a Stop, object: &str, words: &str) -> &'a Blocker {
     found.unwrap_or_else(|| panic!("nothing on {object} with {words:?} in {stop:#?}"))
 }
 
-#[track_caller]
-fn assert_halted_within_a_wave(world: &World) {
+async fn assert_halted_within_a_wave(world: &World) {
+    // The witness needs a while to be sure of what had only just begun.
+    world.pass(minutes(15)).await;
     let (harm, steps) = world.sim.harm().expect("the fault did no harm");
     assert!(steps <= 1, "{steps} steps after {harm:?}");
 }

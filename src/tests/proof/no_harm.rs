@@ -17,6 +17,22 @@ fn a_teams_bad_deploy_is_told_once_and_halts_nothing() {
 }
 
 #[test]
+fn a_pdb_that_a_bad_deploy_has_closed_is_waited_for_before_a_phase_and_in_a_wave() {
+    let pdb = Some(PdbSpec { max_unavailable: Some("1".into()), ..PdbSpec::default() });
+    let moments: [Box<dyn Fn(&Event) -> bool>; 2] = [Box::new(bump), Box::new(wave(2))];
+    for moment in moments {
+        simulate(with(WorkloadSpec { pdb: pdb.clone(), ..light("shop", 6) }), async |world| {
+            world.on(moment, |hands| {
+                busy_cluster::deploy(&hands.sim, "default/shop", "broken");
+                hands.later(minutes(50), |hands| busy_cluster::deploy(&hands.sim, "default/shop", "mended"));
+            });
+            world.finish_with(Command::RUN).await;
+            assert!(world.first_blocker(Cause::Pdb).is_some());
+        });
+    }
+}
+
+#[test]
 fn a_pod_may_take_longer_than_a_stall_to_start_or_to_stop() {
     let pdb = Some(PdbSpec::min_available(2));
     for slow in [

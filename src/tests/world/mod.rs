@@ -353,7 +353,12 @@ impl World {
     #[track_caller]
     pub fn assert_settled_on(&self, minor: Minor) {
         self.assert_clean();
-        assert_eq!(self.sim.unhealthy(), [""; 0]);
+        assert_eq!(
+            self.sim.unhealthy(),
+            [""; 0],
+            "{}",
+            Ended { exit: None, error: None, stop: None, records: self.records() }.story()
+        );
         let nodes = self.sim.nodes();
         assert!(
             nodes.iter().all(|node| node.minor == minor && node.ready),

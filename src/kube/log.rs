@@ -98,7 +98,21 @@ fn entry(written: &Map<String, Value>, is_about_user_data: bool) -> Map<String, 
 
 fn field(key: &str, value: &Value) -> Value {
     let name = key.to_lowercase().replace(['-', '_'], "");
-    let endings = ["password", "secret", "token", "apikey", "accesskey", "authorization", "userdata"];
+    let endings = [
+        "password",
+        "secret",
+        "token",
+        "apikey",
+        "accesskey",
+        "secretkey",
+        "privatekey",
+        "passwd",
+        "pwd",
+        "passphrase",
+        "credentials",
+        "authorization",
+        "userdata",
+    ];
     match value {
         _ if endings.iter().any(|ending| name.ends_with(ending)) => STRUCK.into(),
         Value::String(text) => scrubbed(text).into(),

@@ -122,6 +122,15 @@ impl<'a> Judge<'a> {
         let mut peers = Peers::default();
         let is_peer = |other: &&&Pod| other.revision == pod.revision && other.id != pod.id;
         for peer in siblings.iter().filter(is_peer).filter(|peer| self.side_of(peer) == Some(Side::Old)) {
+            // One that fell ill well after this pod did may have lost its quorum, or taken its load.
+            let has_followed = peer.has_lost_ready
+                && pod
+                    .since
+                    .and_then(|since| since.checked_add(self.stall() / 20).ok())
+                    .is_some_and(|later| peer.since > Some(later));
+            if has_followed && !peer.ready {
+                continue;
+            }
             if self.is_failing(peer) || peer.has_succeeded == Some(false) {
                 let is_fresh = self.ledger.precedes(peer.born) && !peer.has_lost_ready;
                 *if is_fresh { &mut peers.failing_afresh } else { &mut peers.failing } += 1;
@@ -139,8 +148,9 @@ impl<'a> Judge<'a> {
     pub(super) fn blame(&self, trouble: &Trouble, siblings: &[&Pod]) -> Whose {
         let Some((pod, owner)) = trouble.pod.zip(trouble.owner.as_ref()) else { return trouble.whose };
         let peers = self.peers(pod, siblings);
-        let is_known =
-            self.is_known(pod, owner) || (peers.well > 0 && peers.failing + peers.failing_afresh == 0);
+        let is_known = self.is_known(pod, owner)
+            || (peers.well > 0 && peers.failing + peers.failing_afresh == 0)
+            || self.is_lost_to_new_nodes(owner, siblings);
         let fails_anywhere = peers.failing > 0 && peers.failing >= peers.well;
         let is_on_new_node = self.side_of(pod) == Some(Side::New) && !self.terms.is_undoing;
         match trouble.symptom {
@@ -149,6 +159,19 @@ impl<'a> Judge<'a> {
             _ if is_on_new_node && peers.failing_afresh == 0 => Whose::Ami,
             _ => Whose::Move,
         }
+    }
+
+    /// A restart, or a rotated secret, makes a new revision of the same containers. If that has taken an owner's
+    /// last pod to a new node, where it fails, nothing but the node is known to have changed.
+    fn is_lost_to_new_nodes(&self, owner: &WorkloadRef, pods: &[&Pod]) -> bool {
+        let Some((entry, workload)) = self.entry(owner).zip(self.workloads.get(owner)) else { return false };
+        entry.ready.max(entry.owed) > 0
+            && entry.images.is_some()
+            && entry.images == workload.images()
+            && pods
+                .iter()
+                .filter(|pod| pod.is_active())
+                .all(|pod| !pod.ready && self.side_of(pod) == Some(Side::New))
     }
 
     /// Whether no more of the owner's pods have this trouble than had it before the step, through no doing of ours.

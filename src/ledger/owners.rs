@@ -101,6 +101,11 @@ impl<'a> Judge<'a> {
         };
         // A team that sees its moved pods fail may well deploy again. That does not show that they can run on a new node.
         let is_untried = || pods.iter().all(|it| self.side_of(it) != Some(Side::Old) || !it.is_active());
+        let is_owed =
+            || trouble.owner.as_ref().and_then(|id| self.entry(id)).is_some_and(|entry| entry.owed > 0);
+        if reach == Reach::Outcome && trouble.whose == Whose::Owner && trouble.is_an_outage() && is_owed() {
+            trouble.whose = Whose::Move;
+        }
         if reach == Reach::Moved
             && is_its_own_change
             && side == Some(Side::New)

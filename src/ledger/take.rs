@@ -75,6 +75,11 @@ pub fn take(earlier: Option<&Ledger>, step: LedgerStep, moves: &Moves, terms: Te
             entry.was_read = matches!(scale, OwnerScale::Wants(_) | OwnerScale::Untold);
             (entry.images, entry.controller) = (workload.images(), workload.controller.as_deref().cloned());
         }
+        // Wherever it has run until now, what is well when it is moved has to be well afterwards.
+        let at_stake = pods
+            .iter()
+            .filter(|pod| (terms.is_undoing || moves.takes(pod)) && pod.serves() && judge.is_well(pod));
+        entry.revisions.extend(at_stake.map(|pod| pod.revision));
         if owner.kind != WorkloadKind::Job {
             entry.moved = pods.iter().filter(|pod| pod.serves() && moves.takes(pod)).count() as u32;
         }
@@ -126,11 +131,16 @@ impl Judge<'_> {
 
         entry.is_unsteady |=
             old.iter().any(|pod| pod.serves() && (pod.is_restarting() || pod.oom_killed_at.is_some()));
-        // A pod that was briefly unready last week seems to have taken days to start.
-        let longest = self.terms.playbook.timing.update.as_secs();
-        let starts =
-            old.iter().map(|pod| pod.seconds_to_start).filter(|seconds| u64::from(*seconds) < longest);
-        entry.seconds_to_start = starts.fold(before.seconds_to_start, u32::max);
+        // A pod that has been unready for a moment seems to have been starting until then, so the quickest counts.
+        let (longest, mut quickest) = (self.terms.playbook.timing.update.as_secs(), BTreeMap::new());
+        for pod in old.iter().filter(|pod| pod.serves() && u64::from(pod.seconds_to_start) < longest) {
+            let seconds = quickest.entry(pod.revision).or_insert(u32::MAX);
+            *seconds = pod.seconds_to_start.min(*seconds);
+        }
+        entry.seconds_to_start = match quickest.into_values().max() {
+            Some(seconds) if entry.revisions != before.revisions => seconds,
+            seconds => seconds.unwrap_or(u32::MAX).min(before.seconds_to_start),
+        };
 
         let failing = |pods: &[&Pod]| {
             pods.iter().filter(|pod| self.is_failing(pod) && entry.revisions.contains(&pod.revision)).count()

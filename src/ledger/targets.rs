@@ -30,7 +30,7 @@ impl Terms<'_> {
     }
 }
 
-/// An entry for each target group that has healthy targets, and for each owner behind it.
+/// An entry for each target group that has or had healthy targets, and for each owner behind it.
 pub(super) fn entries(
     terms: &Terms,
     earlier: &[TargetEntry],
@@ -51,7 +51,7 @@ pub(super) fn entries(
     let (mut entries, mut balancers) = (Vec::new(), BTreeSet::new());
     for (Exposed { entrance, balancer }, groups) in exposed {
         let Some(balancer) = balancer.filter(|balancer| balancers.insert(&balancer.arn)) else { continue };
-        for group in groups.iter().filter(|group| group.healthy() > 0) {
+        for group in groups {
             let entry = |targets| TargetEntry {
                 balancer: balancer.arn.clone(),
                 group: group.name.clone(),
@@ -59,6 +59,17 @@ pub(super) fn entries(
                 targets,
                 is_owed: false,
             };
+            let earlier =
+                earlier.iter().filter(|old| old.balancer == balancer.arn && old.group == group.name);
+            let whole: BTreeSet<_> = earlier
+                .filter_map(|old| match &old.targets {
+                    Targets::Pods { owner, ready, healthy } if ready == healthy => Some(owner),
+                    _ => None,
+                })
+                .collect();
+            if group.of_nodes && group.healthy() == 0 {
+                continue;
+            }
             if group.of_nodes {
                 let are_moved = nodes
                     .values()
@@ -66,7 +77,9 @@ pub(super) fn entries(
                 entries.push(entry(Targets::Nodes { are_moved }));
                 continue;
             }
-            let mut healthy = BTreeMap::<_, u32>::new();
+            // An owner that is scaled to zero for a while is still expected here when it returns.
+            let away = whole.iter().filter(|_| group.healthy() == 0);
+            let mut healthy: BTreeMap<_, u32> = away.map(|owner| (*owner, 0)).collect();
             let addresses = group.in_state(TargetState::Healthy).filter_map(|target| target.id.parse().ok());
             for owner in addresses.filter_map(|address: IpAddr| owners_at.get(&address)).flatten() {
                 *healthy.entry(*owner).or_default() += 1;
@@ -75,10 +88,7 @@ pub(super) fn entries(
             for (workload, healthy) in
                 healthy.into_iter().filter_map(|(id, healthy)| Some((workloads.get(id)?, healthy)))
             {
-                let was_whole = earlier.iter().any(|old| {
-    old.group == group.name && matches!(&old.targets, Targets::Pods { owner, ready, healthy } if *owner == workload.id && ready == healthy)
-});
-                let ready = healthy + left_out(terms, group, &workload.id, was_whole)?;
+                let ready = healthy + left_out(terms, group, &workload.id, whole.contains(&workload.id))?;
                 let targets = Targets::Pods { owner: workload.id.clone(), ready, healthy };
                 entries.extend((!workload.is_system()).then(|| entry(targets)));
             }
@@ -164,13 +174,31 @@ impl<'a> Judge<'a> {
         if shortfall.is_none() && healthy < ready {
             return Vec::new();
         }
+        // Its Service now selects another workload.
+        let is_successor = |pod: &Pod| {
+            let had_targets = |entry: &TargetEntry| {
+                entry.group == group.name
+                    && matches!(&entry.targets, Targets::Pods { owner, .. } if Some(owner) == pod.workload.as_ref())
+            };
+            pod.serves()
+                && state(pod) == Some(TargetState::Healthy)
+                && !self.ledger.targets.iter().any(had_targets)
+        };
+        if targets.is_empty()
+            && self.pods.beside(&owner.object).any(|pod| {
+                pod.workload.as_ref().and_then(|id| self.workloads.get(id)).is_some_and(|it| !it.is_system())
+                    && is_successor(pod)
+            })
+        {
+            return Vec::new();
+        }
         // A blue-green rollout sends traffic to one revision at a time.
         let is_on_standby = |pod: &Pod| {
             targets.iter().any(|it| it.revision != pod.revision)
                 && targets.iter().all(|it| it.revision != pod.revision)
                 && owner.kind == WorkloadKind::Other
         };
-        let is_cut_off = targets.is_empty() && reach != Reach::Moved;
+        let is_cut_off = targets.is_empty() && healthy > 0 && reach != Reach::Moved;
         let is_covered = self.entry(owner).is_some_and(|it| reach.covers(it));
         let counts = |pod: &&Pod| {
             let is_ours = is_covered && (self.ledger.precedes(pod.born) || is_cut_off);
@@ -246,9 +274,11 @@ impl<'a> Judge<'a> {
             pod.map_or_else(|| [node.and_then(|it| it.born); 2].into(), |pod| (pod.born, pod.since));
         let is_on_new = node.is_some_and(|node| self.side(node) == Side::New) && !self.terms.is_undoing;
         let is_fresh = self.ledger.precedes(born) || (is_on_new && pod.is_some());
-        let is_firm = is_fresh && self.has_lasted(since, self.stall());
+        let is_late = is_fresh && self.has_lasted(since, self.stall());
+        // ELB does not say since when, and a target that has been healthy can fail a check or two.
+        let is_firm = is_late && state != Some(TargetState::Unhealthy);
         let whose = match state {
-            _ if is_fresh && !is_firm => Whose::Nobody,
+            _ if is_fresh && !is_late => Whose::Nobody,
             _ if reach == Reach::Updated => Whose::Update,
             // Registering it is the controller's job, but a health check that fails was sent to the node.
             Some(TargetState::Unhealthy) if is_on_new && group.healthy() > 0 => Whose::Ami,

@@ -74,7 +74,7 @@ impl Judge<'_> {
             }
             Symptom::JobFails(pods) => {
                 format!(
-                    "{} have failed on new nodes and none has succeeded there; the last is {name}",
+                    "{} have failed on new nodes and none that is left has succeeded there; the last is {name}",
                     count(*pods, "pod")
                 )
             }

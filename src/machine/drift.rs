@@ -24,6 +24,7 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
     let (outdated, mut new): (Vec<_>, Vec<_>) =
         fleet.members.iter().partition(|member| is_outdated(cx, member));
     new.retain(|member| !cx.subject().lags(member.node));
+    first!(failed_launches(cx, &fleet)?);
     if let Some(wave) = &rotation.wave {
         if !cx.run.timers.contains_key(&Timer::Soak) {
             first!(proof::watch(cx, Reach::NewNodes)?);
@@ -57,6 +58,27 @@ pub fn decide(cx: &Context) -> Seen<Decision> {
         !(rotation.proven.contains(class) || (rotation.stood_in_for.contains(class) && has_stand_in()))
     };
     wave::release(cx, &fleet, &outdated, needs_canary)
+}
+
+/// Pods can find room on other nodes, and so let a wave pass while no new one comes up. A launch that fails
+/// says nothing against the image only if a later one has worked.
+fn failed_launches(cx: &Context, fleet: &Fleet) -> Seen<Option<Stop>> {
+    let is_due = |claim: &Claim| claim.image.is_some() && !cx.run.has_other_image(claim);
+    let has_failed = |claim: &Claim| {
+        let has_worked = |later: &Claim| {
+            later.initialized && later.class == claim.class && later.born >= claim.born && is_due(later)
+        };
+        is_due(claim)
+            && claim.born.is_some_and(|born| cx.is_past(born, cx.timing().stall))
+            && !fleet.claims().any(has_worked)
+    };
+    let failed = explain::launching(fleet, has_failed);
+    if failed.is_empty() || !explain::karpenter_down(cx)?.is_empty() {
+        return Ok(None);
+    }
+    cx.seen.confirm()?;
+    let message = format!("no replacement node came up in {}", span(cx.timing().stall));
+    Ok(Some(Stop::new(Reason::BadImage, message).because(failed)))
 }
 
 /// The pools that run a proven image, each with the taints that keep other pods off its nodes.

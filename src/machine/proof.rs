@@ -221,7 +221,12 @@ pub fn began_by(moment: Timestamp) -> impl Fn(&Trouble) -> bool {
 pub fn soak(cx: &Context, reach: Reach, length: Duration) -> Seen<Option<Decision>> {
     let Some(&began) = cx.run.timers.get(&Timer::Soak) else {
         let is_ours = began_by(cx.run.moved_at);
-        let awaits = |it: &Trouble| is_needed(it) && (reach == Reach::Moved || is_ours(it));
+        let awaits = |it: &Trouble| match it.symptom {
+            _ if is_needed(it) => reach == Reach::Moved || is_ours(it),
+            // No balancer is read during the soak.
+            Symptom::NoTarget { .. } => is_ours(it),
+            _ => false,
+        };
         first!(hold(cx, reach, awaits)?);
         cx.seen.confirm()?;
         return Ok(cx.run.rollback.is_none().then(|| Event::SoakStarted.into()));

@@ -91,7 +91,7 @@ pub struct LedgerEntry {
     /// On old nodes its pods have restarted often, or been killed for want of memory.
     #[serde(skip_serializing_if = "is_default")]
     pub is_unsteady: bool,
-    /// The longest that a container of it has taken to become Ready on an old node.
+    /// How long its containers take to become Ready on an old node.
     #[serde(skip_serializing_if = "is_default")]
     pub seconds_to_start: u32,
     /// Set for an owner that is no Deployment, StatefulSet, DaemonSet or Job.

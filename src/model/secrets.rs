@@ -10,7 +10,7 @@ pub const STRUCK: &str = "***";
 const USER_DATA: &str = r#"(?i)(?:^|[\s"(])user[ _]?data(?:$|[^-a-z0-9])"#;
 
 /// Each pattern, and what is left of a match.
-const SHAPES: [(&str, &str); 9] = [
+const SHAPES: [(&str, &str); 11] = [
     (r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY.*", STRUCK),
     (r#"://[^\s"]*@"#, "://"),
     (r#"(://[^\s?"]*\?|hooks\.slack\.com/)[^\s"]+"#, "${1}***"),
@@ -18,10 +18,17 @@ const SHAPES: [(&str, &str); 9] = [
     (r#"k8s-aws-v1\.[^\s"]*|eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_.-]+|A[KS]IA[A-Z0-9]{16}"#, STRUCK),
     // A bare colon is left out here, for the sake of errors such as `ExpiredToken: ...`.
     (
-        r#"(?i)((?:password|secret|token|signature|(?:api|access|private)[-_]?key)(?:\\?"\s*:|\s*=)\s*)(?:\\?"[^"]*"|'[^']*'|[^\s,"]+)"#,
+        r#"(?i)((?:pass(?:word|wd|phrase)|(?:\b|_)(?:pass|pwd)|secret|token|signature|credentials?|(?:api|access|private|secret)[-_]?key)(?:\\?["']\s*:|\s*=)\s*)(?:\\?"[^"]*"|'[^']*'|[^\s,"]+)"#,
         "${1}***",
     ),
-    (r#"(?i)((?:password|api[-_]?key): +)(?:"[^"]*"|[^\s"]+)"#, "${1}***"),
+    (
+        r#"(?i)((?:passw(?:or)?d|[-_]secret|[-_]token|(?:api|access|private|secret)[-_]?key): *)(?:"[^"]*"|[^\s"]+)"#,
+        "${1}***",
+    ),
+    // After a plain word a colon mostly begins a sentence, so only a lone value counts.
+    (r#"(?im)(\b(?:token|secret): +)(?:"[^"]*"|[^\s"]*\d[^\s"]*|[^\s"]+$)"#, "${1}***"),
+    // A connection string of Go's MySQL driver.
+    (r#"[^\s"':=]+:[^\s"']+@(tcp|unix)\("#, "***@${1}("),
     (r#"(--[a-z-]*(?:password|secret|token) +)[^\s"]+"#, "${1}***"),
     // User data and certificates travel in base64.
     (r"[A-Za-z0-9+/]{100,}=*", STRUCK),
@@ -68,6 +75,15 @@ mod tests {
             ("AWS_SECRET_ACCESS_KEY=a/b next", "AWS_SECRET_ACCESS_KEY=*** next"),
             (r#"{"SessionToken": "a b", "c": 1}"#, r#"{"SessionToken": ***, "c": 1}"#),
             ("bootstrap-token = 'a.b' and Password: c", "bootstrap-token = *** and Password: ***"),
+            (
+                "{'password': 'x'} SECRET_KEY=x DB_PASS=x Pwd=x;",
+                "{'password': ***} SECRET_KEY=*** DB_PASS=*** Pwd=***",
+            ),
+            ("open app:x@tcp(db:3306)/shop", "open ***@tcp(db:3306)/shop"),
+            (
+                "client_secret: x, token: a1 {User:app Password:x}",
+                "client_secret: *** token: *** {User:app Password:***",
+            ),
             ("join --discovery-token a.b now", "join --discovery-token *** now"),
             ("key -----BEGIN RSA PRIVATE KEY-----\nab\n", "key ***"),
             (&*format!("got {}==", "IyEv".repeat(25)), "got ***"),
@@ -81,6 +97,7 @@ mod tests {
     fn what_explains_a_failure_is_left_whole() {
         for text in [
             "api error ExpiredToken: The security token included in the request is expired",
+            "failed to fetch token: connection refused, and bypass=true",
             "secret \"db\" not found for class custom-userdata-v2",
             "Get \"https://10.100.0.1:443/version\": dial tcp: i/o timeout",
             &*format!("pulling registry.example/app@sha256:{}", "ab".repeat(32)),

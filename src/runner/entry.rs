@@ -181,10 +181,19 @@ impl<'a> Session<'a> {
         if found.run.is_closed() {
             return Err(closed(&found.run));
         }
-        let consequences = self.observer.conclude(|seen| machine::after_abort(&found.run, seen)).await?;
+        // If a colleague has taken the run over since, the same pin may now be that of their rollback.
+        let (mut run, mut events) = (found.run.clone(), Vec::new());
+        if !run.recorded.held_classes.is_empty() {
+            let in_cluster = self.observer.handover().await?.map(|it| it.summary);
+            if !in_cluster.is_some_and(|it| it.id == run.id && it.rollback.is_none()) {
+                run.recorded.held_classes.clear();
+                events.push(Event::Recorded { recorded: Box::new(run.recorded.clone()) });
+            }
+        }
+        let consequences = self.observer.conclude(|seen| machine::after_abort(&run, seen)).await?;
         let by = self.confirm(&Prompt::Abort(&consequences), &found.run).await.ok_or(Error::NotApproved)?;
-        self.continue_with(found, vec![Event::Closing { outcome: Outcome::Aborted, by: Some(by) }], true)
-            .await
+        events.push(Event::Closing { outcome: Outcome::Aborted, by: Some(by) });
+        self.continue_with(found, events, true).await
     }
 
     /// Halts the run of this folder, whose runner has gone.

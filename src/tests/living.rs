@@ -9,6 +9,7 @@ use fastrand::Rng;
 
 use super::property::{pick, seeds};
 use super::*;
+use crate::model::LedgerStep;
 use crate::sim::PodFailure;
 use crate::sim::scenario::{
     BalancerSpec, BudgetSpec, ClassSpec, HostKind, HostSpec, LifeSpec, PdbSpec, PoolSpec, Spread, Strategy,
@@ -122,6 +123,21 @@ fn play(seed: u64) -> (&'static str, Ending, String) {
                 let name = workload.clone();
                 let moves_it = move |event: &Event| matches!(event, Event::WaveReleased { wave, .. } if wave.workloads.iter().any(|it| *it.object.name == *name));
                 world.on(moves_it, |hands| hands.sim.inject(Fault::PodsRefused { workload }));
+            }
+            // A workload that is at zero has nothing for an update to harm.
+            Some(Fault::AddonHarms { addon, image }) => {
+                let step = LedgerStep::Update(addon.clone());
+                let is_next = move |event: &Event| matches!(event, Event::LedgerTaken { ledger } if ledger.step == step);
+                world.on(is_next, |hands| {
+                    let serves = |pod: &serde_json::Value| {
+                        let container = &pod["status"]["containerStatuses"][0];
+                        container["ready"] == true
+                            && pod["spec"]["containers"][0]["image"].as_str().unwrap().contains(&image)
+                    };
+                    if hands.sim.objects(Kind::Pod).iter().any(serves) {
+                        hands.sim.inject(Fault::AddonHarms { addon, image });
+                    }
+                });
             }
             fault => fault.into_iter().for_each(|fault| world.sim.inject(fault)),
         }

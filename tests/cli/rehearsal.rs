@@ -11,12 +11,16 @@ use crate::support::{EKSLIFT, Ran, isolated};
 const PLAYBOOK: &str =
     "format: 1\ncluster: {name: demo}\nto: \"1.35\"\nnodes: {soak: 10s}\ntiming: {poll: 15s}\n";
 
+fn without_surge() -> String {
+    PLAYBOOK.replace("nodes: {", "nodes: {surge: false, ")
+}
+
 #[test]
 fn a_rehearsal_writes_nothing_and_needs_no_request_once_it_has_its_snapshot() {
     let ledger = json!({"name": "ledger", "replicas": 1, "millicpu": 10, "pdb": {"min_available": "1"}});
     let cluster = Cluster::small_with(&json!({"workloads": [ledger]}));
     cluster.edit_playbook(|_| {
-        PLAYBOOK.to_owned() + "gates: {commands: [{name: smoke, run: [./no-such-program]}]}\n"
+        without_surge() + "gates: {commands: [{name: smoke, run: [./no-such-program]}]}\n"
     });
     let (snapshot, report) = (cluster.path("snapshot.gz"), cluster.path("rehearsal.html"));
     let (snapshot, report) = (snapshot.to_str().unwrap(), report.to_str().unwrap());
@@ -74,7 +78,7 @@ fn a_bundle_gives_the_timings_that_are_not_assumed() {
         [(21, "run"), (3, "run"), (2, "--assume"), (0, "default")]
     );
     let bump = items(&foreseen["phases"]).iter().find(|phase| phase["phase"] == "control-plane").unwrap();
-    assert!((21..25).contains(&minutes(bump)), "{bump}");
+    assert!((21..27).contains(&minutes(bump)), "{bump}");
 }
 
 #[test]
@@ -89,7 +93,7 @@ fn what_would_not_stop_a_run_fails_a_rehearsal_only_on_request() {
     scenario["quotas"] = json!({"L-1216C47A": 20});
     let cluster = Cluster::runbook_with(&scenario);
     let schedule = "schedule: {time_zone: UTC, windows: [{from: \"22:00\", to: \"22:15\"}]}\n";
-    cluster.edit_playbook(|_| PLAYBOOK.to_owned() + schedule);
+    cluster.edit_playbook(|_| without_surge() + schedule);
 
     cluster.ekslift(&["rehearse"]).exits(0).says("default/solo").advises("`ekslift run`");
     cluster

@@ -197,11 +197,23 @@ fn what_a_move_brings_out_does_not_blame_the_ami() {
 }
 
 #[test]
+fn a_peer_that_falls_ill_after_the_moved_pod_does_not_excuse_it() {
+    let mut scene = Scene::new();
+    let web = scene.deployment("web", &[OLD, OTHER_OLD]);
+    scene.wave(OLD);
+    scene.starting(&web, NEW);
+    scene.pass(2).break_on(&web, OTHER_OLD);
+    assert_eq!(scene.pass(8).whose(Moved)[0], Ami);
+}
+
+#[test]
 fn a_slow_starter_has_twice_the_time_that_it_took_on_old_nodes() {
     for (seconds_to_start, minutes_due) in [(5, 10), (15 * 60, 30), (3 * 24 * 3600, 10)] {
         let mut scene = Scene::new();
         let web = scene.deployment("web", &[OLD, OTHER_OLD]);
-        scene.pods[0].seconds_to_start = seconds_to_start;
+        // The other has been unready for a moment, an hour after its start.
+        (scene.pods[0].seconds_to_start, scene.pods[1].seconds_to_start) =
+            (seconds_to_start, seconds_to_start.max(3600));
         scene.wave(OLD);
         scene.starting(&web, NEW);
         assert_eq!(scene.pass(minutes_due - 1).whose(Moved), [Nobody]);
@@ -275,9 +287,11 @@ fn a_daemon_set_pod_that_crashes_or_has_no_node_is_missing_from_its_new_node() {
 #[test]
 fn an_update_answers_for_any_workload_that_has_no_change_of_its_own() {
     let mut scene = Scene::new();
-    let (web, cart) = (scene.deployment("web", &[OLD]), scene.deployment("cart", &[OLD]));
+    let (web, cart) = (scene.deployment("web", &[OLD, OLD]), scene.deployment("cart", &[OLD]));
     scene.update();
     scene.break_on(&web, OLD);
+    assert_eq!(scene.whose(Updated), [Update; 2], "with no pod left, there is no waiting");
+    (scene.pods[0].ready, scene.pods[0].trouble) = (true, None);
     scene.pods.pop();
     second_revision(scene.crashing(&cart, OLD));
     assert_eq!(scene.whose(Updated), [Nobody, Owner]);
@@ -372,6 +386,34 @@ fn a_moved_pod_has_to_become_a_healthy_target() {
     assert_eq!(scene.pass(10).troubles(Moved), [("web".into(), Move, symptom)]);
     register(&mut scene, &[0, 1]);
     assert_eq!(scene.whose(Moved), NONE);
+}
+
+#[test]
+fn a_service_that_is_switched_to_another_workload_owes_the_first_no_targets() {
+    let mut scene = Scene::new();
+    let blue = scene.deployment("blue", &[OLD]);
+    scene.deployment("green", &[OTHER_OLD]);
+    register(&mut scene, &[0]);
+    scene.wave(OLD);
+    scene.ready(&blue, NEW);
+    register(&mut scene, &[]);
+    assert_eq!(scene.pass(10).whose(Moved), [Move]);
+    register(&mut scene, &[0]);
+    assert_eq!(scene.whose(Moved), NONE);
+}
+
+#[test]
+fn a_workload_that_returns_from_zero_has_to_become_a_target_again() {
+    let mut scene = Scene::new();
+    let web = scene.deployment("web", &[OTHER_OLD]);
+    register(&mut scene, &[0]);
+    scene.update();
+    scene.prove();
+    scene.pods.clear();
+    register(&mut scene, &[]);
+    scene.wave(OLD);
+    scene.ready(&web, NEW);
+    assert_eq!(scene.pass(10).whose(Moved), [Move]);
 }
 
 #[test]

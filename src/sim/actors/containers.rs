@@ -43,8 +43,9 @@ pub fn behaviour(pod: &Pod, key: &str) -> Option<Duration> {
 }
 
 fn run_pod(turn: &mut Turn, pod: &Pod, node: &Node) {
-    let failure =
-        harm::planted(turn.world, pod, node).or(crashes(turn.world, pod).then_some(PodFailure::Crash));
+    // Being left out of a balancer does nothing to the container.
+    let planted = harm::planted(turn.world, pod, node).filter(|failure| *failure != PodFailure::NoTarget);
+    let failure = planted.or(crashes(turn.world, pod).then_some(PodFailure::Crash));
     // By uid, since a StatefulSet's next pod has the same name.
     let uid = Id::from(pod.uid());
     if !pod.running {

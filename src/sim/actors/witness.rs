@@ -97,7 +97,10 @@ fn failures(turn: &Turn, witness: &mut Witness) -> Vec<(Id, String, Duration)> {
             // An update shows its harm only in the pods that were serving, and that their team leaves in place for a moment.
             _ if is_exposed => {
                 failures.extend(
-                    witness.proven_pods.contains(pod.uid()).then(|| (pod.uid().into(), what, Duration::from_secs(30))),
+                    witness
+                        .proven_pods
+                        .contains(pod.uid())
+                        .then(|| (pod.uid().into(), what, Duration::from_secs(30))),
                 );
             }
             PodFailure::Crash if pod.finished => {

@@ -43,6 +43,36 @@ fn a_rollback_stops_taking_pods_that_do_not_come_back_and_says_so() {
 }
 
 #[test]
+fn a_rollback_guards_what_was_deployed_since_the_upgrade() {
+    simulate(with(light("shop", 6)), async |world| {
+        world.finish_with(Command::RUN).await;
+        busy_cluster::deploy(&world.sim, "default/shop", "2");
+        world.pass(minutes(10)).await;
+        // From now on each fresh pod crashes, as if its tag had been moved.
+        let hands = world.hands();
+        tokio::spawn(async move {
+            loop {
+                for pod in hands.sim.objects(Kind::Pod) {
+                    let name = pod["metadata"]["name"].as_str().unwrap();
+                    if name.starts_with("shop-") && pod["status"]["phase"] == "Pending" {
+                        let mut containers = pod["spec"]["containers"].clone();
+                        containers[0]["image"] = "example.com/app:broken".into();
+                        hands.sim.patch(
+                            Kind::Pod,
+                            &format!("default/{name}"),
+                            json!({"spec": {"containers": containers}}),
+                        );
+                    }
+                }
+                hands.clock.sleep(Duration::from_secs(2)).await;
+            }
+        });
+        names(&world.give(Command::ROLLBACK).await.halts(Reason::Failed), "default/shop", "CrashLoopBackOff");
+        assert!(world.sim.ready_pods("default/shop") >= 4);
+    });
+}
+
+#[test]
 fn a_rollback_that_leaves_a_workload_unwell_fails_though_pinning_the_images_does_not() {
     simulate(with(light("shop", 6)), async |world| {
         world.on(wave(1), |hands| hands.sim.inject(Fault::ContainerCrashes { image: "/shop:".into() }));

@@ -45,6 +45,19 @@ fn an_image_that_cannot_be_pulled_again_is_not_blamed_on_the_ami() {
 }
 
 #[test]
+fn a_restart_does_not_pass_a_bad_ami_off_as_a_bad_deploy() {
+    simulate(Scenario { surge: false, ..with(light("solo", 1)) }, async |world| {
+        world.sim.inject(image_harms("solo", PodFailure::Crash));
+        world.give(Command::RUN).await.halts(Reason::BadImage);
+        restart(world, "default/solo");
+        world.pass(minutes(5)).await;
+        let waves = world.waves().len();
+        names(&world.give(Command::RESUME).await.halts(Reason::BadImage), "default/solo", "CrashLoopBackOff");
+        assert_eq!(world.waves().len(), waves);
+    });
+}
+
+#[test]
 fn a_daemon_set_that_fails_on_new_nodes_halts_at_the_canary() {
     simulate(with(WorkloadSpec { kind: WorkloadKind::DaemonSet, ..light("agent", 1) }), async |world| {
         world.sim.inject(image_harms("agent", PodFailure::NeverReady));

@@ -23,6 +23,16 @@ fn with(workload: WorkloadSpec) -> Scenario {
     scenario
 }
 
+/// As `kubectl rollout restart` does.
+fn restart(world: &World, deployment: &str) {
+    let annotations = json!({"kubectl.kubernetes.io/restartedAt": world.clock.now()});
+    world.sim.patch(
+        Kind::Deployment,
+        deployment,
+        json!({"spec": {"template": {"metadata": {"annotations": annotations}}}}),
+    );
+}
+
 fn image_harms(workload: &str, failure: PodFailure) -> Fault {
     Fault::NewImageHarms { image: format!("/{workload}:"), failure }
 }

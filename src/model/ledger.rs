@@ -82,7 +82,7 @@ pub struct LedgerEntry {
     /// It was well, but which revision it ran was not recorded.
     #[serde(skip_serializing_if = "is_default")]
     pub lacks_revisions: bool,
-    /// The container images of its pod template.
+    /// The container images of the last pod template that was rolled out and had a Ready pod.
     #[serde(skip_serializing_if = "is_default")]
     pub images: Option<Revision>,
     /// This step has restarted it, which makes a new revision of the same thing.

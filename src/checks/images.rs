@@ -170,7 +170,11 @@ pub const ROLLBACK_IMAGE: Check = Check::advising("rollback-image", rollback_ima
 
 fn rollback_image(subject: &Subject) -> Seen<Vec<Finding>> {
     let records = OldImages::of_all(subject.seen, subject.playbook.to, &subject.recorded.old_images)?;
-    let unfaithful = records.into_iter().filter_map(|(class, old)| Some((class, old.pin.err()?)));
+    let classes = subject.seen.classes()?;
+    let unfaithful = records
+        .into_iter()
+        .filter(|(name, old)| !classes.get(name).is_some_and(|class| old.is_dormant(class)))
+        .filter_map(|(class, old)| Some((class, old.pin.err()?)));
     let fix =
         "give each image variant a class of its own; otherwise a rollback waits for you to pin this one";
     Ok(unfaithful

@@ -20,6 +20,7 @@ pub fn images(cx: &Context) -> Seen<Decision> {
     let (mut for_owners, mut unresolved) = (Vec::new(), Vec::new());
     for class in cx.seen.classes_in_use()? {
         let blocker = |message: String| Blocker::new(Cause::ClassImages, &class.name, message);
+        let is_dormant = cx.run.recorded.old_images.get(&class.name).is_some_and(|old| old.is_dormant(class));
         match plan::pin_needed(&subject, class, playbook.to) {
             Some(Pin::Ours(selector)) => return Ok(cx.select_images(class, selector)),
             Some(Pin::Owners(owner, selector)) => {
@@ -34,7 +35,7 @@ pub fn images(cx: &Context) -> Seen<Decision> {
                     format!("make it select only images for {}, splitting it if need be", playbook.from);
                 for_owners.push(blocker(format!("it cannot be pinned back: {why}")).fix(fix));
             }
-            None if !class.resolved => unresolved.push(class),
+            None if !class.resolved && !is_dormant => unresolved.push(class),
             None => {}
         }
     }

@@ -37,6 +37,11 @@ impl OldImages {
         self.is_pin(&class.selector)
     }
 
+    /// Whether the class had no image before the run, and has none now. It launches nothing, so it needs no pin.
+    pub fn is_dormant(&self, class: &Class) -> bool {
+        self.known.is_empty() && class.images.is_empty()
+    }
+
     pub fn is_pin(&self, selector: &ImageSelector) -> bool {
         selector.ids().is_some_and(|ids| ids.iter().all(|id| self.known.contains(id)))
     }

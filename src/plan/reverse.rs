@@ -128,6 +128,9 @@ pub fn pin_needed(subject: &Subject, class: &Class, running: Minor) -> Option<Pi
         return (running >= to && !is_old)
             .then(|| Pin::Unfaithful("it is newer than the run, so no old image is on record".into()));
     };
+    if old.is_dormant(class) {
+        return None;
+    }
     let is_old =
         |image: &Image| old.known.contains(&image.id) || image.minor().is_some_and(|minor| minor < to);
     // An alias that still shows old images after the bump is only late.

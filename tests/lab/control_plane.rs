@@ -54,7 +54,7 @@ impl ControlPlane {
              --etcd-servers=http://{client} --token-auth-file=tokens.csv --authorization-mode=RBAC \
              --service-cluster-ip-range=127.96.0.0/16 --service-account-issuer=https://{api} \
              --service-account-key-file=sa.pub --service-account-signing-key-file=sa.key \
-             --disable-admission-plugins=ServiceAccount {flags}"
+             --disable-admission-plugins=ServiceAccount --allow-privileged=true {flags}"
         );
         plane.spawn("etcd", &etcd);
         plane.spawn("kube-apiserver", &api_server);

@@ -49,7 +49,7 @@ impl Lab {
         Self::around(plane, served, Some(controller), guarded)
     }
 
-    fn around(
+    pub fn around(
         plane: ControlPlane,
         served: Served,
         controller: Option<Controller>,

@@ -3,6 +3,7 @@
 
 mod bench;
 mod browser;
+mod charts;
 mod clients;
 mod control_plane;
 mod controller;
@@ -20,6 +21,7 @@ mod prometheus;
 mod recording;
 mod refusals;
 mod served;
+mod server;
 #[path = "../support/mod.rs"]
 mod support;
 mod terraform;

@@ -12,6 +12,10 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+pub fn all(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
 fn name(object: &Value) -> String {
     text(&object["metadata"]["name"]).into()
 }

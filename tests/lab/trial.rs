@@ -7,7 +7,7 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use crate::control_plane::ControlPlane;
-use crate::onlooker::{self, text};
+use crate::onlooker::{self, all, text};
 use crate::recording::{Recorded, Recording};
 use crate::served::{see_out, serve};
 use crate::support::{Ran, Served, eventually};
@@ -162,10 +162,6 @@ struct Real {
     events: Vec<Value>,
     /// By the simulated world's clock.
     seconds: u64,
-}
-
-fn all(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
 }
 
 fn culprits<'a>(blockers: impl Iterator<Item = &'a Value>) -> BTreeSet<(&'a str, &'a str)> {

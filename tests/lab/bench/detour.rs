@@ -14,7 +14,7 @@ use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use super::loading::Server;
+use crate::server::Server;
 
 /// Its URL. It serves for as long as the runtime lasts.
 pub async fn open(aws: &str, server: &Server) -> String {

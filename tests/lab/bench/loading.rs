@@ -1,9 +1,6 @@
 //! Copying a simulated cluster into a real API server, and downloading it again with the least work possible.
 
-use std::fs;
 use std::io::Read;
-use std::path::Path;
-use std::time::Duration;
 
 use futures::StreamExt;
 use http::Method;
@@ -11,9 +8,9 @@ use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, USER_AGENT};
 use serde_json::Value;
 
 use super::dressing;
-use crate::control_plane::ControlPlane;
 use crate::onlooker::text;
 use crate::programs::installed;
+use crate::server::Server;
 use crate::support::{Ran, Served};
 
 /// Each kind's API and plural, and who writes its objects and their status, as `managedFields` will say.
@@ -34,33 +31,7 @@ const WRITERS: usize = 16;
 /// What kubectl and ekslift ask for.
 const PAGE: usize = 500;
 
-pub struct Server {
-    pub url: String,
-    /// In PEM.
-    pub authority: Vec<u8>,
-    pub client: reqwest::Client,
-    token: String,
-}
-
 impl Server {
-    pub fn of(plane: &ControlPlane, limit: Duration) -> Self {
-        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        let path = plane.kubeconfig();
-        let kubeconfig: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
-        let cluster = &kubeconfig["clusters"][0]["cluster"];
-        let authority =
-            fs::read(Path::new(&path).with_file_name(text(&cluster["certificate-authority"]))).unwrap();
-        let trusted = [reqwest::Certificate::from_pem(&authority).unwrap()];
-        let client =
-            reqwest::Client::builder().no_proxy().timeout(limit).tls_certs_only(trusted).build().unwrap();
-        let token = text(&kubeconfig["users"][0]["user"]["token"]).into();
-        Self { url: text(&cluster["server"]).into(), authority, client, token }
-    }
-
-    fn request(&self, method: Method, path: &str) -> reqwest::RequestBuilder {
-        self.client.request(method, format!("{}{path}", self.url)).bearer_auth(&self.token)
-    }
-
     pub async fn copy(&self, served: &Served) {
         for (api, plural, author, reporter) in KINDS {
             let list = Ran::of(served.program(installed("kubectl")).args([

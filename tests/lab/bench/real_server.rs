@@ -5,12 +5,12 @@ use std::env;
 use std::process::Command;
 use std::time::Instant;
 
-use super::loading::Server;
 use super::measure::{self, Cost};
 use super::table::{Figure, Table, Target, Unit, of, ratio};
 use super::{Bench, Size, detour};
 use crate::control_plane::ControlPlane;
 use crate::onlooker::text;
+use crate::server::Server;
 use crate::support::{Ran, Served};
 
 const RUNS: usize = 3;

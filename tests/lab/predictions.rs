@@ -103,9 +103,10 @@ fn a_volume_that_stays_on_its_node() {
         .try_out();
 }
 
+/// `login` surges, and so is the one that stays up.
 #[test]
 fn lone_replicas() {
-    let outages = &["default/cron", "default/ledger", "default/login"];
+    let outages = &["default/cron", "default/ledger"];
     Case { nodes: 2, outages, ..Case::named("lone-replicas") }.try_out();
 }
 

@@ -1,10 +1,11 @@
-# A share that rounds up to every pod.
+# A share that rounds up to every pod, over a Deployment that cannot surge.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: queue}
 spec:
   replicas: 3
   selector: {matchLabels: {app: queue}}
+  strategy: {type: Recreate}
   template:
     metadata: {labels: {app: queue}}
     spec:

@@ -5,6 +5,7 @@ metadata: {name: cache}
 spec:
   replicas: 3
   selector: {matchLabels: {app: cache}}
+  strategy: {type: Recreate} # So that no surge moves it.
   template:
     metadata: {labels: {app: cache}}
     spec:

@@ -17,6 +17,7 @@ metadata: {name: sidekick}
 spec:
   replicas: 2
   selector: {matchLabels: {app: sidekick}}
+  strategy: {type: Recreate} # So that no surge moves it.
   template:
     metadata: {labels: {app: sidekick}}
     spec:

@@ -5,6 +5,7 @@ metadata: {name: queue}
 spec:
   replicas: 2
   selector: {matchLabels: {app: queue}}
+  strategy: {type: Recreate} # So that no surge moves it.
   template:
     metadata: {labels: {app: queue, team: data}}
     spec:

@@ -82,6 +82,7 @@ fn the_artifact_carries_a_run_across_jobs_and_across_a_freeze() {
     let (first, after_first) = job(&served, "control-plane", None);
     first.exits(0).says("approved by on-call").says("paused at karpenter-drift");
 
+    #[expect(clippy::disallowed_methods, reason = "the served cluster runs on the real clock")]
     let [from, to] = [-24, 48].map(|hours| jiff::Timestamp::now() + jiff::SignedDuration::from_hours(hours));
     let freeze = format!(
         "schedule: {{time_zone: UTC, freezes: [{{from: {}, to: {}}}]}}\n",

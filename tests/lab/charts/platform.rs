@@ -76,9 +76,9 @@ fn scenario(faults: &Value) -> Value {
     json!({
         "pools": [{"name": "general", "nodes": 4, "consolidate_after": "never"}],
         "workloads": [{"name": "api", "replicas": 4, "millicpu": 100, "spread": "nodes", "pdb": {"min_available": 2}}],
-        // The real controllers do not speed up, so the limits on waiting for them are long.
+        // The real controllers do not speed up. A DaemonSet's rollout can stand for a minute after a node goes.
         "timings": {"control_plane_update": "1m", "addon_update": "10s", "version_poll": "30s", "class_poll": "20s", "fence_grace": "10m"},
-        "playbook": {"soak": soak, "settle": "20s", "steer": "1m", "stall": "20m"},
+        "playbook": {"soak": soak, "settle": "20s", "steer": "1m", "stall": "1h"},
         "faults": faults,
     })
 }

@@ -38,7 +38,6 @@ fn do_not_disrupt(subject: &Subject) -> Seen<Vec<Finding>> {
         return Ok(findings);
     }
     let (claims, horizon) = (subject.seen.claims()?, drains::horizon(subject)?);
-    let touched = drains.touched(subject.seen.workloads()?);
     let forceful = claims.values().filter(|claim| claim.termination_grace.is_some());
     let forceful: QuickSet<_> = forceful.filter_map(|claim| claim.provider_id.as_ref()).collect();
     // `node-expiry` blocks on those, and one cause should need one waiver.
@@ -58,11 +57,9 @@ fn do_not_disrupt(subject: &Subject) -> Seen<Vec<Finding>> {
             some_of(pods.iter().map(|pod| &pod.id.name)),
             some_of(pods.iter().filter_map(|pod| pod.node.as_ref()).collect::<BTreeSet<_>>())
         );
-        let workload = pods.iter().find_map(|pod| touched.get(pod.workload.as_ref()?));
+
         let remove = "take `karpenter.sh/do-not-disrupt` off its pods for the upgrade";
-        findings.push(if workload.is_some_and(|workload| drains.surges(subject, workload)) {
-            Finding::warn(owner, message, "none needed: `nodes.surge` starts its pod elsewhere first")
-        } else if finishes || end.is_some_and(|end| end.duration_since(subject.now) < horizon) {
+        findings.push(if finishes || end.is_some_and(|end| end.duration_since(subject.now) < horizon) {
             let fix = "start after that, or expect its node to go last and the run to halt until then";
             Finding::warn(owner, message, fix).like("protected for a while", "workload")
         } else if pods.iter().all(would_be_deleted) {

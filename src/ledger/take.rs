@@ -74,10 +74,10 @@ pub fn take(earlier: Option<&Ledger>, step: LedgerStep, moves: &Moves, terms: Te
             entry.wanted = if let OwnerScale::Wants(wanted) = scale { Some(wanted) } else { None };
             entry.was_read = matches!(scale, OwnerScale::Wants(_) | OwnerScale::Untold);
             entry.controller = workload.controller.as_deref().cloned();
-// During a deploy the template is not yet what the Ready pods run.
-if workload.rolled_out && workload.ready > 0 {
-    entry.images = workload.images();
-}
+            // During a deploy the template is not yet what the Ready pods run.
+            if workload.rolled_out && workload.ready > 0 {
+                entry.images = workload.images();
+            }
         }
         // Wherever it has run until now, what is well when it is moved has to be well afterwards.
         let at_stake = pods

@@ -27,8 +27,7 @@ pub struct Witness {
     pub harm: Option<Harm>,
     /// The container images that have served on an old node, before any update that harms them began.
     proven_images: BTreeSet<String>,
-    /// The pods that did, by uid.
-    proven_pods: BTreeSet<Id>,
+
     /// What fails now, and has yet to do so for long enough.
     suspects: BTreeMap<Id, Harm>,
     /// The owners that have had a pod on a node which the client released.
@@ -79,7 +78,6 @@ fn failures(turn: &Turn, witness: &mut Witness) -> Vec<(Id, String, Duration)> {
         let is_exposed = harm::is_exposed(world, pod);
         if pod.serves() && node.minor < Some(world.scenario.target) && !is_exposed {
             witness.proven_images.insert(pod.image().into());
-            witness.proven_pods.insert(pod.uid().into());
         }
         if world.watcher.has_released(&node.id) {
             witness.moved.extend(pod.owner.clone());
@@ -94,15 +92,8 @@ fn failures(turn: &Turn, witness: &mut Witness) -> Vec<(Id, String, Duration)> {
         };
         let what = format!("{}: {failure:?}", pod.id);
         match failure {
-            // An update shows its harm only in the pods that were serving, and that their team leaves in place for a moment.
-            _ if is_exposed => {
-                failures.extend(
-                    witness
-                        .proven_pods
-                        .contains(pod.uid())
-                        .then(|| (pod.uid().into(), what, Duration::from_secs(30))),
-                );
-            }
+            // A pod that its team takes away at once leaves an update nothing to be judged by.
+            _ if is_exposed => failures.push((pod.uid().into(), what, Duration::from_secs(30))),
             PodFailure::Crash if pod.finished => {
                 let failed = failed_jobs.entry(pod.image()).or_default();
                 *failed += usize::from(pod.status()["phase"] == "Failed");

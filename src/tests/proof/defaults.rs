@@ -11,6 +11,17 @@ fn a_lone_replica_moves_with_no_gap() {
 }
 
 #[test]
+fn a_lone_pod_that_is_marked_do_not_disrupt_is_not_restarted() {
+    simulate(with(WorkloadSpec { do_not_disrupt: true, ..light("solo", 1) }), async |world| {
+        assert_eq!(world.finding("do-not-disrupt").await.status, Verdict::Block);
+        world.waive("do-not-disrupt:*");
+        let stop = world.give(Command::RUN).await.halts(Reason::Stalled);
+        assert!(stop.blockers.iter().any(|blocker| blocker.cause == Cause::DoNotDisrupt), "{stop:#?}");
+        assert_eq!(world.calls("patch deployments").len(), 0);
+    });
+}
+
+#[test]
 fn a_scale_up_in_a_pause_boots_the_old_ami_behind_the_fence_and_an_abort_gives_the_alias_back() {
     simulate(runbook(), async |world| {
         world.give(Command::until(Phase::AddonUpdate)).await.exits(Exit::Done);

@@ -19,8 +19,8 @@ fn a_teams_bad_deploy_is_told_once_and_halts_nothing() {
 #[test]
 fn a_pdb_that_a_bad_deploy_has_closed_is_waited_for_before_a_phase_and_in_a_wave() {
     let pdb = Some(PdbSpec { max_unavailable: Some("1".into()), ..PdbSpec::default() });
-    let moments: [Box<dyn Fn(&Event) -> bool>; 2] = [Box::new(bump), Box::new(wave(2))];
-    for moment in moments {
+    for is_in_a_wave in [false, true] {
+        let moment = move |event: &Event| if is_in_a_wave { wave(2)(event) } else { bump(event) };
         simulate(with(WorkloadSpec { pdb: pdb.clone(), ..light("shop", 6) }), async |world| {
             world.on(moment, |hands| {
                 busy_cluster::deploy(&hands.sim, "default/shop", "broken");

@@ -123,8 +123,7 @@ fn unhealthy(entrance: &Entrance, group: &TargetGroup, hosts: Option<&[&Node]>) 
 /// for the balancer, and ekslift cannot pace the roll.
 fn outrun(rolled: &[(IpAddr, &Node)], entrance: &Entrance, groups: &[TargetGroup]) -> Option<Finding> {
     for group in groups.iter().filter(|group| !group.of_nodes && !rolled.is_empty()) {
-        let addresses: BTreeSet<IpAddr> =
-            group.in_state(TargetState::Healthy).filter_map(|it| it.id.parse().ok()).collect();
+        let addresses: BTreeSet<IpAddr> = group.healthy_addresses().collect();
         let hosts: BTreeMap<_, _> =
             rolled.iter().filter(|(address, _)| addresses.contains(address)).copied().collect();
         if hosts.len() * 2 > addresses.len() {

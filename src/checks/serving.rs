@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::{Check, Subject};
-use crate::ledger::{Judge, Reach, Terms, Trouble, Whose, state_of};
+use crate::ledger::{Judge, MOST_EXPLAINED, Reach, Terms, Trouble, Whose, state_of};
 use crate::model::*;
 use crate::playbook::Playbook;
 
@@ -45,7 +45,8 @@ fn workloads(subject: &Subject) -> Seen<Vec<Finding>> {
             if findings.contains_key(&trouble.object()) {
                 continue;
             }
-            let Blocker { object, message, fix, .. } = judge.blocker(trouble, findings.len() < 10)?;
+            let Blocker { object, message, fix, .. } =
+                judge.blocker(trouble, findings.len() < MOST_EXPLAINED)?;
             let fix = fix.unwrap_or("give it time, and look again".into());
             findings.insert(
                 object.clone(),

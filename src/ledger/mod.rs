@@ -25,7 +25,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 pub use self::take::{Moves, take};
-pub use self::telling::state_of;
+pub use self::telling::{MOST_EXPLAINED, state_of};
 use crate::model::{
     Ledger, LedgerEntry, LedgerStep, Node, NodeKind, NodeName, Observation, Pod, Pods, QuickSet, Seen,
     Shared, WorkloadRef, Workloads, all_seen,

@@ -80,8 +80,7 @@ pub(super) fn entries(
             // An owner that is scaled to zero for a while is still expected here when it returns.
             let away = whole.iter().filter(|_| group.healthy() == 0);
             let mut healthy: BTreeMap<_, u32> = away.map(|owner| (*owner, 0)).collect();
-            let addresses = group.in_state(TargetState::Healthy).filter_map(|target| target.id.parse().ok());
-            for owner in addresses.filter_map(|address: IpAddr| owners_at.get(&address)).flatten() {
+            for owner in group.healthy_addresses().filter_map(|address| owners_at.get(&address)).flatten() {
                 *healthy.entry(*owner).or_default() += 1;
             }
             // On the host's network, the add-ons' pods share an address with whatever is really behind the balancer.
@@ -101,8 +100,7 @@ pub(super) fn entries(
 /// new node is harm that an earlier step was too soon over to see.
 fn left_out(terms: &Terms, group: &TargetGroup, owner: &WorkloadRef, was_whole: bool) -> Seen<u32> {
     let (nodes, settling) = (terms.seen.nodes()?, terms.playbook.timing.stall / 5);
-    let healthy: BTreeSet<IpAddr> =
-        group.in_state(TargetState::Healthy).filter_map(|it| it.id.parse().ok()).collect();
+    let healthy: BTreeSet<IpAddr> = group.healthy_addresses().collect();
     let is_left_out = |pod: &&Pod| {
         let is_on_new_node = pod
             .node

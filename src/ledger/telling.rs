@@ -6,7 +6,7 @@ use super::{Judge, Shortfall, Symptom, Trouble, Whose};
 use crate::model::{Blocker, Cause, Pod, PodPhase, Seen, all_seen, count, moment, optional};
 
 /// Each of the first few costs a request for its Events.
-const MOST_EXPLAINED: usize = 10;
+pub const MOST_EXPLAINED: usize = 10;
 
 pub fn state_of(pod: &Pod) -> String {
     let state = match (&pod.unschedulable, &pod.trouble) {

@@ -21,8 +21,11 @@ impl Run {
     /// `None` until preflight has taken the first ledger.
     pub fn judge<'a>(&'a self, seen: &'a Observation, now: Timestamp) -> Seen<Option<Judge<'a>>> {
         let Some(ledger) = self.ledger() else { return Ok(None) };
-        let terms = Terms { playbook: &self.playbook, seen, is_undoing: self.rollback.is_some(), now };
-        Ok(Some(Judge::new(ledger, terms)?.giving_up(self.given_up(seen)?)))
+        Ok(Some(Judge::new(ledger, self.terms(seen, now))?.giving_up(self.given_up(seen)?)))
+    }
+
+    fn terms<'a>(&'a self, seen: &'a Observation, now: Timestamp) -> Terms<'a> {
+        Terms { playbook: &self.playbook, seen, is_undoing: self.rollback.is_some(), now }
     }
 
     /// The nodes that an earlier attempt launched from an image which is no longer wanted. Were their pods
@@ -49,13 +52,7 @@ impl Run {
 
 /// The ledger for a step that is about to be taken.
 pub fn take(cx: &Context, step: LedgerStep, moves: &Moves) -> Seen<Box<Ledger>> {
-    let terms = Terms {
-        playbook: &cx.run.playbook,
-        seen: cx.seen,
-        is_undoing: cx.run.rollback.is_some(),
-        now: cx.now,
-    };
-    ledger::take(cx.run.ledger(), step, moves, terms).map(Box::new)
+    ledger::take(cx.run.ledger(), step, moves, cx.run.terms(cx.seen, cx.now)).map(Box::new)
 }
 
 /// `None` once the journal has this step's ledger. One that has grown old before its step began is taken again.

@@ -59,9 +59,7 @@ fn settle(cx: &Context) -> Seen<Option<Decision>> {
 /// The halt for a rollback that leaves something on the new version, or unwell. The gates and Terraform's
 /// final plan only report.
 fn incomplete(findings: &[Finding]) -> Option<Stop> {
-    let is_of_the_cluster = |it: &Finding| {
-        it.check != checks::GATES.id && checks::OUTCOME.iter().any(|check| it.check == check.id)
-    };
+    let is_of_the_cluster = |it: &Finding| checks::OUTCOME.iter().any(|check| it.check == check.id);
     let left: Vec<_> =
         findings.iter().filter(|it| it.holds_run() && is_of_the_cluster(it)).cloned().collect();
     let message = format!(

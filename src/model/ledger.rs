@@ -76,7 +76,7 @@ pub struct LedgerEntry {
     /// How many of its pods had no node.
     #[serde(skip_serializing_if = "is_default")]
     pub unplaced: u32,
-    /// Those that have been well on an old node, at this ledger or an earlier one.
+    /// Those that were well on an old node, or just before a step moved them, at this ledger or an earlier one.
     #[serde(skip_serializing_if = "is_default")]
     pub revisions: BTreeSet<Revision>,
     /// It was well, but which revision it ran was not recorded.

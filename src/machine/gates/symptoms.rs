@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::checks;
-use crate::ledger::{Judge, Reach, Symptom, Trouble, state_of};
+use crate::ledger::{Judge, MOST_EXPLAINED, Reach, Symptom, Trouble, state_of};
 use crate::model::*;
 use crate::playbook::BuiltIn;
 
@@ -69,7 +69,7 @@ impl Symptoms {
                 (trouble.symptom == Symptom::Crashes).then_some(BuiltIn::Restarts),
             ];
             let (blocker, patience) = (
-                judge.blocker(trouble, culprits.len() < 10)?,
+                judge.blocker(trouble, culprits.len() < MOST_EXPLAINED)?,
                 if trouble.is_firm { Duration::ZERO } else { stall / 2 },
             );
             culprits.extend(gates.into_iter().flatten().map(|gate| Culprit {

@@ -19,7 +19,7 @@ use super::api::escaped;
 use super::objects::Kind;
 use super::shelf::{Shelf, Stock};
 use super::{Api, listing};
-use crate::model::Failure;
+use crate::model::{Failure, News};
 
 /// The server sends a bookmark 2 seconds before a watch ends, so one this short gets it in about 1.
 const PROMPT: Duration = Duration::from_secs(3);
@@ -28,6 +28,8 @@ const MOST_TO_LIST_AGAIN: usize = 2 * listing::PAGE;
 /// A server with an old etcd is always too slow. So is, now and then, the peer of the one that gave the version.
 const MOST_SLOW_CATCH_UPS: u32 = 3;
 const MOST_MISSED: usize = 32;
+/// A runner takes the news at every look, but a command that only watches never does.
+const MOST_NEWS: usize = 20_000;
 
 pub struct Cache<K: Kind, S = BTreeMap<<K as Kind>::Key, <K as Kind>::Model>> {
     /// How long each watch request lasts. `None` for a command that looks only once.
@@ -44,8 +46,8 @@ struct Watched<K: Kind, S> {
     contents: Mutex<Option<Contents<K, S>>>,
     /// The latest deletions that were news, with when they were seen. They outlast a new list.
     missed: Mutex<VecDeque<(Timestamp, K::Model)>>,
-    /// When the watch first saw each object down, since this was last taken.
-    went_down: Mutex<BTreeMap<K::Key, Timestamp>>,
+    /// With when the watch first saw each, since they were last taken.
+    news: Mutex<BTreeMap<News, Timestamp>>,
 }
 
 struct Contents<K: Kind, S> {
@@ -75,8 +77,8 @@ fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl<K: Kind, S: Shelf<K::Key, K::Model>> Cache<K, S> {
     pub fn new(api: &Api, watch_for: Option<Duration>) -> Self {
-        let (contents, missed, went_down) = Default::default();
-        let watched = Watched { api: api.clone(), contents, missed, went_down };
+        let (contents, missed, news) = Default::default();
+        let watched = Watched { api: api.clone(), contents, missed, news };
         let (listing, slow_catch_ups) = Default::default();
         Self { watch_for, listing, slow_catch_ups, watched: Arc::new(watched) }
     }
@@ -144,8 +146,8 @@ impl<K: Kind, S: Shelf<K::Key, K::Model>> Cache<K, S> {
         lock(&self.watched.missed).iter().cloned().collect()
     }
 
-    pub fn take_went_down(&self) -> BTreeMap<K::Key, Timestamp> {
-        std::mem::take(&mut lock(&self.watched.went_down))
+    pub fn take_news(&self) -> BTreeMap<News, Timestamp> {
+        std::mem::take(&mut lock(&self.watched.news))
     }
 
     pub fn forget(&self) {
@@ -160,18 +162,16 @@ impl<K: Kind, S: Shelf<K::Key, K::Model>> Cache<K, S> {
         if version.is_some_and(|version| version <= *contents.reached.borrow()) {
             return;
         }
-        contents.store(object);
+        contents.store(key.clone(), version, object.into_model());
         contents.written.extend(version.map(|version| (key, version)));
     }
 }
 
 impl<K: Kind, S: Shelf<K::Key, K::Model>> Contents<K, S> {
-    fn store(&mut self, object: K) {
-        let key = object.key();
-        let version = object.meta().resource_version.parse::<u64>().ok();
+    fn store(&mut self, key: K::Key, version: Option<u64>, model: K::Model) {
         if version.zip(self.written.get(&key)).is_none_or(|(version, written)| version >= *written) {
             self.written.remove(&key);
-            self.objects.change(key, Some(object.into_model()));
+            self.objects.change(key, Some(model));
         }
     }
 }
@@ -225,22 +225,24 @@ impl<K: Kind, S: Shelf<K::Key, K::Model>> Watched<K, S> {
         if version.is_some_and(|version| version <= *contents.reached.borrow()) {
             return Some(());
         }
-        match object {
-            Some(object) if is_gone => {
-                contents.objects.change(object.key(), None);
-                if object.is_missed() {
+        if let Some(object) = object {
+            let (key, is_missed, model) = (object.key(), object.is_missed(), object.into_model());
+            if let Some(news) = K::news(&model, is_gone) {
+                let mut kept = lock(&self.news);
+                if kept.len() < MOST_NEWS {
+                    kept.entry(news).or_insert(self.api.clock.now());
+                }
+            }
+            if !is_gone {
+                contents.store(key, version, model);
+            } else {
+                contents.objects.change(key, None);
+                if is_missed {
                     let mut missed = lock(&self.missed);
                     missed.truncate(MOST_MISSED);
-                    missed.push_front((self.api.clock.now(), object.into_model()));
+                    missed.push_front((self.api.clock.now(), model));
                 }
             }
-            Some(object) => {
-                if object.is_down() {
-                    lock(&self.went_down).entry(object.key()).or_insert(self.api.clock.now());
-                }
-                contents.store(object)
-            }
-            None => {}
         }
         contents.reached.send_replace(version.unwrap_or(0));
         Some(())

@@ -106,6 +106,28 @@ impl Reader {
     }
 }
 
+/// A summary that fits in the ConfigMap.
+pub struct PackedSummary(Vec<u8>);
+
+impl PackedSummary {
+    pub fn of(summary: &impl Serialize) -> Result<Self, Failure> {
+        let refused = |why: String| Failure::new(FailureKind::Refused, "pack the summary", why);
+        let pack = || {
+            let mut packer = GzEncoder::new(Vec::new(), Compression::default());
+            packer.write_all(&serde_json::to_vec(summary)?)?;
+            packer.finish()
+        };
+        let packed = pack().map_err(|error| refused(error.to_string()))?;
+        if packed.len() > MOST_PACKED_BYTES {
+            return Err(refused(format!(
+                "the run's summary packs to {} KiB, more than a ConfigMap holds: the cluster has too many workloads",
+                packed.len() >> 10
+            )));
+        }
+        Ok(Self(packed))
+    }
+}
+
 pub struct HandoverWriter {
     api: Api,
 }
@@ -146,24 +168,10 @@ impl HandoverWriter {
         Ok(written.into())
     }
 
-    pub async fn write_summary(&self, run: &RunId, summary: &impl Serialize) -> Result<(), Failure> {
-        let pack = || {
-            let mut packer = GzEncoder::new(Vec::new(), Compression::default());
-            packer.write_all(&serde_json::to_vec(summary)?)?;
-            packer.finish()
-        };
-        let packed = pack()
-            .map_err(|error| Failure::new(FailureKind::Refused, "pack the summary", error.to_string()))?;
-        if packed.len() > MOST_PACKED_BYTES {
-            let message = format!(
-                "the run's summary packs to {} KiB, more than a ConfigMap holds: the cluster has too many workloads",
-                packed.len() >> 10
-            );
-            return Err(Failure::new(FailureKind::Refused, "pack the summary", message));
-        }
+    pub async fn write_summary(&self, run: &RunId, summary: &PackedSummary) -> Result<(), Failure> {
         let content = json!({
             "data": { "format": FORMAT.to_string(), "run": run },
-            "binaryData": { SUMMARY: BASE64.encode(packed) },
+            "binaryData": { SUMMARY: BASE64.encode(&summary.0) },
         });
         if !self.patch_note(&content).await? {
             self.api

@@ -24,6 +24,6 @@ mod writer;
 pub use api::Api;
 pub use connect::{TokenSource, connect};
 pub use events::{Announcement, EventWriter};
-pub use handover::{HandoverWriter, Lease};
+pub use handover::{HandoverWriter, Lease, PackedSummary};
 pub use reader::Reader;
 pub use writer::Writer;

@@ -120,10 +120,10 @@ impl Reader {
         })
     }
 
-    /// The workloads that the watches have seen with no Ready pod since the last call, and when they first did.
-    pub fn take_went_down(&self) -> BTreeMap<WorkloadRef, Timestamp> {
-        let Caches { deployments, stateful_sets, .. } = &*self.caches;
-        deployments.take_went_down().into_iter().chain(stateful_sets.take_went_down()).collect()
+    /// What the watches have seen since the last call, and when they first did.
+    pub fn take_news(&self) -> impl Iterator<Item = (News, Timestamp)> {
+        let Caches { deployments, stateful_sets, pods, .. } = &*self.caches;
+        [deployments.take_news(), stateful_sets.take_news(), pods.take_news()].into_iter().flatten()
     }
 
     pub async fn pools(&self) -> Result<BTreeMap<PoolName, Pool>, Failure> {

@@ -192,6 +192,20 @@ impl<'a> Judge<'a> {
         before > 0 && now <= before as usize
     }
 
+    /// A workload that was idle during an update shows what that did to it only when it next starts, on any node.
+    pub(super) fn blame_missed_updates(&self, troubles: &mut [Trouble]) {
+        for trouble in troubles.iter_mut().filter(|it| it.whose == Whose::Owner && it.is_firm) {
+            let Some((pod, owner)) = trouble.pod.zip(trouble.owner.as_ref()) else { continue };
+            if matches!(trouble.symptom, Symptom::Crashes | Symptom::NeverReady)
+                && self.entry(owner).is_some_and(|entry| entry.has_missed_update)
+                && self.is_known(pod, owner)
+                && !self.pods.of(owner).into_iter().any(|pod| self.is_well(pod))
+            {
+                trouble.whose = Whose::Update;
+            }
+        }
+    }
+
     /// What has never run on an old node is its owner's to mend. But when such failures on new nodes span
     /// namespaces, and outnumber the owners that are well there, the nodes are what they have in common.
     pub(super) fn blame_coincidences(&self, troubles: &mut [Trouble]) {
@@ -208,8 +222,7 @@ impl<'a> Judge<'a> {
                     .iter()
                     .all(|it| it.revision != pod.revision || self.side_of(it) != Some(Side::Old))
         };
-        let suspects: Vec<_> =
-            troubles.iter_mut().filter(|it| !self.terms.is_undoing && is_suspect(it)).collect();
+        let suspects: Vec<_> = troubles.iter_mut().filter(|it| is_suspect(it)).collect();
         let owners: BTreeSet<_> = suspects.iter().filter_map(|trouble| trouble.owner.clone()).collect();
         if owners.iter().map(|owner| &owner.object.namespace).collect::<BTreeSet<_>>().len() < 2 {
             return;

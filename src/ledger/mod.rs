@@ -9,6 +9,7 @@
 //!
 //! Clusters scale, deploy and break for reasons of their own meanwhile, so `blame` says whose each trouble is.
 
+mod amend;
 mod blame;
 mod daemon_sets;
 mod new_nodes;
@@ -24,6 +25,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+pub use self::amend::amendments;
 pub use self::take::{Moves, take};
 pub use self::telling::{MOST_EXPLAINED, state_of};
 use crate::model::{
@@ -221,7 +223,10 @@ impl<'a> Judge<'a> {
         // The first condition knows most about a pod, since it has counted the others.
         let mut named = BTreeSet::new();
         troubles.retain(|trouble| trouble.pod.is_none_or(|pod| named.insert(&pod.id)));
-        self.blame_coincidences(&mut troubles);
+        if !self.terms.is_undoing {
+            self.blame_missed_updates(&mut troubles);
+            self.blame_coincidences(&mut troubles);
+        }
         troubles.sort_by_key(|trouble| (trouble.whose, !trouble.is_firm, trouble.since));
         Ok(troubles)
     }

@@ -50,11 +50,13 @@ impl<'a> Judge<'a> {
                 let has_worked = |pod: &&Pod| {
                     pod.has_succeeded == Some(true) && pod.revision == revision && pool_of(pod) == Some(pool)
                 };
-                let pod = failed
-                    .iter()
-                    .copied()
-                    .max_by_key(|pod| pod.born)
-                    .filter(|_| !siblings.iter().any(has_worked))?;
+                let success = (pool.map(String::from), revision);
+                let had_worked =
+                    self.entry(&owner).is_some_and(|entry| entry.succeeded_in.contains(&success));
+                if had_worked || siblings.iter().any(has_worked) {
+                    return None;
+                }
+                let pod = failed.iter().copied().max_by_key(|pod| pod.born)?;
                 let trouble = Trouble {
                     is_firm: true,
                     pod: Some(pod),

@@ -133,6 +133,7 @@ impl Judge<'_> {
             |pod: &&&Pod| (pod.serves() || before.lacks_revisions) && self.is_known(pod, owner);
         entry.revisions.extend(pods.iter().filter(is_vouched_for).map(|pod| pod.revision));
 
+        entry.has_missed_update &= !pods.iter().any(|pod| self.is_well(pod));
         entry.is_unsteady |=
             old.iter().any(|pod| pod.serves() && (pod.is_restarting() || pod.oom_killed_at.is_some()));
         // A pod that has been unready for a moment seems to have been starting until then, so the quickest counts.

@@ -72,6 +72,10 @@ pub enum Event {
     LedgerTaken {
         ledger: Box<Ledger>,
     },
+    /// These entries replace the ledger's own.
+    LedgerAmended {
+        owners: BTreeMap<WorkloadRef, LedgerEntry>,
+    },
     RestartProved,
     /// Trouble that is its owners' own, and holds nothing up.
     Excused {
@@ -256,6 +260,15 @@ pub struct Summary {
     pub follows: Option<RunId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous: Option<Box<Summary>>,
+}
+
+impl Summary {
+    /// Whoever takes the run over from this goes by the baseline.
+    pub fn without_ledgers(&self) -> Self {
+        let recorded = Recorded { ledger: None, ..self.recorded.clone() };
+        let previous = self.previous.as_ref().map(|hop| hop.without_ledgers().into());
+        Self { recorded, previous, ..self.clone() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

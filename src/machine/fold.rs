@@ -147,7 +147,7 @@ impl Run {
                 self.outdated.clear();
             }
             Event::Recorded { recorded } => self.recorded = (**recorded).clone().migrated(),
-            Event::LedgerTaken { .. } | Event::RestartProved => {}
+            Event::LedgerTaken { .. } | Event::LedgerAmended { .. } | Event::RestartProved => {}
             Event::Excused { blockers } => self.excused.extend(blockers.iter().map(|it| it.object.clone())),
             Event::Outages { began, ended } => {
                 self.down.extend(began.keys().cloned());
@@ -319,6 +319,11 @@ impl Run {
                 ledger.has_begun = true;
                 ledger.owners.iter_mut().for_each(|(id, entry)| entry.is_restarted |= workloads.contains(id));
             }),
+            Event::LedgerAmended { owners } => change(&|ledger| ledger.owners.extend(owners.clone())),
+            // What succeeded on other images says nothing of these.
+            Event::ImagesResolved { .. } => {
+                change(&|ledger| ledger.owners.values_mut().for_each(|entry| entry.succeeded_in.clear()))
+            }
             Event::UpdateSettled { .. } if !has_succeeded => {}
             Event::UpdateSettled { .. }
             | Event::WaveEnded { .. }
@@ -507,6 +512,7 @@ impl Event {
                 | Self::Sampled { .. }
                 | Self::NodesChanged(_)
                 | Self::LedgerTaken { .. }
+                | Self::LedgerAmended { .. }
                 | Self::Excused { .. }
                 | Self::Outages { .. }
                 | Self::UpdateDelayed { .. }

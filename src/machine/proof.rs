@@ -131,7 +131,12 @@ impl<'c, 'a> Look<'c, 'a> {
         {
             Some((Whose::Ami, Symptom::Crashes)) => "pods crash on the new nodes".into(),
             Some((Whose::Ami, _)) => "pods that work on old nodes fail on the new ones".into(),
-            Some((Whose::Update, _)) => format!("workloads that were well before {step} are not any more"),
+            Some((Whose::Update, _)) if Reach::of(self.judge.ledger()) == Reach::Updated => {
+                format!("workloads that were well before {step} are not any more")
+            }
+            Some((Whose::Update, _)) => {
+                "workloads that had no pod during an update fail on their return".into()
+            }
             _ => "pods that were moved are not serving again".into(),
         };
         Ok(Stop::new(reason(harms), message).because(blockers))

@@ -19,14 +19,11 @@ pub fn pending<'a>(cx: &Context<'a>, member: &Member<'a>) -> Seen<Vec<&'a Worklo
         workload.ready >= workload.desired
             || stamp.as_ref().is_some_and(|stamp| cx.has_restarted(workload, stamp))
     };
-    // A restart would end a pod that Karpenter's drain is forbidden to touch.
-    let is_protected = |workload: &Workload| {
-        member.pods().any(|pod| pod.workload.as_ref() == Some(&workload.id) && pod.is_protected(cx.now))
-    };
+
     Ok(subject
         .lone_on(member)?
         .into_iter()
-        .filter(|workload| subject.surges(workload) && !is_protected(workload))
+        .filter(|workload| subject.surges(workload) && !member.protects(&workload.id, cx.now))
         .filter(is_due)
         .collect())
 }

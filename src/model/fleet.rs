@@ -38,6 +38,11 @@ impl<'a> Member<'a> {
         ready
     }
 
+    /// Whether it runs a pod of this workload that Karpenter may not drain, and so a restart may not end either.
+    pub fn protects(&self, workload: &WorkloadRef, now: jiff::Timestamp) -> bool {
+        self.pods().any(|pod| pod.workload.as_ref() == Some(workload) && pod.is_protected(now))
+    }
+
     pub fn serves(&self) -> bool {
         self.moving_pods().any(|pod| pod.ready)
     }

@@ -76,9 +76,15 @@ pub struct LedgerEntry {
     /// How many of its pods had no node.
     #[serde(skip_serializing_if = "is_default")]
     pub unplaced: u32,
-    /// Those that were well on an old node, or just before a step moved them, at this ledger or an earlier one.
+    /// Those that have been well on an old node, or were just before a step moved them.
     #[serde(skip_serializing_if = "is_default")]
     pub revisions: BTreeSet<Revision>,
+    /// The pools and groups on whose new nodes a revision of this Job has succeeded.
+    #[serde(skip_serializing_if = "is_default")]
+    pub succeeded_in: BTreeSet<(Option<String>, Revision)>,
+    /// It had no Ready pod during an update, and has not been well since. So that update is not proved for it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_missed_update: bool,
     /// It was well, but which revision it ran was not recorded.
     #[serde(skip_serializing_if = "is_default")]
     pub lacks_revisions: bool,

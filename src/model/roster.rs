@@ -19,7 +19,7 @@ pub struct Sighting {
 }
 
 impl Sighting {
-    fn of(node: &Node) -> Self {
+    pub fn of(node: &Node) -> Self {
         let owner = node.pool.as_deref().or(node.node_group.as_deref()).map(String::from);
         Self { name: node.name.clone(), kind: node.kind, owner, minor: node.minor, born: node.born }
     }
@@ -37,6 +37,10 @@ pub struct Turnover {
 pub struct Roster(BTreeMap<NodeName, Sighting>);
 
 impl Roster {
+    pub fn get(&self, node: &NodeName) -> Option<&Sighting> {
+        self.0.get(node)
+    }
+
     pub fn has_lost_any(&self, nodes: &BTreeMap<NodeName, Node>) -> bool {
         self.lost(nodes).next().is_some()
     }

@@ -133,6 +133,11 @@ impl Workload {
         self.from_addon || self.id.core_addon().is_some()
     }
 
+    /// A DaemonSet has no outage of its own: its pods come and go with their nodes.
+    pub fn is_down(&self) -> bool {
+        self.ready == 0 && self.desired > 0 && self.id.kind != WorkloadKind::DaemonSet
+    }
+
     /// Whether its pods are members with identities, which may need a majority, and not mere copies.
     pub fn is_set(&self) -> bool {
         let has_copies =

@@ -10,7 +10,7 @@ use super::progress::Census;
 use super::status::{AN_ANSWER, Waiting};
 use super::tenure::{Tenure, TenureError};
 use super::watch::Watch;
-use super::{Answer, Error, Prompt, Session, Status, evidence, outages, sampling};
+use super::{Answer, Error, Prompt, Session, Status, evidence, news, sampling};
 use crate::machine::{self, *};
 use crate::model::*;
 use crate::{aws, kube};
@@ -138,6 +138,7 @@ impl<'s, 'a> Runner<'s, 'a> {
                 | Event::NodesChanged(_)
                 | Event::Sampled { .. }
                 | Event::Outages { .. }
+                | Event::LedgerAmended { .. }
         ) {
             self.census.take(&self.seen, &self.run);
         }
@@ -159,11 +160,12 @@ impl<'s, 'a> Runner<'s, 'a> {
         turnover.map_or(Ok(()), |turnover| self.record(Event::NodesChanged(turnover)))
     }
 
-    fn record_outages(&mut self) -> Result<(), Error> {
+    /// It comes before the roll call, which forgets the nodes that the departed pods ran on.
+    fn record_news(&mut self) -> Result<(), Error> {
         let reader =
             self.session.observer.connected().filter(|_| self.tenure.is_some() && !self.run.is_closed());
-        let news = reader.and_then(|reader| outages::news(reader, &self.run, self.now()));
-        news.map_or(Ok(()), |event| self.record(event))
+        let events = reader.map(|reader| news::events(reader, &self.run, self.now()));
+        events.into_iter().flatten().try_for_each(|event| self.record(event))
     }
 
     /// Ahead of any evidence, and otherwise when they bring news or have waited long enough.
@@ -341,11 +343,11 @@ impl<'s, 'a> Runner<'s, 'a> {
     }
 
     pub(super) async fn wait(&mut self, mut wait: Wait, longest: Duration) -> Result<(), Error> {
+        self.record_news()?;
         // A new node carries its own time of birth, so it can wait for the next record.
         if self.seen.nodes().is_ok_and(|nodes| self.run.roster.has_lost_any(nodes)) {
             self.call_roll()?;
         }
-        self.record_outages()?;
         let seen = std::mem::take(&mut self.seen);
         self.census.take(&seen, &self.run);
         self.time_left =
@@ -447,8 +449,8 @@ impl<'s, 'a> Runner<'s, 'a> {
         let files = evidence::gather(&mut self.session.observer, &mut self.seen, &self.run).await;
         // A read that failed only for the evidence must not count against the next decision.
         self.seen.forget_failures();
+        self.record_news()?;
         self.call_roll()?;
-        self.record_outages()?;
         self.keep(label, files)
     }
 

@@ -14,9 +14,10 @@ mod gauge;
 mod halts;
 mod hops;
 mod journal;
+mod news;
 mod observer;
 mod operator;
-mod outages;
+
 mod progress;
 mod sampling;
 mod sources;

@@ -122,7 +122,10 @@ impl Tenure {
     ) -> Result<Option<HaltRequest>, TenureError> {
         let (writer, note, summary) = (HandoverWriter::beside(reader), reader.note().await?, run.summary());
         if note.is_none() || self.published.as_ref() != Some(&summary) {
-            writer.write_summary(&run.id, &summary).await?;
+            // A ledger grows as the run goes on, and must never be what keeps it from writing.
+            let packed = kube::PackedSummary::of(&summary)
+                .or_else(|_| kube::PackedSummary::of(&summary.without_ledgers()))?;
+            writer.write_summary(&run.id, &packed).await?;
             self.published = Some(summary);
         }
         let mut request = note.and_then(|note| note.halt_request::<HaltRequest>());

@@ -41,7 +41,7 @@ mod groups;
 mod handles;
 mod history;
 mod images;
-mod manifests;
+pub(crate) mod manifests;
 mod mending;
 mod objects;
 mod placement;

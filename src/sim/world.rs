@@ -57,6 +57,8 @@ pub struct World {
     pub watcher: Watcher,
     pub witness: Witness,
     pub life: Life,
+    /// The number of each pod's address, by its uid.
+    pub pod_addresses: BTreeMap<Id, u32>,
     pub requests: Vec<Request>,
     /// A served cluster moves this to a file as it goes, so no actor may rely on it.
     pub history: Vec<Happening>,
@@ -114,6 +116,7 @@ impl World {
             watcher: Watcher::default(),
             witness: Witness::default(),
             life: Life::new(scenario.seed),
+            pod_addresses: BTreeMap::new(),
             requests: Vec::new(),
             history: Vec::new(),
             old_claims_chosen: BTreeSet::new(),

@@ -29,7 +29,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::model::{Labels, ObjectRef};
+use crate::model::{Labels, News, ObjectRef};
 
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 const NODE_POOL: &str = "karpenter.sh/nodepool";
@@ -54,9 +54,9 @@ pub trait Kind: DeserializeOwned + Clone + Send + 'static {
         false
     }
 
-    /// Whether it is a workload with no Ready pod, which is news even if it has one again at the next look.
-    fn is_down(&self) -> bool {
-        false
+    /// What this state of it shows that the next look may not.
+    fn news(_: &Self::Model, _is_gone: bool) -> Option<News> {
+        None
     }
 }
 

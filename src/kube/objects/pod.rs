@@ -293,6 +293,10 @@ impl Kind for PodObject {
         self.metadata.id()
     }
 
+    fn news(pod: &Pod, is_gone: bool) -> Option<News> {
+        Departure::of(pod, is_gone).map(News::Departed)
+    }
+
     fn into_model(self) -> Pod {
         let (status, workload) = (&self.status, self.workload());
         let (ready, has_lost_ready) = (status.conditions.is_true("Ready"), status.has_lost_ready());

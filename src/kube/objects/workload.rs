@@ -156,8 +156,8 @@ impl<F: Flavour> Kind for WorkloadObject<F> {
         WorkloadRef { kind: F::KIND, object: self.metadata.id() }
     }
 
-    fn is_down(&self) -> bool {
-        F::KIND != WorkloadKind::DaemonSet && self.status.ready_replicas == 0 && self.spec.replicas != Some(0)
+    fn news(workload: &Workload, is_gone: bool) -> Option<News> {
+        (workload.is_down() && !is_gone).then(|| News::Down(workload.id.clone()))
     }
 
     fn into_model(self) -> Workload {

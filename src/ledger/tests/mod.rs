@@ -1,5 +1,6 @@
 //! The four conditions, and each row of whose trouble it is.
 
+mod between;
 mod scene;
 
 use std::collections::BTreeMap;
@@ -386,6 +387,21 @@ fn a_moved_pod_has_to_become_a_healthy_target() {
     assert_eq!(scene.pass(10).troubles(Moved), [("web".into(), Move, symptom)]);
     register(&mut scene, &[0, 1]);
     assert_eq!(scene.whose(Moved), NONE);
+}
+
+#[test]
+fn one_failed_health_check_of_a_moved_pod_is_not_yet_past_doubt() {
+    let mut scene = Scene::new();
+    let web = scene.deployment("web", &[OLD, OTHER_OLD]);
+    register(&mut scene, &[0, 1]);
+    scene.wave(OLD);
+    scene.ready(&web, NEW);
+    register(&mut scene, &[0]);
+    assert_eq!(scene.pass(10).firm_harms(Moved), 1);
+    register(&mut scene, &[0, 1]);
+    let mut groups = scene.rest.target_groups.values_mut().flatten().flat_map(|it| it.values_mut()).flatten();
+    groups.next().unwrap().targets[1].state = TargetState::Unhealthy;
+    assert_eq!((scene.whose(Moved), scene.firm_harms(Moved)), (vec![Ami], 0));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::ledger::{Judge, Moves, Reach, Symptom, Terms, Whose, take};
+use crate::ledger::{Judge, Moves, Reach, Symptom, Terms, Trouble, Whose, amendments, take};
 use crate::model::*;
 use crate::playbook::Playbook;
 
@@ -216,6 +216,19 @@ impl Scene {
         self.step(LedgerStep::Update("vpc-cni".into()), &Moves::Nothing);
     }
 
+    /// These pods go, and the ledger learns what a runner's watches would have shown.
+    pub fn watch(&mut self, goes: impl Fn(&Pod) -> bool) {
+        let gone: Vec<_> = self.pods.extract_if(.., |pod| goes(pod)).collect();
+        let departures = gone.iter().filter_map(|pod| Departure::of(pod, true));
+        let departures: Vec<_> =
+            departures.map(|it| (it.clone(), Sighting::of(&self.nodes[&it.node]))).collect();
+        let owners = self.conclude(|Terms { seen, playbook, .. }| {
+            let ledger = self.ledger.as_ref().unwrap();
+            Ok(amendments(ledger, departures.clone(), seen.workloads()?, seen.pods()?, playbook.to))
+        });
+        self.ledger.as_mut().unwrap().owners.extend(owners);
+    }
+
     pub fn prove(&mut self) {
         self.ledger.as_mut().unwrap().is_proved = true;
     }
@@ -228,13 +241,18 @@ impl Scene {
 
     /// Each trouble of all four conditions: its owner's name, whose it is, and what.
     pub fn troubles(&self, reach: Reach) -> Vec<(String, Whose, Symptom)> {
+        self.each_trouble(reach, |it| (it.object().replace("default/", ""), it.whose, it.symptom.clone()))
+    }
+
+    /// How many would halt a run at once.
+    pub fn firm_harms(&self, reach: Reach) -> usize {
+        self.each_trouble(reach, |it| usize::from(it.is_harm() && it.is_firm)).into_iter().sum()
+    }
+
+    fn each_trouble<T>(&self, reach: Reach, read: impl Fn(&Trouble) -> T) -> Vec<T> {
         self.conclude(|terms| {
             let judge = Judge::new(self.ledger.as_ref().unwrap(), terms)?;
-            let all = [judge.troubles(reach)?, judge.missing_targets(reach)?].concat();
-            Ok(all
-                .into_iter()
-                .map(|it| (it.object().replace("default/", ""), it.whose, it.symptom))
-                .collect())
+            Ok(judge.troubles(reach)?.iter().chain(&judge.missing_targets(reach)?).map(&read).collect())
         })
     }
 

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::containers::address_of;
 use super::{Turn, harm};
 use crate::sim::PodFailure;
 use crate::sim::objects::{Id, Kind, Objects, Pod, Write, text};
@@ -108,7 +107,7 @@ fn registered(spec: &BalancerSpec, turn: &Turn) -> Vec<(String, bool, bool)> {
                 .get(&pod.node)
                 .is_some_and(|node| harm::planted(turn.world, pod, node) == Some(PodFailure::NoTarget))
         };
-        let target = |pod: &&Pod| (address_of(pod), pod.deleting, pod.ready);
+        let target = |pod: &&Pod| (text(&pod.status()["podIP"]).to_owned(), pod.deleting, pod.ready);
         return pods.iter().filter(|pod| pod.running && !is_left_out(pod)).map(target).collect();
     }
     let targets = turn.objects.nodes.values().filter_map(|node| {

@@ -5,15 +5,17 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{Turn, harm, karpenter};
-use crate::sim::objects::{Id, Kind, Node, Objects, Pod, Verb, Write, fingerprint, keys, stamp, text};
+use crate::sim::objects::{Id, Kind, Node, Objects, Pod, Verb, Write, keys, stamp, text};
 use crate::sim::world::World;
 use crate::sim::{Cause, Fault, PodFailure};
 
 /// An image with this tag crashes on any node.
 pub const BROKEN_TAG: &str = ":broken";
 
-pub fn address_of(pod: &Pod) -> String {
-    let [.., high, middle, low] = fingerprint(pod.uid()).to_be_bytes();
+/// No two pods share one, and each keeps its own.
+fn address_of(world: &mut World, pod: &Pod) -> String {
+    let next = world.pod_addresses.len() as u32 + 1;
+    let [_, high, middle, low] = world.pod_addresses.entry(pod.uid().into()).or_insert(next).to_be_bytes();
     format!("127.{}.{middle}.{low}", high | 128)
 }
 
@@ -154,7 +156,7 @@ fn container(pod: &Pod, ready: bool, restarts: u32, state: Value) -> Value {
     json!({"name": name, "image": pod.image(), "imageID": "", "ready": ready, "restartCount": restarts, "state": state})
 }
 
-fn status(turn: &Turn, pod: &Pod, state: State, is_warm: bool) -> Value {
+fn status(turn: &mut Turn, pod: &Pod, state: State, is_warm: bool) -> Value {
     let (now, before) = (stamp(turn.now), pod.status());
     let built = behaviour(pod, keys::STARTS_IN).filter(|_| turn.timings.pod_start.is_zero());
     let first_start = stamp(turn.now.saturating_sub(built.unwrap_or_default()).unwrap_or(turn.now));
@@ -181,7 +183,7 @@ fn status(turn: &Turn, pod: &Pod, state: State, is_warm: bool) -> Value {
     let changed = if pod.ready || state == State::Ready { &now } else { started };
     json!({
         "phase": phase,
-        "podIP": address_of(pod),
+        "podIP": address_of(turn.world, pod),
         "startTime": started,
         "conditions": [
             {"type": "PodScheduled", "status": "True", "lastTransitionTime": started},

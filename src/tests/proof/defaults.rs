@@ -15,6 +15,9 @@ fn a_lone_pod_that_is_marked_do_not_disrupt_is_not_restarted() {
     simulate(with(WorkloadSpec { do_not_disrupt: true, ..light("solo", 1) }), async |world| {
         assert_eq!(world.finding("do-not-disrupt").await.status, Verdict::Block);
         world.waive("do-not-disrupt:*");
+        assert!(
+            world.plan().await.steps.iter().all(|step| step.action != crate::plan::Action::RestartWorkload)
+        );
         let stop = world.give(Command::RUN).await.halts(Reason::Stalled);
         assert!(stop.blockers.iter().any(|blocker| blocker.cause == Cause::DoNotDisrupt), "{stop:#?}");
         assert_eq!(world.calls("patch deployments").len(), 0);

@@ -85,6 +85,26 @@ fn a_rollback_that_leaves_a_workload_unwell_fails_though_pinning_the_images_does
 }
 
 #[test]
+fn a_ledger_that_outgrows_the_config_map_stops_neither_the_run_nor_a_take_over() {
+    simulate(runbook(), async |world| {
+        world.give(Command::until(Phase::AddonCompat)).await.exits(Exit::Done);
+        let mut dice = fastrand::Rng::with_seed(1);
+        let name: String = (0..1_500_000).map(|_| dice.alphanumeric()).collect();
+        world.edit_journal(|record| {
+            if let Some(owners) = record.pointer_mut("/event/ledger-taken/ledger/owners") {
+                owners[format!("deployment default/{name}")] = json!({"was_read": true});
+            }
+            true
+        });
+        assert!(crate::kube::PackedSummary::of(&world.run().unwrap().summary()).is_err());
+        world.on(bump, |hands| hands.kill());
+        world.give(Command::RESUME).await.was_killed();
+        world.pass(minutes(5)).await;
+        world.colleague().finish_with(Command::TAKE_OVER).await;
+    });
+}
+
+#[test]
 fn the_report_lists_each_outage_and_the_cause_of_each_halt() {
     simulate(Scenario { surge: false, ..with(light("solo", 1)) }, async |world| {
         world.sim.inject(image_harms("solo", PodFailure::Crash));

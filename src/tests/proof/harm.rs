@@ -100,6 +100,65 @@ fn an_add_on_that_harms_a_workload_halts_before_the_control_plane_moves() {
 }
 
 #[test]
+fn an_add_on_answers_for_a_workload_that_was_idle_during_its_update() {
+    simulate(with(light("shop", 2)), async |world| {
+        world.sim.inject(Fault::AddonHarms { addon: "coredns".into(), image: "/shop:".into() });
+        world.on(
+            |event| matches!(event, Event::UpdateIntended { .. }),
+            |hands| hands.sim.scale("default/shop", 0),
+        );
+        world.on(bump, |hands| hands.sim.scale("default/shop", 2));
+        let stop = world.give(Command::RUN).await.halts(Reason::Failed);
+        names(&stop, "default/shop", "CrashLoopBackOff");
+        assert!(world.waves().is_empty());
+    });
+}
+
+#[test]
+fn a_revision_that_ran_on_old_nodes_only_between_two_ledgers_is_guarded() {
+    simulate(with(light("shop", 0)), async |world| {
+        world.sim.inject(image_harms("shop", PodFailure::Crash));
+        world.on(bump, |hands| {
+            hands.sim.scale("default/shop", 1);
+            hands.later(minutes(2), |hands| hands.sim.scale("default/shop", 0));
+        });
+        let is_verified =
+            |event: &Event| matches!(event, Event::PhaseCompleted { phase: Phase::KarpenterDrift, .. });
+        world.on(is_verified, |hands| hands.sim.scale("default/shop", 2));
+        names(&world.give(Command::RUN).await.halts(Reason::BadImage), "default/shop", "CrashLoopBackOff");
+    });
+}
+
+#[test]
+fn a_restart_and_an_abort_do_not_let_the_next_run_pass_a_bad_ami() {
+    simulate(Scenario { surge: false, ..with(light("solo", 1)) }, async |world| {
+        world.sim.inject(image_harms("solo", PodFailure::Crash));
+        world.give(Command::RUN).await.halts(Reason::BadImage);
+        restart(world, "default/solo");
+        world.pass(minutes(5)).await;
+        world.give(Command::Abort).await;
+        let ended = world.give(Command::RUN).await;
+        assert_ne!(ended.exit, Some(Exit::Done), "{}", ended.story());
+        names(&ended.stop.unwrap(), "default/solo", "CrashLoopBackOff");
+    });
+}
+
+#[test]
+fn a_node_that_never_joins_halts_the_run_though_the_moved_pods_find_room_elsewhere() {
+    let mut scenario = runbook();
+    scenario.workloads.iter_mut().for_each(|it| it.millicpu = 10);
+    scenario.workloads.push(WorkloadSpec { millicpu: 2500, ..light("big", 0) });
+    simulate(scenario, async |world| {
+        world.sim.inject(Fault::NewImage { failure: ImageFailure::NeverJoins, after_nodes: 0 });
+        world.playbook.nodes.soak = minutes(15);
+        world.on(wave(1), |hands| hands.later(minutes(2), |hands| hands.sim.scale("default/big", 30)));
+        let stop = world.give(Command::RUN).await.halts(Reason::BadImage);
+        assert!(stop.message.starts_with("no replacement node came up"), "{stop:#?}");
+        assert!(!world.disrupted(OLD).is_empty() && world.nodes_on(NEW) == 0);
+    });
+}
+
+#[test]
 fn the_control_plane_does_not_move_while_a_workload_has_lost_every_pod_since_the_last_step() {
     simulate(with(light("shop", 2)), async |world| {
         world.give(Command::until(Phase::AddonCompat)).await.exits(Exit::Done);

@@ -33,6 +33,45 @@ fn a_pdb_that_a_bad_deploy_has_closed_is_waited_for_before_a_phase_and_in_a_wave
 }
 
 #[test]
+fn a_job_that_fails_now_and_then_halts_nothing_though_its_successes_are_deleted_at_once() {
+    let job = WorkloadSpec { kind: WorkloadKind::Job, runs_for: Some(minutes(1)), ..light("report", 1) };
+    for (does_work, exit) in [(true, Exit::Done), (false, Exit::Halted)] {
+        let mut scenario = with(job.clone());
+        scenario.timings.job_history = Duration::ZERO;
+        simulate(scenario, async |world| {
+            let job = job.clone();
+            let pod = move |name: &str| crate::sim::manifests::controlled_pod(&job, name, name);
+            world.sim.create(Kind::Pod, pod("report-0"));
+            world.on(wave(2), move |hands| {
+                let node = hands.sim.nodes().into_iter().find(|node| node.minor == NEW).unwrap().name;
+                let pod = move |name: &str| {
+                    let mut pod = pod(name);
+                    pod["spec"]["nodeName"] = node.as_str().into();
+                    pod
+                };
+                if does_work {
+                    hands.sim.create(Kind::Pod, pod("report-1"));
+                }
+                hands.later(minutes(3), move |hands| {
+                    assert!(hands.sim.object(Kind::Pod, "default/report-1").is_none());
+                    for name in ["report-2", "report-3", "report-4"] {
+                        let mut failure = pod(name);
+                        failure["metadata"]["annotations"] = json!({});
+                        hands.sim.create(Kind::Pod, failure);
+                        hands.sim.patch_status(
+                            Kind::Pod,
+                            &format!("default/{name}"),
+                            json!({"phase": "Failed"}),
+                        );
+                    }
+                });
+            });
+            world.give(Command::RUN).await.exits(exit);
+        });
+    }
+}
+
+#[test]
 fn a_pod_may_take_longer_than_a_stall_to_start_or_to_stop() {
     let pdb = Some(PdbSpec::min_available(2));
     for slow in [

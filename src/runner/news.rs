@@ -1,0 +1,61 @@
+//! Turns what the watches have seen between two looks into events for the journal. It makes no request.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use crate::machine::{Event, Run};
+use crate::model::{Ledger, News, Observation, Sighting, Workload, WorkloadKind, WorkloadRef, Workloads};
+use crate::{kube, ledger};
+
+/// Whatever has changed since the journal last said.
+pub(super) fn events(reader: &kube::Reader, run: &Run, now: Timestamp) -> Vec<Event> {
+    let mut seen = Observation::default();
+    reader.share(&mut seen);
+    let (Some(ledger), Some(workloads), Ok(nodes), Ok(pods)) =
+        (run.ledger(), reader.workloads_at_hand(), seen.nodes(), seen.pods())
+    else {
+        return Vec::new();
+    };
+    let (mut went_down, mut departures) = (BTreeMap::new(), Vec::new());
+    for (news, seen_at) in reader.take_news() {
+        match news {
+            News::Down(workload) => _ = went_down.insert(workload, seen_at),
+            News::Departed(pod) => {
+                let live = nodes.get(&pod.node).map(Sighting::of);
+                departures
+                    .extend(live.or_else(|| run.roster.get(&pod.node).cloned()).map(|node| (pod, node)));
+            }
+        }
+    }
+    let owners = ledger::amendments(ledger, departures, &workloads, pods, run.playbook.to);
+    let amended = (!owners.is_empty()).then_some(Event::LedgerAmended { owners });
+    amended.into_iter().chain(outages(run, ledger, &workloads, went_down, now)).collect()
+}
+
+/// The workloads that have come to have no Ready pod, and those that have one again.
+fn outages(
+    run: &Run,
+    ledger: &Ledger,
+    workloads: &Workloads,
+    went_down: BTreeMap<WorkloadRef, Timestamp>,
+    now: Timestamp,
+) -> Option<Event> {
+    // One that has not been seen to serve is only being born.
+    let has_served = |id: &WorkloadRef| ledger.owners.get(id).is_some_and(|it| it.ready > 0 || it.owed > 0);
+    let is_down = |id: &WorkloadRef| match workloads.get(id) {
+        Some(workload) => workload.is_down(),
+        // An operator's workload is known only by its pods.
+        None => {
+            id.kind == WorkloadKind::Other
+                && ledger.owners.get(id).is_some_and(|it| it.owed > 0 || (it.moved > 0 && !ledger.is_proved))
+        }
+    };
+    let listed = workloads.those(Workload::is_down).map(|it| &it.id);
+    let unlisted = ledger.owners.keys().filter(|id| id.kind == WorkloadKind::Other && is_down(id));
+    let mut began: BTreeMap<_, _> = listed.chain(unlisted).map(|id| (id.clone(), now)).collect();
+    began.extend(went_down);
+    began.retain(|id, _| has_served(id) && !run.down.contains(id));
+    let ended: Vec<_> = run.down.iter().chain(began.keys()).filter(|id| !is_down(id)).cloned().collect();
+    (!began.is_empty() || !ended.is_empty()).then_some(Event::Outages { began, ended })
+}

@@ -58,7 +58,26 @@ impl<'a> Judge<'a> {
             let is_its_own_change = !is_system && trouble.pod.is_some_and(|pod| !self.is_known(pod, owner));
             trouble.shortfall =
                 (!is_its_own_change || trouble.is_firm).then_some(Shortfall { ready, needed });
-            self.settle_blame(trouble, &pods, reach, is_its_own_change, ready + starting >= needed);
+            // The pods that are starting may end the shortfall by themselves.
+            let is_excused = is_its_own_change || ready + starting >= needed;
+            trouble.whose = match trouble.pod.and_then(|pod| self.side_of(pod)) {
+                Some(Side::Leaving) => Whose::Nobody,
+                _ if self.answers_anywhere(reach) => self.blame_anywhere(trouble, &pods, reach, is_excused),
+                _ => self.blame_after_move(trouble, &pods, is_excused),
+            };
+            // A team that sees its moved pods fail may well deploy again. That does not show that they can run on a new node.
+            if trouble.whose == Whose::Owner && trouble.is_an_outage() {
+                let is_on_new = |pod: &Pod| self.side_of(pod) == Some(Side::New);
+                let is_untried = is_its_own_change
+                    && trouble.pod.is_some_and(is_on_new)
+                    && pods.iter().all(|it| self.side_of(it) != Some(Side::Old) || !it.is_active());
+                trouble.whose = match reach {
+                    Reach::Outcome if entry.owed > 0 => Whose::Move,
+                    Reach::Moved if is_untried => Whose::Nobody,
+                    _ => Whose::Owner,
+                };
+            }
+            trouble.is_firm &= trouble.whose != Whose::Nobody;
         }
         troubles.extend(self.unmade(owner, entry, &pods, Shortfall { ready, needed }, reach));
         Ok(troubles)
@@ -69,52 +88,32 @@ impl<'a> Judge<'a> {
         reach == Reach::Updated || (reach == Reach::Outcome && self.terms.is_undoing)
     }
 
-    /// `is_made_up` if the pods that are starting would end the shortfall by themselves.
-    fn settle_blame(
-        &self,
-        trouble: &mut Trouble,
-        pods: &[&Pod],
-        reach: Reach,
-        is_its_own_change: bool,
-        is_made_up: bool,
-    ) {
-        let Some(pod) = trouble.pod else { return };
-        let side = self.side_of(pod);
-        let was_moved = self.ledger.precedes(pod.born) || side.is_none();
-        let is_anywhere = self.answers_anywhere(reach);
-        trouble.whose = match side {
-            Some(Side::Leaving) => Whose::Nobody,
-            Some(Side::New) if trouble.is_firm && !is_anywhere => self.blame(trouble, pods),
-            _ if !is_anywhere && side != Some(Side::New) && !was_moved => Whose::Owner,
+    /// For a step that answers only for the pods that it moved, and for new nodes.
+    fn blame_after_move(&self, trouble: &Trouble, pods: &[&Pod], is_excused: bool) -> Whose {
+        let side = trouble.pod.and_then(|pod| self.side_of(pod));
+        let was_moved = trouble.pod.is_some_and(|pod| self.ledger.precedes(pod.born));
+        match side {
+            Some(Side::New) if trouble.is_firm => self.blame(trouble, pods),
+            Some(Side::Old | Side::Aside) if !was_moved => Whose::Owner,
             _ if !trouble.is_firm => Whose::Nobody,
-            _ if is_its_own_change || is_made_up => Whose::Owner,
-            _ if !is_anywhere => self.blame(trouble, pods),
-            Some(Side::New) if self.blame(trouble, pods) == Whose::Ami => Whose::Ami,
-            _ if self.is_no_worse(trouble, pods) => Whose::Owner,
-            _ if reach == Reach::Updated && trouble.symptom == Symptom::Crashes && trouble.is_an_outage() => {
-                Whose::Update
-            }
-            // Nothing ties it to the update but the time, so it gets longer to come right.
-            _ if reach == Reach::Updated && !self.has_lasted(pod.since, self.stall() / 2) => Whose::Nobody,
-            _ if reach == Reach::Updated => Whose::Update,
-            _ => Whose::Move,
-        };
-        // A team that sees its moved pods fail may well deploy again. That does not show that they can run on a new node.
-        let is_untried = || pods.iter().all(|it| self.side_of(it) != Some(Side::Old) || !it.is_active());
-        let is_owed =
-            || trouble.owner.as_ref().and_then(|id| self.entry(id)).is_some_and(|entry| entry.owed > 0);
-        if reach == Reach::Outcome && trouble.whose == Whose::Owner && trouble.is_an_outage() && is_owed() {
-            trouble.whose = Whose::Move;
+            _ if is_excused => Whose::Owner,
+            _ => self.blame(trouble, pods),
         }
-        if reach == Reach::Moved
-            && is_its_own_change
-            && side == Some(Side::New)
-            && trouble.is_an_outage()
-            && is_untried()
-        {
-            trouble.whose = trouble.whose.min(Whose::Nobody);
+    }
+
+    fn blame_anywhere(&self, trouble: &Trouble, pods: &[&Pod], reach: Reach, is_excused: bool) -> Whose {
+        // Nothing but the time ties a failure to an update, so it gets longer to come right.
+        let is_past_doubt = (trouble.symptom == Symptom::Crashes && trouble.is_an_outage())
+            || self.has_lasted(trouble.since, self.stall() / 2);
+        match () {
+            () if !trouble.is_firm => Whose::Nobody,
+            () if is_excused => Whose::Owner,
+            () if self.blame(trouble, pods) == Whose::Ami => Whose::Ami,
+            () if self.is_no_worse(trouble, pods) => Whose::Owner,
+            () if reach != Reach::Updated => Whose::Move,
+            () if is_past_doubt => Whose::Update,
+            () => Whose::Nobody,
         }
-        trouble.is_firm &= trouble.whose != Whose::Nobody;
     }
 
     /// It comes from the owner, and never from counting the pods that exist: those are what may have been lost.

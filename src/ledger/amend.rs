@@ -2,46 +2,108 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{
-    Departure, Ledger, LedgerEntry, LedgerStep, Minor, Pods, Sighting, WorkloadRef, Workloads,
-};
+use super::{Judge, Side};
+use crate::model::{Departure, Ledger, LedgerEntry, LedgerStep, Pod, Roster, WorkloadRef};
 
-/// The entries that have to change. Each pod that has gone comes with the node that it ran on.
-pub fn amendments(
-    ledger: &Ledger,
-    departures: impl IntoIterator<Item = (Departure, Sighting)>,
-    workloads: &Workloads,
-    pods: &Pods,
-    to: Minor,
-) -> BTreeMap<WorkloadRef, LedgerEntry> {
-    let mut amended = BTreeMap::<WorkloadRef, LedgerEntry>::new();
-    let mut amend = |owner: &WorkloadRef, change: &dyn Fn(&mut LedgerEntry) -> bool| {
-        let mut entry = amended.get(owner).or(ledger.owners.get(owner)).cloned().unwrap_or_default();
-        if change(&mut entry) {
-            amended.insert(owner.clone(), entry);
-        }
-    };
-    for (pod, node) in departures {
-        amend(&pod.owner, &|entry| match node.minor == Some(to) {
-            false => entry.revisions.insert(pod.revision),
-            true => pod.has_succeeded && entry.succeeded_in.insert((node.owner.clone(), pod.revision)),
-        });
-    }
-    // A restart of ours changes nothing but the revision, which its team may leave and come back to.
-    for (owner, entry) in ledger.owners.iter().filter(|(_, entry)| entry.is_restarted) {
-        let is_unchanged = workloads.get(owner).is_some_and(|it| it.images() == entry.images);
-        let newest = pods.of(owner).into_iter().max_by_key(|pod| pod.born);
-        if let Some(pod) = newest.filter(|pod| is_unchanged && ledger.precedes(pod.born)) {
-            amend(owner, &|entry| entry.revisions.insert(pod.revision));
+/// The entries that differ from a ledger's.
+struct Amendments<'a> {
+    ledger: &'a Ledger,
+    owners: BTreeMap<WorkloadRef, LedgerEntry>,
+}
+
+impl Amendments<'_> {
+    fn change(&mut self, owner: &WorkloadRef, change: impl FnOnce(&mut LedgerEntry)) {
+        let before = self.owners.get(owner).or(self.ledger.owners.get(owner)).cloned().unwrap_or_default();
+        let mut entry = before.clone();
+        change(&mut entry);
+        if entry != before {
+            self.owners.insert(owner.clone(), entry);
         }
     }
-    if matches!(ledger.step, LedgerStep::Update(_)) && ledger.has_begun && !ledger.is_proved {
-        for workload in workloads.those(|it| it.ready == 0) {
-            amend(&workload.id, &|entry| {
-                let has_worked = !entry.revisions.is_empty() && entry.failing == 0;
-                has_worked && !std::mem::replace(&mut entry.has_missed_update, true)
+}
+
+impl Judge<'_> {
+    /// The entries that have to change. The roster knows the nodes that have gone with their pods.
+    pub fn amendments(
+        &self,
+        departures: &[Departure],
+        roster: &Roster,
+    ) -> BTreeMap<WorkloadRef, LedgerEntry> {
+        let mut amendments = Amendments { ledger: self.ledger, owners: BTreeMap::new() };
+        self.note_departures(&mut amendments, departures, roster);
+        self.note_failures_on_old_nodes(&mut amendments);
+        self.note_restarts(&mut amendments);
+        self.note_missed_updates(&mut amendments);
+        amendments.owners
+    }
+
+    fn note_departures(&self, amendments: &mut Amendments, departures: &[Departure], roster: &Roster) {
+        for pod in departures {
+            let node = self.nodes.get(&pod.node);
+            let minor = node.map_or_else(|| roster.get(&pod.node)?.minor, |node| node.minor);
+            amendments.change(&pod.owner, |entry| {
+                if minor.is_some_and(|minor| minor != self.terms.playbook.to) {
+                    if !entry.revisions.contains(&pod.revision) && !entry.glimpsed.contains_key(&pod.revision)
+                    {
+                        entry.glimpsed.insert(pod.revision, true);
+                        entry.seconds_to_start = entry.seconds_to_start.max(pod.seconds_to_start);
+                    }
+                } else if let Some(node) =
+                    node.filter(|node| pod.has_succeeded && self.side(node) == Side::New)
+                {
+                    entry.succeeded_in.insert((node.owner().map(String::from), pod.revision));
+                }
             });
         }
     }
-    amended
+
+    /// One pod that ended well shows little: with no readiness probe it is Ready until it first crashes.
+    fn note_failures_on_old_nodes(&self, amendments: &mut Amendments) {
+        let crashed = self.pods.ailing().filter(|pod| pod.restarts > 0 && !pod.ready);
+        for pod in crashed.chain(self.pods.failed()).filter(|pod| self.side_of(pod) == Some(Side::Old)) {
+            let Some(owner) = pod.owner() else { continue };
+            if self.entry(&owner).is_none_or(|entry| !entry.revisions.contains(&pod.revision)) {
+                amendments.change(&owner, |entry| _ = entry.glimpsed.insert(pod.revision, false));
+            }
+        }
+    }
+
+    /// A restart of ours changes nothing but the revision, which its team may leave and come back to.
+    fn note_restarts(&self, amendments: &mut Amendments) {
+        for (owner, entry) in self.ledger.owners.iter().filter(|(_, entry)| entry.is_restarted) {
+            let newest = self.pods.of(owner).into_iter().max_by_key(|pod| pod.born);
+            if self
+                .workloads
+                .get(owner)
+                .is_some_and(|it| entry.images.is_some() && it.images() != entry.images)
+            {
+                // The team has deployed, so the pods that come from now on are not the restart's.
+                amendments.change(owner, |entry| entry.is_restarted = false);
+            } else if let Some(pod) =
+                newest.filter(|pod| self.ledger.precedes(pod.born) && self.is_known(pod, owner))
+            {
+                amendments.change(owner, |entry| _ = entry.revisions.insert(pod.revision));
+            }
+        }
+    }
+
+    fn note_missed_updates(&self, amendments: &mut Amendments) {
+        let ledger = self.ledger;
+        if matches!(ledger.step, LedgerStep::Update(_)) && ledger.has_begun && !ledger.is_proved {
+            for workload in self.workloads.those(|it| it.ready == 0) {
+                if self.entry(&workload.id).is_some_and(|it| !it.revisions.is_empty() && it.failing == 0) {
+                    amendments.change(&workload.id, |entry| entry.has_missed_update = true);
+                }
+            }
+        }
+        // Long enough for a pod with no readiness probe to have crashed.
+        let is_steady = |pod: &Pod| self.is_well(pod) && self.has_lasted(pod.since, self.stall() / 20);
+        for (owner, _) in ledger.owners.iter().filter(|(_, entry)| entry.has_missed_update) {
+            if self.workloads.get(owner).is_some_and(|it| it.ready > 0)
+                && self.pods.of(owner).into_iter().any(is_steady)
+            {
+                amendments.change(owner, |entry| entry.has_missed_update = false);
+            }
+        }
+    }
 }

@@ -35,6 +35,7 @@ impl<'a> Judge<'a> {
         let Some(entry) = self.entry(owner) else { return false };
         let workload = || self.workloads.get(owner);
         entry.revisions.contains(&pod.revision)
+            || entry.glimpsed.get(&pod.revision) == Some(&true)
             || (entry.is_restarted && workload().is_some_and(|it| it.images() == entry.images))
             || (entry.lacks_revisions && workload().is_some_and(|it| it.rolled_out || it.is_system()))
     }
@@ -192,12 +193,16 @@ impl<'a> Judge<'a> {
         before > 0 && now <= before as usize
     }
 
+    fn has_missed_update(&self, pod: &Pod) -> bool {
+        pod.workload.as_ref().and_then(|owner| self.entry(owner)).is_some_and(|entry| entry.has_missed_update)
+    }
+
     /// A workload that was idle during an update shows what that did to it only when it next starts, on any node.
     pub(super) fn blame_missed_updates(&self, troubles: &mut [Trouble]) {
         for trouble in troubles.iter_mut().filter(|it| it.whose == Whose::Owner && it.is_firm) {
             let Some((pod, owner)) = trouble.pod.zip(trouble.owner.as_ref()) else { continue };
-            if matches!(trouble.symptom, Symptom::Crashes | Symptom::NeverReady)
-                && self.entry(owner).is_some_and(|entry| entry.has_missed_update)
+            if trouble.symptom != Symptom::Unplaced
+                && self.has_missed_update(pod)
                 && self.is_known(pod, owner)
                 && !self.pods.of(owner).into_iter().any(|pod| self.is_well(pod))
             {
@@ -241,11 +246,9 @@ impl<'a> Judge<'a> {
     /// The pods that fail away from new nodes, unless the first condition has found them to be the step's doing.
     pub(super) fn failing_elsewhere(&self) -> Seen<Vec<Trouble<'a>>> {
         let mut troubles = Vec::new();
-        for pod in self
-            .pods
-            .ailing()
-            .filter(|pod| !pod.ready && (self.is_failing(pod) || pod.unschedulable.is_some()))
-        {
+        let is_suspect =
+            |pod: &Pod| self.is_failing(pod) || pod.unschedulable.is_some() || self.has_missed_update(pod);
+        for pod in self.pods.ailing().filter(|pod| !pod.ready && is_suspect(pod)) {
             let is_elsewhere = !matches!(self.side_of(pod), Some(Side::New | Side::Leaving));
             let Some(owner) = pod.owner().filter(|_| is_elsewhere) else { continue };
             // A look at the new nodes alone has not counted this one, which the step's own proof will.

@@ -25,7 +25,6 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-pub use self::amend::amendments;
 pub use self::take::{Moves, take};
 pub use self::telling::{MOST_EXPLAINED, state_of};
 use crate::model::{

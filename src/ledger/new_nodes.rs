@@ -36,7 +36,7 @@ impl<'a> Judge<'a> {
     fn failing_jobs(&self) -> Vec<Trouble<'a>> {
         let pool_of = |pod: &Pod| {
             let node = self.node_of(pod).filter(|node| self.side(node) == Side::New)?;
-            Some(node.pool.as_deref().or(node.node_group.as_deref()))
+            Some(node.owner())
         };
         let mut failures = BTreeMap::<_, Vec<&'a Pod>>::new();
         for pod in self.pods.failed().filter(|pod| pod.runs_to_end) {

@@ -129,11 +129,13 @@ impl Judge<'_> {
             .revisions
             .extend(balance.into_iter().filter(|(_, well)| *well > 0).map(|(revision, _)| revision));
         // What the run has restarted is still the same thing, though it may never run on an old node again.
-        let is_vouched_for =
-            |pod: &&&Pod| (pod.serves() || before.lacks_revisions) && self.is_known(pod, owner);
+        let is_vouched_for = |pod: &&&Pod| {
+            (pod.serves() || before.lacks_revisions)
+                && self.is_known(pod, owner)
+                && !before.glimpsed.contains_key(&pod.revision)
+        };
         entry.revisions.extend(pods.iter().filter(is_vouched_for).map(|pod| pod.revision));
 
-        entry.has_missed_update &= !pods.iter().any(|pod| self.is_well(pod));
         entry.is_unsteady |=
             old.iter().any(|pod| pod.serves() && (pod.is_restarting() || pod.oom_killed_at.is_some()));
         // A pod that has been unready for a moment seems to have been starting until then, so the quickest counts.
@@ -153,7 +155,8 @@ impl Judge<'_> {
         };
         let (failing_on_old, failing_on_others) = (failing(&old), failing(&others));
         // A failure on a new node stays excused only as far as one on an old node was, before its pod moved.
-        entry.failing = if self.terms.is_undoing {
+        // Nor does scaling to zero mend anything.
+        entry.failing = if self.terms.is_undoing || pods.is_empty() {
             before.failing
         } else {
             failing_on_old + failing_on_others.min(before.failing)

@@ -263,11 +263,17 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// Whoever takes the run over from this goes by the baseline.
-    pub fn without_ledgers(&self) -> Self {
-        let recorded = Recorded { ledger: None, ..self.recorded.clone() };
-        let previous = self.previous.as_ref().map(|hop| hop.without_ledgers().into());
-        Self { recorded, previous, ..self.clone() }
+    /// Without what only the report needs, and without the owners that have no Ready pod to guard.
+    pub fn abridged(&self) -> Self {
+        let mut summary = self.clone();
+        summary.previous = self.previous.as_ref().map(|hop| hop.abridged().into());
+        if let Some(baseline) = &mut summary.recorded.baseline {
+            baseline.workloads.clear();
+        }
+        if let Some(ledger) = &mut summary.recorded.ledger {
+            std::sync::Arc::make_mut(ledger).owners.retain(|_, entry| entry.ready.max(entry.owed) > 0);
+        }
+        summary
     }
 }
 

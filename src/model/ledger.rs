@@ -76,9 +76,12 @@ pub struct LedgerEntry {
     /// How many of its pods had no node.
     #[serde(skip_serializing_if = "is_default")]
     pub unplaced: u32,
-    /// Those that have been well on an old node, or were just before a step moved them.
+    /// Those that were well on an old node, or just before a step moved them, at this ledger or an earlier one.
     #[serde(skip_serializing_if = "is_default")]
     pub revisions: BTreeSet<Revision>,
+    /// The others that were seen on old nodes between ledgers: true if a pod ended well there, and none failed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub glimpsed: BTreeMap<Revision, bool>,
     /// The pools and groups on whose new nodes a revision of this Job has succeeded.
     #[serde(skip_serializing_if = "is_default")]
     pub succeeded_in: BTreeSet<(Option<String>, Revision)>,

@@ -16,15 +16,26 @@ pub struct Departure {
     pub revision: Revision,
     pub node: NodeName,
     pub has_succeeded: bool,
+    pub seconds_to_start: u32,
 }
 
 impl Departure {
     pub fn of(pod: &Pod, is_gone: bool) -> Option<Self> {
-        // A server that is told to stop exits with 0 too, whether or not it ever served.
-        let has_succeeded = pod.runs_to_end && pod.has_succeeded == Some(true);
-        // A pod with no readiness probe is Ready between its crashes.
-        let was_well = (pod.deleting || is_gone) && pod.ready && pod.restarts == 0;
-        let node = pod.node.as_ref().filter(|_| has_succeeded || was_well)?.clone();
-        Some(Self { owner: pod.owner()?.into_owned(), revision: pod.revision, node, has_succeeded })
+        let is_deleted = pod.deleting || is_gone;
+        let has_ended_well = match pod.runs_to_end {
+            // One that is told to stop can exit with 0 too, whatever it has done.
+            true => pod.has_succeeded == Some(true) && !is_deleted,
+            false => pod.ready && pod.restarts == 0 && is_deleted,
+        };
+        if !has_ended_well {
+            return None;
+        }
+        Some(Self {
+            owner: pod.owner()?.into_owned(),
+            revision: pod.revision,
+            node: pod.node.clone()?,
+            has_succeeded: pod.runs_to_end,
+            seconds_to_start: pod.seconds_to_start,
+        })
     }
 }

@@ -19,8 +19,8 @@ pub struct Sighting {
 }
 
 impl Sighting {
-    pub fn of(node: &Node) -> Self {
-        let owner = node.pool.as_deref().or(node.node_group.as_deref()).map(String::from);
+    fn of(node: &Node) -> Self {
+        let owner = node.owner().map(String::from);
         Self { name: node.name.clone(), kind: node.kind, owner, minor: node.minor, born: node.born }
     }
 }

@@ -4,33 +4,26 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
+use crate::kube;
 use crate::machine::{Event, Run};
-use crate::model::{Ledger, News, Observation, Sighting, Workload, WorkloadKind, WorkloadRef, Workloads};
-use crate::{kube, ledger};
+use crate::model::{Ledger, News, Observation, Workload, WorkloadKind, WorkloadRef, Workloads};
 
 /// Whatever has changed since the journal last said.
 pub(super) fn events(reader: &kube::Reader, run: &Run, now: Timestamp) -> Vec<Event> {
-    let mut seen = Observation::default();
+    let mut seen = Observation { workloads: reader.workloads_at_hand().map(Ok), ..Observation::default() };
     reader.share(&mut seen);
-    let (Some(ledger), Some(workloads), Ok(nodes), Ok(pods)) =
-        (run.ledger(), reader.workloads_at_hand(), seen.nodes(), seen.pods())
-    else {
-        return Vec::new();
-    };
+    let (Some(ledger), Ok(workloads)) = (run.ledger(), seen.workloads()) else { return Vec::new() };
     let (mut went_down, mut departures) = (BTreeMap::new(), Vec::new());
     for (news, seen_at) in reader.take_news() {
         match news {
             News::Down(workload) => _ = went_down.insert(workload, seen_at),
-            News::Departed(pod) => {
-                let live = nodes.get(&pod.node).map(Sighting::of);
-                departures
-                    .extend(live.or_else(|| run.roster.get(&pod.node).cloned()).map(|node| (pod, node)));
-            }
+            News::Departed(pod) => departures.push(pod),
         }
     }
-    let owners = ledger::amendments(ledger, departures, &workloads, pods, run.playbook.to);
+    let judge = run.judge(&seen, now).ok().flatten();
+    let owners = judge.map(|judge| judge.amendments(&departures, &run.roster)).unwrap_or_default();
     let amended = (!owners.is_empty()).then_some(Event::LedgerAmended { owners });
-    amended.into_iter().chain(outages(run, ledger, &workloads, went_down, now)).collect()
+    amended.into_iter().chain(outages(run, ledger, workloads, went_down, now)).collect()
 }
 
 /// The workloads that have come to have no Ready pod, and those that have one again.

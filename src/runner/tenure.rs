@@ -122,9 +122,9 @@ impl Tenure {
     ) -> Result<Option<HaltRequest>, TenureError> {
         let (writer, note, summary) = (HandoverWriter::beside(reader), reader.note().await?, run.summary());
         if note.is_none() || self.published.as_ref() != Some(&summary) {
-            // A ledger grows as the run goes on, and must never be what keeps it from writing.
+            // A ledger remembers every owner that it has seen, so it grows as the run goes on.
             let packed = kube::PackedSummary::of(&summary)
-                .or_else(|_| kube::PackedSummary::of(&summary.without_ledgers()))?;
+                .or_else(|_| kube::PackedSummary::of(&summary.abridged()))?;
             writer.write_summary(&run.id, &packed).await?;
             self.published = Some(summary);
         }

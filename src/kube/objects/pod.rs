@@ -204,8 +204,9 @@ impl PodStatus {
     fn has_succeeded(&self) -> Option<bool> {
         let was_ended = !self.reason.is_empty() || self.conditions.is_true("DisruptionTarget");
         match self.phase.as_str() {
+            _ if was_ended => None,
             "Succeeded" => Some(true),
-            "Failed" if !was_ended => Some(false),
+            "Failed" => Some(false),
             _ => None,
         }
     }

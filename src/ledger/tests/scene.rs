@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::ledger::{Judge, Moves, Reach, Symptom, Terms, Trouble, Whose, amendments, take};
+use crate::ledger::{Judge, Moves, Reach, Symptom, Terms, Trouble, Whose, take};
 use crate::model::*;
 use crate::playbook::Playbook;
 
@@ -219,12 +219,13 @@ impl Scene {
     /// These pods go, and the ledger learns what a runner's watches would have shown.
     pub fn watch(&mut self, goes: impl Fn(&Pod) -> bool) {
         let gone: Vec<_> = self.pods.extract_if(.., |pod| goes(pod)).collect();
-        let departures = gone.iter().filter_map(|pod| Departure::of(pod, true));
-        let departures: Vec<_> =
-            departures.map(|it| (it.clone(), Sighting::of(&self.nodes[&it.node]))).collect();
-        let owners = self.conclude(|Terms { seen, playbook, .. }| {
-            let ledger = self.ledger.as_ref().unwrap();
-            Ok(amendments(ledger, departures.clone(), seen.workloads()?, seen.pods()?, playbook.to))
+        // A pod that runs to its end does so before it is deleted.
+        let departures: Vec<_> = gone
+            .iter()
+            .filter_map(|pod| Departure::of(pod, pod.has_succeeded.is_none() || pod.deleting))
+            .collect();
+        let owners = self.conclude(|terms| {
+            Ok(Judge::new(self.ledger.as_ref().unwrap(), terms)?.amendments(&departures, &Roster::default()))
         });
         self.ledger.as_mut().unwrap().owners.extend(owners);
     }

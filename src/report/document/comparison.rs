@@ -202,5 +202,6 @@ fn health(dossier: &Dossier, baseline: &Baseline) -> Vec<Row> {
         };
         row("Health", Cell::text(name), Cell::text(before), after)
     };
-    MEASURES.map(compare).into()
+    // A run that was taken over from an abridged summary has no count of workloads.
+    MEASURES.into_iter().skip(usize::from(baseline.workloads.is_empty())).map(compare).collect()
 }

@@ -85,8 +85,9 @@ fn a_rollback_that_leaves_a_workload_unwell_fails_though_pinning_the_images_does
 }
 
 #[test]
-fn a_ledger_that_outgrows_the_config_map_stops_neither_the_run_nor_a_take_over() {
-    simulate(runbook(), async |world| {
+fn a_ledger_that_outgrows_the_config_map_still_guards_the_workloads_after_a_take_over() {
+    simulate(with(light("shop", 0)), async |world| {
+        world.sim.inject(image_harms("shop", PodFailure::Crash));
         world.give(Command::until(Phase::AddonCompat)).await.exits(Exit::Done);
         let mut dice = fastrand::Rng::with_seed(1);
         let name: String = (0..1_500_000).map(|_| dice.alphanumeric()).collect();
@@ -97,10 +98,14 @@ fn a_ledger_that_outgrows_the_config_map_stops_neither_the_run_nor_a_take_over()
             true
         });
         assert!(crate::kube::PackedSummary::of(&world.run().unwrap().summary()).is_err());
-        world.on(bump, |hands| hands.kill());
-        world.give(Command::RESUME).await.was_killed();
-        world.pass(minutes(5)).await;
-        world.colleague().finish_with(Command::TAKE_OVER).await;
+        world.on(bump, |hands| hands.sim.scale("default/shop", 1));
+        world.playbook.nodes.surge = None;
+        world.give(Command::RESUME).await.halts(Reason::BadImage);
+        names(
+            &world.colleague().give(Command::TAKE_OVER).await.halts(Reason::BadImage),
+            "default/shop",
+            "CrashLoopBackOff",
+        );
     });
 }
 

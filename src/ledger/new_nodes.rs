@@ -31,6 +31,18 @@ impl<'a> Judge<'a> {
         Ok(troubles)
     }
 
+    /// Whether this is the first that new nodes have seen of a revision that works on old ones.
+    pub fn is_first_try(&self, trouble: &Trouble) -> bool {
+        let Some((pod, owner)) = trouble.pod.zip(trouble.owner.as_ref()) else { return false };
+        let is_on_new_node = |pod: &Pod| self.side_of(pod) == Some(Side::New);
+        let has_worked = |peer: &&Pod| peer.revision == pod.revision && peer.serves() && is_on_new_node(peer);
+        // Some Job is always starting, and its earlier pods have gone.
+        is_on_new_node(pod)
+            && !(pod.runs_to_end || pod.has_lost_ready || self.terms.is_undoing)
+            && self.is_known(pod, owner)
+            && !self.pods.of(owner).iter().any(has_worked)
+    }
+
     /// A pod that is not restarted leaves only its failure behind. Jobs fail now and then on any node, so
     /// it takes several, in a pool where none has succeeded.
     fn failing_jobs(&self) -> Vec<Trouble<'a>> {

@@ -82,12 +82,17 @@ impl<'a> Context<'a> {
         self.hold_for(Timer::Update, self.timing().update, on.into(), blockers, Reason::Stalled)
     }
 
+    /// Waits twice as long, then halts. A team takes longer over a bad deploy than EKS does over an update.
+    pub fn hold_for_owners(&self, on: impl Into<String>, blockers: Vec<Blocker>) -> Seen<Decision> {
+        self.hold_for(Timer::Update, self.timing().update * 2, on.into(), blockers, Reason::Stalled)
+    }
+
     /// The same for what may have stalled, but has a reason to be slow. The stall's limit starts afresh after it.
     pub fn hold_past_stall(&self, on: impl Into<String>, blockers: Vec<Blocker>) -> Seen<Decision> {
         if [Timer::Stall, Timer::Update].iter().all(|timer| self.run.timers.contains_key(timer)) {
             return Ok(Event::TimerStopped { timer: Timer::Stall }.into());
         }
-        self.hold_long(on, blockers)
+        self.hold_for_owners(on, blockers)
     }
 
     fn hold_for(

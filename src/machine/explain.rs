@@ -121,7 +121,11 @@ fn of_pool(cx: &Context, fleet: &Fleet, name: &PoolName) -> Seen<Vec<Blocker>> {
 
 /// Far longer than a boot, and short of the time after which Karpenter replaces the claim with a fresh one.
 pub fn is_overdue(cx: &Context, claim: &Claim) -> bool {
-    claim.born.is_none_or(|born| cx.is_past(born, (cx.timing().stall / 2).min(Duration::from_mins(5))))
+    claim.born.is_none_or(|born| cx.is_past(born, time_to_boot(cx)))
+}
+
+pub fn time_to_boot(cx: &Context) -> Duration {
+    (cx.timing().stall / 2).min(Duration::from_mins(5))
 }
 
 /// The claims that have not come up yet.

@@ -383,7 +383,7 @@ impl Run {
             self.rotation.deferred.clear();
             self.rotation.selected.clear();
             self.rotation.refused_groups.clear();
-            self.rotation.soaks_broken = 0;
+            self.rotation.soak_breaks.clear();
         }
         // A deadline outlives a crash, but time that nobody watched proves nothing.
         self.timers.retain(|timer, since| matches!(timer, Timer::Stall | Timer::Update) && *since <= at);
@@ -423,7 +423,8 @@ impl Run {
         if matches!(change, EksChange::ControlPlane { from, to } if (from < to) != succeeded) {
             self.recorded.upgraded_at = None;
         }
-        (self.update_nodes_left, self.rollout_pods_left, self.rotation.soaks_broken) = (None, None, 0);
+        (self.update_nodes_left, self.rollout_pods_left, self.rotation.soak_breaks) =
+            (None, None, Vec::new());
         self.unsettled = Some(Unsettled { change: change.clone(), succeeded });
         Ok(())
     }
@@ -460,7 +461,7 @@ impl Run {
                 require(self.fenced_since.is_some(), "a wave with no fence")?;
                 rotation.pools.entry(wave.pool.clone()).or_default().size = wave.pool_size;
                 (rotation.wave, rotation.wave_open) = (Some(wave.clone()), true);
-                (rotation.waves_released, rotation.soaks_broken) = (wave.number, 0);
+                (rotation.waves_released, rotation.soak_breaks) = (wave.number, Vec::new());
                 rotation.steering = self.playbook.nodes.steer && self.rollback.is_none();
             }
             (Event::WaveAdvanced { work_left, .. }, Some(wave)) => wave.work_left = *work_left,
@@ -478,7 +479,9 @@ impl Run {
                 rotation.steering &= wave.as_ref().is_some_and(|wave| wave.canary.is_none());
                 self.timers.insert(Timer::Soak, at);
             }
-            (Event::SoakBroken { .. }, _) => rotation.soaks_broken += 1,
+            (Event::SoakBroken { blockers }, _) => {
+                rotation.soak_breaks.push(blockers.iter().map(|it| it.object.clone()).collect())
+            }
             (Event::WaveEnded { result, proved, .. }, Some(wave)) => {
                 let pool = rotation.pools.entry(wave.pool.clone()).or_default();
                 match (&wave.canary, result) {

@@ -10,7 +10,8 @@ use crate::checks;
 use crate::ledger::{self, Judge, Moves, Reach, Symptom, Terms, Trouble, Whose};
 use crate::model::*;
 
-/// A soak that is broken this often has failed, even if it recovers each time.
+/// A soak that is broken this often has failed, even if it recovers each time. Any pod fails a probe now and
+/// then, so the last time counts only for a node, or for a workload that has broken it before.
 const MOST_BROKEN_SOAKS: usize = 3;
 
 impl Run {
@@ -200,7 +201,9 @@ pub fn hold(cx: &Context, reach: Reach, awaits: impl Fn(&Trouble) -> bool) -> Se
             format!("the workloads to be healthy after {}", look.judge.ledger().step)
         }
     };
-    first!(look.settle(&on, &awaits)?);
+    // No later step would see how such a pod turns out.
+    let is_awaited = |it: &Trouble| awaits(it) || (reach == Reach::Outcome && look.judge.is_first_try(it));
+    first!(look.settle(&on, is_awaited)?);
     let targets = look.judge.missing_targets(reach)?;
     look.add(targets);
     look.settle("the balancers' new targets to be healthy", &awaits)
@@ -246,10 +249,14 @@ pub fn soak(cx: &Context, reach: Reach, length: Duration) -> Seen<Option<Decisio
         }
         _ => false,
     };
-    let relapses = look.those(has_relapsed);
+    let breaks = &cx.run.rotation.soak_breaks;
+    let is_last_chance = breaks.len() + 1 >= MOST_BROKEN_SOAKS;
+    let is_chronic =
+        |it: &Trouble| it.owner.is_none() || breaks.iter().any(|objects| objects.contains(&it.object()));
+    let relapses = look.those(|it| has_relapsed(it) && (!is_last_chance || is_chronic(it)));
     if !relapses.is_empty() {
         let blockers = look.judge.blockers(relapses.iter().copied())?;
-        if cx.run.rotation.soaks_broken + 1 < MOST_BROKEN_SOAKS {
+        if !is_last_chance {
             return Ok(Some(Event::SoakBroken { blockers }.into()));
         }
         let message = format!("{} fell ill {MOST_BROKEN_SOAKS} times during its soak", ledger.step);
@@ -288,12 +295,18 @@ pub fn excuses_stall(cx: &Context, fleet: &Fleet, left: &[&Member]) -> Seen<bool
 }
 
 /// Before a step that cannot be stopped. No trouble is too young to hold it, if it is in a system
-/// workload, is the AMI's, or has left a workload with no Ready pod.
+/// workload, is the AMI's, or has left a workload with no Ready pod. Before a roll, what is starting on new
+/// nodes has to serve as well.
 pub fn look_afresh(cx: &Context, reach: Reach) -> Seen<Option<Decision>> {
     if !cx.run.ledger().is_some_and(|ledger| ledger.has_steps) || cx.run.rollback.is_some() {
         return Ok(None);
     }
     cx.seen.confirm()?;
+    if reach == Reach::Outcome {
+        let is_due = began_by(cx.run.moved_at);
+        let is_on_new_node = |it: &Trouble| it.node.is_some_and(|node| !cx.subject().lags(node));
+        first!(hold(cx, reach, |it| is_on_new_node(it) && is_due(it))?);
+    }
     let Some(look) = Look::at(cx, reach)? else { return Ok(None) };
     let workloads = cx.seen.workloads()?;
     let is_system =

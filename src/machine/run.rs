@@ -117,7 +117,8 @@ pub struct Rotation {
     pub wave: Option<Wave>,
     /// False once a stop has fenced the wave again. Only what had already started is then followed.
     pub wave_open: bool,
-    pub soaks_broken: usize,
+    /// For each time that this step's soak was broken, the workloads and nodes that did it.
+    pub soak_breaks: Vec<BTreeSet<String>>,
     pub steering: bool,
     /// How many times each node has stalled and been put last.
     pub deferred: BTreeMap<ClaimName, usize>,

@@ -46,7 +46,7 @@ pub fn release<'a>(
     let Some(lead) = candidates.iter().copied().min_by_key(rank) else {
         // Owners mend their own deploys in their own time, which is no stall of Karpenter's.
         if !withheld.is_empty() {
-            return cx.hold_long("workloads to be able to spare their pods", withheld);
+            return cx.hold_for_owners("workloads to be able to spare their pods", withheld);
         }
         let blockers = explain::all(cx, fleet, outdated)?;
         if outdated.iter().all(|member| deferrals(member) > 0 && !member.in_flight()) {
@@ -167,11 +167,17 @@ pub fn follow<'a>(cx: &Context<'a>, fleet: &'a Fleet<'a>, wave: &Wave) -> Seen<O
         return cx.hold_past_stall(on, blockers).map(Some);
     }
     first!(cx.wait(Timer::Stall, cx.timing().stall, &on, &blockers));
+    // Karpenter may have chosen a node only as the time ran out, and its replacement has yet to boot.
+    let overdue = explain::launching(fleet, |claim| explain::is_overdue(cx, claim));
+    let has_just_launched = fleet.claims().any(|claim| !explain::is_overdue(cx, claim));
+    if has_just_launched && overdue.is_empty() && unstarted.len() < left.len() {
+        first!(cx.wait(Timer::Stall, cx.timing().stall + explain::time_to_boot(cx), &on, &blockers));
+    }
 
     cx.seen.confirm()?;
     let waited = span(cx.timing().stall);
     let has = |causes: &[Cause]| blockers.iter().any(|blocker| causes.contains(&blocker.cause));
-    let overdue = explain::launching(fleet, |claim| explain::is_overdue(cx, claim));
+
     let stop = if has(&[Cause::KarpenterDown, Cause::NoCapacity, Cause::ClassNotReady]) {
         Stop::new(Reason::Stalled, format!("waited {waited} for {on}")).because(blockers)
     } else if !overdue.is_empty() {

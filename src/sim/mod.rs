@@ -79,7 +79,7 @@ pub use self::{
     groups::{Build, Group},
     handles::NodeState,
     history::{Change, Happening, Reason},
-    objects::Kind,
+    objects::{Kind, keys::UNREADY_FOR},
     tls::Authority,
 };
 use crate::clock::Clock;

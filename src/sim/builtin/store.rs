@@ -155,6 +155,10 @@ impl Cluster {
     fn bind(&mut self, before: &Arc<Object>, node: &str) -> Arc<Object> {
         let mut document = before.document.clone();
         document.spec.set("nodeName", Some(&node.into()));
+        // A binding also ends the scheduler's earlier refusal.
+        if let Some(conditions) = document.status.edit().get_mut("conditions") {
+            *conditions = serde_json::json!([{"type": "PodScheduled", "status": "True"}]);
+        }
         if document == before.document { before.clone() } else { self.commit(before, document) }
     }
 

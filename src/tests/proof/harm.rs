@@ -1,7 +1,7 @@
 //! Each kind of harm that a step can do, and what its halt says.
 
 use super::*;
-use crate::sim::scenario::{BudgetSpec, ClassSpec, PoolSpec};
+use crate::sim::scenario::{BudgetSpec, ClassSpec, HostKind, HostSpec, PoolSpec};
 
 #[test]
 fn a_workload_that_scaled_up_from_zero_since_preflight_is_guarded() {
@@ -127,6 +127,43 @@ fn a_revision_that_ran_on_old_nodes_only_between_two_ledgers_is_guarded() {
         world.on(is_verified, |hands| hands.sim.scale("default/shop", 2));
         names(&world.give(Command::RUN).await.halts(Reason::BadImage), "default/shop", "CrashLoopBackOff");
     });
+}
+
+#[test]
+fn a_pod_that_is_starting_on_a_new_node_is_seen_out_before_a_roll_and_before_the_end() {
+    for is_before_the_roll in [true, false] {
+        let mut scenario = with(WorkloadSpec { starts_in: Some(minutes(3)), ..light("slow", 1) });
+        scenario.hosts.push(HostSpec::new("own", HostKind::SelfManaged, 1));
+        simulate(scenario, async |world| {
+            let place = |hands: &world::Hands, node: &str, name: &str| {
+                let spec = WorkloadSpec { kind: WorkloadKind::Operator, ..light("db", 1) };
+                let mut pod = crate::sim::manifests::controlled_pod(&spec, "db", name);
+                pod["spec"]["nodeName"] = node.into();
+                hands.sim.create(Kind::Pod, pod);
+            };
+            let is_own = |node: &serde_json::Value| {
+                let owners = ["karpenter.sh/nodepool", "eks.amazonaws.com/nodegroup"];
+                owners.iter().all(|key| node["metadata"]["labels"][key].is_null())
+            };
+            let own = world.sim.objects(Kind::Node).into_iter().find(is_own).unwrap();
+            place(&world.hands(), own["metadata"]["name"].as_str().unwrap(), "db-0");
+            world.sim.inject(image_harms("db", PodFailure::NeverReady));
+            let scale_up = move |hands: &world::Hands| place(hands, &hands.sim.nodes()[0].name, "db-1");
+            if is_before_the_roll {
+                world.on(|event| *event == Event::FenceLifted, scale_up);
+            } else {
+                // It comes while verification waits for another workload.
+                world.give(Command::until(Phase::NodeGroups)).await.exits(Exit::Done);
+                world.sim.scale("default/slow", 0);
+                world.pass(minutes(1)).await;
+                world.sim.scale("default/slow", 1);
+                world.on(phase(Phase::Verify), move |hands| hands.later(minutes(1), scale_up));
+            }
+            let command = if is_before_the_roll { Command::RUN } else { Command::RESUME };
+            names(&world.give(command).await.halts(Reason::BadImage), "default/db", "is not Ready");
+            assert_eq!(world.group("system")[0], if is_before_the_roll { OLD } else { NEW });
+        });
+    }
 }
 
 #[test]

@@ -24,7 +24,7 @@ fn a_pdb_that_a_bad_deploy_has_closed_is_waited_for_before_a_phase_and_in_a_wave
         simulate(with(WorkloadSpec { pdb: pdb.clone(), ..light("shop", 6) }), async |world| {
             world.on(moment, |hands| {
                 busy_cluster::deploy(&hands.sim, "default/shop", "broken");
-                hands.later(minutes(50), |hands| busy_cluster::deploy(&hands.sim, "default/shop", "mended"));
+                hands.later(minutes(120), |hands| busy_cluster::deploy(&hands.sim, "default/shop", "mended"));
             });
             world.finish_with(Command::RUN).await;
             assert!(world.first_blocker(Cause::Pdb).is_some());
@@ -69,6 +69,57 @@ fn a_job_that_fails_now_and_then_halts_nothing_though_its_successes_are_deleted_
             world.give(Command::RUN).await.exits(exit);
         });
     }
+}
+
+#[test]
+fn a_soak_fails_for_a_workload_that_keeps_falling_ill_and_not_for_three_that_do_so_once() {
+    for (ailing, exit) in [(["a", "b", "c"], Exit::Done), (["a", "b", "a"], Exit::Halted)] {
+        let mut scenario = with(light("a", 6));
+        scenario.workloads.extend([light("b", 6), light("c", 6)]);
+        simulate(scenario, async |world| {
+            world.playbook.nodes.soak = minutes(10);
+            world.on(wave_soak(), move |hands| {
+                for (turn, name) in (0..).zip(ailing) {
+                    let unready_for = move |lasting: Option<&'static str>| {
+                        move |hands: &world::Hands| {
+                            let pods = hands
+                                .sim
+                                .objects(Kind::Pod)
+                                .into_iter()
+                                .filter(|pod| pod["metadata"]["labels"]["app"] == name);
+                            let moved = pods
+                                .max_by_key(|pod| pod["metadata"]["creationTimestamp"].to_string())
+                                .unwrap();
+                            let id = format!("default/{}", moved["metadata"]["name"].as_str().unwrap());
+                            hands.sim.patch(
+                                Kind::Pod,
+                                &id,
+                                json!({"metadata": {"annotations": {crate::sim::UNREADY_FOR: lasting}}}),
+                            );
+                        }
+                    };
+                    hands.later(minutes(1 + 3 * turn), unready_for(Some("1h")));
+                    hands.later(minutes(2 + 3 * turn), unready_for(None));
+                }
+            });
+            world.give(Command::RUN).await.exits(exit);
+            assert_eq!(world.count(|event| matches!(event, Event::SoakBroken { .. })), 2);
+        });
+    }
+}
+
+#[test]
+fn a_replacement_that_is_launched_as_a_waves_time_runs_out_may_still_boot() {
+    let mut scenario = with(light("shop", 2));
+    scenario.timings.boot = minutes(3);
+    simulate(scenario, async |world| {
+        world.on(wave(1), |hands| {
+            let budget = |nodes| json!({"spec": {"disruption": {"budgets": [{"nodes": nodes}]}}});
+            hands.sim.patch(Kind::Pool, "general", budget("0"));
+            hands.later(minutes(9), move |hands| hands.sim.patch(Kind::Pool, "general", budget("10%")));
+        });
+        world.finish_with(Command::RUN).await;
+    });
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! What is wrong with one pod that is not Ready, and whose doing that is.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -235,7 +236,14 @@ impl<'a> Judge<'a> {
         let new_nodes = self.nodes.values().filter(|node| self.side(node) == Side::New);
         let mut well = BTreeSet::new();
         for pod in new_nodes.flat_map(|node| self.pods.on(&node.name)) {
-            well.extend(pod.owner().filter(|_| !pod.node_bound && self.is_well(pod)));
+            // A pod that is still starting may yet speak for the node. If it fails, that is better evidence.
+            let may_be_well = pod.is_active()
+                && !pod.ready
+                && !self.is_failing(pod)
+                && !self.has_lasted(pod.since, self.stall() / 5);
+            let speaks_for_node =
+                |owner: &Cow<WorkloadRef>| self.is_well(pod) || (may_be_well && self.is_known(pod, owner));
+            well.extend(pod.owner().filter(|owner| !pod.node_bound && speaks_for_node(owner)));
             if well.len() >= owners.len() {
                 return;
             }

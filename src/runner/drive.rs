@@ -153,14 +153,13 @@ impl<'s, 'a> Runner<'s, 'a> {
         Ok(self.session.journal.publish(&status)?)
     }
 
-    /// Journals which nodes have come and gone, from what has been read anyway.
-    fn call_roll(&mut self) -> Result<(), Error> {
-        let nodes = self.seen.nodes().ok().filter(|_| self.tenure.is_some());
-        let turnover = nodes.and_then(|nodes| self.run.roster.turnover(nodes));
-        turnover.map_or(Ok(()), |turnover| self.record(Event::NodesChanged(turnover)))
+    /// Which nodes have come and gone, from what has been read anyway.
+    fn turnover(&self, seen: &Observation) -> Option<Event> {
+        let nodes = seen.nodes().ok().filter(|_| self.tenure.is_some())?;
+        self.run.roster.turnover(nodes).map(Event::NodesChanged)
     }
 
-    /// It comes before the roll call, which forgets the nodes that the departed pods ran on.
+    /// It comes before the turnover, which forgets the nodes that the departed pods ran on.
     fn record_news(&mut self) -> Result<(), Error> {
         let reader =
             self.session.observer.connected().filter(|_| self.tenure.is_some() && !self.run.is_closed());
@@ -343,17 +342,17 @@ impl<'s, 'a> Runner<'s, 'a> {
     }
 
     pub(super) async fn wait(&mut self, mut wait: Wait, longest: Duration) -> Result<(), Error> {
-        self.record_news()?;
-        // A new node carries its own time of birth, so it can wait for the next record.
-        if self.seen.nodes().is_ok_and(|nodes| self.run.roster.has_lost_any(nodes)) {
-            self.call_roll()?;
-        }
         let seen = std::mem::take(&mut self.seen);
+        // A new node carries its own time of birth, so it can wait for the next record.
+        let has_lost_nodes = seen.nodes().is_ok_and(|nodes| self.run.roster.has_lost_any(nodes));
+        let turnover = if has_lost_nodes { self.turnover(&seen) } else { None };
         self.census.take(&seen, &self.run);
         self.time_left =
             machine::time_left(&self.run, self.session.versions, &seen, self.now()).or(self.time_left);
         // While it is held, every update to the caches would copy them.
         drop(seen);
+        self.record_news()?;
+        turnover.map_or(Ok(()), |event| self.record(event))?;
         self.date(&mut wait.blockers);
         let left =
             wait.until.map(|until| until.duration_since(self.now()).try_into().unwrap_or(Duration::ZERO));
@@ -450,7 +449,7 @@ impl<'s, 'a> Runner<'s, 'a> {
         // A read that failed only for the evidence must not count against the next decision.
         self.seen.forget_failures();
         self.record_news()?;
-        self.call_roll()?;
+        self.turnover(&self.seen).map_or(Ok(()), |event| self.record(event))?;
         self.keep(label, files)
     }
 

@@ -139,6 +139,20 @@ fn new_workloads_that_fail_across_namespaces_have_the_nodes_in_common() {
 }
 
 #[test]
+fn bad_deploys_that_reach_a_new_node_first_are_not_blamed_on_it_while_known_pods_start() {
+    let mut scene = Scene::new();
+    let moved = ["web", "api"].map(|name| scene.deployment(name, &[OLD]));
+    scene.wave(OLD);
+    for (known, name) in moved.iter().zip(["shop/a", "bank/b"]) {
+        scene.starting(known, NEW);
+        let new = scene.deployment(name, &[]);
+        scene.crashing(&new, NEW);
+    }
+    assert_eq!(scene.whose(Moved), [Nobody, Nobody, Owner, Owner]);
+    assert_eq!(scene.pass(2).whose(Moved), [Ami, Ami, Nobody, Nobody]);
+}
+
+#[test]
 fn what_fails_on_old_nodes_too_is_its_owners() {
     let (mut scene, web) = after_a_wave();
     scene.ready(&web, NEW);

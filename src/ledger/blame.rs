@@ -67,7 +67,7 @@ impl<'a> Judge<'a> {
                 (Symptom::Crashes, true)
             }
             _ if pod.unschedulable.is_some() => (Symptom::Unplaced, lasts(stall)),
-            Some(why) if UNPROVIDED.contains(&why.as_str()) => (Symptom::Unprovided, lasts(stall)),
+            Some(why) if UNPROVIDED.contains(&&**why) => (Symptom::Unprovided, lasts(stall)),
             _ if pod.has_lost_ready => {
                 let restart =
                     if pod.restarts > 0 { self.time_to_start(owner, entry) } else { Duration::ZERO };

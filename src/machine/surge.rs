@@ -28,11 +28,16 @@ pub fn pending<'a>(cx: &Context<'a>, member: &Member<'a>) -> Seen<Vec<&'a Worklo
         .collect())
 }
 
+/// The same, once the marks are in place. They keep such a node held, so a released one needs no search.
+fn awaited<'a>(cx: &Context<'a>, member: &Member<'a>) -> Seen<Vec<&'a Workload>> {
+    if member.node.marks.fence || member.node.protected { pending(cx, member) } else { Ok(Vec::new()) }
+}
+
 pub fn step<'a>(cx: &Context<'a>, wave: &Wave, members: &[&Member<'a>]) -> Seen<Option<Decision>> {
     let (stamp, mut workloads) = (stamp(wave), Vec::new());
     for member in members {
         let settled =
-            pending(cx, member)?.into_iter().filter(|it| it.rolled_out && !cx.has_restarted(it, &stamp));
+            awaited(cx, member)?.into_iter().filter(|it| it.rolled_out && !cx.has_restarted(it, &stamp));
         workloads.extend(settled.map(|workload| workload.id.clone()));
     }
     Ok((!workloads.is_empty()).then(|| cx.edit(Edit::Restart { workloads, stamp })))
@@ -48,7 +53,7 @@ pub fn blockers<'a>(cx: &Context<'a>, member: &Member<'a>) -> Seen<Vec<Blocker>>
         .on(&member.node.name)
         .fix(workload.id.describe_command())
     };
-    Ok(pending(cx, member)?.into_iter().map(blocker).collect())
+    Ok(awaited(cx, member)?.into_iter().map(blocker).collect())
 }
 
 /// The same all through a wave, so that no crash restarts a workload twice.

@@ -90,6 +90,6 @@ pub struct PodId {
 
 impl From<&Pod> for PodId {
     fn from(pod: &Pod) -> Self {
-        Self { pod: pod.id.clone(), uid: pod.uid.clone() }
+        Self { pod: pod.id.clone(), uid: pod.uid.to_string() }
     }
 }

@@ -34,10 +34,11 @@ pub struct PodEvent {
     pub message: String,
 }
 
+/// A cluster's pods are most of our memory, so what never grows is boxed, which takes a word less.
 #[derive(Clone, Debug)]
 pub struct Pod {
     pub id: ObjectRef,
-    pub uid: String,
+    pub uid: Box<str>,
     pub born: Option<Timestamp>,
     pub node: Option<NodeName>,
     pub labels: Arc<Labels>,
@@ -78,20 +79,20 @@ pub struct Pod {
     /// Kubernetes remembers only each container's last end.
     pub oom_killed_at: Option<Timestamp>,
     /// Why a container or the scheduler is stuck, such as `CrashLoopBackOff`.
-    pub trouble: Option<String>,
+    pub trouble: Option<Box<str>>,
     /// The scheduler's own words, when it finds no node.
-    pub unschedulable: Option<String>,
+    pub unschedulable: Option<Box<str>>,
     /// Until when `karpenter.sh/do-not-disrupt` holds it.
     pub protected_until: Option<Timestamp>,
     /// A node must meet every requirement of one of these. With none, any node will do.
-    pub placement: Vec<Vec<Requirement>>,
+    pub placement: Box<[Vec<Requirement>]>,
     /// It tolerates a cordon, and so can land back on the node that it was evicted from.
     pub ignores_cordon: bool,
     /// It tolerates Karpenter's taint, so Karpenter ends it with the instance and never evicts it.
     pub outstays_drain: bool,
     /// The names of the PersistentVolumeClaims that it mounts.
     pub claims: Box<[String]>,
-    pub finalizers: Vec<String>,
+    pub finalizers: Box<[String]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

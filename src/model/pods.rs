@@ -75,6 +75,9 @@ impl Pods {
 
     pub fn put(&mut self, mut pod: Pod) {
         self.share_with_sibling(&mut pod);
+        if let Some((name, _)) = pod.node.as_ref().and_then(|node| self.by_node.get_key_value(node)) {
+            pod.node = Some(name.clone());
+        }
         let pod = Arc::new(pod);
         if let Some(old) = self.all.insert(pod.id.clone(), pod.clone()) {
             self.unindex(&old);

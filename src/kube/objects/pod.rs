@@ -341,9 +341,9 @@ impl Kind for PodObject {
             restarts: status.restarts(),
             last_exit: status.last_exit(),
             oom_killed_at: status.oom_killed_at(),
-            trouble: status.trouble().cloned(),
-            unschedulable: status.unscheduled().map(|condition| condition.message.clone()),
-            placement: self.spec.placement(),
+            trouble: status.trouble().map(|reason| reason.as_str().into()),
+            unschedulable: status.unscheduled().map(|condition| condition.message.as_str().into()),
+            placement: self.spec.placement().into(),
             ignores_cordon: self.spec.tolerates("node.kubernetes.io/unschedulable"),
             outstays_drain: self.spec.tolerates("karpenter.sh/disrupted"),
             controlled: self.metadata.owner_references.iter().any(|owner| owner.controller),
@@ -351,9 +351,9 @@ impl Kind for PodObject {
             claims: (self.spec.volumes.into_iter())
                 .filter_map(|volume| Some(volume.persistent_volume_claim?.claim_name))
                 .collect(),
-            finalizers: self.metadata.finalizers,
+            finalizers: self.metadata.finalizers.into(),
             node: self.spec.node_name,
-            uid: self.metadata.uid,
+            uid: self.metadata.uid.into(),
             labels: self.metadata.labels.into(),
         }
     }

@@ -130,7 +130,7 @@ impl Scene {
             (format!("{}-{}", owner.object.name, self.serial), owner.kind == WorkloadKind::Job);
         self.pods.push(Pod {
             id: ObjectRef::new(owner.object.namespace.clone(), name.as_str()),
-            uid: name,
+            uid: name.into(),
             born: Some(self.now),
             node: Some(NodeName::new(node)),
             labels: Arc::default(),
@@ -159,11 +159,11 @@ impl Scene {
             trouble: None,
             unschedulable: None,
             protected_until: None,
-            placement: Vec::new(),
+            placement: Box::default(),
             ignores_cordon: false,
             outstays_drain: false,
             claims: Box::default(),
-            finalizers: Vec::new(),
+            finalizers: Box::default(),
         });
         self.pods.last_mut().unwrap()
     }

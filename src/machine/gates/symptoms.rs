@@ -18,7 +18,7 @@ pub struct Symptoms {
     /// `None` before the first look, at which whatever is wrong may have been so for long.
     since: Option<BTreeMap<(BuiltIn, String), Timestamp>>,
     /// By pod uid, at the first look.
-    old_restarts: Option<BTreeMap<String, u32>>,
+    old_restarts: Option<BTreeMap<Box<str>, u32>>,
     kills: BTreeMap<(Timestamp, ObjectRef), Blocker>,
 }
 

@@ -185,7 +185,7 @@ impl<'a> Subject<'a> {
         let workloads = self.seen.workloads()?;
         let lone =
             |(id, here): (&WorkloadRef, u32)| workloads.get(id).filter(|workload| here >= workload.ready);
-        Ok(member.ready_by_workload().into_iter().filter_map(lone).collect())
+        Ok(member.ready_by_workload().filter_map(lone).collect())
     }
 
     pub fn surges(&self, workload: &Workload) -> bool {

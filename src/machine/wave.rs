@@ -86,7 +86,7 @@ pub fn release<'a>(
         nodes: members.iter().map(|member| (member.claim.name.clone(), member.node.name.clone())).collect(),
         workloads: members
             .iter()
-            .flat_map(|member| member.ready_by_workload().into_keys())
+            .flat_map(|member| member.ready_by_workload().map(|(workload, _)| workload))
             .cloned()
             .collect::<BTreeSet<_>>(),
         released_at: cx.now,

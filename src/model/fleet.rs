@@ -1,6 +1,5 @@
 //! The nodes that Karpenter runs, each joined to its claim and its pods.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use super::{Claim, Node, Observation, Pdb, Pdbs, Pod, Pods, QuickMap, Seen, WorkloadRef, all_seen};
@@ -30,12 +29,8 @@ impl<'a> Member<'a> {
     }
 
     /// How many Ready pods of each workload it runs.
-    pub fn ready_by_workload(&self) -> BTreeMap<&'a WorkloadRef, u32> {
-        let mut ready = BTreeMap::new();
-        for workload in self.moving_pods().filter(|pod| pod.ready).filter_map(|pod| pod.workload.as_ref()) {
-            *ready.entry(workload).or_default() += 1;
-        }
-        ready
+    pub fn ready_by_workload(&self) -> impl Iterator<Item = (&'a WorkloadRef, u32)> + use<'a> {
+        self.all_pods.ready_by_workload(&self.node.name).iter().map(|(workload, ready)| (workload, *ready))
     }
 
     /// Whether it runs a pod of this workload that Karpenter may not drain, and so a restart may not end either.

@@ -1,7 +1,7 @@
 //! Every pod, with the indexes that keep a poll's cost apart from the cluster's size.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::{NodeName, ObjectRef, Pod, QuickMap, WorkloadKind, WorkloadRef};
 
@@ -11,10 +11,24 @@ type ById = BTreeMap<ObjectRef, Arc<Pod>>;
 #[derive(Clone, Default)]
 pub struct Pods {
     all: ById,
-    by_node: QuickMap<NodeName, Vec<Arc<Pod>>>,
+    by_node: QuickMap<NodeName, OnNode>,
     ailing: ById,
     failed: ById,
     of_other_controllers: ById,
+}
+
+#[derive(Clone, Default)]
+struct OnNode {
+    pods: Vec<Arc<Pod>>,
+    /// Kept until a pod here changes, since every poll asks it of every node in the wave.
+    ready_by_workload: OnceLock<Box<[(WorkloadRef, u32)]>>,
+}
+
+impl OnNode {
+    fn pods_mut(&mut self) -> &mut Vec<Arc<Pod>> {
+        self.ready_by_workload.take();
+        &mut self.pods
+    }
 }
 
 impl Pods {
@@ -31,7 +45,20 @@ impl Pods {
     }
 
     pub fn on(&self, node: &NodeName) -> &[Arc<Pod>] {
-        self.by_node.get(node).map_or(&[], Vec::as_slice)
+        self.by_node.get(node).map_or(&[], |node| &node.pods)
+    }
+
+    /// How many Ready pods of each workload a drain of this node would move.
+    pub fn ready_by_workload(&self, node: &NodeName) -> &[(WorkloadRef, u32)] {
+        let Some(node) = self.by_node.get(node) else { return &[] };
+        node.ready_by_workload.get_or_init(|| {
+            let mut ready = BTreeMap::<_, u32>::new();
+            let moving = node.pods.iter().filter(|pod| pod.moves() && pod.ready);
+            for workload in moving.filter_map(|pod| pod.workload.clone()) {
+                *ready.entry(workload).or_default() += 1;
+            }
+            ready.into_iter().collect()
+        })
     }
 
     /// Those in the same namespace.
@@ -83,7 +110,7 @@ impl Pods {
             self.unindex(&old);
         }
         if let Some(node) = &pod.node {
-            let neighbours = self.by_node.entry(node.clone()).or_default();
+            let neighbours = self.by_node.entry(node.clone()).or_default().pods_mut();
             neighbours.insert(neighbours.partition_point(|other| other.id < pod.id), pod.clone());
         }
         let has_trouble = pod.last_exit.is_some() || pod.trouble.is_some();
@@ -124,7 +151,7 @@ impl Pods {
         self.failed.remove(&pod.id);
         self.of_other_controllers.remove(&pod.id);
         let Some(node) = &pod.node else { return };
-        let neighbours = self.by_node.entry(node.clone()).or_default();
+        let neighbours = self.by_node.entry(node.clone()).or_default().pods_mut();
         neighbours.retain(|other| !Arc::ptr_eq(other, pod));
         if neighbours.is_empty() {
             self.by_node.remove(node);

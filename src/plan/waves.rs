@@ -124,8 +124,7 @@ impl<'a> Picker<'a> {
     /// The node that proves most and risks least: it has pods to move, and each has a Ready replica elsewhere.
     pub fn canary(&self, candidates: &[&'a Member<'a>]) -> Option<&'a Member<'a>> {
         candidates.iter().copied().min_by_key(|member| {
-            let takes_all =
-                member.ready_by_workload().iter().any(|(workload, here)| *here >= self.ready(workload));
+            let takes_all = member.ready_by_workload().any(|(workload, here)| here >= self.ready(workload));
             (self.is_held(member), takes_all, !member.serves(), self.goes_alone(member), expiry(member))
         })
     }
@@ -153,7 +152,7 @@ impl<'a> Picker<'a> {
     }
 
     fn fits(&self, member: &Member<'a>, taken: &Taken) -> bool {
-        let empties_workload = member.ready_by_workload().iter().any(|(workload, here)| {
+        let empties_workload = member.ready_by_workload().any(|(workload, here)| {
             taken.ready.get(workload).is_some_and(|already| already + here >= self.ready(workload))
         });
         let zone = member.node.zone.as_deref();

@@ -132,7 +132,13 @@ fn deadlock(new: &[&Member], refused: &[(&Pod, &Pdb)]) -> Option<Stop> {
     let is_held =
         |member: &&Member| member.moving_pods().any(|pod| refused.iter().any(|(_, pdb)| pdb.covers(pod)));
     let blocker = |(pod, pdb): &(&Pod, &Pdb)| {
-        let message = format!("it is unready, but PDB {} refuses its eviction: {}", pdb.id, pdb.figures());
+        let why = match pdb.needed {
+            0 if pdb.expected > 0 => {
+                "Kubernetes lets no unready pod go once the PDB's allowance is used up".into()
+            }
+            _ => pdb.figures(),
+        };
+        let message = format!("it is unready, but PDB {} refuses its eviction: {why}", pdb.id);
         Blocker::new(Cause::Pdb, &pod.id, message).at(pod).fix("`ekslift rollback --delete-unready-pods`")
     };
     let stop = Stop::new(

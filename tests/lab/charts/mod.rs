@@ -17,6 +17,7 @@ use self::controllers::OPERAND;
 use self::platform::{Platform, SOAK};
 use crate::onlooker::{all, serves, text};
 use crate::served::see_out;
+use crate::support::Ran;
 use crate::watch::Watch;
 
 const NODES: &str = "/api/v1/nodes";
@@ -29,7 +30,7 @@ fn the_upgrade_needs_no_waiver_and_soaks_its_waves() {
     let (loaded, reviews) = (loaded_nodes(&platform), platform.reviews_allowed());
     let nodes = Watch::start(&platform.lab.plane, NODES);
 
-    let events = drive(&platform, "run", 0);
+    let events = drive(&platform, &["run"]).exits(0).json_lines();
     assert_eq!(minors(&platform), ["v1.35".to_owned()].into());
     assert!(!fs::read_to_string(platform.lab.served.path("playbook.yaml")).unwrap().contains("waive"));
     assert!(events.iter().flat_map(|it| all(&it["findings"])).all(|finding| finding["waiver"].is_null()));
@@ -60,7 +61,7 @@ fn a_bad_ami_halts_at_the_canary_and_is_rolled_back() {
     let platform = Platform::start(&json!([{"new-image": {"failure": "pods-crash"}}]));
     let loaded = loaded_nodes(&platform);
 
-    let events = drive(&platform, "run", 4);
+    let events = drive(&platform, &["run"]).exits(4).json_lines();
     let released: Vec<_> = events.iter().filter(|it| it["event"] == "wave-released").collect();
     assert!(matches!(released[..], [wave] if is_canary(wave)), "{released:#?}");
     assert_eq!(platform.lab.chosen_for_drift(), 1);
@@ -75,20 +76,38 @@ fn a_bad_ami_halts_at_the_canary_and_is_rolled_back() {
     let names_a_victim = |blocker: &Value| victims.contains(&blocker["pod"]);
     assert!(all(&status["blockers"]).iter().any(names_a_victim), "none of {victims:?} is in {status:#}");
 
-    drive(&platform, "rollback", 0);
+    roll_back(&platform);
     assert_eq!(minors(&platform), ["v1.34".to_owned()].into());
     let left: BTreeSet<_> = platform.list(NODES).iter().map(|node| name(node).to_owned()).collect();
     assert_eq!(loaded.difference(&left).count(), 1, "only the canary goes: {loaded:?}, then {left:?}");
     assert_closed_cleanly(platform);
 }
 
-/// Runs a command to its end, and returns its events.
-#[track_caller]
-fn drive(platform: &Platform, command: &str, code: i32) -> Vec<Value> {
+/// Runs a command to its end.
+fn drive(platform: &Platform, command: &[&str]) -> Ran {
     let started = Instant::now();
-    let ran = see_out(platform.lab.served.spawn(&[command, "--yes", "--output", "json"]));
-    print!("{command}: {:.0?}; ", started.elapsed());
-    ran.exits(code).json_lines()
+    let ran = see_out(platform.lab.served.spawn(&[command, &["--yes", "--output", "json"]].concat()));
+    print!("{}: {:.0?}; ", command.join(" "), started.elapsed());
+    ran
+}
+
+/// The real scheduler decides which pods the canary runs. Some charts have a PDB that refuses to evict their pod
+/// once it is unready, and the rollback must then ask before it deletes that pod.
+fn roll_back(platform: &Platform) {
+    let mut ran = drive(platform, &["rollback"]);
+    if ran.code == Some(4) {
+        let events = ran.says("--delete-unready-pods").json_lines();
+        let blockers = all(&events.iter().rfind(|it| it["event"] == "halted").unwrap()["blockers"]);
+        assert!(!blockers.is_empty());
+        for pod in blockers.iter().map(|blocker| &blocker["pod"]) {
+            assert!(
+                platform.refuses_to_evict(text(&pod["namespace"]), text(&pod["name"])),
+                "{pod} could be evicted"
+            );
+        }
+        ran = drive(platform, &["rollback", "--delete-unready-pods"]);
+    }
+    ran.exits(0);
 }
 
 #[derive(Debug)]

@@ -51,6 +51,14 @@ impl Platform {
         self.stand_ins.block_on(self.api.list(path))
     }
 
+    /// Asks the real server, with a dry run.
+    pub fn refuses_to_evict(&self, namespace: &str, name: &str) -> bool {
+        let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction?dryRun=All");
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
+        let answer = self.stand_ins.block_on(self.api.send(Method::POST, &path, &eviction));
+        answer.is_err_and(|refusal| refusal.contains("429 Too Many Requests"))
+    }
+
     pub fn reviews_allowed(&self) -> usize {
         self.allowed.load(Ordering::Relaxed)
     }

@@ -61,7 +61,8 @@ fn journals() -> Vec<Vec<Value>> {
 /// Those of the runs, and those that none of them met.
 fn events() -> Vec<Value> {
     let met = journals().into_iter().flatten().map(|record| record["event"].clone());
-    met.chain(values(&bytes("events-format-1.jsonl"))).collect()
+    let others = ["events-format-1.jsonl", "events-added-to-format-1.jsonl"].map(|file| values(&bytes(file)));
+    met.chain(others.concat()).collect()
 }
 
 #[test]
@@ -96,7 +97,7 @@ fn every_kind_of_event_has_a_fixture() {
         for name in names {
             let mut stored = events.iter().filter_map(|event| event.pointer(pointer));
             let is_kept = stored.any(|it| *it == name || it.get(&name).is_some());
-            assert!(is_kept, "add a line with {pointer}/{name} to events-format-1.jsonl");
+            assert!(is_kept, "add a line with {pointer}/{name} to events-added-to-format-1.jsonl");
         }
     }
 }

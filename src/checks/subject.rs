@@ -180,12 +180,17 @@ impl<'a> Subject<'a> {
         (self.playbook.nodes.order.iter().position(|listed| listed == pool).unwrap_or(usize::MAX), pool)
     }
 
-    /// The workloads whose every Ready pod is on this node, and so would be down while it drains.
+    /// The workloads whose every Ready pod is on this node, and so would be down while it drains. One with a pod
+    /// that Karpenter may not drain is left out, since neither a drain nor a surge will move that.
     pub fn lone_on(&self, member: &Member) -> Seen<Vec<&'a Workload>> {
         let workloads = self.seen.workloads()?;
         let lone =
             |(id, here): (&WorkloadRef, u32)| workloads.get(id).filter(|workload| here >= workload.ready);
-        Ok(member.ready_by_workload().filter_map(lone).collect())
+        Ok(member
+            .ready_by_workload()
+            .filter_map(lone)
+            .filter(|it| !member.protects(&it.id, self.now))
+            .collect())
     }
 
     pub fn surges(&self, workload: &Workload) -> bool {

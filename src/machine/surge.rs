@@ -19,11 +19,10 @@ pub fn pending<'a>(cx: &Context<'a>, member: &Member<'a>) -> Seen<Vec<&'a Worklo
         workload.ready >= workload.desired
             || stamp.as_ref().is_some_and(|stamp| cx.has_restarted(workload, stamp))
     };
-
     Ok(subject
         .lone_on(member)?
         .into_iter()
-        .filter(|workload| subject.surges(workload) && !member.protects(&workload.id, cx.now))
+        .filter(|workload| subject.surges(workload))
         .filter(is_due)
         .collect())
 }

@@ -30,6 +30,7 @@ impl TargetGroup {
     pub fn healthy_addresses(&self) -> impl Iterator<Item = core::net::IpAddr> {
         self.in_state(TargetState::Healthy).filter_map(|target| target.id.parse().ok())
     }
+
     pub fn in_state(&self, state: TargetState) -> impl Iterator<Item = &Target> {
         self.targets.iter().filter(move |target| target.state == state)
     }

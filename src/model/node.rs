@@ -45,6 +45,7 @@ impl Node {
     pub fn owner(&self) -> Option<&str> {
         self.pool.as_deref().or(self.node_group.as_deref())
     }
+
     /// `None` for a node that is no EC2 instance.
     pub fn instance_id(&self) -> Option<&str> {
         self.provider_id.as_ref()?.instance()

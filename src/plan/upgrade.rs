@@ -181,9 +181,7 @@ fn group_steps(subject: &Subject, running: Minor) -> Seen<Vec<Step>> {
 fn lone_steps(subject: &Subject, old: &[&Member]) -> Seen<Vec<Step>> {
     let mut steps = Vec::new();
     for member in old {
-        for workload in
-            subject.lone_on(member)?.into_iter().filter(|it| !member.protects(&it.id, subject.now))
-        {
+        for workload in subject.lone_on(member)? {
             let step = |action| {
                 Step::new(
                     Phase::KarpenterDrift,

@@ -17,7 +17,6 @@ mod journal;
 mod news;
 mod observer;
 mod operator;
-
 mod progress;
 mod sampling;
 mod sources;

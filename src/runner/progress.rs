@@ -56,7 +56,7 @@ impl Census {
         let in_flight: QuickSet<_> = members().filter(|it| it.in_flight()).map(|it| &it.node.name).collect();
         let mut pools = BTreeMap::new();
         for node in nodes.values() {
-            let name = node.pool.as_deref().or(node.node_group.as_deref()).unwrap_or(node.kind.as_str());
+            let name = node.owner().unwrap_or(node.kind.as_str());
             let pool = pools.entry((!node.kind.drifts(), name, node.kind.as_str())).or_insert_with(|| {
                 PoolStatus { name: name.into(), kind: node.kind, old: 0, draining: 0, new: 0 }
             });

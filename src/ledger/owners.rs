@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Judge, Reach, Shortfall, Side, Symptom, Trouble, Whose};
-use crate::model::{LedgerEntry, OwnerScale, Pod, Seen, WorkloadKind, WorkloadRef, all_seen};
+use crate::model::{LedgerEntry, LedgerStep, OwnerScale, Pod, Seen, WorkloadKind, WorkloadRef, all_seen};
 
 impl<'a> Judge<'a> {
     pub(super) fn short_owners(&self, reach: Reach) -> Seen<Vec<Trouble<'a>>> {
@@ -63,7 +63,7 @@ impl<'a> Judge<'a> {
             trouble.whose = match trouble.pod.and_then(|pod| self.side_of(pod)) {
                 Some(Side::Leaving) => Whose::Nobody,
                 _ if self.answers_anywhere(reach) => self.blame_anywhere(trouble, &pods, reach, is_excused),
-                _ => self.blame_after_move(trouble, &pods, is_excused),
+                _ => self.blame_after_move(trouble, entry, &pods, is_excused),
             };
             // A team that sees its moved pods fail may well deploy again. That does not show that they can run on a new node.
             if trouble.whose == Whose::Owner && trouble.is_an_outage() {
@@ -89,9 +89,19 @@ impl<'a> Judge<'a> {
     }
 
     /// For a step that answers only for the pods that it moved, and for new nodes.
-    fn blame_after_move(&self, trouble: &Trouble, pods: &[&Pod], is_excused: bool) -> Whose {
+    fn blame_after_move(
+        &self,
+        trouble: &Trouble,
+        entry: &LedgerEntry,
+        pods: &[&Pod],
+        is_excused: bool,
+    ) -> Whose {
         let side = trouble.pod.and_then(|pod| self.side_of(pod));
-        let was_moved = trouble.pod.is_some_and(|pod| self.ledger.precedes(pod.born));
+        // A team replaces pods too, and a step that moves pods has not harmed those of an owner that it left alone.
+        let step_moves_pods =
+            matches!(self.ledger.step, LedgerStep::Wave(_) | LedgerStep::Roll(_) | LedgerStep::Restart(_));
+        let was_touched = !step_moves_pods || entry.moved > 0 || entry.owed > 0;
+        let was_moved = was_touched && trouble.pod.is_some_and(|pod| self.ledger.precedes(pod.born));
         match side {
             Some(Side::New) if trouble.is_firm => self.blame(trouble, pods),
             Some(Side::Old | Side::Aside) if !was_moved => Whose::Owner,

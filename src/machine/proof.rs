@@ -11,7 +11,7 @@ use crate::ledger::{self, Judge, Moves, Reach, Symptom, Terms, Trouble, Whose};
 use crate::model::*;
 
 /// A soak that is broken this often has failed, even if it recovers each time. Any pod fails a probe now and
-/// then, so the last time counts only for a node, or for a workload that has broken it before.
+/// then, so only a node, or a workload that has broken it before, can end it that way.
 const MOST_BROKEN_SOAKS: usize = 3;
 
 impl Run {
@@ -253,13 +253,13 @@ pub fn soak(cx: &Context, reach: Reach, length: Duration) -> Seen<Option<Decisio
     let is_last_chance = breaks.len() + 1 >= MOST_BROKEN_SOAKS;
     let is_chronic =
         |it: &Trouble| it.owner.is_none() || breaks.iter().any(|objects| objects.contains(&it.object()));
-    let relapses = look.those(|it| has_relapsed(it) && (!is_last_chance || is_chronic(it)));
+    let relapses = look.those(has_relapsed);
     if !relapses.is_empty() {
         let blockers = look.judge.blockers(relapses.iter().copied())?;
-        if !is_last_chance {
+        if !is_last_chance || !relapses.iter().any(|it| is_chronic(it)) {
             return Ok(Some(Event::SoakBroken { blockers }.into()));
         }
-        let message = format!("{} fell ill {MOST_BROKEN_SOAKS} times during its soak", ledger.step);
+        let message = format!("{} fell ill {} times during its soak", ledger.step, breaks.len() + 1);
         return Ok(Some(Stop::new(reason(&relapses), message).because(blockers).into()));
     }
     first!(cx.wait(Timer::Soak, length, format!("{} to soak", ledger.step), &[]));
@@ -302,18 +302,24 @@ pub fn look_afresh(cx: &Context, reach: Reach) -> Seen<Option<Decision>> {
         return Ok(None);
     }
     cx.seen.confirm()?;
-    if reach == Reach::Outcome {
-        let is_due = began_by(cx.run.moved_at);
-        let is_on_new_node = |it: &Trouble| it.node.is_some_and(|node| !cx.subject().lags(node));
-        first!(hold(cx, reach, |it| is_on_new_node(it) && is_due(it))?);
-    }
-    let Some(look) = Look::at(cx, reach)? else { return Ok(None) };
-    let workloads = cx.seen.workloads()?;
+    let Some(mut look) = Look::at(cx, reach)? else { return Ok(None) };
+    let (workloads, is_before_roll) = (cx.seen.workloads()?, reach == Reach::Outcome);
     let is_system =
         |it: &Trouble| it.owner.as_ref().and_then(|id| workloads.get(id)).is_some_and(Workload::is_system);
     let is_grave = |it: &Trouble| it.is_an_outage() || (is_needed(it) && is_system(it));
-    let grave = look.those(|it| it.whose == Whose::Ami || (it.whose != Whose::Owner && is_grave(it)));
-    look.wait("what the run has touched to be healthy".into(), &grave, Reason::Blocked)
+    let is_due = began_by(cx.run.moved_at);
+    let is_unproved = |it: &Trouble| {
+        is_before_roll
+            && it.node.is_some_and(|node| !cx.subject().lags(node))
+            && (it.is_harm() || is_due(it) || look.judge.is_first_try(it))
+    };
+    look.troubles.retain(|it| {
+        it.whose == Whose::Ami || (it.whose != Whose::Owner && (is_grave(it) || is_unproved(it)))
+    });
+    if is_before_roll {
+        first!(look.verdict()?);
+    }
+    look.wait("what the run has touched to be healthy".into(), &look.those(|_| true), Reason::Blocked)
 }
 
 /// Waits for rollouts that the step has begun. Each pod that rolls starts the stall's limit again.

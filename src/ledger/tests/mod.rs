@@ -153,6 +153,18 @@ fn bad_deploys_that_reach_a_new_node_first_are_not_blamed_on_it_while_known_pods
 }
 
 #[test]
+fn a_pod_that_its_team_replaces_on_an_old_node_is_its_owners_if_no_step_moved_it() {
+    let mut scene = Scene::new();
+    let shop = scene.deployment("shop", &[OTHER_OLD, OTHER_OLD]);
+    scene.wave(OLD);
+    scene.prove();
+    let first = scene.pods[0].id.clone();
+    scene.watch(|pod| pod.id == first);
+    scene.pass(1).crashing(&shop, OTHER_OLD);
+    assert_eq!(scene.whose(Outcome), [Owner]);
+}
+
+#[test]
 fn what_fails_on_old_nodes_too_is_its_owners() {
     let (mut scene, web) = after_a_wave();
     scene.ready(&web, NEW);

@@ -73,13 +73,18 @@ fn a_job_that_fails_now_and_then_halts_nothing_though_its_successes_are_deleted_
 
 #[test]
 fn a_soak_fails_for_a_workload_that_keeps_falling_ill_and_not_for_three_that_do_so_once() {
-    for (ailing, exit) in [(["a", "b", "c"], Exit::Done), (["a", "b", "a"], Exit::Halted)] {
+    let cases: [(&[&str], _, _); 3] = [
+        (&["a", "b", "c"], Exit::Done, 3),
+        (&["a", "b", "a"], Exit::Halted, 2),
+        (&["a", "b", "c", "c"], Exit::Halted, 3),
+    ];
+    for (ailing, exit, breaks) in cases {
         let mut scenario = with(light("a", 6));
         scenario.workloads.extend([light("b", 6), light("c", 6)]);
         simulate(scenario, async |world| {
             world.playbook.nodes.soak = minutes(10);
             world.on(wave_soak(), move |hands| {
-                for (turn, name) in (0..).zip(ailing) {
+                for (turn, &name) in (0..).zip(ailing) {
                     let unready_for = move |lasting: Option<&'static str>| {
                         move |hands: &world::Hands| {
                             let pods = hands
@@ -103,7 +108,7 @@ fn a_soak_fails_for_a_workload_that_keeps_falling_ill_and_not_for_three_that_do_
                 }
             });
             world.give(Command::RUN).await.exits(exit);
-            assert_eq!(world.count(|event| matches!(event, Event::SoakBroken { .. })), 2);
+            assert_eq!(world.count(|event| matches!(event, Event::SoakBroken { .. })), breaks);
         });
     }
 }

@@ -105,6 +105,8 @@ pub enum Symptom {
     NoTarget {
         group: String,
         state: &'static str,
+        /// No pod of its owner on a new node is a healthy target.
+        is_first_try: bool,
     },
 }
 

@@ -33,6 +33,9 @@ impl<'a> Judge<'a> {
 
     /// Whether this is the first that new nodes have seen of a revision that works on old ones.
     pub fn is_first_try(&self, trouble: &Trouble) -> bool {
+        if let Symptom::NoTarget { is_first_try, .. } = trouble.symptom {
+            return is_first_try;
+        }
         let Some((pod, owner)) = trouble.pod.zip(trouble.owner.as_ref()) else { return false };
         let is_on_new_node = |pod: &Pod| self.side_of(pod) == Some(Side::New);
         let has_worked = |peer: &&Pod| peer.revision == pod.revision && peer.serves() && is_on_new_node(peer);

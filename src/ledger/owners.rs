@@ -31,7 +31,8 @@ impl<'a> Judge<'a> {
         }
         let pods = self.pods.of(owner);
         let ready = pods.iter().filter(|pod| pod.serves()).count() as u32;
-        let needed = if ready < had { had.min(self.wanted(owner, entry, &pods, reach)?) } else { had };
+        let wanted = if ready < had { self.wanted(owner, entry, &pods, reach)? } else { had };
+        let needed = had.min(wanted);
         let unready = pods.iter().copied().filter(|pod| pod.is_active() && !pod.ready);
         let mut troubles = Vec::new();
         if ready >= needed {
@@ -79,7 +80,7 @@ impl<'a> Judge<'a> {
             }
             trouble.is_firm &= trouble.whose != Whose::Nobody;
         }
-        troubles.extend(self.unmade(owner, entry, &pods, Shortfall { ready, needed }, reach));
+        troubles.extend(self.unmade(owner, entry, &pods, Shortfall { ready, needed }, wanted, reach));
         Ok(troubles)
     }
 
@@ -135,10 +136,7 @@ impl<'a> Judge<'a> {
             }
             _ => self.workloads.get(owner).map_or(OwnerScale::Missing, |it| OwnerScale::Wants(it.desired)),
         };
-        let returned =
-            pods.iter().filter(|pod| pod.serves() && self.ledger.precedes(pod.born)).count() as u32;
-        let is_owed =
-            (!self.ledger.is_proved && returned < entry.moved) || (reach == Reach::Outcome && entry.owed > 0);
+        let is_owed = self.has_yet_to_return(entry, pods) || (reach == Reach::Outcome && entry.owed > 0);
         Ok(match scale {
             OwnerScale::Wants(wanted) => wanted,
             OwnerScale::Missing if entry.was_read => 0,
@@ -148,6 +146,20 @@ impl<'a> Judge<'a> {
         })
     }
 
+    /// Whether the step under way has moved more of the owner's pods than have since become Ready.
+    fn has_yet_to_return(&self, entry: &LedgerEntry, pods: &[&Pod]) -> bool {
+        let returned = pods.iter().filter(|pod| pod.serves() && self.ledger.precedes(pod.born)).count();
+        !self.ledger.is_proved && (returned as u32) < entry.moved
+    }
+
+    /// How many of the owner's unready pods the ledger never counted as Ready. One that crashes is Ready for a
+    /// moment at each restart, and may be made again, so its times alone do not show that.
+    fn never_counted(&self, entry: &LedgerEntry, unready: &[&Pod]) -> u32 {
+        let is_older = |pod: &&&Pod| !self.ledger.precedes(pod.born) && !self.ledger.precedes(pod.since);
+        let older = unready.iter().filter(is_older).count() as u32;
+        older.max(entry.failing + entry.unplaced).min(unready.len() as u32)
+    }
+
     /// The pods that are not there at all, as when admission refuses them or their operator is down.
     fn unmade(
         &self,
@@ -155,19 +167,29 @@ impl<'a> Judge<'a> {
         entry: &LedgerEntry,
         pods: &[&'a Pod],
         shortfall: Shortfall,
+        wanted: u32,
         reach: Reach,
     ) -> Option<Trouble<'a>> {
-        let active = pods.iter().filter(|pod| pod.is_active()).count() as u32;
-        let lacking = shortfall.needed.checked_sub(active).filter(|lacking| *lacking > 0)?;
-        let workload = self.workloads.get(owner);
-        // A set makes one member at a time, and a member's successor only once it has stopped.
-        if workload.is_some_and(|it| it.is_set()) && active > shortfall.ready {
+        // A sibling's own trouble must not hide a moved pod that never returns. A rollback cannot wait for
+        // that, since the sibling may be on the next node that it has to replace.
+        let awaits_moved_pod = self.has_yet_to_return(entry, pods)
+            && !self.terms.is_undoing
+            && entry.wanted.is_none_or(|before| before <= wanted);
+        let unready: Vec<_> = pods.iter().copied().filter(|pod| pod.is_active() && !pod.ready).collect();
+        let ignored = if awaits_moved_pod { self.never_counted(entry, &unready) } else { 0 };
+        let lacking = shortfall.needed.saturating_sub(shortfall.ready + unready.len() as u32 - ignored);
+        if lacking == 0 {
             return None;
         }
+        let workload = self.workloads.get(owner);
         let trouble = |whose, symptom| Trouble {
             shortfall: Some(shortfall),
             ..Trouble::of(whose, symptom, Some(owner.clone()))
         };
+        // A set makes one member at a time, and a member's successor only once it has stopped.
+        if workload.is_some_and(|it| it.is_set()) && !unready.is_empty() {
+            return awaits_moved_pod.then(|| trouble(Whose::Nobody, Symptom::Unmade(lacking)));
+        }
         if let Some(pod) = pods.iter().find(|pod| pod.is_stopping(self.terms.now)) {
             return Some(Trouble { pod: Some(pod), ..trouble(Whose::Nobody, Symptom::Stopping) });
         }

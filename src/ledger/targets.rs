@@ -62,12 +62,16 @@ pub(super) fn entries(
             let earlier =
                 earlier.iter().filter(|old| old.balancer == balancer.arn && old.group == group.name);
             let whole: BTreeSet<_> = earlier
+                .clone()
                 .filter_map(|old| match &old.targets {
                     Targets::Pods { owner, ready, healthy } if ready == healthy => Some(owner),
                     _ => None,
                 })
                 .collect();
-            if group.of_nodes && group.healthy() == 0 {
+            // Where only the nodes with one of its pods answer, a Service that is scaled to zero has no
+            // healthy target for a while, and is still expected to have one when it returns.
+            let is_local = seen.services()?.get(&entrance.id).is_some_and(|service| service.local_traffic);
+            if group.of_nodes && group.healthy() == 0 && !(is_local && earlier.count() > 0) {
                 continue;
             }
             if group.of_nodes {
@@ -202,8 +206,10 @@ impl<'a> Judge<'a> {
             let is_ours = is_covered && (self.ledger.precedes(pod.born) || is_cut_off);
             (is_ours || (healthy == ready && self.side_of(pod) == Some(Side::New))) && !is_on_standby(pod)
         };
+        let has_worked = targets.iter().any(|pod| self.side_of(pod) == Some(Side::New));
         let trouble = |pod: &'a Pod| {
-            let trouble = self.no_target(group, state(pod), self.node_of(pod), Some(pod), reach)?;
+            let trouble =
+                self.no_target(group, state(pod), self.node_of(pod), Some(pod), has_worked, reach)?;
             Some(Trouble { owner: Some(owner.clone()), shortfall, ..trouble })
         };
         others.into_iter().filter(counts).filter_map(trouble).collect()
@@ -249,20 +255,21 @@ impl<'a> Judge<'a> {
             if is_healthy(node) || (state.is_none() && has_successor && healthy > 0) {
                 return None;
             }
-            let trouble = self.no_target(group, state, Some(node), *pod, reach)?;
+            let trouble = self.no_target(group, state, Some(node), *pod, has_successor, reach)?;
             let shortfall = Some(Shortfall { ready: healthy, needed: healthy + 1 });
             Some(Trouble { owner: Some(owner.clone()), shortfall, ..trouble })
         };
         Ok(due.iter().filter_map(trouble).collect())
     }
 
-    /// `None` if ELB does not check this target.
+    /// `None` if ELB does not check this target. `has_worked` if a sibling on a new node is a healthy one.
     fn no_target(
         &self,
         group: &TargetGroup,
         state: Option<TargetState>,
         node: Option<&'a Node>,
         pod: Option<&'a Pod>,
+        has_worked: bool,
         reach: Reach,
     ) -> Option<Trouble<'a>> {
         if state == Some(TargetState::Unavailable) {
@@ -285,6 +292,7 @@ impl<'a> Judge<'a> {
         let symptom = Symptom::NoTarget {
             group: group.name.clone(),
             state: state.map_or("not registered", TargetState::as_str),
+            is_first_try: is_on_new && !has_worked,
         };
         Some(Trouble { is_firm, pod, node, since, ..Trouble::of(whose, symptom, None) })
     }

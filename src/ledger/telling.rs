@@ -62,7 +62,9 @@ impl Judge<'_> {
                 Symptom::Unmade(pods) => {
                     format!("it lacks {} that nothing is creating", count(*pods as usize, "pod"))
                 }
-                Symptom::NoTarget { group, state } => format!("{node} is {state} in target group {group}"),
+                Symptom::NoTarget { group, state, .. } => {
+                    format!("{node} is {state} in target group {group}")
+                }
                 _ => "this new node is NotReady".into(),
             };
         };
@@ -78,7 +80,7 @@ impl Judge<'_> {
                     count(*pods, "pod")
                 )
             }
-            Symptom::NoTarget { group, state } => {
+            Symptom::NoTarget { group, state, .. } => {
                 format!("{name} is Ready on {node}, but is {state} in target group {group}")
             }
             _ => format!("{name} {}", state_of(pod)),

@@ -202,11 +202,12 @@ pub fn hold(cx: &Context, reach: Reach, awaits: impl Fn(&Trouble) -> bool) -> Se
         }
     };
     // No later step would see how such a pod turns out.
-    let is_awaited = |it: &Trouble| awaits(it) || (reach == Reach::Outcome && look.judge.is_first_try(it));
-    first!(look.settle(&on, is_awaited)?);
+    let is_awaited =
+        |look: &Look, it: &Trouble| awaits(it) || (reach == Reach::Outcome && look.judge.is_first_try(it));
+    first!(look.settle(&on, |it| is_awaited(&look, it))?);
     let targets = look.judge.missing_targets(reach)?;
     look.add(targets);
-    look.settle("the balancers' new targets to be healthy", &awaits)
+    look.settle("the balancers' new targets to be healthy", |it| is_awaited(&look, it))
 }
 
 /// An owner cannot do without it.

@@ -36,6 +36,43 @@ fn a_moved_pod_is_missed_until_it_is_ready_again() {
 }
 
 #[test]
+fn a_sibling_that_was_failing_before_does_not_stand_in_for_a_moved_pod() {
+    let mut scene = Scene::new();
+    let web = scene.deployment("web", &[OLD, OTHER_OLD, OTHER_OLD]);
+    scene.crashing(&web, OTHER_OLD);
+    scene.workload(&web).desired = 4;
+    scene.wave(OLD);
+    assert_eq!(scene.troubles(Moved)[0], ("web".into(), Move, Symptom::Unmade(1)));
+    let was_ready_for_a_moment = Some(scene.pass(5).now);
+    scene.pods.last_mut().unwrap().since = was_ready_for_a_moment;
+    assert_eq!(scene.troubles(Moved)[0], ("web".into(), Move, Symptom::Unmade(1)));
+    scene.ready(&web, NEW);
+    assert_eq!(scene.whose(Moved), [Owner]);
+}
+
+#[test]
+fn an_operator_may_take_away_a_pod_once_the_moved_one_has_returned() {
+    let mut scene = Scene::new();
+    let db = scene.owner(WorkloadKind::Other, "db", &[OLD, OTHER_OLD, OTHER_OLD]);
+    scene.crashing(&db, OTHER_OLD);
+    scene.wave(OLD);
+    scene.ready(&db, NEW);
+    scene.pods.remove(0);
+    assert_eq!(scene.whose(Moved), [Owner]);
+}
+
+#[test]
+fn a_member_that_fails_on_an_old_node_does_not_hide_a_moved_one_that_never_returns() {
+    let mut scene = Scene::new();
+    let queue = scene.owner(WorkloadKind::StatefulSet, "queue", &[OLD, OTHER_OLD, OTHER_NEW]);
+    scene.wave(OLD);
+    scene.pass(1).break_on(&queue, OTHER_OLD);
+    assert_eq!(scene.troubles(Moved)[0], ("queue".into(), Nobody, Symptom::Unmade(1)));
+    scene.is_undoing = true;
+    assert_eq!(scene.whose(Moved), [Owner]);
+}
+
+#[test]
 fn an_owner_that_scales_down_or_is_deleted_is_owed_nothing() {
     let (mut scene, web) = after_a_wave();
     scene.workload(&web).desired = 1;
@@ -409,7 +446,7 @@ fn a_moved_pod_has_to_become_a_healthy_target() {
     scene.ready(&web, NEW);
     register(&mut scene, &[0]);
     assert_eq!(scene.whose(Moved), [Nobody]);
-    let symptom = Symptom::NoTarget { group: "web".into(), state: "not registered" };
+    let symptom = Symptom::NoTarget { group: "web".into(), state: "not registered", is_first_try: true };
     assert_eq!(scene.pass(10).troubles(Moved), [("web".into(), Move, symptom)]);
     register(&mut scene, &[0, 1]);
     assert_eq!(scene.whose(Moved), NONE);
@@ -456,6 +493,23 @@ fn a_workload_that_returns_from_zero_has_to_become_a_target_again() {
     scene.wave(OLD);
     scene.ready(&web, NEW);
     assert_eq!(scene.pass(10).whose(Moved), [Move]);
+}
+
+#[test]
+fn a_pod_is_a_first_try_until_a_sibling_on_a_new_node_is_a_target() {
+    let mut scene = Scene::new();
+    let web = scene.deployment("web", &[OTHER_OLD]);
+    register(&mut scene, &[0]);
+    scene.wave(OLD);
+    scene.ready(&web, NEW);
+    scene.ready(&web, OTHER_NEW);
+    let no_target = |is_first_try| {
+        let symptom = Symptom::NoTarget { group: "web".into(), state: "not registered", is_first_try };
+        ("web".to_owned(), Nobody, symptom)
+    };
+    assert_eq!(scene.troubles(Outcome), [no_target(true), no_target(true)]);
+    register(&mut scene, &[0, 1]);
+    assert_eq!(scene.troubles(Outcome), [no_target(false)]);
 }
 
 #[test]

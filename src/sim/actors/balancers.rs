@@ -100,19 +100,20 @@ pub fn check_targets(turn: &mut Turn) {
 /// Each target's id, whether it is on its way out, and whether it would answer a health check.
 fn registered(spec: &BalancerSpec, turn: &Turn) -> Vec<(String, bool, bool)> {
     let pods = pods_of(&turn.world.scenario, turn.objects, &spec.workload);
+    let is_left_out = |pod: &Pod| {
+        turn.objects
+            .nodes
+            .get(&pod.node)
+            .is_some_and(|node| harm::planted(turn.world, pod, node) == Some(PodFailure::NoTarget))
+    };
     if !spec.node_targets {
-        let is_left_out = |pod: &Pod| {
-            turn.objects
-                .nodes
-                .get(&pod.node)
-                .is_some_and(|node| harm::planted(turn.world, pod, node) == Some(PodFailure::NoTarget))
-        };
         let target = |pod: &&Pod| (text(&pod.status()["podIP"]).to_owned(), pod.deleting, pod.ready);
         return pods.iter().filter(|pod| pod.running && !is_left_out(pod)).map(target).collect();
     }
     let targets = turn.objects.nodes.values().filter_map(|node| {
         let id = text(&node.spec()["providerID"]).rsplit('/').next().filter(|id| id.starts_with("i-"))?;
-        let reaches_pod = pods.iter().any(|pod| pod.serves() && (!spec.local || pod.node == node.id));
+        let reaches_pod =
+            pods.iter().any(|pod| pod.serves() && !is_left_out(pod) && (!spec.local || pod.node == node.id));
         Some((id.to_owned(), node.deleting, node.ready && reaches_pod))
     });
     targets.collect()

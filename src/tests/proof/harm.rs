@@ -91,6 +91,33 @@ fn ready_pods_that_never_become_targets_halt_the_run_while_the_balancer_still_ha
 }
 
 #[test]
+fn verification_waits_for_pods_that_have_just_come_back_to_become_targets() {
+    for_pods_that_come_back(BalancerSpec::new("shop", "shop"));
+    for_pods_that_come_back(BalancerSpec {
+        node_targets: true,
+        local: true,
+        ..BalancerSpec::new("shop", "shop")
+    });
+}
+
+fn for_pods_that_come_back(balancer: BalancerSpec) {
+    let scenario = Scenario { balancers: vec![balancer], ..with(light("shop", 2)) };
+    simulate(scenario, async |world| {
+        world.sim.inject(image_harms("shop", PodFailure::NoTarget));
+        world.on(bump, |hands| hands.sim.scale("default/shop", 0));
+        let is_in_last_soak = |run: &crate::machine::Run| {
+            run.begun.contains(&Phase::NodeGroups) && run.timers.contains_key(&crate::machine::Timer::Soak)
+        };
+        let just_before_its_end = world.playbook.nodes.soak - Duration::from_secs(5);
+        world.once(is_in_last_soak, move |hands| {
+            hands.later(just_before_its_end, |hands| hands.sim.scale("default/shop", 2))
+        });
+        let stop = world.give(Command::RUN).await.exits(Exit::Halted).stop.unwrap();
+        assert_eq!(names(&stop, "default/shop", "in target group").cause, Cause::Target);
+    });
+}
+
+#[test]
 fn an_add_on_that_harms_a_workload_halts_before_the_control_plane_moves() {
     simulate(with(light("shop", 2)), async |world| {
         world.sim.inject(Fault::AddonHarms { addon: "coredns".into(), image: "/shop:".into() });

@@ -172,12 +172,12 @@ impl<'a> Judge<'a> {
     ) -> Option<Trouble<'a>> {
         // A sibling's own trouble must not hide a moved pod that never returns. A rollback cannot wait for
         // that, since the sibling may be on the next node that it has to replace.
-        let awaits_moved_pod = self.has_yet_to_return(entry, pods)
-            && !self.terms.is_undoing
-            && entry.wanted.is_none_or(|before| before <= wanted);
+        let awaits_moved_pod = self.has_yet_to_return(entry, pods) && !self.terms.is_undoing;
         let unready: Vec<_> = pods.iter().copied().filter(|pod| pod.is_active() && !pod.ready).collect();
         let ignored = if awaits_moved_pod { self.never_counted(entry, &unready) } else { 0 };
-        let lacking = shortfall.needed.saturating_sub(shortfall.ready + unready.len() as u32 - ignored);
+        // An owner that has as many pods as it wants lacks none, however few of them are Ready.
+        let due = (shortfall.needed + ignored).min(wanted);
+        let lacking = due.saturating_sub(shortfall.ready + unready.len() as u32);
         if lacking == 0 {
             return None;
         }

@@ -51,6 +51,15 @@ fn a_sibling_that_was_failing_before_does_not_stand_in_for_a_moved_pod() {
 }
 
 #[test]
+fn an_owner_that_has_all_the_pods_it_wants_lacks_none() {
+    let mut scene = Scene::new();
+    let web = scene.deployment("web", &[OLD, OTHER_OLD]);
+    second_revision(scene.crashing(&web, OTHER_OLD));
+    scene.wave(OLD);
+    assert_eq!(scene.troubles(Moved), [("web".into(), Owner, Symptom::Crashes)]);
+}
+
+#[test]
 fn an_operator_may_take_away_a_pod_once_the_moved_one_has_returned() {
     let mut scene = Scene::new();
     let db = scene.owner(WorkloadKind::Other, "db", &[OLD, OTHER_OLD, OTHER_OLD]);

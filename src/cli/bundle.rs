@@ -3,19 +3,21 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use ekslift_model::Digest;
+use ekslift_model::text::{all_of, count, moment, shell_word, some_of};
+use ekslift_report::bundle::{BundleError, Refusal, Verified};
+use ekslift_report::{BAD, BOLD, DIM, GOOD, PLAIN, Page, WARN, bundle};
 use serde_json::{Value, json};
 
 use super::context::Globals;
 use super::evidence::Which;
-use super::exit::{Exit, Fault, Outcome};
+use super::exit::Outcome;
 use super::outfile::{Kind, Outfile};
-use super::output;
-use crate::bundle::{self, Flaw, Refusal, Verified};
-use crate::model::{Digest, all_of, count, moment, shell_word, some_of};
-use crate::report::{BAD, BOLD, DIM, GOOD, PLAIN, Page, WARN};
+use super::{flags, output};
+use crate::{CliError, Exit};
 
 const BUNDLE: Kind = Kind { name: "an evidence bundle", opens: bundle::is_ours };
-const MOST_FLAWS_SHOWN: usize = 20;
+const MOST_PROBLEMS_SHOWN: usize = 20;
 const DISTRUST: &str = "do not rely on this copy; fetch another, or make one with `ekslift evidence export`";
 
 #[derive(clap::Args)]
@@ -32,18 +34,22 @@ pub struct VerifyArgs {
     /// The bundle. Nothing else is needed, and nothing is unpacked
     file: PathBuf,
     /// The digest that `evidence export` printed, which the bundle must still have
-    #[arg(long, value_name = "SHA256", value_parser = super::flags::digest)]
+    #[arg(long, value_name = "SHA256", value_parser = flags::digest)]
     digest: Option<Digest>,
 }
 
 pub fn export(globals: &Globals, ExportArgs { out, which }: ExportArgs) -> Outcome {
     let file = Outfile::claim(&out, BUNDLE)?;
-    let (dossier, chain) = which.dossier(&globals.context()?)?;
-    let packed = bundle::pack(&dossier, &chain)?;
-    // Better to learn now than at the review that it is past a limit.
+    let (run_history, chain) = which.run_history(&globals.context()?)?;
+    let packed = bundle::pack(&run_history, &chain)?;
+    // Verify before writing, so that a bundle that is over a size limit fails now and not at the review.
     let verified = bundle::verify(&packed[..], 0).map_err(|refusal| {
         let message = format!("the bundle would not verify: {}", in_words(&refusal));
-        Fault::new(Exit::Unexpected, message, "nothing was written; keep a copy of the state folder instead")
+        CliError::new(
+            Exit::Unexpected,
+            message,
+            "nothing was written; keep a copy of the state folder instead",
+        )
     })?;
     file.write(&packed)?;
     globals.output.print(&document(&out, &verified), |page| {
@@ -58,7 +64,7 @@ pub fn export(globals: &Globals, ExportArgs { out, which }: ExportArgs) -> Outco
 }
 
 pub fn verify(globals: &Globals, VerifyArgs { file, digest }: VerifyArgs) -> Outcome {
-    let flaws = match read(&file, digest)? {
+    let problems = match read(&file, digest)? {
         Ok(verified) => {
             let (mut document, unconfirmed) = (document(&file, &verified), verified.unconfirmed());
             document["unconfirmed"] = json!(unconfirmed);
@@ -85,36 +91,36 @@ pub fn verify(globals: &Globals, VerifyArgs { file, digest }: VerifyArgs) -> Out
             }
             return Ok(Exit::Done);
         }
-        Err(flaws) => flaws,
+        Err(problems) => problems,
     };
-    let document = json!({ "file": file.to_string_lossy(), "intact": false, "problems": flaws });
+    let document = json!({ "file": file.to_string_lossy(), "intact": false, "problems": problems });
     globals.output.print(&document, |page| {
         page.put(BAD, "failed")
-            .line(PLAIN, format_args!(": {} has {}", file.display(), count(flaws.len(), "problem")));
-        for flaw in flaws.iter().take(MOST_FLAWS_SHOWN) {
-            page.line(PLAIN, format_args!("  {flaw}"));
+            .line(PLAIN, format_args!(": {} has {}", file.display(), count(problems.len(), "problem")));
+        for problem in problems.iter().take(MOST_PROBLEMS_SHOWN) {
+            page.line(PLAIN, format_args!("  {problem}"));
         }
-        page.more("  ", flaws.len(), MOST_FLAWS_SHOWN);
+        page.more("  ", problems.len(), MOST_PROBLEMS_SHOWN);
     });
     output::next(DISTRUST);
     Ok(Exit::Blocked)
 }
 
-/// For a command that needs what a bundle holds, and so cannot use a flawed one.
-pub fn open(path: &Path) -> Result<Verified, Fault> {
-    read(path, None)?.map_err(|flaws| {
-        Fault::new(
+/// Opens a bundle for a command that needs its contents. A bundle that does not verify is an error.
+pub fn open(path: &Path) -> Result<Verified, CliError> {
+    read(path, None)?.map_err(|problems| {
+        CliError::new(
             Exit::Blocked,
-            format_args!("{} does not verify: {}", path.display(), some_of(flaws)),
+            format_args!("{} does not verify: {}", path.display(), some_of(problems)),
             DISTRUST,
         )
     })
 }
 
-fn read(path: &Path, wanted: Option<Digest>) -> Result<Result<Verified, Vec<Flaw>>, Fault> {
+fn read(path: &Path, wanted: Option<Digest>) -> Result<Result<Verified, Vec<BundleError>>, CliError> {
     let unreadable = |why: String| {
         let hint = "give the .tar.gz that `ekslift evidence export` wrote";
-        Fault::new(Exit::BadInput, format_args!("cannot read {}: {why}", path.display()), hint)
+        CliError::new(Exit::BadInput, format_args!("cannot read {}: {why}", path.display()), hint)
     };
     let opened = File::open(path).and_then(|file| Ok((file.metadata()?, file)));
     let (metadata, file) = opened.map_err(|error| unreadable(error.kind().to_string()))?;
@@ -126,20 +132,20 @@ fn read(path: &Path, wanted: Option<Digest>) -> Result<Result<Verified, Vec<Flaw
             if wanted.is_some_and(|it| it != digest) =>
         {
             let problem = format!("its digest is sha256:{digest}, not the one given");
-            Ok(Err(vec![Flaw { file: None, problem }]))
+            Ok(Err(vec![BundleError { file: None, problem }]))
         }
         Ok(verified) => Ok(Ok(verified)),
-        Err(Refusal::Flawed(flaws)) => Ok(Err(flaws)),
+        Err(Refusal::FailedChecks(problems)) => Ok(Err(problems)),
         Err(Refusal::Newer { why, .. }) => {
             let hint = "use the ekslift that wrote it, or a newer one";
-            Err(Fault::new(Exit::BadInput, format_args!("cannot check {}: {why}", path.display()), hint))
+            Err(CliError::new(Exit::BadInput, format_args!("cannot check {}: {why}", path.display()), hint))
         }
     }
 }
 
 fn in_words(refusal: &Refusal) -> String {
     match refusal {
-        Refusal::Flawed(flaws) => some_of(flaws),
+        Refusal::FailedChecks(problems) => some_of(problems),
         Refusal::Newer { why, .. } => why.clone(),
     }
 }

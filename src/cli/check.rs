@@ -1,16 +1,19 @@
 //! `ekslift check`
 
+use ekslift_core::checks;
+use ekslift_core::checks::{Check, Selection};
+use ekslift_core::machine::Run;
+use ekslift_model::upgrade::Verdict;
+use ekslift_playbook::did_you_mean;
+use ekslift_report::{BOLD, PLAIN};
 use serde_json::json;
 
 use super::context::Globals;
-use super::exit::{Exit, Fault, Outcome};
+use super::exit::Outcome;
 use super::findings::{Listing, print_findings, verdict};
+use super::offline::SnapshotArg;
 use super::output;
-use crate::checks::{self, Check, Selection};
-use crate::machine::Run;
-use crate::model::Verdict;
-use crate::playbook::did_you_mean;
-use crate::report::{BOLD, PLAIN};
+use crate::{CliError, Exit};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,7 +36,7 @@ pub struct Args {
     #[arg(long, value_name = "STATUS", value_enum, default_value = "block", ignore_case = true)]
     fail_on: FailOn,
     #[command(flatten)]
-    from: super::offline::SnapshotArg,
+    from: SnapshotArg,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -47,17 +50,18 @@ pub async fn run(
     Args { all, only, skip, namespaces, list, fail_on, from }: Args,
 ) -> Outcome {
     let selection = Selection { only, skip, namespaces };
-    refuse_mistakes(&selection)?;
+    validate_selection(&selection)?;
     if list {
         return describe(globals, &selection.checks());
     }
     let context = from.context(globals)?;
-    let findings = context.judge(Run::bequest, |subject| match selection.stray_namespace(subject.seen)? {
-        Some(pattern) => Ok(Err(pattern)),
-        None => Ok(Ok((selection.findings(subject)?, subject.playbook.way_left()))),
-    });
+    let findings =
+        context.judge(Run::carried_over, |desired| match selection.stray_namespace(desired.seen)? {
+            Some(pattern) => Ok(Err(pattern)),
+            None => Ok(Ok((selection.findings(desired)?, desired.playbook.remaining_upgrade()))),
+        });
     let (findings, way) = findings.await?.map_err(|pattern| {
-        Fault::new(
+        CliError::new(
             Exit::BadInput,
             format!("`{pattern}` matches no namespace of this cluster"),
             "correct `--namespace`",
@@ -79,7 +83,7 @@ pub async fn run(
 
 fn describe(globals: &Globals, checks: &[Check]) -> Outcome {
     let entry =
-        |check: &Check| json!({ "check": check.id, "finds": check.finds, "can_block": !check.advises });
+        |check: &Check| json!({ "check": check.id, "finds": check.finds, "can_block": !check.is_advisory });
     globals.output.print(&json!({ "checks": checks.iter().map(entry).collect::<Vec<_>>() }), |page| {
         let width = checks.iter().map(|check| check.id.len()).max().unwrap_or(0);
         for check in checks {
@@ -89,14 +93,14 @@ fn describe(globals: &Globals, checks: &[Check]) -> Outcome {
     Ok(Exit::Done)
 }
 
-fn refuse_mistakes(selection: &Selection) -> Result<(), Fault> {
+fn validate_selection(selection: &Selection) -> Result<(), CliError> {
     if let Some(pattern) = selection.stray_pattern() {
         let ids: Vec<_> = checks::PREFLIGHT.iter().map(|check| check.id).collect();
         let hint = did_you_mean(pattern, &ids).unwrap_or("`ekslift check --list` shows every id".into());
-        return Err(Fault::new(Exit::BadInput, format!("`{pattern}` matches no preflight check"), hint));
+        return Err(CliError::new(Exit::BadInput, format!("`{pattern}` matches no preflight check"), hint));
     }
     if selection.checks().is_empty() {
-        return Err(Fault::new(Exit::BadInput, "`--skip` leaves no check to run", "skip fewer"));
+        return Err(CliError::new(Exit::BadInput, "`--skip` leaves no check to run", "skip fewer"));
     }
     Ok(())
 }

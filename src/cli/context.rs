@@ -1,21 +1,28 @@
-//! The global options, and what they lead to: the playbook, its state folder and its cluster.
+//! The global options, and what they lead to: the playbook, its state directory and its cluster.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ekslift_adapters::aws;
+use ekslift_adapters::store::StateDir;
+use ekslift_adapters::terraform::{System, TerraformWorkdir};
+use ekslift_core::checks;
+use ekslift_core::journal::Record;
+use ekslift_core::machine::Run;
+use ekslift_core::target::DesiredState;
+use ekslift_model::clock::Clock;
+use ekslift_model::snapshot::Snapshot;
+use ekslift_model::text::shell_word;
+use ekslift_model::upgrade::Recorded;
+use ekslift_model::{ApiErrorKind, ReadResult, RunId};
+use ekslift_playbook::{ClusterSettings, Loaded, Playbook, VersionData};
+use ekslift_report::{DIM, Page};
+use ekslift_runner::{Network, Observer};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::exit::{Exit, Fault};
 use super::output::Format;
-use crate::checks::{self, Subject};
-use crate::clock::Clock;
-use crate::machine::{Record, Run};
-use crate::model::{Recorded, RunId, Seen, shell_word};
-use crate::playbook::{self, Loaded, Playbook, VersionData};
-use crate::report::{DIM, Page};
-use crate::runner::{Network, Observer};
-use crate::snapshot::Snapshot;
-use crate::store::Folder;
+use super::{offline, output, waive};
+use crate::{CliError, Exit};
 
 const DEFAULT_PLAYBOOK: &str = "ekslift.yaml";
 
@@ -41,46 +48,48 @@ pub struct Globals {
     pub output: Format,
 }
 
+/// What a command works with: the loaded playbook, the cluster's state directory and the output options.
 pub struct Context {
     pub playbook: Playbook,
     pub versions: VersionData,
-    pub folder: Folder,
+    pub state_dir: StateDir,
     pub format: Format,
-    /// How to name this command in a hint, so that the hint can be pasted.
+    /// `ekslift` with the global flags that were given, so that a command in a hint can be pasted.
     pub ekslift: String,
-    /// What is judged in place of the live cluster.
+    /// With `--snapshot`, the snapshot that is read in place of the live cluster.
     pub snapshot: Option<Arc<Snapshot>>,
 }
 
 impl Globals {
-    /// Whether one was named, or is in the usual place.
+    /// Whether a playbook was named, or the default one exists.
     pub fn has_playbook(&self) -> bool {
         self.playbook != Path::new(DEFAULT_PLAYBOOK) || self.playbook.exists()
     }
 
-    pub fn load_playbook(&self) -> Result<Loaded, Fault> {
-        Ok(playbook::load(&self.playbook, &checks::ids())?)
+    pub fn load_playbook(&self) -> Result<Loaded, CliError> {
+        Ok(ekslift_playbook::load(&self.playbook, &checks::ids())?)
     }
 
-    pub fn context(&self) -> Result<Context, Fault> {
+    pub fn context(&self) -> Result<Context, CliError> {
         self.context_of(self.load_playbook()?)
     }
 
-    pub fn context_of(&self, Loaded { mut playbook, versions }: Loaded) -> Result<Context, Fault> {
+    pub fn context_of(&self, Loaded { mut playbook, versions }: Loaded) -> Result<Context, CliError> {
         let platform = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("ekslift"));
         let root = self.state_dir.clone().or_else(platform);
         let root = root.ok_or_else(|| {
-            Fault::new(Exit::BadInput, "there is no home folder to keep runs in", "give `--state-dir`")
+            CliError::new(Exit::BadInput, "there is no home folder to keep runs in", "give `--state-dir`")
         })?;
-        let folder = folder_of(&playbook, &root);
-        // Doing without them can only block more, and a damaged file must not keep anyone from halting.
-        if let Err(fault) = super::waive::add_given(&folder, &mut playbook) {
-            super::output::note(format_args!("no recorded waiver counts: {}", fault.message));
+        let state_dir = dir_of(&playbook, &root);
+        // Carry on without the recorded waivers. That can only block more, and a damaged waiver file must not
+        // keep anyone from halting a run.
+        if let Err(error) = waive::add_given(&state_dir, &mut playbook) {
+            output::note(format_args!("no recorded waiver counts: {}", error.message));
         }
         Ok(Context {
             playbook,
             versions,
-            folder,
+            state_dir,
             format: self.output,
             ekslift: self.invocation(),
             snapshot: None,
@@ -108,38 +117,39 @@ impl Globals {
 }
 
 impl Context {
-    pub async fn network(&self) -> Result<Network, Fault> {
+    pub async fn network(&self) -> Result<Network, CliError> {
         if let Some(snapshot) = &self.snapshot {
-            return Ok(super::offline::network(snapshot));
+            return Ok(offline::network(snapshot));
         }
-        let terraform = Some(crate::driver::Workshop {
-            launcher: Arc::new(crate::driver::System),
-            folder: self.folder.path().join("terraform"),
-            announce: |text| super::output::progress(Page::default().line(DIM, text)),
+        let terraform = Some(TerraformWorkdir {
+            launcher: Arc::new(System),
+            folder: self.state_dir.path().join("terraform"),
+            announce: |text| output::progress(Page::default().line(DIM, text)),
         });
         Ok(Network { terraform, ..network_to(&self.playbook.cluster).await? })
     }
 
-    pub async fn observer(&self) -> Result<Observer, Fault> {
+    pub async fn observer(&self) -> Result<Observer, CliError> {
         Ok(Observer::new(self.network().await?, &self.playbook))
     }
 
     /// Reads the journal's mirror, so it works beside a live runner.
-    pub fn records(&self, run: &RunId) -> Result<Vec<Record>, Fault> {
-        Ok(self.folder.records(run)?)
+    pub fn records(&self, run: &RunId) -> Result<Vec<Record>, CliError> {
+        Ok(self.state_dir.records(run)?)
     }
 
-    pub fn last_run(&self) -> Result<Option<Run>, Fault> {
-        let Some(id) = self.folder.runs()?.pop() else { return Ok(None) };
+    pub fn last_run(&self) -> Result<Option<Run>, CliError> {
+        let Some(id) = self.state_dir.runs()?.pop() else { return Ok(None) };
         Ok(Some(Run::replay(&self.records(&id)?)?))
     }
 
-    /// Judges the live cluster for its next hop, with what `recall` takes from the last run if that was this same upgrade.
+    /// Runs `judge` against the cluster for its next hop. If the last run was this same upgrade, `recall` picks
+    /// what is carried over from that run.
     pub async fn judge<T>(
         &self,
         recall: fn(&Run) -> Recorded,
-        judge: impl Fn(&Subject) -> Seen<T>,
-    ) -> Result<T, Fault> {
+        judge: impl Fn(&DesiredState) -> ReadResult<T>,
+    ) -> Result<T, CliError> {
         let (last, mut observer) = (self.last_run()?, self.observer().await?);
         let playbook = Box::pin(observer.aim_at_next_hop(last.as_ref())).await?;
         let (playbook, versions, now) = (&playbook, &self.versions, observer.clock().now());
@@ -152,39 +162,32 @@ impl Context {
                 .unwrap_or_default())
         });
         let recorded = &match recorded.await {
-            // The findings will name the permission.
-            Err(failure) if failure.kind == crate::model::FailureKind::Denied => Recorded::default(),
+            // Carry on: the checks will report the missing permission as a finding.
+            Err(failure) if failure.kind == ApiErrorKind::Denied => Recorded::default(),
             recorded => recorded?,
         };
-        let judged = observer
-            .conclude(|seen| judge(&Subject { playbook, versions, recorded, rollback: None, seen, now }));
-        Ok(if playbook.terraform_roots().is_empty() { judged.await } else { tidily(judged).await? }?)
+        let judged = observer.conclude(|seen| {
+            judge(&DesiredState { playbook, versions, recorded, rollback: None, seen, now })
+        });
+        Ok(if playbook.terraform_roots().is_empty() { judged.await } else { drop_on_signal(judged).await? }?)
     }
 }
 
-pub fn folder_of(playbook: &Playbook, state_dir: &Path) -> Folder {
-    // Staging and production often share a name.
+pub fn dir_of(playbook: &Playbook, state_dir: &Path) -> StateDir {
+    // Include the region and account, since staging and production clusters often share a name.
     let cluster = &playbook.cluster;
     let name = [Some(&*cluster.name), cluster.region.as_deref(), cluster.account.as_deref()];
-    Folder::new(state_dir.join(name.into_iter().flatten().collect::<Vec<_>>().join(".")))
+    StateDir::new(state_dir.join(name.into_iter().flatten().collect::<Vec<_>>().join(".")))
 }
 
-/// The real AWS and the real time, with no other program to run.
-pub async fn network_to(cluster: &playbook::ClusterSettings) -> Result<Network, Fault> {
-    let aws = crate::aws::load_config(cluster).await?;
-    Ok(Network {
-        aws,
-        proof_at: crate::bundle::proof_at,
-        kubernetes: None,
-        web: None,
-        clock: Clock::system(),
-        terraform: None,
-        snapshot: None,
-    })
+/// Connects to the real AWS on the system clock, with no Terraform.
+pub async fn network_to(cluster: &ClusterSettings) -> Result<Network, CliError> {
+    let aws = aws::load_config(cluster).await?;
+    Ok(Network { aws, kubernetes: None, web: None, clock: Clock::system(), terraform: None, snapshot: None })
 }
 
-/// Drops `work` before a signal ends the process, which stops its Terraform and deletes its plan.
-async fn tidily<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
+/// On SIGINT or SIGTERM, drops `work` before exiting, which stops its Terraform process and deletes its plan file.
+async fn drop_on_signal<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
     let kinds = [SignalKind::interrupt(), SignalKind::terminate()];
     let (mut interrupt, mut terminate) = (signal(kinds[0])?, signal(kinds[1])?);
     let kind = tokio::select! {

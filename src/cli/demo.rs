@@ -4,22 +4,27 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::context::{Context, Globals, folder_of};
+use ekslift_core::checks;
+use ekslift_core::journal::Limits;
+use ekslift_core::status::Status;
+use ekslift_model::clock;
+use ekslift_model::clock::Clock;
+use ekslift_model::text::shell_word;
+use ekslift_rehearsal::in_process;
+use ekslift_report::{DIM, Document, Page};
+use ekslift_sim::Sim;
+use ekslift_sim::scenario::Scenario;
+
+use super::context::{Context, Globals, dir_of};
 use super::evidence::Which;
-use super::exit::{Exit, Fault, Outcome};
+use super::exit::Outcome;
+use super::output;
 use super::report::Destination;
 use super::session::in_session;
 use super::sim::ScenarioArg;
-use super::{in_process, output};
-use crate::clock::{self, Clock};
-use crate::machine::Limits;
-use crate::model::shell_word;
-use crate::report::{self, DIM, Document, Page};
-use crate::runner::Status;
-use crate::sim::{Scenario, Sim};
-use crate::{checks, playbook};
+use crate::{CliError, Exit};
 
-/// How many times faster than life.
+/// How many times faster than real time the demo runs.
 #[derive(Clone, Copy)]
 enum Speed {
     Times(u32),
@@ -58,7 +63,7 @@ pub async fn run(
 ) -> Outcome {
     let scenario = Scenario::load(&name)?;
     let destination = report_file.as_deref().map(|path| Destination::new(path, None)).transpose()?;
-    dir.as_deref().map(claim).transpose()?;
+    dir.as_deref().map(create_empty_dir).transpose()?;
     let clock = Clock::starting_at(Clock::system().now());
     let sim = Sim::new(&scenario, clock.clone());
     tokio::spawn(sim.clone().run());
@@ -70,7 +75,8 @@ pub async fn run(
         Speed::Max => "with every wait skipped".into(),
     };
 
-    let loaded = playbook::parse("the scenario's playbook", sim.playbook().as_bytes(), &checks::ids())?;
+    let loaded =
+        ekslift_playbook::parse("the scenario's playbook", sim.playbook().as_bytes(), &checks::ids())?;
     let scratch = tempfile::tempdir()?;
     let home = dir.as_deref().unwrap_or(scratch.path());
     if dir.is_some() {
@@ -79,7 +85,7 @@ pub async fn run(
     }
     let context = Context {
         snapshot: None,
-        folder: folder_of(&loaded.playbook, &home.join("state")),
+        state_dir: dir_of(&loaded.playbook, &home.join("state")),
         playbook: loaded.playbook,
         versions: loaded.versions,
         format: globals.output,
@@ -99,13 +105,13 @@ pub async fn run(
     output::progress(Page::default().end());
     if context.format == output::Format::Text {
         let mut page = Page::default();
-        report::outcome(&mut page, &Status::of(&run, clock.now()));
+        ekslift_report::outcome(&mut page, &Status::of(&run, clock.now()));
         output::result(&page);
     }
     if let Some(destination) = destination {
-        let (mut dossier, _) = Which::default().dossier(&context)?;
-        dossier.simulated = true;
-        destination.write(&Document::of(&dossier))?;
+        let (mut run_history, _) = Which::default().run_history(&context)?;
+        run_history.simulated = true;
+        destination.write(&Document::of(&run_history))?;
     }
     output::next(format_args!(
         "`ekslift sim serve --dir practice --scenario {}` lets you drive it yourself",
@@ -114,8 +120,8 @@ pub async fn run(
     Ok(Exit::of_run(&run))
 }
 
-/// A run that is already there belongs to a cluster that no longer exists.
-fn claim(dir: &Path) -> Result<(), Fault> {
+/// Creates `dir`, and refuses one that is not empty: a run kept there belongs to a cluster that no longer exists.
+fn create_empty_dir(dir: &Path) -> Result<(), CliError> {
     let problem = match fs::create_dir_all(dir).and_then(|()| fs::read_dir(dir)).map(|mut files| files.next())
     {
         Ok(None) => return Ok(()),
@@ -123,10 +129,11 @@ fn claim(dir: &Path) -> Result<(), Fault> {
         Err(error) => error.to_string(),
     };
     let message = format!("cannot keep the demo in {dir:?}: {problem}");
-    Err(Fault::new(Exit::BadInput, message, "give `--dir` a new or empty folder"))
+    Err(CliError::new(Exit::BadInput, message, "give `--dir` a new or empty folder"))
 }
 
-/// The runtime skips every wait, so this alone takes real time. A slow machine only makes the demo longer.
+/// Slows the demo to `speed` times real time. The runtime skips every other wait, so only this task takes real
+/// time, and a slow machine only makes the demo longer.
 async fn slow_to_watching_pace(clock: Clock, speed: u32) {
     const STEP: Duration = Duration::from_secs(2);
     loop {

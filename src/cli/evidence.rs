@@ -2,15 +2,19 @@
 
 use std::io::IsTerminal;
 
+use ekslift_adapters::store::StateDir;
+use ekslift_core::history::RunHistory;
+use ekslift_core::journal::{Evidence, Record};
+use ekslift_core::machine::Run;
+use ekslift_model::RunId;
+use ekslift_model::journal::Chain;
+use ekslift_report::{PLAIN, Page};
 use serde_json::json;
 
 use super::context::{Context, Globals};
-use super::exit::{Exit, Fault, Outcome};
+use super::exit::Outcome;
 use super::{bundle, output};
-use crate::machine::{Evidence, Record, Run};
-use crate::model::RunId;
-use crate::report::{Dossier, PLAIN, Page};
-use crate::store::{Chain, Folder};
+use crate::{CliError, Exit};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -53,47 +57,48 @@ pub fn run(globals: &Globals, command: Command) -> Outcome {
 }
 
 impl Which {
-    fn replay(&self, context: &Context) -> Result<Run, Fault> {
-        Ok(Run::replay(&context.records(&chosen(&context.folder, self)?)?)?)
+    fn replay(&self, context: &Context) -> Result<Run, CliError> {
+        Ok(Run::replay(&context.records(&chosen(&context.state_dir, self)?)?)?)
     }
 
-    /// The journal is read once, so that beside a live runner the two still agree.
-    pub fn dossier(&self, context: &Context) -> Result<(Dossier, Chain), Fault> {
-        self.dossier_in(&context.folder)
+    /// The chosen run's history and hash chain. Both come from one read of the journal, so they agree even
+    /// while a runner is appending to it.
+    pub fn run_history(&self, context: &Context) -> Result<(RunHistory, Chain), CliError> {
+        self.run_history_in(&context.state_dir)
     }
 
-    pub fn dossier_in(&self, folder: &Folder) -> Result<(Dossier, Chain), Fault> {
-        let id = chosen(folder, self)?;
-        // Asked first: a runner that exits meanwhile has written its last record by then.
-        let was_alive = folder.runner_alive();
-        let chain = folder.chain(&id)?;
-        let alive = (was_alive || folder.runner_alive()) && folder.runs()?.last() == Some(&id);
-        let read = |digest: &_| folder.evidence(digest).inspect_err(|error| output::note(error)).ok();
-        let mut dossier = Dossier::of(chain.records()?, alive, read)?;
-        dossier.head = chain.head();
-        // A later journal that cannot be read must not keep anyone from this one.
-        let later = folder.runs()?.into_iter().skip_while(|it| *it != id).skip(1);
-        let mut later = later.filter_map(|it| Run::replay(&folder.records::<Record>(&it).ok()?).ok());
-        dossier.undone_by = later.find(|it| it.undoes(&dossier.run)).map(|it| it.id);
-        Ok((dossier, chain))
+    pub fn run_history_in(&self, state_dir: &StateDir) -> Result<(RunHistory, Chain), CliError> {
+        let id = chosen(state_dir, self)?;
+        // Check for a runner before reading the journal: one that exits in between has written its last record.
+        let was_alive = state_dir.runner_alive();
+        let chain = state_dir.chain(&id)?;
+        let alive = (was_alive || state_dir.runner_alive()) && state_dir.runs()?.last() == Some(&id);
+        let read = |digest: &_| state_dir.evidence(digest).inspect_err(|error| output::note(error)).ok();
+        let mut run_history = RunHistory::of(chain.records()?, alive, read)?;
+        run_history.head = chain.head();
+        // Skip later runs whose journals cannot be read, so that they do not make this run unreadable too.
+        let later = state_dir.runs()?.into_iter().skip_while(|it| *it != id).skip(1);
+        let mut later = later.filter_map(|it| Run::replay(&state_dir.records::<Record>(&it).ok()?).ok());
+        run_history.undone_by = later.find(|it| it.undoes(&run_history.run)).map(|it| it.id);
+        Ok((run_history, chain))
     }
 }
 
-fn chosen(folder: &Folder, which: &Which) -> Result<RunId, Fault> {
+fn chosen(state_dir: &StateDir, which: &Which) -> Result<RunId, CliError> {
     let found =
-        folder.runs()?.into_iter().rfind(|id| which.run.as_deref().is_none_or(|wanted| wanted == &**id));
+        state_dir.runs()?.into_iter().rfind(|id| which.run.as_deref().is_none_or(|wanted| wanted == &**id));
     found.ok_or_else(|| {
-        let folder = folder.path().display();
+        let state_dir = state_dir.path().display();
         let (message, hint) = match &which.run {
             Some(wanted) => {
-                (format!("{folder} has no run {wanted}"), "`ekslift history` lists those that it has")
+                (format!("{state_dir} has no run {wanted}"), "`ekslift history` lists those that it has")
             }
             None => (
-                format!("no runs are kept in {folder}"),
+                format!("no runs are kept in {state_dir}"),
                 "evidence stays where the run was made; check `--state-dir`",
             ),
         };
-        Fault::new(Exit::BadInput, message, hint)
+        CliError::new(Exit::BadInput, message, hint)
     })
 }
 
@@ -109,17 +114,17 @@ fn list(context: &Context, run: &Run) {
     });
 }
 
-fn show(context: &Context, run: &Run, name: &str) -> Result<(), Fault> {
+fn show(context: &Context, run: &Run, name: &str) -> Result<(), CliError> {
     let Some(item) = run.evidence.iter().rfind(|item| item.name.ends_with(name) && !name.is_empty()) else {
         let message = format!("run {} has no evidence named {name}", run.id);
-        return Err(Fault::new(Exit::BadInput, message, "`ekslift evidence list` shows the names"));
+        return Err(CliError::new(Exit::BadInput, message, "`ekslift evidence list` shows the names"));
     };
-    let content = context.folder.evidence(&item.digest)?;
+    let content = context.state_dir.evidence(&item.digest)?;
     if !std::io::stdout().is_terminal() {
         output::bytes(&content);
         return Ok(());
     }
-    // A log can hold anything, and a terminal would obey it.
+    // Evidence such as a pod log can hold escape sequences, so sanitise it before it reaches a terminal.
     let mut page = Page::default();
     for line in String::from_utf8_lossy(&content).lines() {
         page.line(PLAIN, line);

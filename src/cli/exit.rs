@@ -2,17 +2,22 @@
 
 use std::process::ExitCode;
 
+use ekslift_adapters::aws::ConfigError;
+use ekslift_core::journal::Reason;
+use ekslift_core::machine::Run;
+use ekslift_core::{journal, machine};
+use ekslift_model::journal::StoreError;
+use ekslift_model::upgrade::Finding;
+use ekslift_model::{ApiError, ApiErrorKind, cause_chain, text};
+use ekslift_playbook::{Diagnostic, PlaybookError};
+use ekslift_rehearsal::RehearsalError;
+use ekslift_report::{BAD, PLAIN, Page};
+use ekslift_sim::ServeError;
+use ekslift_sim::scenario::ScenarioError;
 use serde_json::json;
 
-use super::output::{self, Format};
-use crate::aws::ConfigError;
-use crate::machine::{self, Reason, Run};
-use crate::model::{Failure, FailureKind, Finding, cause_chain};
-use crate::playbook::{Diagnostic, PlaybookError};
-use crate::report::{BAD, PLAIN, Page};
-use crate::runner;
-use crate::sim::{ScenarioError, ServeError};
-use crate::store::StoreError;
+use super::output;
+use super::output::Format;
 
 pub const CODES: &str = "\
 Exit codes:
@@ -21,8 +26,10 @@ Exit codes:
   2  bad usage or input        6  credentials need renewing
   3  blocked by a finding      7  another runner holds the run";
 
-pub type Outcome = Result<Exit, Fault>;
+/// The result of a command: its exit code, or an error to report.
+pub type Outcome = Result<Exit, CliError>;
 
+/// The process's exit code. `CODES` says what each one means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Done = 0,
@@ -37,10 +44,14 @@ pub enum Exit {
 
 impl Exit {
     pub fn of_run(run: &Run) -> Self {
-        let automatic = run.rollback.is_some_and(|request| request.automatic);
+        let automatic = run.lifecycle.rollback().is_some_and(|request| request.automatic);
         match run.stop().map(|stop| stop.reason) {
-            None if automatic && run.outcome == Some(machine::Outcome::RolledBack) => Self::Halted,
-            None if run.outcome == Some(machine::Outcome::Done) && run.has_failed_verification() => {
+            None if automatic && run.lifecycle.outcome() == Some(journal::Outcome::RolledBack) => {
+                Self::Halted
+            }
+            None if run.lifecycle.outcome() == Some(journal::Outcome::Done)
+                && run.has_failed_verification() =>
+            {
                 Self::Blocked
             }
             None | Some(Reason::Until | Reason::ImagesPinned) => Self::Done,
@@ -52,7 +63,7 @@ impl Exit {
     }
 
     pub fn of_findings(findings: &[Finding]) -> Self {
-        if findings.iter().any(Finding::holds_run) { Self::Blocked } else { Self::Done }
+        if findings.iter().any(Finding::blocks_run) { Self::Blocked } else { Self::Done }
     }
 }
 
@@ -62,21 +73,21 @@ impl From<Exit> for ExitCode {
     }
 }
 
-/// A command's failure: the cause, and the next move.
+/// A command's failure: its exit code, what went wrong, and a hint at what to do next.
 #[derive(Debug)]
-pub struct Fault {
+pub struct CliError {
     pub exit: Exit,
     pub message: String,
     hint: Option<String>,
     diagnostics: Vec<Diagnostic>,
 }
 
-impl Fault {
+impl CliError {
     pub fn new(exit: Exit, message: impl ToString, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..Self::bare(exit, message.to_string()) }
     }
 
-    /// For a fault of another cluster's run, whose hint must not be pasted with this one's playbook.
+    /// Rewords the hint of an error about another cluster's run, so that nobody pastes it with this cluster's playbook.
     pub fn of_another_cluster(mut self) -> Self {
         if let Some(hint) = self.hint.as_mut().filter(|hint| hint.contains("`ekslift ")) {
             *hint = format!("with the other cluster's playbook: {}", hint.replace("`ekslift ", "`"));
@@ -112,27 +123,27 @@ impl Fault {
     }
 }
 
-impl From<PlaybookError> for Fault {
+impl From<PlaybookError> for CliError {
     fn from(error: PlaybookError) -> Self {
-        let message = format!("the playbook has {}", crate::model::count(error.diagnostics.len(), "error"));
+        let message = format!("the playbook has {}", text::count(error.diagnostics.len(), "error"));
         let hint = "follow the help above; `ekslift validate` checks the playbook offline";
         Self { diagnostics: error.diagnostics, ..Self::new(Exit::BadInput, message, hint) }
     }
 }
 
-impl From<Failure> for Fault {
-    fn from(failure: Failure) -> Self {
+impl From<ApiError> for CliError {
+    fn from(failure: ApiError) -> Self {
         let (exit, then) = match failure.kind {
-            FailureKind::Credentials => (Exit::Credentials, "; `ekslift resume` then continues an open run"),
-            FailureKind::NotFound | FailureKind::Refused | FailureKind::Offline => (Exit::BadInput, ""),
-            FailureKind::Denied => (Exit::Blocked, ""),
-            FailureKind::Busy | FailureKind::Transient => (Exit::Unexpected, ""),
+            ApiErrorKind::Credentials => (Exit::Credentials, "; `ekslift resume` then continues an open run"),
+            ApiErrorKind::NotFound | ApiErrorKind::Refused | ApiErrorKind::Offline => (Exit::BadInput, ""),
+            ApiErrorKind::Denied => (Exit::Blocked, ""),
+            ApiErrorKind::Busy | ApiErrorKind::Transient => (Exit::Unexpected, ""),
         };
         Self::new(exit, &failure, failure.fix() + then)
     }
 }
 
-impl From<StoreError> for Fault {
+impl From<StoreError> for CliError {
     fn from(error: StoreError) -> Self {
         let (exit, then) = match error {
             StoreError::Locked { .. } => (Exit::Held, "; if it hangs, killing its process is safe"),
@@ -143,14 +154,14 @@ impl From<StoreError> for Fault {
     }
 }
 
-impl From<runner::Error> for Fault {
-    fn from(error: runner::Error) -> Self {
-        use runner::Error::*;
+impl From<ekslift_runner::Error> for CliError {
+    fn from(error: ekslift_runner::Error) -> Self {
+        use ekslift_runner::Error::*;
         match error {
             Store(error) => error.into(),
             Call(failure) => failure.into(),
             Journal(error) => error.into(),
-            Misfit { message, hint } => Self::new(Exit::BadInput, message, hint),
+            BadInput { message, hint } => Self::new(Exit::BadInput, message, hint),
             Held { message, hint } => Self::new(Exit::Held, message, hint),
             Blocked => Self::new(Exit::Blocked, error, "mend or waive it, or choose a smaller `--scope`"),
             NotApproved => {
@@ -160,7 +171,20 @@ impl From<runner::Error> for Fault {
     }
 }
 
-impl From<machine::IllegalEvent> for Fault {
+impl From<RehearsalError> for CliError {
+    fn from(error: RehearsalError) -> Self {
+        match error {
+            RehearsalError::Runner(error) => error.into(),
+            RehearsalError::Runtime(error) => error.into(),
+            RehearsalError::NeverEnded => {
+                let hint = "report this as a fault in ekslift, with `ekslift snapshot --anonymize`";
+                Self::new(Exit::Unexpected, error, hint)
+            }
+        }
+    }
+}
+
+impl From<machine::IllegalEvent> for CliError {
     fn from(error: machine::IllegalEvent) -> Self {
         let hint = "report this as a fault in ekslift; to go on, move the state folder aside \
                     and run `ekslift resume --take-over`";
@@ -168,26 +192,26 @@ impl From<machine::IllegalEvent> for Fault {
     }
 }
 
-impl From<ConfigError> for Fault {
+impl From<ConfigError> for CliError {
     fn from(error: ConfigError) -> Self {
         Self::new(Exit::BadInput, &error, error.hint())
     }
 }
 
-impl From<ScenarioError> for Fault {
+impl From<ScenarioError> for CliError {
     fn from(error: ScenarioError) -> Self {
         Self::bare(Exit::BadInput, cause_chain(&error))
     }
 }
 
-impl From<ServeError> for Fault {
+impl From<ServeError> for CliError {
     fn from(error: ServeError) -> Self {
         let ours = matches!(error, ServeError::Listen(_) | ServeError::Certificate(_));
         Self::bare(if ours { Exit::Unexpected } else { Exit::BadInput }, cause_chain(&error))
     }
 }
 
-impl From<std::io::Error> for Fault {
+impl From<std::io::Error> for CliError {
     fn from(error: std::io::Error) -> Self {
         Self::bare(Exit::Unexpected, cause_chain(&error))
     }

@@ -1,25 +1,27 @@
 //! How the commands that judge a cluster print their findings, and exit.
 
+use ekslift_model::text::shell_word;
+use ekslift_model::upgrade::{Finding, Journey};
+use ekslift_report::{BOLD, DIM, PLAIN};
 use serde_json::json;
 
 use super::context::Context;
-use super::exit::Exit;
 use super::output;
-use crate::model::{Finding, Journey, shell_word};
-use crate::report::{self, BOLD, DIM, PLAIN};
+use crate::Exit;
 
+/// Whether every finding is printed, or similar findings are summarised in one line.
 pub enum Listing {
     Whole,
-    /// With the flag by which this command lists each finding.
+    /// `whole_by` is the flag that makes this command list every finding.
     Summed {
         whole_by: &'static str,
     },
 }
 
-/// The exit code for these findings. If they hold the run, the last line says to give `command` again.
+/// The exit code for these findings. If one blocks the run, also prints how to waive it and rerun `command`.
 pub fn verdict(context: &Context, findings: &[Finding], command: &str) -> Exit {
     let ekslift = &context.ekslift;
-    if let Some(Finding { check, object, hop, .. }) = findings.iter().find(|finding| finding.holds_run()) {
+    if let Some(Finding { check, object, hop, .. }) = findings.iter().find(|finding| finding.blocks_run()) {
         let hop = hop.map(|to| format!(" --hop {to}")).unwrap_or_default();
         output::next(format_args!(
             "follow each fix, or accept a finding as in `{ekslift} waive {}{hop} --reason TEXT`; then `{ekslift} {command}`",
@@ -39,16 +41,16 @@ pub fn print_findings(
     let document = json!({ "cluster": playbook.cluster.name, "from": from, "to": to, "findings": findings });
     context.format.print(&document, |page| {
         match listing {
-            Listing::Whole => report::every_finding(page, findings),
-            Listing::Summed { .. } => report::findings(page, "", findings, true),
+            Listing::Whole => ekslift_report::every_finding(page, findings),
+            Listing::Summed { .. } => ekslift_report::findings(page, "", findings, true),
         }
         if !page.as_str().is_empty() {
             page.end();
         }
         page.put(BOLD, format_args!("{}, {from} to {to}", playbook.cluster.name));
-        page.put(PLAIN, format_args!(": {}", report::tally(findings)));
+        page.put(PLAIN, format_args!(": {}", ekslift_report::tally(findings)));
         if let Listing::Summed { whole_by } = listing
-            && report::leaves_some_out(findings)
+            && ekslift_report::leaves_some_out(findings)
         {
             page.put(DIM, format_args!(" (`{whole_by}` lists each)"));
         }

@@ -1,21 +1,25 @@
 //! `ekslift guard`
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use ekslift_core::checks;
+use ekslift_model::clock::Clock;
+use ekslift_model::upgrade::Phase;
+use ekslift_model::{ClusterName, Minor};
+use ekslift_playbook::{HopPlaybook, Playbook};
+use ekslift_report::{BOLD, PLAIN};
+use ekslift_terraform::{Intent, MOST_PLAN_BYTES, Plan};
 use serde_json::json;
+use strum::VariantArray;
 
 use super::context::Globals;
-use super::exit::{Exit, Fault, Outcome};
+use super::exit::Outcome;
 use super::flags::one_of;
 use super::output;
-use crate::checks;
-use crate::clock::Clock;
-use crate::model::{ClusterName, Minor, Phase};
-use crate::playbook::Playbook;
-use crate::report::{self, BOLD, PLAIN};
-use crate::terraform::{self, Intent, MOST_PLAN_BYTES, Plan};
+use crate::{CliError, Exit};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,7 +27,7 @@ pub struct Args {
     #[arg(value_name = "PLAN_JSON")]
     plan: PathBuf,
     /// The phase that the plan is for
-    #[arg(long, value_name = "PHASE", ignore_case = true, value_parser = one_of(Phase::ALL, Phase::as_str))]
+    #[arg(long, value_name = "PHASE", ignore_case = true, value_parser = one_of(Phase::VARIANTS))]
     phase: Phase,
     /// The cluster's name [default: the playbook's]
     #[arg(long, value_name = "NAME")]
@@ -38,14 +42,14 @@ pub fn run(globals: &Globals, args: &Args) -> Outcome {
     let plan = read(&args.plan)?;
     let now = Clock::system().now();
     let waive = |finding| checks::waive(finding, &playbook.waivers, now);
-    let findings = terraform::guard(&plan, &Intent::phase(&playbook, args.phase), &waive);
-    let Playbook { cluster, from, to, .. } = &playbook;
+    let findings = ekslift_terraform::guard(&plan, &Intent::phase(&playbook, args.phase), &waive);
+    let (cluster, from, to) = (&playbook.cluster, playbook.from, playbook.to);
     let document =
         json!({ "cluster": cluster.name, "from": from, "to": to, "phase": args.phase, "findings": findings });
     globals.output.print(&document, |page| {
-        report::every_finding(page, &findings);
+        ekslift_report::every_finding(page, &findings);
         page.end().put(BOLD, format_args!("{}, {from} to {to}, {}", cluster.name, args.phase));
-        page.line(PLAIN, format_args!(": {}", report::tally(&findings)));
+        page.line(PLAIN, format_args!(": {}", ekslift_report::tally(&findings)));
     });
     let exit = Exit::of_findings(&findings);
     if exit == Exit::Blocked {
@@ -56,8 +60,8 @@ pub fn run(globals: &Globals, args: &Args) -> Outcome {
     Ok(exit)
 }
 
-/// The playbook, if it is for the upgrade that the flags name, and else one with no pins and no waivers.
-fn playbook(globals: &Globals, args: &Args) -> Result<Playbook, Fault> {
+/// The playbook on disk if it is for the upgrade that the flags name, or else a minimal one with no pins or waivers.
+fn playbook(globals: &Globals, args: &Args) -> Result<HopPlaybook, CliError> {
     let written = globals.has_playbook().then(|| globals.load_playbook()).transpose()?.map(|it| it.playbook);
     let name = args
         .cluster
@@ -66,23 +70,23 @@ fn playbook(globals: &Globals, args: &Args) -> Result<Playbook, Fault> {
         .or_else(|| Some(written.as_ref()?.cluster.name.clone()));
     let (Some(name), Some(to)) = (name, args.to.or_else(|| Some(written.as_ref()?.to))) else {
         let message = "there is no playbook to name the cluster and the target";
-        return Err(Fault::new(Exit::BadInput, message, "give `--cluster NAME` and `--to MINOR`"));
+        return Err(CliError::new(Exit::BadInput, message, "give `--cluster NAME` and `--to MINOR`"));
     };
     match written {
         Some(playbook) if playbook.cluster.name == name && playbook.may_hop_to(to) => {
-            return Ok(playbook.hop(playbook.from, to));
+            return Ok(playbook.hop_to(to));
         }
-        Some(Playbook { cluster, to, .. }) => output::note(format_args!(
+        Some(Playbook { settings, to, .. }) => output::note(format_args!(
             "{} takes {} to {to}, so its pins and waivers do not count here",
             globals.playbook.display(),
-            cluster.name
+            settings.cluster.name
         )),
         None => {}
     }
-    Ok(Playbook::minimal(name, to))
+    Ok(Playbook::minimal(name, to).first_hop())
 }
 
-fn read(path: &Path) -> Result<Plan, Fault> {
+fn read(path: &Path) -> Result<Plan, CliError> {
     let is_stdin = path == Path::new("-");
     let name = if is_stdin { "stdin".into() } else { path.to_string_lossy() };
     let mut bytes = Vec::new();
@@ -90,12 +94,12 @@ fn read(path: &Path) -> Result<Plan, Fault> {
     let filled =
         if is_stdin { fill(&mut io::stdin()) } else { File::open(path).and_then(|mut file| fill(&mut file)) };
     filled.map_err(|cause| {
-        Fault::new(
+        CliError::new(
             Exit::BadInput,
             format!("cannot read {name}: {cause}"),
             "name the output of `terraform show -json PLAN`",
         )
     })?;
     Plan::parse(&bytes)
-        .map_err(|error| Fault::new(Exit::BadInput, format!("{name}: {}", error.message), error.fix))
+        .map_err(|error| CliError::new(Exit::BadInput, format!("{name}: {}", error.message), error.fix))
 }

@@ -3,18 +3,21 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use ekslift_core::plan::starter::{starter, suggested_target};
+use ekslift_core::target::DesiredState;
+use ekslift_model::text::count;
+use ekslift_model::upgrade::Recorded;
+use ekslift_model::{ClusterName, Minor};
+use ekslift_playbook::{ClusterSettings, Playbook, VersionData, values};
+use ekslift_report::{GOOD, PLAIN, WARN};
+use ekslift_runner::Observer;
 use serde_json::json;
 
 use super::context::{Globals, network_to};
-use super::exit::{Exit, Fault, Outcome};
+use super::exit::Outcome;
 use super::flags::explained;
 use super::{init_terraform, output};
-use crate::checks::Subject;
-use crate::model::{ClusterName, Minor, Recorded, count};
-use crate::plan::starter::{starter, suggested_target};
-use crate::playbook::{ClusterSettings, Playbook, VersionData, values};
-use crate::report::{self, GOOD, PLAIN, WARN};
-use crate::runner::Observer;
+use crate::{CliError, Exit};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,13 +50,17 @@ pub async fn run(globals: &Globals, args: Args) -> Outcome {
     if path.symlink_metadata().is_ok() {
         return Err(taken(path));
     }
-    let folder = terraform.as_deref().map(|dir| init_terraform::folder(dir, path)).transpose()?;
+    let relative_dir = terraform.as_deref().map(|dir| init_terraform::folder(dir, path)).transpose()?;
     let cluster =
         ClusterSettings { name: name.clone(), region, account: None, profile, role_arn, kube_context };
     let network = network_to(&cluster).await?;
-    let playbook_for = |to| Playbook { cluster: cluster.clone(), ..Playbook::minimal(name.clone(), to) };
+    let playbook_for = |to| {
+        let mut playbook = Playbook::minimal(name.clone(), to);
+        playbook.cluster = cluster.clone();
+        playbook
+    };
 
-    // The target is not known yet, and this first look does not depend on it.
+    // The target is not known yet. This first read does not depend on it, so any minor will do.
     let mut observer = Observer::new(network.clone(), &playbook_for(Minor::new(1)));
     let (live, suggested) =
         observer.conclude(|seen| Ok((seen.cluster()?.clone(), suggested_target(seen)?))).await?;
@@ -64,7 +71,7 @@ pub async fn run(globals: &Globals, args: Args) -> Outcome {
         let hint = format!(
             "give `--to {suggested}`, or leave it out; to go further, then raise `to` and move the pins under `hops`"
         );
-        return Err(Fault::new(Exit::BadInput, message, hint));
+        return Err(CliError::new(Exit::BadInput, message, hint));
     }
     let mut playbook = playbook_for(to);
     playbook.cluster.region = Some(live.identity.region().into());
@@ -72,32 +79,31 @@ pub async fn run(globals: &Globals, args: Args) -> Outcome {
 
     let (versions, recorded, now) = (&VersionData::built_in(), &Recorded::default(), network.clock.now());
     let mut observer = Observer::new(network, &playbook);
+    let hop = playbook.first_hop();
     let starter = observer
         .conclude(|seen| {
-            starter(&Subject { playbook: &playbook, versions, recorded, rollback: None, seen, now })
+            starter(&DesiredState { playbook: &hop, versions, recorded, rollback: None, seen, now })
         })
         .await?;
-    let mut text = report::starter(&playbook, &starter);
-    if let Some((dir, folder)) = terraform.zip(folder) {
+    let mut text = ekslift_report::starter(&playbook, &starter);
+    if let Some((dir, relative_dir)) = terraform.zip(relative_dir) {
         let mut discovery =
-            crate::terraform::discover(&dir, &name, observer.conclude(init_terraform::sought).await?);
+            ekslift_terraform::discover(&dir, &name, observer.conclude(init_terraform::sought).await?);
         init_terraform::settle(&mut discovery, &dir);
-        text += &report::terraform_section(&folder, &discovery);
+        text += &ekslift_report::terraform_section(&relative_dir, &discovery);
     }
     create(path, &text)?;
 
     let todo = text.lines().filter(|line| line.trim_start().starts_with("# TODO")).count();
     let unread: std::collections::BTreeSet<_> =
         starter.unread.iter().map(|it| format!("{it}; {}", it.fix())).collect();
-    let document = json!({ "playbook": path.to_string_lossy(), "cluster": name, "from": playbook.from, "to": to, "todo": todo, "unread": unread });
+    let document = json!({ "playbook": path.to_string_lossy(), "cluster": name, "from": hop.from, "to": to, "todo": todo, "unread": unread });
     globals.output.print(&document, |page| {
         for failure in &unread {
             page.put(WARN, "left out").line(PLAIN, format_args!(": {failure}"));
         }
-        page.put(GOOD, "wrote").line(
-            PLAIN,
-            format_args!(" {}, which takes {name} from {} to {to}", path.display(), playbook.from),
-        );
+        page.put(GOOD, "wrote")
+            .line(PLAIN, format_args!(" {}, which takes {name} from {} to {to}", path.display(), hop.from));
     });
     let first =
         if todo == 0 { "read it".into() } else { format!("fill in the {} in it", count(todo, "TODO")) };
@@ -105,21 +111,21 @@ pub async fn run(globals: &Globals, args: Args) -> Outcome {
     Ok(Exit::Done)
 }
 
-fn taken(path: &Path) -> Fault {
+fn taken(path: &Path) -> CliError {
     let message = format!("{} exists, and `init` never overwrites", path.display());
-    Fault::new(Exit::BadInput, message, "name another file with `--playbook FILE`")
+    CliError::new(Exit::BadInput, message, "name another file with `--playbook FILE`")
 }
 
-fn create(path: &Path, text: &str) -> Result<(), Fault> {
+fn create(path: &Path, text: &str) -> Result<(), CliError> {
     let cannot = |error: std::io::Error| match error.kind() {
         std::io::ErrorKind::AlreadyExists => taken(path),
-        _ => Fault::new(
+        _ => CliError::new(
             Exit::BadInput,
             format!("cannot write {}: {error}", path.display()),
             "name another file with `--playbook FILE`",
         ),
     };
     let mut file = std::fs::File::create_new(path).map_err(cannot)?;
-    // Half a playbook could pass for a whole one.
+    // Remove the file if the write fails, since a truncated playbook could pass for a complete one.
     file.write_all(text.as_bytes()).inspect_err(|_| drop(std::fs::remove_file(path))).map_err(cannot)
 }

@@ -1,7 +1,6 @@
-//! The command line: one file a command, and the little that they share.
+//! The command line: one file for each command, and the little that they share.
 
 mod abort;
-mod asking;
 mod bundle;
 mod check;
 mod context;
@@ -14,7 +13,6 @@ mod flags;
 mod guard;
 mod halt;
 mod history;
-pub(crate) mod in_process;
 mod init;
 mod init_terraform;
 mod offline;
@@ -23,6 +21,7 @@ mod output;
 mod permissions;
 mod plan;
 mod promote;
+mod prompt;
 pub(crate) mod rehearse;
 mod report;
 mod rollback;
@@ -42,15 +41,14 @@ mod waive;
 mod watch;
 mod wrap;
 
-#[cfg(test)]
-pub(crate) use exit::{Exit, Fault};
-
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use ekslift_rehearsal::in_process;
 
 use self::context::Globals;
 use self::exit::Outcome;
+pub use self::exit::{CliError, Exit};
 
 /// Takes an Amazon EKS cluster up one Kubernetes minor version without an outage.
 #[derive(Parser)]
@@ -131,7 +129,7 @@ pub fn main() -> ExitCode {
     output::start_logging();
     match execute(&globals, command) {
         Ok(exit) => exit.into(),
-        Err(fault) => fault.report(globals.output, &globals.invocation()).into(),
+        Err(error) => error.report(globals.output, &globals.invocation()).into(),
     }
 }
 

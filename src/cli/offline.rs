@@ -4,15 +4,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use ekslift_adapters::snapshot;
+use ekslift_adapters::snapshot::SnapshotError;
+use ekslift_model::Minor;
+use ekslift_model::clock::Clock;
+use ekslift_model::snapshot::Snapshot;
+use ekslift_model::text::{all_of, count, moment, span};
+use ekslift_playbook::{ClassAmis, GroupTarget, Loaded, Playbook, VersionData};
+use ekslift_rehearsal::in_process;
+use ekslift_runner::Network;
+use ekslift_sim::Dropped;
+
 use super::context::{Context, Globals};
-use super::exit::{Exit, Fault};
-use super::{in_process, output};
-use crate::clock::Clock;
-use crate::model::{Minor, all_of, count, moment, span};
-use crate::playbook::{ClassImages, GroupTarget, Loaded, Playbook, VersionData};
-use crate::runner::Network;
-use crate::sim::Dropped;
-use crate::snapshot::{self, Snapshot, SnapshotError};
+use super::output;
+use crate::{CliError, Exit};
 
 #[derive(clap::Args)]
 pub struct SnapshotArg {
@@ -22,24 +27,24 @@ pub struct SnapshotArg {
 }
 
 impl SnapshotArg {
-    pub fn context(&self, globals: &Globals) -> Result<Context, Fault> {
+    pub fn context(&self, globals: &Globals) -> Result<Context, CliError> {
         self.snapshot.as_ref().map_or_else(|| globals.context(), |path| open(globals, path))
     }
 }
 
-impl From<SnapshotError> for Fault {
+impl From<SnapshotError> for CliError {
     fn from(error: SnapshotError) -> Self {
         Self::new(Exit::BadInput, &error, error.hint())
     }
 }
 
-pub fn open(globals: &Globals, path: &Path) -> Result<Context, Fault> {
+pub fn open(globals: &Globals, path: &Path) -> Result<Context, CliError> {
     let snapshot = snapshot::load(path)?;
     let loaded = match globals.has_playbook() {
         true => globals.load_playbook()?,
         false => Loaded { playbook: default_playbook(&snapshot), versions: VersionData::built_in() },
     };
-    refuse_misfit(&snapshot, &loaded.playbook, path)?;
+    refuse_mismatch(&snapshot, &loaded.playbook, path)?;
     introduce(&snapshot);
     if !globals.has_playbook() {
         output::note(format_args!(
@@ -50,7 +55,7 @@ pub fn open(globals: &Globals, path: &Path) -> Result<Context, Fault> {
     Ok(Context { snapshot: Some(Arc::new(snapshot)), ..globals.context_of(loaded)? })
 }
 
-/// One minor up, or the same one if the snapshot was taken on the way to it.
+/// The next minor, or the running one if the snapshot was taken part way through an upgrade to it.
 pub fn default_target(snapshot: &Snapshot) -> Minor {
     let running = snapshot.facts.cluster.version;
     snapshot.facts.to.clamp(running, running.next())
@@ -62,8 +67,8 @@ fn default_playbook(snapshot: &Snapshot) -> Playbook {
     playbook.cluster.region = Some(snapshot.region().into());
     if let Some(pins) = snapshot.facts.pins.get(&playbook.to) {
         let aliases =
-            pins.aliases.iter().map(|(class, alias)| (class.clone(), ClassImages::Alias(alias.clone())));
-        let ids = pins.ami_ids.iter().map(|(class, ids)| (class.clone(), ClassImages::AmiIds(ids.clone())));
+            pins.aliases.iter().map(|(class, alias)| (class.clone(), ClassAmis::Alias(alias.clone())));
+        let ids = pins.ami_ids.iter().map(|(class, ids)| (class.clone(), ClassAmis::AmiIds(ids.clone())));
         playbook.nodes.classes = aliases.chain(ids).collect();
         playbook.nodes.groups = (pins.template_versions.iter())
             .map(|(group, version)| (group.clone(), GroupTarget::LaunchTemplateVersion(version.clone())))
@@ -72,7 +77,7 @@ fn default_playbook(snapshot: &Snapshot) -> Playbook {
     playbook
 }
 
-fn refuse_misfit(snapshot: &Snapshot, playbook: &Playbook, path: &Path) -> Result<(), Fault> {
+fn refuse_mismatch(snapshot: &Snapshot, playbook: &Playbook, path: &Path) -> Result<(), CliError> {
     let (found, wanted, path) = (&snapshot.facts.cluster, &playbook.cluster, path.display());
     for (key, wanted, found) in [
         ("cluster", Some(&*wanted.name), &*found.name),
@@ -87,7 +92,7 @@ fn refuse_misfit(snapshot: &Snapshot, playbook: &Playbook, path: &Path) -> Resul
                 false => "name that cluster's playbook with `-f`, or take a snapshot of this one",
             };
             let message = format!("the playbook is for {key} {wanted}, but {path} is of {key} {found}");
-            return Err(Fault::new(Exit::BadInput, message, hint));
+            return Err(CliError::new(Exit::BadInput, message, hint));
         }
     }
     let last = *snapshot.facts.minors.end();
@@ -96,12 +101,16 @@ fn refuse_misfit(snapshot: &Snapshot, playbook: &Playbook, path: &Path) -> Resul
             "the playbook goes to {}, but {path} has add-ons and images only up to {last}",
             playbook.to
         );
-        return Err(Fault::new(Exit::BadInput, message, "take another with `ekslift snapshot --out FILE`"));
+        return Err(CliError::new(
+            Exit::BadInput,
+            message,
+            "take another with `ekslift snapshot --out FILE`",
+        ));
     }
     Ok(())
 }
 
-/// Its age, and what it lacks.
+/// Prints the snapshot's age, and what could not be read when it was taken.
 pub fn introduce(snapshot: &Snapshot) {
     let age: Duration =
         Clock::system().now().duration_since(snapshot.taken_at).try_into().unwrap_or_default();
@@ -131,7 +140,7 @@ pub fn warn_of_gaps(snapshot: &Snapshot) {
     }
 }
 
-/// Its time is the snapshot's, and it leads nowhere.
+/// A network that answers only from the snapshot. Its clock starts at the snapshot's time, and requests are dropped.
 pub fn network(snapshot: &Arc<Snapshot>) -> Network {
     let nowhere =
         in_process::Wires { aws: Arc::new(|_| Err(Dropped)), kubernetes: Arc::new(|_| Err(Dropped)) };

@@ -1,16 +1,18 @@
-//! The file that `--out` names. It appears whole, and replaces nothing but an earlier output of its kind.
+//! The file that `--out` names. It is written atomically, and replaces only an earlier output of the same kind.
 
 use std::fmt::Display;
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
+use std::fs::{File, Permissions};
+use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use super::exit::{Exit, Fault};
+use crate::{CliError, Exit};
 
-/// How much of a file is enough to know it for ours.
+/// How much of an existing file is read to tell whether ekslift wrote it.
 const OPENING_BYTES: u64 = 512;
 
+/// A kind of output file, such as a report or a saved plan, and how to recognise one.
 #[derive(Clone, Copy)]
 pub struct Kind {
     /// With its article: `a report`.
@@ -19,27 +21,28 @@ pub struct Kind {
     pub opens: fn(&[u8]) -> bool,
 }
 
+/// The path of an output file that has been checked as safe to create or replace.
 pub struct Outfile {
     path: PathBuf,
-    /// Those of the file that it replaces.
+    /// The permissions of the file being replaced. `None` for a new file.
     permissions: Option<Permissions>,
 }
 
 impl Outfile {
-    /// Fails before any work is done, if the file could not be written after it.
-    pub fn claim(path: &Path, kind: Kind) -> Result<Self, Fault> {
+    /// Checks that `path` can take an output of this kind, so that a command fails before it does any work.
+    pub fn claim(path: &Path, kind: Kind) -> Result<Self, CliError> {
         if path == Path::new("-") {
             let message = format!("{} is not written to stdout", kind.name);
-            return Err(Fault::new(Exit::BadInput, message, "give `--out` a file's name"));
+            return Err(CliError::new(Exit::BadInput, message, "give `--out` a file's name"));
         }
         let refuse = |why: &dyn Display| cannot_write(path, why);
         if fs::symlink_metadata(path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
-            return match folder_of(path) {
-                folder if folder.is_dir() => Ok(Self { path: path.into(), permissions: None }),
-                folder => Err(refuse(&format_args!("there is no folder {}", folder.display()))),
+            return match parent_dir(path) {
+                dir if dir.is_dir() => Ok(Self { path: path.into(), permissions: None }),
+                dir => Err(refuse(&format_args!("there is no folder {}", dir.display()))),
             };
         }
-        // A link is written through, and stays a link.
+        // Write to a symlink's target, so that the link stays a link.
         let real = fs::canonicalize(path).map_err(|error| refuse(&error))?;
         let metadata = fs::metadata(&real).map_err(|error| refuse(&error))?;
         if !metadata.is_file() {
@@ -49,10 +52,10 @@ impl Outfile {
         File::open(&real)
             .and_then(|file| file.take(OPENING_BYTES).read_to_end(&mut opening))
             .map_err(|error| refuse(&error))?;
-        // An empty file is what `mktemp` leaves.
+        // An empty file may be replaced too, since that is what `mktemp` leaves.
         if !opening.is_empty() && !(kind.opens)(&opening) {
             let message = format!("{} exists, and is not {} from ekslift", path.display(), kind.name);
-            return Err(Fault::new(
+            return Err(CliError::new(
                 Exit::BadInput,
                 message,
                 "give `--out` another name, or remove that file",
@@ -67,12 +70,12 @@ impl Outfile {
         Ok(Self { permissions: Some(fs::metadata(&real)?.permissions()), path: real })
     }
 
-    pub fn write(&self, content: &[u8]) -> Result<(), Fault> {
+    pub fn write(&self, content: &[u8]) -> Result<(), CliError> {
         let write = || -> io::Result<File> {
             let mut draft = tempfile::Builder::new()
                 .prefix(".ekslift-")
                 .permissions(self.permissions.clone().unwrap_or(Permissions::from_mode(0o666)))
-                .tempfile_in(folder_of(&self.path))?;
+                .tempfile_in(parent_dir(&self.path))?;
             draft.write_all(content)?;
             draft.as_file().sync_all()?;
             Ok(match self.permissions {
@@ -84,13 +87,13 @@ impl Outfile {
     }
 }
 
-fn folder_of(path: &Path) -> &Path {
+fn parent_dir(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-fn cannot_write(path: &Path, why: &dyn Display) -> Fault {
+fn cannot_write(path: &Path, why: &dyn Display) -> CliError {
     let hint = "give `--out` the name of a file, in a folder that you can write to";
-    Fault::new(Exit::BadInput, format_args!("cannot write {}: {why}", path.display()), hint)
+    CliError::new(Exit::BadInput, format_args!("cannot write {}: {why}", path.display()), hint)
 }
 
 #[cfg(test)]
@@ -102,14 +105,14 @@ mod tests {
     fn write(path: &Path, content: &str) -> Result<(), String> {
         Outfile::claim(path, NOTE)
             .and_then(|out| out.write(content.as_bytes()))
-            .map_err(|fault| fault.message)
+            .map_err(|error| error.message)
     }
 
     #[test]
     fn only_an_earlier_output_or_an_empty_file_is_replaced() {
-        let folder = tempfile::tempdir().unwrap();
+        let dir = tempfile::tempdir().unwrap();
         let [ours, theirs, empty, link] =
-            ["ours", "theirs", "empty", "link"].map(|name| folder.path().join(name));
+            ["ours", "theirs", "empty", "link"].map(|name| dir.path().join(name));
         fs::write(&theirs, "precious").unwrap();
         fs::write(&empty, "").unwrap();
         std::os::unix::fs::symlink(&theirs, &link).unwrap();
@@ -122,18 +125,16 @@ mod tests {
             assert!(write(path, "note").unwrap_err().contains("is not a note"));
         }
         assert!(write(Path::new("-"), "note").unwrap_err().contains("a note is not written to stdout"));
-        assert!(write(folder.path(), "note").unwrap_err().contains("it is a folder"));
-        assert!(
-            write(&folder.path().join("absent/note"), "note").unwrap_err().contains("there is no folder")
-        );
+        assert!(write(dir.path(), "note").unwrap_err().contains("it is a folder"));
+        assert!(write(&dir.path().join("absent/note"), "note").unwrap_err().contains("there is no folder"));
         assert_eq!(fs::read_to_string(&theirs).unwrap(), "precious");
-        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 4, "a draft was left");
+        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 4, "a draft was left");
     }
 
     #[test]
     fn a_file_that_appears_meanwhile_is_kept() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("out");
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("out");
         let out = Outfile::claim(&path, NOTE).unwrap();
         fs::write(&path, "precious").unwrap();
         assert!(out.write(b"note").is_err());

@@ -6,12 +6,12 @@ use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::ValueEnum;
+use ekslift_playbook::Diagnostic;
+use ekslift_report::{DIM, PLAIN, Page, WARN};
 use serde::Serialize;
 
 use super::screen;
 use super::wrap::wrap;
-use crate::playbook::Diagnostic;
-use crate::report::{DIM, PLAIN, Page, WARN};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -54,12 +54,12 @@ fn notice_closing(written: std::io::Result<()>) {
     }
 }
 
-/// For a command whose only purpose is to be read.
+/// Whether stdout's pipe has closed, so that a command that only prints can stop.
 pub fn is_unread() -> bool {
     STDOUT_CLOSED.load(Ordering::Relaxed)
 }
 
-/// Only for a terminal: in a file or a pipe, a line stays one line for `grep`.
+/// Wraps the page only for a terminal: in a file or a pipe, a line stays one line for `grep`.
 fn fitted(page: &Page, stream: impl AsFd) -> String {
     const NARROWEST: u16 = 40;
     match rustix::termios::tcgetwinsize(stream) {
@@ -72,7 +72,7 @@ pub fn note(text: impl Display) {
     progress(Page::default().put(WARN, "note").line(PLAIN, format_args!(": {text}")));
 }
 
-/// A command's last line.
+/// Prints a command's last line, which says what to do next.
 pub fn next(moves: impl Display) {
     progress(Page::default().put(DIM, "next").line(PLAIN, format_args!(": {moves}")));
 }
@@ -92,7 +92,8 @@ pub fn diagnostics(diagnostics: &[Diagnostic]) {
     }
 }
 
-/// Never fails: the logger would report that on stderr, and panic if that is what has closed.
+/// The log's writer to stderr. It never returns an error, because the logger would report that on stderr, and
+/// panic if stderr is what has closed.
 struct Log;
 
 impl Write for Log {

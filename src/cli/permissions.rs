@@ -1,13 +1,14 @@
 //! `ekslift permissions`
 
+use ekslift_core::checks::access::Level;
+use ekslift_report::{BOLD, PLAIN, Page, Policies};
 use serde_json::{Value, json};
 
 use super::context::Globals;
-use super::exit::{Exit, Outcome};
+use super::exit::Outcome;
 use super::flags::one_of;
 use super::output;
-use crate::checks::access::Level;
-use crate::report::{self, BOLD, PLAIN, Page, Policies};
+use crate::Exit;
 
 const LEVELS: &[Level] = &[Level::ReadOnly, Level::Full];
 
@@ -17,7 +18,7 @@ pub struct Args {
     #[arg(value_enum, ignore_case = true)]
     policy: Option<Policy>,
     /// read-only is enough for check, plan, status and verify [default: both, or full for one policy]
-    #[arg(long, ignore_case = true, value_parser = one_of(LEVELS, Level::as_str))]
+    #[arg(long, ignore_case = true, value_parser = one_of(LEVELS))]
     level: Option<Level>,
 }
 
@@ -29,7 +30,7 @@ enum Policy {
 
 pub fn run(globals: &Globals, Args { policy, level }: Args) -> Outcome {
     let loaded = globals.load_playbook()?;
-    let of = |level| report::policies(&loaded.playbook, &loaded.versions, level);
+    let of = |level| ekslift_report::policies(&loaded.playbook, &loaded.versions, level);
     let alone = || of(level.unwrap_or(Level::Full));
     match policy {
         Some(Policy::Iam) => output::Format::Json.print(&alone().iam, |_| ()),
@@ -41,9 +42,9 @@ pub fn run(globals: &Globals, Args { policy, level }: Args) -> Outcome {
         None => {
             let levels = || LEVELS.iter().copied().filter(|it| level.is_none_or(|wanted| wanted == *it));
             let document: std::collections::BTreeMap<_, _> =
-                levels().map(|level| (level.as_str().replace('-', "_"), of(level))).collect();
+                levels().map(|level| (level.into_str().replace('-', "_"), of(level))).collect();
             globals.output.print(&document, |page| levels().for_each(|level| both(page, level, &of(level))));
-            let group = report::role_name(level.unwrap_or(Level::Full));
+            let group = ekslift_report::role_name(level.unwrap_or(Level::Full));
             output::next(format_args!(
                 "add `iam` or `rbac` for one policy alone; the identity's EKS access entry needs the Kubernetes group {group}"
             ));

@@ -1,19 +1,24 @@
 //! `ekslift plan`, and what `--dry-run` prints.
 
+use ekslift_adapters::notify;
+use ekslift_core::machine::Run;
+use ekslift_core::plan::Plan;
+use ekslift_core::target::DesiredState;
+use ekslift_core::{checks, plan};
+use ekslift_model::Minor;
+use ekslift_model::clock::Clock;
+use ekslift_model::text::span;
+use ekslift_playbook::HopPlaybook;
+use ekslift_report::{BOLD, DIM, PLAIN, Page};
 use serde_json::{Value, json};
 
 use super::context::{Context, Globals};
-use super::exit::{Exit, Fault, Outcome};
+use super::exit::Outcome;
 use super::findings::verdict;
-use super::output::{self, Format};
-use crate::checks::Subject;
-use crate::clock::Clock;
-use crate::machine::Run;
-use crate::model::{Minor, span};
-use crate::notify;
-use crate::plan::{self, Plan};
-use crate::playbook::Playbook;
-use crate::report::{self, BOLD, DIM, Page};
+use super::offline::SnapshotArg;
+use super::output::Format;
+use super::{output, saved_plan};
+use crate::{CliError, Exit};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,7 +26,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", conflicts_with = "snapshot")]
     out: Option<std::path::PathBuf>,
     #[command(flatten)]
-    from: super::offline::SnapshotArg,
+    from: SnapshotArg,
 }
 
 pub async fn run(globals: &Globals, Args { out, from }: Args) -> Outcome {
@@ -30,7 +35,7 @@ pub async fn run(globals: &Globals, Args { out, from }: Args) -> Outcome {
     let note_hooks = || hooks.iter().filter_map(|hook| notify::address(hook).err()).for_each(output::note);
     if let Some(out) = out {
         note_hooks();
-        return super::saved_plan::save(&context, &out).await;
+        return saved_plan::save(&context, &out).await;
     }
     let planned = make(&context).await?;
     print(&context, &planned);
@@ -41,24 +46,24 @@ pub async fn run(globals: &Globals, Args { out, from }: Args) -> Outcome {
 /// A plan, and the playbook narrowed to its first hop.
 pub struct Planned {
     pub plan: Plan,
-    pub playbook: Playbook,
+    pub playbook: HopPlaybook,
 }
 
 impl Planned {
-    pub fn of(mut plan: Plan, subject: &Subject) -> Self {
-        crate::checks::excuse_reader(&mut plan.findings);
-        Self { plan, playbook: subject.playbook.clone() }
+    pub fn of(mut plan: Plan, desired: &DesiredState) -> Self {
+        checks::downgrade_read_only(&mut plan.findings);
+        Self { plan, playbook: desired.playbook.clone() }
     }
 }
 
-pub async fn make(context: &Context) -> Result<Planned, Fault> {
-    context.judge(Run::bequest, |subject| Ok(Planned::of(plan::upgrade(subject)?, subject))).await
+pub async fn make(context: &Context) -> Result<Planned, CliError> {
+    context.judge(Run::carried_over, |desired| Ok(Planned::of(plan::upgrade(desired)?, desired))).await
 }
 
 pub fn document(Planned { plan, playbook }: &Planned) -> Value {
-    let (Plan { findings, steps, estimates }, way) = (plan, playbook.way_left());
+    let (Plan { findings, steps, estimates }, way) = (plan, playbook.remaining_upgrade());
     let hop = |to: Minor| {
-        let ends = (playbook.whole_way().from < to.previous()).then_some(to.previous().previous());
+        let ends = (playbook.whole_upgrade().from < to.previous()).then_some(to.previous().previous());
         json!({ "from": to.previous(), "to": to, "seconds": plan.of_hop(to).seconds(), "ends_way_back_to": ends })
     };
     let hops: Vec<_> = way.targets().map(hop).collect();
@@ -68,20 +73,17 @@ pub fn document(Planned { plan, playbook }: &Planned) -> Value {
 pub fn print(context: &Context, planned: &Planned) {
     let Planned { plan, playbook } = planned;
     context.format.print(&document(planned), |page| {
-        let way = playbook.way_left();
+        let way = playbook.remaining_upgrade();
         page.line(BOLD, format_args!("{}: {} to {}", playbook.cluster.name, way.from, way.to)).end();
-        report::upgrade_plan(page, plan, playbook);
+        ekslift_report::upgrade_plan(page, plan, playbook);
         if !playbook.bake.is_zero() && !plan.estimates.is_empty() {
             let (bake, each) = (span(playbook.bake), if way.hops() > 1 { " of each hop" } else { "" });
-            page.line(
-                report::PLAIN,
-                format_args!("On top of that, it bakes for {bake} after the add-ons{each}."),
-            );
+            page.line(PLAIN, format_args!("On top of that, it bakes for {bake} after the add-ons{each}."));
         }
     });
 }
 
-/// The commands that have a `--dry-run` print one event a line, so there the plan is one event.
+/// Prints the plan for `--dry-run`. In JSON it is a single event, since these commands print one event a line.
 pub fn print_dry_run(context: &Context, planned: &Planned, command: &str) -> Exit {
     if context.format == Format::Text {
         print(context, planned);

@@ -2,27 +2,29 @@
 
 use std::path::{Path, PathBuf};
 
+use ekslift_adapters::store::StateDir;
+use ekslift_core::machine::Run;
+use ekslift_model::Digest;
+use ekslift_model::text::shell_word;
+use ekslift_model::upgrade::{InputError, Proof};
+use ekslift_report::promotion::Promotion;
+use ekslift_report::{PLAIN, Page, promotion};
 use serde_json::json;
 
-use super::asking;
 use super::context::{Context, Globals};
 use super::evidence::Which;
-use super::exit::{Exit, Fault, Outcome};
+use super::exit::Outcome;
 use super::outfile::Outfile;
-use super::output::{self, Format};
-use crate::bundle;
-use crate::machine::Run;
-use crate::model::{Digest, Proof, Unfit, shell_word};
-use crate::promotion::{self, Promotion};
-use crate::report::{self, PLAIN, Page};
-use crate::store::Folder;
+use super::output::Format;
+use super::{bundle, flags, output, prompt};
+use crate::{CliError, Exit};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The other cluster's evidence bundle; or its playbook or state folder, for a run that is kept here
     source: PathBuf,
     /// The digest that `evidence export` printed, which the bundle must still have
-    #[arg(long, value_name = "SHA256", value_parser = super::flags::digest, conflicts_with = "run")]
+    #[arg(long, value_name = "SHA256", value_parser = flags::digest, conflicts_with = "run")]
     digest: Option<Digest>,
     #[command(flatten)]
     which: Which,
@@ -33,8 +35,8 @@ pub struct Args {
 
 pub async fn run(globals: &Globals, args: Args) -> Outcome {
     let (context, path) = (globals.context()?, &globals.playbook);
-    let proof = proof(globals, &args).map_err(Fault::of_another_cluster)?;
-    let promotion = context.judge(Run::bequest, |subject| promotion::promote(subject, &proof));
+    let proof = proof(globals, &args).map_err(CliError::of_another_cluster)?;
+    let promotion = context.judge(Run::carried_over, |desired| promotion::promote(desired, &proof));
     let promotion = promotion.await?.map_err(refusal)?;
 
     let original = std::fs::read(path)?;
@@ -47,8 +49,8 @@ pub async fn run(globals: &Globals, args: Args) -> Outcome {
         show(&context, &proof, &promotion, shown.map_or("", String::as_str));
     }
     let confirms =
-        || context.format == Format::Text && asking::confirms(&format!("Write {}?", path.display()));
-    let agreed = change.filter(|_| args.write || confirms());
+        || context.format == Format::Text && prompt::confirms(&format!("Write {}?", path.display()));
+    let agreed = if change.is_some() && (args.write || confirms()) { change } else { None };
     if let Some(edited) = agreed {
         write(path, &original, &edited.bytes)?;
     }
@@ -100,7 +102,7 @@ pub async fn run(globals: &Globals, args: Args) -> Outcome {
 }
 
 impl Args {
-    /// The words that name the same run.
+    /// The command-line arguments that select the same run again.
     fn again(&self) -> String {
         let digest = self.digest.map(|digest| format!(" --digest sha256:{digest}"));
         let run = self.which.run.as_ref().map(|run| format!(" --run {}", shell_word(run)));
@@ -108,56 +110,57 @@ impl Args {
     }
 }
 
-fn refusal(Unfit { message, fix }: Unfit) -> Fault {
-    Fault::new(Exit::Blocked, format_args!("cannot promote: {message}"), fix)
+fn refusal(InputError { message, fix }: InputError) -> CliError {
+    CliError::new(Exit::Blocked, format_args!("cannot promote: {message}"), fix)
 }
 
-fn proof(globals: &Globals, Args { source, digest, which, .. }: &Args) -> Result<Proof, Fault> {
-    let misuse = |message: &str, hint: &str| Err(Fault::new(Exit::BadInput, message, hint));
+fn proof(globals: &Globals, Args { source, digest, which, .. }: &Args) -> Result<Proof, CliError> {
+    let misuse = |message: &str, hint: &str| Err(CliError::new(Exit::BadInput, message, hint));
     let extension = source.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-    let folder = match &*extension {
-        _ if source.is_dir() && Folder::new(source).runs()?.is_empty() => {
+    let state_dir = match &*extension {
+        _ if source.is_dir() && StateDir::new(source).runs()?.is_empty() => {
             let hint =
                 "name the other cluster's own folder inside the state folder, or its playbook or bundle";
             return misuse(&format!("no runs are kept in {}", source.display()), hint);
         }
-        _ if source.is_dir() => Folder::new(source),
-        "yaml" | "yml" => globals.with_playbook(source).context()?.folder,
+        _ if source.is_dir() => StateDir::new(source),
+        "yaml" | "yml" => globals.with_playbook(source).context()?.state_dir,
         _ if which.run.is_some() => return misuse("a bundle holds one run", "leave `--run` out"),
         _ => {
-            let verified = super::bundle::open(source)?;
+            let verified = bundle::open(source)?;
             if digest.is_some_and(|wanted| wanted != verified.digest) {
-                return Err(refusal(Unfit {
+                return Err(refusal(InputError {
                     message: format!("the bundle's digest is sha256:{}, not the one given", verified.digest),
                     fix: "fetch the bundle that was reviewed".into(),
                 }));
             }
-            return bundle::proof(&verified.dossier, Some(verified.digest)).map_err(refusal);
+            return ekslift_report::bundle::proof(&verified.run_history, Some(verified.digest))
+                .map_err(refusal);
         }
     };
     if digest.is_some() {
         return misuse("only a bundle has a digest", "leave `--digest` out");
     }
-    bundle::proof(&which.dossier_in(&folder)?.0, None).map_err(refusal)
+    ekslift_report::bundle::proof(&which.run_history_in(&state_dir)?.0, None).map_err(refusal)
 }
 
 /// `edit` is a diff, or the YAML to paste.
 fn show(context: &Context, proof: &Proof, promotion: &Promotion, edit: &str) {
     let mut page = Page::default();
-    report::promotion(&mut page, proof, &context.playbook, promotion);
+    ekslift_report::promotion(&mut page, proof, &context.playbook, promotion);
     if !edit.is_empty() {
         page.end();
     }
-    report::diff(&mut page, "", edit.lines());
+    ekslift_report::diff(&mut page, "", edit.lines());
     output::result(&page);
 }
 
-fn write(path: &Path, original: &[u8], edited: &[u8]) -> Result<(), Fault> {
+fn write(path: &Path, original: &[u8], edited: &[u8]) -> Result<(), CliError> {
     let refuse = |why: &str| {
         let hint = "nothing was written; promote again, or make the edit above by hand";
-        Fault::new(Exit::BadInput, format_args!("cannot write {}: {why}", path.display()), hint)
+        CliError::new(Exit::BadInput, format_args!("cannot write {}: {why}", path.display()), hint)
     };
-    // The question may have been open for a long time.
+    // The prompt may have been open for a long time, so check that nobody has edited the playbook meanwhile.
     if std::fs::read(path)? != original {
         return Err(refuse("it has been changed meanwhile"));
     }
@@ -166,5 +169,5 @@ fn write(path: &Path, original: &[u8], edited: &[u8]) -> Result<(), Fault> {
     }
     Outfile::over(path)?
         .write(edited)
-        .map_err(|fault| refuse(fault.message.rsplit(": ").next().unwrap_or_default()))
+        .map_err(|error| refuse(error.message.rsplit(": ").next().unwrap_or_default()))
 }

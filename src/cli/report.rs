@@ -3,14 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
+use ekslift_report::{Document, OPENINGS, PLAIN};
 use serde_json::json;
 
 use super::context::Globals;
 use super::evidence::Which;
-use super::exit::{Exit, Fault, Outcome};
+use super::exit::Outcome;
 use super::outfile::{Kind, Outfile};
 use super::{bundle, output};
-use crate::report::{self, Document, PLAIN};
+use crate::{CliError, Exit};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,7 +36,7 @@ pub enum Form {
     Markdown,
 }
 
-/// A report's form and its file, settled before any work is done.
+/// A report's format and output file, checked before any work is done.
 pub struct Destination {
     form: Form,
     /// `None` for stdout.
@@ -44,13 +45,13 @@ pub struct Destination {
 
 pub fn run(globals: &Globals, Args { out, format, which, bundle }: Args) -> Outcome {
     let destination = Destination::new(&out, format)?;
-    let dossier = match bundle {
-        Some(path) => bundle::open(&path)?.dossier,
-        None => which.dossier(&globals.context()?)?.0,
+    let run_history = match bundle {
+        Some(path) => bundle::open(&path)?.run_history,
+        None => which.run_history(&globals.context()?)?.0,
     };
-    destination.write(&Document::of(&dossier))?;
+    destination.write(&Document::of(&run_history))?;
     if destination.is_file() {
-        let (run, state) = (&dossier.run.id, dossier.status.state);
+        let (run, state) = (&run_history.run.id, run_history.status.state);
         let document =
             json!({ "file": out.to_string_lossy(), "format": destination.form, "run": run, "state": state });
         globals.output.print(&document, |page| {
@@ -61,7 +62,7 @@ pub fn run(globals: &Globals, Args { out, format, which, bundle }: Args) -> Outc
 }
 
 impl Destination {
-    pub fn new(path: &Path, form: Option<Form>) -> Result<Self, Fault> {
+    pub fn new(path: &Path, form: Option<Form>) -> Result<Self, CliError> {
         if path == Path::new("-") {
             return Ok(Self { form: form.unwrap_or(Form::Markdown), file: None });
         }
@@ -75,14 +76,14 @@ impl Destination {
                     "pdf" => "write an .html file, and print it to PDF from a browser",
                     _ => "end its name with .html or .md",
                 };
-                return Err(Fault::new(
+                return Err(CliError::new(
                     Exit::BadInput,
                     format_args!("a report has no format for .{other}"),
                     hint,
                 ));
             }
         };
-        let opens = |opening: &[u8]| report::OPENINGS.iter().any(|ours| opening.starts_with(ours.as_bytes()));
+        let opens = |opening: &[u8]| OPENINGS.iter().any(|ours| opening.starts_with(ours.as_bytes()));
         Ok(Self { form, file: Some(Outfile::claim(path, Kind { name: "a report", opens })?) })
     }
 
@@ -90,10 +91,10 @@ impl Destination {
         self.file.is_some()
     }
 
-    pub fn write(&self, document: &Document) -> Result<(), Fault> {
+    pub fn write(&self, document: &Document) -> Result<(), CliError> {
         let text = match self.form {
-            Form::Html => report::html(document),
-            Form::Markdown => report::markdown(document),
+            Form::Html => ekslift_report::html(document),
+            Form::Markdown => ekslift_report::markdown(document),
         };
         match &self.file {
             Some(file) => file.write(text.as_bytes())?,

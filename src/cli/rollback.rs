@@ -1,17 +1,18 @@
 //! `ekslift rollback`
 
+use ekslift_model::upgrade::Scope;
+use strum::VariantArray;
+
 use super::context::Globals;
 use super::exit::Outcome;
 use super::flags::one_of;
 use super::plan::{Planned, print_dry_run};
 use super::session::{conclude, in_session};
-use crate::model::Scope;
-use crate::runner;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// How far to go; each includes those before it [default: addons, or that of the rollback under way]
-    #[arg(long, ignore_case = true, value_parser = one_of(Scope::ALL, Scope::as_str))]
+    #[arg(long, ignore_case = true, value_parser = one_of(Scope::VARIANTS))]
     scope: Option<Scope>,
     /// Show the steps, and change nothing
     #[arg(long)]
@@ -34,7 +35,7 @@ pub async fn run(
     let context = globals.context()?;
     if dry_run {
         let mut observer = context.observer().await?;
-        let (plan, playbook) = runner::preview_rollback(
+        let (plan, playbook) = ekslift_runner::preview_rollback(
             &mut observer,
             context.last_run()?,
             &context.playbook,

@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
+use ekslift_core::journal::Limits;
+use ekslift_core::machine::Run;
+use ekslift_model::clock::Clock;
+use ekslift_model::upgrade::Phase;
+use ekslift_runner::Resume;
+
 use super::context::Globals;
 use super::exit::Outcome;
 use super::flags::one_of;
 use super::session::{conclude, in_session};
 use super::{output, plan, saved_plan};
-use crate::clock::Clock;
-use crate::machine::{Limits, Run};
-use crate::model::Phase;
-use crate::runner::Resume;
 
 #[derive(clap::Args)]
 pub struct RunArgs {
@@ -42,7 +44,7 @@ struct SharedArgs {
     #[arg(short, long)]
     yes: bool,
     /// Pause after this phase
-    #[arg(long, value_name = "PHASE", ignore_case = true, value_parser = one_of(Phase::UPGRADE, Phase::as_str))]
+    #[arg(long, value_name = "PHASE", ignore_case = true, value_parser = one_of(Phase::UPGRADE))]
     until: Option<Phase>,
     /// Start nothing new after this long, such as 90m; what is under way finishes first
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
@@ -65,7 +67,7 @@ pub async fn start(globals: &Globals, RunArgs { dry_run, plan: file, shared }: R
     if dry_run && let Some(open) = context.last_run()?.filter(is_in_the_way) {
         output::note(format!("run {} is still open, and no other can start until it is closed", open.id));
     }
-    if let Some((file, saved)) = file.as_deref().zip(saved.as_ref()).filter(|_| dry_run) {
+    if dry_run && let Some((file, saved)) = file.as_deref().zip(saved.as_ref()) {
         return saved_plan::preview(&context, file, saved).await;
     }
     if dry_run {
@@ -78,7 +80,7 @@ pub async fn start(globals: &Globals, RunArgs { dry_run, plan: file, shared }: R
         session.start(shared.limits()).await
     })
     .await?;
-    if run.closed_at.is_some_and(|closed| closed < began) {
+    if run.lifecycle.closed_at().is_some_and(|closed| closed < began) {
         output::note(format!("run {} had already finished, so it was only verified again", run.id));
     }
     conclude(&context, &run)

@@ -5,36 +5,40 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
+use ekslift_core::machine::Run;
+use ekslift_core::plan;
+use ekslift_core::plan::file;
+use ekslift_model::text::shell_word;
+use ekslift_model::upgrade::{InputError, SavedPlan};
+use ekslift_report::{PLAIN, Page};
 use serde_json::json;
 
 use super::context::Context;
-use super::exit::{Exit, Fault, Outcome};
+use super::exit::Outcome;
 use super::findings::verdict;
 use super::outfile::{Kind, Outfile};
-use super::output::{self, Format};
+use super::output;
+use super::output::Format;
 use super::plan::Planned;
-use crate::machine::Run;
-use crate::model::{SavedPlan, Unfit, shell_word};
-use crate::plan::{self, file};
-use crate::report::{self, PLAIN, Page};
+use crate::{CliError, Exit};
 
 const PLAN: Kind = Kind { name: "a saved plan", opens: file::is_ours };
 
 pub async fn save(context: &Context, out: &Path) -> Outcome {
     let destination = Outfile::claim(out, PLAN)?;
-    // From one look, so that what is saved is what is shown.
-    let made = context.judge(Run::bequest, |subject| {
-        let planned = Planned::of(plan::upgrade(subject)?, subject);
-        let saved = (!planned.plan.is_blocked()).then(|| plan::saved(subject)).transpose()?;
+    // Build both from one observation of the cluster, so that the saved plan is the plan that is shown.
+    let made = context.judge(Run::carried_over, |desired| {
+        let planned = Planned::of(plan::upgrade(desired)?, desired);
+        let saved = (!planned.plan.is_blocked()).then(|| plan::saved(desired)).transpose()?;
         Ok((saved, planned))
     });
     let (saved, planned) = made.await?;
     if let Some(saved) = &saved {
         let text = file::encode(saved).map_err(std::io::Error::from)?;
-        // Better to learn now than in the change window.
-        file::decode(text.as_bytes()).map_err(|unfit| {
-            let message = format!("the plan could not be read back: {}", unfit.message);
-            Fault::new(
+        // Read the plan back before writing it, so that an unusable plan fails now and not in the change window.
+        file::decode(text.as_bytes()).map_err(|error| {
+            let message = format!("the plan could not be read back: {}", error.message);
+            CliError::new(
                 Exit::Unexpected,
                 message,
                 "nothing was written; pin the versions in the playbook instead",
@@ -59,21 +63,21 @@ pub async fn save(context: &Context, out: &Path) -> Outcome {
     };
     if context.format == Format::Text {
         let mut page = Page::default();
-        report::saved_plan(&mut page, &saved);
+        ekslift_report::saved_plan(&mut page, &saved);
         output::result(page.end().line(PLAIN, format_args!("Saved to {}.", out.display())));
     }
     output::next(format_args!("`{} run --plan {word}`", context.ekslift));
     Ok(Exit::Done)
 }
 
-pub fn open(path: &Path) -> Result<Arc<SavedPlan>, Fault> {
-    let refuse = |Unfit { message, fix }: Unfit| {
-        Fault::new(Exit::BadInput, format_args!("cannot use {}: {message}", path.display()), fix)
+pub fn open(path: &Path) -> Result<Arc<SavedPlan>, CliError> {
+    let refuse = |InputError { message, fix }: InputError| {
+        CliError::new(Exit::BadInput, format_args!("cannot use {}: {message}", path.display()), fix)
     };
     let mut bytes = Vec::new();
     File::open(path).and_then(|it| it.take(file::MOST_BYTES as u64 + 1).read_to_end(&mut bytes)).map_err(
         |error| {
-            refuse(Unfit {
+            refuse(InputError {
                 message: error.kind().to_string(),
                 fix: "`ekslift plan --out FILE` saves a plan".into(),
             })
@@ -84,7 +88,7 @@ pub fn open(path: &Path) -> Result<Arc<SavedPlan>, Fault> {
 
 pub async fn preview(context: &Context, path: &Path, saved: &Arc<SavedPlan>) -> Outcome {
     let planned = context
-        .judge(Run::bequest, |subject| Ok(Planned::of(plan::following(subject, saved)?, subject)))
+        .judge(Run::carried_over, |desired| Ok(Planned::of(plan::following(desired, saved)?, desired)))
         .await?;
     let command = format!("run --plan {}", shell_word(&path.to_string_lossy()));
     Ok(super::plan::print_dry_run(context, &planned, &command))

@@ -1,10 +1,10 @@
 //! `ekslift schema`
 
-use super::exit::{Exit, Outcome};
+use super::exit::Outcome;
 use super::output;
-use crate::playbook;
+use crate::Exit;
 
 pub fn run() -> Outcome {
-    output::Format::Json.print(&playbook::json_schema(), |_| ());
+    output::Format::Json.print(&ekslift_playbook::json_schema(), |_| ());
     Ok(Exit::Done)
 }

@@ -11,31 +11,33 @@ use std::time::Duration;
 
 use anstream::adapter::strip_str;
 use anstream::{AutoStream, ColorChoice};
+use ekslift_core::status::{State, Status};
+use ekslift_model::clock;
+use ekslift_model::clock::Clock;
+use ekslift_report::live::Size;
+use ekslift_report::{Page, live};
 use jiff::{SignedDuration, Timestamp};
 
-use crate::clock::{self, Clock};
-use crate::report::Page;
-use crate::report::live::{self, Size};
-use crate::runner::{State, Status};
+use super::output;
 
 const FRAME: Duration = Duration::from_millis(125);
 const CLEAR_ROW: &str = "\r\x1b[2K";
-/// From the second column, since tmux copies the screen to its history when all of it is erased.
+/// Erases from the second column down, since tmux copies the screen to its history when all of it is erased.
 const CLEAR_BELOW: &str = "\r\x1b[2K\x1b[C\x1b[J\r";
-/// A terminal that takes some character for wider than we do must not add a row.
+/// Turns line wrap off and on, so that a terminal that draws a character wider than we expect does not add a row.
 const NO_WRAP: [&str; 2] = ["\x1b[?7l", "\x1b[?7h"];
 
 #[derive(Clone)]
-struct Subject {
+struct Shown {
     status: Status,
-    /// The run's clock less the system's. Only `demo` has any.
+    /// How far the run's clock is ahead of the system clock. Only `demo` runs ahead.
     lead: SignedDuration,
     keys: &'static str,
 }
 
-/// Apart from `DRAWN`, so that a runner need not wait on a slow terminal to say where it is.
-static SUBJECT: Mutex<Option<Subject>> = Mutex::new(None);
-/// What is on the terminal. Whoever writes there holds this.
+/// The status to draw. It has a separate lock from `DRAWN`, so that a runner's update never waits on a slow terminal.
+static SHOWN: Mutex<Option<Shown>> = Mutex::new(None);
+/// The frame that is on the terminal. Hold this lock while writing to the terminal.
 static DRAWN: Mutex<Option<Frame>> = Mutex::new(None);
 /// A signal has asked for a halt, which the runner records only once its present write has ended.
 static HALTING: AtomicBool = AtomicBool::new(false);
@@ -51,7 +53,7 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Some CI systems give a job a terminal, and keep every frame in its log.
+/// Whether the live view can be used. Never in CI: some systems give a job a terminal, and log every frame.
 pub fn is_available() -> bool {
     let variable = |name| std::env::var(name).unwrap_or_default().to_lowercase();
     std::io::stderr().is_terminal()
@@ -60,17 +62,18 @@ pub fn is_available() -> bool {
         && size().is_some()
 }
 
-/// Less the last column, where terminals differ, the cursor's row, and one row of the scrollback.
+/// The room for the view: the terminal less its last column (where terminals differ), the cursor's row, and one
+/// row of scrollback.
 fn size() -> Option<Size> {
     let size = rustix::termios::tcgetwinsize(std::io::stderr()).ok().filter(|size| size.ws_col > 0)?;
     Some(Size { columns: usize::from(size.ws_col) - 1, rows: usize::from(size.ws_row).saturating_sub(2) })
 }
 
-/// From the next frame on. `now` is the time on the run's clock.
+/// Shows `status` from the next frame on. `now` is the time on the run's clock.
 pub fn show(status: &Status, now: Timestamp, keys: &'static str) {
     static PAINTER: Once = Once::new();
     let lead = now.duration_since(Clock::system().now());
-    *locked(&SUBJECT) = Some(Subject { status: status.clone(), lead, keys });
+    *locked(&SHOWN) = Some(Shown { status: status.clone(), lead, keys });
     PAINTER.call_once(|| {
         std::thread::spawn(|| {
             loop {
@@ -86,23 +89,24 @@ pub fn show_halting() {
 }
 
 pub fn hide() {
-    *locked(&SUBJECT) = None;
+    *locked(&SHOWN) = None;
     paint(&mut locked(&DRAWN));
 }
 
-/// For good. What a run that got anywhere has come to stays in the scrollback.
+/// Takes the view down permanently. If the run has stopped and has NodePools to show, their last state is
+/// printed to the scrollback.
 pub fn close(last: Option<&Status>) {
     CLOSED.store(true, Ordering::Relaxed);
     hide();
-    let has_story = |status: &&Status| status.state != State::Running && !status.pools.is_empty();
-    if let Some((status, size)) = last.filter(has_story).zip(size()) {
+    let is_worth_keeping = |status: &&Status| status.state != State::Running && !status.pools.is_empty();
+    if let Some((status, size)) = last.filter(is_worth_keeping).zip(size()) {
         let mut page = Page::default();
         live::last_look(page.end(), status, size.columns);
-        super::output::progress(&page);
+        output::progress(&page);
     }
 }
 
-/// Makes room for whole lines, which then belong to the scrollback.
+/// Clears the view, lets `print` add whole lines to the scrollback, and redraws the view below them.
 pub fn above(print: impl FnOnce()) {
     let mut drawn = locked(&DRAWN);
     let was_shown = drawn.take().is_some() && is_in_foreground();
@@ -116,22 +120,22 @@ pub fn above(print: impl FnOnce()) {
 }
 
 fn paint(drawn: &mut Option<Frame>) {
-    let subject = locked(&SUBJECT).clone().filter(|_| !CLOSED.load(Ordering::Relaxed));
-    if subject.is_none() && drawn.is_none() {
+    let shown = if CLOSED.load(Ordering::Relaxed) { None } else { locked(&SHOWN).clone() };
+    if shown.is_none() && drawn.is_none() {
         return;
     }
     if !is_in_foreground() {
         *drawn = None;
         return;
     }
-    let next = subject.and_then(frame);
+    let next = shown.and_then(frame);
     if next != *drawn {
-        write(&strokes(drawn.as_ref(), next.as_ref()));
+        write(&redraw_sequence(drawn.as_ref(), next.as_ref()));
         *drawn = next;
     }
 }
 
-fn frame(Subject { mut status, lead, mut keys }: Subject) -> Option<Frame> {
+fn frame(Shown { mut status, lead, mut keys }: Shown) -> Option<Frame> {
     if HALTING.load(Ordering::Relaxed) {
         (status.stopping, keys) = (true, "Ctrl-C exits at once");
     }
@@ -144,17 +148,18 @@ fn frame(Subject { mut status, lead, mut keys }: Subject) -> Option<Frame> {
     (!rows.is_empty()).then_some(Frame { rows, size })
 }
 
-/// Every row is written again, which mends whatever a key or another program has done to the view.
-fn strokes(before: Option<&Frame>, next: Option<&Frame>) -> String {
+/// The escape sequences that draw `next`. Every row is rewritten, which repairs whatever a keypress or another
+/// program has done to the view.
+fn redraw_sequence(before: Option<&Frame>, next: Option<&Frame>) -> String {
     let Some(Frame { rows, size }) = next else { return CLEAR_BELOW.into() };
-    // Erasing everything flickers, so that is only for rows that may have moved or are no longer needed.
+    // Erasing the whole view flickers, so do it only if rows may have moved or are no longer needed.
     let covers = before.is_some_and(|before| before.size == *size && before.rows.len() <= rows.len());
     let start = if covers { CLEAR_ROW } else { CLEAR_BELOW };
     let body: String = rows.iter().flat_map(|row| ["\n", CLEAR_ROW, row]).collect();
     format!("{start}{}{body}{}\r\x1b[{}A", NO_WRAP[0], NO_WRAP[1], rows.len())
 }
 
-/// After Ctrl-Z and `bg`, or with `&`, the screen is the shell's.
+/// Whether this process may draw. After Ctrl-Z and `bg`, or with `&`, the screen belongs to the shell.
 fn is_in_foreground() -> bool {
     rustix::termios::tcgetpgrp(std::io::stderr()).ok().is_none_or(|group| group == rustix::process::getpgrp())
 }

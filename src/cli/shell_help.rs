@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use clap_complete::Shell;
 
-use super::exit::{Exit, Fault, Outcome};
+use super::exit::Outcome;
 use super::output;
+use crate::{CliError, Exit};
 
 #[derive(clap::Args)]
 pub struct CompletionsArgs {
@@ -23,7 +24,7 @@ pub struct ManArgs {
 
 pub fn completions(mut command: clap::Command, CompletionsArgs { shell }: CompletionsArgs) -> Outcome {
     let shell = shell.or_else(Shell::from_env).ok_or_else(|| {
-        Fault::new(
+        CliError::new(
             Exit::BadInput,
             "$SHELL names no known shell",
             "name one, as in `ekslift completions bash`",
@@ -45,7 +46,7 @@ pub fn man(command: clap::Command, ManArgs { dir }: ManArgs) -> Outcome {
     };
     std::fs::create_dir_all(&dir).and_then(|()| clap_mangen::generate_to(command, &dir)).map_err(
         |error| {
-            Fault::new(
+            CliError::new(
                 Exit::BadInput,
                 format!("cannot write to {}: {error}", dir.display()),
                 "name another `--dir`",

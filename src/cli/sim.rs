@@ -2,13 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
+use ekslift_adapters::snapshot;
+use ekslift_model::text::shell_word;
+use ekslift_report::{BOLD, PLAIN, Page};
+use ekslift_sim::ServeOptions;
+use ekslift_sim::scenario::Scenario;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::exit::{Exit, Fault, Outcome};
+use super::exit::Outcome;
 use super::{offline, output};
-use crate::model::shell_word;
-use crate::report::{BOLD, PLAIN, Page};
-use crate::sim::{self, Scenario, ServeOptions};
+use crate::{CliError, Exit};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -62,15 +65,15 @@ pub async fn run(Command::Serve(args): Command) -> Outcome {
     }
 }
 
-fn twin(path: &Path) -> Result<Scenario, Fault> {
-    let snapshot = crate::snapshot::load(path)?;
+fn twin(path: &Path) -> Result<Scenario, CliError> {
+    let snapshot = snapshot::load(path)?;
     offline::introduce(&snapshot);
     snapshot.caveats().into_iter().for_each(output::note);
     let target = offline::default_target(&snapshot);
     Ok(Scenario::twin(snapshot.into(), target))
 }
 
-/// Ends only if the cluster does not come up.
+/// Serves the simulated cluster forever. Returns only if it fails to start.
 async fn serve(
     Args { dir, scenario, snapshot, speed, nodes, pods, kubeconfig, no_karpenter }: Args,
 ) -> Outcome {
@@ -80,7 +83,7 @@ async fn serve(
     };
     scenario.resize(nodes, pods);
     scenario.real_karpenter = no_karpenter;
-    let served = sim::serve(scenario, ServeOptions { dir, speed, kubeconfig }).await?;
+    let served = ekslift_sim::serve(scenario, ServeOptions { dir, speed, kubeconfig }).await?;
 
     let word = |path: &PathBuf| shell_word(&path.to_string_lossy());
     let mut page = Page::default();

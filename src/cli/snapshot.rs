@@ -2,15 +2,17 @@
 
 use std::path::PathBuf;
 
+use ekslift_adapters::snapshot;
+use ekslift_model::snapshot::Kind;
+use ekslift_model::text::{count, shell_word, size};
+use ekslift_report::{GOOD, PLAIN};
 use serde_json::json;
 
 use super::context::Globals;
-use super::exit::{Exit, Outcome};
-use super::outfile::{self, Outfile};
-use super::{offline, output};
-use crate::model::{count, shell_word, size};
-use crate::report::{GOOD, PLAIN};
-use crate::snapshot::{self, Kind};
+use super::exit::Outcome;
+use super::outfile::Outfile;
+use super::{offline, outfile, output};
+use crate::Exit;
 
 const SNAPSHOT: outfile::Kind = outfile::Kind { name: "a snapshot", opens: snapshot::is_snapshot };
 
@@ -29,11 +31,11 @@ pub async fn run(globals: &Globals, Args { out, anonymize }: Args) -> Outcome {
     let file = Outfile::claim(&out, SNAPSHOT)?;
     let network = context.network().await?;
     let mut snapshot =
-        Box::pin(crate::runner::capture(network, &context.playbook, &context.versions)).await?;
+        Box::pin(ekslift_runner::capture(network, &context.playbook, &context.versions)).await?;
     if anonymize {
-        snapshot.anonymize();
+        snapshot::anonymize(&mut snapshot);
     }
-    let bytes = snapshot.pack(&out)?;
+    let bytes = snapshot::pack(&snapshot, &out)?;
     file.write(&bytes)?;
 
     let (cluster, nodes, pods) =

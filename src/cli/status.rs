@@ -2,20 +2,20 @@
 
 use std::time::Duration;
 
+use ekslift_core::status::{State, Status};
+use ekslift_model::clock::Clock;
+use ekslift_report::PLAIN;
 use serde_json::json;
 
 use super::context::{Context, Globals};
-use super::exit::{Exit, Fault, Outcome};
-use super::output::{self, Format};
+use super::exit::Outcome;
+use super::output::Format;
 use super::terminal::show_next_moves;
-use crate::clock::Clock;
-use crate::machine::{HaltRequest, Run};
-use crate::model::RunId;
-use crate::report::{self, PLAIN};
-use crate::runner::{State, Status};
+use super::{output, watch};
+use crate::{CliError, Exit};
 
-/// How long the cluster may take to answer when this folder already has an answer.
-const SECOND_OPINION: Duration = Duration::from_secs(2);
+/// How long to wait for the cluster's record of the run, when the state directory already has a status.
+const CLUSTER_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,7 +26,7 @@ pub struct Args {
 
 pub async fn run(globals: &Globals, Args { watch }: Args) -> Outcome {
     let context = globals.context()?;
-    // Whoever reads the stream takes it a line at a time, even if it ends with its first.
+    // `--watch -o json` prints one line for each status, even when there is only one.
     let is_stream = watch && context.format == Format::Json;
     let Some((status, caveat)) = current(&context).await? else {
         let cluster = &context.playbook.cluster.name;
@@ -42,30 +42,30 @@ pub async fn run(globals: &Globals, Args { watch }: Args) -> Outcome {
     };
     caveat.into_iter().for_each(output::note);
     if watch && status.state == State::Running {
-        return super::watch::follow(&context, status).await;
+        return watch::follow(&context, status).await;
     }
     if is_stream {
         output::json_line(&status);
     } else {
-        context.format.print(&status, |page| report::status(page, &status, Clock::system().now()));
+        context.format.print(&status, |page| ekslift_report::status(page, &status, Clock::system().now()));
     }
     show_next_moves(&context, &status);
     Ok(Exit::Done)
 }
 
-/// The status, and any doubt about it. Only a live runner's word is final: otherwise someone else may have
-/// taken its run over, or begun another.
-pub async fn current(context: &Context) -> Result<Option<(Status, Option<String>)>, Fault> {
+/// The run's status, and a caveat if it may be out of date. The local status is final only while a runner is
+/// alive here: otherwise someone else may have taken the run over, or begun another.
+pub async fn current(context: &Context) -> Result<Option<(Status, Option<String>)>, CliError> {
     let clock = Clock::system();
-    let ask_cluster = async { Ok::<_, Fault>(context.observer().await?.handover().await?) };
-    let here = match local_status(context)? {
+    let ask_cluster = async { Ok::<_, CliError>(context.observer().await?.cluster_run_state().await?) };
+    let here = match ekslift_runner::local_status(&context.state_dir)? {
         Some(here) if here.state == State::Running => return Ok(Some((here, None))),
         Some(here) => here,
         None => {
             return Ok(ask_cluster.await?.map(|held| (held.status(&context.playbook, clock.now()), None)));
         }
     };
-    let caveat = match clock.within(SECOND_OPINION, ask_cluster).await {
+    let caveat = match clock.within(CLUSTER_TIMEOUT, ask_cluster).await {
         Ok(Ok(Some(held))) => {
             let holder = context.last_run().unwrap_or_default().map(|run| run.holder);
             let theirs = held.lease.as_ref().filter(|lease| holder.is_some_and(|ours| ours != lease.holder));
@@ -78,44 +78,12 @@ pub async fn current(context: &Context) -> Result<Option<(Status, Option<String>
         Ok(Ok(None)) => here.fenced_since.map(|_| {
             "the cluster has no record of this run; if someone took it over and closed it, the fence is gone".into()
         }),
-        Ok(Err(fault)) => Some(unasked(fault.message)),
-        Err(late) => Some(unasked(late.to_string())),
+        Ok(Err(error)) => Some(unreachable_caveat(error.message)),
+        Err(late) => Some(unreachable_caveat(late.to_string())),
     };
     Ok(Some((here, caveat)))
 }
 
-fn unasked(why: String) -> String {
+fn unreachable_caveat(why: String) -> String {
     format!("the cluster could not be asked, so this is only what the state folder knows: {why}")
-}
-
-/// From the status file, or from the journal if that file is damaged or behind. It never opens sled.
-pub fn local_status(context: &Context) -> Result<Option<Status>, Fault> {
-    // Asked first: a runner that exits between the two reads has written its last status by then.
-    let alive = context.folder.runner_alive();
-    let is_current = alive || context.folder.status_is_current();
-    let status = match context.folder.status::<Status>() {
-        Ok(Some(filed)) if is_current => Some(filed),
-        // Only the file has the nodes' counts, so it is kept unless the last records have changed the gist.
-        Ok(Some(filed)) => {
-            let gist = |status: &Status| (status.run.clone(), status.state, status.phase);
-            let replayed = last_replayed(context).unwrap_or_default();
-            replayed.filter(|replayed| gist(replayed) != gist(&filed)).or(Some(filed))
-        }
-        _ => last_replayed(context)?,
-    };
-    let request = context.folder.halt_request::<HaltRequest>().unwrap_or_default();
-    Ok(status.map(|status| {
-        status.with_runner(alive || context.folder.runner_alive()).with_request(request.as_ref())
-    }))
-}
-
-fn last_replayed(context: &Context) -> Result<Option<Status>, Fault> {
-    context.folder.runs()?.last().map(|run| replayed(context, run).map(Status::onward)).transpose()
-}
-
-/// A run as its last record left it.
-pub fn replayed(context: &Context, run: &RunId) -> Result<Status, Fault> {
-    let records = context.records(run)?;
-    let run = Run::replay(&records)?;
-    Ok(Status::of(&run, records.last().map_or(run.started_at, |last| last.at)))
 }

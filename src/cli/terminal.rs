@@ -1,49 +1,52 @@
-//! The operator at a terminal, or the lack of one: progress, prompts, and how a run stands.
+//! The command line's frontend for a run, with or without a terminal: progress, prompts and the final status.
 
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use super::asking::{self, Asking};
-use super::context::Context;
-use super::output::{self, Format};
-use super::screen;
-use crate::clock::Clock;
-use crate::machine::{Question, Record, Run};
-use crate::model::{cut_to, printable};
-use crate::notify::Notifier;
-use crate::report::{self, Narrated, Narrator, Notices, Page};
-use crate::runner::{self, Answer, Operator, Prompt, State, Status, WaitKind, Waiting};
+use ekslift_core::journal::Record;
+use ekslift_core::machine::{Prompt, Question, Run};
+use ekslift_core::status::{State, Status, WaitKind, Waiting};
+use ekslift_model::clock::Clock;
+use ekslift_model::text::{cut_to, printable};
+use ekslift_report::{Narrated, Narrator, Page};
+use ekslift_runner::{Answer, Frontend, Notifications};
 
+use super::context::Context;
+use super::output::Format;
+use super::prompt::TerminalPrompt;
+use super::{output, prompt, screen};
+
+/// The CLI's `Frontend`: it prints a run's progress, asks for approvals and sends notifications.
 pub struct Terminal {
     format: Format,
     yes: bool,
     narrator: Narrator,
     stall: Duration,
-    asking: Asking,
-    notices: Notices,
-    notifier: Notifier,
-    /// As the last command left it.
-    before: Option<Status>,
+    asking: TerminalPrompt,
+    notifications: Notifications,
     last: Option<Status>,
 }
 
 impl Terminal {
     pub fn new(context: &Context, yes: bool) -> Self {
-        let before = context.folder.status::<Status>().unwrap_or_default();
+        let before = context.state_dir.status::<Status>().unwrap_or_default();
         Self {
             format: context.format,
             yes,
             narrator: Narrator::default(),
             stall: context.playbook.timing.stall,
-            asking: Asking::default(),
-            notices: Notices::new(&context.ekslift, before.as_ref()),
-            notifier: Notifier::new(&context.playbook.notify.hooks, Clock::system()),
-            before,
+            asking: TerminalPrompt::default(),
+            notifications: Notifications::new(
+                &context.playbook.notify,
+                &context.ekslift,
+                before,
+                Clock::system(),
+            ),
             last: None,
         }
     }
 
-    /// Asked each time: a container's terminal learns its size only after the process has started.
+    /// Whether the live view is in use. Never cached: a container's terminal gets its size after the process starts.
     fn is_live(&self) -> bool {
         self.format == Format::Text && screen::is_available()
     }
@@ -62,10 +65,9 @@ impl Terminal {
 
     /// Brings the live view, and whoever is to be notified, up to date.
     fn follow(&mut self, status: Status) {
-        self.notices.of(&status).inspect(|notice| self.notifier.send(notice));
-        for trouble in self.notifier.troubles() {
+        for error in self.notifications.follow(&status) {
             self.asking.interrupt();
-            output::note(trouble);
+            output::note(error);
         }
         if self.is_live() && !self.asking.is_open() {
             screen::show(&status, status.updated_at, "Ctrl-C halts");
@@ -73,28 +75,19 @@ impl Terminal {
         self.last = Some(status);
     }
 
-    /// Takes the live view down, and sees the last notifications off.
-    pub async fn close(mut self, error: Option<&runner::Error>) {
+    /// Takes the live view down, and waits for the last notifications to be sent.
+    pub async fn close(mut self, error: Option<&ekslift_runner::Error>) {
         self.asking.withdraw();
         if self.is_live() {
             screen::close(self.last.as_ref());
         }
-        let stranded = match (self.last, error) {
-            (Some(last), _) => Some(last).filter(|last| last.state == State::Running),
-            // A scheduled `resume` that cannot even begin leaves the fence up, with nobody there to see why.
-            (None, Some(runner::Error::Call(_))) if !std::io::stderr().is_terminal() => {
-                self.before.filter(|before| before.state.is_open())
-            }
-            (None, _) => None,
-        };
-        if let Some((status, error)) = stranded.zip(error) {
-            self.notifier.send(&self.notices.of_failure(&status, &error.to_string(), Clock::system().now()));
-        }
-        self.notifier.finish().await.into_iter().for_each(output::note);
+        let errors = self.notifications.finish(self.last, error, std::io::stderr().is_terminal()).await;
+        errors.into_iter().for_each(output::note);
     }
 }
 
-/// A pipeline's account says nothing of who started it, so `EKSLIFT_OPERATOR` can add a name.
+/// Who is running this command, as `user@host`. A pipeline's account does not say who started it, so
+/// `EKSLIFT_OPERATOR` can add a name.
 pub fn whoami() -> String {
     const LONGEST: usize = 100;
     let user = whoami::username().unwrap_or_else(|_| "someone".into());
@@ -105,7 +98,7 @@ pub fn whoami() -> String {
     }
 }
 
-impl Operator for Terminal {
+impl Frontend for Terminal {
     fn name(&self) -> String {
         whoami()
     }
@@ -119,7 +112,7 @@ impl Operator for Terminal {
     }
 
     fn moved(&mut self, status: &Status) {
-        // The next wait is moments away, and is most often the same one. Dropping it would make the view blink.
+        // Between two waits, keep showing the last one. The next is usually the same, so the view would blink.
         let goes_on = |last: &Status| {
             let still_holds = |waiting: &Waiting| {
                 matches!(waiting.kind, WaitKind::Work | WaitKind::Soak)
@@ -147,14 +140,14 @@ impl Operator for Terminal {
 
     fn ask(&mut self, prompt: &Prompt, run: &Run) -> Answer {
         let mut page = Page::default();
-        let question = report::prompt(page.end(), prompt, run);
+        let question = ekslift_report::prompt(page.end(), prompt, run);
         let (needs_a_person, shown_anyway) = match prompt {
             Prompt::ClearHalt | Prompt::Machine(Question::DeleteUnready(_)) => (true, false),
             Prompt::Machine(Question::Approve(_)) => (false, false),
             Prompt::Rollback(..) | Prompt::Abort(_) => (false, true),
         };
         let refused = matches!(prompt, Prompt::Rollback(_, plan) if plan.is_blocked());
-        if self.yes || refused || !asking::is_possible() {
+        if self.yes || refused || !prompt::is_possible() {
             let agreed = self.yes && !needs_a_person && !refused;
             if shown_anyway || !(self.yes || needs_a_person) {
                 output::progress(page.end());
@@ -163,7 +156,7 @@ impl Operator for Terminal {
         }
 
         screen::hide();
-        match self.asking.ask(&mut page, question, report::name_to_type(prompt, run)) {
+        match self.asking.ask(&mut page, question, ekslift_report::name_to_type(prompt, run)) {
             Some(true) => Answer::Yes(self.name()),
             Some(false) => Answer::No,
             None => Answer::Pending,
@@ -178,20 +171,17 @@ impl Operator for Terminal {
 pub fn show_outcome(context: &Context, status: &Status) {
     if context.format == Format::Text {
         let mut page = Page::default();
-        report::outcome(&mut page, status);
+        ekslift_report::outcome(&mut page, status);
         output::progress(Page::default().end());
         output::result(&page);
     }
     show_next_moves(context, status);
 }
 
-/// A run that this folder does not hold has to be taken over first.
+/// Prints the commands to give next, with `--take-over` if this state directory does not have the run.
 pub fn show_next_moves(context: &Context, status: &Status) {
-    let Some(mut moves) = report::next_moves(status, &context.ekslift) else { return };
-    if context.folder.runs().is_ok_and(|runs| !runs.contains(&status.run)) {
-        for command in ["resume", "rollback"].map(|command| format!("`{} {command}", context.ekslift)) {
-            moves = moves.replace(&command, &format!("{command} --take-over"));
-        }
+    let is_elsewhere = context.state_dir.runs().is_ok_and(|runs| !runs.contains(&status.run));
+    if let Some(moves) = ekslift_report::next_moves(status, &context.ekslift, is_elsewhere) {
+        output::next(moves);
     }
-    output::next(moves);
 }

@@ -1,17 +1,18 @@
 //! `ekslift validate`
 
+use ekslift_report::{GOOD, PLAIN};
 use serde_json::json;
 
 use super::context::Globals;
-use super::exit::{Exit, Outcome};
-use crate::report::{GOOD, PLAIN};
+use super::exit::Outcome;
+use crate::Exit;
 
 pub fn run(globals: &Globals) -> Outcome {
     let loaded = globals.load_playbook()?;
     let playbook = &loaded.playbook;
-    let (from, to) = (playbook.from, playbook.to);
-    let way = match playbook.whole_way().hops() {
-        _ if playbook.starts_anywhere => format!("to {to}"),
+    let (from, to) = (playbook.whole_upgrade().from, playbook.to);
+    let way = match playbook.whole_upgrade().hops() {
+        _ if playbook.from.is_none() => format!("to {to}"),
         1 => format!("from {from} to {to}"),
         hops => format!("from {from} to {to}, in {hops} hops"),
     };

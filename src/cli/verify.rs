@@ -1,17 +1,18 @@
 //! `ekslift verify`
 
+use ekslift_report::{DIM, Page};
+use ekslift_runner::Verification;
+
 use super::context::Globals;
 use super::exit::Outcome;
 use super::findings::{Listing, print_findings, verdict};
 use super::output;
-use crate::report::{DIM, Page};
-use crate::runner;
 
 pub async fn run(globals: &Globals) -> Outcome {
     let context = globals.context()?;
     let (last, observer) = (context.last_run()?, context.observer().await?);
-    let runner::Verification { findings, rollback, is_compared } =
-        runner::verify(observer, last.as_ref(), &context.versions).await?;
+    let Verification { findings, rollback, is_compared } =
+        ekslift_runner::verify(observer, last.as_ref(), &context.versions).await?;
     if let Some(scope) = rollback {
         let note = format!(
             "The last run was rolled back as far as its {}, so that is what is verified.",
@@ -25,7 +26,7 @@ pub async fn run(globals: &Globals) -> Outcome {
     }
     print_findings(
         &context,
-        context.playbook.whole_way(),
+        context.playbook.whole_upgrade(),
         &findings,
         Listing::Summed { whole_by: "--output json" },
     );

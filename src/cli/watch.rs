@@ -3,20 +3,21 @@
 use std::io::IsTerminal;
 use std::time::Duration;
 
+use ekslift_core::status::{State, Status};
+use ekslift_model::clock::Clock;
+use ekslift_report::{DIM, PLAIN, Page, live};
 use jiff::Timestamp;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::context::Context;
-use super::exit::{Exit, Fault, Outcome};
-use super::output::{self, Format};
+use super::exit::Outcome;
+use super::output::Format;
 use super::terminal::{show_next_moves, show_outcome};
-use super::{screen, status};
-use crate::clock::Clock;
-use crate::report::{self, DIM, PLAIN, Page, live};
-use crate::runner::{State, Status};
+use super::{output, screen, status};
+use crate::{CliError, Exit};
 
-/// A runner's status file costs next to nothing to read.
-const NEARBY: Duration = Duration::from_secs(1);
+/// The longest poll interval while the runner is on this machine, since its status file is cheap to read.
+const LOCAL_POLL: Duration = Duration::from_secs(1);
 
 pub async fn follow(context: &Context, first: Status) -> Outcome {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -43,30 +44,30 @@ fn is_live(context: &Context) -> bool {
     context.format == Format::Text && std::io::stdout().is_terminal() && screen::is_available()
 }
 
-/// `None` if there is nothing left to say, or nobody to say it to.
-async fn until_it_stops(mut watcher: Watcher<'_>, mut status: Status) -> Result<Option<Status>, Fault> {
+/// Follows the run, and returns its last status. `None` if the run has closed elsewhere, or stdout has closed.
+async fn until_it_stops(mut watcher: Watcher<'_>, mut status: Status) -> Result<Option<Status>, CliError> {
     let (context, clock) = (watcher.context, Clock::system());
-    let mut trouble = None;
+    let mut last_error = None;
     while status.state == State::Running {
         watcher.tell(&status, clock.now());
         if output::is_unread() {
             return Ok(None);
         }
         let poll = context.playbook.timing.poll;
-        clock.sleep(if context.folder.runner_alive() { poll.min(NEARBY) } else { poll }).await;
+        clock.sleep(if context.state_dir.runner_alive() { poll.min(LOCAL_POLL) } else { poll }).await;
         match status::current(context).await {
-            Ok(Some((next, _))) if next.continues(&status.run) => (status, trouble) = (next, None),
+            Ok(Some((next, _))) if next.continues(&status.run) => (status, last_error) = (next, None),
             Ok(_) => {
                 output::note(format_args!("run {} has closed; its own state folder knows how", status.run));
                 return Ok(None);
             }
-            // The API server comes and goes during the very upgrade that is being watched.
-            Err(fault) if fault.exit == Exit::Unexpected => {
-                if trouble.replace(fault.message.clone()).is_none() {
-                    output::note(format_args!("{}; still watching", fault.message));
+            // Keep watching: the API server can be briefly unavailable during a control-plane upgrade.
+            Err(error) if error.exit == Exit::Unexpected => {
+                if last_error.replace(error.message.clone()).is_none() {
+                    output::note(format_args!("{}; still watching", error.message));
                 }
             }
-            Err(fault) => return Err(fault),
+            Err(error) => return Err(error),
         }
     }
     Ok(Some(status))
@@ -90,12 +91,12 @@ impl Watcher<'_> {
         let (format, stall) = (self.context.format, self.context.playbook.timing.stall);
         let gist = match format {
             Format::Text => format!("{word} {doing}"),
-            // The heartbeat alone is no change.
+            // Leave the timestamps out, so that a heartbeat does not count as a change.
             Format::Json => format!("{:?}", (word, &doing, &status.blockers, &status.pools, &status.wave)),
         };
         if let Some((told, at)) = &self.told {
-            let is_due = !is_live && now.duration_since(*at) >= report::heartbeat(stall);
-            // A runner that is between two waits has nothing to tell, unless it has moved to another phase.
+            let is_due = !is_live && now.duration_since(*at) >= ekslift_report::heartbeat(stall);
+            // Print nothing for a runner that is between two waits, unless it has moved to another phase.
             let is_passing = format == Format::Text && on.is_none() && told.starts_with(&gist);
             if !is_due && (*told == gist || is_passing) {
                 return;
@@ -107,7 +108,7 @@ impl Watcher<'_> {
         }
         let mut page = Page::default();
         if is_first && !is_live {
-            report::status(&mut page, status, now);
+            ekslift_report::status(&mut page, status, now);
             page.end();
         }
         page.put(DIM, now.strftime("%H:%M:%S  ")).put(style, format_args!("{word:12}"));

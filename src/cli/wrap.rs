@@ -3,7 +3,7 @@
 use anstream::adapter::strip_str;
 use unicode_width::UnicodeWidthStr;
 
-/// Styles take no room, and a command in backticks stays whole so that it can be pasted.
+/// Wraps text to `columns`. ANSI styles have no width, and a command in backticks stays whole so it can be pasted.
 pub fn wrap(text: &str, columns: usize) -> String {
     text.split('\n').map(|line| wrap_line(line, columns)).collect::<Vec<_>>().join("\n")
 }
@@ -29,7 +29,7 @@ fn wrap_line(line: &str, columns: usize) -> String {
     wrapped
 }
 
-/// Under the line's last column, if it has columns, and otherwise a little in from its start.
+/// The indent of a wrapped line's continuation: under its last column if it is a table row, or else two spaces in.
 fn hanging_indent(line: &str, columns: usize) -> usize {
     let margin = line.len() - line.trim_start_matches(' ').len();
     let mut gaps = line.rmatch_indices("  ").map(|(at, gap)| line[..at].width() + gap.len());

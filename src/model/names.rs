@@ -7,8 +7,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-/// For what each poll looks up by name thousands of times, where the standard hasher would take most of the time.
+/// A `HashMap` with a fast hasher. Each poll looks up thousands of names, and the standard hasher would take most
+/// of that time.
 pub type QuickMap<K, V> = HashMap<K, V, foldhash::fast::RandomState>;
+/// A `HashSet` with the same fast hasher as [`QuickMap`].
 pub type QuickSet<T> = HashSet<T, foldhash::fast::RandomState>;
 
 macro_rules! names {
@@ -47,28 +49,35 @@ macro_rules! names {
 }
 
 names! {
+    /// The name of an EKS cluster.
     ClusterName,
+    /// The name of an EKS add-on, such as `vpc-cni`.
     AddonName,
+    /// The name of a Kubernetes Node.
     NodeName,
-    /// A Karpenter NodeClaim.
-    ClaimName,
-    /// A Karpenter NodePool.
-    PoolName,
-    /// A Karpenter EC2NodeClass.
-    ClassName,
-    /// An EKS managed node group.
+    /// The name of a Karpenter NodeClaim.
+    NodeClaimName,
+    /// The name of a Karpenter NodePool.
+    NodePoolName,
+    /// The name of a Karpenter EC2NodeClass.
+    NodeClassName,
+    /// The name of an EKS managed node group.
     GroupName,
+    /// The id of an AMI, such as `ami-0123456789abcdef0`.
     AmiId,
+    /// The name of a gate, unique within a playbook.
     GateName,
+    /// The ARN of an Application or Network Load Balancer.
     BalancerArn,
+    /// The id of a VPC subnet.
     SubnetId,
-    /// Such as `m5.xlarge`.
+    /// An EC2 instance type, such as `m5.xlarge`.
     InstanceType,
-    /// A Route 53 hosted zone.
+    /// The id of a Route 53 hosted zone.
     ZoneId,
-    /// Sorts by start time, and is safe in a file name.
+    /// The id of a run. It sorts by start time, and is safe in a file name.
     RunId,
-    /// One state folder's claim on a run. The cluster's Lease names the one that may write.
+    /// The identity under which one state directory drives a run. The cluster's Lease names the holder that may write.
     HolderId,
     /// EKS's id for one asynchronous update.
     UpdateId,
@@ -76,7 +85,7 @@ names! {
     RequestToken,
 }
 
-/// A namespaced Kubernetes object, shown as `namespace/name`.
+/// The namespace and name of a Kubernetes object, shown as `namespace/name`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ObjectRef {
     pub namespace: Arc<str>,

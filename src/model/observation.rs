@@ -1,95 +1,113 @@
-//! One look at the cluster, filled in as far as the code that judges it asks.
+//! One poll's view of the cluster and AWS, read lazily as the deciding code asks for data.
 //!
-//! Pure code reads a part with `?`. A part that has not been read yet comes back as
-//! [`Gap::Unread`]; the runner reads it and asks again. So a decision costs only the calls it needs.
+//! Pure code calls an accessor with `?`. Data that has not been read yet comes back as [`ReadError::Unread`];
+//! the runner reads it and calls that code again. So a decision costs only the API calls that it needs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::*;
+use super::{
+    AddonName, AddonVersion, AmiId, ApiError, BalancerArn, GroupName, InstanceType, Minor, NodeClaimName,
+    NodeClassName, NodeName, NodePoolName, ObjectRef, SubnetId, UpdateId, ZoneId,
+};
+use crate::aws::{
+    Addon, AddonConfig, Alarm, AlarmQuery, Ami, AmiSelector, ApiServer, Balancer, Catalogue, Cluster,
+    DnsRecord, GroupAmi, HandEdits, Insight, Instance, MinorSupport, NodeGroup, Quota, Route, Subnet,
+    TargetGroup, TemplateRef, TemplateVersion, Update, UpdateTarget, UpgradeInsight, Zone,
+};
+use crate::k8s::{
+    ApiWrite, Attachment, ContainerUse, Controller, DeprecatedCall, Ec2NodeClass, EvictionWebhook,
+    FailedLaunch, Labels, LoadBalancerSource, Node, NodeClaim, NodePool, OwnerScale, Pdbs, Permission,
+    PodEvent, Pods, ServedKind, Service, Template, Volume, Webhook, Workloads,
+};
+use crate::upgrade::{Finding, GateState, InputError, Place, Proof};
 
+/// Why data is missing from an [`Observation`]: it has not been read yet, or the API call failed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Gap {
-    Unread(Part),
-    Failed(Failure),
+pub enum ReadError {
+    Unread(Query),
+    Failed(ApiError),
 }
 
-/// A conclusion, or what stood in the way of it.
-pub type Seen<T> = Result<T, Gap>;
+/// A value derived from an [`Observation`], or the read that is missing or has failed.
+pub type ReadResult<T> = Result<T, ReadError>;
 
-/// For a part that only adds detail: if it cannot be read, do without it.
-pub fn optional<T>(part: Seen<T>) -> Seen<Option<T>> {
-    match part {
-        Err(Gap::Failed(_)) => Ok(None),
+/// Turns a failed read into `None`, for data that only adds detail.
+pub fn optional<T>(result: ReadResult<T>) -> ReadResult<Option<T>> {
+    match result {
+        Err(ReadError::Failed(_)) => Ok(None),
         other => other.map(Some),
     }
 }
 
-/// Each of the conclusions. Where several lack a part, it asks for all of those at once.
-pub fn all_seen<T>(conclusions: impl IntoIterator<Item = Seen<T>>) -> Seen<Vec<T>> {
-    let (mut concluded, mut unread) = (Vec::new(), Vec::new());
-    for conclusion in conclusions {
-        match conclusion {
-            Ok(conclusion) => concluded.push(conclusion),
-            Err(Gap::Unread(Part::Several(parts))) => unread.extend(parts),
-            Err(Gap::Unread(part)) => unread.push(part),
+/// Collects the results. If several of them need unread data, it requests all of that data at once.
+pub fn all_read<T>(results: impl IntoIterator<Item = ReadResult<T>>) -> ReadResult<Vec<T>> {
+    let (mut values, mut unread) = (Vec::new(), Vec::new());
+    for result in results {
+        match result {
+            Ok(result) => values.push(result),
+            Err(ReadError::Unread(Query::Several(queries))) => unread.extend(queries),
+            Err(ReadError::Unread(query)) => unread.push(query),
             Err(failed) if unread.is_empty() => return Err(failed),
-            Err(Gap::Failed(_)) => break,
+            Err(ReadError::Failed(_)) => break,
         }
     }
-    if unread.is_empty() { Ok(concluded) } else { Err(Gap::Unread(Part::Several(unread))) }
+    if unread.is_empty() { Ok(values) } else { Err(ReadError::Unread(Query::Several(unread))) }
 }
 
+/// A map that is shared, so that cloning it copies no entries.
 pub type Shared<K, V> = Arc<BTreeMap<K, V>>;
 
-fn open<T>(slot: Option<&Result<T, Failure>>, part: impl FnOnce() -> Part) -> Seen<&T> {
-    slot.ok_or_else(|| Gap::Unread(part()))?.as_ref().map_err(|failure| Gap::Failed(failure.clone()))
+fn open<T>(slot: Option<&Result<T, ApiError>>, query: impl FnOnce() -> Query) -> ReadResult<&T> {
+    slot.ok_or_else(|| ReadError::Unread(query()))?.as_ref().map_err(|error| ReadError::Failed(error.clone()))
 }
 
-macro_rules! parts {
+macro_rules! queries {
     (
-        whole { $($(#[$doc:meta])* $part:ident $field:ident: $type:ty,)* }
-        keyed { $($(#[$keyed_doc:meta])* $keyed_part:ident $keyed_field:ident[$key:ty]: $keyed_type:ty,)* }
+        whole { $($(#[$doc:meta])* $variant:ident $field:ident: $type:ty,)* }
+        keyed { $($(#[$keyed_doc:meta])* $keyed_variant:ident $keyed_field:ident[$key:ty]: $keyed_type:ty,)* }
     ) => {
+        /// A request to read one piece of data into an [`Observation`].
         #[derive(Clone, Debug, PartialEq, Eq)]
-        pub enum Part {
-            $($part,)*
-            $($keyed_part($key),)*
-            /// The watched kinds, shown to be as the API server has them now.
+        pub enum Query {
+            $($variant,)*
+            $($keyed_variant($key),)*
+            /// Confirms that the watch caches are up to date with the API server.
             Fresh,
-            /// Parts that can be read side by side.
-            Several(Vec<Part>),
+            /// Queries that can run concurrently.
+            Several(Vec<Query>),
         }
 
+        /// Everything read from AWS, Kubernetes and local files for one decision, with the error of each failed read.
         #[derive(Clone, Default)]
         pub struct Observation {
-            $(pub $field: Option<Result<$type, Failure>>,)*
-            $(pub $keyed_field: BTreeMap<$key, Result<$keyed_type, Failure>>,)*
+            $(pub $field: Option<Result<$type, ApiError>>,)*
+            $(pub $keyed_field: BTreeMap<$key, Result<$keyed_type, ApiError>>,)*
             pub fresh: bool,
         }
 
         impl Observation {
             $(
                 $(#[$doc])*
-                pub fn $field(&self) -> Seen<&$type> {
-                    open(self.$field.as_ref(), || Part::$part)
+                pub fn $field(&self) -> ReadResult<&$type> {
+                    open(self.$field.as_ref(), || Query::$variant)
                 }
             )*
             $(
                 $(#[$keyed_doc])*
                 #[allow(clippy::ptr_arg)]
-                pub fn $keyed_field(&self, key: &$key) -> Seen<&$keyed_type> {
-                    open(self.$keyed_field.get(key), || Part::$keyed_part(key.clone()))
+                pub fn $keyed_field(&self, key: &$key) -> ReadResult<&$keyed_type> {
+                    open(self.$keyed_field.get(key), || Query::$keyed_variant(key.clone()))
                 }
             )*
 
-            /// Has one part read as having failed.
-            pub fn fail(&mut self, part: Part, failure: Failure) {
-                match part {
-                    $(Part::$part => self.$field = Some(Err(failure)),)*
-                    $(Part::$keyed_part(key) => _ = self.$keyed_field.insert(key, Err(failure)),)*
-                    Part::Fresh => self.fresh = true,
-                    Part::Several(parts) => parts.into_iter().for_each(|part| self.fail(part, failure.clone())),
+            /// Records that a query failed.
+            pub fn fail(&mut self, query: Query, error: ApiError) {
+                match query {
+                    $(Query::$variant => self.$field = Some(Err(error)),)*
+                    $(Query::$keyed_variant(key) => _ = self.$keyed_field.insert(key, Err(error)),)*
+                    Query::Fresh => self.fresh = true,
+                    Query::Several(queries) => queries.into_iter().for_each(|query| self.fail(query, error.clone())),
                 }
             }
 
@@ -98,8 +116,8 @@ macro_rules! parts {
                 $(self.$keyed_field.retain(|_, slot| slot.is_ok());)*
             }
 
-            /// Every read that has failed in this look.
-            pub fn failures(&self) -> impl Iterator<Item = &Failure> {
+            /// The error of every read that has failed.
+            pub fn failures(&self) -> impl Iterator<Item = &ApiError> {
                 std::iter::empty()
                     $(.chain(self.$field.iter().filter_map(|slot| slot.as_ref().err())))*
                     $(.chain(self.$keyed_field.values().filter_map(|slot| slot.as_ref().err())))*
@@ -108,16 +126,16 @@ macro_rules! parts {
     };
 }
 
-parts! {
+queries! {
     whole {
         Cluster cluster: Cluster,
         Route route: Route,
         ApiServer api_server: ApiServer,
-        Offerings offerings: BTreeMap<Minor, Offering>,
+        Offerings offerings: BTreeMap<Minor, MinorSupport>,
         Addons addons: BTreeMap<AddonName, Addon>,
         NodeGroups node_groups: Vec<NodeGroup>,
         RollbackInsights rollback_insights: Vec<Insight>,
-        /// Every application and network balancer of the region.
+        /// Every ALB and NLB in the region.
         Balancers balancers: Vec<Balancer>,
         Zones zones: Vec<Zone>,
         /// Every running instance of the region, by id.
@@ -127,42 +145,42 @@ parts! {
         /// Whether kube-proxy is set to IPVS mode.
         UsesIpvs uses_ipvs: bool,
         Services services: BTreeMap<ObjectRef, Service>,
-        Ingresses ingresses: BTreeMap<ObjectRef, Entrance>,
+        Ingresses ingresses: BTreeMap<ObjectRef, LoadBalancerSource>,
         Nodes nodes: Shared<NodeName, Node>,
-        Claims claims: Shared<ClaimName, Claim>,
-        Pools pools: BTreeMap<PoolName, Pool>,
-        Classes classes: BTreeMap<ClassName, Class>,
+        Claims claims: Shared<NodeClaimName, NodeClaim>,
+        Pools pools: BTreeMap<NodePoolName, NodePool>,
+        Classes classes: BTreeMap<NodeClassName, Ec2NodeClass>,
         Pods pods: Arc<Pods>,
         Workloads workloads: Workloads,
-        /// The pod template of each.
+        /// The pod template of each CronJob.
         CronJobs cron_jobs: BTreeMap<ObjectRef, Template>,
         Pdbs pdbs: Arc<Pdbs>,
         Webhooks webhooks: Vec<Webhook>,
-        /// Each one's labels.
+        /// The labels of each namespace.
         Namespaces namespaces: BTreeMap<String, Labels>,
-        /// By the claim that each is bound to.
+        /// The PersistentVolumes, by the PersistentVolumeClaim that each is bound to.
         Volumes volumes: BTreeMap<ObjectRef, Volume>,
         /// `None` where no metrics API answers.
         PodUse pod_use: Option<BTreeMap<ObjectRef, Vec<ContainerUse>>>,
         DeprecatedCalls deprecated_calls: BTreeSet<DeprecatedCall>,
-        /// Those of Karpenter's CRDs that may still have objects stored as v1beta1.
+        /// The Karpenter CRDs that may still have objects stored as v1beta1.
         BetaCrds beta_crds: Vec<&'static str>,
         CorefileLacksReady corefile_lacks_ready: bool,
         Attachments attachments: BTreeMap<String, Attachment>,
         EvictionWebhooks eviction_webhooks: Vec<EvictionWebhook>,
-        /// A runner fills this in itself, and takes a request for it as one for fresh samples.
-        Gates gates: Vec<Standing>,
+        /// The state of each gate. A runner fills this in itself, and treats the query as a request for fresh samples.
+        Gates gates: Vec<GateState>,
         FailedLaunches failed_launches: Vec<FailedLaunch>,
-        /// What a plan of the Terraform code, as it stands, says of the upgrade.
+        /// The findings from a `terraform plan` of the code as it is now.
         PendingCode pending_code: Vec<Finding>,
     }
     keyed {
         Catalogue catalogue[AddonName]: Arc<Catalogue>,
-        /// Those that exist, by name.
+        /// The matching alarms that exist, sorted by name.
         Alarms alarms[AlarmQuery]: Vec<Alarm>,
         TargetGroups target_groups[BTreeSet<BalancerArn>]: BTreeMap<BalancerArn, Vec<TargetGroup>>,
         Records records[ZoneId]: Vec<DnsRecord>,
-        /// Those of the subnets that exist.
+        /// The requested subnets that exist.
         Subnets subnets[BTreeSet<SubnetId>]: BTreeMap<SubnetId, Subnet>,
         Vcpus vcpus[BTreeSet<InstanceType>]: BTreeMap<InstanceType, u32>,
         Quota quota[Quota]: u32,
@@ -171,14 +189,14 @@ parts! {
         UpgradeInsights upgrade_insights[Minor]: Vec<UpgradeInsight>,
         AddonConfig addon_config[(AddonName, Vec<AddonVersion>)]: AddonConfig,
         HandEdits hand_edits[AddonName]: Vec<HandEdits>,
-        /// Those of the permissions that this identity lacks.
+        /// The requested permissions that this identity lacks.
         Lacking lacking[Vec<Permission>]: Vec<Permission>,
-        /// It fails if this identity could not follow an update of the target.
+        /// Fails if this identity could not poll an EKS update of the target.
         MayFollow may_follow[UpdateTarget]: (),
         /// Every update that EKS remembers for the target.
         Updates updates[UpdateTarget]: Vec<Update>,
         Update update[(UpdateTarget, UpdateId)]: Update,
-        /// The image behind each SSM parameter that exists.
+        /// The AMI id in each requested SSM parameter that exists.
         Parameters parameters[Vec<String>]: BTreeMap<String, AmiId>,
         /// The writes to a kind's objects that came through some other version of its API.
         ApiWrites api_writes[ServedKind]: Vec<ApiWrite>,
@@ -187,23 +205,24 @@ parts! {
         /// Why the API server last refused to create a pod for the owner of this name.
         Refusal refusal[ObjectRef]: Option<String>,
         OwnerScale owner_scale[(Controller, ObjectRef)]: OwnerScale,
-        /// Those of the images that exist.
-        Images images[Vec<AmiId>]: Vec<Image>,
-        /// What the evidence bundle there proves.
-        Proof proof[std::path::PathBuf]: Result<Arc<Proof>, Unfit>,
-        CodeValue code_value[Place]: Result<String, Unfit>,
-        /// Whether the class's place in the code could go from the one selector to the other.
-        CodeHolds code_holds[(ClassName, ImageSelector, ImageSelector)]: Result<(), Unfit>,
+        /// The requested AMIs that exist.
+        Images images[Vec<AmiId>]: Vec<Ami>,
+        /// The verified run in the evidence bundle at this path.
+        Proof proof[std::path::PathBuf]: Result<Arc<Proof>, InputError>,
+        CodeValue code_value[Place]: Result<String, InputError>,
+        /// Whether the EC2NodeClass in the Terraform code can be edited from the first selector to the second.
+        CodeHolds code_holds[(NodeClassName, AmiSelector, AmiSelector)]: Result<(), InputError>,
     }
 }
 
 impl Observation {
-    /// A watch can go silent, so nothing passes or fails for good on the cache alone.
-    pub fn confirm(&self) -> Seen<()> {
-        if self.fresh { Ok(()) } else { Err(Gap::Unread(Part::Fresh)) }
+    /// Requires that the watch caches are up to date. A watch can go silent, so no final pass or failure may rest
+    /// on the caches alone.
+    pub fn confirm(&self) -> ReadResult<()> {
+        if self.fresh { Ok(()) } else { Err(ReadError::Unread(Query::Fresh)) }
     }
 
-    pub fn group_images(&self) -> Seen<BTreeMap<GroupName, GroupImage>> {
+    pub fn group_images(&self) -> ReadResult<BTreeMap<GroupName, GroupAmi>> {
         Ok(self
             .node_groups()?
             .iter()
@@ -211,7 +230,7 @@ impl Observation {
             .collect())
     }
 
-    pub fn nodes_of(&self, group: &GroupName) -> Seen<Vec<&Node>> {
+    pub fn nodes_of(&self, group: &GroupName) -> ReadResult<Vec<&Node>> {
         Ok(self
             .nodes()?
             .values()
@@ -219,10 +238,11 @@ impl Observation {
             .collect())
     }
 
-    /// The EC2NodeClasses that some pool launches from.
-    pub fn classes_in_use(&self) -> Seen<Vec<&Class>> {
+    /// The EC2NodeClasses that some NodePool uses.
+    pub fn classes_in_use(&self) -> ReadResult<Vec<&Ec2NodeClass>> {
         let pools = self.pools()?;
-        let used = |class: &&Class| pools.values().any(|pool| pool.class.as_ref() == Some(&class.name));
+        let used =
+            |class: &&Ec2NodeClass| pools.values().any(|pool| pool.class.as_ref() == Some(&class.name));
         Ok(self.classes()?.values().filter(used).collect())
     }
 }

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+/// The error for text that is not a Kubernetes minor or a release number.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("`{text}` is not a {expected}")]
 pub struct BadVersion {
@@ -68,7 +69,7 @@ impl fmt::Display for Minor {
     }
 }
 
-/// `major.minor.patch`, without any suffix. A missing patch is 0.
+/// A version number, `major.minor.patch`, without any suffix. A missing patch is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Release {
@@ -140,7 +141,7 @@ impl AddonVersion {
         self.0.parse().ok()
     }
 
-    /// `None` for previews and other odd forms, which are only ever installed when pinned.
+    /// The N of `-eksbuild.N`. `None` for previews and other odd forms, which are only ever installed when pinned.
     pub fn build(&self) -> Option<u32> {
         number(self.0.rsplit_once("-eksbuild.")?.1)
     }

@@ -1,23 +1,27 @@
-//! The version data on what stops working with a minor: APIs, features and other people's controllers.
-
+//! The version data on what stops working with a minor: APIs, features and third-party controllers.
 use std::collections::BTreeMap;
 
+use ekslift_model::k8s::ServedKind;
+use ekslift_model::{Minor, Release};
 use serde::{Deserialize, Serialize};
+use strum::IntoEnumIterator;
 
-use super::diagnostic::quoted;
-use super::reader::{Fields, Invalid, Value, invalid};
-use super::values;
-use crate::model::{Minor, Release, ServedKind, listed};
+use super::Invalid;
+use crate::diagnostic::quoted;
+use crate::reader::{Fields, Value, invalid};
+use crate::{reader, values};
 
+/// The APIs, features and third-party controller releases that stop working at each Kubernetes minor.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Compatibility {
     /// By API version, such as `storage.k8s.io/v1beta1`.
     pub removed_apis: BTreeMap<String, RemovedApi>,
-    /// The first minor that drops or retires each.
+    /// The first minor that drops or retires each feature.
     pub features: BTreeMap<Feature, Minor>,
     pub controllers: BTreeMap<String, Controller>,
 }
 
+/// An API version that Kubernetes removes, with the API version that replaces it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RemovedApi {
     pub successor: String,
@@ -32,29 +36,33 @@ impl RemovedApi {
     }
 }
 
-listed! {
-    #[derive(PartialOrd, Ord)]
-    pub enum Feature {
-        GitRepo = "git-repo",
-        DockerSocket = "docker-socket",
-        IngressNginx = "ingress-nginx",
-        ExternalIps = "external-ips",
-    }
+/// A feature that workloads may rely on, and that some Kubernetes minor drops or retires.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(strum::Display, strum::IntoStaticStr, strum::EnumIter)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Feature {
+    GitRepo,
+    DockerSocket,
+    IngressNginx,
+    ExternalIps,
 }
 
+/// A third-party controller: how to recognise its container image, and which Kubernetes minors it supports.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Controller {
-    /// How the path of its image ends.
+    /// The endings of the container image repositories that identify the controller.
     pub images: Vec<String>,
     pub source: String,
-    /// Its release 1.N is for Kubernetes 1.N alone.
+    /// The controller's release 1.N supports only Kubernetes 1.N.
     pub matches_minor: bool,
     /// The last minor that each line of releases supports.
     pub supports_up_to: BTreeMap<Release, Minor>,
 }
 
 impl Controller {
-    /// No line supports a later minor than the lines after it. `None` for one newer than the data.
+    /// The last minor that `release` supports. A release line that is not listed gets the limit of the next
+    /// listed line, which is an upper bound. `None` for a release newer than the data.
     pub fn last_minor(&self, release: Release) -> Option<Minor> {
         if self.matches_minor {
             return release.kubernetes_minor();
@@ -64,7 +72,7 @@ impl Controller {
 }
 
 impl Compatibility {
-    /// An entry replaces the one of the same name.
+    /// Merges in a version data file. Each of its entries replaces any existing entry of the same name.
     pub(super) fn absorb(&mut self, fields: &Fields) {
         let entries = |key| fields.get(key).and_then(Value::entries).into_iter().flatten();
         for (api, value) in entries("removed_apis") {
@@ -77,19 +85,20 @@ impl Compatibility {
         for (name, value) in entries("controllers") {
             self.controllers.extend(controller(&value).map(|controller| (name, controller)));
         }
-        let Some(given) = fields.get("features").and_then(|it| it.fields(&Feature::ALL.map(Feature::as_str)))
+        let Some(given) = fields.get("features").and_then(|it| it.fields(&reader::spellings::<Feature>()))
         else {
             return;
         };
-        for feature in Feature::ALL {
-            self.features.extend(given.parse(feature.as_str(), values::minor).map(|minor| (feature, minor)));
+        for feature in Feature::iter() {
+            self.features
+                .extend(given.parse(feature.into_str(), values::minor).map(|minor| (feature, minor)));
         }
     }
 }
 
 const API_EXAMPLE: &str = "write it like `storage.k8s.io/v1`";
 
-/// These go into a request's path.
+/// Whether `text` is `group/version`. Both parts go into a request's path, so their characters are restricted.
 fn is_api(text: &str) -> bool {
     text.split_once('/')
         .is_some_and(|(group, version)| [group, version].into_iter().all(values::is_object_name))

@@ -1,4 +1,4 @@
-//! One mistake in a file, with its place and its fix.
+//! Errors in a playbook or version data file, and how they are printed.
 
 use std::fmt;
 use std::ops::Range;
@@ -6,13 +6,14 @@ use std::ops::Range;
 use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 use serde::Serialize;
 
-/// In characters.
+/// The most characters of a file's text that a message quotes.
 const LONGEST_QUOTE: usize = 100;
 
+/// One error in a playbook or version data file, with its position and a suggested fix.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Diagnostic {
     pub file: String,
-    /// From 1. A fault of the whole file is put at its start.
+    /// From 1. An error about the whole file is reported at its start.
     pub line: usize,
     /// From 1, in characters.
     pub column: usize,
@@ -29,7 +30,7 @@ struct Excerpt {
     marked: Range<usize>,
 }
 
-/// Every mistake that was found, in the order of the file. Never empty.
+/// Every error that was found in a playbook, in the order of the file. Never empty.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", diagnostics.iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n"))]
 pub struct PlaybookError {
@@ -54,7 +55,7 @@ impl Diagnostic {
         }
     }
 
-    /// Places it on the middle one of a line's three parts.
+    /// Attaches a source line, split into the text before the error, the text to underline and the text after.
     pub(super) fn on_line(self, line: usize, [before, marked, after]: [&str; 3]) -> Self {
         let column = before.chars().count() + 1;
         let masked = without_addresses(&[before, marked, after].concat());
@@ -73,7 +74,7 @@ impl Diagnostic {
         Self { line, column, excerpt: Some(Box::new(excerpt)), ..self }
     }
 
-    /// With the source line, and no final newline.
+    /// Formats the diagnostic with its source line, and no final newline.
     pub fn render(&self, colour: bool) -> String {
         let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
         let (title, help) =
@@ -96,7 +97,7 @@ impl fmt::Display for Diagnostic {
     }
 }
 
-/// Stars out each URL, character for character. Any part of one can be a secret, and errors end up in CI logs.
+/// Masks each URL with as many `*` as it has characters. Any part of a URL can be a secret, and errors reach CI logs.
 fn without_addresses(text: &str) -> String {
     let mask = |word: &str| {
         let start = ["://", "hooks.slack.com/"].iter().find_map(|sign| Some(word.find(sign)? + sign.len()));
@@ -107,7 +108,7 @@ fn without_addresses(text: &str) -> String {
     text.split_inclusive(char::is_whitespace).map(mask).collect()
 }
 
-/// Spells out whatever a terminal would act on or hide.
+/// Escapes whatever a terminal would act on or hide.
 fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {

@@ -2,66 +2,79 @@
 
 use std::collections::BTreeMap;
 
+use ekslift_model::aws::Identity;
+use ekslift_model::upgrade::{Journey, Waiver};
+use ekslift_model::{AddonName, GroupName, Minor, NodeClassName};
 use serde::{Deserialize, Serialize};
 
-use super::diagnostic::quoted;
-use super::reader::Value;
-use super::schema::*;
-use super::{nodes, sections, values, waivers};
-use crate::model::{AddonName, ClassName, GroupName, Journey, Minor, Waiver};
+use super::{ClassAmis, GroupTarget, Playbook, VersionPolicy};
+use crate::diagnostic::quoted;
+use crate::reader::Value;
+use crate::{Settings, nodes, sections, values, waivers};
 
-/// What may differ from one hop to the next.
+/// The playbook settings that may differ from one hop to the next: add-on versions, AMIs and waivers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HopSettings {
     pub addons: BTreeMap<AddonName, VersionPolicy>,
-    pub classes: BTreeMap<ClassName, ClassImages>,
+    pub classes: BTreeMap<NodeClassName, ClassAmis>,
     pub groups: BTreeMap<GroupName, GroupTarget>,
     pub waivers: Vec<Waiver>,
 }
 
-impl Playbook {
-    /// From the first minor to the last, whether or not this is narrowed.
-    pub fn whole_way(&self) -> Journey {
+/// A playbook narrowed to one hop: an upgrade by one minor, with the versions, AMIs and waivers that apply to it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HopPlaybook {
+    pub from: Minor,
+    pub to: Minor,
+    /// The whole upgrade, if this is one hop of several.
+    pub journey: Option<Journey>,
+    /// The complete settings of the hops that follow, by their target minor.
+    pub later_hops: BTreeMap<Minor, HopSettings>,
+    pub settings: Settings,
+}
+
+impl HopPlaybook {
+    fn new(
+        mut settings: Settings,
+        to: Minor,
+        own: HopSettings,
+        journey: Option<Journey>,
+        later_hops: BTreeMap<Minor, HopSettings>,
+    ) -> Self {
+        settings.addons.retain(|name, _| own.addons.contains_key(name));
+        for (name, version) in own.addons {
+            settings.addons.entry(name).or_default().version = version;
+        }
+        (settings.nodes.classes, settings.nodes.groups, settings.waivers) =
+            (own.classes, own.groups, own.waivers);
+        Self { from: to.previous(), to, journey, later_hops, settings }
+    }
+
+    /// The whole upgrade, from its first minor to its last.
+    pub fn whole_upgrade(&self) -> Journey {
         self.journey.unwrap_or(Journey { from: self.from, to: self.to })
     }
 
-    /// From this hop on.
-    pub fn way_left(&self) -> Journey {
-        Journey { from: self.from, to: self.whole_way().to }
-    }
-
-    /// A playbook as it was written, narrowed to the hop that ends at `to` of a journey from `start`.
-    pub fn hop(&self, start: Minor, to: Minor) -> Self {
-        let later = Journey { from: to, to: self.to }.targets();
-        let narrowed = Self {
-            starts_anywhere: false,
-            journey: Some(Journey { from: start, to: self.to }).filter(|journey| journey.hops() > 1),
-            hops: later.map(|minor| (minor, self.settings_for(minor))).collect(),
-            ..self.clone()
-        };
-        narrowed.aimed_at(to, self.settings_for(to))
-    }
-
-    /// Of a playbook as it was written.
-    pub fn may_hop_to(&self, minor: Minor) -> bool {
-        minor <= self.to && (self.starts_anywhere || self.from < minor)
+    /// The rest of the upgrade, starting with this hop.
+    pub fn remaining_upgrade(&self) -> Journey {
+        Journey { from: self.from, to: self.whole_upgrade().to }
     }
 
     pub fn has_next_hop(&self) -> bool {
-        self.to < self.whole_way().to
+        self.to < self.whole_upgrade().to
     }
 
     pub fn next_hop(&self) -> Option<Self> {
         self.has_next_hop().then(|| {
-            let (mut next, to) = (self.clone(), self.to.next());
-            let settings = next.hops.remove(&to).unwrap_or_default();
-            next.aimed_at(to, settings)
+            let (mut later_hops, to) = (self.later_hops.clone(), self.to.next());
+            let own = later_hops.remove(&to).unwrap_or_default();
+            Self::new(self.settings.clone(), to, own, self.journey, later_hops)
         })
     }
 
     /// The settings of the journey's last hop, if that is not this one.
     pub fn last_hop(&self) -> Option<&HopSettings> {
-        self.hops.get(&self.whole_way().to).filter(|_| self.has_next_hop())
+        if self.has_next_hop() { self.later_hops.get(&self.whole_upgrade().to) } else { None }
     }
 
     /// Where a pin for this hop is written, given its key at the top level.
@@ -69,7 +82,59 @@ impl Playbook {
         if self.has_next_hop() { format!("hops.\"{}\".{key}", self.to) } else { key.into() }
     }
 
-    /// A version, an image or a template that the top level names is built for `to`, so no other hop gets it.
+    /// A copy with the cluster's region and account filled in, which tell same-named clusters apart in Terraform state.
+    pub fn bound_to(&self, identity: &Identity) -> Self {
+        let mut bound = self.clone();
+        bound.cluster.region = Some(identity.region().into());
+        bound.cluster.account = Some(identity.account().into());
+        bound
+    }
+}
+
+impl std::ops::Deref for HopPlaybook {
+    type Target = Settings;
+
+    fn deref(&self) -> &Settings {
+        &self.settings
+    }
+}
+
+impl std::ops::DerefMut for HopPlaybook {
+    fn deref_mut(&mut self) -> &mut Settings {
+        &mut self.settings
+    }
+}
+
+impl Playbook {
+    /// The upgrade as it is written. With no `from`, that is the last hop alone.
+    pub fn whole_upgrade(&self) -> Journey {
+        Journey { from: self.from.unwrap_or(self.to.previous()), to: self.to }
+    }
+
+    /// The hop that ends at `to`, in an upgrade that began at `start`.
+    pub fn hop(&self, start: Minor, to: Minor) -> HopPlaybook {
+        let later =
+            Journey { from: to, to: self.to }.targets().map(|minor| (minor, self.settings_for(minor)));
+        let journey = Some(Journey { from: start, to: self.to }).filter(|journey| journey.hops() > 1);
+        HopPlaybook::new(self.settings.clone(), to, self.settings_for(to), journey, later.collect())
+    }
+
+    /// The hop that ends at `to`, in the upgrade as it is written.
+    pub fn hop_to(&self, to: Minor) -> HopPlaybook {
+        self.hop(self.whole_upgrade().from, to)
+    }
+
+    pub fn first_hop(&self) -> HopPlaybook {
+        self.hop_to(self.whole_upgrade().from.next())
+    }
+
+    /// Whether some hop may end at `minor`.
+    pub fn may_hop_to(&self, minor: Minor) -> bool {
+        minor <= self.to && self.from.is_none_or(|from| from < minor)
+    }
+
+    /// The settings of the hop that ends at `minor`. An exact version, AMI or launch template at the top level is
+    /// built for the final minor, so no earlier hop gets it.
     fn settings_for(&self, minor: Minor) -> HopSettings {
         let mut settings = HopSettings {
             addons: self.addons.iter().map(|(name, addon)| (name.clone(), addon.version.clone())).collect(),
@@ -78,11 +143,11 @@ impl Playbook {
             waivers: self.waivers.clone(),
         };
         if minor != self.to {
-            // The least change is the least likely to pass the pin.
+            // The smallest update is the least likely to overshoot the version pinned for the final minor.
             let pins =
                 settings.addons.values_mut().filter(|policy| matches!(policy, VersionPolicy::Exact(_)));
             pins.for_each(|pin| *pin = VersionPolicy::Minimal);
-            settings.classes.retain(|_, images| matches!(images, ClassImages::Alias(_)));
+            settings.classes.retain(|_, amis| matches!(amis, ClassAmis::Alias(_)));
             settings.groups.clear();
         }
         let own = self.hops.get(&minor).cloned().unwrap_or_default();
@@ -92,18 +157,9 @@ impl Playbook {
         settings.waivers.extend(own.waivers);
         settings
     }
-
-    fn aimed_at(mut self, to: Minor, HopSettings { addons, classes, groups, waivers }: HopSettings) -> Self {
-        self.addons.retain(|name, _| addons.contains_key(name));
-        for (name, version) in addons {
-            self.addons.entry(name).or_default().version = version;
-        }
-        (self.nodes.classes, self.nodes.groups) = (classes, groups);
-        Self { from: to.previous(), to, waivers, ..self }
-    }
 }
 
-/// `from` and `to` are `None` where the playbook has none, or a wrong one.
+/// `from` and `to` are `None` where the playbook's value is missing or invalid.
 pub(super) fn read(
     value: &Value,
     (from, to): (Option<Minor>, Option<Minor>),
@@ -132,8 +188,8 @@ pub(super) fn read(
 
 fn settings(value: &Value, known_checks: &[&str]) -> Option<HopSettings> {
     let fields = value.fields(&["addons", "nodes", "waivers"])?;
-    let images = fields.get("nodes").and_then(|section| section.fields(&["classes", "groups"]));
-    let of_nodes = |key: &str| images.as_ref().and_then(|fields| fields.get(key));
+    let node_fields = fields.get("nodes").and_then(|section| section.fields(&["classes", "groups"]));
+    let of_nodes = |key: &str| node_fields.as_ref().and_then(|fields| fields.get(key));
     let waivers = fields.get("waivers").and_then(|list| list.list(|item| waivers::read(&item, known_checks)));
     Some(HopSettings {
         addons: fields.get("addons").and_then(|value| sections::by_addon(value, version)).unwrap_or_default(),

@@ -6,7 +6,7 @@ const SOURCE: &str = include_str!("../../playbooks/schema.yaml");
 
 pub fn json_schema() -> Value {
     let mut schema: Value = serde_saphyr::from_str(SOURCE).unwrap_or_default();
-    // They are only a home for the YAML's anchors, which have been written out by now.
+    // `definitions` only holds the YAML anchors, which parsing has already expanded.
     schema.as_object_mut().and_then(|schema| schema.remove("definitions"));
     schema
 }

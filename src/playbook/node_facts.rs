@@ -1,15 +1,16 @@
 //! The version data on what a node may no longer run.
-
 use std::collections::BTreeMap;
 
+use ekslift_model::Minor;
+use ekslift_model::k8s::Legacy;
 use serde::{Deserialize, Serialize};
+use strum::IntoEnumIterator;
 
-use super::diagnostic::quoted;
-use super::reader::Value;
-use super::values;
-use crate::model::{Legacy, Minor};
+use crate::diagnostic::quoted;
+use crate::reader::Value;
+use crate::{reader, values};
 
-/// Each entry is the first minor that it is true of.
+/// The first Kubernetes minor that deprecates or drops each legacy node feature and kubelet flag.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeFacts {
     pub deprecated: BTreeMap<Legacy, Minor>,
@@ -18,16 +19,15 @@ pub struct NodeFacts {
 }
 
 impl NodeFacts {
-    /// An entry replaces the one of the same name.
+    /// Merges in a version data file's `nodes` section. Each entry replaces any existing entry of the same name.
     pub(super) fn absorb(&mut self, value: &Value) -> Option<()> {
         let fields = value.fields(&["deprecated", "dropped", "removed_kubelet_flags"])?;
         for (key, minors) in [("deprecated", &mut self.deprecated), ("dropped", &mut self.dropped)] {
-            let Some(given) = fields.get(key).and_then(|it| it.fields(&Legacy::ALL.map(Legacy::as_str)))
-            else {
+            let Some(given) = fields.get(key).and_then(|it| it.fields(&reader::spellings::<Legacy>())) else {
                 continue;
             };
-            let read = |legacy: Legacy| Some((legacy, given.parse(legacy.as_str(), values::minor)?));
-            minors.extend(Legacy::ALL.into_iter().filter_map(read));
+            let read = |legacy: Legacy| Some((legacy, given.parse(legacy.into_str(), values::minor)?));
+            minors.extend(Legacy::iter().filter_map(read));
         }
         for (flag, minor) in fields.get("removed_kubelet_flags")?.entries()? {
             if !flag.starts_with("--") {

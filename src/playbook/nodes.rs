@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::diagnostic::quoted;
-use super::reader::{Invalid, Value, invalid};
-use super::schema::{ClassImages, GroupTarget, NodeSettings};
-use super::values;
-use crate::model::{ClassName, GroupName, LabelSelector, Labels, PoolName, Release};
+use ekslift_model::k8s::{LabelSelector, Labels};
+use ekslift_model::{GroupName, NodeClassName, NodePoolName, Release};
+
+use super::{ClassAmis, GroupTarget, Invalid};
+use crate::diagnostic::quoted;
+use crate::reader::{Value, invalid};
+use crate::schema::NodeSettings;
+use crate::values;
 
 pub fn read(value: &Value) -> Option<NodeSettings> {
     let fields = value.fields(&[
@@ -51,7 +54,7 @@ fn at_least_one<T>(value: &Value, example: &str, read: impl FnMut(Value) -> Opti
     }
 }
 
-pub fn classes(value: &Value) -> Option<BTreeMap<ClassName, ClassImages>> {
+pub fn classes(value: &Value) -> Option<BTreeMap<NodeClassName, ClassAmis>> {
     let named = |(name, value): (String, Value)| {
         if !values::is_object_name(&name) {
             value.reject_key(
@@ -59,12 +62,12 @@ pub fn classes(value: &Value) -> Option<BTreeMap<ClassName, ClassImages>> {
                 "use the EC2NodeClass's `metadata.name`",
             );
         }
-        Some((ClassName::new(name), images(&value)?))
+        Some((NodeClassName::new(name), class_amis(&value)?))
     };
     Some(value.entries()?.into_iter().filter_map(named).collect())
 }
 
-fn images(class: &Value) -> Option<ClassImages> {
+fn class_amis(class: &Value) -> Option<ClassAmis> {
     let fields = class.fields(&["alias", "ami_ids"])?;
     let alias = fields.parse("alias", values::alias);
     let ids = fields
@@ -81,17 +84,17 @@ fn images(class: &Value) -> Option<ClassImages> {
         ),
         _ => {}
     }
-    alias.map(ClassImages::Alias).or(ids.map(ClassImages::AmiIds))
+    alias.map(ClassAmis::Alias).or(ids.map(ClassAmis::AmiIds))
 }
 
-fn pool_name(text: &str) -> Result<PoolName, Invalid> {
+fn pool_name(text: &str) -> Result<NodePoolName, Invalid> {
     match values::is_object_name(text) {
-        true => Ok(PoolName::new(text.to_lowercase())),
+        true => Ok(NodePoolName::new(text.to_lowercase())),
         false => invalid("is not a pool's name", "use the NodePool's `metadata.name`"),
     }
 }
 
-/// As kubectl writes it, or as a mapping of labels.
+/// Reads a label selector, written in kubectl's syntax or as a mapping of labels.
 fn selector(value: &Value) -> Option<LabelSelector> {
     if !value.is_map() {
         return value.parse(|text| {

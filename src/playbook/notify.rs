@@ -1,10 +1,11 @@
-//! The `notify` section: who is told of a run. It names variables, since a webhook's URL is a secret.
-
+//! The `notify` section. It names environment variables rather than URLs, since a webhook's URL is a secret.
 use serde::{Deserialize, Serialize};
+use strum::IntoEnumIterator;
 
-use super::reader::Value;
-use crate::model::listed;
+use crate::reader::Value;
+use crate::values;
 
+/// The playbook's `notify` section: where notifications about a run are sent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Notify {
     pub hooks: Vec<Hook>,
@@ -17,6 +18,7 @@ impl Default for Notify {
     }
 }
 
+/// One Slack or generic webhook, and the events that it is sent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hook {
     pub kind: HookKind,
@@ -25,21 +27,29 @@ pub struct Hook {
     pub when: Vec<Topic>,
 }
 
-listed! {
-    pub enum HookKind {
-        Slack = "slack",
-        Webhook = "webhook",
-    }
+/// Whether a hook gets a Slack message or a generic JSON body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(strum::Display, strum::IntoStaticStr, strum::EnumIter)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum HookKind {
+    Slack,
+    Webhook,
+}
 
-    pub enum Topic {
-        Approval = "approval",
-        Pause = "pause",
-        Halt = "halt",
-        Stall = "stall",
-        /// One hop is done, and another follows.
-        Hop = "hop",
-        Finish = "finish",
-    }
+/// A kind of event in a run that a hook can subscribe to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(strum::Display, strum::IntoStaticStr, strum::EnumIter)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Topic {
+    Approval,
+    Pause,
+    Halt,
+    Stall,
+    /// One hop is done, and another follows.
+    Hop,
+    Finish,
 }
 
 const KEEP_IT_OUT: &str =
@@ -47,13 +57,13 @@ const KEEP_IT_OUT: &str =
 
 pub(super) fn read(value: &Value) -> Option<Notify> {
     let fields = value.fields(&["slack", "webhook", "kubernetes_events"])?;
-    let hooks = |kind: HookKind| match fields.get(kind.as_str())? {
+    let hooks = |kind: HookKind| match fields.get(kind.into_str())? {
         one if one.is_map() || one.as_text().is_some() => Some(vec![hook(one, kind)?]),
         many => many.list(|item| hook(&item, kind)),
     };
     Some(Notify {
-        hooks: HookKind::ALL.into_iter().filter_map(hooks).flatten().collect(),
-        kubernetes_events: fields.parse("kubernetes_events", super::values::boolean).unwrap_or(true),
+        hooks: HookKind::iter().filter_map(hooks).flatten().collect(),
+        kubernetes_events: fields.parse("kubernetes_events", values::boolean).unwrap_or(true),
     })
 }
 
@@ -63,9 +73,9 @@ fn hook(value: &Value, kind: HookKind) -> Option<Hook> {
     }
     let fields = value.fields(&["url_env", "when"])?;
     let url_env = fields.require("url_env", "SLACK_WEBHOOK_URL").and_then(|name| name.variable());
-    let topic = |item: &Value| item.choice(&Topic::ALL.map(|topic| (topic.as_str(), topic)));
+    let topic = |item: &Value| item.variant::<Topic>();
     let when = match fields.get("when") {
-        None => Topic::ALL.into(),
+        None => Topic::iter().collect(),
         Some(one) if one.as_text().is_some() => vec![topic(one)?],
         Some(many) => match many.list(|item| topic(&item))? {
             none if none.is_empty() => {

@@ -1,19 +1,24 @@
-//! Walks the tree. A method that returns `None` has already noted why, so callers just carry on.
+//! Reads typed values from the YAML tree. A method that fails records the error and returns `None`, so reading goes on.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use super::diagnostic::{Diagnostic, PlaybookError, quoted, shortened};
-use super::source::{Source, Span};
-use super::tree::{self, Content, Node};
+use strum::IntoEnumIterator;
 
-/// Past this many it is the wrong file, and more would only bury the first.
+use super::{Diagnostic, PlaybookError};
+use crate::diagnostic::{quoted, shortened};
+use crate::source::{Source, Span};
+use crate::tree;
+use crate::yaml::{Content, Node};
+
+/// With more errors than this, it is probably the wrong file, and more would only bury the first.
 const MAX_DIAGNOSTICS: usize = 100;
 
+/// A reader of one YAML file, which collects every error instead of stopping at the first.
 pub struct Reader<'a> {
     source: &'a Source,
     errors: RefCell<Vec<Diagnostic>>,
-    /// Found in a file that this one names.
+    /// Errors in another file that this file names, such as its `version_data`.
     elsewhere: RefCell<Vec<Diagnostic>>,
 }
 
@@ -57,7 +62,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Why some text will not do. `problem` completes "`key` is `text`, which ...".
+/// Why a value is invalid, with a suggested fix. `problem` completes "`key` is `text`, which ...".
 pub struct Invalid {
     pub problem: String,
     pub suggestion: String,
@@ -67,7 +72,7 @@ pub fn invalid<T>(problem: impl Into<String>, suggestion: impl Into<String>) -> 
     Err(Invalid { problem: problem.into(), suggestion: suggestion.into() })
 }
 
-/// A node, and the keys that led to it.
+/// A YAML node, with the path of keys that leads to it for error messages.
 #[derive(Clone)]
 pub struct Value<'a> {
     reader: &'a Reader<'a>,
@@ -77,7 +82,7 @@ pub struct Value<'a> {
 }
 
 impl<'a> Value<'a> {
-    /// What messages call it.
+    /// The value's name in error messages: its path of keys.
     pub fn name(&self) -> String {
         if self.path.is_empty() { "the file".into() } else { quoted(&self.path) }
     }
@@ -90,7 +95,7 @@ impl<'a> Value<'a> {
         matches!(self.node.content, Content::Map(_))
     }
 
-    /// Without surrounding space, and without complaint if it is not text.
+    /// The trimmed text. For a value that is not text, returns `None` and records no error.
     pub fn as_text(&self) -> Option<&'a str> {
         self.as_written().map(str::trim)
     }
@@ -150,7 +155,7 @@ impl<'a> Value<'a> {
         self.parse(|text| Ok(text.into()))
     }
 
-    /// The name of an environment variable. What is no name may be the secret itself, so it is not quoted.
+    /// Reads the name of an environment variable. An invalid name may be the secret itself, so the error omits it.
     pub fn variable(&self) -> Option<String> {
         let is_name = |name: &&str| {
             name.starts_with(|first: char| !first.is_ascii_digit())
@@ -164,6 +169,11 @@ impl<'a> Value<'a> {
                 };
             self.reject(format!("{} is not the name of an environment variable", self.name()), suggestion)
         })
+    }
+
+    /// One of an enum's variants, by its spelling.
+    pub fn variant<T: IntoEnumIterator + Into<&'static str> + Copy>(&self) -> Option<T> {
+        self.choice(&T::iter().map(|variant| (variant.into(), variant)).collect::<Vec<_>>())
     }
 
     pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Option<T> {
@@ -198,7 +208,7 @@ impl<'a> Value<'a> {
         self.entries_by(str::to_lowercase)
     }
 
-    /// The same for names in which case counts: node groups and labels.
+    /// Like `entries`, for names that are case-sensitive: node groups and labels.
     pub fn entries_as_written(&self) -> Option<BTreeMap<String, Value<'a>>> {
         self.entries_by(str::to_owned)
     }
@@ -267,7 +277,7 @@ impl<'a> Value<'a> {
         Some(fields)
     }
 
-    /// One key's value, ahead of any complaint about the mapping that holds it.
+    /// One key's value, without validating the mapping that holds it.
     pub fn peek(&self, key: &str) -> Option<Value<'a>> {
         let Content::Map(pairs) = &self.node.content else { return None };
         let is_key =
@@ -280,10 +290,11 @@ impl<'a> Value<'a> {
     }
 }
 
+/// A YAML mapping whose keys have been checked against a fixed list.
 pub struct Fields<'a> {
     parent: Value<'a>,
     values: BTreeMap<String, Value<'a>>,
-    /// Keys that an unknown one was taken for. One slip should not also be reported as a missing key.
+    /// The keys that unknown keys were probably typos of. A typo should not also be reported as a missing key.
     misspelt: Vec<&'static str>,
 }
 
@@ -313,7 +324,7 @@ impl<'a> Fields<'a> {
 }
 
 fn closest<'w>(text: &str, words: &[&'w str]) -> Option<&'w str> {
-    // No slip of the hand is this long, and the comparison is quadratic.
+    // No typo is this long, and the comparison is quadratic.
     let text = Some(text).filter(|text| text.len() <= 100)?.to_lowercase();
     let distance = |word: &str| strsim::damerau_levenshtein(&text, word);
     let is_near = |word: &&str| {
@@ -333,4 +344,9 @@ pub fn one_of(words: &[&str]) -> String {
         [others @ .., last] if !others.is_empty() => format!("`{}` or `{last}`", others.join("`, `")),
         _ => format!("`{}`", words.concat()),
     }
+}
+
+/// The spelling of each of an enum's variants, for a map that has them as its keys.
+pub fn spellings<T: IntoEnumIterator + Into<&'static str>>() -> Vec<&'static str> {
+    T::iter().map(T::into).collect()
 }

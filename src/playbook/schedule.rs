@@ -4,14 +4,15 @@ use jiff::civil::{Date, DateTime, Time, Weekday};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-use super::reader::{Fields, Invalid, Value, did_you_mean, invalid};
-use super::values;
+use super::Invalid;
+use crate::reader::{Fields, Value, did_you_mean, invalid};
+use crate::values;
 
-/// Each is laid out over a year's calendar before every step.
+/// Limited because every period is expanded over a year's calendar before every step.
 const MOST_PERIODS: usize = 200;
 const DAY_NAMES: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
-/// With no windows, any time outside a freeze will do.
+/// The maintenance windows and change freezes of a playbook. With no windows, any time outside a freeze will do.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Schedule {
     pub windows: Vec<Period>,
@@ -24,6 +25,7 @@ impl Schedule {
     }
 }
 
+/// One maintenance window or change freeze.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Period {
     pub when: When,
@@ -32,11 +34,11 @@ pub struct Period {
     pub reason: Option<String>,
 }
 
-/// In the period's own time zone. `to` is the first moment after it.
+/// The times that a window or freeze covers, in the period's own time zone. `to` is exclusive.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum When {
-    /// It begins on these days, Monday first. Unless `to` is after `from`, it ends on the next.
+    /// Starts on each of `days`, which lists Monday first. Unless `to` is after `from`, it ends on the next day.
     Weekly {
         days: [bool; 7],
         from: Time,
@@ -82,9 +84,9 @@ pub(super) fn read(value: &Value) -> Option<Schedule> {
 fn period(value: &Value, shared_zone: Option<&TimeZone>) -> Option<Period> {
     let fields = value.fields(&["days", "from", "to", "time_zone", "reason"])?;
     // A guess at the zone would start an upgrade hours outside its window.
-    let zone = match shared_zone.filter(|_| !fields.mentions("time_zone")) {
-        Some(shared) => Some(shared.clone()),
-        None => fields.require("time_zone", "Europe/Berlin").and_then(|zone| zone.parse(time_zone)),
+    let zone = match shared_zone {
+        Some(shared) if !fields.mentions("time_zone") => Some(shared.clone()),
+        _ => fields.require("time_zone", "Europe/Berlin").and_then(|zone| zone.parse(time_zone)),
     };
     let (reason, when) = (fields.parse("reason", values::one_line), when(value, &fields));
     Some(Period { when: when?, time_zone: zone?, reason })

@@ -1,63 +1,82 @@
-//! What a valid playbook holds, with every default filled in. A run's journal keeps a copy.
+//! What a valid playbook holds, with every default filled in.
+//!
+//! The sections that derive `Serialize` are stored in journals, so their fields must keep their names.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use ekslift_model::k8s::LabelSelector;
+use ekslift_model::text::shell_word;
+use ekslift_model::upgrade::{Fix, ObjectKind, Program, Waiver};
+use ekslift_model::{
+    AddonName, AddonVersion, AmiId, ClusterName, GroupName, Minor, NodeClassName, NodePoolName,
+};
 use serde::{Deserialize, Serialize};
 
-use crate::model::{
-    AddonName, AddonVersion, AmiId, ClassName, ClusterName, GroupName, LabelSelector, Minor, PoolName, Waiver,
-};
+use super::{Gates, Notify, RequiredRun, Schedule, TerraformSettings};
+use crate::DriverKind;
+use crate::hops::HopSettings;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A validated `ekslift.yaml`, with every default filled in. It may span several minors.
+///
+/// Checks, plans and runs work on one hop at a time, and take the [`HopPlaybook`](crate::HopPlaybook) of that hop.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Playbook {
-    pub cluster: ClusterSettings,
-    pub from: Minor,
+    /// `None` starts the upgrade at the cluster's current minor.
+    pub from: Option<Minor>,
     pub to: Minor,
-    /// No `from` was written, so it goes from wherever the cluster is. Until then, `from` is the minor before `to`.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub starts_anywhere: bool,
-    /// Set once this is narrowed to one hop of several. Checks, plans and runs only see narrowed playbooks.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub journey: Option<crate::model::Journey>,
-    /// By each hop's target. Once this is narrowed, the complete settings of the hops after it.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub hops: BTreeMap<Minor, super::HopSettings>,
-    pub ticket: Option<String>,
-    /// For every kind that `drivers` leaves out. Ask `driver_of`.
-    pub driver: DriverKind,
-    #[serde(default)]
-    pub drivers: BTreeMap<crate::model::ObjectKind, DriverKind>,
-    #[serde(default)]
-    pub terraform: Option<super::TerraformSettings>,
-    pub addons: BTreeMap<AddonName, AddonSettings>,
-    pub nodes: NodeSettings,
-    pub on_failure: OnFailure,
-    pub waivers: Vec<Waiver>,
-    pub timing: Timing,
-    #[serde(default)]
-    pub gates: super::Gates,
-    /// How long the run rests between the add-ons and the nodes.
-    #[serde(default)]
-    pub bake: Duration,
-    #[serde(default)]
-    pub schedule: super::Schedule,
-    #[serde(default)]
-    pub notify: super::Notify,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub requires: Vec<super::RequiredRun>,
+    /// The `hops` section, by each hop's target minor.
+    pub hops: BTreeMap<Minor, HopSettings>,
+    pub settings: Settings,
 }
 
 impl Playbook {
     /// The playbook that has only the required keys.
     pub fn minimal(name: ClusterName, to: Minor) -> Self {
+        Self { from: None, to, hops: BTreeMap::new(), settings: Settings::minimal(name) }
+    }
+}
+
+impl std::ops::Deref for Playbook {
+    type Target = Settings;
+
+    fn deref(&self) -> &Settings {
+        &self.settings
+    }
+}
+
+impl std::ops::DerefMut for Playbook {
+    fn deref_mut(&mut self) -> &mut Settings {
+        &mut self.settings
+    }
+}
+
+/// All of a playbook but its minors. The file and each of its hops have these settings.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub cluster: ClusterSettings,
+    pub ticket: Option<String>,
+    /// The driver for every kind that `drivers` leaves out. Use `driver_of` rather than this field.
+    pub driver: DriverKind,
+    pub drivers: BTreeMap<ObjectKind, DriverKind>,
+    pub terraform: Option<TerraformSettings>,
+    pub addons: BTreeMap<AddonName, AddonSettings>,
+    pub nodes: NodeSettings,
+    pub on_failure: OnFailure,
+    pub waivers: Vec<Waiver>,
+    pub timing: Timing,
+    pub gates: Gates,
+    /// How long the run rests between the add-ons and the nodes.
+    pub bake: Duration,
+    pub schedule: Schedule,
+    pub notify: Notify,
+    pub requires: Vec<RequiredRun>,
+}
+
+impl Settings {
+    pub fn minimal(name: ClusterName) -> Self {
         Self {
             cluster: ClusterSettings { name, ..ClusterSettings::default() },
-            from: to.previous(),
-            to,
-            starts_anywhere: true,
-            journey: None,
-            hops: BTreeMap::new(),
             ticket: None,
             driver: DriverKind::default(),
             drivers: BTreeMap::new(),
@@ -67,10 +86,10 @@ impl Playbook {
             on_failure: OnFailure::default(),
             waivers: Vec::new(),
             timing: Timing::default(),
-            gates: super::Gates::default(),
+            gates: Gates::default(),
             bake: Duration::ZERO,
-            schedule: super::Schedule::default(),
-            notify: super::Notify::default(),
+            schedule: Schedule::default(),
+            notify: Notify::default(),
             requires: Vec::new(),
         }
     }
@@ -82,8 +101,20 @@ impl Playbook {
     pub fn addon(&self, name: &AddonName) -> AddonSettings {
         self.addons.get(name).cloned().unwrap_or_default()
     }
+
+    /// Whether the run may pin EC2NodeClasses to their old AMIs. By default it does not with the `external`
+    /// driver, because someone else would have to make those edits.
+    pub fn may_hold_amis(&self) -> bool {
+        self.nodes.hold_images.unwrap_or(self.driver_of(ObjectKind::Classes).needs_write_access)
+    }
+
+    /// The soak after an add-on's update. It is capped because the update moves few pods, and long soaks would add up.
+    pub fn addon_soak(&self) -> Duration {
+        self.nodes.soak.min(self.timing.settle)
+    }
 }
 
+/// The playbook's `cluster` section: which EKS cluster to upgrade, and how to reach it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ClusterSettings {
     pub name: ClusterName,
@@ -94,25 +125,33 @@ pub struct ClusterSettings {
     pub kube_context: Option<String>,
 }
 
-crate::model::listed! {
-    #[derive(Default)]
-    pub enum DriverKind {
-        #[default]
-        Api = "api",
-        Terraform = "terraform",
-        External = "external",
+impl ClusterSettings {
+    /// Points the commands in a fix at this cluster. Without the flags, they would use the shell's defaults.
+    pub fn aim(&self, fix: &mut Option<Fix>) {
+        let flag = |flag: &str, value: &Option<String>| match value {
+            // A backtick would end the command early.
+            Some(value) if !value.contains('`') => format!(" {flag} {}", shell_word(value)),
+            _ => String::new(),
+        };
+        let Some(fix) = fix else { return };
+        fix.aim(|program| match program {
+            Program::Kubectl => flag("--context", &self.kube_context),
+            Program::Aws => flag("--region", &self.region) + &flag("--profile", &self.profile),
+        });
     }
 }
 
+/// The playbook's settings for one EKS add-on.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AddonSettings {
     pub version: VersionPolicy,
-    /// If any are given, the only versions at which the way to an exact one may stop.
+    /// If not empty, the only intermediate versions that may be installed on the way to an exact `version`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub via: Vec<AddonVersion>,
     pub on_conflict: OnConflict,
 }
 
+/// How the target version of an EKS add-on is chosen.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum VersionPolicy {
@@ -134,29 +173,31 @@ pub enum OnConflict {
     Overwrite,
 }
 
+/// The playbook's `nodes` section: which AMIs nodes get, and the order and pace of their replacement.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NodeSettings {
-    pub classes: BTreeMap<ClassName, ClassImages>,
+    pub classes: BTreeMap<NodeClassName, ClassAmis>,
     /// Never empty. The last size repeats.
     pub waves: Vec<WaveSize>,
     pub soak: Duration,
     pub steer: bool,
-    /// Pools to rotate first, in this order. The rest follow by name.
-    pub order: Vec<PoolName>,
+    /// NodePools to replace first, in this order. The rest follow by name.
+    pub order: Vec<NodePoolName>,
     /// Nodes that go after all others.
     pub last: Option<LabelSelector>,
     /// Nodes that the run leaves out.
     pub skip: Option<LabelSelector>,
     /// The Deployments whose lone replicas are restarted elsewhere before their node drains.
     pub surge: Option<LabelSelector>,
-    /// `None` holds each class that the run can, and keeps the fence up in a pause. `true` must hold them all, and lifts it.
+    /// Whether to pin EC2NodeClasses to their old AMIs until their canary. `None` pins those that the run can,
+    /// and keeps the fence up in a pause. `true` must pin them all, and lifts the fence in a pause.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold_images: Option<bool>,
     pub groups: BTreeMap<GroupName, GroupTarget>,
     pub level_groups: bool,
 }
 
-/// What a managed node group should boot from on the target.
+/// The launch template version or AMI release that a managed node group should use on the target minor.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum GroupTarget {
@@ -182,23 +223,25 @@ impl Default for NodeSettings {
     }
 }
 
-/// The images that a node class should select on the target.
+/// The AMIs that an EC2NodeClass should select on the target minor.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum ClassImages {
+pub enum ClassAmis {
     /// `family@release`, such as `al2023@v20260114`.
     Alias(String),
     AmiIds(Vec<AmiId>),
 }
 
+/// How many of a NodePool's nodes one wave replaces: a count or a percentage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum WaveSize {
     Nodes(usize),
-    /// Of the pool's old nodes at the start, rounded up.
+    /// A percentage of the NodePool's old nodes at the start, rounded up.
     Percent(u8),
 }
 
+/// What a run does when a step or gate fails: halt, or roll back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum OnFailure {
@@ -207,11 +250,12 @@ pub enum OnFailure {
     Rollback,
 }
 
+/// The playbook's `timing` section: the poll interval and the time limits of a run.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Timing {
-    /// Between looks at the cluster.
+    /// The interval between polls of the cluster.
     pub poll: Duration,
-    /// How long a released node may go unchosen before the steering taint comes off its pool.
+    /// How long Karpenter may leave a released node unpicked before the steering taint is removed from its NodePool.
     pub steer: Duration,
     /// How long a wait on the cluster may go without progress.
     pub stall: Duration,
@@ -233,20 +277,6 @@ impl Default for Timing {
     }
 }
 
-impl Playbook {
-    /// Unless it is asked for, no class is held that someone else would have to edit.
-    pub fn may_hold_images(&self) -> bool {
-        self.nodes
-            .hold_images
-            .unwrap_or(self.driver_of(crate::model::ObjectKind::Classes) != DriverKind::External)
-    }
-
-    /// How long an add-on's update has to hold. It moves few pods, and a long soak for each would add up.
-    pub fn addon_soak(&self) -> Duration {
-        self.nodes.soak.min(self.timing.settle)
-    }
-}
-
 impl WaveSize {
     pub fn of(self, pool_size: usize) -> usize {
         match self {
@@ -255,7 +285,7 @@ impl WaveSize {
         }
     }
 
-    /// The most nodes of a pool that go together.
+    /// The size of the largest wave in a NodePool of `pool_size` nodes.
     pub fn largest(waves: &[Self], pool_size: usize) -> usize {
         let (mut left, mut largest) = (pool_size, 0);
         for wave in waves {
@@ -263,5 +293,29 @@ impl WaveSize {
             (left, largest) = (left - size, largest.max(size));
         }
         largest
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_command_is_aimed_once_and_other_text_is_left() {
+        let cluster = ClusterSettings {
+            kube_context: Some("prod $(x)".into()),
+            profile: Some("ops".into()),
+            ..ClusterSettings::default()
+        };
+        let commands = Fix::kubectl("get pods") + ", " + Fix::aws("eks list-clusters");
+        let mut fix = Some(Fix::from("aws says ") + commands + " or `kubectl apply`");
+        cluster.aim(&mut fix);
+        cluster.aim(&mut fix);
+        assert_eq!(
+            fix.as_deref(),
+            Some(
+                "aws says `kubectl get pods --context 'prod $(x)'`, `aws eks list-clusters --profile ops` or `kubectl apply`"
+            )
+        );
     }
 }

@@ -6,12 +6,15 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::diagnostic::quoted;
-use super::reader::{Fields, Value, invalid};
-use super::schema::*;
-use super::versions::{self, VersionData};
-use super::{drivers, gates, hops, nodes, values, waivers};
-use crate::model::{AddonName, Journey, Minor};
+use ekslift_model::upgrade::Journey;
+use ekslift_model::{AddonName, Minor};
+
+use super::{
+    AddonSettings, ClusterSettings, OnConflict, OnFailure, Playbook, Timing, VersionData, VersionPolicy,
+};
+use crate::diagnostic::quoted;
+use crate::reader::{Fields, Value, invalid};
+use crate::{Settings, gates, hops, nodes, notify, requires, schedule, terraform, values, versions, waivers};
 
 const FORMAT: u32 = 1;
 
@@ -39,7 +42,7 @@ const KEYS: &[&str] = &[
 
 const ADDON_KEYS: [&str; 3] = ["version", "via", "on_conflict"];
 
-pub fn playbook(root: Value, folder: &Path, known_checks: &[&str]) -> Option<(Playbook, VersionData)> {
+pub fn playbook(root: Value, playbook_dir: &Path, known_checks: &[&str]) -> Option<(Playbook, VersionData)> {
     let fields = top_level(&root, KEYS)?;
     let cluster = fields.require("cluster", "{name: my-cluster}").and_then(cluster);
     let from = fields.parse("from", values::minor);
@@ -47,51 +50,52 @@ pub fn playbook(root: Value, folder: &Path, known_checks: &[&str]) -> Option<(Pl
     let hops =
         fields.get("hops").and_then(|value| hops::read(value, (from, to), known_checks)).unwrap_or_default();
     let ticket = fields.parse("ticket", values::one_line);
-    let drivers::Drivers { default: driver, by_kind: drivers, terraform } = drivers::read(&fields, folder);
+    let terraform::Drivers { default: driver, by_kind: drivers, terraform } =
+        terraform::read(&fields, playbook_dir);
     let addons = fields.get("addons").and_then(|value| by_addon(value, addon)).unwrap_or_default();
     let nodes = fields.get("nodes").and_then(nodes::read).unwrap_or_default();
-    let gates = fields.get("gates").and_then(|value| gates::read(value, folder)).unwrap_or_default();
+    let gates = fields.get("gates").and_then(|value| gates::read(value, playbook_dir)).unwrap_or_default();
     let bake = fields.parse("bake", values::duration).unwrap_or_default();
     let reactions = [("halt", OnFailure::Halt), ("rollback", OnFailure::Rollback)];
     let on_failure = fields.get("on_failure").and_then(|value| value.choice(&reactions)).unwrap_or_default();
     let waivers = fields.get("waivers").and_then(|list| list.list(|item| waivers::read(&item, known_checks)));
     let timing = fields.get("timing").and_then(timing).unwrap_or_default();
-    let schedule = fields.get("schedule").and_then(super::schedule::read).unwrap_or_default();
-    let notify = fields.get("notify").and_then(super::notify::read).unwrap_or_default();
+    let schedule = fields.get("schedule").and_then(schedule::read).unwrap_or_default();
+    let notify = fields.get("notify").and_then(notify::read).unwrap_or_default();
     let requires =
-        fields.get("requires").and_then(|list| super::requires::read(list, folder)).unwrap_or_default();
+        fields.get("requires").and_then(|list| requires::read(list, playbook_dir)).unwrap_or_default();
     let mut versions = VersionData::built_in();
-    fields.get("version_data").and_then(|file| versions::overlay(&mut versions, file, folder));
+    fields.get("version_data").and_then(|file| versions::overlay(&mut versions, file, playbook_dir));
 
     let (cluster, to, waivers) = (cluster?, to?, waivers.unwrap_or_default());
     Some((
         Playbook {
-            cluster,
-            from: from.unwrap_or(to.previous()),
+            from,
             to,
-            starts_anywhere: from.is_none(),
-            journey: None,
             hops,
-            ticket,
-            driver,
-            drivers,
-            terraform,
-            addons,
-            nodes,
-            on_failure,
-            waivers,
-            timing,
-            gates,
-            bake,
-            schedule,
-            notify,
-            requires,
+            settings: Settings {
+                cluster,
+                ticket,
+                driver,
+                drivers,
+                terraform,
+                addons,
+                nodes,
+                on_failure,
+                waivers,
+                timing,
+                gates,
+                bake,
+                schedule,
+                notify,
+                requires,
+            },
         },
         versions,
     ))
 }
 
-/// Checks `format` first: in a newer one, keys that are unknown here are no mistake.
+/// Reads the top-level mapping. It checks `format` first, so that a newer format's keys are not reported as unknown.
 pub fn top_level<'a>(root: &Value<'a>, keys: &[&'static str]) -> Option<Fields<'a>> {
     let is_newer = |format: &Value| format.as_text().and_then(|text| text.parse::<u32>().ok()) > Some(FORMAT);
     if let Some(newer) = root.peek("format").filter(is_newer) {
@@ -112,7 +116,7 @@ pub fn top_level<'a>(root: &Value<'a>, keys: &[&'static str]) -> Option<Fields<'
     Some(fields)
 }
 
-/// `to`, once it is known to be above any `from`.
+/// Reads `to`, and checks that it is above `from` if that is given.
 fn target(fields: &Fields, from: Option<Minor>) -> Option<Minor> {
     fields.require("to", "\"1.35\"")?.parse(|text| match (from, values::minor(text)?) {
         (Some(from), to) if to <= from => invalid(
@@ -177,7 +181,10 @@ fn addon(value: &Value) -> Option<AddonSettings> {
     let via = fields.get("via").and_then(stops).unwrap_or_default();
     let is_unpinned =
         version.as_ref().map_or(!fields.mentions("version"), |it| !matches!(it, VersionPolicy::Exact(_)));
-    if let Some(list) = fields.get("via").filter(|_| is_unpinned && !via.is_empty()) {
+    if is_unpinned
+        && !via.is_empty()
+        && let Some(list) = fields.get("via")
+    {
         list.reject_key("`via` needs an exact `version` to lead to", "pin `version`, or remove `via`");
     }
     Some(AddonSettings {

@@ -1,15 +1,16 @@
-//! A file's text, however it was saved, and places in it.
+//! Decodes a file's text from UTF-8 or UTF-16, and maps byte offsets to lines.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
+use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
-use super::diagnostic::Diagnostic;
+use super::Diagnostic;
 
 const MAX_BYTES: usize = 1 << 20;
 
-/// Bytes of `Source::text`.
+/// A range of bytes in `Source::text`.
 pub type Span = Range<usize>;
 
 /// Stops just past the limit, which is enough for `Source::decode` to refuse the file.
@@ -19,6 +20,7 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// The name and decoded text of a YAML file.
 pub struct Source {
     name: String,
     /// Without a byte order mark, and with every line ending in a bare line feed.
@@ -59,7 +61,7 @@ impl Source {
         self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1
     }
 
-    /// Marks the span's first line.
+    /// A diagnostic that underlines the first line of `span`.
     pub fn diagnose(&self, span: &Span, message: impl AsRef<str>, suggestion: impl AsRef<str>) -> Diagnostic {
         // The end of the file belongs to its last line.
         let text = self.text.trim_end_matches('\n');

@@ -1,15 +1,22 @@
-//! The settings that shape a plan, as text by key. A saved plan keeps them, so their spelling is for good.
-
+//! The settings that shape a plan, as text by key. Saved plans store them, so their spelling must never change.
 use std::collections::BTreeMap;
 
-use super::schema::*;
-use crate::model::{AddonName, ClassName, GroupName, LabelSelector, ObjectKind, all_of};
+use ekslift_model::k8s::LabelSelector;
+use ekslift_model::text::all_of;
+use ekslift_model::upgrade::ObjectKind;
+use ekslift_model::{AddonName, GroupName, NodeClassName};
+use strum::IntoEnumIterator;
+
+use super::{AddonSettings, ClassAmis, GroupTarget, OnConflict, VersionPolicy, WaveSize};
+use crate::Settings;
+
+pub const LEVEL_GROUPS: &str = "nodes.level_groups";
 
 pub fn addon_key(name: &AddonName) -> String {
     format!("addons.{name}")
 }
 
-pub fn class_key(name: &ClassName) -> String {
+pub fn class_key(name: &NodeClassName) -> String {
     format!("nodes.classes.{name}")
 }
 
@@ -17,20 +24,20 @@ pub fn group_key(name: &GroupName) -> String {
     format!("nodes.groups.{name}")
 }
 
-/// Whether it says what to install, and not how.
+/// Whether the key chooses a version or AMI to install, rather than how to install it.
 pub fn is_version_key(key: &str) -> bool {
     ["addons.", "nodes.classes.", "nodes.groups."].iter().any(|start| key.starts_with(start))
 }
 
-impl Playbook {
-    /// Those that are not at their default.
+impl Settings {
+    /// The settings that shape a plan and differ from their defaults.
     pub fn terms(&self) -> BTreeMap<String, String> {
-        let defaults = pace(&Self::minimal(self.cluster.name.clone(), self.to));
+        let defaults = pace(&Self::minimal(self.cluster.name.clone()));
         let mut terms = pace(self);
         terms.retain(|key, value| defaults.get(key) != Some(value));
         let addons = self.addons.iter().filter(|(_, settings)| **settings != AddonSettings::default());
         terms.extend(addons.map(|(name, settings)| (addon_key(name), addon(settings))));
-        terms.extend(self.nodes.classes.iter().map(|(name, images)| (class_key(name), images.to_string())));
+        terms.extend(self.nodes.classes.iter().map(|(name, amis)| (class_key(name), amis.to_string())));
         terms.extend(self.nodes.groups.iter().map(|(name, target)| {
             let (GroupTarget::LaunchTemplateVersion(text) | GroupTarget::ReleaseVersion(text)) = target;
             (group_key(name), text.clone())
@@ -39,7 +46,7 @@ impl Playbook {
     }
 }
 
-impl std::fmt::Display for ClassImages {
+impl std::fmt::Display for ClassAmis {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Alias(alias) => f.write_str(alias),
@@ -64,7 +71,7 @@ fn addon(AddonSettings { version, via, on_conflict }: &AddonSettings) -> String 
     text
 }
 
-fn pace(playbook: &Playbook) -> BTreeMap<String, String> {
+fn pace(playbook: &Settings) -> BTreeMap<String, String> {
     let nodes = &playbook.nodes;
     let wave = |size: &WaveSize| match size {
         WaveSize::Nodes(nodes) => nodes.to_string(),
@@ -79,11 +86,11 @@ fn pace(playbook: &Playbook) -> BTreeMap<String, String> {
         ("nodes.skip", selector(&nodes.skip)),
         ("nodes.surge", selector(&nodes.surge)),
         ("nodes.hold_images", nodes.hold_images.map_or("where possible".into(), |holds| holds.to_string())),
-        ("nodes.level_groups", nodes.level_groups.to_string()),
+        (LEVEL_GROUPS, nodes.level_groups.to_string()),
         ("bake", humantime::format_duration(playbook.bake).to_string()),
     ];
     let drivers =
-        ObjectKind::ALL.map(|kind| (format!("driver.{kind}"), playbook.driver_of(kind).to_string()));
+        ObjectKind::iter().map(|kind| (format!("driver.{kind}"), playbook.driver_of(kind).kind.to_string()));
     settings.into_iter().map(|(key, value)| (key.to_owned(), value)).chain(drivers).collect()
 }
 

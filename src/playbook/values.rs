@@ -1,16 +1,17 @@
-//! Single values: text in, a typed value or the reason why not out.
+//! Parsers for single values. Each takes text, and returns a typed value or the reason that the text is invalid.
 
 use std::time::Duration;
 
+use ekslift_model::aws::AMI_FAMILIES;
+use ekslift_model::{AddonVersion, AmiId, ClusterName, Digest, Minor, Release};
 use jiff::civil::Date;
 
-use super::reader::{Invalid, did_you_mean, invalid, one_of};
-use super::schema::{VersionPolicy, WaveSize};
-use crate::model::{AMI_FAMILIES, AddonVersion, AmiId, ClusterName, Digest, Minor, Release};
+use super::{Invalid, VersionPolicy, WaveSize};
+use crate::reader::{did_you_mean, invalid, one_of};
 
 type Parsed<T> = Result<T, Invalid>;
 
-/// Keeps every deadline far inside what a timestamp can hold.
+/// The longest duration allowed, which keeps every deadline far inside what a timestamp can hold.
 const LONGEST: Duration = Duration::from_hours(30 * 24);
 
 fn is_digits(text: &str) -> bool {
@@ -24,7 +25,7 @@ fn is_name(text: &str, marks: &str, longest: usize) -> bool {
         && text.chars().all(|character| character.is_ascii_alphanumeric() || marks.contains(character))
 }
 
-/// Fit to name an add-on or a Kubernetes object.
+/// Whether `text` can be the name of an add-on or a Kubernetes object.
 pub fn is_object_name(text: &str) -> bool {
     is_name(text, "-_.", 253)
 }
@@ -44,7 +45,7 @@ pub fn number(text: &str) -> Parsed<f64> {
     }
 }
 
-/// For names that go into headers, commands and reports.
+/// Rejects control characters, for text that goes into headers, commands and reports.
 pub fn one_line(text: &str) -> Parsed<String> {
     match text.contains(char::is_control) {
         true => invalid("holds a line break or a control character", "write it as one line of plain text"),
@@ -64,7 +65,7 @@ pub fn release(text: &str) -> Parsed<Release> {
 }
 
 pub fn date(text: &str) -> Parsed<Date> {
-    // With a two-digit year there is no telling it from the day.
+    // A two-digit year could not be told from the day.
     let has_full_year = text.split_once('-').is_some_and(|(year, _)| year.len() == 4);
     match Date::strptime("%Y-%m-%d", text) {
         Ok(date) if has_full_year => Ok(date),
@@ -114,7 +115,7 @@ pub fn wave(text: &str) -> Parsed<WaveSize> {
     )
 }
 
-/// EKS's own rule, which also makes it safe as a folder name.
+/// Applies EKS's own naming rule, which also makes the name safe as a directory name.
 pub fn cluster_name(text: &str) -> Parsed<ClusterName> {
     match text.strip_prefix("arn:").and_then(|arn| arn.split_once(":cluster/")) {
         _ if is_name(text, "-_", 100) => Ok(ClusterName::new(text)),
@@ -128,7 +129,7 @@ pub fn cluster_name(text: &str) -> Parsed<ClusterName> {
     }
 }
 
-/// By shape alone, since AWS keeps adding regions.
+/// Checks only the shape of the name, since AWS keeps adding regions.
 pub fn region(text: &str) -> Parsed<String> {
     let is_word = |word: &&str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_lowercase());
     let is_region = |text: &str| match &text.split('-').collect::<Vec<_>>()[..] {
@@ -145,7 +146,7 @@ pub fn region(text: &str) -> Parsed<String> {
     }
 }
 
-/// The AWS console shows an account as `1111-2222-3333`.
+/// Accepts dashes, because the AWS console shows an account as `1111-2222-3333`.
 pub fn account(text: &str) -> Parsed<String> {
     let digits = text.replace('-', "");
     match is_digits(&digits) && digits.len() == 12 {

@@ -3,19 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use ekslift_model::{Minor, Release};
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
-use super::compatibility::Compatibility;
-use super::diagnostic::{PlaybookError, quoted};
-use super::node_facts::NodeFacts;
-use super::reader::{Reader, Value};
-use super::source::{self, Source};
-use super::{sections, values};
-use crate::model::{Minor, Release};
+use super::PlaybookError;
+use crate::compatibility::Compatibility;
+use crate::diagnostic::quoted;
+use crate::node_facts::NodeFacts;
+use crate::reader::{Reader, Value};
+use crate::source::Source;
+use crate::{sections, source, values};
 
 const BUILT_IN: &str = include_str!("../../playbooks/versions.yaml");
 
+/// What ekslift knows about each Kubernetes minor: the Karpenter release that it needs, and what it breaks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct VersionData {
     /// When the facts were last checked.
@@ -27,14 +29,15 @@ pub struct VersionData {
     pub nodes: NodeFacts,
 }
 
+/// The Karpenter releases that support one Kubernetes minor, and notes on upgrading to it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MinorFacts {
     /// The lowest Karpenter release that supports the minor.
     pub karpenter: Release,
-    /// For each later line that lacked support at first, the patch that brought it.
+    /// For each later Karpenter release line that lacked support at first, the patch release that added it.
     #[serde(default)]
     pub karpenter_patches: Vec<Release>,
-    /// What can break on the way to it, for people to read.
+    /// What can break in the upgrade to this minor, for people to read.
     pub notes: Vec<String>,
 }
 
@@ -92,7 +95,7 @@ impl VersionData {
     }
 }
 
-/// What the file leaves out of a known minor stays as it was.
+/// Reads one minor's facts. Whatever the file leaves out keeps its value from `known`.
 fn facts(value: &Value, known: Option<&MinorFacts>) -> Option<MinorFacts> {
     let fields = value.fields(&["karpenter", "karpenter_patches", "notes"])?;
     let notes = fields.get("notes").and_then(|notes| notes.list(|note| note.parse(values::one_line)));
@@ -109,9 +112,9 @@ fn facts(value: &Value, known: Option<&MinorFacts>) -> Option<MinorFacts> {
     })
 }
 
-/// Lays the file that `file` names, relative to `folder`, over the data.
-pub fn overlay(data: &mut VersionData, file: &Value, folder: &Path) -> Option<()> {
-    let path = folder.join(file.text()?);
+/// Overlays `data` with the version data file that `file` names, relative to `playbook_dir`.
+pub fn overlay(data: &mut VersionData, file: &Value, playbook_dir: &Path) -> Option<()> {
+    let path = playbook_dir.join(file.text()?);
     match source::read(&path) {
         Ok(bytes) => {
             data.absorb(&path.to_string_lossy(), &bytes).map_err(|error| file.reject_file(error)).ok()

@@ -1,10 +1,11 @@
 //! Waivers, as the playbook and `ekslift waive` spell them.
 
+use ekslift_model::upgrade::{Expiry, Waiver};
 use jiff::Timestamp;
 
-use super::reader::{Invalid, Value, did_you_mean, invalid};
-use super::values;
-use crate::model::{Expiry, Waiver};
+use super::Invalid;
+use crate::reader::{Value, did_you_mean, invalid};
+use crate::values;
 
 pub fn read(value: &Value, known_checks: &[&str]) -> Option<Waiver> {
     let fields = value.fields(&["finding", "reason", "by", "expires"])?;
@@ -18,7 +19,7 @@ pub fn read(value: &Value, known_checks: &[&str]) -> Option<Waiver> {
     Some(Waiver { check, object, reason: reason?, by, expires })
 }
 
-/// The check and the object. The object may hold colons of its own, as an ARN does.
+/// Splits `check:object`. The object may hold colons of its own, as an ARN does.
 pub fn waived_finding(text: &str, known_checks: &[&str]) -> Result<(String, String), Invalid> {
     let (check, object) = text.split_once(':').unwrap_or((text, ""));
     let (check, object) = (check.trim().to_lowercase(), object.trim());
@@ -38,7 +39,7 @@ pub fn waived_finding(text: &str, known_checks: &[&str]) -> Result<(String, Stri
     Ok((check, values::one_line(object)?))
 }
 
-/// A last day, or a duration from `now`.
+/// Parses a waiver's expiry: its last day, or a duration from `now`.
 pub fn expiry(text: &str, now: Timestamp) -> Result<Expiry, Invalid> {
     let text = text.trim();
     if text.contains(['-', '/']) {

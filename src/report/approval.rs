@@ -1,51 +1,56 @@
-//! Before a phase: what will change, what cannot be undone, and the way back.
+//! The text of an approval request: what will change, what cannot be undone, and how to roll back.
 
-use super::*;
-use crate::machine::{Approval, Run};
-use crate::model::*;
-use crate::plan::{Action, Step};
-use crate::playbook::{ClassImages, GroupTarget, OnConflict, VersionPolicy};
+use ekslift_core::journal::Approval;
+use ekslift_core::machine::Run;
+use ekslift_core::plan::{Action, Step};
+use ekslift_model::text::{all_of, some_of};
+use ekslift_model::upgrade::Phase;
+use ekslift_model::{AddonName, GroupName, NodeClassName};
+use ekslift_playbook::{ClassAmis, GroupTarget, OnConflict, VersionPolicy};
+
+use super::{BOLD, DIM, PLAIN, Page, WARN};
+use crate::{delegation, hops, live, plan};
 
 pub fn approval(page: &mut Page, approval: &Approval, run: &Run) {
-    let planned = run.plan.iter().flat_map(|plan| &plan.steps);
+    let planned = run.planning.plan().into_iter().flat_map(|plan| &plan.steps);
     let steps: Vec<_> =
-        planned.filter(|step| covers(approval, step) && !run.outdated.contains(&step.phase)).collect();
+        planned.filter(|step| covers(approval, step) && !run.planning.is_outdated(step.phase)).collect();
     let (name, identity) = (&run.playbook.cluster.name, &run.identity);
     page.put(WARN.bold(), "Approval needed").line(
         PLAIN,
         format_args!(" for {name}, in account {} and {}", identity.account(), identity.region()),
     );
     if let Some(minor) = run.ends_way_back_to() {
-        let (journey, to) = (run.playbook.whole_way(), run.playbook.to);
+        let (journey, to) = (run.playbook.whole_upgrade(), run.playbook.to);
         let hop = format!("{}, {} to {to}", journey.place_of(to), run.playbook.from);
         page.end().line(WARN.bold(), format_args!("This begins {hop}, and ends the way back to {minor}."));
     }
     if let Approval::Plan(_) = approval {
-        return handoff::saved_plan(page.end(), run);
+        return delegation::saved_plan(page.end(), run);
     }
     if let Approval::Canary(class) = approval {
         page.end().line(
             PLAIN,
             format_args!("The canary of class {class} runs its workloads, and has passed its soak."),
         );
-        live::gates_at_a_glance(page, &run.gates);
+        live::gates_at_a_glance(page, run.health.gates());
     }
 
-    let mut estimates = run.plan.iter().flat_map(|plan| &plan.estimates);
+    let mut estimates = run.planning.plan().into_iter().flat_map(|plan| &plan.estimates);
     let estimate =
         estimates.find(|it| *approval == Approval::Phase(it.phase) && it.seconds > 0 && !steps.is_empty());
     page.end().put(BOLD, "What will change");
     page.line(DIM, estimate.map(|it| format!("  {}", plan::roughly(it.seconds))).unwrap_or_default());
     steps.iter().for_each(|step| plan::step(page, step));
     if steps.is_empty() {
-        page.line(PLAIN, format_args!("  {}", in_outline(approval, run)));
+        page.line(PLAIN, format_args!("  {}", outline(approval, run)));
         for target in targets(approval, run) {
             page.line(PLAIN, format_args!("    {target}"));
         }
     }
     let end_of_way_back = Vec::from_iter(run.ends_way_back_to().map(hops::end_of_way_back));
     for (heading, lines) in [
-        ("What cannot be undone", [end_of_way_back, for_good(approval, &steps, run)].concat()),
+        ("What cannot be undone", [end_of_way_back, irreversible_effects(approval, &steps, run)].concat()),
         ("The way back", ways_back(approval, &steps)),
     ] {
         page.line(BOLD, heading);
@@ -66,8 +71,9 @@ fn covers(approval: &Approval, step: &Step) -> bool {
     }
 }
 
-/// For when the plan has nothing to say: it is outdated, or the run was taken over or is rolling back.
-fn in_outline(approval: &Approval, run: &Run) -> String {
+/// A general description, for when the plan has no steps to show: the plan is outdated, or the run was taken over or is
+/// rolling back.
+fn outline(approval: &Approval, run: &Run) -> String {
     let (from, to) = (run.playbook.from, run.playbook.to);
     match approval {
         Approval::Phase(Phase::AddonCompat) => {
@@ -86,7 +92,7 @@ fn in_outline(approval: &Approval, run: &Run) -> String {
     }
 }
 
-/// Where the playbook, as it now stands, sends each object.
+/// The version or AMI that the current playbook sets for each add-on, EC2NodeClass or managed node group.
 fn targets(approval: &Approval, run: &Run) -> Vec<String> {
     let (playbook, recorded) = (&run.playbook, &run.recorded);
     let addon = |name: &AddonName| match (playbook.addon(name).version, recorded.addon_targets.get(name)) {
@@ -96,9 +102,9 @@ fn targets(approval: &Approval, run: &Run) -> Vec<String> {
         (VersionPolicy::Minimal, None) => format!("{name}: the least change that supports {}", playbook.to),
         (VersionPolicy::Latest, None) => format!("{name}: the latest for {}", playbook.to),
     };
-    let class = |(name, images): (&ClassName, &ClassImages)| match images {
-        ClassImages::Alias(alias) => format!("class {name}: {alias}"),
-        ClassImages::AmiIds(ids) => format!("class {name}: {}", all_of(ids)),
+    let class = |(name, amis): (&NodeClassName, &ClassAmis)| match amis {
+        ClassAmis::Alias(alias) => format!("class {name}: {alias}"),
+        ClassAmis::AmiIds(ids) => format!("class {name}: {}", all_of(ids)),
     };
     let group = |(name, target): (&GroupName, &GroupTarget)| match target {
         GroupTarget::LaunchTemplateVersion(version) => format!("{name}: launch template version {version}"),
@@ -116,7 +122,7 @@ fn targets(approval: &Approval, run: &Run) -> Vec<String> {
     }
 }
 
-fn for_good(approval: &Approval, steps: &[&Step], run: &Run) -> Vec<String> {
+fn irreversible_effects(approval: &Approval, steps: &[&Step], run: &Run) -> Vec<String> {
     const DRAINS: &str = "each old node is terminated, with whatever its pods keep on its disks";
     const UNSTOPPABLE: &str = "EKS cannot pause or cancel the control plane's update";
     let rolls = steps.iter().any(|step| step.action == Action::UpdateNodeGroup);
@@ -149,7 +155,7 @@ fn for_good(approval: &Approval, steps: &[&Step], run: &Run) -> Vec<String> {
     lines.into_iter().map(String::from).collect()
 }
 
-/// Each way once, with what it is for when there are several.
+/// Each distinct way to roll the steps back. If there are several, each names the objects that it applies to.
 fn ways_back(approval: &Approval, steps: &[&Step]) -> Vec<String> {
     let mut ways: Vec<(&String, Vec<&String>)> = Vec::new();
     for (way, object) in steps.iter().filter_map(|step| Some((step.way_back.as_ref()?, &step.object))) {

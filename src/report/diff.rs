@@ -1,6 +1,6 @@
 //! The lines of a diff or of a Terraform plan, coloured by their first character.
 
-use super::*;
+use super::{BOLD, DIM, GOOD, PLAIN, Page, WARN};
 
 pub fn diff<'a>(page: &mut Page, indent: &str, lines: impl IntoIterator<Item = &'a str>) {
     for line in lines.into_iter().filter(|line| !line.starts_with("--- ")) {

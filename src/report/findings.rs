@@ -2,18 +2,19 @@
 
 use std::collections::BTreeSet;
 
+use ekslift_model::text::{all_of, count, some_of};
+use ekslift_model::upgrade::{Blocker, Finding, Verdict};
 use jiff::Timestamp;
 
-use super::page::between;
-use super::*;
-use crate::model::*;
+use super::{BAD, BOLD, DIM, GOOD, PLAIN, Page, WARN};
+use crate::page::between;
 
-/// Past this, a list on a terminal hides more than it shows.
+/// The most entries of one kind to list. A longer list is hard to read on a terminal.
 const MOST_ALIKE: usize = 8;
-/// Past this, passes push what matters off the screen.
+/// The most passed checks to list. More would push the failures off the screen.
 const MOST_PASSES: usize = 12;
 
-/// Findings that are said once.
+/// Similar findings that are shown as one entry.
 struct Group<'a> {
     first: &'a Finding,
     all: Vec<&'a Finding>,
@@ -24,10 +25,10 @@ impl<'a> Group<'a> {
     fn all_of(findings: impl IntoIterator<Item = &'a Finding>) -> Vec<Self> {
         let (mut groups, mut places) = (Vec::<Self>::new(), std::collections::BTreeMap::new());
         for finding in findings {
-            // Each thing that holds the run has to be dealt with, so it keeps its own figures.
-            let like = finding.like.as_ref().filter(|_| !finding.holds_run());
+            // Do not sum up findings that block the run: each must be fixed, so each keeps its own message.
+            let like = if finding.blocks_run() { None } else { finding.like.as_ref() };
             let kind = like.map(|like| (&finding.check, like));
-            let words = like.is_none().then_some((&finding.message, &finding.fix));
+            let words = like.is_none().then_some((&finding.message, finding.fix.as_deref()));
             let place = *places.entry((finding.status, kind, words)).or_insert(groups.len());
             match groups.get_mut(place) {
                 Some(group) => group.all.push(finding),
@@ -43,12 +44,15 @@ impl<'a> Group<'a> {
 
     /// `no PDB: 212 workloads`, where the findings are alike and there are several.
     fn sum(&self) -> Option<String> {
-        let like = self.first.like.as_ref().filter(|_| !self.first.holds_run() && self.all.len() > 1)?;
+        if self.first.blocks_run() || self.all.len() <= 1 {
+            return None;
+        }
+        let like = self.first.like.as_ref()?;
         Some(format!("{}: {}", like.label, count(self.objects().len(), &like.noun)))
     }
 }
 
-/// Like findings are summed up, and long lists are cut.
+/// Writes the findings, summing up similar ones and cutting long lists.
 pub fn findings(page: &mut Page, indent: &str, findings: &[Finding], with_passes: bool) {
     let is_pass = |finding: &&Finding| finding.status == Verdict::Pass;
     let with_passes = with_passes && findings.iter().filter(is_pass).count() <= MOST_PASSES;
@@ -79,7 +83,7 @@ pub fn leaves_some_out(findings: &[Finding]) -> bool {
     findings.len() > MOST_PASSES
 }
 
-/// A line for each, passes too.
+/// Writes a line for every finding, including passed checks.
 pub fn every_finding(page: &mut Page, findings: &[Finding]) {
     let columns = Columns::fit("", findings.iter());
     for (index, finding) in findings.iter().enumerate() {
@@ -119,7 +123,9 @@ impl<'a> Columns<'a> {
     }
 
     fn fix(&self, page: &mut Page, finding: &Finding) {
-        if let Some(fix) = finding.fix.as_ref().filter(|_| finding.status != Verdict::Waived) {
+        if finding.status != Verdict::Waived
+            && let Some(fix) = finding.fix.as_deref()
+        {
             self.aside(page, &format!("fix: {fix}"));
         }
     }
@@ -140,7 +146,7 @@ pub(super) fn blockers(page: &mut Page, indent: &str, blockers: &[Blocker], now:
         let lasted = blocker.since.filter(|since| now.duration_since(*since).as_secs() > 0);
         page.put(PLAIN, format_args!(": {}", blocker.message));
         page.line(DIM, lasted.map(|since| format!(" (for {})", between(since, now))).unwrap_or_default());
-        if let Some(fix) = &blocker.fix {
+        if let Some(fix) = blocker.fix.as_deref() {
             page.line(DIM, format_args!("{indent}  fix: {fix}"));
         }
     }

@@ -1,20 +1,22 @@
-//! Gates and the bake, in words.
+//! Text about gates and the bake, for the event log and for `status`.
 
 use std::collections::BTreeMap;
 
 use anstyle::Style;
+use ekslift_core::machine::Run;
+use ekslift_core::status::Status;
+use ekslift_model::GateName;
+use ekslift_model::text::{all_of, count, moment, some_of, span};
+use ekslift_model::upgrade::{GateKind, GateVerdict, Series, Trend};
 
-use super::*;
-use crate::machine::Run;
-use crate::model::*;
-use crate::runner::Status;
+use super::{BAD, PLAIN, WARN};
 
-/// Tells of a gate only when its verdict changes.
+/// The last verdict of each gate, kept so that a gate is logged only when its verdict changes.
 #[derive(Default)]
-pub(super) struct GateNews(BTreeMap<GateName, GateVerdict>);
+pub(super) struct GateChanges(BTreeMap<GateName, GateVerdict>);
 
-impl GateNews {
-    /// The name of the event, its style and its text. Several changes at once go by the worst.
+impl GateChanges {
+    /// Returns the event's name, style and text. If several verdicts change at once, the worst sets the name and style.
     pub fn of(&mut self, series: &[Series]) -> Option<(&'static str, Style, String)> {
         let mut changes = BTreeMap::<_, Vec<_>>::new();
         for Series { gate, samples } in series {

@@ -1,27 +1,32 @@
-//! What is said of a journey of several minors, wherever it is said.
+//! Text about an upgrade across several minors, shared by plans, prompts, the event log and reports.
 
-use super::*;
-use crate::machine::Run;
-use crate::model::*;
-use crate::plan::Plan;
-use crate::playbook::Playbook;
+use ekslift_core::machine::Run;
+use ekslift_core::plan::Plan;
+use ekslift_model::Minor;
+use ekslift_model::upgrade::Journey;
+use ekslift_playbook::HopPlaybook;
+
+use super::{BOLD, DIM, PLAIN, Page, WARN};
+use crate::plan;
+use crate::plan::plan;
 
 /// `, hop 1 of 2`, or nothing.
-pub(super) fn place(playbook: &Playbook) -> String {
+pub(super) fn place(playbook: &HopPlaybook) -> String {
     playbook.journey.map(|journey| format!(", {}", journey.place_of(playbook.to))).unwrap_or_default()
 }
 
-/// `minor` is where the hop before began.
+/// The warning that this hop rules out a rollback to `minor`, the version that the previous hop started from.
 pub(super) fn end_of_way_back(minor: Minor) -> String {
     format!(
         "this hop's first change ends the way back to {minor}: from then on, `ekslift rollback` undoes this hop alone"
     )
 }
 
-/// A plan of an upgrade. `playbook` is narrowed to its first hop.
-pub fn upgrade_plan(page: &mut Page, whole: &Plan, playbook: &Playbook) {
-    let Some(journey) = playbook.journey.filter(|_| !whole.steps.is_empty()) else {
-        return plan(page, whole);
+/// Writes an upgrade's plan, hop by hop if it has several. `playbook` is narrowed to the first hop.
+pub fn upgrade_plan(page: &mut Page, whole: &Plan, playbook: &HopPlaybook) {
+    let journey = match playbook.journey {
+        Some(journey) if !whole.steps.is_empty() => journey,
+        _ => return plan(page, whole),
     };
     plan::checks(page, whole);
     for to in journey.targets().filter(|to| *to >= playbook.to) {
@@ -47,7 +52,7 @@ pub fn upgrade_plan(page: &mut Page, whole: &Plan, playbook: &Playbook) {
     page.line(PLAIN, format_args!("In all, {}.", plan::roughly(whole.seconds())));
 }
 
-/// For a report, which is of one hop.
+/// The note that says which hop a report covers, since each hop has its own report.
 pub(super) fn note(run: &Run) -> Option<String> {
     let journey = run.playbook.journey?;
     let before = run.follows.as_ref().map(|id| format!(" It follows run {id}.")).unwrap_or_default();

@@ -1,22 +1,27 @@
-//! The journal as a story: one line for each event that a person would care about.
-
+//! Turns the journal into the event log: one line for each event that an operator would care about.
 use anstyle::Style;
+use ekslift_core::history::RunHistory;
+use ekslift_core::journal::{Event, Record, WaveResult};
+use ekslift_core::machine::{Run, Stage};
+use ekslift_core::plan::Step;
+use ekslift_core::status::{Status, WaitKind};
+use ekslift_model::RunId;
+use ekslift_model::text::{count, some_of, span};
+use ekslift_model::upgrade::{Blocker, Edit, Finding, LedgerStep, Phase, PodId, Setting};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
-use super::findings::blockers;
-use super::page::between;
-use super::*;
-use crate::machine::*;
-use crate::model::*;
-use crate::plan::Step;
-use crate::runner::{Status, WaitKind};
+use super::{BAD, BOLD, DIM, GOOD, PLAIN, Page, WARN};
+use crate::diff::diff;
+use crate::findings::{blockers, findings, tally};
+use crate::page::between;
+use crate::{delegation, gates, hops, live};
 
 /// Time between lines while nothing happens, so that a log shows that the runner is alive.
 const HEARTBEAT: SignedDuration = SignedDuration::from_mins(2);
 const INDENT: &str = "            ";
 
-/// One line of `--output json`. Its fields are interface; the journal's own shapes are not.
+/// One line of the event log, and of `--output json`. Its fields are a stable interface; the journal's are not.
 #[derive(Serialize)]
 pub struct Narrated {
     pub time: Timestamp,
@@ -30,7 +35,7 @@ pub struct Narrated {
     pub steps: Vec<Step>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub blockers: Vec<Blocker>,
-    /// A diff, a plan's changes, or what a hop puts an end to.
+    /// A diff, a Terraform plan's changes, or the warning that a hop rules out an earlier rollback.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lines: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -45,15 +50,16 @@ pub struct Narrated {
 enum Look {
     Heading,
     Detail(Style),
-    /// The command's own result says it better.
+    /// Left out of the text log, because the command's result or another line covers it.
     JsonOnly,
 }
 
+/// The state that turns journal records and waits into log lines without repeating itself.
 #[derive(Default)]
 pub struct Narrator {
     quiet_since: Option<Timestamp>,
     stalled_since: Option<Timestamp>,
-    gates: gates::GateNews,
+    gates: gates::GateChanges,
 }
 
 impl Narrator {
@@ -69,7 +75,9 @@ impl Narrator {
             Event::TakenOver(_) => {
                 ("run-taken-over", Heading, format!("{cluster}: taking run {} over from the cluster", run.id))
             }
-            Event::RunResumed { .. } if run.phase.is_none() && run.rollback.is_some() => return None,
+            Event::RunResumed { .. } if run.progress.phase().is_none() && run.is_rolling_back() => {
+                return None;
+            }
             Event::RunResumed { .. } => (
                 "run-resumed",
                 Heading,
@@ -122,8 +130,8 @@ impl Narrator {
             },
             Event::UpdateAccepted { change, id, adopted } => {
                 let (subject, (from, to)) = (change.subject(), change.versions());
-                // Terraform's own update is no surprise.
-                if *adopted && run.handoff_stage() != Some(&Stage::Applying) {
+                // An update that Terraform's apply started is expected, so report it as started and not as adopted.
+                if *adopted && run.delegation.stage() != Some(&Stage::Applying) {
                     (
                         "update-adopted",
                         Detail(PLAIN),
@@ -156,17 +164,18 @@ impl Narrator {
             Event::UpdateFailed { change, .. } => {
                 ("update-failed", Detail(BAD), format!("the update of {} failed", change.subject()))
             }
-            Event::UpdateSettled { change } if run.rollback.is_none() => {
+            Event::UpdateSettled { change } if !run.is_rolling_back() => {
                 ("update-settled", Detail(PLAIN), format!("{} is healthy", change.subject()))
             }
-            Event::Handoff(event) => {
-                let handoff::Told { name, style, message, lines, findings, blockers } =
-                    handoff::tell(event, run)?;
+            Event::Delegation(event) => {
+                let delegation::DelegationLine { name, style, message, lines, findings, blockers } =
+                    delegation::tell(event, run)?;
                 self.quiet_since = Some(*at);
-                let line = Narrated::new(*at, run.id.clone(), run.phase, name, Detail(style), message);
+                let line =
+                    Narrated::new(*at, run.id.clone(), run.progress.phase(), name, Detail(style), message);
                 return Some(Narrated { lines, findings, blockers, ..line });
             }
-            Event::EditIntended { edit } => edit_story(edit)?,
+            Event::EditIntended { edit } => describe_edit(edit)?,
             Event::EditFailed { blocker, .. } => {
                 ("write-failed", Detail(WARN), format!("could not {}: {}", blocker.object, blocker.message))
             }
@@ -252,7 +261,7 @@ impl Narrator {
                 "wave-ended",
                 Detail(PLAIN),
                 match result {
-                    WaveResult::Passed if run.rollback.is_some() => format!("wave {number} is gone"),
+                    WaveResult::Passed if run.is_rolling_back() => format!("wave {number} is gone"),
                     WaveResult::Passed => format!("wave {number} has passed"),
                     WaveResult::NothingLaunched => {
                         "no new node runs any workload yet, so the new image is still untried".into()
@@ -271,19 +280,19 @@ impl Narrator {
             Event::Closed { .. } if run.leads_on() => (
                 "hop-done",
                 Heading,
-                format!("{cluster} is on {to}: {} is done", run.playbook.whole_way().place_of(to)),
+                format!("{cluster} is on {to}: {} is done", run.playbook.whole_upgrade().place_of(to)),
             ),
             Event::Stopped { .. } | Event::Closed { .. } => {
                 let status = Status::of(run, *at);
                 (
-                    status.state.as_str(),
+                    status.state.into_str(),
                     JsonOnly,
                     status.message.unwrap_or_else(|| "the run is closed".into()),
                 )
             }
             _ => return None,
         };
-        let mut line = Narrated::new(*at, run.id.clone(), run.phase, name, look, message);
+        let mut line = Narrated::new(*at, run.id.clone(), run.progress.phase(), name, look, message);
         match event {
             Event::RunStarted(_) => line.lines.extend(run.ends_way_back_to().map(hops::end_of_way_back)),
             Event::PhaseCompleted { phase, .. } => line.phase = Some(*phase),
@@ -298,7 +307,7 @@ impl Narrator {
             | Event::Excused { blockers } => line.blockers = blockers.clone(),
             Event::Stopped { .. } => {
                 line.blockers = run.stop().map(|stop| stop.blockers.clone()).unwrap_or_default();
-                // No result follows to show them: the rollback starts at once.
+                // If a rollback starts at once, no command result follows to show the blockers, so log them here.
                 line.look = if run.owes_rollback() { Detail(BAD) } else { JsonOnly };
             }
             _ => {}
@@ -312,7 +321,7 @@ impl Narrator {
         Some(line)
     }
 
-    /// A line for a wait once it has lasted, and then one each heartbeat.
+    /// A line when a wait stalls, and a heartbeat line whenever the log has been quiet for too long.
     pub fn wait(&mut self, status: &Status, stall: std::time::Duration) -> Option<Narrated> {
         let (waiting, now) = (status.waiting.as_ref()?, status.updated_at);
         let is_stall = waiting.kind == WaitKind::Stall;
@@ -336,7 +345,7 @@ pub fn heartbeat(stall: std::time::Duration) -> SignedDuration {
     HEARTBEAT.min(SignedDuration::try_from(stall / 5).unwrap_or(HEARTBEAT))
 }
 
-fn edit_story(edit: &Edit) -> Option<(&'static str, Look, String)> {
+fn describe_edit(edit: &Edit) -> Option<(&'static str, Look, String)> {
     let pods = |pods: &[PodId]| some_of(pods.iter().map(|id| &id.pod));
     let (name, message) = match edit {
         Edit::Mark(markings) => {
@@ -352,7 +361,9 @@ fn edit_story(edit: &Edit) -> Option<(&'static str, Look, String)> {
         }
         Edit::Evict(evicted) => ("evicting-pods", format!("evicting what is not serving: {}", pods(evicted))),
         Edit::DeletePods(deleted) => ("deleting-pods", format!("deleting the unready {}", pods(deleted))),
-        Edit::DeleteClaims(claims) => ("deleting-claims", format!("deleting the failed {}", some_of(claims))),
+        Edit::DeleteClaims(node_claims) => {
+            ("deleting-claims", format!("deleting the failed {}", some_of(node_claims)))
+        }
     };
     Some((name, Look::Detail(PLAIN), message))
 }
@@ -382,7 +393,7 @@ impl Narrated {
         }
     }
 
-    /// The live view says the same, so it needs none.
+    /// Whether the line only repeats what the run is waiting for. The live view shows that itself, and omits these.
     pub fn is_heartbeat(&self) -> bool {
         self.event == "waiting"
     }
@@ -395,11 +406,11 @@ impl Narrated {
             Look::JsonOnly => return page,
         };
         page.put(DIM, self.time.strftime("%H:%M:%S  ")).line(style, format_args!("{indent}{}", self.message));
-        // What blocks is the command's result, and is shown there.
+        // Leave out the plan's blocking findings, since the command's result shows them.
         let advice: Vec<_> = self
             .findings
             .iter()
-            .filter(|finding| self.event != "planned" || !finding.holds_run())
+            .filter(|finding| self.event != "planned" || !finding.blocks_run())
             .cloned()
             .collect();
         diff(&mut page, &format!("{INDENT}  "), self.lines.iter().map(String::as_str));
@@ -407,4 +418,17 @@ impl Narrated {
         blockers(&mut page, &format!("{INDENT}  "), &self.blockers, self.time);
         page
     }
+}
+
+/// The whole event log of a run, replayed from its journal.
+pub fn narrate(history: &RunHistory) -> Vec<Narrated> {
+    // The history has been replayed once already, so no event is refused.
+    let Ok(mut run) = Run::replay(history.records.first()) else { return Vec::new() };
+    let (mut narrator, mut log) = (Narrator::default(), Vec::new());
+    for (index, record) in history.records.iter().enumerate() {
+        if index == 0 || run.apply(record).is_ok() {
+            log.extend(narrator.event(record, &run));
+        }
+    }
+    log
 }

@@ -1,12 +1,12 @@
-//! Styled text for a terminal. Whatever goes onto a page stays text: it cannot move the cursor or end a line.
+//! Styled text for a terminal. Control characters are escaped, so text cannot move the cursor or end a line.
 
 use std::fmt::{Display, Write};
 
 use anstyle::{AnsiColor, Style};
+use ekslift_model::text;
+use ekslift_model::text::printable;
 use jiff::Timestamp;
 use unicode_width::UnicodeWidthStr;
-
-use crate::model::printable;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -15,6 +15,7 @@ pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const WARN: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 
+/// A buffer of styled terminal text, which the caller prints.
 #[derive(Default)]
 pub struct Page(String);
 
@@ -70,7 +71,6 @@ impl Page {
     }
 
     /// What `write` puts on a page, with no styles.
-    #[cfg(test)]
     pub fn text_of(write: impl FnOnce(&mut Self)) -> String {
         let mut page = Self::default();
         write(&mut page);
@@ -84,7 +84,7 @@ impl Page {
 
 /// The time between two moments, in either order.
 pub fn between(one: Timestamp, other: Timestamp) -> String {
-    crate::model::span(one.duration_since(other).unsigned_abs())
+    text::span(one.duration_since(other).unsigned_abs())
 }
 
 #[cfg(test)]

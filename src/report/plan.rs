@@ -1,8 +1,10 @@
-//! A plan: its findings, then every change in order with its way back.
+//! A plan as text: its findings, then every change in order, with how to roll it back.
 
-use super::*;
-use crate::plan::estimate::{self, Estimate};
-use crate::plan::{Action, Plan, Step};
+use ekslift_core::plan::estimate::Estimate;
+use ekslift_core::plan::{Action, Plan, Step, estimate};
+
+use super::{BOLD, DIM, PLAIN, Page};
+use crate::findings::{findings, tally};
 
 pub(super) fn checks(page: &mut Page, plan: &Plan) {
     if !plan.findings.is_empty() {
@@ -41,7 +43,7 @@ pub fn steps(page: &mut Page, steps: &[Step], estimates: &[Estimate]) {
             }
             self::step(page, step);
             let next_has_same_way = phase.get(index + 1).is_some_and(|next| next.way_back == step.way_back);
-            if let Some(way_back) = step.way_back.as_ref().filter(|_| !next_has_same_way) {
+            if !next_has_same_way && let Some(way_back) = &step.way_back {
                 page.line(DIM, format_args!("    way back: {way_back}"));
             }
         }

@@ -1,21 +1,23 @@
-//! What a playbook needs, as an IAM policy and as RBAC objects.
+//! The permissions that a playbook needs, as an IAM policy and as Kubernetes RBAC objects.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ekslift_core::checks::access;
+use ekslift_core::checks::access::{Level, Rule, Statement};
+use ekslift_playbook::{Playbook, VersionData};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::checks::access::{self, Level, Rule, Statement};
-use crate::playbook::{Playbook, VersionData};
-
 const RBAC: &str = "rbac.authorization.k8s.io";
 
+/// The IAM policy and the Kubernetes roles and bindings that a playbook needs at one level of access.
 #[derive(Serialize)]
 pub struct Policies {
     pub iam: IamPolicy,
     pub rbac: Vec<Value>,
 }
 
+/// An IAM policy document, which serialises to the JSON that AWS accepts.
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct IamPolicy {
@@ -34,7 +36,7 @@ struct IamStatement {
     condition: Option<Value>,
 }
 
-/// The roles, and the Kubernetes group that they are bound to.
+/// The name of the RBAC roles, and of the Kubernetes group that they are bound to.
 pub fn role_name(level: Level) -> String {
     format!("ekslift-{level}")
 }
@@ -83,7 +85,7 @@ fn role(level: Level, namespace: Option<String>, rules: &[Rule]) -> [Value; 2] {
     ]
 }
 
-/// One entry for the resources of a group that have the same verbs.
+/// Merges rules, so that the resources of an API group that have the same verbs share one entry.
 fn merged(rules: &[Rule]) -> Vec<Value> {
     let mut verbs: BTreeMap<_, BTreeSet<&str>> = BTreeMap::new();
     for rule in rules {

@@ -1,11 +1,15 @@
 //! What an operator sees before agreeing to something.
 
-use super::*;
-use crate::machine::{Approval, Question, Run};
-use crate::model::*;
-use crate::runner::Prompt;
+use ekslift_core::journal::Approval;
+use ekslift_core::machine::{Prompt, Question, Run};
+use ekslift_model::upgrade::Phase;
 
-/// A `y` comes too easily for a change to the control plane, and says nothing of which cluster was meant.
+use super::{PLAIN, Page, WARN};
+use crate::plan::plan;
+use crate::{approval, hops};
+
+/// The cluster name that the operator must type to approve a control-plane change. A `y` is too easy to give, and does
+/// not show which cluster was meant.
 pub fn name_to_type<'a>(prompt: &Prompt, run: &'a Run) -> Option<&'a str> {
     let Prompt::Machine(Question::Approve(Approval::Phase(phase))) = prompt else { return None };
     matches!(phase, Phase::ControlPlane | Phase::RollbackControlPlane).then_some(&run.playbook.cluster.name)

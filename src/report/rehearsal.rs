@@ -1,19 +1,26 @@
-//! A rehearsal: the verdict, what stands in the way, and then the figures behind it.
+//! A rehearsal's result as terminal text: the verdict, what would stop the run, and then the figures.
 
 use std::time::Duration;
 
-use super::*;
-use crate::model::*;
-use crate::rehearsal::*;
+use ekslift_core::plan::estimate;
+use ekslift_core::rehearsal::{
+    Drill, DrillResult, GateStatus, Halt, Limit, LimitKind, Outage, Peaks, PhaseTime, Point,
+    PredictedOutcome, Rehearsal, Stall,
+};
+use ekslift_model::text::{all_of, count, moment, size, some_of, span};
+use ekslift_model::upgrade::{GateKind, Phase};
 
-/// Past this, a list on a terminal hides more than it shows.
+use super::{BAD, BOLD, DIM, GOOD, PLAIN, Page, WARN};
+use crate::findings::tally;
+
+/// The most entries to list. A longer list is hard to read on a terminal.
 const MOST_SHOWN: usize = 10;
 
 pub fn rehearsal(page: &mut Page, it: &Rehearsal) {
     let taken = it.snapshot_taken_at.map(|at| format!(", on a snapshot of {}", moment(at)));
     page.put(BOLD, format_args!("{}: {} to {}", it.cluster, it.from, it.to));
     page.line(DIM, format_args!("  a rehearsal{}", taken.unwrap_or_default())).end();
-    let style = if it.outcome == Foreseen::Finishes { GOOD.bold() } else { BAD };
+    let style = if it.outcome == PredictedOutcome::Finishes { GOOD.bold() } else { BAD };
     page.put(style, it.outcome).line(PLAIN, format_args!(": {}", verdict(it)));
     cautions(it).into_iter().for_each(|caution| _ = page.line(WARN, format_args!("  {caution}")));
 
@@ -39,9 +46,9 @@ pub fn rehearsal(page: &mut Page, it: &Rehearsal) {
     it.not_modelled.iter().for_each(|line| _ = page.line(DIM, format_args!("  {line}")));
 }
 
-/// What follows the outcome's own name.
+/// The sentence that is printed after the name of the outcome.
 pub(super) fn verdict(it: &Rehearsal) -> String {
-    let time = crate::plan::estimate::roughly(it.time);
+    let time = estimate::roughly(it.time);
     let Some(first) = it.stalls.first() else {
         return format!("{} reaches {} in {time}.", it.cluster, it.to);
     };
@@ -56,7 +63,7 @@ pub(super) fn verdict(it: &Rehearsal) -> String {
     }
 }
 
-/// What would not stop a run, and is worth knowing before one.
+/// Warnings about problems that would not stop a run, but are worth knowing beforehand.
 pub(super) fn cautions(it: &Rehearsal) -> Vec<String> {
     let down: std::collections::BTreeSet<_> = it.outages.iter().map(|outage| &outage.workload).collect();
     let short: Vec<_> = it.peaks.exceeded().map(limit_name).collect();
@@ -73,14 +80,14 @@ pub(super) fn cautions(it: &Rehearsal) -> Vec<String> {
     cautions.into_iter().flatten().collect()
 }
 
-/// With its hop, if there are several.
+/// Names a phase and wave, with the hop's target minor if there are several hops.
 pub(super) fn point(it: &Rehearsal, Point { to, phase, wave }: Point) -> String {
     let hop = it.has_hops().then(|| format!("{to} "));
     let wave = wave.map(|number| format!(", wave {number}"));
     format!("{}{phase}{}", hop.unwrap_or_default(), wave.unwrap_or_default())
 }
 
-/// To the second.
+/// Formats a duration, rounded to the second.
 pub(super) fn took(time: Duration) -> String {
     span(Duration::from_secs(time.as_secs_f64().round() as u64))
 }
@@ -94,10 +101,10 @@ pub(super) fn lasting(outage: &Outage) -> String {
     }
 }
 
-/// What else there is to say of a phase's time.
+/// The note beside a phase's time: its nodes and waves, and how long it waited for a disruption budget.
 pub(super) fn phase_note(it: &Rehearsal, phase: &PhaseTime) -> String {
     let waves =
-        it.waves.iter().filter(|wave| wave.to == phase.to && phase.phase == Phase::KarpenterDrift.as_str());
+        it.waves.iter().filter(|wave| wave.to == phase.to && phase.phase == Phase::KarpenterDrift.into_str());
     let (number, nodes) =
         waves.fold((0, 0), |(number, nodes), wave| (number + wave.nodes.min(1), nodes + wave.nodes));
     let notes = [
@@ -108,7 +115,7 @@ pub(super) fn phase_note(it: &Rehearsal, phase: &PhaseTime) -> String {
     all_of(notes.into_iter().flatten())
 }
 
-/// Those that take any time.
+/// The phases that were not skipped and took at least a second.
 pub(super) fn worked(phases: &[PhaseTime]) -> impl Iterator<Item = &PhaseTime> {
     phases.iter().filter(|phase| !phase.skipped && phase.time.as_secs() > 0)
 }
@@ -134,7 +141,7 @@ pub(super) fn extra(peaks: &Peaks) -> String {
     format!("{}, {}{addresses}", count(peaks.nodes as usize, "node"), count(peaks.vcpus as usize, "vCPU"))
 }
 
-pub(super) fn halt_story(it: &Rehearsal, halt: &Halt) -> String {
+pub(super) fn describe_halt(it: &Rehearsal, halt: &Halt) -> String {
     format!("at {}, after {}: {}", point(it, halt.point), took(halt.time), halt.message)
 }
 
@@ -159,11 +166,11 @@ fn stalls(page: &mut Page, indent: &str, it: &Rehearsal, stalls: &[Stall]) {
                 .put(BOLD, &stall.object);
             page.put(PLAIN, format_args!(": {}", stall.message));
             page.line(DIM, stall.check.as_ref().map(|check| format!(" [{check}]")).unwrap_or_default());
-            if let Some(fix) = &stall.fix {
+            if let Some(fix) = stall.fix.as_deref() {
                 page.line(PLAIN, format_args!("{margin}fix: {fix}"));
             }
             match &stall.cleared_by {
-                Some(deed) => page.line(DIM, format_args!("{margin}to go on, the rehearsal {deed}")),
+                Some(action) => page.line(DIM, format_args!("{margin}to go on, the rehearsal {action}")),
                 None => page.line(WARN, format_args!("{margin}the rehearsal could not clear this")),
             };
         }
@@ -184,7 +191,7 @@ fn drill(page: &mut Page, it: &Rehearsal, drill: &Drill) {
         page.line(WARN, format_args!("  {}", way_back(drill)));
         return;
     };
-    page.put(DIM, "  stops     ").line(PLAIN, halt_story(it, halt));
+    page.put(DIM, "  stops     ").line(PLAIN, describe_halt(it, halt));
     if let Some(blocker) = halt.blockers.first() {
         page.line(DIM, format_args!("{MARGIN}{}: {}", blocker.object, blocker.message));
     }

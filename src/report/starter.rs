@@ -3,11 +3,14 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use crate::model::*;
-use crate::plan::starter::{ClassPin, ImageAdvice, Starter};
-use crate::playbook::{ClassImages, Playbook};
+use ekslift_core::plan::starter::{AmiAdvice, ClassPin, StarterPlaybook};
+use ekslift_model::Minor;
+use ekslift_model::k8s::LoadBalancerSource;
+use ekslift_model::text::{all_of, count, printable, some_of};
+use ekslift_model::upgrade::Journey;
+use ekslift_playbook::{ClassAmis, Playbook};
 
-/// Text from the cluster can neither end its line nor leave its quotes.
+/// A buffer of YAML lines. It escapes control characters, so that text from the cluster cannot end a line.
 #[derive(Default)]
 pub(super) struct Yaml(pub String);
 
@@ -27,6 +30,7 @@ impl Yaml {
     }
 }
 
+/// A YAML scalar, quoted unless it is a plain word.
 pub(super) fn word(text: impl Display) -> String {
     let text = text.to_string();
     let is_plain = text.starts_with(|first: char| first.is_ascii_alphabetic())
@@ -35,8 +39,8 @@ pub(super) fn word(text: impl Display) -> String {
     if is_plain { text } else { serde_json::Value::from(text).to_string() }
 }
 
-pub fn starter(playbook: &Playbook, starter: &Starter) -> String {
-    let Playbook { cluster, from, to, .. } = playbook;
+pub fn starter(playbook: &Playbook, starter: &StarterPlaybook) -> String {
+    let (cluster, Journey { from, to }) = (&playbook.cluster, playbook.whole_upgrade());
     let mut yaml = Yaml::default();
     yaml.line(format_args!(
         "# Takes {} from {from} to {to}. `ekslift plan` shows what that would do.",
@@ -55,14 +59,14 @@ pub fn starter(playbook: &Playbook, starter: &Starter) -> String {
     }
     yaml.line("").line(format_args!("from: \"{from}\"")).line(format_args!("to: \"{to}\""));
     yaml.noted("# ticket: CHG-42", "shown in the report");
-    addons(&mut yaml, starter, *to);
-    nodes(&mut yaml, starter, *to);
+    addons(&mut yaml, starter, to);
+    nodes(&mut yaml, starter, to);
     gates(&mut yaml, starter);
     yaml.line("").noted("on_failure: halt", "or `rollback`, which never includes the control plane");
     yaml.0
 }
 
-fn addons(yaml: &mut Yaml, starter: &Starter, to: Minor) {
+fn addons(yaml: &mut Yaml, starter: &StarterPlaybook, to: Minor) {
     if starter.addons.is_empty() {
         return;
     }
@@ -84,7 +88,7 @@ fn addons(yaml: &mut Yaml, starter: &Starter, to: Minor) {
     }
 }
 
-fn nodes(yaml: &mut Yaml, starter: &Starter, to: Minor) {
+fn nodes(yaml: &mut Yaml, starter: &StarterPlaybook, to: Minor) {
     yaml.lines("\nnodes:");
     yaml.noted("  waves: [1, 10%, 25%]", "of each pool; the last size repeats");
     yaml.noted("  soak: 5m", "how long all must stay well after each wave");
@@ -101,8 +105,8 @@ fn nodes(yaml: &mut Yaml, starter: &Starter, to: Minor) {
     if !starter.custom_groups.is_empty() {
         yaml.line("  groups:");
     }
-    for (name, image) in &starter.custom_groups {
-        let now = image.as_ref().map(|image| format!(", from {image}")).unwrap_or_default();
+    for (name, ami) in &starter.custom_groups {
+        let now = ami.as_ref().map(|ami| format!(", from {ami}")).unwrap_or_default();
         yaml.line(format_args!(
             "    # TODO {name} boots a custom AMI{now}. Name the version with a {to} image:"
         ));
@@ -117,12 +121,13 @@ fn nodes(yaml: &mut Yaml, starter: &Starter, to: Minor) {
     }
 }
 
-/// All commented out: a gate that nobody has read could halt a run for nothing.
-fn gates(yaml: &mut Yaml, starter: &Starter) {
+/// Suggests gates, all commented out: a gate that nobody has reviewed could halt a run needlessly.
+fn gates(yaml: &mut Yaml, starter: &StarterPlaybook) {
     const MOST_OF_A_KIND: usize = 5;
     yaml.lines("\n# Workloads, restarts, nodes, DNS and the API server are watched already. Add what your users see.");
     yaml.line("# gates:").line("#   http:");
-    let names = starter.entrances.iter().flat_map(|entrance| &entrance.names).map(|name| name.to_string());
+    let names =
+        starter.load_balancer_sources.iter().flat_map(|source| &source.names).map(|name| name.to_string());
     let mut hosts: BTreeSet<_> = names.filter(|name| !name.contains('*')).collect();
     if hosts.is_empty() {
         hosts.insert("shop.example.com".into());
@@ -131,10 +136,12 @@ fn gates(yaml: &mut Yaml, starter: &Starter) {
         let url = word(format!("https://{host}/"));
         yaml.line(format_args!("#     - {{name: smoke-{}, url: {url}, status: 200}}", index + 1));
     }
-    if !starter.entrances.is_empty() {
+    if !starter.load_balancer_sources.is_empty() {
         yaml.line("#   load_balancers:");
     }
-    for (index, Entrance { id, kind, .. }) in starter.entrances.iter().take(MOST_OF_A_KIND).enumerate() {
+    for (index, LoadBalancerSource { id, kind, .. }) in
+        starter.load_balancer_sources.iter().take(MOST_OF_A_KIND).enumerate()
+    {
         let name = index + 1;
         yaml.line(format_args!(
             "#     - {{name: targets-{name}, {kind}: {}, min_ratio_to_baseline: 0.5}}",
@@ -159,18 +166,18 @@ const ERROR_RATE: &str = r#"#     queries:
 fn class(yaml: &mut Yaml, ClassPin { name, selector, advice }: &ClassPin, to: Minor) {
     let key = word(name);
     match advice {
-        ImageAdvice::Follows => {
+        AmiAdvice::Follows => {
             yaml.line(format_args!("    # {name} follows {selector} to {to}, and needs no entry."))
         }
-        ImageAdvice::Pin(images) => {
-            let images = match images {
-                ClassImages::Alias(alias) => format!("alias: {}", word(alias)),
-                ClassImages::AmiIds(ids) => format!("ami_ids: [{}]", all_of(ids.iter().map(word))),
+        AmiAdvice::Pin(amis) => {
+            let amis = match amis {
+                ClassAmis::Alias(alias) => format!("alias: {}", word(alias)),
+                ClassAmis::AmiIds(ids) => format!("ami_ids: [{}]", all_of(ids.iter().map(word))),
             };
             yaml.line(format_args!("    # What AWS recommends for {to}, in place of {selector}."));
-            yaml.line(format_args!("    {key}: {{{images}}}"))
+            yaml.line(format_args!("    {key}: {{{amis}}}"))
         }
-        ImageAdvice::Ask => {
+        AmiAdvice::Ask => {
             yaml.line(format_args!("    # TODO {name} selects {selector}. Name its images for {to}:"));
             yaml.line(format_args!("    # {key}: {{ami_ids: [AMI]}}"))
         }

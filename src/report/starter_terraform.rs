@@ -1,10 +1,12 @@
 //! The `driver` and `terraform` keys of the playbook that `init --terraform` writes.
-
 use std::path::Path;
 
-use super::starter::{Yaml, word};
-use crate::model::{ObjectKind, Place, all_of};
-use crate::terraform::{Answer, Discovery, Sought, Topic};
+use ekslift_model::text::all_of;
+use ekslift_model::upgrade::{ObjectKind, Place};
+use ekslift_terraform::{Answer, Discovery, Topic, WantedValue};
+use strum::IntoEnumIterator;
+
+use crate::starter::{Yaml, word};
 
 /// `dir` is relative to the playbook.
 pub fn terraform_section(dir: &Path, discovery: &Discovery) -> String {
@@ -13,9 +15,9 @@ pub fn terraform_section(dir: &Path, discovery: &Discovery) -> String {
         |kind| of_kind(kind).next().is_some() && of_kind(kind).all(|(_, answer)| *answer == Answer::Absent);
     let mut yaml = Yaml::default();
     yaml.line("");
-    if ObjectKind::ALL.into_iter().any(is_elsewhere) {
+    if ObjectKind::iter().any(is_elsewhere) {
         yaml.lines("driver:\n  default: terraform");
-        for kind in ObjectKind::ALL.into_iter().filter(|kind| is_elsewhere(*kind)) {
+        for kind in ObjectKind::iter().filter(|kind| is_elsewhere(*kind)) {
             yaml.noted(format!("  {kind}: external"), "not in this code; `api` if no code owns them");
         }
     } else {
@@ -33,7 +35,7 @@ pub fn terraform_section(dir: &Path, discovery: &Discovery) -> String {
         ));
     }
     yaml.noted("  values:", "where the run edits each value");
-    for kind in ObjectKind::ALL.into_iter().filter(|kind| !is_elsewhere(*kind)) {
+    for kind in ObjectKind::iter().filter(|kind| !is_elsewhere(*kind)) {
         let mut heading = (kind != ObjectKind::Cluster).then_some(kind);
         let mut group = None;
         for (sought, answer) in of_kind(kind) {
@@ -49,7 +51,7 @@ pub fn terraform_section(dir: &Path, discovery: &Discovery) -> String {
     yaml.0
 }
 
-fn value(yaml: &mut Yaml, sought: &Sought, answer: &Answer) {
+fn value(yaml: &mut Yaml, sought: &WantedValue, answer: &Answer) {
     let (indent, key) = match sought.topic {
         Topic::Cluster => (4, "cluster".into()),
         Topic::Addon | Topic::Class => (6, word(&sought.name)),

@@ -1,15 +1,19 @@
 //! A run at a glance, how it ended, and what to do next.
 
+use ekslift_core::journal::Reason;
+use ekslift_core::status::{PhaseState, State, Status};
+use ekslift_model::text::{count, moment, some_of};
+use ekslift_model::upgrade::Scope;
 use jiff::Timestamp;
 
-use super::findings::blockers;
-use super::page::between;
-use super::*;
-use crate::machine::Reason;
-use crate::model::*;
-use crate::runner::{PhaseState, State, Status};
+use super::{BAD, BOLD, DIM, GOOD, PLAIN, Page, WARN};
+use crate::delegation::pending_code_changes;
+use crate::findings::blockers;
+use crate::page::between;
+use crate::{gates, plan};
 
-/// A runner rewrites its status at least once a poll, and no poll is this long in practice.
+/// How old a status may be before its runner counts as silent. A runner rewrites its status at least once a poll, and
+/// no poll is this long in practice.
 pub(super) const SILENCE: jiff::SignedDuration = jiff::SignedDuration::from_mins(2);
 
 fn headline(page: &mut Page, status: &Status) {
@@ -21,7 +25,7 @@ fn headline(page: &mut Page, status: &Status) {
     page.put(style, status.state).line(PLAIN, detail(status));
 }
 
-/// What follows the state's own name.
+/// The text that is printed after the name of the state.
 pub(super) fn detail(status: &Status) -> String {
     let Status { cluster, from, to, phase, .. } = status;
     let in_hop = status.hop.as_ref().map(|hop| format!(" in {hop}")).unwrap_or_default();
@@ -45,7 +49,7 @@ pub(super) fn detail(status: &Status) -> String {
     }
 }
 
-/// How a command left the run.
+/// Writes the state in which a command left the run, with its blockers and warnings.
 pub fn outcome(page: &mut Page, status: &Status) {
     headline(page, status);
     if status.bad_image {
@@ -82,7 +86,7 @@ pub fn outcome(page: &mut Page, status: &Status) {
         );
     }
     if status.state != State::Running {
-        code_duties(page, status);
+        pending_code_changes(page, status);
     }
 }
 
@@ -119,13 +123,19 @@ pub fn status(page: &mut Page, status: &Status, now: Timestamp) {
             format!("silent for {}; `ekslift halt` works even if it hangs", between(status.updated_at, now)),
         );
     }
-    if let Some(nodes) = status.nodes.filter(|_| status.state.is_open()) {
+    if status.state.is_open()
+        && let Some(nodes) = status.nodes
+    {
         fact("nodes", format!("{} old, {} new, {} being replaced", nodes.old, nodes.new, nodes.in_flight));
     }
-    if let Some(seconds) = status.seconds_left.filter(|_| status.state == State::Running) {
-        fact("time left", super::plan::roughly(seconds));
+    if status.state == State::Running
+        && let Some(seconds) = status.seconds_left
+    {
+        fact("time left", plan::roughly(seconds));
     }
-    if let Some(closes) = status.window_closes_at.filter(|_| status.state == State::Running) {
+    if status.state == State::Running
+        && let Some(closes) = status.window_closes_at
+    {
         fact("window", format!("closes {}", moment(closes)));
     }
     if let Some(since) = status.fenced_since {
@@ -147,7 +157,7 @@ pub fn status(page: &mut Page, status: &Status, now: Timestamp) {
     if let Some(end) = status.bake_until {
         fact("bake", format!("until {}; then the nodes are replaced", moment(end)));
     }
-    for (number, line) in super::gates::gate_lines(&status.gates).into_iter().enumerate() {
+    for (number, line) in gates::gate_lines(&status.gates).into_iter().enumerate() {
         fact(if number == 0 { "gates" } else { "" }, line);
     }
     let of_hop_before = status.hop.as_ref().and_then(|hop| hop.step_back_deadline);
@@ -164,46 +174,46 @@ pub fn status(page: &mut Page, status: &Status, now: Timestamp) {
 }
 
 /// The operator's choices in one line, with `ekslift` standing for the command and its global flags.
-pub fn next_moves(status: &Status, ekslift: &str) -> Option<String> {
-    let resume = format!("`{ekslift} resume`");
-    let others = format!("`{ekslift} rollback` to undo it, or `{ekslift} abort` to close it");
+/// The commands to give next. With `is_elsewhere`, another state directory has the run, so it must be taken over.
+pub fn next_moves(status: &Status, ekslift: &str, is_elsewhere: bool) -> Option<String> {
+    let take_over = if is_elsewhere { " --take-over" } else { "" };
+    let [resume, rollback] = ["resume", "rollback"].map(|command| format!("{ekslift} {command}{take_over}"));
+    let others = format!("`{rollback}` to undo it, or `{ekslift} abort` to close it");
     Some(match (status.state, status.reason) {
         (State::Interrupted, _) => {
-            format!("{resume} to go on, or `{ekslift} halt --reason TEXT` to make sure of the fence")
+            format!("`{resume}` to go on, or `{ekslift} halt --reason TEXT` to make sure of the fence")
         }
-        // It had finished, and has failed a later verification.
+        // The run had finished, and has since failed a repeated verification.
         (State::Halted, None) => {
-            format!(
-                "mend the cause and give `{ekslift} run` again, or `{ekslift} rollback` to undo the upgrade"
-            )
+            format!("mend the cause and give `{ekslift} run` again, or `{rollback}` to undo the upgrade")
         }
         (_, None) => return None,
-        (_, Some(Reason::Approval)) => format!("{resume} at a terminal, or `{ekslift} resume --yes`"),
-        (_, Some(Reason::Until | Reason::TimeLimit)) => format!("{resume} to go on"),
+        (_, Some(Reason::Approval)) => format!("`{resume}` at a terminal, or `{resume} --yes`"),
+        (_, Some(Reason::Until | Reason::TimeLimit)) => format!("`{resume}` to go on"),
         (_, Some(Reason::Window)) => match status.resume_at {
-            Some(opens) => format!("{resume} at {} or later", moment(opens)),
-            None => format!("make room for it in the playbook's `schedule`, then {resume}"),
+            Some(opens) => format!("`{resume}` at {} or later", moment(opens)),
+            None => format!("make room for it in the playbook's `schedule`, then `{resume}`"),
         },
-        (_, Some(Reason::Credentials)) => format!("renew the credentials, then {resume}"),
-        (_, Some(Reason::Blocked)) => format!("mend or waive what blocks it, then {resume}"),
-        (_, Some(Reason::Requested)) => format!("`{ekslift} resume --clear-halt` to go on, {others}"),
+        (_, Some(Reason::Credentials)) => format!("renew the credentials, then `{resume}`"),
+        (_, Some(Reason::Blocked)) => format!("mend or waive what blocks it, then `{resume}`"),
+        (_, Some(Reason::Requested)) => format!("`{resume} --clear-halt` to go on, {others}"),
         (_, Some(Reason::ImagesPinned)) => {
-            format!("`{ekslift} rollback` to return the nodes too, or {resume} to try the playbook's images")
+            format!("`{rollback}` to return the nodes too, or `{resume}` to try the playbook's images")
         }
         (_, Some(Reason::ControlPlaneFailed)) => {
             format!(
-                "`{ekslift} evidence list` has what AWS Support needs; then {resume} to try again, or `{ekslift} abort`"
+                "`{ekslift} evidence list` has what AWS Support needs; then `{resume}` to try again, or `{ekslift} abort`"
             )
         }
         (_, Some(Reason::BadImage)) => format!(
-            "`{ekslift} rollback` undoes the run; `{ekslift} rollback --scope images` only ends the bad launches; with a better image, {resume}"
+            "`{rollback}` undoes the run; `{rollback} --scope images` only ends the bad launches; with a better image, `{resume}`"
         ),
         _ if status.rollback.is_some() => {
             format!(
-                "mend or waive the cause, then {resume} or `{ekslift} rollback` to go on rolling back; `{ekslift} abort` closes the run as it is"
+                "mend or waive the cause, then `{resume}` or `{rollback}` to go on rolling back; `{ekslift} abort` closes the run as it is"
             )
         }
-        _ => format!("once the cause is mended, {resume} to go on; otherwise {others}"),
+        _ => format!("once the cause is mended, `{resume}` to go on; otherwise {others}"),
     })
 }
 

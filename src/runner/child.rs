@@ -1,17 +1,18 @@
-//! What another program needs so that it acts on the run's cluster, and not on the operator's current one.
+//! Builds the environment that points a child process at the run's cluster, and not at the operator's current one.
 
 use std::ffi::OsString;
 
+use ekslift_adapters::kube::kubeconfig;
+use ekslift_adapters::terraform::Environment;
+use ekslift_model::{ApiError, ApiErrorKind};
+
 use super::Observer;
-use crate::driver::Environment;
-use crate::kube::kubeconfig;
-use crate::model::{Failure, FailureKind};
 
 const KEYS: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
 
 impl Observer {
-    /// Without `kube_context`, its kubeconfig holds a token that lasts 15 minutes.
-    pub(super) async fn child_environment(&mut self) -> Result<Environment, Failure> {
+    /// The environment for a child process. Without `kube_context`, its kubeconfig has a token that lasts 15 minutes.
+    pub(super) async fn child_environment(&mut self) -> Result<Environment, ApiError> {
         // This refuses a context that leads to another cluster.
         self.kubernetes().await?;
         let (settings, signer) = (&self.playbook.cluster, self.aws.signer());
@@ -31,7 +32,7 @@ impl Observer {
         };
         let mut environment = Environment::default();
         let file = environment.file("ekslift-kubeconfig-", &text).map_err(|error| {
-            Failure::new(FailureKind::Refused, "write a temporary kubeconfig", error.to_string())
+            ApiError::new(ApiErrorKind::Refused, "write a temporary kubeconfig", error.to_string())
         })?;
 
         environment.variables.push(("KUBECONFIG", Some(file)));
@@ -43,10 +44,10 @@ impl Observer {
         set("AWS_REGION", Some(signer.region()));
         set("AWS_DEFAULT_REGION", Some(signer.region()));
         if settings.role_arn.is_some() || settings.profile.is_some() {
-            // Keys in the environment would beat a profile there.
+            // Replace or clear any inherited access keys, which would override the profile in the child.
             let keys =
                 if settings.role_arn.is_some() { signer.fresh_keys().await? } else { Default::default() };
-            set("AWS_PROFILE", settings.profile.as_deref().filter(|_| settings.role_arn.is_none()));
+            set("AWS_PROFILE", if settings.role_arn.is_none() { settings.profile.as_deref() } else { None });
             set("AWS_DEFAULT_PROFILE", None);
             KEYS.into_iter().zip(keys).for_each(|(name, key)| set(name, key.as_deref()));
         }

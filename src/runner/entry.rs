@@ -2,31 +2,43 @@
 
 use std::sync::Arc;
 
-use super::drive::{GLANCE, Runner};
-use super::find::{
+use ekslift_adapters::WriteAccess;
+use ekslift_core::journal::{
+    Event, HaltRequest, Limits, Opening, Outcome, Record, RollbackRequest, Stop, Summary,
+};
+use ekslift_core::machine::{Prompt, Run};
+use ekslift_core::plan::Plan;
+use ekslift_core::status::Status;
+use ekslift_core::target::DesiredState;
+use ekslift_core::{machine, plan};
+use ekslift_model::aws::Identity;
+use ekslift_model::upgrade::{Recorded, SavedPlan, Scope};
+use ekslift_model::{ApiError, HolderId, RunId};
+use ekslift_playbook::{HopPlaybook, Playbook, VersionData};
+
+use super::{Answer, Error, Frontend, Halts, Journal, Network, Observer};
+use crate::drive::{GLANCE, Runner};
+use crate::find::{
     Found, check_cluster, check_drivers, check_pins_moved, check_still_wanted, check_target, closed,
     identity, no_run,
 };
-use super::hops::previous_run;
-use super::*;
-use crate::checks::Subject;
-use crate::kube::HandoverWriter;
-use crate::machine::{self, *};
-use crate::model::*;
-use crate::plan::{self, Plan};
-use crate::playbook::{Playbook, VersionData};
+use crate::hops::previous_run;
+use crate::observer::ClusterRunState;
+use crate::writes::Writer;
 
-/// Everything that one command brings to a run.
+/// One command's access to a run: the playbook, the cluster, the journal, the frontend and halt requests.
 pub struct Session<'a> {
     pub(super) playbook: &'a Playbook,
     pub(super) versions: &'a VersionData,
     pub(super) observer: Observer,
+    pub(super) writer: Writer,
     pub(super) journal: &'a mut dyn Journal,
-    pub(super) operator: &'a mut dyn Operator,
+    pub(super) frontend: &'a mut dyn Frontend,
     pub(super) halts: Halts,
     saved_plan: Option<Arc<SavedPlan>>,
 }
 
+/// The options of `ekslift resume`.
 #[derive(Clone, Copy, Default)]
 pub struct Resume {
     pub limits: Limits,
@@ -40,11 +52,12 @@ impl<'a> Session<'a> {
         versions: &'a VersionData,
         network: Network,
         journal: &'a mut dyn Journal,
-        operator: &'a mut dyn Operator,
+        frontend: &'a mut dyn Frontend,
         halts: Halts,
     ) -> Self {
+        let writer = Writer::new(WriteAccess::new(&network.aws, playbook.cluster.name.clone()));
         let observer = Observer::new(network, playbook).watching(playbook.timing.poll);
-        Self { playbook, versions, observer, journal, operator, halts, saved_plan: None }
+        Self { playbook, versions, observer, writer, journal, frontend, halts, saved_plan: None }
     }
 
     /// Holds the run that this session starts, and its later hops, to a saved plan.
@@ -52,13 +65,13 @@ impl<'a> Session<'a> {
         self.saved_plan = plan;
     }
 
-    /// Takes every hop that is left, and returns the run of the last one that it came to.
+    /// Runs every remaining hop, and returns the run of the last hop that it reached.
     pub async fn start(&mut self, limits: Limits) -> Result<Run, Error> {
         let identity = identity(&mut self.observer).await?;
         let last = self.present_run()?;
         let open = last.as_ref().filter(|run| !run.is_closed());
         let is_between_hops = open.is_some_and(|run| run.previous.is_some());
-        // Resuming would keep the plan that it has, or the lack of one.
+        // Between hops `run` resumes, unless it has a saved plan: resuming would ignore that plan.
         if is_between_hops && self.saved_plan.is_none() {
             return Box::pin(self.resume(Resume { limits, ..Resume::default() })).await;
         }
@@ -66,32 +79,33 @@ impl<'a> Session<'a> {
         if let Some(run) = open.filter(stands) {
             let hint =
                 "`ekslift resume` continues it, `ekslift rollback` undoes it, and `ekslift abort` closes it";
-            return Err(Error::misfit(format!("run {} is still open", run.id), hint));
+            return Err(Error::bad_input(format!("run {} is still open", run.id), hint));
         }
-        self.observer.aim(self.playbook.clone());
+
         let playbook = Box::pin(self.observer.aim_at_next_hop(last.as_ref())).await?;
         let attempt = last.as_ref().filter(|run| run.is_upgrade_of(&identity, playbook.to));
-        // An attempt at this hop that changed nothing has left the way back to the hop before it open.
+        // If an earlier attempt at this hop changed nothing, the previous hop can still be rolled back.
         let unbegun = attempt.filter(|run| run.previous.is_some());
         // If the cluster cannot be read, preflight says why.
-        if let Ok(Some(Handover { summary, lease, .. })) = self.observer.handover().await
+        if let Ok(Some(ClusterRunState { summary, lease, .. })) = self.observer.cluster_run_state().await
             && unbegun.zip(lease.as_ref()).is_none_or(|(run, lease)| run.holder != lease.holder)
         {
             let holder = lease.map(|lease| format!(", held by {}", lease.holder)).unwrap_or_default();
             return Err(Error::held(format!("the cluster has an open run, {}{holder}", summary.id)));
         }
-        if let Some(done) = attempt.filter(|run| run.is_closed() && run.outcome == Some(Outcome::Done))
+        if let Some(done) =
+            attempt.filter(|run| run.is_closed() && run.lifecycle.outcome() == Some(Outcome::Done))
             && let Some(done) = Box::pin(self.verify_again(done, &playbook)).await?
         {
             return Ok(done);
         }
-        // One that was blocked or never approved has changed nothing, and simply gives way.
+        // Close any open run. It was blocked or never approved, and so has changed nothing.
         open.into_iter().try_for_each(|run| self.give_way(run))?;
 
         let summary = Summary {
             recorded: Recorded {
                 saved_plan: self.saved_plan.clone(),
-                ..attempt.map(Run::bequest).unwrap_or_default()
+                ..attempt.map(Run::carried_over).unwrap_or_default()
             },
             previous: unbegun.and_then(|run| run.previous.clone()),
             ..self.summary_of_new_run(identity, &playbook)
@@ -101,7 +115,7 @@ impl<'a> Session<'a> {
             None => self.opening(summary, limits),
         };
         let run = self.open(&opening, Event::RunStarted)?;
-        let run = Box::pin(Runner::new(self, run).drive()).await?;
+        let run = Runner::new(self, run).drive().await?;
         self.go_on(run).await
     }
 
@@ -112,7 +126,7 @@ impl<'a> Session<'a> {
             return Err(closed(&found.run));
         }
         check_still_wanted(self.playbook, &found.run)?;
-        check_pins_moved(&self.hop_of(&found.run), &found.run)?;
+        check_pins_moved(&found.run.summary().narrow(self.playbook), &found.run)?;
         check_drivers(self.playbook, &found.run)?;
         if !take_over {
             self.check_still_held(&found.run).await?;
@@ -120,10 +134,10 @@ impl<'a> Session<'a> {
         let clear_halt = clear_halt
             || (found.run.halted_by_person() && self.confirm(&Prompt::ClearHalt, &found.run).await.is_some());
         let event = Event::RunResumed {
-            playbook: Box::new(self.hop_of(&found.run)),
+            playbook: Box::new(found.run.summary().narrow(self.playbook)),
             limits,
             clear_halt,
-            by: self.operator.name(),
+            by: self.frontend.name(),
         };
         let run = self.continue_with(found, vec![event], clear_halt).await?;
         self.go_on(run).await
@@ -139,7 +153,7 @@ impl<'a> Session<'a> {
         let before = self.hop_before(&found.run);
         let run = before.as_ref().map_or_else(|| found.run.clone(), Run::open);
         if run.recorded.without_saved_plan() == Recorded::default() {
-            return Err(Error::misfit(
+            return Err(Error::bad_input(
                 "the run never got past preflight, so it has nothing to undo",
                 "`ekslift abort` closes it",
             ));
@@ -158,12 +172,12 @@ impl<'a> Session<'a> {
             Some(opening) => self.step_back(found, opening, request)?,
             None => found,
         };
-        let playbook = Box::new(self.hop_of(&found.run));
+        let playbook = Box::new(found.run.summary().narrow(self.playbook));
         let reread = Event::RunResumed {
             playbook,
             limits: Limits::default(),
             clear_halt: true,
-            by: self.operator.name(),
+            by: self.frontend.name(),
         };
         self.continue_with(found, vec![Event::RollbackStarted { request, by }, reread], true).await
     }
@@ -172,7 +186,7 @@ impl<'a> Session<'a> {
         let here = self.present_run()?;
         let is_open = here.as_ref().is_some_and(|run| !run.is_closed());
         let found = match here {
-            // It wrote nothing, so closing it needs neither AWS nor the cluster.
+            // The run wrote nothing, so closing it needs neither AWS nor the cluster.
             Some(run) if is_open && !run.holds_cluster() => Found { run, take_over: None },
             // A run whose cluster has gone could otherwise never be closed.
             Some(run) if is_open && self.cluster_is_gone(&run).await => return self.write_off(run).await,
@@ -181,10 +195,10 @@ impl<'a> Session<'a> {
         if found.run.is_closed() {
             return Err(closed(&found.run));
         }
-        // If a colleague has taken the run over since, the same pin may now be that of their rollback.
+        // Keep the AMI pins if a colleague has taken the run over, since their rollback may depend on them.
         let (mut run, mut events) = (found.run.clone(), Vec::new());
         if !run.recorded.held_classes.is_empty() {
-            let in_cluster = self.observer.handover().await?.map(|it| it.summary);
+            let in_cluster = self.observer.cluster_run_state().await?.map(|it| it.summary);
             if !in_cluster.is_some_and(|it| it.id == run.id && it.rollback.is_none()) {
                 run.recorded.held_classes.clear();
                 events.push(Event::Recorded { recorded: Box::new(run.recorded.clone()) });
@@ -196,37 +210,33 @@ impl<'a> Session<'a> {
         self.continue_with(found, events, true).await
     }
 
-    /// Halts the run of this folder, whose runner has gone.
+    /// Halts this state directory's run, whose runner has gone.
     pub async fn halt(&mut self, request: &HaltRequest) -> Result<Run, Error> {
         let run = self.present_run()?.ok_or_else(no_run)?;
         if run.is_closed() {
             return Err(closed(&run));
         }
-        if run.fenced_since.is_some() {
+        if run.fence.is_up() {
             check_cluster(&mut self.observer, &run.identity).await?;
             self.check_still_held(&run).await?;
         }
-        self.continue_with(
-            Found { run, take_over: None },
-            vec![Event::Stopping { stop: Stop::requested(request) }],
-            true,
-        )
-        .await
+        let stopping = Event::Stopping { stop: Stop::requested(request) };
+        self.continue_with(Found { run, take_over: None }, vec![stopping], true).await
     }
 
     /// Halts a run whose runner hangs or is elsewhere. The request stays in the cluster for it to find.
     pub async fn halt_from_outside(&mut self, by: &str, reason: &str) -> Result<Run, Error> {
         let no_run = || {
             let hint = "a run that has changed nothing yet is known only to its own state folder; check `--playbook` and `--state-dir`";
-            Error::misfit("the cluster holds no run to halt", hint)
+            Error::bad_input("the cluster holds no run to halt", hint)
         };
-        let id = self.observer.handover().await?.ok_or_else(no_run)?.summary.id;
+        let id = self.observer.cluster_run_state().await?.ok_or_else(no_run)?.summary.id;
         let request = HaltRequest { run: id, by: by.into(), reason: reason.into() };
-        HandoverWriter::beside(&self.observer.kubernetes().await?).write_halt_request(Some(&request)).await?;
+        self.writer.run_state(&self.observer.kubernetes().await?).write_halt_request(Some(&request)).await?;
         // Read again: from here on the runner makes no write without seeing the request.
-        let run = self.observer.handover().await?.ok_or_else(no_run)?.run(self.playbook);
+        let run = self.observer.cluster_run_state().await?.ok_or_else(no_run)?.run(self.playbook);
         let mut runner = Runner::new(self, run);
-        runner.tenure = None;
+        runner.lease_holder = None;
         runner.record(Event::Stopping { stop: Stop::requested(&request) })?;
         runner.drive().await
     }
@@ -241,19 +251,18 @@ impl<'a> Session<'a> {
             self.open(opening, Event::TakenOver)?;
         }
         let mut runner = Runner::new(self, found.run);
-        if let Some(tenure) = &mut runner.tenure {
-            tenure.overrules_halt = overrules_halt;
+        if let Some(lease_holder) = &mut runner.lease_holder {
+            lease_holder.overrules_halt = overrules_halt;
             if let Some((_, lease)) = &found.take_over {
-                tenure
-                    .seize(&runner.session.observer.kubernetes().await?, lease.as_ref(), &runner.run)
-                    .await?;
+                let reader = runner.session.observer.kubernetes().await?;
+                lease_holder.seize(&runner.session.writer, &reader, lease.as_ref(), &runner.run).await?;
             }
         }
         events.into_iter().try_for_each(|event| runner.record(event))?;
         if overrules_halt {
             runner.session.halts.clear_file()?;
         }
-        Box::pin(runner.drive()).await
+        runner.drive().await
     }
 
     /// Closes a run that has changed nothing, in the journal alone.
@@ -262,7 +271,7 @@ impl<'a> Session<'a> {
             return Ok(());
         }
         let at = self.observer.clock().now();
-        let closing = Event::Closing { outcome: Outcome::Aborted, by: Some(self.operator.name()) };
+        let closing = Event::Closing { outcome: Outcome::Aborted, by: Some(self.frontend.name()) };
         for event in [closing, Event::Closed { evidence: Vec::new(), still_fenced: Vec::new() }] {
             self.journal.append(&run.id, &Record { at, event })?;
         }
@@ -283,7 +292,7 @@ impl<'a> Session<'a> {
     /// Who agreed, if anyone did.
     async fn confirm(&mut self, prompt: &Prompt<'_>, run: &Run) -> Option<String> {
         while self.halts.signalled().is_none() {
-            match self.operator.ask(prompt, run) {
+            match self.frontend.ask(prompt, run) {
                 Answer::Yes(by) => return Some(by),
                 Answer::No => break,
                 Answer::Pending => self.observer.clock().sleep(GLANCE).await,
@@ -292,14 +301,14 @@ impl<'a> Session<'a> {
         None
     }
 
-    pub(super) fn summary_of_new_run(&self, identity: Identity, playbook: &Playbook) -> Summary {
+    pub(super) fn summary_of_new_run(&self, identity: Identity, playbook: &HopPlaybook) -> Summary {
         let now = self.observer.clock().now();
         let id = RunId::new(format!("{}-{}", now.strftime("%Y%m%d-%H%M%S"), random_tag()));
         Summary::new(id, identity, playbook, now)
     }
 
     pub(super) fn opening(&self, summary: Summary, limits: Limits) -> Opening {
-        let by = self.operator.name();
+        let by = self.frontend.name();
         let holder = HolderId::new(format!("{by} ({})", random_tag()));
         let playbook = summary.narrow(self.playbook);
         Opening { summary, playbook, holder, limits, by, edited: Default::default() }
@@ -309,31 +318,31 @@ impl<'a> Session<'a> {
         let record = Record { at: self.observer.clock().now(), event: event(Box::new(opening.clone())) };
         let run = Run::open(opening);
         self.journal.append(&run.id, &record)?;
-        self.operator.recorded(&record, &run);
+        self.frontend.recorded(&record, &run);
         self.journal.publish(&Status::of(&run, record.at))?;
         Ok(run)
     }
 }
 
-/// What a rollback of this folder's run, or else of the cluster's, would do, and the one hop that it undoes.
-/// It only reads.
+/// Plans the rollback of this state directory's run, or else of the cluster's, and returns the playbook of the hop
+/// that it would undo. It only reads.
 pub async fn preview_rollback(
     observer: &mut Observer,
     here: Option<Run>,
     playbook: &Playbook,
     versions: &VersionData,
     scope: Option<Scope>,
-) -> Result<(Plan, Playbook), Error> {
+) -> Result<(Plan, HopPlaybook), Error> {
     let run = match here {
         Some(run) => run,
-        None => observer.handover().await?.ok_or_else(no_run)?.run(playbook),
+        None => observer.cluster_run_state().await?.ok_or_else(no_run)?.run(playbook),
     };
     check_cluster(observer, &run.identity).await?;
     check_target(playbook, &run.summary())?;
     let run = previous_run(&run, playbook).unwrap_or(run);
     observer.aim(run.summary().narrow(playbook));
     let plan = rollback_plan(observer, &run, versions, run.scope_for(scope)).await?;
-    Ok((plan, Playbook { journey: None, ..run.playbook }))
+    Ok((plan, HopPlaybook { journey: None, ..run.playbook }))
 }
 
 async fn rollback_plan(
@@ -341,12 +350,15 @@ async fn rollback_plan(
     run: &Run,
     versions: &VersionData,
     scope: Scope,
-) -> Result<Plan, Failure> {
+) -> Result<Plan, ApiError> {
     let now = observer.clock().now();
     let (playbook, recorded) = (&run.playbook, &run.recorded);
     observer
         .conclude(|seen| {
-            plan::rollback(&Subject { playbook, versions, recorded, rollback: Some(scope), seen, now }, scope)
+            plan::rollback(
+                &DesiredState { playbook, versions, recorded, rollback: Some(scope), seen, now },
+                scope,
+            )
         })
         .await
 }

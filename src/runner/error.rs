@@ -1,9 +1,10 @@
 //! Why a command could not start or go on. A pause or a halt is not an error, but a state of the run.
 
-use crate::machine::IllegalEvent;
-use crate::model::Failure;
-use crate::store::StoreError;
+use ekslift_core::machine::IllegalEvent;
+use ekslift_model::ApiError;
+use ekslift_model::journal::StoreError;
 
+/// Why a command could not start or continue a run.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -11,11 +12,11 @@ pub enum Error {
     #[error(transparent)]
     Journal(#[from] IllegalEvent),
     #[error(transparent)]
-    Call(#[from] Failure),
+    Call(#[from] ApiError),
     /// The command does not fit the run or the cluster.
     #[error("{message}")]
-    Misfit { message: String, hint: String },
-    /// Another runner, or another state folder, holds the run.
+    BadInput { message: String, hint: String },
+    /// Another runner, or another state directory, holds the run.
     #[error("{message}")]
     Held { message: String, hint: String },
     #[error("a finding blocks this, so nothing was changed")]
@@ -25,8 +26,8 @@ pub enum Error {
 }
 
 impl Error {
-    pub fn misfit(message: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self::Misfit { message: message.into(), hint: hint.into() }
+    pub fn bad_input(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::BadInput { message: message.into(), hint: hint.into() }
     }
 
     pub(super) fn held(message: impl Into<String>) -> Self {

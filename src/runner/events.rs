@@ -1,51 +1,47 @@
 //! A run's steps as Kubernetes Events, for those who watch the cluster and not the terminal.
 //!
-//! They are sent in the background and never retried, so no failure of theirs can hold a run up.
+//! They are sent in the background and never retried, so a failure to send them cannot delay a run.
 
 use std::time::Duration;
 
+use ekslift_adapters::kube::{EventWriter, RunEvent};
+use ekslift_core::journal::{Event, Record, Wave};
+use ekslift_core::machine::Run;
+use ekslift_core::status::{State, Status};
+use ekslift_model::clock::Clock;
+use ekslift_model::text::some_of;
+use ekslift_model::upgrade::{EksChange, Phase};
 use jiff::{SignedDuration, Timestamp};
 use tokio::task::JoinHandle;
 
-use super::{State, Status};
-use crate::clock::Clock;
-use crate::kube::{self, Announcement, EventWriter};
-use crate::machine::*;
-use crate::model::*;
-
-/// How long the last ones may delay the exit.
+/// How long unsent Events may delay the exit.
 const GRACE: Duration = Duration::from_secs(2);
 
+/// The queue of Kubernetes Events that report a run's steps.
 #[derive(Default)]
-pub(super) struct Announcements {
-    waiting: Vec<Announcement>,
+pub(super) struct RunEvents {
+    waiting: Vec<RunEvent>,
     last_at: Timestamp,
     sending: Option<JoinHandle<()>>,
 }
 
-impl Announcements {
+impl RunEvents {
     pub fn note(&mut self, record: &Record, run: &Run) {
         if !run.playbook.notify.kubernetes_events {
             return;
         }
-        let Some((is_warning, reason, message)) = told(record, run) else { return };
-        // Each is named after its time.
+        let Some((is_warning, reason, message)) = describe(record, run) else { return };
+        // An Event's name comes from its time, so the times must differ.
         let next = self.last_at.saturating_add(SignedDuration::from_nanos(1)).unwrap_or(record.at);
         self.last_at = record.at.max(next);
-        self.waiting.push(Announcement {
-            run: run.id.clone(),
-            at: self.last_at,
-            is_warning,
-            reason,
-            message,
-        });
+        self.waiting.push(RunEvent { run: run.id.clone(), at: self.last_at, is_warning, reason, message });
     }
 
-    pub fn send(&mut self, reader: &kube::Reader) {
+    pub fn send(&mut self, writer: EventWriter) {
         if self.waiting.is_empty() {
             return;
         }
-        let (writer, batch) = (EventWriter::beside(reader), std::mem::take(&mut self.waiting));
+        let batch = std::mem::take(&mut self.waiting);
         let earlier = self.sending.take();
         self.sending = Some(tokio::spawn(async move {
             if let Some(earlier) = earlier {
@@ -66,8 +62,8 @@ impl Announcements {
     }
 }
 
-/// Whether it is a warning, its reason, and its message.
-fn told(Record { at, event }: &Record, run: &Run) -> Option<(bool, &'static str, String)> {
+/// The Kubernetes Event for a record, if it has one: whether it is a warning, its reason, and its message.
+fn describe(Record { at, event }: &Record, run: &Run) -> Option<(bool, &'static str, String)> {
     let ticket = || run.playbook.ticket.as_ref().map(|ticket| format!(" ({ticket})")).unwrap_or_default();
     let upgrade = || format!("run {}, {} to {}{}", run.id, run.playbook.from, run.playbook.to, ticket());
     let update = |change: &EksChange| {

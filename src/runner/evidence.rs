@@ -4,17 +4,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use ekslift_core::journal::{Reason, Unsettled};
+use ekslift_core::machine::Run;
+use ekslift_model::aws::UpdateTarget;
+use ekslift_model::k8s::{Budget, NodePool, Pod, PodEvent};
+use ekslift_model::text::{printable, span};
+use ekslift_model::upgrade::{Baseline, Phase};
+use ekslift_model::{ApiError, ApiErrorKind, NodePoolName, ObjectRef, Observation, ReadResult};
 use serde::Serialize;
 use serde_json::json;
 
 use super::Observer;
-use crate::machine::{Reason, Run, Unsettled};
-use crate::model::*;
 
 /// Evidence must not hold up the end of a halt for long.
 const DEADLINE: Duration = Duration::from_secs(20);
 
-type Reading = fn(&Observation) -> Seen<Vec<u8>>;
+type Reading = fn(&Observation) -> ReadResult<Vec<u8>>;
 
 const ALWAYS: &[(&str, Reading)] = &[
     ("cluster.json", |seen| seen.cluster().map(json)),
@@ -34,7 +39,7 @@ pub(super) fn json(value: &impl Serialize) -> Vec<u8> {
 }
 
 /// What decides which nodes a pool launches, and how fast it lets them go.
-fn pools(pools: &BTreeMap<PoolName, Pool>) -> Vec<u8> {
+fn pools(pools: &BTreeMap<NodePoolName, NodePool>) -> Vec<u8> {
     let budget = |budget: &Budget| {
         json!({
             "nodes": format!("{}{}", budget.nodes, if budget.is_percentage { "%" } else { "" }),
@@ -42,7 +47,7 @@ fn pools(pools: &BTreeMap<PoolName, Pool>) -> Vec<u8> {
             "duration": budget.window.as_ref().map(|(_, duration)| span(*duration)),
         })
     };
-    let template = |pool: &Pool| {
+    let template = |pool: &NodePool| {
         json!({
             "class": pool.class,
             "labels": pool.labels,
@@ -55,12 +60,12 @@ fn pools(pools: &BTreeMap<PoolName, Pool>) -> Vec<u8> {
     json(&pools.iter().map(|(name, pool)| (name, template(pool))).collect::<BTreeMap<_, _>>())
 }
 
-/// Files by name. One that cannot be read becomes `NAME.error.txt`, which says why.
+/// Evidence files by name. A failed read is stored as `NAME.error.txt`, which says why.
 #[derive(Default)]
 struct Files(Vec<(String, Vec<u8>)>);
 
 impl Files {
-    fn add(&mut self, name: &str, content: Result<Vec<u8>, Failure>) {
+    fn add(&mut self, name: &str, content: Result<Vec<u8>, ApiError>) {
         self.0.push(match content {
             Ok(content) => (name.into(), content),
             Err(failure) => (format!("{name}.error.txt"), format!("{failure}\n").into_bytes()),
@@ -70,19 +75,21 @@ impl Files {
 
 pub async fn gather(observer: &mut Observer, seen: &mut Observation, run: &Run) -> Vec<(String, Vec<u8>)> {
     let mut files = Files::default();
-    if run.phase == Some(Phase::Preflight) {
-        files.0.extend(run.plan.as_ref().map(|plan| ("plan.json".into(), json(plan))));
+    if run.progress.phase() == Some(Phase::Preflight) {
+        files.0.extend(run.planning.plan().map(|plan| ("plan.json".into(), json(plan))));
         files.0.extend(run.recorded.baseline.as_ref().map(|_| ("baseline.json".into(), json(&run.recorded))));
     }
-    files.0.extend(run.verification.as_ref().map(|findings| ("verification.json".into(), json(findings))));
-    files.0.extend((!run.gates.is_empty()).then(|| ("gates.json".into(), json(&run.gates))));
+    files.0.extend(run.health.verification().map(|findings| ("verification.json".into(), json(&findings))));
+    files
+        .0
+        .extend((!run.health.gates().is_empty()).then(|| ("gates.json".into(), json(&run.health.gates()))));
     files.0.extend(run.stop().map(|stop| ("halt.json".into(), json(stop))));
 
     let clock = observer.clock().clone();
     if let Err(timed_out) = clock.within(DEADLINE, read_live(observer, seen, run, &mut files)).await {
         files.add(
             "the-rest",
-            Err(Failure::new(FailureKind::Transient, "gather evidence", timed_out.to_string())),
+            Err(ApiError::new(ApiErrorKind::Transient, "gather evidence", timed_out.to_string())),
         );
     }
     files.0
@@ -92,16 +99,19 @@ async fn read_live(observer: &mut Observer, seen: &mut Observation, run: &Run, f
     for (name, reading) in ALWAYS {
         files.add(name, observer.complete(seen, reading).await);
     }
-    // No phase edits a pool, and only a few touch a group.
-    if run.phase == Some(Phase::Preflight) || run.stop().is_some() || run.verification.is_some() {
+    // NodePools and node groups seldom change, so save them only at preflight, at a halt and at the end.
+    if run.progress.phase() == Some(Phase::Preflight)
+        || run.stop().is_some()
+        || run.health.verification().is_some()
+    {
         files.add("nodepools.json", observer.complete(seen, |seen| seen.pools().map(pools)).await);
         files.add("nodegroups.json", observer.complete(seen, |seen| seen.node_groups().map(json)).await);
     }
     // What AWS Support will ask for.
     let control_plane_failed = run.stop().is_some_and(|stop| stop.reason == Reason::ControlPlaneFailed);
     let failed = run
-        .unsettled
-        .as_ref()
+        .writes
+        .unsettled()
         .filter(|unsettled| !unsettled.succeeded)
         .map(|Unsettled { change, .. }| change.target());
     if let Some(target) = failed.or(control_plane_failed.then_some(UpdateTarget::Cluster)) {
@@ -124,12 +134,12 @@ async fn read_live(observer: &mut Observer, seen: &mut Observation, run: &Run, f
     }
 }
 
-/// Those that a halt names, and those that a rollback is about to evict. Their logs go when they do.
-fn failing_pods(run: &Run, seen: &Observation) -> Seen<Vec<Pod>> {
+/// The pods that a halt names, or that a rollback is about to evict. Their logs are lost when they go.
+fn failing_pods(run: &Run, seen: &Observation) -> ReadResult<Vec<Pod>> {
     const MOST: usize = 10;
     let named: Vec<_> =
         run.stop().into_iter().flat_map(|stop| &stop.blockers).filter_map(|it| it.pod.as_ref()).collect();
-    let is_about_to_evict = run.phase == Some(Phase::RollbackImages);
+    let is_about_to_evict = run.progress.phase() == Some(Phase::RollbackImages);
     if named.is_empty() && !is_about_to_evict {
         return Ok(Vec::new());
     }
@@ -156,7 +166,7 @@ fn event_lines(events: Option<Vec<PodEvent>>) -> Vec<u8> {
         .into_bytes()
 }
 
-fn karpenter_pods(seen: &Observation) -> Seen<Vec<ObjectRef>> {
+fn karpenter_pods(seen: &Observation) -> ReadResult<Vec<ObjectRef>> {
     let workloads = seen.workloads()?;
     let is_karpenter = |pod: &&Pod| {
         pod.workload.as_ref().and_then(|id| workloads.get(id)).is_some_and(|it| it.karpenter.is_some())

@@ -1,12 +1,17 @@
 //! Finding the run that a command means, and making sure that it is this cluster's and ours to continue.
-
 use std::time::Duration;
 
-use super::{Error, Handover, Observer, Session};
-use crate::kube::Lease;
-use crate::machine::{Limits, Opening, Outcome, Run, Stop, Summary};
-use crate::model::{Failure, Identity, Journey, ObjectKind};
-use crate::playbook::{ClassImages, Playbook};
+use ekslift_adapters::kube::Lease;
+use ekslift_core::journal::{Limits, Opening, Stop, Summary};
+use ekslift_core::machine::Run;
+use ekslift_model::ApiError;
+use ekslift_model::aws::Identity;
+use ekslift_model::upgrade::{Journey, ObjectKind};
+use ekslift_playbook::{ClassAmis, HopPlaybook, Playbook};
+use strum::IntoEnumIterator;
+
+use super::{Error, Observer, Session};
+use crate::observer::ClusterRunState;
 
 /// A run that a command may continue, and the Lease to seize first if it comes from the cluster.
 pub(super) struct Found {
@@ -15,12 +20,13 @@ pub(super) struct Found {
 }
 
 impl Session<'_> {
-    /// A colleague may have taken the run over, rolled it back and closed it. Going on would undo that.
+    /// Fails if the run's ConfigMap has gone. A colleague may have taken the run over, rolled it back and closed it,
+    /// and going on would undo that.
     pub(super) async fn check_still_held(&mut self, run: &Run) -> Result<(), Error> {
-        let was_held = run.has_written || run.previous.is_some();
+        let was_held = run.writes.has_written() || run.previous.is_some();
         if !was_held
-            || (run.outcome.is_some() && !run.leads_on())
-            || self.observer.handover().await?.is_some()
+            || (run.lifecycle.outcome().is_some() && !run.leads_on())
+            || self.observer.cluster_run_state().await?.is_some()
         {
             return Ok(());
         }
@@ -31,21 +37,21 @@ impl Session<'_> {
         })
     }
 
-    /// This folder's run, `here`, or with `take_over` the cluster's if another folder holds it.
+    /// Finds this state directory's run, `here`, or with `take_over` the run that another directory holds.
     pub(super) async fn find(&mut self, here: Option<Run>, take_over: bool) -> Result<Found, Error> {
         if let Some(run) = here.as_ref().filter(|run| !run.is_closed() || !take_over) {
             check_cluster(&mut self.observer, &run.identity).await?;
         }
         let is_ours = |lease: &Lease| here.as_ref().is_some_and(|run| run.holder == lease.holder);
-        let theirs = match self.observer.handover().await {
+        let theirs = match self.observer.cluster_run_state().await {
             Ok(held) => {
                 held.filter(|held| held.lease.as_ref().map_or(here.is_none(), |lease| !is_ours(lease)))
             }
-            // The runner has the patience for this, and proves its Lease before it writes.
+            // Go on despite the failed read: the runner retries reads, and renews its Lease before it writes.
             Err(_) if here.is_some() && !take_over => None,
             Err(failure) => return Err(failure.into()),
         };
-        let Some(Handover { summary, lease, halt }) = theirs else {
+        let Some(ClusterRunState { summary, lease, halt }) = theirs else {
             let run = here.ok_or_else(no_run)?;
             check_target(self.playbook, &run.summary())?;
             return Ok(Found { run, take_over: None });
@@ -55,15 +61,15 @@ impl Session<'_> {
         }
         check_cluster(&mut self.observer, &summary.identity).await?;
         check_target(self.playbook, &summary)?;
-        self.outwait(lease.as_ref()).await?;
+        self.await_lease_expiry(lease.as_ref()).await?;
         let stop = halt.as_ref().map(Stop::requested).or(summary.stop.clone());
         let opening = self.opening(Summary { stop, ..summary }, Limits::default());
         Ok(Found { run: Run::open(&opening), take_over: Some((opening, lease)) })
     }
 
     /// Returns once the Lease has lapsed without being renewed.
-    async fn outwait(&mut self, lease: Option<&Lease>) -> Result<(), Error> {
-        /// However far the holder's clock runs ahead of ours.
+    async fn await_lease_expiry(&mut self, lease: Option<&Lease>) -> Result<(), Error> {
+        /// The longest wait, however far the holder's clock runs ahead of ours.
         const LONGEST: Duration = Duration::from_mins(5);
         let Some(lease) = lease else { return Ok(()) };
         let clock = self.observer.clock().clone();
@@ -72,7 +78,7 @@ impl Session<'_> {
             && clock.elapsed().saturating_sub(began) < LONGEST
         {
             clock.sleep(Duration::from_secs(1)).await;
-            let now_held = self.observer.handover().await?.and_then(|held| held.lease);
+            let now_held = self.observer.cluster_run_state().await?.and_then(|held| held.lease);
             if now_held.is_none_or(|now| now.version != lease.version) {
                 return Err(Error::held(format!("{} is still running it", lease.holder)));
             }
@@ -81,18 +87,14 @@ impl Session<'_> {
     }
 
     pub(super) async fn cluster_is_gone(&mut self, run: &Run) -> bool {
-        // Only the right account and region can show it: from any other, every cluster is missing.
+        // Only a recreated cluster with the same ARN counts. From the wrong account or region, any cluster is missing.
         let live = identity(&mut self.observer).await;
         live.is_ok_and(|live| live.arn == run.identity.arn && run.identity.difference(&live).is_some())
     }
 
-    /// The session's own playbook is narrowed, since the journal's copy lacks whatever might be secret.
+    /// Points the observer at the run's hop. It uses the session's playbook, since the journal's copy omits secrets.
     pub(super) fn aim_at(&mut self, run: &Run) {
-        self.observer.aim(self.hop_of(run));
-    }
-
-    pub(super) fn hop_of(&self, run: &Run) -> Playbook {
-        self.playbook.hop(run.playbook.whole_way().from, run.playbook.to)
+        self.observer.aim(run.summary().narrow(self.playbook));
     }
 
     pub(super) fn last_run(&self) -> Result<Option<Run>, Error> {
@@ -101,7 +103,7 @@ impl Session<'_> {
     }
 }
 
-pub(super) async fn identity(observer: &mut Observer) -> Result<Identity, Failure> {
+pub(super) async fn identity(observer: &mut Observer) -> Result<Identity, ApiError> {
     observer.conclude(|seen| Ok(seen.cluster()?.identity.clone())).await
 }
 
@@ -110,22 +112,23 @@ pub(super) async fn check_cluster(observer: &mut Observer, bound: &Identity) -> 
         "use the credentials, region and playbook that the run began with, or close it with `ekslift abort`";
     bound
         .difference(&identity(observer).await?)
-        .map_or(Ok(()), |difference| Err(Error::misfit(difference, hint)))
+        .map_or(Ok(()), |difference| Err(Error::bad_input(difference, hint)))
 }
 
-/// Hops that have not begun may be dropped. None may be added, since no preflight has seen them.
+/// Checks the playbook's `to` against the run. Hops that have not begun may be dropped, but none may be added, since
+/// preflight has not checked them.
 pub(super) fn check_target(playbook: &Playbook, summary: &Summary) -> Result<(), Error> {
-    let Journey { from, to } = summary.whole_way();
+    let Journey { from, to } = summary.whole_upgrade();
     let reached = summary.previous.as_ref().map_or(summary.to, |previous| previous.to);
     if (reached..=to).contains(&playbook.to) {
         return Ok(());
     }
     let message =
         format!("the run goes from {from} to {to}, but the playbook now says `to: \"{}\"`", playbook.to);
-    Err(Error::misfit(message, format!("set `to: \"{to}\"` again; a new target needs a new run")))
+    Err(Error::bad_input(message, format!("set `to: \"{to}\"` again; a new target needs a new run")))
 }
 
-/// A hop that the playbook has dropped can be closed or left for the one before, but not taken.
+/// Refuses to resume a hop that the playbook has dropped. Such a hop can still be aborted or rolled back.
 pub(super) fn check_still_wanted(playbook: &Playbook, run: &Run) -> Result<(), Error> {
     let (reached, to) = (playbook.to, run.playbook.to);
     if to <= reached {
@@ -134,53 +137,61 @@ pub(super) fn check_still_wanted(playbook: &Playbook, run: &Run) -> Result<(), E
     let message = format!(
         "the cluster has reached the playbook's `to`, {reached}, and the open run is the hop to {to}"
     );
-    Err(Error::misfit(
+    Err(Error::bad_input(
         message,
         format!("`ekslift abort` closes it and stays on {reached}; to go on, set `to: \"{to}\"`"),
     ))
 }
 
-/// With a lower `to`, the last hop's images would be taken for another minor's, and a custom name may not show it.
-pub(super) fn check_pins_moved(hop: &Playbook, run: &Run) -> Result<(), Error> {
-    let (was, now) = (run.playbook.whole_way().to, hop.whole_way().to);
-    let Some(dropped) = run.playbook.last_hop().filter(|_| now < was) else { return Ok(()) };
+/// Refuses a lowered `to` that keeps the AMI pins of the old target. They would be used for the wrong minor, and a
+/// custom AMI's name may not reveal that.
+pub(super) fn check_pins_moved(hop: &HopPlaybook, run: &Run) -> Result<(), Error> {
+    let (was, now) = (run.playbook.whole_upgrade().to, hop.whole_upgrade().to);
+    if now >= was {
+        return Ok(());
+    }
+    let Some(dropped) = run.playbook.last_hop() else { return Ok(()) };
     let own = &run.playbook.nodes;
     let (classes, groups) = match hop.last_hop() {
         Some(last) => (&last.classes, &last.groups),
         None => (&hop.nodes.classes, &hop.nodes.groups),
     };
-    let class = dropped.classes.iter().find(|(name, images)| {
-        let is_kept = classes.get(*name) == Some(*images) && own.classes.get(*name) != Some(*images);
-        is_kept && matches!(images, ClassImages::AmiIds(_))
+    let class = dropped.classes.iter().find(|(name, amis)| {
+        let is_kept = classes.get(*name) == Some(*amis) && own.classes.get(*name) != Some(*amis);
+        is_kept && matches!(amis, ClassAmis::AmiIds(_))
     });
     let group = dropped.groups.iter().find(|(name, target)| groups.get(*name) == Some(*target));
     let key =
         class.map(|(name, _)| format!("classes.{name}")).or(group.map(|(name, _)| format!("groups.{name}")));
     key.map_or(Ok(()), |key| {
         let message = format!("`to` is now {now}, but `nodes.{key}` still names what was meant for {was}");
-        Err(Error::misfit(message, format!("remove it, or give it what is built for {now}")))
+        Err(Error::bad_input(message, format!("remove it, or give it what is built for {now}")))
     })
 }
 
-/// Half an upgrade in the code and half behind its back would leave neither right. A rollback may switch.
+/// Refuses a change of driver midway, which would leave Terraform's code half updated. A rollback may switch.
 pub(super) fn check_drivers(playbook: &Playbook, run: &Run) -> Result<(), Error> {
-    let drivers = |kind| (kind, run.playbook.driver_of(kind), playbook.driver_of(kind));
-    let changed = ObjectKind::ALL.map(drivers).into_iter().find(|(_, was, now)| was != now);
-    let Some((kind, was, now)) = changed.filter(|_| run.touched && run.rollback.is_none()) else {
+    if !run.writes.has_touched() || run.is_rolling_back() {
         return Ok(());
-    };
+    }
+    let drivers = |kind| (kind, run.playbook.driver_of(kind).kind, playbook.driver_of(kind).kind);
+    let changed = ObjectKind::iter().map(drivers).into_iter().find(|(_, was, now)| was != now);
+    let Some((kind, was, now)) = changed else { return Ok(()) };
     let message = format!("the run has the `{was}` driver for its {kind}, but the playbook now says `{now}`");
-    Err(Error::misfit(message, "set it back; to change drivers, `ekslift abort` and then `ekslift run`"))
+    Err(Error::bad_input(message, "set it back; to change drivers, `ekslift abort` and then `ekslift run`"))
 }
 
 pub(super) fn no_run() -> Error {
-    Error::misfit(
+    Error::bad_input(
         "neither this state folder nor the cluster has a run",
         "`ekslift run` starts one; check `--playbook` and `--state-dir`",
     )
 }
 
 pub(super) fn closed(run: &Run) -> Error {
-    let outcome = run.outcome.map_or("closed", Outcome::as_str);
-    Error::misfit(format!("the last run, {}, is over: {outcome}", run.id), "`ekslift run` starts a new one")
+    let outcome = run.lifecycle.outcome().map_or("closed", <&str>::from);
+    Error::bad_input(
+        format!("the last run, {}, is over: {outcome}", run.id),
+        "`ekslift run` starts a new one",
+    )
 }

@@ -2,19 +2,22 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::machine::{HaltRequest, Run};
-use crate::store::{Folder, StoreError};
+use ekslift_adapters::store::StateDir;
+use ekslift_core::journal::HaltRequest;
+use ekslift_core::machine::Run;
+use ekslift_model::journal::StoreError;
 
+/// The local sources of halt requests: a signal, and the request file in the state directory.
 #[derive(Clone, Default)]
 pub struct Halts {
-    folder: Option<Folder>,
+    directory: Option<StateDir>,
     /// Who asked, and why.
     signalled: Arc<Mutex<Option<(String, String)>>>,
 }
 
 impl Halts {
-    pub fn in_folder(folder: Folder) -> Self {
-        Self { folder: Some(folder), ..Self::default() }
+    pub fn in_directory(directory: StateDir) -> Self {
+        Self { directory: Some(directory), ..Self::default() }
     }
 
     pub fn signal(&self, by: &str, reason: &str) {
@@ -27,10 +30,12 @@ impl Halts {
 
     pub(super) fn pending(&self, run: &Run) -> Option<HaltRequest> {
         let request = |(by, reason)| HaltRequest { run: run.id.clone(), by, reason };
-        self.signalled().map(request).or_else(|| match self.folder.as_ref()?.halt_request::<HaltRequest>() {
-            Ok(filed) => filed.filter(|filed| run.answers_to(&filed.run)),
-            // Whatever it said, it was a request to halt.
-            Err(error) => Some(request(("someone".into(), error.to_string()))),
+        self.signalled().map(request).or_else(|| {
+            match self.directory.as_ref()?.halt_request::<HaltRequest>() {
+                Ok(filed) => filed.filter(|filed| run.answers_to(&filed.run)),
+                // An unreadable request file still counts as a request to halt.
+                Err(error) => Some(request(("someone".into(), error.to_string()))),
+            }
         })
     }
 
@@ -40,6 +45,6 @@ impl Halts {
     }
 
     pub(super) fn clear_file(&self) -> Result<(), StoreError> {
-        self.folder.as_ref().map_or(Ok(()), Folder::clear_halt)
+        self.directory.as_ref().map_or(Ok(()), StateDir::clear_halt)
     }
 }

@@ -1,22 +1,27 @@
 //! From one hop's run to the next, and back to the one before.
 
-use super::drive::Runner;
-use super::find::Found;
-use super::{Error, Handover, Observer, Session};
-use crate::machine::{self, *};
-use crate::model::*;
-use crate::playbook::Playbook;
+use ekslift_core::journal::{Event, Limits, Opening, Reason, RollbackRequest, Stop, Summary};
+use ekslift_core::machine;
+use ekslift_core::machine::Run;
+use ekslift_model::ApiError;
+use ekslift_model::upgrade::Phase;
+use ekslift_playbook::{HopPlaybook, Playbook};
 
-/// The hop before one that has changed nothing, to look at.
+use super::{Error, Observer, Session};
+use crate::drive::Runner;
+use crate::find::Found;
+use crate::observer::ClusterRunState;
+
+/// The previous hop as a read-only run, if this hop has changed nothing.
 pub(super) fn previous_run(run: &Run, playbook: &Playbook) -> Option<Run> {
     let summary = run.previous.as_deref()?.clone();
-    Some(Handover { summary, halt: None, lease: None }.run(playbook))
+    Some(ClusterRunState { summary, halt: None, lease: None }.run(playbook))
 }
 
 impl Observer {
-    /// Narrows the playbook that it was made with to the hop that the cluster has to take next.
-    pub async fn aim_at_next_hop(&mut self, last: Option<&Run>) -> Result<Playbook, Failure> {
-        let whole = self.playbook.clone();
+    /// Narrows the observer's playbook to the hop that the cluster has to take next.
+    pub async fn aim_at_next_hop(&mut self, last: Option<&Run>) -> Result<HopPlaybook, ApiError> {
+        let whole = self.file.clone();
         let hop = self.conclude(|seen| machine::hop_to_take(&whole, last, seen)).await?;
         self.aim(hop.clone());
         Ok(hop)
@@ -34,21 +39,22 @@ impl Session<'_> {
                     Stop::new(Reason::Until, format!("{} is verified, as `--until` asked", run.playbook.to));
                 runner.record(Event::Stopping { stop })?;
             }
-            run = Box::pin(runner.drive()).await?;
+            run = runner.drive().await?;
         }
         Ok(run)
     }
 
-    /// This folder's last run. If its runner died between two hops, that is the second, which this opens.
+    /// This state directory's last run. If its runner died between two hops, this opens the next hop and returns that.
     pub(super) fn present_run(&mut self) -> Result<Option<Run>, Error> {
         let Some(last) = self.last_run()? else { return Ok(None) };
         Ok(Some(self.open_next_hop(&last)?.unwrap_or(last)))
     }
 
     fn open_next_hop(&mut self, done: &Run) -> Result<Option<Run>, Error> {
-        let Some(playbook) = done.playbook.next_hop().filter(|_| done.is_closed() && done.leads_on()) else {
+        if !done.is_closed() || !done.leads_on() {
             return Ok(None);
-        };
+        }
+        let Some(playbook) = done.playbook.next_hop() else { return Ok(None) };
         let summary = Summary {
             recorded: done.recorded.for_next_hop(),
             previous: Some(Box::new(done.summary())),
@@ -58,17 +64,17 @@ impl Session<'_> {
         self.open(&opening, Event::RunStarted).map(Some)
     }
 
-    /// For a run that takes over the Lease, the halts and the edited files of the one before it.
+    /// The opening of a run that inherits the Lease, the halt requests and the edited files of `before`.
     pub(super) fn opening_after(&self, before: &Run, summary: Summary, limits: Limits) -> Opening {
         let summary = Summary { follows: Some(before.id.clone()), ..summary };
         Opening {
             holder: before.holder.clone(),
-            edited: before.code.changed.clone(),
+            edited: before.delegation.changed_files().clone(),
             ..self.opening(summary, limits)
         }
     }
 
-    /// The hop before one that has changed nothing, as a new run in which to undo it.
+    /// The opening of a new run in which to roll back the previous hop, if this hop has changed nothing.
     pub(super) fn hop_before(&self, run: &Run) -> Option<Opening> {
         let previous = run.previous.as_deref()?.clone();
         let Summary { id, started_at, .. } = self.summary_of_new_run(run.identity.clone(), &run.playbook);
@@ -79,7 +85,7 @@ impl Session<'_> {
         ))
     }
 
-    /// Leaves the hop that has changed nothing for the one before it, which opens with its rollback begun.
+    /// Drops the hop that has changed nothing, and reopens the previous hop with its rollback begun.
     pub(super) fn step_back(
         &mut self,
         untouched: Found,

@@ -1,10 +1,15 @@
 //! Where a run's records go: the store, or memory for a run that is not ours to keep.
 
-use super::Status;
-use crate::machine::Record;
-use crate::model::{Digest, RunId};
-use crate::store::{Store, StoreError};
+use ekslift_adapters::store::Store;
+use ekslift_core::journal::{Event, Record};
+use ekslift_core::machine::Run;
+use ekslift_core::status::Status;
+use ekslift_model::journal::StoreError;
+use ekslift_model::{Digest, RunId};
 
+use crate::Error;
+
+/// Storage for a run's records, evidence and status.
 pub trait Journal {
     /// The records of the newest run, if there is one.
     fn last_run(&self) -> Result<Vec<Record>, StoreError>;
@@ -12,6 +17,48 @@ pub trait Journal {
     fn append(&mut self, run: &RunId, record: &Record) -> Result<(), StoreError>;
     fn keep_evidence(&mut self, content: &[u8]) -> Result<Digest, StoreError>;
     fn publish(&mut self, status: &Status) -> Result<(), StoreError>;
+}
+
+/// A change to the cluster, which must be journaled before it is made.
+pub(super) trait Write {
+    fn to_event(&self) -> Event;
+
+    fn is_intended_by(&self, event: &Event) -> bool {
+        *event == self.to_event()
+    }
+}
+
+/// Proof that the intent to make a write is in the journal. Only this module can make one.
+pub(super) struct Intent<W>(W);
+
+impl<W: Write> Intent<W> {
+    /// Journals the intent, and returns the record with the proof.
+    pub fn commit(
+        journal: &mut dyn Journal,
+        run: &mut Run,
+        at: jiff::Timestamp,
+        write: W,
+    ) -> Result<(Self, Record), Error> {
+        let record = Record { at, event: write.to_event() };
+        commit(journal, run, &record)?;
+        Ok((Self(write), record))
+    }
+
+    /// Looks for the intent of a write that is being tried again. The write comes back if it is not found.
+    pub fn recall(journal: &dyn Journal, write: W) -> Result<Self, W> {
+        let has_it = |records: Vec<Record>| records.iter().any(|record| write.is_intended_by(&record.event));
+        if journal.last_run().is_ok_and(has_it) { Ok(Self(write)) } else { Err(write) }
+    }
+
+    pub fn write(&self) -> &W {
+        &self.0
+    }
+}
+
+/// Folds the record into the run and then appends it, so that an illegal event never reaches the journal.
+pub(super) fn commit(journal: &mut dyn Journal, run: &mut Run, record: &Record) -> Result<(), Error> {
+    run.apply(record)?;
+    Ok(journal.append(&run.id, record)?)
 }
 
 impl Journal for Store {
@@ -32,7 +79,7 @@ impl Journal for Store {
     }
 }
 
-/// Holds the records, and nothing else.
+/// A journal in memory. It keeps the records, and discards the evidence and the status.
 #[derive(Clone, Default)]
 pub struct MemoryJournal(Vec<(RunId, Vec<Record>)>);
 

@@ -5,36 +5,42 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aws_config::SdkConfig;
+use ekslift_adapters::probes::Wire;
+use ekslift_adapters::{aws, kube, terraform};
+use ekslift_core::journal::{HaltRequest, Limits, Opening, Summary};
+use ekslift_core::machine::Run;
+use ekslift_core::status::Status;
+use ekslift_model::aws::{Catalogue, Cluster, Route};
+use ekslift_model::clock::Clock;
+use ekslift_model::snapshot::Snapshot;
+use ekslift_model::text::moment;
+use ekslift_model::upgrade::{Finding, GateState, InputError, Proof, Recorded};
+use ekslift_model::{AddonName, ApiError, ApiErrorKind, HolderId, Observation, Query, ReadError, ReadResult};
+use ekslift_playbook::{BuiltIn, GateSettings, HopPlaybook, Playbook, Probe};
+use ekslift_report::bundle;
 use futures::future::BoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt};
 use jiff::Timestamp;
 
-use super::Status;
-use super::sources::{Fill, Source};
-use super::watch::Watch;
-use crate::clock::Clock;
-use crate::machine::{HaltRequest, Limits, Opening, Run, Summary};
-use crate::model::*;
-use crate::playbook::{BuiltIn, GateSettings, Playbook, Probe};
-use crate::probes::Wire;
-use crate::snapshot::Snapshot;
-use crate::{aws, driver, kube};
+use crate::gate_sampler::GateSampler;
+use crate::sources::{Fill, Source};
 
-/// For a command that looks once. A run has its own patience.
+/// The pauses between retries for a one-off read. The run loop has its own retry limits.
 const RETRY_PAUSES: [Duration; 3] =
     [Duration::from_millis(250), Duration::from_millis(750), Duration::from_secs(2)];
 
-pub struct Handover {
+/// A run's state as stored in the cluster: the ConfigMap's summary and halt request, and the Lease.
+pub struct ClusterRunState {
     pub summary: Summary,
     pub halt: Option<HaltRequest>,
     pub lease: Option<kube::Lease>,
 }
 
-impl Handover {
-    /// The run as a bystander sees it, with no claim on its Lease.
+impl ClusterRunState {
+    /// The run as seen from outside, without holding its Lease.
     pub(super) fn run(&self, playbook: &Playbook) -> Run {
         let summary = self.summary.clone();
-        let playbook = Playbook { journey: summary.journey, ..summary.narrow(playbook) };
+        let playbook = HopPlaybook { journey: summary.journey, ..summary.narrow(playbook) };
         Run::open(&Opening {
             summary,
             playbook,
@@ -51,40 +57,41 @@ impl Handover {
     }
 }
 
-/// How the outside world is reached.
+/// The connections to AWS, Kubernetes, gate endpoints and Terraform, and the clock. Simulations replace them.
 #[derive(Clone)]
 pub struct Network {
     pub aws: SdkConfig,
-    /// Reads what the bundle of a required run proves.
-    pub proof_at: fn(&std::path::Path) -> Result<Proof, Unfit>,
     /// A client for the API server, in place of one that dials its endpoint.
     pub kubernetes: Option<::kube::Client>,
-    /// The same for the endpoints that gates name.
+    /// A transport to use in place of the real network for the endpoints that gates name.
     pub web: Option<Wire>,
     pub clock: Clock,
     /// `None` where no other program may be run.
-    pub terraform: Option<driver::Workshop>,
-    /// Where `kubernetes` leads to its twin, it answers what no twin could. With no `kubernetes` it
-    /// answers everything, and no request is made.
+    pub terraform: Option<terraform::TerraformWorkdir>,
+    /// A snapshot to read from. If `kubernetes` leads to the snapshot's twin, the snapshot answers only what the twin
+    /// cannot. With no `kubernetes`, it answers everything and no request is made.
     pub snapshot: Option<Arc<Snapshot>>,
 }
 
 impl Network {
     fn snapshot_alone(&self) -> Option<&Arc<Snapshot>> {
-        self.snapshot.as_ref().filter(|_| self.kubernetes.is_none())
+        if self.kubernetes.is_none() { self.snapshot.as_ref() } else { None }
     }
 }
 
+/// The read-only client that fills an `Observation` from AWS, Kubernetes, Terraform or a snapshot.
 pub struct Observer {
     pub(super) aws: aws::Reader,
     network: Network,
-    pub(super) playbook: Arc<Playbook>,
+    pub(super) file: Arc<Playbook>,
+    /// The hop that reads are made for. It is the file's first hop until `aim` names another.
+    pub(super) playbook: Arc<HopPlaybook>,
     /// Set for `verify`, with what the last run recorded and whether it was undone: every gate is then sampled,
     /// and not only tried.
     verifies: Option<Arc<(Recorded, bool)>>,
     watch_for: Option<Duration>,
     connection: Option<(Route, Option<kube::Reader>)>,
-    access: Option<aws::Access>,
+    access: Option<aws::ApiServerAccess>,
     pub(super) pending_code: Option<Vec<Finding>>,
     catalogues: BTreeMap<AddonName, Arc<Catalogue>>,
     /// A bundle can take seconds to verify.
@@ -93,13 +100,14 @@ pub struct Observer {
 
 impl Observer {
     pub fn new(network: Network, playbook: &Playbook) -> Self {
-        Self::of(network, Arc::new(playbook.clone()))
+        Self::of(network, Arc::new(playbook.clone()), Arc::new(playbook.first_hop()))
     }
 
-    fn of(network: Network, playbook: Arc<Playbook>) -> Self {
+    fn of(network: Network, file: Arc<Playbook>, playbook: Arc<HopPlaybook>) -> Self {
         Self {
             aws: aws::Reader::new(&network.aws, playbook.cluster.name.clone(), network.clock.clone()),
             network,
+            file,
             playbook,
             verifies: None,
             watch_for: None,
@@ -111,13 +119,13 @@ impl Observer {
         }
     }
 
-    /// Keeps the large kinds by watch, for a command that looks more than once.
+    /// Caches the large Kubernetes kinds with watches, for a command that reads them more than once.
     pub fn watching(self, poll: Duration) -> Self {
         Self { watch_for: Some(Duration::from_secs((poll * 12).as_secs().clamp(3, 240))), ..self }
     }
 
-    /// What is remembered from one look to the next holds for one hop only.
-    pub(super) fn aim(&mut self, playbook: Playbook) {
+    /// Switches to a hop's playbook, and clears the caches that are valid for only one hop.
+    pub(super) fn aim(&mut self, playbook: HopPlaybook) {
         if *self.playbook != playbook {
             (self.playbook, self.pending_code, self.catalogues) = (Arc::new(playbook), None, BTreeMap::new());
         }
@@ -127,14 +135,17 @@ impl Observer {
         Self { verifies: Some(Arc::new((recorded.clone(), is_undone))), ..self }
     }
 
-    /// One that has read nothing yet, for this playbook.
+    /// A new observer for this playbook, with nothing cached.
     pub(super) fn afresh(&self, playbook: &Playbook) -> Self {
         Self::new(self.network.clone(), playbook)
     }
 
-    /// For work beside the loop. It shares the connection, so it must not read the kinds that are watched.
+    /// An observer for background work. It shares the connection, so it must not read the watched kinds.
     pub(super) fn another(&self) -> Self {
-        Self { connection: self.connection.clone(), ..Self::of(self.network.clone(), self.playbook.clone()) }
+        Self {
+            connection: self.connection.clone(),
+            ..Self::of(self.network.clone(), self.file.clone(), self.playbook.clone())
+        }
     }
 
     pub(super) fn wire(&self) -> Option<Wire> {
@@ -145,42 +156,48 @@ impl Observer {
         &self.network.clock
     }
 
-    pub(super) fn workshop(&self) -> Option<&driver::Workshop> {
+    pub(super) fn workdir(&self) -> Option<&terraform::TerraformWorkdir> {
         self.network.terraform.as_ref()
     }
 
-    /// Runs `judge`, reading whatever it turns out to need. A read that may pass is tried again first.
-    pub async fn conclude<T>(&mut self, judge: impl Fn(&Observation) -> Seen<T>) -> Result<T, Failure> {
+    /// Runs `judge`, reading whatever it turns out to need. Retryable read errors are retried.
+    pub async fn conclude<T>(
+        &mut self,
+        judge: impl Fn(&Observation) -> ReadResult<T>,
+    ) -> Result<T, ApiError> {
         let mut seen = Observation::default();
         let mut pauses = RETRY_PAUSES.into_iter();
         loop {
             let conclusion = self.complete(&mut seen, &judge).await;
-            if let Some(expired) = seen.failures().find(|failure| failure.kind == FailureKind::Credentials) {
+            if let Some(expired) = seen.failures().find(|failure| failure.kind == ApiErrorKind::Credentials) {
                 return Err(expired.clone());
             }
-            match pauses.next().filter(|_| seen.failures().any(Failure::may_pass)) {
-                Some(pause) => self.clock().sleep(pause).await,
-                None => return conclusion,
+            let is_retryable = seen.failures().any(ApiError::is_retryable);
+            match pauses.next() {
+                Some(pause) if is_retryable => self.clock().sleep(pause).await,
+                _ => return conclusion,
             }
             seen.forget_failures();
         }
     }
 
     /// The run that the cluster holds, if any: its Lease and what its ConfigMap says.
-    pub async fn handover(&mut self) -> Result<Option<Handover>, Failure> {
+    pub async fn cluster_run_state(&mut self) -> Result<Option<ClusterRunState>, ApiError> {
         let mut pauses = RETRY_PAUSES.into_iter();
         loop {
             let read = async {
                 let reader = self.kubernetes().await?;
                 let Some(note) = reader.note().await? else { return Ok(None) };
-                Ok(Some(Handover {
+                Ok(Some(ClusterRunState {
                     summary: note.summary()?,
                     halt: note.halt_request(),
                     lease: reader.lease().await?,
                 }))
             };
             match (read.await, pauses.next()) {
-                (Err(failure), Some(pause)) if Failure::may_pass(&failure) => self.clock().sleep(pause).await,
+                (Err(failure), Some(pause)) if ApiError::is_retryable(&failure) => {
+                    self.clock().sleep(pause).await
+                }
                 (result, _) => return result,
             }
         }
@@ -190,32 +207,38 @@ impl Observer {
     pub(super) async fn complete<T>(
         &mut self,
         seen: &mut Observation,
-        judge: impl Fn(&Observation) -> Seen<T>,
-    ) -> Result<T, Failure> {
+        judge: impl Fn(&Observation) -> ReadResult<T>,
+    ) -> Result<T, ApiError> {
         loop {
             match judge(seen) {
                 Ok(conclusion) => return Ok(conclusion),
-                Err(Gap::Failed(failure)) => return Err(failure),
-                // Boxed, or every caller's future would have room for the largest of the SDK's calls.
-                Err(Gap::Unread(part)) => Box::pin(self.read(part, seen)).await,
+                Err(ReadError::Failed(failure)) => return Err(failure),
+                Err(ReadError::Unread(query)) => self.read(query, seen).await,
             }
         }
     }
 
-    pub(super) async fn read(&mut self, part: Part, seen: &mut Observation) {
-        tracing::debug!(?part, "reading");
-        let mut parts = if let Part::Several(parts) = part { parts } else { vec![part] };
+    /// Boxed, or each caller would compile all of the SDK's calls again, and keep room for the largest.
+    pub(super) fn read<'a>(&'a mut self, query: Query, seen: &'a mut Observation) -> BoxFuture<'a, ()> {
+        Box::pin(self.read_parts(query, seen))
+    }
+
+    async fn read_parts(&mut self, query: Query, seen: &mut Observation) {
+        tracing::debug!(part = ?query, "reading");
+        let mut queries = if let Query::Several(queries) = query { queries } else { vec![query] };
         if let Some(snapshot) = &self.network.snapshot {
             let is_alone = self.network.snapshot_alone().is_some();
-            parts.retain(|part| !(snapshot.recall(part, seen) || is_alone && snapshot.stand_in(part, seen)));
+            queries.retain(|query| {
+                !(snapshot.recall(query, seen) || is_alone && snapshot.stand_in(query, seen))
+            });
         }
-        let distinct = parts.iter().enumerate().filter(|(index, part)| !parts[..*index].contains(part));
+        let distinct = queries.iter().enumerate().filter(|(index, query)| !queries[..*index].contains(query));
         let (mut of_aws, mut of_cluster) = (Vec::new(), Vec::new());
-        for source in distinct.map(|(_, part)| Source::of(part.clone())).collect::<Vec<_>>() {
+        for source in distinct.map(|(_, query)| Source::of(query.clone())).collect::<Vec<_>>() {
             match source {
                 Source::Aws(read) => of_aws.push(read),
                 Source::Cluster(read) => of_cluster.push(read),
-                Source::Observer(part) => Box::pin(self.read_own(part, seen)).await,
+                Source::Observer(query) => Box::pin(self.read_own(query, seen)).await,
             }
         }
         let reader = if of_cluster.is_empty() { None } else { Some(Box::pin(self.kubernetes()).await) };
@@ -229,24 +252,29 @@ impl Observer {
         }
     }
 
-    async fn read_own(&mut self, part: Part, seen: &mut Observation) {
-        match part {
-            Part::Cluster => seen.cluster = Some(self.cluster().await),
-            Part::Balancers => seen.balancers = Some(self.aws.balancers().await),
-            Part::Catalogue(name) => _ = seen.catalogue.insert(name.clone(), self.catalogue(&name).await),
-            Part::Updates(target) => _ = seen.updates.insert(target.clone(), self.aws.updates(&target).await),
-            Part::Update(key) => _ = seen.update.insert(key.clone(), self.aws.update(&key.0, &key.1).await),
-            Part::PendingCode => seen.pending_code = Some(Box::pin(self.pending_code()).await),
-            Part::Proof(path) => _ = seen.proof.insert(path.clone(), Ok(self.proof(&path))),
-            Part::CodeValue(place) => {
-                seen.code_value.insert(place.clone(), self.in_code(|code| driver::value_at(code, &place)));
+    async fn read_own(&mut self, query: Query, seen: &mut Observation) {
+        match query {
+            Query::Cluster => seen.cluster = Some(self.cluster().await),
+            Query::Balancers => seen.balancers = Some(self.aws.balancers().await),
+            Query::Catalogue(name) => _ = seen.catalogue.insert(name.clone(), self.catalogue(&name).await),
+            Query::Updates(target) => {
+                _ = seen.updates.insert(target.clone(), self.aws.updates(&target).await)
             }
-            Part::CodeHolds(key) => {
-                seen.code_holds.insert(key.clone(), self.in_code(|code| driver::can_hold(code, key.clone())));
+            Query::Update(key) => _ = seen.update.insert(key.clone(), self.aws.update(&key.0, &key.1).await),
+            Query::PendingCode => seen.pending_code = Some(Box::pin(self.pending_code()).await),
+            Query::Proof(path) => _ = seen.proof.insert(path.clone(), Ok(self.proof(&path))),
+            Query::CodeValue(place) => {
+                seen.code_value.insert(place.clone(), self.in_code(|code| terraform::value_at(code, &place)));
             }
-            Part::Route => seen.route = Some(self.connect().await.map(|(route, _)| route.clone())),
-            Part::Gates => seen.gates = Some(Ok(self.gates().await)),
-            Part::Fresh => {
+            Query::CodeHolds(key) => {
+                seen.code_holds.insert(
+                    key.clone(),
+                    self.in_code(|code| terraform::check_selector_edit(code, key.clone())),
+                );
+            }
+            Query::Route => seen.route = Some(self.connect().await.map(|(route, _)| route.clone())),
+            Query::Gates => seen.gates = Some(Ok(self.gates().await)),
+            Query::Fresh => {
                 (seen.nodes, seen.claims, seen.pods, seen.workloads, seen.pdbs) =
                     (None, None, None, None, None);
                 if let Some(reader) = self.connected() {
@@ -265,47 +293,52 @@ impl Observer {
         }
     }
 
-    async fn gates(&mut self) -> Vec<Standing> {
+    async fn gates(&mut self) -> Vec<GateState> {
         let (playbook, verifies) = (self.playbook.clone(), self.verifies.clone());
         let is_wanted = |gate: &&GateSettings| match (&gate.probe, &verifies) {
             (Probe::BuiltIn(_), None) => false,
-            // The others count what a ledger gives to the run.
+            // The other built-in gates need a ledger to attribute problems to the run.
             (Probe::BuiltIn(gate), Some(run)) if run.0.ledger.is_none() => {
                 matches!(gate, BuiltIn::DnsEndpoints | BuiltIn::ApiLatency)
             }
             _ => true,
         };
-        let watch =
-            Watch::new(playbook.gates.0.iter().filter(is_wanted), playbook.timing, self.clock().clone());
-        watch.settle(self, verifies.as_deref()).await
+        let sampler = GateSampler::new(
+            playbook.gates.0.iter().filter(is_wanted),
+            playbook.timing,
+            self.clock().clone(),
+        );
+        sampler.settle(self, verifies.as_deref()).await
     }
 
-    async fn cluster(&mut self) -> Result<Cluster, Failure> {
+    async fn cluster(&mut self) -> Result<Cluster, ApiError> {
         let (cluster, access) = self.aws.cluster().await?;
         self.access = Some(access);
         Ok(cluster)
     }
 
-    async fn catalogue(&mut self, name: &AddonName) -> Result<Arc<Catalogue>, Failure> {
+    async fn catalogue(&mut self, name: &AddonName) -> Result<Arc<Catalogue>, ApiError> {
         if let Some(known) = self.catalogues.get(name) {
             return Ok(known.clone());
         }
-        let catalogue = Arc::new(self.aws.catalogue(name, self.playbook.way_left()).await?);
+        let catalogue = Arc::new(self.aws.catalogue(name, self.playbook.remaining_upgrade()).await?);
         Ok(self.catalogues.entry(name.clone()).or_insert(catalogue).clone())
     }
 
-    fn proof(&mut self, path: &std::path::Path) -> Result<Arc<Proof>, Unfit> {
+    fn proof(&mut self, path: &std::path::Path) -> Result<Arc<Proof>, InputError> {
         if let Some(known) = self.proofs.get(path) {
             return Ok(known.clone());
         }
-        let proof = Arc::new((self.network.proof_at)(path)?);
+        let proof = Arc::new(bundle::proof_at(path)?);
         Ok(self.proofs.entry(path.into()).or_insert(proof).clone())
     }
 
-    pub(super) async fn kubernetes(&mut self) -> Result<kube::Reader, Failure> {
+    pub(super) async fn kubernetes(&mut self) -> Result<kube::Reader, ApiError> {
         let (route, reader) = self.connect().await?;
         let message = || format!("{} is another cluster's API server, so it was not asked", route.server);
-        reader.clone().ok_or_else(|| Failure::new(FailureKind::Refused, "connect to the cluster", message()))
+        reader
+            .clone()
+            .ok_or_else(|| ApiError::new(ApiErrorKind::Refused, "connect to the cluster", message()))
     }
 
     /// The connection that has been made already, if any.
@@ -313,7 +346,7 @@ impl Observer {
         self.connection.as_ref()?.1.as_ref()
     }
 
-    async fn connect(&mut self) -> Result<&(Route, Option<kube::Reader>), Failure> {
+    async fn connect(&mut self) -> Result<&(Route, Option<kube::Reader>), ApiError> {
         let of_snapshot = |snapshot: &Arc<Snapshot>| {
             let server = format!("the time of its snapshot, {}", moment(snapshot.taken_at));
             let reader = kube::Reader::of_snapshot(snapshot.clone(), self.network.clock.clone());

@@ -2,17 +2,26 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ekslift_adapters::snapshot::gist;
+use ekslift_model::aws::{
+    Addon, Alias, Catalogue, Instance, NodeGroup, TemplateRef, TemplateVersion, Update, UpdateTarget,
+    UpgradeInsight,
+};
+use ekslift_model::k8s::{ApiWrite, Ec2NodeClass, ServedKind};
+use ekslift_model::snapshot::{Fact, Facts, LaunchTemplate, PLATFORMS, Pins};
+use ekslift_model::{
+    AddonName, AddonVersion, AmiId, ApiError, ApiErrorKind, Digest, Minor, Observation, ReadResult,
+};
+use ekslift_playbook::{ClassAmis, GroupTarget, HopPlaybook, Playbook, VersionData, VersionPolicy};
+
 use super::{Network, Observer};
-use crate::model::*;
-use crate::playbook::{ClassImages, GroupTarget, Playbook, VersionData, VersionPolicy};
-use crate::snapshot::format::{Fact, Facts, LaunchTemplate, PLATFORMS, Pins};
-use crate::snapshot::gist;
 
 /// How many minors ahead it looks, unless the playbook goes further.
 const AHEAD: u16 = 3;
-/// Each costs a call.
+/// The most add-on versions whose configuration schemas are read. Each costs an API call.
 const MOST_SCHEMAS: usize = 100;
 
+/// The reader of a snapshot's facts: everything in it except the copied Kubernetes objects.
 pub(super) struct Survey<'a> {
     pub observer: Observer,
     pub network: Network,
@@ -21,13 +30,13 @@ pub(super) struct Survey<'a> {
 }
 
 /// A fact, unless credentials have run out: then every other read would fail too.
-type Read<T> = Result<Fact<T>, Failure>;
+type Read<T> = Result<Fact<T>, ApiError>;
 
-/// Asking a file again will not help.
-pub(super) fn lasting(failure: Failure) -> Failure {
+/// Makes an error permanent, since rereading it from a snapshot file would never succeed.
+pub(super) fn lasting(failure: ApiError) -> ApiError {
     match failure.kind {
-        FailureKind::Denied => failure,
-        _ => Failure { kind: FailureKind::Refused, ..failure },
+        ApiErrorKind::Denied => failure,
+        _ => ApiError { kind: ApiErrorKind::Refused, ..failure },
     }
 }
 
@@ -36,22 +45,25 @@ fn minors(first: Minor, last: Minor) -> impl Iterator<Item = Minor> + Clone {
 }
 
 impl Survey<'_> {
-    async fn need<T>(&mut self, part: impl Fn(&Observation) -> Seen<T>) -> Result<T, Failure> {
+    async fn need<T>(&mut self, part: impl Fn(&Observation) -> ReadResult<T>) -> Result<T, ApiError> {
         // One instance of `conclude` serves every read, which keeps the build and the stack small.
         let found = std::cell::Cell::new(None);
-        let look: &dyn Fn(&Observation) -> Seen<()> = &|seen| part(seen).map(|value| found.set(Some(value)));
+        let look: &dyn Fn(&Observation) -> ReadResult<()> =
+            &|seen| part(seen).map(|value| found.set(Some(value)));
         Box::pin(self.observer.conclude(look)).await?;
-        found.take().ok_or_else(|| Failure::new(FailureKind::Refused, "take a snapshot", "nothing was read"))
+        found
+            .take()
+            .ok_or_else(|| ApiError::new(ApiErrorKind::Refused, "take a snapshot", "nothing was read"))
     }
 
-    async fn read<T>(&mut self, part: impl Fn(&Observation) -> Seen<T>) -> Read<T> {
+    async fn read<T>(&mut self, part: impl Fn(&Observation) -> ReadResult<T>) -> Read<T> {
         match self.need(part).await {
-            Err(failure) if failure.kind == FailureKind::Credentials => Err(failure),
+            Err(failure) if failure.kind == ApiErrorKind::Credentials => Err(failure),
             fact => Ok(fact.map_err(lasting)),
         }
     }
 
-    pub async fn facts(mut self) -> Result<Facts, Failure> {
+    pub async fn facts(mut self) -> Result<Facts, ApiError> {
         let cluster = self.need(|seen| seen.cluster().cloned()).await?;
         let offerings = self.read(|seen| seen.offerings().cloned()).await?;
         let running = cluster.version;
@@ -66,7 +78,9 @@ impl Survey<'_> {
         let (mut addon_configs, mut hand_edits) = (BTreeMap::new(), BTreeMap::new());
         for (name, addon) in &addons {
             hand_edits.insert(name.clone(), self.read(|seen| seen.hand_edits(name).cloned()).await?);
-            if let Some(catalogue) = catalogues.get(name).filter(|_| addon.configuration.is_some()) {
+            if addon.configuration.is_some()
+                && let Some(catalogue) = catalogues.get(name)
+            {
                 let key = (name.clone(), self.versions_ahead(name, addon, catalogue, running));
                 addon_configs.insert(name.clone(), self.read(|seen| seen.addon_config(&key).cloned()).await?);
             }
@@ -141,15 +155,15 @@ impl Survey<'_> {
         })
     }
 
-    /// An observer reads a catalogue for the minors of its playbook.
+    /// Reads the add-on catalogues with a separate observer, since an observer covers only its playbook's minors.
     async fn catalogues(
         &self,
         installed: impl Iterator<Item = &AddonName>,
         first: Minor,
         last: Minor,
-    ) -> Result<BTreeMap<AddonName, Catalogue>, Failure> {
+    ) -> Result<BTreeMap<AddonName, Catalogue>, ApiError> {
         let playbook =
-            Playbook { from: first, ..Playbook::minimal(self.playbook.cluster.name.clone(), last) };
+            Playbook { from: Some(first), ..Playbook::minimal(self.playbook.cluster.name.clone(), last) };
         let (mut observer, mut all) = (Observer::new(self.network.clone(), &playbook), BTreeMap::new());
         for name in installed {
             let catalogue = observer.conclude(|seen| Ok(Catalogue::clone(seen.catalogue(name)?)));
@@ -158,7 +172,7 @@ impl Survey<'_> {
         Ok(all)
     }
 
-    /// Those whose schemas its configuration values are tried against, the likeliest first.
+    /// The add-on versions whose schemas the configuration values are checked against, the likeliest first.
     fn versions_ahead(
         &self,
         name: &AddonName,
@@ -183,7 +197,7 @@ impl Survey<'_> {
         &mut self,
         groups: &[NodeGroup],
         pins: &BTreeMap<Minor, Pins>,
-    ) -> Result<Vec<(TemplateRef, Fact<Option<LaunchTemplate>>)>, Failure> {
+    ) -> Result<Vec<(TemplateRef, Fact<Option<LaunchTemplate>>)>, ApiError> {
         let mut wanted = BTreeSet::<TemplateRef>::new();
         for (group, template) in groups.iter().filter_map(|group| Some((group, group.template.as_ref()?))) {
             wanted.extend([template.clone(), template.at("$Latest")]);
@@ -203,10 +217,11 @@ impl Survey<'_> {
         Ok(templates)
     }
 
-    /// For each alias in use or in the playbook, and for the newest release of each family in use.
+    /// Reads the SSM parameters for each AMI alias in use or in the playbook, and for each used family's newest
+    /// release.
     async fn parameters(
         &mut self,
-        classes: &[Class],
+        classes: &[Ec2NodeClass],
         groups: &[NodeGroup],
         pins: &BTreeMap<Minor, Pins>,
         minors: impl Iterator<Item = Minor> + Clone,
@@ -233,7 +248,7 @@ impl Survey<'_> {
             for path in
                 builds.filter_map(|(minor, platform)| Alias { family, release }.parameter(minor, platform))
             {
-                // What a managed group calls that image.
+                // Also read the AMI's release version, which is how a managed node group names it.
                 let leaf = if family == "bottlerocket" { "image_version" } else { "release_version" };
                 paths.extend(
                     (release == "latest" && !groups.is_empty()).then(|| path.replace("image_id", leaf)),
@@ -249,11 +264,11 @@ impl Survey<'_> {
         .await
     }
 
-    /// Both capacity types, since Karpenter may turn from one to the other.
+    /// Reads the vCPU quotas for both On-Demand and Spot, since Karpenter may switch between them.
     async fn quotas(
         &mut self,
         instances: impl Iterator<Item = &Instance>,
-    ) -> Result<BTreeMap<String, Fact<u32>>, Failure> {
+    ) -> Result<BTreeMap<String, Fact<u32>>, ApiError> {
         let both =
             |instance: &Instance| [false, true].map(|spot| Instance { spot, ..instance.clone() }.quota());
         let wanted: BTreeSet<_> = instances.flat_map(both).flatten().collect();
@@ -267,7 +282,7 @@ impl Survey<'_> {
     async fn insights(
         &mut self,
         minors: impl Iterator<Item = Minor>,
-    ) -> Result<BTreeMap<Minor, Fact<Vec<UpgradeInsight>>>, Failure> {
+    ) -> Result<BTreeMap<Minor, Fact<Vec<UpgradeInsight>>>, ApiError> {
         let mut insights = BTreeMap::new();
         for minor in minors {
             insights.insert(minor, self.read(|seen| seen.upgrade_insights(&minor).cloned()).await?);
@@ -278,7 +293,7 @@ impl Survey<'_> {
     async fn api_writes(
         &mut self,
         minors: impl Iterator<Item = Minor>,
-    ) -> Result<Vec<(ServedKind, Fact<Vec<ApiWrite>>)>, Failure> {
+    ) -> Result<Vec<(ServedKind, Fact<Vec<ApiWrite>>)>, ApiError> {
         let removed = &self.versions.compatibility.removed_apis;
         let kinds: BTreeSet<_> =
             minors.flat_map(|minor| removed.values().flat_map(move |api| api.successors_of(minor))).collect();
@@ -291,16 +306,16 @@ impl Survey<'_> {
     }
 }
 
-fn running_updates(seen: &Observation) -> Seen<Vec<Update>> {
+fn running_updates(seen: &Observation) -> ReadResult<Vec<Update>> {
     Ok(seen.updates(&UpdateTarget::Cluster)?.iter().filter(|update| update.is_running()).cloned().collect())
 }
 
-fn pins(playbook: &Playbook) -> Pins {
+fn pins(playbook: &HopPlaybook) -> Pins {
     let mut pins = Pins::default();
-    for (class, images) in &playbook.nodes.classes {
-        match images {
-            ClassImages::Alias(alias) => _ = pins.aliases.insert(class.clone(), alias.clone()),
-            ClassImages::AmiIds(ids) => _ = pins.ami_ids.insert(class.clone(), ids.clone()),
+    for (class, amis) in &playbook.nodes.classes {
+        match amis {
+            ClassAmis::Alias(alias) => _ = pins.aliases.insert(class.clone(), alias.clone()),
+            ClassAmis::AmiIds(ids) => _ = pins.ami_ids.insert(class.clone(), ids.clone()),
         }
     }
     for (group, target) in &playbook.nodes.groups {

@@ -1,20 +1,27 @@
-//! Terraform runs beside the loop, which goes on keeping the fence and the Lease, and hearing halts.
+//! Runs Terraform in the background, while the loop maintains the fence and the Lease, and handles halts.
 
 use std::path::Path;
 
+use ekslift_adapters::terraform;
+use ekslift_adapters::terraform::{Applied, PlanFile, Root};
+use ekslift_core::journal::{DelegationEvent, Event, Reason, Stop, UpdateProgress};
+use ekslift_core::machine::{Stage, Task, Wait};
+use ekslift_core::{checks, machine};
+use ekslift_model::upgrade::{
+    Blocker, Cause, CodeEdit, Finding, InputError, ObjectKind, OwnedChange, TERRAFORM_PLAN, TerraformError,
+    TerraformErrorKind, Verdict,
+};
+use ekslift_model::{ApiError, UpdateId};
+use ekslift_terraform::Plan;
 use tokio::task::JoinHandle;
 
 use super::Error;
-use super::drive::{Right, Runner};
-use super::evidence::json;
-use crate::checks;
-use crate::driver::{self, Applied, PlanFile, Root};
-use crate::machine::{self, *};
-use crate::model::*;
-use crate::terraform::Plan;
+use crate::drive::{LeaseCheck, Runner};
+use crate::evidence::json;
 
+/// The runner's Terraform state: the background job, and the saved plan that awaits its apply.
 #[derive(Default)]
-pub(super) struct Works {
+pub(super) struct TerraformJobs {
     job: Option<Job>,
     saved: Option<PlanFile>,
     lingering_since: Option<jiff::Timestamp>,
@@ -29,15 +36,15 @@ struct Job {
 enum Kind {
     Plan,
     Apply,
-    /// An earlier runner's apply.
+    /// Waiting for an apply that an earlier runner started.
     Outwait,
     Check,
 }
 
 enum Done {
-    Planned(Result<Box<PlanFile>, Trouble>),
+    Planned(Result<Box<PlanFile>, TerraformError>),
     Applied(Applied),
-    Checked(Result<Vec<Plan>, Trouble>),
+    Checked(Result<Vec<Plan>, TerraformError>),
 }
 
 impl Drop for Job {
@@ -46,7 +53,7 @@ impl Drop for Job {
     }
 }
 
-impl Works {
+impl TerraformJobs {
     pub fn has_news(&self) -> bool {
         self.job.as_ref().is_some_and(|job| job.task.is_finished())
     }
@@ -57,52 +64,54 @@ impl Works {
 }
 
 impl Runner<'_, '_> {
-    /// Records how a program has ended, and lets go of whatever the run no longer wants.
-    pub(super) async fn tend_terraform(&mut self) -> Result<(), Error> {
-        let (stage, is_going) = (self.run.handoff_stage(), self.run.course == Course::Going);
-        self.works.saved.take_if(|_| !matches!(stage, Some(Stage::Planned(_))));
-        self.works.job.take_if(|job| match job.kind {
+    /// Records the result of a finished Terraform job, and drops any job or saved plan that the run no longer needs.
+    pub(super) async fn poll_terraform(&mut self) -> Result<(), Error> {
+        let (stage, is_going) = (self.run.delegation.stage(), self.run.is_going());
+        self.terraform_jobs.saved.take_if(|_| !matches!(stage, Some(Stage::Planned(_))));
+        self.terraform_jobs.job.take_if(|job| match job.kind {
             Kind::Plan => stage != Some(&Stage::Planning),
             Kind::Check => !is_going,
             Kind::Apply | Kind::Outwait => false,
         });
-        if stage == Some(&Stage::Applying) && self.works.job.is_none() && is_going {
+        if stage == Some(&Stage::Applying) && self.terraform_jobs.job.is_none() && is_going {
             let clock = self.session.observer.clock().clone();
-            match self.handoff_root() {
-                Ok(root) => {
-                    self.works.start(Kind::Outwait, async { Done::Applied(root.outwait(clock).await) })
-                }
+            match self.delegated_root() {
+                Ok(root) => self
+                    .terraform_jobs
+                    .start(Kind::Outwait, async { Done::Applied(root.await_orphaned_apply(clock).await) }),
                 Err(_) => self.applied(Applied {
-                    trouble: Some(Trouble::interrupted()),
+                    trouble: Some(TerraformError::interrupted()),
                     began: true,
                     log: String::new(),
                 })?,
             }
         }
-        let Some(mut job) = self.works.job.take_if(|job| job.task.is_finished()) else { return Ok(()) };
-        self.forget_sight();
+        let Some(mut job) = self.terraform_jobs.job.take_if(|job| job.task.is_finished()) else {
+            return Ok(());
+        };
+        self.clear_observation();
         match (&mut job.task).await {
             Ok(Done::Planned(plan)) => self.planned(plan),
             Ok(Done::Applied(applied)) => self.applied(applied),
             Ok(Done::Checked(plans)) => self.checked(plans),
-            Err(error) => Err(Error::misfit(
+            Err(error) => Err(Error::bad_input(
                 error.to_string(),
                 "report this as a fault in ekslift; `ekslift resume` goes on",
             )),
         }
     }
 
-    /// In a pipeline, our exit would take the apply with it. True for as long as the runner must stay.
-    pub(super) async fn linger(&mut self) -> Result<bool, Error> {
-        if self.works.job.as_ref().is_none_or(|job| job.kind != Kind::Apply) {
+    /// Waits for a running apply, which our exit would kill in a CI pipeline. True while the runner must stay.
+    pub(super) async fn await_apply(&mut self) -> Result<bool, Error> {
+        if self.terraform_jobs.job.as_ref().is_none_or(|job| job.kind != Kind::Apply) {
             return Ok(false);
         }
-        if self.works.lingering_since.is_none() {
-            self.record(HandoffEvent::Lingering.into())?;
+        if self.terraform_jobs.lingering_since.is_none() {
+            self.record(DelegationEvent::Lingering.into())?;
         }
         let (now, timing) = (self.now(), self.run.playbook.timing);
-        let since = *self.works.lingering_since.get_or_insert(now);
-        // The stop already says that it is in flight, and the next runner waits for it.
+        let since = *self.terraform_jobs.lingering_since.get_or_insert(now);
+        // Give up after `timing.update`. The stop lists the apply as in flight, and the next runner waits for it.
         let Some(until) = since.checked_add(timing.update).ok().filter(|until| now < *until) else {
             return Ok(false);
         };
@@ -118,53 +127,59 @@ impl Runner<'_, '_> {
         let poll = self.run.playbook.timing.poll;
         match task {
             Task::Edit { change, earlier } => self.edit_code(change, earlier),
-            Task::Plan(wait) | Task::Check(wait) if self.works.job.is_some() => self.wait(wait, poll).await,
-            Task::Plan(_) => match self.equipped(self.handoff_root()).await {
+            Task::Plan(wait) | Task::Check(wait) if self.terraform_jobs.job.is_some() => {
+                self.wait(wait, poll).await
+            }
+            Task::Plan(_) => match self.with_environment(self.delegated_root()).await {
                 Ok(root) => {
-                    let plan = async move { root.plan(root.workshop.bench(), true).await.map(Box::new) };
-                    self.works.start(Kind::Plan, async { Done::Planned(plan.await) });
+                    let plan =
+                        async move { root.plan(root.workdir.new_plan_dir(), true).await.map(Box::new) };
+                    self.terraform_jobs.start(Kind::Plan, async { Done::Planned(plan.await) });
                     Ok(())
                 }
-                Err(trouble) => self.planned(Err(trouble)),
+                Err(error) => self.planned(Err(error)),
             },
             Task::Check(_) => match self.session.observer.terraform_roots(&self.run.playbook).await {
                 Ok(roots) => {
-                    self.works.start(Kind::Check, async { Done::Checked(driver::final_check(roots).await) });
+                    self.terraform_jobs
+                        .start(Kind::Check, async { Done::Checked(terraform::final_check(roots).await) });
                     Ok(())
                 }
                 Err(failure) => self.checked(Err(failure.into())),
             },
             Task::Apply { earlier } => self.apply(earlier).await,
             Task::PutBack => {
-                self.record(HandoffEvent::PutBack { left: driver::put_back(self.edits()) }.into())
+                self.record(DelegationEvent::PutBack { left: terraform::revert_edits(self.edits()) }.into())
             }
         }
     }
 
     fn edit_code(&mut self, change: OwnedChange, earlier: Vec<UpdateId>) -> Result<(), Error> {
-        let no_section =
-            || Unfit { message: "the playbook has no `terraform` section".into(), fix: "add one".into() };
+        let no_section = || InputError {
+            message: "the playbook has no `terraform` section".into(),
+            fix: "add one".into(),
+        };
         let settings = self.run.playbook.terraform.as_ref().ok_or_else(no_section);
-        match settings.and_then(|settings| driver::edits_for(settings, &change)) {
-            Ok(edits) => self.record(HandoffEvent::EditIntended { change, edits }.into())?,
-            Err(unfit) => return self.record(machine::cannot_edit(&self.run, change, earlier, unfit)),
+        match settings.and_then(|settings| terraform::edits_for(settings, &change)) {
+            Ok(edits) => self.record(DelegationEvent::EditIntended { change, edits }.into())?,
+            Err(error) => return self.record(machine::cannot_edit(&self.run, change, earlier, error)),
         }
-        match driver::make(self.edits()) {
+        match terraform::make(self.edits()) {
             Ok(true) => Ok(()),
-            Ok(false) => self.record(HandoffEvent::start_over(EDITED_MEANWHILE).into()),
-            Err(Unfit { message, fix }) => {
+            Ok(false) => self.record(DelegationEvent::start_over(EDITED_MEANWHILE).into()),
+            Err(InputError { message, fix }) => {
                 let blocker = Blocker::new(Cause::Code, "terraform", message).fix(fix);
-                self.planned(Err(Trouble::new(TroubleKind::Failed, blocker)))
+                self.planned(Err(TerraformError::new(TerraformErrorKind::Failed, blocker)))
             }
         }
     }
 
-    fn planned(&mut self, saved: Result<Box<PlanFile>, Trouble>) -> Result<(), Error> {
+    fn planned(&mut self, saved: Result<Box<PlanFile>, TerraformError>) -> Result<(), Error> {
         let saved = match saved {
             Ok(saved) => *saved,
-            Err(trouble) => return self.record(HandoffEvent::abandoned(Stop::of_plan(&trouble)).into()),
+            Err(error) => return self.record(DelegationEvent::abandoned(Stop::of_plan(&error)).into()),
         };
-        let change = self.run.handoff.as_ref().filter(|it| !it.catching_up).map(|it| &it.change);
+        let change = self.run.delegation.open().filter(|it| !it.catching_up).map(|it| &it.change);
         let mut findings = self.review(&saved.plan, change);
         let diff: String = self.edits().iter().map(|edit| &*edit.diff).collect();
         let files = [
@@ -174,48 +189,45 @@ impl Runner<'_, '_> {
         ];
         let evidence =
             self.keep("terraform-plan", files.map(|(name, content)| (name.into(), content)).into())?;
-        if findings.iter().any(Finding::holds_run) {
+        if findings.iter().any(Finding::blocks_run) {
             let stop =
                 Stop::new(Reason::Blocked, "the guard blocks Terraform's plan, so nothing was applied");
             let stop = Some(stop.because(Blocker::of_findings(&findings)));
-            return self.record(HandoffEvent::Abandoned { stop, why: None, evidence }.into());
+            return self.record(DelegationEvent::Abandoned { stop, why: None, evidence }.into());
         }
         findings.retain(|finding| finding.status != Verdict::Pass);
-        self.record(HandoffEvent::Planned { summary: saved.plan.summary(), findings, evidence }.into())?;
-        self.works.saved = Some(saved);
+        self.record(DelegationEvent::Planned { summary: saved.plan.summary(), findings, evidence }.into())?;
+        self.terraform_jobs.saved = Some(saved);
         Ok(())
     }
 
     async fn apply(&mut self, earlier: Vec<UpdateId>) -> Result<(), Error> {
-        let is_catching_up = self.run.handoff.as_ref().is_some_and(|handoff| handoff.catching_up);
-        let Some(saved) =
-            self.works.saved.take().filter(|_| is_catching_up || driver::is_untouched(self.edits()))
-        else {
-            return self.record(HandoffEvent::start_over(EDITED_MEANWHILE).into());
+        let is_catching_up = self.run.delegation.open().is_some_and(|handoff| handoff.catching_up);
+        let saved = match self.terraform_jobs.saved.take() {
+            Some(saved) if is_catching_up || terraform::is_untouched(self.edits()) => saved,
+            _ => return self.record(DelegationEvent::start_over(EDITED_MEANWHILE).into()),
         };
-        let root = self.equipped(self.handoff_root()).await;
-        self.record(HandoffEvent::ApplyIntended { earlier }.into())?;
-        self.forget_sight();
+        let root = self.with_environment(self.delegated_root()).await;
+        let intent = self.intend(crate::writes::ApplyRequest { earlier }, false)?;
+        self.clear_observation();
         let clock = self.session.observer.clock().clone();
-        let started = match self.prove_right().await? {
-            Right::Held => root.and_then(|root| root.apply(saved, clock)),
-            Right::Withdrawn => Err(Trouble::interrupted()),
-            Right::Unproven(failure) if failure.may_pass() => {
+        let started = match self.renew_lease().await? {
+            LeaseCheck::Held => root.and_then(|root| self.session.writer.apply(intent, root, saved, clock)),
+            LeaseCheck::Withdrawn => Err(TerraformError::interrupted()),
+            LeaseCheck::Unproven(failure) if failure.is_retryable() => {
                 return self.record(
-                    HandoffEvent::start_over(&format!("the Lease could not be renewed: {failure}")).into(),
+                    DelegationEvent::start_over(&format!("the Lease could not be renewed: {failure}")).into(),
                 );
             }
-            Right::Unproven(failure) => Err(failure.into()),
+            LeaseCheck::Unproven(failure) => Err(failure.into()),
         };
         match started {
             Ok(applying) => {
-                self.works.lingering_since = None;
-                self.works.start(Kind::Apply, async { Done::Applied(applying.await) });
+                self.terraform_jobs.lingering_since = None;
+                self.terraform_jobs.start(Kind::Apply, async { Done::Applied(applying.await) });
                 Ok(())
             }
-            Err(trouble) => {
-                self.applied(Applied { trouble: Some(trouble), began: false, log: String::new() })
-            }
+            Err(error) => self.applied(Applied { trouble: Some(error), began: false, log: String::new() }),
         }
     }
 
@@ -223,29 +235,29 @@ impl Runner<'_, '_> {
         let log = (!log.is_empty()).then(|| ("apply.log".into(), log.into()));
         let evidence = self.keep("terraform-apply", log.into_iter().collect())?;
         let has_update =
-            self.run.update.as_ref().is_some_and(|it| matches!(it.progress, UpdateProgress::Accepted(_)));
+            self.run.writes.update().is_some_and(|it| matches!(it.progress, UpdateProgress::Accepted(_)));
         let event = match trouble {
-            Some(Trouble { kind: TroubleKind::Stale, .. }) if !began => {
+            Some(TerraformError { kind: TerraformErrorKind::Stale, .. }) if !began => {
                 let why = Some("the state has changed since the plan was made".into());
-                HandoffEvent::Abandoned { stop: None, why, evidence }
+                DelegationEvent::Abandoned { stop: None, why, evidence }
             }
-            Some(trouble) if !began && !has_update => {
-                let stop = self.run.stop().is_none().then(|| Stop::of_plan(&trouble));
-                HandoffEvent::Abandoned { stop, why: None, evidence }
+            Some(error) if !began && !has_update => {
+                let stop = self.run.stop().is_none().then(|| Stop::of_plan(&error));
+                DelegationEvent::Abandoned { stop, why: None, evidence }
             }
-            trouble => HandoffEvent::Applied { trouble, evidence },
+            trouble => DelegationEvent::Applied { trouble, evidence },
         };
         self.record(event.into())
     }
 
-    fn checked(&mut self, plans: Result<Vec<Plan>, Trouble>) -> Result<(), Error> {
+    fn checked(&mut self, plans: Result<Vec<Plan>, TerraformError>) -> Result<(), Error> {
         let (mut findings, mut files) = (Vec::new(), Vec::new());
         match plans {
-            Err(trouble) if self.run.rollback.is_none() => {
-                return self.record(Event::Stopping { stop: Stop::of_plan(&trouble) });
+            Err(error) if !self.run.is_rolling_back() => {
+                return self.record(Event::Stopping { stop: Stop::of_plan(&error) });
             }
-            Err(trouble) => findings.extend(
-                trouble.findings().into_iter().map(|it| Finding { check: TERRAFORM_PLAN.into(), ..it }),
+            Err(error) => findings.extend(
+                error.findings().into_iter().map(|it| Finding { check: TERRAFORM_PLAN.into(), ..it }),
             ),
             Ok(plans) => {
                 for (number, plan) in plans.iter().enumerate() {
@@ -257,28 +269,28 @@ impl Runner<'_, '_> {
             }
         }
         let evidence = self.keep("terraform-final", files)?;
-        self.record(HandoffEvent::Checked { findings, evidence }.into())
+        self.record(DelegationEvent::Checked { findings, evidence }.into())
     }
 
     fn review(&self, plan: &Plan, change: Option<&OwnedChange>) -> Vec<Finding> {
         let (playbook, now) = (&self.run.playbook.bound_to(&self.run.identity), self.now());
-        driver::review(plan, playbook, change, &|finding| {
+        terraform::review(plan, playbook, change, &|finding| {
             checks::waive_planned(finding, &playbook.waivers, now)
         })
     }
 
     fn edits(&self) -> &[CodeEdit] {
-        self.run.handoff.as_ref().map_or(&[], |handoff| &handoff.edits)
+        self.run.delegation.open().map_or(&[], |handoff| &handoff.edits)
     }
 
-    fn handoff_root(&self) -> Result<Root, Failure> {
-        let kind = self.run.handoff.as_ref().map_or(ObjectKind::Cluster, |handoff| handoff.change.kind());
+    fn delegated_root(&self) -> Result<Root, ApiError> {
+        let kind = self.run.delegation.open().map_or(ObjectKind::Cluster, |handoff| handoff.change.kind());
         let settings = self.run.playbook.terraform.as_ref();
         self.session.observer.terraform_root(settings, settings.map_or(Path::new(""), |it| it.root(kind)))
     }
 
-    /// With credentials fetched just now.
-    async fn equipped(&mut self, root: Result<Root, Failure>) -> Result<Root, Trouble> {
+    /// Gives the root an environment with fresh credentials.
+    async fn with_environment(&mut self, root: Result<Root, ApiError>) -> Result<Root, TerraformError> {
         Ok(Root { environment: self.session.observer.terraform_environment().await?, ..root? })
     }
 }

@@ -1,29 +1,30 @@
-//! The simulator's own account of an upgrade, which owes nothing to what the client says of it.
+//! The simulator's summary of an upgrade, independent of what the client reports.
 
 use serde::Serialize;
 
 use super::Sim;
-use super::actors::witness::Harm;
-use super::critical_path::{CriticalPath, Timekeeper};
-use super::engine::Engine;
+use crate::actors::harm_detector::Harm;
+use crate::critical_path::{CriticalPath, Timekeeper};
+use crate::engine::Engine;
 
+/// A summary of an upgrade as the simulator saw it: its duration, the nodes left, and any safety breaches.
 #[derive(Debug, Serialize)]
 pub struct Account {
-    /// Of simulated time, since the cluster came up.
+    /// Simulated time since the cluster came up.
     pub seconds: f64,
     pub critical_path: Option<CriticalPath>,
     pub nodes: usize,
-    /// Those that are still below the scenario's target.
+    /// How many nodes are still below the scenario's target version.
     pub old_nodes: usize,
     pub pods: usize,
     pub requests: usize,
     pub breaches: Vec<String>,
-    /// The first that a planted fault has done.
+    /// The first harm that an injected fault has caused.
     pub harm: Option<Harm>,
 }
 
 impl Sim {
-    /// Works out the critical path from now on, which costs a look at the nodes whenever time passes.
+    /// Starts measuring the critical path. This costs a scan of the nodes whenever time passes.
     pub fn keep_time(&self) {
         self.with(|engine, now| engine.timekeeper = Some(Timekeeper::new(&engine.world, now)));
     }

@@ -1,4 +1,4 @@
-//! How long an upgrade had to take, judged from the world's side alone.
+//! The least time that an upgrade needed, measured from the simulated cluster's state alone.
 //!
 //! A moment is on the critical path if the world is at work on something that the upgrade needs. Every other
 //! moment is charged to the client, so a doubt always counts against it.
@@ -10,12 +10,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::actors::addons::workload_of;
-use super::eks::Goal;
-use super::history::Change;
-use super::objects::{Kind, Node, Objects, Owner, keys};
-use super::world::World;
+use super::{Change, Kind, UpdateGoal};
+use crate::actors::addons::workload_of;
+use crate::objects::{Node, Objects, Owner, keys};
+use crate::world::World;
 
+/// A kind of work by EKS or Karpenter that an upgrade has to wait for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Work {
@@ -24,33 +24,36 @@ pub enum Work {
     ControlPlane,
     Addons,
     NodeGroups,
-    /// Of an add-on that was updated, or of a workload that was restarted.
+    /// Pods are rolling out, for an updated add-on or a restarted workload.
     Rollouts,
-    /// Karpenter has yet to notice the images of the new minor.
+    /// Karpenter has yet to discover the AMIs of the new minor.
     Images,
-    /// Karpenter has yet to notice a node that it may take.
+    /// Karpenter has yet to notice a drifted node that it may disrupt.
     Choice,
     /// An old node is being replaced.
     Nodes,
-    /// The same, while the fence leaves Karpenter no other to take. Small waves, or slow releases, show here.
+    /// An old node is being replaced, and the fence leaves Karpenter no other to disrupt. Small waves and slow releases
+    /// show here.
     WaveTails,
 }
 
+/// An upgrade's elapsed time, split into waits for necessary work and idle time.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct CriticalPath {
     /// The sum of `work_seconds`.
     pub seconds: f64,
     pub work_seconds: BTreeMap<Work, f64>,
-    /// All the rest, by the work that came before it.
+    /// Time off the critical path, keyed by the work that came before it.
     pub idle_seconds_after: BTreeMap<Work, f64>,
 }
 
+/// The accumulator that builds a `CriticalPath` as simulated time passes.
 #[derive(Clone)]
 pub struct Timekeeper {
     counted_until: Timestamp,
     path: CriticalPath,
     last: Work,
-    /// Waits for Karpenter's polls. They held the upgrade up only if the next work is Karpenter's own.
+    /// Time spent waiting for Karpenter's polls. It counts as work only if a node replacement follows.
     images: Duration,
     choice: Duration,
     rolling: BTreeSet<Owner>,
@@ -89,7 +92,7 @@ impl Timekeeper {
             Some(work @ (Work::Nodes | Work::WaveTails)) => {
                 let (images, choice) = (std::mem::take(&mut self.images), std::mem::take(&mut self.choice));
                 self.credit(Work::Images, images);
-                // Past one poll, something held the node, and that may have been the client's own taint.
+                // A wait longer than one poll means that something blocked the node, perhaps the client's own taint.
                 let poll = world.scenario.timings.disruption_poll;
                 self.idle(choice.saturating_sub(poll));
                 self.credit(Work::Choice, choice.min(poll));
@@ -123,7 +126,7 @@ impl Timekeeper {
         }
     }
 
-    /// A rollout is over once it has been whole. Pods that start later, on new nodes, are no part of it.
+    /// A rollout ends once all its pods are current and Ready. Pods that start later, on new nodes, do not count.
     fn follow_rollouts(&mut self, world: &World, objects: &Objects) {
         for happening in world.history.iter().skip(self.history_read) {
             if let Change::Restarted { workload } = &happening.change {
@@ -138,7 +141,7 @@ impl Timekeeper {
             })
         });
         self.rolling.extend(world.eks.running_updates().filter_map(|update| match &update.goal {
-            Goal::Addon(addon) if update.will_apply => Some(workload_of(&addon.name)),
+            UpdateGoal::Addon(addon) if update.will_apply => Some(workload_of(&addon.name)),
             _ => None,
         }));
     }
@@ -146,9 +149,9 @@ impl Timekeeper {
     fn work(&self, world: &World, objects: &Objects) -> Option<Work> {
         if let Some(update) = world.eks.running_updates().find(|update| update.will_apply) {
             return Some(match update.goal {
-                Goal::ControlPlane { .. } => Work::ControlPlane,
-                Goal::Addon(_) => Work::Addons,
-                Goal::Group { .. } => Work::NodeGroups,
+                UpdateGoal::ControlPlane { .. } => Work::ControlPlane,
+                UpdateGoal::Addon(_) => Work::Addons,
+                UpdateGoal::Group { .. } => Work::NodeGroups,
             });
         }
         if !self.rolling.is_empty() {
@@ -172,15 +175,15 @@ impl Timekeeper {
             (true, false) if objects.nodes.values().filter(is_old).any(is_fenced) => Some(Work::WaveTails),
             (true, _) => Some(Work::Nodes),
             (false, true) => Some(Work::Choice),
-            (false, false) => has_images_to_find(world, objects).then_some(Work::Images),
+            (false, false) => has_amis_to_find(world, objects).then_some(Work::Images),
         }
     }
 }
 
-fn has_images_to_find(world: &World, objects: &Objects) -> bool {
+fn has_amis_to_find(world: &World, objects: &Objects) -> bool {
     objects.classes.values().any(|class| {
         let mut due =
             class.alias().into_iter().flat_map(|alias| world.images.by_alias(alias, world.eks.api_server));
-        due.any(|image| class.images.iter().all(|(id, _)| *id != image.id))
+        due.any(|ami| class.images.iter().all(|(id, _)| *id != ami.id))
     })
 }

@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use ekslift_model::Minor;
+use ekslift_model::aws::Support;
 use jiff::Timestamp;
 use jiff::civil::{Date, date};
 use serde_json::Value;
 
-use super::groups::{Build, Group};
-use super::history::Change;
-use super::images::Images;
-use super::objects::after;
-use super::scenario::{AddonSpec, HostKind};
-use super::world::{World, uuid};
-use super::{Fault, Scenario};
-use crate::model::{Minor, Support};
+use super::{Change, Fault};
+use crate::amis::Amis;
+use crate::groups::{Group, GroupLaunchSpec};
+use crate::objects::after;
+use crate::scenario::{AddonSpec, HostKind, Scenario};
+use crate::world::{World, uuid};
 
 const ROLLBACK_WINDOW: Duration = Duration::from_hours(7 * 24);
 
@@ -29,7 +29,7 @@ pub const CALENDAR: [(Minor, [Date; 3]); 7] = [
     (Minor::new(31), [date(2024, 9, 26), date(2025, 11, 26), date(2026, 11, 26)]),
 ];
 
-/// As of the end of 2026, whatever the clock says, so that the scenarios do not age.
+/// A minor's support status at the end of 2026, whatever the clock says, so that the scenarios do not age.
 pub fn support_of(minor: Minor) -> Support {
     const TODAY: Date = date(2026, 12, 25);
     match CALENDAR.iter().find(|(listed, _)| *listed == minor) {
@@ -39,6 +39,7 @@ pub fn support_of(minor: Minor) -> Support {
     }
 }
 
+/// The cluster's state in the EKS API: its version, add-ons, managed node groups and updates.
 #[derive(Clone, Debug)]
 pub struct Eks {
     pub version: Minor,
@@ -46,29 +47,30 @@ pub struct Eks {
     pub api_server: Minor,
     pub addons: BTreeMap<String, AddonSpec>,
     pub groups: BTreeMap<String, Group>,
-    /// What Auto Mode launches. It follows an upgrade, and goes ahead of a rollback.
+    /// The minor that Auto Mode launches. It changes after a control-plane upgrade, but before a rollback.
     pub auto_mode_minor: Minor,
     /// Oldest first.
     pub updates: Vec<Update>,
     /// When the upgrade that can still be undone finished.
     pub upgraded: Option<Timestamp>,
     pub busy_until: Option<Timestamp>,
-    /// Until then, version reads alternate with this one.
+    /// Until this time, version reads alternate between the real minor and this stale one.
     pub flapping: Option<(Timestamp, Minor)>,
     stale_turn: [bool; 2],
 }
 
-/// Each alternates on its own while the version flaps.
+/// An API that reports the cluster's version. While the version flaps, each alternates independently.
 #[derive(Clone, Copy)]
 pub enum VersionReader {
     DescribeCluster,
     ApiServer,
 }
 
+/// An EKS update of the control plane, an add-on or a managed node group.
 #[derive(Clone, Debug)]
 pub struct Update {
     pub id: String,
-    pub goal: Goal,
+    pub goal: UpdateGoal,
     pub status: UpdateStatus,
     pub created: Timestamp,
     /// `None` while a rollback is waiting for Auto Mode's nodes.
@@ -82,6 +84,7 @@ pub struct Update {
     pub error: Option<UpdateError>,
 }
 
+/// The error that DescribeUpdate reports for a failed update.
 #[derive(Clone, Debug, PartialEq)]
 pub struct UpdateError {
     pub code: &'static str,
@@ -89,21 +92,23 @@ pub struct UpdateError {
     pub resources: Vec<String>,
 }
 
+/// The change that an EKS update makes.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Goal {
+pub enum UpdateGoal {
     ControlPlane { from: Minor, to: Minor },
     Addon(AddonSpec),
-    Group { name: String, to: Build },
+    Group { name: String, to: GroupLaunchSpec },
 }
 
-/// What an update is of.
+/// The resource that an EKS update applies to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Subject<'a> {
+pub enum UpdateTarget<'a> {
     ControlPlane,
     Addon(&'a str),
     Group(&'a str),
 }
 
+/// The status of an EKS update.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum UpdateStatus {
     InProgress,
@@ -111,12 +116,12 @@ pub enum UpdateStatus {
     Failed,
 }
 
-impl Goal {
-    pub fn subject(&self) -> Subject<'_> {
+impl UpdateGoal {
+    pub fn subject(&self) -> UpdateTarget<'_> {
         match self {
-            Self::ControlPlane { .. } => Subject::ControlPlane,
-            Self::Addon(addon) => Subject::Addon(&addon.name),
-            Self::Group { name, .. } => Subject::Group(name),
+            Self::ControlPlane { .. } => UpdateTarget::ControlPlane,
+            Self::Addon(addon) => UpdateTarget::Addon(&addon.name),
+            Self::Group { name, .. } => UpdateTarget::Group(name),
         }
     }
 
@@ -138,13 +143,13 @@ impl Update {
 }
 
 impl Eks {
-    pub fn new(scenario: &Scenario, images: &Images) -> Self {
+    pub fn new(scenario: &Scenario, amis: &Amis) -> Self {
         let groups = scenario.hosts.iter().filter(|hosts| hosts.kind == HostKind::ManagedGroup);
         Self {
             version: scenario.cluster.version,
             api_server: scenario.cluster.version,
             addons: scenario.addons.iter().map(|addon| (addon.name.clone(), addon.clone())).collect(),
-            groups: groups.map(|spec| (spec.name.clone(), Group::new(spec, scenario, images))).collect(),
+            groups: groups.map(|spec| (spec.name.clone(), Group::new(spec, scenario, amis))).collect(),
             auto_mode_minor: scenario.cluster.version,
             updates: Vec::new(),
             upgraded: None,
@@ -154,11 +159,11 @@ impl Eks {
         }
     }
 
-    pub fn last_update(&self, subject: Subject) -> Option<&Update> {
+    pub fn last_update(&self, subject: UpdateTarget) -> Option<&Update> {
         self.updates.iter().rfind(|update| update.goal.subject() == subject)
     }
 
-    pub fn running_update(&self, subject: Subject) -> Option<&Update> {
+    pub fn running_update(&self, subject: UpdateTarget) -> Option<&Update> {
         self.last_update(subject).filter(|update| update.status == UpdateStatus::InProgress)
     }
 
@@ -200,11 +205,11 @@ impl Eks {
 }
 
 impl World {
-    /// Creates an update, with no questions asked.
-    pub fn start_update(&mut self, goal: Goal, request: Value, now: Timestamp) -> Update {
+    /// Creates an update without validating it.
+    pub fn start_update(&mut self, goal: UpdateGoal, request: Value, now: Timestamp) -> Update {
         let applied_despite_failure = self.faults.take(|fault| match (fault, goal.subject()) {
-            (Fault::ControlPlaneFails { applied }, Subject::ControlPlane) => Some(*applied),
-            (Fault::AddonFails { addon, applied }, Subject::Addon(name))
+            (Fault::ControlPlaneFails { applied }, UpdateTarget::ControlPlane) => Some(*applied),
+            (Fault::AddonFails { addon, applied }, UpdateTarget::Addon(name))
                 if addon.as_ref().is_none_or(|a| a == name) =>
             {
                 Some(*applied)
@@ -212,21 +217,21 @@ impl World {
             _ => None,
         });
         let change = match &goal {
-            &Goal::ControlPlane { from, to } => Change::ControlPlaneUpdate { from, to },
-            Goal::Addon(to) => Change::AddonUpdate {
+            &UpdateGoal::ControlPlane { from, to } => Change::ControlPlaneUpdate { from, to },
+            UpdateGoal::Addon(to) => Change::AddonUpdate {
                 addon: to.name.clone(),
                 from: self.eks.addons.get(&to.name).unwrap_or(to).version.clone(),
                 to: to.version.clone(),
             },
-            Goal::Group { name, to } => Change::GroupUpdate {
+            UpdateGoal::Group { name, to } => Change::GroupUpdate {
                 group: name.clone(),
                 from: self.eks.groups.get(name).map_or(to.minor, |group| group.build.minor),
                 to: to.minor,
             },
         };
         self.record(now, change);
-        let nodes_go_first =
-            self.scenario.has_auto_mode() && matches!(goal, Goal::ControlPlane { from, to } if to < from);
+        let nodes_go_first = self.scenario.has_auto_mode()
+            && matches!(goal, UpdateGoal::ControlPlane { from, to } if to < from);
         let update = Update {
             id: uuid(&mut self.names),
             goal,

@@ -1,23 +1,24 @@
-//! The world on the built-in Kubernetes side, and the loop that moves it on.
+//! The simulation loop, which runs the actors against the world and the built-in API server.
 
 use std::time::Duration;
 
+use ekslift_model::Minor;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::actors::{self, Actor};
-use super::builtin::{Cluster, controllers};
-use super::critical_path::Timekeeper;
-use super::history::Change;
-use super::objects::{Kind, Taint, Verb, Write, after, stamp, text};
-use super::scenario::Timings;
-use super::world::World;
-use super::{Fault, Scenario, WatchFailure, seed};
-use crate::model::Minor;
+use super::{Change, Fault, Kind, WatchFailure};
+use crate::actors::{Actor, harm};
+use crate::builtin::{Cluster, controllers};
+use crate::critical_path::Timekeeper;
+use crate::objects::{Taint, Verb, Write, after, stamp, text};
+use crate::scenario::{Scenario, Timings};
+use crate::world::World;
+use crate::{actors, seed, twin};
 
-/// Far more rounds than any one moment needs. Objects that actors fight over must not stop the clock.
+/// A cap on rounds of actor turns at one instant, so that actors that fight over an object cannot stop the clock.
 const MOST_ROUNDS: usize = 500;
 
+/// The whole simulation: the AWS state, the Kubernetes objects, and the actors that change them.
 pub struct Engine {
     pub world: World,
     pub cluster: Cluster,
@@ -46,7 +47,7 @@ impl Engine {
         let cast = controllers::cast().into_iter().chain(actors::cast(scenario)).collect();
         let mut engine = Self { cast, ..Self::empty(scenario, now) };
         if let Some(snapshot) = &scenario.twin_of {
-            super::twin::restore(&mut engine.world, &mut engine.cluster, snapshot, now);
+            twin::restore(&mut engine.world, &mut engine.cluster, snapshot, now);
             scenario.faults.iter().for_each(|fault| engine.inject(fault.clone(), now));
             engine.settle(now);
             return engine;
@@ -87,7 +88,7 @@ impl Engine {
         }
     }
 
-    /// Lets the actors answer a change, and each other, until none has more to do.
+    /// Gives the actors turns until none has more to do at this instant.
     pub fn settle(&mut self, now: Timestamp) {
         for _ in 0..MOST_ROUNDS {
             let (world_before, mut wrote) = (self.world.changes, false);
@@ -108,17 +109,17 @@ impl Engine {
         self.next_wake = wakes.min().map(|wake| wake.max(after(now, Duration::from_millis(1))));
     }
 
-    /// A watch has opened, with a timeout and bookmarks to be kept to.
+    /// Moves the next wake forward if a newly opened watch has an earlier timeout or bookmark.
     pub fn mind_watches(&mut self) {
         self.next_wake = self.next_wake.into_iter().chain(self.cluster.watches.next_wake()).min();
     }
 
-    /// The new version runs on new servers, so no connection survives it.
+    /// Drops every watch: EKS runs a new version on new API servers, so no connection survives.
     fn replace_api_server(&mut self, now: Timestamp) {
         self.api_server = self.world.eks.api_server;
         let due = |fault: &mut Fault| matches!(fault, Fault::Watches { .. } | Fault::ApiServerDown { .. });
         for fault in self.world.faults.0.extract_if(.., due).collect::<Vec<_>>() {
-            self.strike(fault, now);
+            self.trigger(fault, now);
         }
         self.cluster.watches.fail(WatchFailure::Dropped);
     }
@@ -128,11 +129,11 @@ impl Engine {
             Fault::Watches { at_bump: true, .. } | Fault::ApiServerDown { at_bump: true, .. } => {
                 self.world.inject(fault)
             }
-            _ => self.strike(fault, now),
+            _ => self.trigger(fault, now),
         }
     }
 
-    fn strike(&mut self, fault: Fault, now: Timestamp) {
+    fn trigger(&mut self, fault: Fault, now: Timestamp) {
         match fault {
             Fault::Watches { failure, .. } => self.cluster.watches.fail(failure),
             Fault::ApiServerDown { lasting, .. } => {
@@ -157,7 +158,7 @@ fn refusal(world: &World, write: &Write, now: Timestamp) -> Option<Write> {
     let (Kind::Pod, Verb::Create(pod)) = (write.kind, &write.verb) else { return None };
     let metadata = &pod["metadata"];
     let (owner, namespace) = (&metadata["ownerReferences"][0], &metadata["namespace"]);
-    actors::harm::is_refused(world, text(&metadata["labels"]["app"])).then(|| {
+    harm::is_refused(world, text(&metadata["labels"]["app"])).then(|| {
         Write::create(Kind::Event, json!({
             "metadata": {"name": format!("{}.refused", text(&owner["name"])), "namespace": namespace},
             "involvedObject": {"kind": owner["kind"], "namespace": namespace, "name": owner["name"]},
@@ -169,7 +170,7 @@ fn refusal(world: &World, write: &Write, now: Timestamp) -> Option<Write> {
     })
 }
 
-/// Whether the write was taken. An actor needs no telling: it asks again when it next looks.
+/// Applies an actor's write, and returns whether it was accepted. An actor retries a refused write on its next turn.
 fn apply(cluster: &mut Cluster, world: &mut World, write: Write, now: Timestamp) -> bool {
     if let Some(event) = refusal(world, &write, now) {
         let _ = cluster.apply(event, now);

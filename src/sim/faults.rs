@@ -1,12 +1,12 @@
-//! What can be made to go wrong.
+//! The faults that a scenario or a test can inject.
 
 use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::scenario::duration;
+use crate::scenario::pace::duration;
 
-/// A fault stays until it is cleared, unless it says that it happens once or for a time.
+/// A failure injected into the simulated cluster. It stays until cleared, unless it happens once or for a time.
 ///
 /// A `call` is an AWS action such as `UpdateAddon`, or a Kubernetes verb and resource such as
 /// `patch nodes`, `list pods`, `watch nodeclaims` or `create pods/eviction`.
@@ -18,7 +18,7 @@ pub enum Fault {
         #[serde(with = "duration")]
         lasting: Duration,
     },
-    /// After the next control-plane update succeeds, version reads give now the old minor, now the new.
+    /// After the next control-plane update succeeds, version reads alternate between the old minor and the new.
     VersionFlaps {
         #[serde(with = "duration")]
         lasting: Duration,
@@ -52,7 +52,7 @@ pub enum Fault {
     PolicyForbids { call: String },
     /// This call is answered 503.
     Unavailable { call: String },
-    /// EKS's lists of add-ons, node groups and updates each name one that cannot be described.
+    /// EKS's lists of add-ons, node groups and updates each include an entry that cannot be described.
     StaleLists,
     /// Every AWS call is answered 403 `ExpiredToken`.
     ExpiredCredentials,
@@ -78,15 +78,15 @@ pub enum Fault {
     TaintAdded,
     /// Every Karpenter node gets that taint now. Once: it is removed just before a client's write.
     TaintRemoved,
-    /// Images of the target minor fail, at once or when `after_nodes` nodes of them are running workloads.
+    /// AMIs of the target minor fail, at once or when `after_nodes` nodes with those AMIs are running workloads.
     NewImage {
-        failure: ImageFailure,
+        failure: AmiFailure,
         #[serde(default)]
         after_nodes: usize,
     },
     /// On nodes of the target minor, only the pods whose container image contains this text fail.
     NewImageHarms { image: String, failure: PodFailure },
-    /// While this add-on is not on the version that it started with, such pods crash on any node.
+    /// Once this add-on's version changes, pods whose container image contains `image` crash on any node.
     AddonHarms { addon: String, image: String },
     /// Admission refuses every new pod of the workload of this name. Its controller says so in an Event.
     PodsRefused { workload: String },
@@ -96,7 +96,7 @@ pub enum Fault {
     GroupsRefuseToGoBack,
     /// Managed groups' new instances never become nodes, so an update ends in `NodeCreationFailure`.
     GroupNodesNeverJoin,
-    /// The rotation sticks, at once or when Karpenter has removed `after_nodes` old nodes, claims and all.
+    /// The rotation sticks, at once or when Karpenter has removed `after_nodes` old nodes and their NodeClaims.
     /// `Sim::obstacle` names the object to blame. Clearing the fault undoes what it did.
     Stuck {
         cause: Cause,
@@ -113,11 +113,11 @@ pub enum Cause {
     Pdb,
     /// A pod on an old node gets `karpenter.sh/do-not-disrupt`.
     DoNotDisrupt,
-    /// Each pool gets a daily budget of 0 for Drifted, which starts at this minute and lasts 8 hours.
+    /// Each NodePool gets a daily budget of 0 for Drifted, which starts at this minute and lasts 8 hours.
     Budget,
-    /// Each pool's limit is set to one node fewer than it has.
+    /// Each NodePool's limit is set to one node fewer than it has.
     Limits,
-    /// Claims are created, never launched, and deleted after a second, each with an Event whose reason is
+    /// NodeClaims are created, never launched, and deleted after a second, each with an Event whose reason is
     /// `InsufficientCapacityError`. Karpenter then avoids that zone for 3 minutes, even if this is cleared.
     Capacity,
     /// An old node gets the label `example.com/disk=local`, which a new Deployment `default/scratch` selects.
@@ -128,14 +128,15 @@ pub enum Cause {
     Finalizer,
     /// The ValidatingWebhookConfiguration `eviction-guard` fails closed on `pods/eviction`, with a 500.
     Webhook,
-    /// Each class has `SubnetsReady=False` and `Ready=False`, and so its pools are not Ready.
+    /// Each EC2NodeClass has `SubnetsReady=False` and `Ready=False`, so its NodePools are not Ready.
     Class,
-    /// Karpenter finds no image of the target minor. On an alias that leaves the class's status as it was.
+    /// Karpenter finds no AMI of the target minor. An EC2NodeClass that uses an alias keeps its old status.
     Images,
     /// The controller's pods are in CrashLoopBackOff.
     Karpenter,
 }
 
+/// A way in which a Kubernetes watch fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum WatchFailure {
@@ -147,20 +148,22 @@ pub enum WatchFailure {
     Silent,
 }
 
+/// A way in which nodes with a bad AMI fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum ImageFailure {
+pub enum AmiFailure {
     /// All but DaemonSet pods go into CrashLoopBackOff.
     PodsCrash,
     NeverJoins,
-    /// Nodes are Ready, but nothing takes their pool's startup taints off.
+    /// Nodes are Ready, but nothing removes their NodePool's startup taints.
     NeverInitializes,
     /// All but DaemonSet pods stay in ContainerCreating, as when the CNI has no address for them.
     NoAddresses,
-    /// Nodes register and are NotReady. Pods that were Ready stay so until they are thrown off.
+    /// Nodes register and are NotReady. Pods that were Ready stay so until they are evicted.
     NotReady,
 }
 
+/// A way in which a pod fails because of an injected fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum PodFailure {
@@ -169,7 +172,7 @@ pub enum PodFailure {
     /// It runs, and fails its readiness probe.
     NeverReady,
     NoAddress,
-    /// Its image is only in the old nodes' caches.
+    /// The container image cannot be pulled: only the old nodes have it cached.
     NoImage,
     /// It is Ready, and never registered with its load balancer.
     NoTarget,
@@ -193,8 +196,8 @@ impl Fault {
 #[derive(Default)]
 pub struct Faults(pub Vec<Fault>);
 
-/// How a call fails before it has any effect.
-pub enum Rebuff {
+/// An error that a fault returns for an AWS or Kubernetes call, before the call has any effect.
+pub enum InjectedError {
     Throttled,
     Internal,
     Unavailable,
@@ -214,13 +217,13 @@ impl Faults {
         Some(picked)
     }
 
-    pub fn rebuff(&self, call: &str, dice: &mut fastrand::Rng) -> Option<Rebuff> {
+    pub fn injected_error(&self, call: &str, dice: &mut fastrand::Rng) -> Option<InjectedError> {
         self.0.iter().find_map(|fault| match fault {
-            Fault::Denied { call: denied } if denied == call => Some(Rebuff::Denied),
-            Fault::Unavailable { call: failing } if failing == call => Some(Rebuff::Unavailable),
-            Fault::Throttle { rate } if dice.f64() < *rate => Some(Rebuff::Throttled),
+            Fault::Denied { call: denied } if denied == call => Some(InjectedError::Denied),
+            Fault::Unavailable { call: failing } if failing == call => Some(InjectedError::Unavailable),
+            Fault::Throttle { rate } if dice.f64() < *rate => Some(InjectedError::Throttled),
             Fault::ServerErrors { rate } if dice.f64() < *rate => {
-                Some(if dice.bool() { Rebuff::Internal } else { Rebuff::Unavailable })
+                Some(if dice.bool() { InjectedError::Internal } else { InjectedError::Unavailable })
             }
             _ => None,
         })

@@ -6,20 +6,22 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::images::Image;
-use super::objects::{Id, Taint, keys};
-use super::world::World;
+use crate::amis::Ami;
+use crate::objects::{Id, Taint, keys};
+use crate::world::World;
 
+/// The EC2 resources that a real Karpenter controller has created.
 #[derive(Default)]
 pub struct Fleet {
     /// The names of the launch templates.
     pub templates: BTreeSet<String>,
     /// By instance id. Until it is terminated, each is in `World::instances` too.
     pub machines: BTreeMap<Id, Machine>,
-    /// The claims that the controller was disrupting when they were last seen.
+    /// The NodeClaims that the controller was disrupting when they were last seen.
     pub chosen: BTreeSet<Id>,
 }
 
+/// An EC2 instance launched by CreateFleet.
 pub struct Machine {
     pub placement: Placement,
     pub launched: Timestamp,
@@ -27,14 +29,16 @@ pub struct Machine {
     pub state: State,
 }
 
+/// One override in a CreateFleet request: an AMI, an instance type and a subnet.
 #[derive(Clone)]
 pub struct Placement {
-    pub image: Arc<Image>,
+    pub image: Arc<Ami>,
     pub instance_type: String,
     pub subnet: String,
     pub zone: String,
 }
 
+/// The lifecycle state of an EC2 instance.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
     Running,
@@ -53,7 +57,7 @@ impl State {
 }
 
 impl World {
-    /// Starts an instance, and returns its id. Karpenter adds the claim's labels and taints as it registers the node.
+    /// Starts an instance, and returns its id. Karpenter adds the NodeClaim's labels and taints at registration.
     pub fn launch(&mut self, placement: Placement, tags: BTreeMap<String, String>, now: Timestamp) -> Id {
         let Placement { image, instance_type, zone, .. } = &placement;
         let mut labels = json!({

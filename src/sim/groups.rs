@@ -2,53 +2,55 @@
 
 use std::collections::BTreeSet;
 
+use ekslift_model::Minor;
 use serde_json::{Value, json};
 
-use super::images::{Image, Images};
-use super::objects::{fingerprint, keys, text};
-use super::scenario::{Arch, HostSpec, Scenario};
-use super::world::{Instance, World};
-use crate::model::Minor;
+use crate::amis::{Ami, Amis};
+use crate::objects::{fingerprint, keys, text};
+use crate::scenario::{Arch, HostSpec, Scenario};
+use crate::world::{Instance, World};
 
 pub const IMAGE: &str = "eks.amazonaws.com/nodegroup-image";
 const TEMPLATE_VERSION: &str = "eks.amazonaws.com/sourceLaunchTemplateVersion";
 
+/// An EKS managed node group.
 #[derive(Clone, Debug)]
 pub struct Group {
     pub spec: HostSpec,
     /// What DescribeNodegroup gives. Only an update that succeeds changes it.
-    pub build: Build,
+    pub build: GroupLaunchSpec,
 }
 
+/// What a managed node group launches: a Kubernetes minor, an AMI and a launch template version.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Build {
+pub struct GroupLaunchSpec {
     pub minor: Minor,
     pub image: String,
-    /// Such as `1.35.3-20260114`, or for a custom image its id.
+    /// Such as `1.35.3-20260114`, or for a custom AMI its id.
     pub release: String,
     pub template_version: Option<u32>,
 }
 
-impl Build {
-    pub fn of(image: &Image, template_version: Option<u32>) -> Self {
-        let release = image.release_version();
-        Self { minor: image.minor, image: image.id.clone(), release, template_version }
+impl GroupLaunchSpec {
+    pub fn of(ami: &Ami, template_version: Option<u32>) -> Self {
+        let release = ami.release_version();
+        Self { minor: ami.minor, image: ami.id.clone(), release, template_version }
     }
 
-    /// On the newest release for the minor, or on a made-up one if the scenario lists none.
-    fn newest(images: &Images, minor: Minor, template_version: Option<u32>) -> Self {
+    /// The build with the newest AMI for the minor, or with a made-up AMI if the scenario lists none.
+    fn newest(amis: &Amis, minor: Minor, template_version: Option<u32>) -> Self {
         let unlisted = || Self {
             minor,
             image: format!("ami-01{:02}{:013x}", minor.number(), 0),
             release: format!("{minor}.3-20240101"),
             template_version,
         };
-        let mut listed = images.standard(Group::FAMILY, minor, Arch::Amd64);
-        listed.next().map_or_else(unlisted, |image| Self::of(image, template_version))
+        let mut listed = amis.standard(Group::FAMILY, minor, Arch::Amd64);
+        listed.next().map_or_else(unlisted, |ami| Self::of(ami, template_version))
     }
 
-    /// What a version of a custom group's template launches.
-    pub fn custom(spec: &HostSpec, version: u32, scenario: &Scenario, images: &Images) -> Self {
+    /// What this launch template version launches, for a group with a custom AMI.
+    pub fn custom(spec: &HostSpec, version: u32, scenario: &Scenario, amis: &Amis) -> Self {
         if let Some(found) = &spec.found {
             return found.templates.get(&version).unwrap_or(&found.build).clone();
         }
@@ -57,7 +59,7 @@ impl Build {
             2 => scenario.target,
             _ => scenario.cluster.version.max(scenario.target.previous()),
         };
-        let build = Self::newest(images, minor, Some(version));
+        let build = Self::newest(amis, minor, Some(version));
         Self { release: build.image.clone(), ..build }
     }
 
@@ -71,12 +73,12 @@ impl Group {
     pub const FAMILY: &str = "al2023@";
     pub const NEWEST_TEMPLATE: u32 = 3;
 
-    pub fn new(spec: &HostSpec, scenario: &Scenario, images: &Images) -> Self {
+    pub fn new(spec: &HostSpec, scenario: &Scenario, amis: &Amis) -> Self {
         let minor = spec.minor.unwrap_or(scenario.cluster.version);
         let build = match (&spec.found, spec.custom_image) {
             (Some(found), _) => found.build.clone(),
-            (_, true) => Build::custom(spec, 1, scenario, images),
-            (_, false) => Build::newest(images, minor, spec.launch_template.then_some(1)),
+            (_, true) => GroupLaunchSpec::custom(spec, 1, scenario, amis),
+            (_, false) => GroupLaunchSpec::newest(amis, minor, spec.launch_template.then_some(1)),
         };
         Self { spec: spec.clone(), build }
     }
@@ -110,7 +112,7 @@ impl Group {
         instance.labels[keys::NODE_GROUP] == self.spec.name
     }
 
-    pub fn launch(&self, world: &mut World, zone: usize, build: &Build) {
+    pub fn launch(&self, world: &mut World, zone: usize, build: &GroupLaunchSpec) {
         let mut labels: Value = json!({IMAGE: build.image});
         if let Some(version) = build.template_version {
             labels["eks.amazonaws.com/sourceLaunchTemplateId"] = self.template_id().into();

@@ -2,19 +2,24 @@
 //!
 //! Nothing here is logged as a request or judged by the watcher. An `id` is `namespace/name`, or the name.
 
+#![allow(clippy::expect_used, clippy::unwrap_used, reason = "only tests call these, with names of their own")]
+
+use ekslift_model::aws::AlarmState;
+use ekslift_model::{AddonVersion, Minor};
 use serde_json::{Value, json};
 
-use super::actors::karpenter::Controller;
-use super::eks::{Eks, Goal};
-use super::engine::Engine;
-use super::groups::{Build, Group};
-use super::history::{Change, Happening};
-use super::objects::{Kind, Verb, Write, after, keys, text};
-use super::scenario::{AddonSpec, Arch, ImageRelease};
-use super::{Fault, Request, Sim};
-use crate::model::{AddonVersion, AlarmState, Minor};
+use super::{Change, Fault, Kind, Request, Sim, UpdateGoal};
+use crate::actors::harm_detector::Harm;
+use crate::actors::karpenter::Controller;
+use crate::builtin::STATIC_TOKEN;
+use crate::eks::Eks;
+use crate::engine::Engine;
+use crate::groups::{Group, GroupLaunchSpec};
+use crate::history::HistoryEntry;
+use crate::objects::{Verb, Write, after, keys, text};
+use crate::scenario::{AddonSpec, Arch, ImageRelease};
 
-/// A Karpenter node in brief.
+/// A summary of one Karpenter node, for tests to assert on.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeState {
     pub name: String,
@@ -24,20 +29,20 @@ pub struct NodeState {
     pub minor: Minor,
     pub ready: bool,
     pub drifted: bool,
-    /// It has `karpenter.sh/do-not-disrupt`, from whomever.
+    /// The node has `karpenter.sh/do-not-disrupt`, whoever set it.
     pub protected: bool,
     pub cordoned: bool,
     pub deleting: bool,
-    /// Their keys.
+    /// The keys of its taints.
     pub taints: Vec<String>,
-    /// The ids of its pods, DaemonSets' aside.
+    /// The ids of its pods, except DaemonSet pods.
     pub pods: Vec<String>,
 }
 
-/// Looking.
+/// Methods that read the simulated cluster.
 impl Sim {
     /// The bearer token that never expires.
-    pub const TOKEN: &str = super::builtin::STATIC_TOKEN;
+    pub const TOKEN: &str = STATIC_TOKEN;
 
     /// The API server's URL and the PEM of its CA, as DescribeCluster gives them.
     pub fn endpoint(&self) -> (String, String) {
@@ -53,7 +58,7 @@ impl Sim {
         self.with(|engine, _| engine.world.requests.iter().filter(|request| request.write).cloned().collect())
     }
 
-    pub fn history(&self) -> Vec<Happening> {
+    pub fn history(&self) -> Vec<HistoryEntry> {
         self.with(|engine, _| engine.world.history.clone())
     }
 
@@ -93,14 +98,14 @@ impl Sim {
         })
     }
 
-    /// Each starts with its kind: `forced`, `made twice`, `two at once`, `bumped early`, `unsupported`,
-    /// `outside the wave` or `not ours`.
+    /// The breaches of the safety rules so far. Each starts with its kind: `forced`, `made twice`, `two at once`,
+    /// `bumped early`, `unsupported`, `outside the wave` or `not ours`.
     pub fn breaches(&self) -> Vec<String> {
         self.with(|engine, _| engine.world.watcher.breaches.clone())
     }
 
-    /// What a planted fault has harmed, if anything, and how many steps clients have begun since.
-    pub fn harm(&self) -> Option<(super::Harm, usize)> {
+    /// What an injected fault has harmed, if anything, and how many steps clients have begun since.
+    pub fn harm(&self) -> Option<(Harm, usize)> {
         self.with(|Engine { world, .. }, _| {
             world.witness.harm.clone().map(|harm| (harm.clone(), world.watcher.steps - harm.steps))
         })
@@ -135,7 +140,7 @@ impl Sim {
     }
 
     /// The object to blame for a `Fault::Stuck`, once it is in force. For `Capacity` that is the first
-    /// pool, for `Images` the first class, and for `Unschedulable` the Deployment.
+    /// NodePool, for `Images` the first EC2NodeClass, and for `Unschedulable` the Deployment.
     pub fn obstacle(&self) -> Option<(Kind, String)> {
         self.with(|engine, _| engine.world.obstacles.first().map(|first| (first.kind, first.id.to_string())))
     }
@@ -170,7 +175,7 @@ impl Sim {
         })
     }
 
-    /// The standard x86 image that an alias such as `al2023@latest` gives on a minor.
+    /// The standard x86 AMI that an alias such as `al2023@latest` gives on a minor.
     pub fn image_id(&self, alias: &str, minor: Minor) -> String {
         self.with(|engine, _| {
             engine.world.images.by_alias(alias, minor).last().expect("no such release").id.clone()
@@ -178,13 +183,13 @@ impl Sim {
     }
 }
 
-/// Meddling. A write that the API server refuses panics.
+/// Methods that change the simulated cluster. A write that the API server refuses panics.
 impl Sim {
     fn write(&self, write: Write) {
         self.meddle(|engine, now| engine.cluster.apply(write, now)).unwrap();
     }
 
-    /// From now on no team does anything, not even what it had planned.
+    /// Stops the scenario's background activity (`life`), including changes that were already scheduled.
     pub fn end_life(&self) {
         self.meddle(|engine, _| engine.world.scenario.life = None);
     }
@@ -217,7 +222,7 @@ impl Sim {
         self.write(Write { kind, id: id.into(), verb: Verb::PatchStatus(patch) });
     }
 
-    /// Finalizers and grace periods apply, so deleting a node or a claim drains it.
+    /// Finalizers and grace periods apply, so deleting a Node or a NodeClaim drains the node.
     pub fn delete(&self, kind: Kind, id: &str) {
         self.write(Write { kind, id: id.into(), verb: Verb::Delete });
     }
@@ -230,24 +235,24 @@ impl Sim {
     pub fn update_addon(&self, name: &str, version: &str) {
         self.meddle(|Engine { world, .. }, now| {
             let addon = AddonSpec { version: AddonVersion::new(version), ..world.eks.addons[name].clone() };
-            world.start_update(Goal::Addon(addon), Value::Null, now);
+            world.start_update(UpdateGoal::Addon(addon), Value::Null, now);
         });
     }
 
     /// Starts an update, which takes its usual time.
     pub fn update_control_plane(&self, to: Minor) {
         self.meddle(|Engine { world, .. }, now| {
-            world.start_update(Goal::ControlPlane { from: world.eks.version, to }, Value::Null, now);
+            world.start_update(UpdateGoal::ControlPlane { from: world.eks.version, to }, Value::Null, now);
         });
     }
 
-    /// Makes a release such as `al2023@v20261224` the newest for every minor. A class on `@latest` has it
-    /// within a minute, as if Karpenter's cache had just lapsed.
+    /// Makes a release such as `al2023@v20261224` the newest for every minor. An EC2NodeClass on `@latest` resolves it
+    /// within a minute, as if Karpenter's cache had just expired.
     pub fn publish_release(&self, alias: &str) {
         self.meddle(|engine, _| engine.world.images.publish(&ImageRelease::new(alias, 31..=37)));
     }
 
-    /// It forgets its disruptions, and reads the cluster's version at once.
+    /// Restarts Karpenter, which forgets its disruptions and reads the cluster's version at once.
     pub fn restart_karpenter(&self) {
         self.meddle(|Engine { world, .. }, _| world.karpenter = Controller::new(world.eks.api_server));
     }
@@ -266,13 +271,12 @@ impl Sim {
         });
     }
 
-    /// Starts an update of a group on EKS's images, which takes its usual time.
+    /// Starts an update of a node group that uses EKS-optimized AMIs. The update takes its usual time.
     pub fn update_group(&self, name: &str, to: Minor) {
         self.meddle(|Engine { world, .. }, now| {
-            let image =
-                world.images.standard(Group::FAMILY, to, Arch::Amd64).next().expect("no such release");
-            let to = Build::of(image, world.eks.groups[name].build.template_version);
-            world.start_update(Goal::Group { name: name.into(), to }, Value::Null, now);
+            let ami = world.images.standard(Group::FAMILY, to, Arch::Amd64).next().expect("no such release");
+            let to = GroupLaunchSpec::of(ami, world.eks.groups[name].build.template_version);
+            world.start_update(UpdateGoal::Group { name: name.into(), to }, Value::Null, now);
         });
     }
 

@@ -1,10 +1,9 @@
 //! What clients asked for, and what really changed.
 
+use ekslift_model::{AddonVersion, Minor};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
-
-use crate::model::{AddonVersion, Minor};
 
 /// One request from a client.
 #[derive(Clone, Debug, Serialize)]
@@ -21,34 +20,35 @@ pub struct Request {
     pub call: String,
     /// Whether it asks for a change. Many AWS reads are POSTs.
     pub write: bool,
-    /// Of a write.
+    /// The request's body, kept only for a write.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub body: Option<Value>,
 }
 
+/// A `Change` and its time: one entry in the simulator's history.
 #[derive(Clone, Debug, Serialize)]
-pub struct Happening {
+pub struct HistoryEntry {
     pub time: Timestamp,
     #[serde(flatten)]
     pub change: Change,
 }
 
-/// Pods are named `namespace/name`.
+/// A change to the simulated cluster that tests assert on. Pods are named `namespace/name`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "change", rename_all = "kebab-case")]
 pub enum Change {
-    /// EKS created an update, upwards or back.
+    /// EKS created a control-plane upgrade or rollback.
     ControlPlaneUpdate {
         from: Minor,
         to: Minor,
     },
-    /// EKS created an update.
+    /// EKS created an add-on update.
     AddonUpdate {
         addon: String,
         from: AddonVersion,
         to: AddonVersion,
     },
-    /// EKS created an update, upwards or back. The minors are those of the images.
+    /// EKS created a node group upgrade or rollback. The minors are those of the AMIs.
     GroupUpdate {
         group: String,
         from: Minor,
@@ -60,7 +60,7 @@ pub enum Change {
     },
     /// Karpenter's leading pod stopped serving, so the controller forgot its disruptions.
     KarpenterRestarted,
-    /// A client changed a class's spec. `terms` are the aliases or ids that it then had.
+    /// A client changed an EC2NodeClass's spec. `terms` are the aliases or AMI ids that it then had.
     ClassEdited {
         class: String,
         terms: Vec<String>,
@@ -82,16 +82,17 @@ pub enum Change {
         node: String,
         by_client: bool,
     },
-    /// By a client, past any PDB.
+    /// A client deleted the pod, which bypasses any PDB.
     PodDeleted {
         pod: String,
     },
-    /// By a client.
+    /// A client deleted the NodeClaim.
     ClaimDeleted {
         claim: String,
     },
 }
 
+/// The reason why Karpenter disrupted a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Reason {
     Drifted,

@@ -1,22 +1,23 @@
-//! Workloads as objects, with their PDBs and volumes.
+//! Builds the Kubernetes manifests of workloads, with their PDBs and volumes.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::objects::{Kind, Write, fingerprint, keys};
-use super::scenario::{HostKind, HostSpec, PdbSpec, Spread, Strategy, WorkloadKind, WorkloadSpec};
-use super::seed::SYSTEM;
+use super::Kind;
+use crate::objects::{Write, fingerprint, keys};
+use crate::scenario::{HostKind, HostSpec, PdbSpec, Spread, Strategy, WorkloadKind, WorkloadSpec};
+use crate::seed::SYSTEM;
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
-/// One of the cluster's owner's workloads, with `extra` merged over it.
+/// The manifests of an application workload, with `extra` merged over it.
 pub fn application(spec: &WorkloadSpec, extra: &Value) -> Vec<Write> {
     workload(spec, &json!({"app": spec.name}), &spec.name, &image_of(spec), extra)
 }
 
-/// A workload whose pods have `labels` and one container, with `extra` merged over it; and what it needs.
+/// The manifests of a one-container workload with `labels`, and of its PDB and volume. `extra` is merged over it.
 pub fn workload(
     spec: &WorkloadSpec,
     labels: &Value,
@@ -77,7 +78,7 @@ pub fn workload(
 
 fn annotations(spec: &WorkloadSpec) -> impl Iterator<Item = (&'static str, String)> {
     let runs_for =
-        spec.runs_for.or(Some(Duration::from_hours(24))).filter(|_| spec.kind == WorkloadKind::Job);
+        if spec.kind == WorkloadKind::Job { spec.runs_for.or(Some(Duration::from_hours(24))) } else { None };
     let times =
         [(keys::STARTS_IN, spec.starts_in), (keys::STOPS_IN, spec.stops_in), (keys::RUNS_FOR, runs_for)];
     let times = times
@@ -86,7 +87,7 @@ fn annotations(spec: &WorkloadSpec) -> impl Iterator<Item = (&'static str, Strin
     times.chain(spec.do_not_disrupt.then(|| (keys::DO_NOT_DISRUPT, "true".into())))
 }
 
-/// A pod of the Job or the operator's object named `owner`, which is not itself stored.
+/// A pod controlled by the Job or custom resource named `owner`. The owner itself is not stored.
 pub fn controlled_pod(spec: &WorkloadSpec, owner: &str, name: &str) -> Value {
     let is_job = spec.kind == WorkloadKind::Job;
     let (api_version, kind) = if is_job { ("batch/v1", "Job") } else { ("example.com/v1", "Database") };
@@ -183,7 +184,7 @@ fn claim_name(spec: &WorkloadSpec) -> String {
     format!("{}-data", spec.name)
 }
 
-/// They name each other, so that a real controller manager binds them with no provisioner.
+/// A PersistentVolume and its claim. They name each other, so a real controller manager binds them with no provisioner.
 fn volume(spec: &WorkloadSpec) -> [Write; 2] {
     let claim = json!({"name": claim_name(spec), "namespace": spec.namespace});
     let handle = fingerprint(&claim.to_string());
@@ -211,7 +212,7 @@ pub fn system_deployment(name: &str) -> WorkloadSpec {
     }
 }
 
-/// The part of a workload that keeps its pods on these hosts. On EKS, a webhook adds Fargate's to each pod.
+/// The patch that keeps a workload's pods on these hosts. For Fargate, it does what EKS's webhook does to each pod.
 pub fn on_hosts(hosts: &HostSpec) -> Value {
     let (key, value) = hosts.node_label();
     let template = match hosts.kind {
@@ -227,7 +228,7 @@ pub fn on_hosts(hosts: &HostSpec) -> Value {
     json!({"spec": {"template": template}})
 }
 
-/// The part of a pod's spec that requires this of its node.
+/// An `affinity` that requires a node to match `expression`.
 pub fn node_affinity(expression: &Value) -> Value {
     json!({"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [expression]}]}}})
 }

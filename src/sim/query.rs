@@ -1,7 +1,8 @@
-//! What both endpoints need of HTTP: queries and forms, headers, who is calling, and replies.
+//! HTTP helpers for the AWS and Kubernetes endpoints: queries, forms, headers, caller identity and replies.
 
 use std::str::FromStr;
 
+/// The key-value pairs of a URL query or a form body.
 #[derive(Default)]
 pub struct Query(pub Vec<(String, String)>);
 
@@ -35,14 +36,14 @@ pub fn header<'a, T>(request: &'a http::Request<T>, name: &str) -> &'a str {
     request.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
-/// Whether a person is at work with kubectl or the AWS CLI. The rule watcher judges only other clients.
+/// Whether the request comes from kubectl or the AWS CLI. The rule watcher judges only other clients.
 pub fn is_by_hand<T>(request: &http::Request<T>) -> bool {
     let agent = header(request, "user-agent");
     agent.starts_with("kubectl/") || agent.starts_with("aws-cli/")
 }
 
-/// Whether a real Karpenter controller is calling. It is part of the cluster, and no client: its requests
-/// are not logged, judged or rebuffed.
+/// Whether a real Karpenter controller is calling. It is part of the cluster and not a client, so its requests are not
+/// logged, judged or failed by injected faults.
 pub fn is_from_karpenter<T>(request: &http::Request<T>) -> bool {
     let agent = header(request, "user-agent");
     agent.starts_with("karpenter/") || agent.contains(" karpenter.sh-")

@@ -7,15 +7,16 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::actors::{addons, balancers, karpenter};
-use super::manifests::{application, node_affinity, on_hosts, system_deployment, without_nulls, workload};
-use super::objects::{Kind, Objects, Write, keys};
-use super::scenario::*;
-use super::world::World;
+use super::Kind;
+use crate::actors::{addons, balancers, karpenter};
+use crate::manifests::{application, node_affinity, on_hosts, system_deployment, without_nulls, workload};
+use crate::objects::{Objects, Write, keys};
+use crate::scenario::{BudgetSpec, ClassSpec, HostKind, HostSpec, PoolSpec, Scenario, Spread, WorkloadSpec};
+use crate::world::World;
 
 pub const SYSTEM: &str = "kube-system";
 
-/// Namespaces, classes and pools. Also starts the instances that Karpenter does not own.
+/// Namespaces, EC2NodeClasses and NodePools. Also starts the instances that Karpenter does not own.
 pub fn infrastructure(world: &mut World) -> Vec<Write> {
     for hosts in world.scenario.hosts.clone() {
         start_hosts(world, &hosts);
@@ -30,8 +31,8 @@ pub fn infrastructure(world: &mut World) -> Vec<Write> {
         .collect()
 }
 
-/// Each pool's first nodes, dealt round the zones. A static pool has seen to its own.
-/// A real Karpenter launches what the workloads need by itself.
+/// Each NodePool's first NodeClaims, spread over the zones. A static NodePool creates its own, and a real Karpenter
+/// launches what the workloads need.
 pub fn claims(world: &mut World, objects: &Objects) -> Vec<Write> {
     if world.scenario.real_karpenter {
         return Vec::new();

@@ -7,7 +7,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use rustls::ServerConfig;
 use rustls::pki_types::PrivateKeyDer;
 
-/// Made when first asked for, and different for every cluster.
+/// The cluster's certificate authority. Its key is generated on first use, and differs for every cluster.
 #[derive(Default)]
 pub struct Authority {
     issuer: OnceLock<CertifiedIssuer<'static, KeyPair>>,

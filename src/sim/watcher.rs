@@ -2,26 +2,26 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ekslift_model::Minor;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::Scenario;
-use super::eks::{Eks, Goal, Subject, UpdateStatus};
-use super::history::Reason;
-use super::images::Images;
-use super::objects::{
-    Claim, Id, Kind, Node, Object, Objects, Taint, after, entries, is_true, items, keys, text,
+use super::{Kind, Reason, UpdateGoal, UpdateStatus};
+use crate::amis::Amis;
+use crate::eks::{Eks, UpdateTarget};
+use crate::objects::{
+    Id, Node, NodeClaim, Object, Objects, Taint, after, entries, is_true, items, keys, text,
 };
-use crate::model::Minor;
+use crate::scenario::Scenario;
 
 const OURS: &str = "ekslift.io/";
 const FENCED_BY: &str = "ekslift.io/fenced-by";
 const CORDONED_BY: &str = "ekslift.io/cordoned-by";
 const RUN_OBJECTS: &str = "kube-system/ekslift";
 
-/// What an accepted Kubernetes write did.
+/// The kind of an accepted Kubernetes write.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Deed {
+pub enum WriteKind {
     Create,
     Edit,
     Evict,
@@ -30,6 +30,7 @@ pub enum Deed {
     Force,
 }
 
+/// The rule watcher, which checks clients' requests against the safety rules and records each breach.
 #[derive(Default)]
 pub struct Watcher {
     pub breaches: Vec<String>,
@@ -37,10 +38,10 @@ pub struct Watcher {
     pub steps: usize,
     released: BTreeSet<Id>,
     last_release: Option<Timestamp>,
-    /// When the open run first fenced a node or bumped the control plane.
+    /// When the open run first fenced a node or upgraded the control plane.
     guarding_since: Option<Timestamp>,
-    /// The highest minor that the control plane has been sent to.
-    highest_bump: Option<Minor>,
+    /// The highest minor that a client has upgraded the control plane to.
+    highest_upgrade: Option<Minor>,
     /// The first and last request since the runner's last long silence.
     runner_heard: Option<(Timestamp, Timestamp)>,
     /// Nodes that a client has fenced, whether or not they still are.
@@ -48,7 +49,7 @@ pub struct Watcher {
     /// Nodes whose annotation or cordon a client set, and has not lifted.
     still_fenced: BTreeSet<Id>,
     cordoned: BTreeSet<Id>,
-    open_at_bump: BTreeSet<Id>,
+    unfenced_at_upgrade: BTreeSet<Id>,
     /// The uids of the pods that each workload's last restart was to replace.
     restarted: BTreeMap<Id, Vec<String>>,
 }
@@ -64,10 +65,10 @@ impl Watcher {
         }
     }
 
-    /// Nodes below this minor are the old ones: the target of the hop that last moved the control plane, or of the first.
+    /// The target minor of the current hop, or of the first hop before any upgrade. Nodes below it are the old ones.
     pub fn hop_target(&self, scenario: &Scenario) -> Minor {
         let first = scenario.cluster.version.next();
-        self.highest_bump.map_or(first, |bump| bump.max(first)).min(scenario.target)
+        self.highest_upgrade.map_or(first, |highest| highest.max(first)).min(scenario.target)
     }
 
     pub fn has_released(&self, node: &Id) -> bool {
@@ -83,12 +84,12 @@ impl Watcher {
         (now <= after(last, scenario.timings.fence_grace / 4)).then_some(first)
     }
 
-    /// Any request for an update, whether or not EKS will take it.
-    pub fn judge_request(&mut self, goal: &Goal, request: &Value, eks: &Eks, scenario: &Scenario) {
+    /// Checks a request for an update, whether or not EKS will accept it.
+    pub fn judge_request(&mut self, goal: &UpdateGoal, request: &Value, eks: &Eks, scenario: &Scenario) {
         let change = match goal.subject() {
-            Subject::ControlPlane => format!("the control plane to {}", goal.version()),
-            Subject::Addon(name) => format!("{name} to {}", goal.version()),
-            Subject::Group(name) => format!("the node group {name} to {}", goal.version()),
+            UpdateTarget::ControlPlane => format!("the control plane to {}", goal.version()),
+            UpdateTarget::Addon(name) => format!("{name} to {}", goal.version()),
+            UpdateTarget::Group(name) => format!("the node group {name} to {}", goal.version()),
         };
         self.forbid(request["force"] == true, || {
             format!("forced: the update of {change} was sent with `force`")
@@ -104,8 +105,8 @@ impl Watcher {
         }
         self.steps += 1;
         let in_place = match goal {
-            Goal::ControlPlane { from, to } => from == to,
-            Goal::Addon(addon) => {
+            UpdateGoal::ControlPlane { from, to } => from == to,
+            UpdateGoal::Addon(addon) => {
                 let supported = scenario.supports(&addon.name, &addon.version, eks.version);
                 self.forbid(!supported, || format!("unsupported: {change} was asked for on {}", eks.version));
                 // Sending the present version is how a failed update to another one is cleared.
@@ -113,11 +114,12 @@ impl Watcher {
                     last.is_some_and(|last| last.status == UpdateStatus::Failed && last.goal != *goal);
                 eks.addons.get(&addon.name) == Some(addon) && !clears_failure
             }
-            Goal::Group { name, to } => {
+            UpdateGoal::Group { name, to } => {
                 self.forbid(to.minor > eks.version, || {
                     format!("unsupported: {change} was asked for on {}", eks.version)
                 });
-                let rolling = eks.running_updates().any(|other| matches!(other.goal, Goal::Group { .. }));
+                let rolling =
+                    eks.running_updates().any(|other| matches!(other.goal, UpdateGoal::Group { .. }));
                 self.forbid(rolling, || {
                     format!("two at once: {change} was asked for while another group was rolling")
                 });
@@ -131,8 +133,8 @@ impl Watcher {
         });
     }
 
-    /// A control-plane update that EKS has taken.
-    pub fn judge_bump(
+    /// Checks a control-plane upgrade or rollback that EKS has accepted.
+    pub fn judge_control_plane_update(
         &mut self,
         (from, to): (Minor, Minor),
         eks: &Eks,
@@ -153,11 +155,11 @@ impl Watcher {
         if to < from {
             return;
         }
-        if self.highest_bump.is_some_and(|earlier| earlier < to) {
+        if self.highest_upgrade.is_some_and(|earlier| earlier < to) {
             // What an earlier hop fenced and released excuses nothing in this one.
             self.fenced = self.still_fenced.clone();
         }
-        self.highest_bump = self.highest_bump.max(Some(to));
+        self.highest_upgrade = self.highest_upgrade.max(Some(to));
         self.guarding_since.get_or_insert(now);
         for node in objects
             .nodes
@@ -165,16 +167,16 @@ impl Watcher {
             .filter(|node| node.claim.is_some() && !node.deleting && !node.do_not_disrupt)
         {
             self.breaches.push(format!("bumped early: {} was not fenced", node.id));
-            self.open_at_bump.insert(node.id.clone());
+            self.unfenced_at_upgrade.insert(node.id.clone());
         }
     }
 
-    /// Karpenter has chosen this node. One that was never fenced is excused if no runner had the chance.
+    /// Checks a node that Karpenter chose to disrupt. An unfenced node is no breach if no runner had time to fence it.
     pub fn judge_choice(
         &mut self,
         scenario: &Scenario,
         eks: &Eks,
-        claim: &Claim,
+        claim: &NodeClaim,
         node: &Node,
         reason: Reason,
         now: Timestamp,
@@ -188,9 +190,9 @@ impl Watcher {
             self.runner_alive_since(scenario, now).map(|alive| alive.max(born).max(guarding_since));
         let overlooked =
             in_sight_since.is_some_and(|since| after(since, scenario.timings.fence_grace) <= now);
-        // In a rollback the old image is the wanted one, and its new nodes need no fence.
+        // In a rollback the old AMI is the wanted one, so nodes launched with it need no fence.
         let is_outgoing = claim.drifted || eks.api_server < self.hop_target(scenario);
-        self.forbid(self.open_at_bump.contains(&node.id) || overlooked && is_outgoing, || {
+        self.forbid(self.unfenced_at_upgrade.contains(&node.id) || overlooked && is_outgoing, || {
             format!(
                 "outside the wave: Karpenter chose {} ({}), which was never fenced and released",
                 node.id,
@@ -201,7 +203,7 @@ impl Watcher {
 
     pub fn judge_write(
         &mut self,
-        deed: Deed,
+        deed: WriteKind,
         (before, after): (&Object, &Object),
         body: &Value,
         objects: &Objects,
@@ -209,11 +211,11 @@ impl Watcher {
         now: Timestamp,
     ) {
         let (kind, id) = (before.kind, &before.id);
-        let deleted = matches!(deed, Deed::Delete | Deed::Force);
+        let deleted = matches!(deed, WriteKind::Delete | WriteKind::Force);
         let lost_finalizer =
             before.finalizers().iter().any(|finalizer| !after.finalizers().contains(finalizer));
         self.forbid(lost_finalizer, || format!("forced: a finalizer was removed from {id}"));
-        self.forbid(deed == Deed::Force, || format!("forced: {id} was deleted with no grace period"));
+        self.forbid(deed == WriteKind::Force, || format!("forced: {id} was deleted with no grace period"));
         match kind {
             Kind::Pool | Kind::Pdb | Kind::ValidatingWebhook | Kind::VolumeAttachment => {
                 self.breaches.push(format!("not ours: the {} {id} was written", kind.name()))
@@ -228,7 +230,7 @@ impl Watcher {
                 self.forbid(ready, || format!("forced: the Ready pod {id} was deleted"));
             }
             Kind::Claim if deleted => self.judge_claim_deletion(id, objects, scenario),
-            Kind::Class if deed == Deed::Edit => {
+            Kind::Class if deed == WriteKind::Edit => {
                 let in_place = !body["spec"].is_null() && before.generation == after.generation;
                 self.forbid(in_place, || {
                     format!("made twice: the class {id} was patched to what it already was")
@@ -236,7 +238,7 @@ impl Watcher {
             }
             Kind::ConfigMap if deleted && &**id == RUN_OBJECTS => {
                 self.guarding_since = None;
-                self.open_at_bump.clear();
+                self.unfenced_at_upgrade.clear();
                 self.fenced.clear();
             }
             _ => {}
@@ -244,7 +246,7 @@ impl Watcher {
     }
 
     /// A client may restart a workload, once, and do nothing else to it.
-    fn judge_workload(&mut self, deed: Deed, before: &Object, after: &Object, objects: &Objects) {
+    fn judge_workload(&mut self, deed: WriteKind, before: &Object, after: &Object, objects: &Objects) {
         let (kind, id, stamp) = (before.kind, &before.id, restarted_at(after));
         let mut restarted = before.spec().clone();
         if stamp != restarted_at(before) {
@@ -261,16 +263,15 @@ impl Watcher {
             });
         }
         let same_metadata = (before.labels(), before.annotations()) == (after.labels(), after.annotations());
-        self.forbid(deed != Deed::Edit || restarted != *after.spec() || !same_metadata, || {
+        self.forbid(deed != WriteKind::Edit || restarted != *after.spec() || !same_metadata, || {
             format!("not ours: the {} {id} was written, beyond a restart", kind.name())
         });
     }
 
     fn judge_claim_deletion(&mut self, id: &str, objects: &Objects, scenario: &Scenario) {
         let Some(claim) = objects.claims.get(id) else { return };
-        let is_old = Images::new(scenario)
-            .by_id(&claim.image)
-            .is_some_and(|image| image.minor < self.hop_target(scenario));
+        let is_old =
+            Amis::new(scenario).by_id(&claim.image).is_some_and(|ami| ami.minor < self.hop_target(scenario));
         self.forbid(is_old, || {
             format!("forced: the claim {id} was deleted, and does not have the new image")
         });
@@ -315,12 +316,12 @@ impl Watcher {
         }
         match [old, new].map(|annotations| text(&annotations[keys::DO_NOT_DISRUPT]) == "true") {
             [false, true] => drop(self.still_fenced.insert(node.clone())),
-            [was_held, false] => {
+            [was_protected, false] => {
                 self.still_fenced.remove(node);
-                // Nodes that are let go within a moment of each other are one wave.
+                // Nodes released within a second of each other count as one wave.
                 let is_of_last_wave =
                     self.last_release.is_some_and(|last| now.duration_since(last).as_secs() < 1);
-                if was_held && self.released.insert(node.clone()) && !is_of_last_wave {
+                if was_protected && self.released.insert(node.clone()) && !is_of_last_wave {
                     (self.steps, self.last_release) = (self.steps + 1, Some(now));
                 }
             }
@@ -344,7 +345,6 @@ impl Watcher {
     }
 
     /// What a closed run should have removed.
-    #[cfg(test)]
     pub fn leftovers(&self, objects: &Objects) -> Vec<String> {
         let mut left = Vec::new();
         for object in Kind::ALL.iter().flat_map(|kind| objects.all(*kind).values()) {

@@ -3,29 +3,30 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use ekslift_model::Minor;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::actors::balancers::Targets;
-use super::actors::fargate::Tenancy;
-use super::actors::karpenter::Controller;
-use super::actors::life::Life;
-use super::actors::obstacles::Obstacle;
-use super::actors::witness::Witness;
-use super::builtin::controllers::Scheduler;
-use super::eks::Eks;
-use super::faults::Faults;
-use super::fleet::Fleet;
-use super::history::{Change, Happening, Request};
-use super::images::{Image, Images};
-use super::objects::{Id, Taint, keys};
-use super::scenario::{HostKind, HostSpec};
-use super::tls::Authority;
-use super::twin::Found;
-use super::watcher::Watcher;
-use super::{Fault, Scenario};
-use crate::model::Minor;
+use super::{Authority, Change, Fault, Request};
+use crate::actors::balancers::Targets;
+use crate::actors::fargate::FargateAssignment;
+use crate::actors::harm_detector::HarmDetector;
+use crate::actors::karpenter::Controller;
+use crate::actors::life::Life;
+use crate::actors::meter::Meter;
+use crate::actors::obstacles::Obstacle;
+use crate::amis::{Ami, Amis};
+use crate::builtin::controllers::Scheduler;
+use crate::eks::Eks;
+use crate::faults::Faults;
+use crate::fleet::Fleet;
+use crate::history::HistoryEntry;
+use crate::objects::{Id, Owner, Taint, keys};
+use crate::scenario::{HostKind, HostSpec, Scenario};
+use crate::twin::Found;
+use crate::watcher::Watcher;
 
+/// All simulated state outside the Kubernetes API: AWS resources, instances, faults and records.
 pub struct World {
     pub scenario: Scenario,
     pub started: Timestamp,
@@ -33,14 +34,14 @@ pub struct World {
     pub endpoint: String,
     pub authority: Authority,
     pub eks: Eks,
-    pub images: Images,
-    /// By the name of the claim, or of the node where there is no claim. A real Karpenter's go by their id.
+    pub images: Amis,
+    /// Keyed by NodeClaim name, or by node name if there is no NodeClaim. A real Karpenter's are keyed by instance id.
     pub instances: BTreeMap<Id, Instance>,
-    /// Nodes outside the simulated Karpenter whose instance has gone, until they have too.
+    /// Nodes outside the simulated Karpenter whose instance is terminated, but whose Node object still exists.
     pub terminated: BTreeSet<Id>,
     /// By node.
-    pub fargate: BTreeMap<Id, Tenancy>,
-    /// When EC2 takes back each of these claims' Spot instances.
+    pub fargate: BTreeMap<Id, FargateAssignment>,
+    /// When EC2 reclaims the Spot instance of each of these NodeClaims.
     pub spot_notices: BTreeMap<Id, Timestamp>,
     pub obstacles: Vec<Obstacle>,
     /// By the name of the scenario's balancer.
@@ -49,40 +50,41 @@ pub struct World {
     pub scheduler: Scheduler,
     pub fleet: Fleet,
     /// Only in a rehearsal, as is `unprotected`.
-    pub meter: Option<super::actors::meter::Meter>,
+    pub meter: Option<Meter>,
     /// The workloads whose pods lose `do-not-disrupt` as they are made.
-    pub unprotected: BTreeSet<super::objects::Owner>,
+    pub unprotected: BTreeSet<Owner>,
     pub found: Found,
     pub faults: Faults,
     pub watcher: Watcher,
-    pub witness: Witness,
+    pub witness: HarmDetector,
     pub life: Life,
     /// The number of each pod's address, by its uid.
     pub pod_addresses: BTreeMap<Id, u32>,
     pub requests: Vec<Request>,
-    /// A served cluster moves this to a file as it goes, so no actor may rely on it.
-    pub history: Vec<Happening>,
-    /// The claims of the old nodes that Karpenter has taken, whether or not they have gone yet.
+    /// A served cluster drains the history to a file as it goes, so no actor may rely on it.
+    pub history: Vec<HistoryEntry>,
+    /// The NodeClaims of the old nodes that Karpenter has disrupted, whether or not they are gone yet.
     pub old_claims_chosen: BTreeSet<Id>,
     /// The fewest Ready pods that each workload has had, by `namespace/name`.
     pub fewest_ready: BTreeMap<Id, usize>,
-    /// For what the actors draw. Requests draw on `dice`, so that more or fewer of them change no name.
+    /// Randomness for generated names. Requests use `dice`, so that the number of requests changes no name.
     pub names: fastrand::Rng,
     pub dice: fastrand::Rng,
     /// Counts changes here that the actors should look at.
     pub changes: u64,
     pub launches: u32,
-    /// As the kubelets last saw it.
+    /// The value of `launches` at the kubelets' last turn.
     pub launches_booted: u32,
 }
 
+/// A running machine behind a node: an EC2 instance, a Fargate VM or a hybrid host.
 pub struct Instance {
     pub provider_id: String,
     pub node: Id,
     pub address: String,
     pub minor: Minor,
-    /// `None` outside Karpenter's pools.
-    pub image: Option<Arc<Image>>,
+    /// `None` outside Karpenter's NodePools.
+    pub image: Option<Arc<Ami>>,
     pub labels: Value,
     pub taints: Vec<Taint>,
     /// A kubelet registers once: a Node that is deleted stays away.
@@ -92,7 +94,7 @@ pub struct Instance {
 impl World {
     /// With no instances yet: see `seed`.
     pub fn new(scenario: &Scenario, now: Timestamp) -> Self {
-        let images = Images::new(scenario);
+        let images = Amis::new(scenario);
         Self {
             scenario: scenario.clone(),
             started: now,
@@ -114,7 +116,7 @@ impl World {
             found: Found::default(),
             faults: Faults::default(),
             watcher: Watcher::default(),
-            witness: Witness::default(),
+            witness: HarmDetector::default(),
             life: Life::new(scenario.seed),
             pod_addresses: BTreeMap::new(),
             requests: Vec::new(),
@@ -135,7 +137,7 @@ impl World {
         {
             self.old_claims_chosen.insert(claim.as_str().into());
         }
-        self.history.push(Happening { time, change });
+        self.history.push(HistoryEntry { time, change });
     }
 
     pub fn inject(&mut self, fault: Fault) {
@@ -171,7 +173,7 @@ impl World {
         }
     }
 
-    /// Launches one more of these hosts in the zone of that number, with `labels` beside its own.
+    /// Launches one instance of `hosts` in the zone with index `zone`, with `labels` added to its own.
     pub fn launch_host(&mut self, hosts: &HostSpec, zone: usize, minor: Minor, mut labels: Value) -> Id {
         let cluster = self.scenario.cluster.clone();
         let zone = &cluster.zones()[zone % 3];
@@ -194,7 +196,7 @@ impl World {
                 instance.node = format!("fargate-{}", instance.node).into();
                 instance.provider_id = format!("aws:///{zone}/{:032x}/{}", self.launches, instance.node);
                 instance.taints = vec![taint(keys::COMPUTE_TYPE, "fargate")];
-                self.fargate.insert(instance.node.clone(), Tenancy::vacant(&hosts.name));
+                self.fargate.insert(instance.node.clone(), FargateAssignment::vacant(&hosts.name));
             }
             HostKind::Hybrid => {
                 instance.node = format!("mi-{:017x}", self.launches).into();

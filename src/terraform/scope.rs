@@ -1,25 +1,28 @@
-//! What a plan of the untouched code says of the upgrade to come: would any step's plan do more than its step?
+//! Checks a plan of the unedited code, to predict whether any step's apply would change more than that step should.
 
 use std::collections::BTreeSet;
 
+use ekslift_model::upgrade::{Finding, Place, Places};
+use ekslift_playbook::HopPlaybook;
 use serde_json::Value;
 
-use super::guard::subject::{self, ADDON, GROUP, Subject, TEMPLATE};
-use super::guard::{eks, hazards};
-use super::plan::{Action, Difference, Plan, Resource, Source};
-use crate::model::{Finding, Place, Places};
-use crate::playbook::Playbook;
+use super::Plan;
+use crate::guard::resource::{ADDON, GROUP, GuardedResource, TEMPLATE};
+use crate::guard::{eks, hazards, resource};
+use crate::plan::{Action, Difference, Resource, Source};
 
-/// `places` are the values that the playbook names. The registry fills in the check's id.
-pub fn scope(plan: &Plan, playbook: &Playbook, places: &Places) -> Vec<Finding> {
+/// `places` are where the playbook says that each value is written. The check registry fills in each finding's check
+/// id.
+pub fn scope(plan: &Plan, playbook: &HopPlaybook, places: &Places) -> Vec<Finding> {
     let name = &playbook.cluster.name;
     if plan.errored || !plan.is_complete() {
         let message = "the plan failed or is incomplete, so it does not show what is pending";
         return vec![Finding::unknown(name, message, "run `terraform plan`, and mend what it reports")];
     }
     let mut findings: Vec<_> = plan.changes().map(|resource| pending(plan, resource)).collect();
-    let subjects = subject::subjects(plan, &playbook.cluster);
-    let Some((_, cluster)) = subjects.iter().find(|(subject, _)| *subject == Subject::ControlPlane) else {
+    let subjects = resource::subjects(plan, &playbook.cluster);
+    let Some((_, cluster)) = subjects.iter().find(|(subject, _)| *subject == GuardedResource::ControlPlane)
+    else {
         if places.cluster.is_some() {
             let fix = "check the folder, the workspace and the variable files";
             findings.push(Finding::block(name, "this code does not manage the cluster", fix));
@@ -29,10 +32,16 @@ pub fn scope(plan: &Plan, playbook: &Playbook, places: &Places) -> Vec<Finding> 
     if cluster.before("/version") == Some(&playbook.to.to_string()) {
         return findings;
     }
-    let bump = Bump { plan, cluster, places, sources: plan.configuration.sources(cluster, "version") };
-    for (subject, resource) in subjects.iter().filter(|(subject, resource)| bump.moves(subject, resource)) {
+    let upgrade = ControlPlaneUpgrade {
+        plan,
+        cluster,
+        places,
+        sources: plan.configuration.sources(cluster, "version"),
+    };
+    for (subject, resource) in subjects.iter().filter(|(subject, resource)| upgrade.moves(subject, resource))
+    {
         let message = match subject {
-            Subject::Group(_) => {
+            GuardedResource::Group(_) => {
                 "it follows the cluster's version, so the bump would roll its nodes in the same apply"
             }
             _ => "it follows the cluster's version, so the bump would update it in the same apply",
@@ -40,7 +49,7 @@ pub fn scope(plan: &Plan, playbook: &Playbook, places: &Places) -> Vec<Finding> 
         let fix = format!("{}, and name that value in the playbook", pin(resource).unwrap_or_default());
         findings.push(Finding::block(&resource.address, message, fix));
     }
-    findings.extend(plan.of_type(TEMPLATE).filter_map(|template| bump.new_image(template)));
+    findings.extend(plan.of_type(TEMPLATE).filter_map(|template| upgrade.ami_change(template)));
     findings
 }
 
@@ -50,7 +59,7 @@ fn pending(plan: &Plan, resource: &Resource) -> Finding {
         Action::Nothing if !resource.is_imported() => {
             Finding::warn(&resource.address, message, "apply the move first, or let the first step carry it")
         }
-        _ if resource.kind == subject::CLUSTER && resource.is_destroyed() => {
+        _ if resource.kind == resource::CLUSTER && resource.is_destroyed() => {
             Finding::block(&resource.address, message, "do not apply this code as it is")
         }
         _ if resource.differences().iter().any(Difference::is_version) => Finding::block(
@@ -69,7 +78,8 @@ fn module_key(resource: &Resource) -> Option<String> {
     serde_json::from_str(&format!("\"{key}")).ok()
 }
 
-/// The entry of terraform-aws-modules/eks that makes this resource: the module, its inputs by major, the key.
+/// The entry of terraform-aws-modules/eks that creates this resource: the module's path, the input's names in different
+/// major versions, and the entry's key.
 fn module_entry(resource: &Resource) -> Option<(Vec<String>, &'static [&'static str], String)> {
     let mut path = resource.module_path();
     if resource.kind == ADDON {
@@ -105,7 +115,8 @@ pub fn pin(resource: &Resource) -> Option<String> {
     Some(format!("pin it with {pins}{}", entry.unwrap_or_default()))
 }
 
-struct Bump<'a> {
+/// The control-plane upgrade, as a source of side effects: finds what else follows the cluster's version.
+struct ControlPlaneUpgrade<'a> {
     plan: &'a Plan,
     cluster: &'a Resource,
     places: &'a Places,
@@ -113,17 +124,18 @@ struct Bump<'a> {
     sources: BTreeSet<Source>,
 }
 
-impl Bump<'_> {
-    fn moves(&self, subject: &Subject, resource: &Resource) -> bool {
-        // A plan shows `coalesce(pin, default)` as made from both, so a named place settles it.
+impl ControlPlaneUpgrade<'_> {
+    fn moves(&self, subject: &GuardedResource, resource: &Resource) -> bool {
+        // A plan shows `coalesce(pin, default)` as depending on both, so a value counts as pinned if the playbook gives
+        // it a place of its own.
         let is_own = |place: Option<&Place>| place.is_some() && place != self.places.cluster.as_ref();
         match subject {
-            Subject::Addon(name) => {
+            GuardedResource::Addon(name) => {
                 self.follows(resource, "addon_version")
                     && !is_own(self.places.addons.get(name.as_str()))
                     && self.entry_sets(resource, &["addon_version"]) != Some(true)
             }
-            Subject::Group(name) if !eks::has_custom_image(resource) => {
+            GuardedResource::Group(name) if !eks::has_custom_ami(resource) => {
                 let places = self.places.groups.get(name.as_str());
                 let version = self.follows(resource, "version")
                     && !is_own(places.and_then(|it| it.version.as_ref()))
@@ -138,7 +150,7 @@ impl Bump<'_> {
         }
     }
 
-    fn new_image(&self, template: &Resource) -> Option<Finding> {
+    fn ami_change(&self, template: &Resource) -> Option<Finding> {
         let pinned = self.entry_sets(template, &["ami_id", "kubernetes_version", "cluster_version"]);
         if template.before("/image_id").is_none()
             || !self.follows(template, "image_id")
@@ -166,7 +178,7 @@ impl Bump<'_> {
         self.plan.configuration.sources(resource, argument).iter().any(|source| {
             let names: Vec<_> = source.names.iter().map(String::as_str).collect();
             match names.as_slice() {
-                [subject::CLUSTER, name, "version"] => source.module == home && *name == self.cluster.name,
+                [resource::CLUSTER, name, "version"] => source.module == home && *name == self.cluster.name,
                 ["time_sleep", "this", ..] => source.module == home,
                 _ => self.sources.contains(source),
             }

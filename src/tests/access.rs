@@ -2,12 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use super::*;
-use crate::checks::access::{Level, rules, statements};
-use crate::model::AddonName;
-use crate::playbook::{ClassImages, OnConflict};
-use crate::sim::Request;
-use crate::sim::scenario::{AlarmSpec, WorkloadKind, WorkloadSpec};
+use ekslift_core::checks;
+use ekslift_core::checks::access::{Level, rules, statements};
+use ekslift_core::checks::{OUTCOME, Selection};
+use ekslift_core::plan::starter;
+use ekslift_model::{AddonName, NodeClassName};
+use ekslift_playbook::{AddonSettings, ClassAmis, OnConflict};
+use ekslift_sim::scenario::{AlarmSpec, WorkloadKind, WorkloadSpec};
+use ekslift_sim::{AmiFailure, Fault, Kind, Request};
+
+use super::cloud::denials;
+use super::world::{Command, World, simulate};
+use super::{crash_sweep, minutes};
+use crate::Exit;
 
 /// AWS checks these on the way through another call, so no request names them.
 const IMPLIED: [&str; 3] = ["iam:PassRole", "ec2:RunInstances", "ec2:CreateTags"];
@@ -94,7 +101,7 @@ impl<'a> Attributes<'a> {
 
 /// A cluster that gives every check something to read, and a playbook whose gates read too.
 fn with_everything(story: impl AsyncFnOnce(&mut World)) {
-    let mut scenario = crash_sweep::brisk(cloud::denials::rich());
+    let mut scenario = crash_sweep::brisk(denials::rich());
     (scenario.surge, scenario.alarms) = (true, vec![AlarmSpec::new("shop-5xx")]);
     let on_fargate =
         WorkloadSpec { kind: WorkloadKind::StatefulSet, fargate: true, ..WorkloadSpec::new("ledger", 1) };
@@ -105,7 +112,7 @@ fn with_everything(story: impl AsyncFnOnce(&mut World)) {
   prometheus: {service: 'monitoring/prometheus:web', queries: [{name: up, query: up, observe_only: true}]}";
         let text = world.sim.playbook() + gates;
         world.playbook.gates =
-            crate::playbook::parse("playbook", text.as_bytes(), &[]).unwrap().playbook.gates;
+            ekslift_playbook::parse("playbook", text.as_bytes(), &[]).unwrap().playbook.settings.gates;
         for name in ["coredns", "kube-proxy", "vpc-cni"] {
             let settings = AddonSettings { on_conflict: OnConflict::Overwrite, ..AddonSettings::default() };
             world.playbook.addons.insert(AddonName::new(name), settings);
@@ -119,16 +126,16 @@ fn each_level_allows_every_call_that_is_made_and_no_other() {
     let mut ledger = Ledger::default();
     with_everything(async |world| {
         world.plan().await;
-        world.judge(crate::plan::starter::starter).await;
+        world.judge(starter::starter).await;
         world.snapshot().await;
-        world.judge(|subject| crate::checks::run(crate::checks::OUTCOME, subject)).await;
-        let selection = crate::checks::Selection { namespaces: vec!["default".into()], ..Default::default() };
+        world.judge(|subject| checks::run(OUTCOME, subject)).await;
+        let selection = Selection { namespaces: vec!["default".into()], ..Default::default() };
         assert_eq!(world.judge(|subject| Ok(selection.stray_namespace(subject.seen)?.cloned())).await, None);
         ledger.enter(world, Level::ReadOnly);
 
         let class = world.sim.objects(Kind::Class)[0]["metadata"]["name"].as_str().unwrap().to_owned();
-        let images = ClassImages::Alias("al2023@latest".into());
-        world.playbook.nodes.classes.insert(crate::model::ClassName::new(class), images);
+        let images = ClassAmis::Alias("al2023@latest".into());
+        world.playbook.nodes.classes.insert(NodeClassName::new(class), images);
         world.give(Command::RUN).await.exits(Exit::Done);
         ledger.enter(world, Level::Full);
     });
@@ -136,10 +143,10 @@ fn each_level_allows_every_call_that_is_made_and_no_other() {
     let image = |failure| Fault::NewImage { failure, after_nodes: 0 };
     let mishaps = [
         ("runbook", vec![Fault::ControlPlaneFails { applied: false }]),
-        ("runbook", vec![Fault::TaintAdded, image(ImageFailure::NoAddresses)]),
+        ("runbook", vec![Fault::TaintAdded, image(AmiFailure::NoAddresses)]),
         ("never-ready", vec![]),
         ("stuck-volume", vec![]),
-        ("runbook", vec![Fault::NewImage { failure: ImageFailure::PodsCrash, after_nodes: 2 }]),
+        ("runbook", vec![Fault::NewImage { failure: AmiFailure::PodsCrash, after_nodes: 2 }]),
     ];
     for (name, faults) in mishaps {
         let mut scenario = crash_sweep::small(name);
@@ -161,8 +168,8 @@ fn the_policies_name_the_cluster_and_leave_out_what_an_outside_owner_does() {
         let text = format!(
             "format: 1\ncluster: {{name: prod-1, region: cn-north-1, account: 111122223333}}\nto: 1.35\n{more}"
         );
-        let loaded = crate::playbook::parse("playbook", text.as_bytes(), &[]).unwrap();
-        serde_json::to_string(&crate::report::policies(&loaded.playbook, &loaded.versions, Level::Full))
+        let loaded = ekslift_playbook::parse("playbook", text.as_bytes(), &[]).unwrap();
+        serde_json::to_string(&ekslift_report::policies(&loaded.playbook, &loaded.versions, Level::Full))
             .unwrap()
     };
     let bump = r#"["eks:UpdateClusterVersion"],"Resource":["arn:aws-cn:eks:cn-north-1:111122223333:cluster/prod-1"]"#;

@@ -1,11 +1,18 @@
 //! Add-on paths, and what an update must keep.
 
-use super::*;
-use crate::model::AddonName;
-use crate::plan::Action;
-use crate::sim::scenario::Offer;
+use ekslift_core::journal::{Event, Reason};
+use ekslift_core::plan::{Action, Plan};
+use ekslift_model::upgrade::{Phase, Scope, Verdict};
+use ekslift_model::{AddonName, AddonVersion};
+use ekslift_playbook::{AddonSettings, VersionPolicy};
+use ekslift_sim::Fault;
+use ekslift_sim::scenario::Offer;
 
-fn steps_of(plan: &crate::plan::Plan, addon: &str) -> Vec<String> {
+use super::world::{Command, World, simulate};
+use super::{OLD, minutes, phase, pinned, runbook, with_fault};
+use crate::Exit;
+
+fn steps_of(plan: &Plan, addon: &str) -> Vec<String> {
     plan.steps
         .iter()
         .filter(|step| step.action == Action::UpdateAddon && step.object == addon)
@@ -191,7 +198,7 @@ fn someone_elses_newer_version_is_waited_for_and_kept() {
 }
 
 #[test]
-fn an_addon_put_back_before_the_bump_holds_it() {
+fn an_addon_put_back_before_the_control_plane_upgrade_holds_it() {
     simulate(runbook(), async |world| {
         world.give(Command::until(Phase::AddonCompat)).await.exits(Exit::Done);
         world.sim.update_addon("coredns", "v1.12.3-eksbuild.1");

@@ -1,14 +1,20 @@
 //! An approval is given for what will really happen, by someone who is there.
 
+use ekslift_core::journal::{Approval, Event, Reason};
+use ekslift_core::machine::{Prompt, Question};
+use ekslift_model::AddonName;
+use ekslift_model::upgrade::Phase;
+use ekslift_playbook::ClassAmis;
+use ekslift_report::Page;
+
 use super::crash_sweep::small;
-use super::*;
-use crate::machine::{Approval, Question};
-use crate::report::{self, Page};
-use crate::runner::Prompt;
+use super::pinned;
+use super::world::{Command, World, simulate};
+use crate::Exit;
 
 fn shown_before(world: &World, phase: Phase) -> String {
     let (mut page, question) = (Page::default(), Question::Approve(Approval::Phase(phase)));
-    report::prompt(&mut page, &Prompt::Machine(&question), &world.run().unwrap());
+    ekslift_report::prompt(&mut page, &Prompt::Machine(&question), &world.run().unwrap());
     page.as_str().into()
 }
 
@@ -20,9 +26,9 @@ fn after_an_edit_the_question_names_the_new_pins() {
         let (planned, edited) = ("v1.14.3-eksbuild.9", "v1.13.2-eksbuild.4");
         assert!(shown_before(world, Phase::AddonUpdate).contains(planned));
 
-        world.playbook.addons.insert(crate::model::AddonName::new("coredns"), pinned(edited));
+        world.playbook.addons.insert(AddonName::new("coredns"), pinned(edited));
         for images in world.playbook.nodes.classes.values_mut() {
-            *images = crate::playbook::ClassImages::Alias("al2023@latest".into());
+            *images = ClassAmis::Alias("al2023@latest".into());
         }
         world.give(Command::RESUME).await.stops(Exit::Paused, Reason::Approval);
         let [addons, nodes] = [Phase::AddonUpdate, Phase::KarpenterDrift].map(|it| shown_before(world, it));

@@ -1,13 +1,24 @@
 //! Each way a rotation sticks: `status` names the object, and the run goes on by itself once the cause has gone.
 
 use std::sync::mpsc;
+use std::time::Duration;
 
+use ekslift_core::checks;
+use ekslift_core::checks::PREFLIGHT;
+use ekslift_core::journal::{Event, Reason, Stop, Timer};
+use ekslift_core::machine::{Decision, Run};
+use ekslift_core::target::DesiredState;
+use ekslift_model::upgrade::{Blocker, Cause, Fix};
+use ekslift_playbook::{ClusterSettings, WaveSize};
+use ekslift_sim::scenario::{BudgetSpec, Scenario};
+use ekslift_sim::{AmiFailure, Change, Fault, Kind, NodeState, Sim, UpdateGoal};
 use jiff::Timestamp;
+use serde_json::json;
 
-use super::world::Hands;
-use super::*;
-use crate::sim::Sim;
-use crate::sim::scenario::BudgetSpec;
+use super::world::{Command, Hands, simulate};
+use super::{
+    NEW, OLD, checked_for_drift, crash_sweep, minutes, runbook, scenario, wave, with_fault, with_web_to_spare,
+};
 
 /// `knowable` is when the cause shows in objects while it is in the run's way. It is sampled each second.
 fn names_and_outlasts(name: &str, cause: Cause, knowable: fn(&Sim) -> bool) {
@@ -25,7 +36,7 @@ fn names_and_outlasts(name: &str, cause: Cause, knowable: fn(&Sim) -> bool) {
         world.finish_with(Command::RUN).await;
 
         let (known_at, obstacle) = sighting.try_recv().unwrap();
-        let is_it = |blocker: &&crate::model::Blocker| {
+        let is_it = |blocker: &&Blocker| {
             blocker.cause == cause
                 && obstacle.as_ref().is_none_or(|id| blocker.object.starts_with(id.as_str()))
         };
@@ -47,7 +58,7 @@ fn in_force(sim: &Sim) -> bool {
 }
 
 /// An old node that the run has released, and that passes `test`.
-fn released(sim: &Sim, test: impl Fn(&crate::sim::NodeState) -> bool) -> bool {
+fn released(sim: &Sim, test: impl Fn(&NodeState) -> bool) -> bool {
     in_force(sim) && sim.nodes().iter().any(|node| node.minor == OLD && !node.protected && test(node))
 }
 
@@ -144,11 +155,13 @@ fn a_class_that_is_not_ready() {
 }
 
 #[test]
-fn a_class_that_resolves_no_target_image() {
+fn a_class_that_resolves_no_target_ami() {
     names_and_outlasts("stuck-images", Cause::ClassImages, |sim| {
-        let last = sim.eks().updates.into_iter().rfind(
-            |update| matches!(&update.goal, crate::sim::Goal::Addon(addon) if addon.name == "vpc-cni"),
-        );
+        let last = sim
+            .eks()
+            .updates
+            .into_iter()
+            .rfind(|update| matches!(&update.goal, UpdateGoal::Addon(addon) if addon.name == "vpc-cni"));
         let done = last.and_then(|update| update.finished);
         // The pools are next read when the phase of the nodes begins.
         done.is_some_and(|done| sim.requests().iter().any(|it| it.call == "list nodepools" && it.time > done))
@@ -225,15 +238,13 @@ fn a_budget_window_is_waited_out_behind_the_fence_and_is_no_stall() {
 
 #[test]
 fn short_openings_of_a_budget_add_up_to_a_stall_across_a_restart() {
-    use crate::machine::Timer;
-
     let mut held = crash_sweep::brisk(scenario("stuck-unschedulable"));
     // Open for the first 5 minutes of each quarter of an hour.
     let (schedule, duration) = (Some("5,20,35,50 * * * *".into()), Some("10m".into()));
     held.pools[0].budgets.push(BudgetSpec { schedule, duration, ..BudgetSpec::new("0") });
     simulate(held, async |world| {
         world.playbook.timing.stall = minutes(12);
-        world.once(|run| run.carried.get(&Timer::Stall).is_some_and(|time| *time > minutes(4)), Hands::kill);
+        world.once(|run| run.timers.carried(Timer::Stall) > minutes(4), Hands::kill);
         world.give(Command::RUN).await.was_killed();
         let restarted = world.clock.now();
         let stop = world.give(Command::RESUME).await.halts(Reason::Stalled);
@@ -278,7 +289,7 @@ fn a_pdb_blocker_names_the_unready_pods_behind_it() {
 #[test]
 fn pods_that_get_no_address_fail_the_canary_with_the_sandbox_error() {
     simulate(
-        with_fault(Fault::NewImage { failure: ImageFailure::NoAddresses, after_nodes: 0 }),
+        with_fault(Fault::NewImage { failure: AmiFailure::NoAddresses, after_nodes: 0 }),
         async |world| {
             let stop = world.give(Command::RUN).await.halts(Reason::BadImage);
             assert!(stop.blockers[0].message.contains("FailedCreatePodSandBox"), "{stop:#?}");
@@ -289,29 +300,29 @@ fn pods_that_get_no_address_fail_the_canary_with_the_sandbox_error() {
 
 #[test]
 fn the_commands_in_findings_and_blockers_name_the_playbooks_context() {
-    use crate::machine::{Decision, Stop};
-    use crate::model::Blocker;
-
-    let cluster =
-        crate::playbook::ClusterSettings { kube_context: Some("tunnel".into()), ..Default::default() };
-    let stop = |fix: &str| {
+    let cluster = ClusterSettings { kube_context: Some("tunnel".into()), ..Default::default() };
+    let stop = |fix: Fix| {
         let blockers = vec![Blocker::new(Cause::Pod, "a", "it crashes").fix(fix)];
         Decision::from(Stop::new(Reason::BadImage, "pods crash").because(blockers))
     };
-    assert_eq!(stop("`kubectl logs a`").aimed_at(&cluster), stop("`kubectl logs a --context tunnel`"));
+    assert_eq!(
+        stop(Fix::kubectl("logs a")).aimed_at(&cluster),
+        stop(Fix::kubectl("logs a --context tunnel"))
+    );
 
     simulate(runbook(), async |world| {
         let node = world.sim.nodes().remove(0).name;
         let annotations = json!({"karpenter.sh/do-not-disrupt": "true"});
         world.sim.patch(Kind::Node, &node, json!({"metadata": {"annotations": annotations}}));
-        let playbook = crate::playbook::Playbook { cluster, ..world.playbook.clone() };
-        let findings = world.judge(|subject| {
-            let subject = crate::checks::Subject { playbook: &playbook, ..*subject };
-            let check = crate::checks::PREFLIGHT.iter().filter(|check| check.id == "do-not-disrupt");
-            crate::checks::run(&check.copied().collect::<Vec<_>>(), &subject)
+        let mut playbook = world.playbook.first_hop();
+        playbook.cluster = cluster;
+        let findings = world.judge(|desired| {
+            let desired = DesiredState { playbook: &playbook, ..*desired };
+            let check = PREFLIGHT.iter().filter(|check| check.id == "do-not-disrupt");
+            checks::run(&check.copied().collect::<Vec<_>>(), &desired)
         });
         let fix = findings.await.remove(0).fix.unwrap();
-        assert!(fix.contains("karpenter.sh/do-not-disrupt- --context tunnel`"), "{fix}");
+        assert!(fix.contains("karpenter.sh/do-not-disrupt- --context tunnel`"), "{fix:?}");
     });
 }
 
@@ -320,10 +331,10 @@ fn a_long_queue_is_explained_in_part_while_karpenter_works_and_in_full_when_the_
     let mut scenario = with_web_to_spare(Scenario::pace(30, true));
     scenario.pools[0].budgets = vec![BudgetSpec { nodes: "1".into(), ..BudgetSpec::default() }];
     simulate(scenario, async |world| {
-        world.playbook.nodes.waves = vec![crate::playbook::WaveSize::Percent(100)];
+        world.playbook.nodes.waves = vec![WaveSize::Percent(100)];
         // Karpenter chooses a node, and then a PDB closes over every pod.
-        let is_draining = |run: &crate::machine::Run| {
-            let wave = run.rotation.wave.as_ref();
+        let is_draining = |run: &Run| {
+            let wave = run.rotation.wave();
             wave.is_some_and(|wave| wave.canary.is_none() && wave.nodes.len() > 25)
         };
         world.once(is_draining, |hands| {
@@ -333,7 +344,7 @@ fn a_long_queue_is_explained_in_part_while_karpenter_works_and_in_full_when_the_
         });
         let stop = world.give(Command::RUN).await.halts(Reason::Stalled);
 
-        let nodes_held = |blockers: &[crate::model::Blocker]| {
+        let nodes_held = |blockers: &[Blocker]| {
             let held = blockers.iter().filter(|blocker| blocker.cause == Cause::Pdb);
             std::collections::BTreeSet::from_iter(held.map(|blocker| &blocker.node)).len()
         };

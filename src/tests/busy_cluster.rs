@@ -1,8 +1,17 @@
 //! Deploys and scale-ups go on during an upgrade. None of that is the upgrade's fault.
 
-use super::*;
-use crate::sim::Sim;
-use crate::sim::scenario::{BudgetSpec, Strategy, WorkloadSpec};
+use std::time::Duration;
+
+use ekslift_core::journal::{Event, Reason, Timer};
+use ekslift_core::machine::Run;
+use ekslift_model::upgrade::{Cause, Phase, Verdict};
+use ekslift_sim::scenario::{BudgetSpec, Strategy, WorkloadSpec};
+use ekslift_sim::{Fault, Kind, Sim};
+use serde_json::json;
+
+use super::world::{Command, simulate};
+use super::{NEW, minutes, phase, runbook, scenario, wave, wave_soak, world};
+use crate::Exit;
 
 pub fn deploy(sim: &Sim, workload: &str, tag: &str) {
     let mut containers =
@@ -38,7 +47,7 @@ fn rollouts_and_scale_ups_do_not_break_a_soak() {
 }
 
 #[test]
-fn a_crashing_deploy_that_costs_no_ready_pod_is_not_blamed_on_the_image() {
+fn a_crashing_deploy_that_costs_no_ready_pod_is_not_blamed_on_the_ami() {
     let mut careful = runbook();
     careful.workloads.push(WorkloadSpec {
         millicpu: 100,
@@ -47,9 +56,7 @@ fn a_crashing_deploy_that_costs_no_ready_pod_is_not_blamed_on_the_image() {
     });
     careful.faults.push(Fault::ContainerCrashes { image: ":broken".into() });
     simulate(careful, async |world| {
-        let soaks = |run: &crate::machine::Run| {
-            run.rotation.waves_released == 2 && run.timers.contains_key(&crate::machine::Timer::Soak)
-        };
+        let soaks = |run: &Run| run.rotation.waves_released() == 2 && run.timers.is_running(Timer::Soak);
         world.once(soaks, |hands| deploy(&hands.sim, "default/cart", "broken"));
         world.on(wave(3), world::Hands::halt);
         world.give(Command::RUN).await.halts(Reason::Requested);
@@ -70,7 +77,7 @@ fn a_crashing_deploy_that_costs_no_ready_pod_is_not_blamed_on_the_image() {
 }
 
 #[test]
-fn a_scale_up_at_the_moment_of_a_stall_is_no_bad_image() {
+fn a_scale_up_at_the_moment_of_a_stall_is_no_bad_ami() {
     simulate(scenario("stuck-pdb"), async |world| {
         let hands = world.hands();
         tokio::spawn(async move {
@@ -121,7 +128,7 @@ fn someone_elses_pending_pods_do_not_fail_verification() {
             );
         });
         world.give(Command::RUN).await.exits(Exit::Done);
-        let findings = world.run().unwrap().verification.unwrap();
+        let findings = world.run().unwrap().health.verification().unwrap().to_vec();
         assert_eq!(
             findings.iter().find(|finding| finding.check == "pods-pending").unwrap().status,
             Verdict::Warn
@@ -138,7 +145,7 @@ fn a_restart_that_its_owner_undoes_is_not_made_again() {
         let mut undo = json!({"spec": {"template": template}});
         undo["spec"]["template"]["metadata"]["annotations"] = json!(null);
         world.once(
-            |run| !run.restarted.is_empty(),
+            |run| !run.writes.restarted().is_empty(),
             move |hands| hands.sim.patch(Kind::Deployment, "default/reports", undo),
         );
         assert_eq!(

@@ -1,9 +1,14 @@
 //! Nothing passes on a cache alone, however large the cluster.
 
-use super::*;
-use crate::model::{Observation, Seen};
-use crate::runner::Observer;
-use crate::sim::WatchFailure;
+use std::time::Duration;
+
+use ekslift_model::{Observation, ReadResult};
+use ekslift_runner::Observer;
+use ekslift_sim::{Fault, Kind, WatchFailure};
+use serde_json::json;
+
+use super::runbook;
+use super::world::simulate;
 
 /// Three pages of pods.
 const PODS: usize = 1_100;
@@ -17,7 +22,7 @@ fn stray_pod(node: &str, number: usize) -> serde_json::Value {
 
 #[test]
 fn a_large_cache_whose_watch_went_silent_is_confirmed_without_a_full_list() {
-    let count = |seen: &Observation| -> Seen<usize> { Ok(seen.pods()?.len()) };
+    let count = |seen: &Observation| -> ReadResult<usize> { Ok(seen.pods()?.len()) };
     let confirmed = |seen: &Observation| seen.confirm().and_then(|()| count(seen));
     simulate(runbook(), async |world| {
         let node = world.sim.nodes().remove(0).name;

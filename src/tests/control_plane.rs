@@ -1,7 +1,15 @@
 //! The bump, with EKS at its most awkward.
 
-use super::*;
-use crate::sim::WatchFailure;
+use std::time::Duration;
+
+use ekslift_core::journal::{Event, Reason};
+use ekslift_model::upgrade::{Cause, Phase, Scope};
+use ekslift_playbook::OnFailure;
+use ekslift_sim::{AmiFailure, Fault, WatchFailure};
+
+use super::world::{Command, World, simulate};
+use super::{NEW, OLD, bump, crash_sweep, minutes, phase, runbook, scenario, wave_soak, with_fault};
+use crate::Exit;
 
 fn bumps(world: &World) -> usize {
     world.changes_made().iter().filter(|change| change.starts_with("control plane")).count()
@@ -72,7 +80,7 @@ fn a_refusal_that_blames_the_role_names_the_key_too_and_is_not_retried() {
 #[test]
 fn a_failed_update_touches_no_node_and_keeps_what_support_needs() {
     simulate(scenario("control-plane-fails"), async |world| {
-        world.playbook.on_failure = crate::playbook::OnFailure::Rollback;
+        world.playbook.on_failure = OnFailure::Rollback;
         // Other people's reads, more than any look-up by source would page through.
         world.on(bump, |hands| {
             hands.later(Duration::from_secs(5), |hands| {
@@ -135,7 +143,7 @@ fn after_a_lost_reply_the_runner_looks_before_it_sends_again() {
 }
 
 #[test]
-fn someone_elses_bump_is_adopted_behind_the_fence() {
+fn someone_elses_control_plane_upgrade_is_adopted_behind_the_fence() {
     simulate(runbook(), async |world| {
         world.on(phase(Phase::ControlPlane), |hands| hands.sim.update_control_plane(NEW));
         world.finish_with(Command::RUN).await;
@@ -166,7 +174,7 @@ fn a_crash_is_seen_although_the_watches_have_gone_silent() {
         world.on(wave_soak(), move |hands| {
             hands.later(Duration::from_secs(1), move |hands| {
                 hands.sim.inject(silence(false));
-                hands.sim.inject(Fault::NewImage { failure: ImageFailure::PodsCrash, after_nodes: 0 });
+                hands.sim.inject(Fault::NewImage { failure: AmiFailure::PodsCrash, after_nodes: 0 });
             })
         });
         world.give(Command::RUN).await.halts(Reason::BadImage);

@@ -4,10 +4,18 @@
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::time::Duration;
 
-use super::*;
-use crate::machine::Course;
-use crate::sim::scenario::{HostKind, HostSpec};
+use ekslift_core::journal::Outcome;
+use ekslift_core::machine::Course;
+use ekslift_model::upgrade::{Phase, Scope};
+use ekslift_playbook::OnFailure;
+use ekslift_sim::scenario::{HostKind, HostSpec, Scenario};
+use ekslift_sim::{AmiFailure, Fault, Kind};
+
+use super::world::{Command, World, simulate};
+use super::{crash_injector, minutes, scenario, world};
+use crate::Exit;
 
 struct Story {
     scenario: Scenario,
@@ -23,12 +31,12 @@ struct Ending {
     images: BTreeSet<(String, String)>,
     classes: Vec<serde_json::Value>,
     /// Of each hop.
-    outcomes: Vec<Option<crate::machine::Outcome>>,
+    outcomes: Vec<Option<Outcome>>,
 }
 
 /// The crash points that the swept commands passed.
 struct Points {
-    all: Vec<fuse::Point>,
+    all: Vec<crash_injector::Point>,
     /// Where the second hop opened, if there is one.
     seam: Option<usize>,
 }
@@ -42,11 +50,14 @@ impl Story {
             for &(command, exit) in &self.prologue {
                 world.give(command).await.exits(exit);
             }
-            let skipped = world.fuse.points().len();
+            let skipped = world.crash_injector.points().len();
             let seam = Rc::new(Cell::new(None));
-            let (fuse, noted) = (world.fuse.clone(), seam.clone());
-            world.once(|run| run.follows.is_some(), move |_| noted.set(Some(fuse.points().len() - skipped)));
-            crash_at.into_iter().for_each(|point| world.fuse.blow_in(point));
+            let (crash_injector, noted) = (world.crash_injector.clone(), seam.clone());
+            world.once(
+                |run| run.follows.is_some(),
+                move |_| noted.set(Some(crash_injector.points().len() - skipped)),
+            );
+            crash_at.into_iter().for_each(|point| world.crash_injector.crash_in(point));
             let mut crashed = false;
             for &(command, exit) in &self.commands {
                 let known = world.records_kept();
@@ -72,9 +83,9 @@ impl Story {
                     .into_iter()
                     .map(|class| class["spec"].clone())
                     .collect(),
-                outcomes: world.runs().iter().map(|run| run.outcome).collect(),
+                outcomes: world.runs().iter().map(|run| run.lifecycle.outcome()).collect(),
             };
-            (ending, Points { all: world.fuse.points().split_off(skipped), seam: seam.get() })
+            (ending, Points { all: world.crash_injector.points().split_off(skipped), seam: seam.get() })
         })
     }
 
@@ -85,7 +96,7 @@ impl Story {
             index > 0 && !points[index].after_write && points[index - 1].at == points[index].at
         };
         let distinct: Vec<_> = (0..points.len()).filter(|index| !repeats(*index)).collect();
-        // All of them take longer than the whole first tier may.
+        // All of them take longer than the whole first tier may, so only CI plays them all.
         let stride = if std::env::var_os("EKSLIFT_WHOLE_SWEEP").is_some() { 1 } else { 4 };
         // From the first hop's last checkpoint until the second has the Lease and its plan.
         let is_at_seam = |point: usize| seam.is_some_and(|seam| point.abs_diff(seam) <= 12);
@@ -106,10 +117,14 @@ impl Story {
 
 /// What an operator does after a crash, going by what `status` would say.
 async fn recover(world: &mut World, command: Command, known: usize, exit: Exit) {
-    match world.run().filter(|_| world.records_kept() > known) {
+    let has_journaled = world.records_kept() > known;
+    match if has_journaled { world.run() } else { None } {
         None => _ = world.give(command).await.exits(exit),
         Some(run) if run.leads_on() => _ = world.give(Command::RESUME).await.exits(exit),
-        Some(run) if matches!(run.course, Course::Stopped(_) | Course::Closed) && !run.owes_rollback() => {
+        Some(run)
+            if matches!(run.lifecycle.course(), Course::Stopped(_) | Course::Closed)
+                && !run.owes_rollback() =>
+        {
             assert_eq!(Exit::of_run(&run), exit);
         }
         Some(_) => _ = world.give(Command::RESUME).await.exits(exit),
@@ -160,7 +175,7 @@ fn a_halt_in_a_wave_and_the_resume_after_it() {
     let commands = [(Command::RESUME, Exit::Halted), (Command::CLEAR_HALT, Exit::Done)];
     let prepare = |world: &mut World| {
         world.once(
-            |run| run.rotation.waves_released == 2,
+            |run| run.rotation.waves_released() == 2,
             |hands| hands.later(Duration::from_secs(1), world::Hands::halt),
         );
     };
@@ -169,7 +184,7 @@ fn a_halt_in_a_wave_and_the_resume_after_it() {
 
 #[test]
 fn a_bad_canary_that_rolls_back_by_itself() {
-    let prepare = |world: &mut World| world.playbook.on_failure = crate::playbook::OnFailure::Rollback;
+    let prepare = |world: &mut World| world.playbook.on_failure = OnFailure::Rollback;
     Story { prepare, ..story(small("bad-ami"), &up_to_the_nodes(), &[(Command::RESUME, Exit::Halted)]) }
         .sweep("automatic rollback");
 }
@@ -177,7 +192,7 @@ fn a_bad_canary_that_rolls_back_by_itself() {
 #[test]
 fn a_rollback_of_dead_nodes_and_the_control_plane() {
     let mut dying = small("runbook");
-    dying.faults = vec![Fault::NewImage { failure: ImageFailure::NotReady, after_nodes: 2 }];
+    dying.faults = vec![Fault::NewImage { failure: AmiFailure::NotReady, after_nodes: 2 }];
     dying.playbook.stall = minutes(3);
     let rollback =
         Command::Rollback { scope: Some(Scope::ControlPlane), delete_unready: true, take_over: false };

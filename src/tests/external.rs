@@ -1,20 +1,26 @@
 //! The `external` driver, and what the `api` driver leaves to do in an owner's code.
 
+use ekslift_core::journal::{DelegationEvent, Event, Reason, Record, Timer};
+use ekslift_core::machine::{Run, Stage};
+use ekslift_model::upgrade::{EksChange, ObjectKind, OwnedChange, Phase, Scope};
+use ekslift_playbook::DriverKind;
+use ekslift_sim::scenario::Scenario;
+use ekslift_sim::{Fault, Kind, Request};
+use serde_json::json;
+
 use super::crash_sweep::small;
-use super::stand_in::StandIn;
-use super::world::Hands;
-use super::*;
-use crate::machine::{HandoffEvent, Run, Stage};
-use crate::model::{EksChange, ObjectKind, OwnedChange};
-use crate::playbook::DriverKind;
+use super::fake_terraform::StandIn;
+use super::world::{Command, Hands, World, simulate};
+use super::{NEW, OLD, bump, fake_terraform, minutes, runbook};
+use crate::Exit;
 
 fn is_asking(run: &Run) -> bool {
-    run.handoff_stage() == Some(&Stage::Requested)
+    run.delegation.stage() == Some(&Stage::Requested)
 }
 
 fn requests(world: &World) -> Vec<OwnedChange> {
-    let request = |record: crate::machine::Record| match record.event {
-        Event::Handoff(HandoffEvent::Requested { change, .. }) => Some(change),
+    let request = |record: Record| match record.event {
+        Event::Delegation(DelegationEvent::Requested { change, .. }) => Some(change),
         _ => None,
     };
     world.records().into_iter().filter_map(request).collect()
@@ -40,7 +46,7 @@ fn each_change_is_asked_for_and_gated_though_no_runner_saw_it_made() {
         world.playbook.driver = DriverKind::External;
         let mut command = Command::RUN;
         loop {
-            world.once(|run| is_asking(run) && !run.timers.is_empty(), Hands::kill);
+            world.once(|run| is_asking(run) && run.timers.is_running(Timer::Update), Hands::kill);
             if let Some(exit) = world.give(command).await.exit {
                 break assert_eq!(exit, Exit::Done);
             }
@@ -56,8 +62,7 @@ fn each_change_is_asked_for_and_gated_though_no_runner_saw_it_made() {
         let asked = requests(world);
         assert_eq!(asked.len(), world.sim.eks().updates.len() + 1);
         assert_eq!(world.count(|event| matches!(event, Event::UpdateSettled { .. })), asked.len() - 1);
-        let is_ours =
-            |write: &crate::sim::Request| write.service == "eks" || write.call.ends_with("ec2nodeclasses");
+        let is_ours = |write: &Request| write.service == "eks" || write.call.ends_with("ec2nodeclasses");
         assert!(!world.sim.writes().iter().any(is_ours));
     });
 }
@@ -103,7 +108,7 @@ fn terraform_can_own_the_cluster_while_argo_cd_owns_the_class() {
             let (terraform, id) = (terraform.clone(), world.sim.image_id("al2023@latest", minor));
             world.once(is_asking, move |hands| {
                 let manifest = format!("spec: {{amiFamily: AL2023, amiSelectorTerms: [{{id: {id}}}]}}");
-                std::fs::write(terraform.file(stand_in::MANIFEST), &manifest).unwrap();
+                std::fs::write(terraform.file(fake_terraform::MANIFEST), &manifest).unwrap();
                 hands.later(minutes(5), move |hands| {
                     hands.sim.patch(Kind::Class, "al2023", serde_saphyr::from_str(&manifest).unwrap())
                 });

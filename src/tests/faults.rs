@@ -1,9 +1,16 @@
 //! Faults that must lose nothing: the run carries on, or stops with the cause.
 
-use jiff::SignedDuration;
+use std::time::Duration;
 
-use super::*;
-use crate::sim::WatchFailure;
+use ekslift_core::journal::{Event, Reason};
+use ekslift_model::upgrade::{Cause, Edit, Phase};
+use ekslift_sim::{Fault, Kind, WatchFailure};
+use jiff::SignedDuration;
+use serde_json::json;
+
+use super::world::{Command, simulate};
+use super::{NEW, OLD, bump, minutes, runbook, scenario, wave, wave_soak, with_fault, world};
+use crate::Exit;
 
 fn carries_on_through(fault: Fault) {
     simulate(with_fault(fault), async |world| {
@@ -164,7 +171,7 @@ fn marks_that_someone_removes_are_put_back() {
 }
 
 #[test]
-fn a_node_born_during_the_bump_is_fenced_and_rotated() {
+fn a_node_born_during_the_control_plane_upgrade_is_fenced_and_rotated() {
     simulate(runbook(), async |world| {
         world.on(bump, |hands| hands.sim.scale("default/web", 11));
         world.give(Command::until(Phase::AddonUpdate)).await.exits(Exit::Done);
@@ -178,9 +185,7 @@ fn a_node_born_during_the_bump_is_fenced_and_rotated() {
 fn a_class_that_is_put_back_is_not_fought_over() {
     simulate(scenario("pinned-ami"), async |world| {
         let spec = world.sim.object(Kind::Class, "al2023").unwrap()["spec"].clone();
-        let edited = |event: &Event| {
-            matches!(event, Event::EditIntended { edit: crate::model::Edit::SelectImages { .. } })
-        };
+        let edited = |event: &Event| matches!(event, Event::EditIntended { edit: Edit::SelectImages { .. } });
         world.on(edited, move |hands| {
             hands.later(Duration::from_secs(30), move |hands| {
                 hands.sim.patch(Kind::Class, "al2023", json!({"spec": spec}))

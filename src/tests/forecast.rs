@@ -1,8 +1,15 @@
 //! Guesses at the time of a rotation that its budget does not hold back.
 
-use super::*;
-use crate::playbook::WaveSize;
-use crate::sim::scenario::{BudgetSpec, HostKind};
+use std::time::Duration;
+
+use ekslift_core::journal::Reason;
+use ekslift_core::status::Status;
+use ekslift_model::upgrade::Phase;
+use ekslift_playbook::WaveSize;
+use ekslift_sim::scenario::{BudgetSpec, HostKind, Scenario};
+
+use super::world::{Command, simulate};
+use super::{minutes, wave};
 
 /// Its nodes have room to spare, so Karpenter waits for each new one before it goes on.
 fn roomy(nodes: usize) -> Scenario {
@@ -38,8 +45,7 @@ fn the_time_left_goes_by_the_nodes_that_have_gone_and_counts_no_halt() {
         let resumed = world.clock.now();
         world.finish_with(Command::CLEAR_HALT).await;
         let truth = world.clock.now().duration_since(resumed).as_secs();
-        let in_next_wave =
-            |status: &&crate::runner::Status| status.wave.as_ref().is_some_and(|it| it.number > 4);
+        let in_next_wave = |status: &&Status| status.wave.as_ref().is_some_and(|it| it.number > 4);
         let after_it = world.operator.waits.iter().find(in_next_wave).unwrap().seconds_left.unwrap();
 
         for guess in [before_the_halt, after_it] {

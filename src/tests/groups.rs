@@ -1,10 +1,17 @@
 //! Managed node groups and Fargate.
 
-use super::*;
-use crate::machine::{Approval, Question};
-use crate::model::GroupName;
-use crate::playbook::GroupTarget;
-use crate::sim::scenario::{HostKind, HostSpec};
+use ekslift_core::journal::{Approval, Event, Reason};
+use ekslift_core::machine::Question;
+use ekslift_model::upgrade::{Cause, EksChange, Phase, Scope};
+use ekslift_model::{GroupName, Minor};
+use ekslift_playbook::GroupTarget;
+use ekslift_sim::scenario::{HostKind, HostSpec, Scenario};
+use ekslift_sim::{Fault, Kind};
+use serde_json::json;
+
+use super::world::{Command, simulate};
+use super::{NEW, OLD, phase, scenario};
+use crate::Exit;
 
 fn groups() -> Scenario {
     scenario("node-groups")
@@ -43,9 +50,8 @@ fn a_template_that_holds_the_old_version_is_no_success() {
 fn a_roll_that_a_pdb_fails_names_it_and_can_be_resumed() {
     simulate(groups(), async |world| {
         let pdb = |least: u32| json!({"spec": {"minAvailable": least}});
-        let rolls = |event: &Event| {
-            matches!(event, Event::UpdateAccepted { change: crate::model::EksChange::Group { .. }, .. })
-        };
+        let rolls =
+            |event: &Event| matches!(event, Event::UpdateAccepted { change: EksChange::Group { .. }, .. });
         world.on(rolls, move |hands| hands.sim.patch(Kind::Pdb, "default/api-pdb", pdb(2)));
         let blocker = world.give(Command::RUN).await.halts(Reason::Stalled).blockers.remove(0);
         assert!(
@@ -71,7 +77,7 @@ fn a_group_whose_pods_fail_stops_the_next_group() {
 }
 
 #[test]
-fn lagging_groups_are_brought_level_before_the_bump_on_request() {
+fn lagging_groups_are_brought_level_before_the_control_plane_upgrade_on_request() {
     let mut lagging = groups();
     lagging.hosts[0].minor = Some(Minor::new(33));
     simulate(lagging, async |world| {

@@ -1,15 +1,20 @@
 //! Several minors from one playbook: the plan made up front, and the seam between two hops.
 
+use ekslift_core::journal::{Limits, Outcome, Reason};
+use ekslift_core::machine::{Prompt, Run};
+use ekslift_core::plan::{Action, Step};
+use ekslift_core::status::{State, Status};
+use ekslift_model::upgrade::{Finding, Phase, Scope, Verdict};
+use ekslift_model::{AmiId, Minor, NodeClassName, Release};
+use ekslift_playbook::{ClassAmis, OnFailure, Topic};
+use ekslift_report::{Notices, Page};
+use ekslift_sim::scenario::{HostKind, HostSpec, Scenario};
+
 use super::crash_sweep::{brisk, small};
-use super::stand_in::{MANIFEST, StandIn, VARIABLES};
-use super::*;
-use crate::machine::{Outcome, Run};
-use crate::model::{ClassName, Finding, Release};
-use crate::plan::Action;
-use crate::playbook::{ClassImages, OnFailure};
-use crate::report::{self, Page};
-use crate::runner::{Prompt, State, Status};
-use crate::sim::scenario::{HostKind, HostSpec};
+use super::fake_terraform::{MANIFEST, StandIn, VARIABLES};
+use super::world::{Command, World, simulate};
+use super::{NEW, OLD, minutes, scenario, world};
+use crate::Exit;
 
 const FIRST: Minor = Minor::new(33);
 
@@ -24,7 +29,7 @@ fn pinned_class() -> Scenario {
 }
 
 fn hops_of(world: &World) -> Vec<(u16, Option<Outcome>)> {
-    world.runs().iter().map(|run| (run.playbook.to.number(), run.outcome)).collect()
+    world.runs().iter().map(|run| (run.playbook.to.number(), run.lifecycle.outcome())).collect()
 }
 
 fn status(world: &World) -> Status {
@@ -32,7 +37,7 @@ fn status(world: &World) -> Status {
 }
 
 async fn blocks(world: &World) -> Vec<Finding> {
-    world.plan().await.findings.into_iter().filter(Finding::holds_run).collect()
+    world.plan().await.findings.into_iter().filter(Finding::blocks_run).collect()
 }
 
 async fn take_first_hop(world: &mut World) {
@@ -56,7 +61,7 @@ fn one_playbook_takes_the_cluster_from_1_33_to_1_35_as_planned() {
         let on_targets = || plan.findings.iter().filter(|it| it.check == "target-version");
         assert!(on_targets().all(|it| it.status == Verdict::Pass));
         assert!(on_targets().any(|it| it.message.contains("containerd 2.1")));
-        let change = |step: &crate::plan::Step| match step.action {
+        let change = |step: &Step| match step.action {
             Action::UpdateAddon => Some(format!("{} {}", step.object, step.to)),
             Action::UpdateControlPlane => Some(format!("control plane {}", step.to)),
             Action::UpdateNodeGroup => Some(format!("group {} {}", step.object, step.to)),
@@ -86,8 +91,8 @@ fn one_playbook_takes_the_cluster_from_1_33_to_1_35_as_planned() {
         let [first, second] = <[Run; 2]>::try_from(world.runs()).unwrap();
         assert_eq!(second.follows.as_ref(), Some(&first.id));
         for run in [&first, &second] {
-            assert_eq!(run.outcome, Some(Outcome::Done));
-            assert_eq!(run.plan.as_ref().unwrap().estimates, plan.of_hop(run.playbook.to).estimates);
+            assert_eq!(run.lifecycle.outcome(), Some(Outcome::Done));
+            assert_eq!(run.planning.plan().unwrap().estimates, plan.of_hop(run.playbook.to).estimates);
             assert!(run.recorded.bake.unwrap().is_over);
             assert!(run.evidence.iter().any(|kept| kept.name.contains("verify")));
         }
@@ -163,7 +168,7 @@ fn what_blocks_the_second_hop_keeps_the_first_from_beginning() {
 }
 
 #[test]
-fn a_hop_never_borrows_or_guesses_an_image() {
+fn a_hop_never_borrows_or_guesses_an_ami() {
     let mut scenario = pinned_class();
     scenario.hosts =
         vec![HostSpec { custom_image: true, ..HostSpec::new("system", HostKind::ManagedGroup, 1) }];
@@ -193,8 +198,8 @@ fn a_hop_never_borrows_or_guesses_an_image() {
         world.finish_with(Command::RUN).await;
     });
     simulate(two_minors(), async |world| {
-        let ids = ClassImages::AmiIds(vec![crate::model::AmiId::new("ami-0123456789abcdef0")]);
-        world.playbook.nodes.classes.insert(ClassName::new("al2023"), ids);
+        let ids = ClassAmis::AmiIds(vec![AmiId::new("ami-0123456789abcdef0")]);
+        world.playbook.nodes.classes.insert(NodeClassName::new("al2023"), ids);
         let message = world.finding("node-image").await.message;
         assert_eq!(message, "the playbook pins its images for 1.35, and names none for 1.34 on the way");
     });
@@ -207,7 +212,7 @@ fn the_second_hop_asks_before_it_ends_the_way_back_and_a_rollback_can_still_take
         world.operator.approves = false;
         world.give(Command::RUN).await.stops(Exit::Paused, Reason::Approval);
         let (question, run) = (world.operator.asked.pop().unwrap(), world.run().unwrap());
-        let shown = Page::text_of(|page| _ = report::prompt(page, &Prompt::Machine(&question), &run));
+        let shown = Page::text_of(|page| _ = ekslift_report::prompt(page, &Prompt::Machine(&question), &run));
         assert!(shown.contains("hop 2 of 2") && shown.contains("ends the way back to 1.33"), "{shown}");
 
         let preview = world.rollback_plan(Scope::ControlPlane).await;
@@ -245,7 +250,7 @@ fn a_halt_while_a_hop_closes_holds_the_next_and_a_colleague_can_go_on() {
 
             let mut colleague = world.colleague();
             colleague.give(Command::RUN).await.exits(Exit::Held);
-            let resume = crate::runner::Resume { clear_halt: true, take_over: true, ..Default::default() };
+            let resume = ekslift_runner::Resume { clear_halt: true, take_over: true, ..Default::default() };
             colleague.finish_with(Command::Resume(resume)).await;
             world.give(Command::CLEAR_HALT).await.exits(Exit::Held);
         });
@@ -258,12 +263,14 @@ fn a_runner_that_dies_between_two_hops_leaves_no_journey_done() {
         world.once(Run::is_closed, world::Hands::kill);
         world.give(Command::RUN).await.was_killed();
         assert_eq!(hops_of(world), [(34, Some(Outcome::Done))]);
-        let notice = report::Notices::new("ekslift", None).of(&status(world)).unwrap();
-        assert_eq!(notice.event, crate::playbook::Topic::Hop);
+        let notice = Notices::new("ekslift", None).of(&status(world)).unwrap();
+        assert_eq!(notice.event, Topic::Hop);
         assert_eq!(notice.message, "hop 1 of 2 is done, and the hop to 1.35 is next");
         let status = status(world).with_runner(false);
         assert_eq!(status.state, State::Interrupted);
-        assert!(report::next_moves(&status, "ekslift").unwrap().starts_with("`ekslift resume`"));
+        assert!(
+            ekslift_report::next_moves(&status, "ekslift", false).unwrap().starts_with("`ekslift resume`")
+        );
 
         // Someone with no state folder can still halt it, and the next hop finds that.
         world.colleague().give(Command::HaltFromOutside).await.halts(Reason::Requested);
@@ -306,10 +313,10 @@ fn hops_that_have_not_begun_can_be_dropped_and_half_a_hop_is_picked_up() {
 #[test]
 fn with_no_from_it_starts_where_the_cluster_is_and_a_time_limit_spans_the_hops() {
     simulate(two_minors(), async |world| {
-        (world.playbook.from, world.playbook.starts_anywhere) = (OLD, true);
+        world.playbook.from = None;
         take_first_hop(world).await;
         assert!(world.plan().await.steps.iter().all(|step| step.hop == Some(NEW)));
-        let limits = crate::machine::Limits { until: None, not_after: Some(world.clock.now()) };
+        let limits = Limits { until: None, not_after: Some(world.clock.now()) };
         world.give(Command::Run(limits)).await.stops(Exit::Paused, Reason::TimeLimit);
 
         // An abort that changed nothing leaves the way back open, for the next attempt too.
@@ -317,7 +324,7 @@ fn with_no_from_it_starts_where_the_cluster_is_and_a_time_limit_spans_the_hops()
         world.assert_clean();
         world.give(Command::Run(limits)).await.stops(Exit::Paused, Reason::TimeLimit);
         let hop = status(world).hop.unwrap();
-        let shown = Page::text_of(|page| report::status(page, &status(world), world.clock.now()));
+        let shown = Page::text_of(|page| ekslift_report::status(page, &status(world), world.clock.now()));
         assert!(shown.contains("the control plane can return to 1.33 until 2026-12-08"), "{shown}");
         assert_eq!((hop.number, hop.of, hop.from, hop.can_step_back), (2, 2, FIRST, true));
 
@@ -340,8 +347,8 @@ fn terraform_takes_each_hop_and_the_last_names_every_file_to_commit() {
         assert_eq!(unplaced, [("terraform-scope".into(), "vpc-cni".into(), Some(NEW))]);
 
         world.playbook.terraform = settings;
-        let images = ClassImages::Alias("al2023@latest".into());
-        world.playbook.nodes.classes.insert(ClassName::new("al2023"), images);
+        let images = ClassAmis::Alias("al2023@latest".into());
+        world.playbook.nodes.classes.insert(NodeClassName::new("al2023"), images);
         world.playbook.hops.clear();
         world.finish_with(Command::RUN).await;
         terraform.assert_level();

@@ -4,17 +4,21 @@
 //! `EKSLIFT_SEEDS=0..2000 cargo test living -- --nocapture` runs more seeds than the usual few, and prints the counts.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use ekslift_core::journal::Event;
+use ekslift_model::upgrade::LedgerStep;
+use ekslift_sim::scenario::{
+    BalancerSpec, BudgetSpec, ClassSpec, HostKind, HostSpec, LifeSpec, PdbSpec, PoolSpec, Scenario, Spread,
+    Strategy, WorkloadKind, WorkloadSpec,
+};
+use ekslift_sim::{AmiFailure, Fault, Kind, PodFailure};
 use fastrand::Rng;
 
 use super::property::{pick, seeds};
-use super::*;
-use crate::model::LedgerStep;
-use crate::sim::PodFailure;
-use crate::sim::scenario::{
-    BalancerSpec, BudgetSpec, ClassSpec, HostKind, HostSpec, LifeSpec, PdbSpec, PoolSpec, Spread, Strategy,
-    WorkloadKind, WorkloadSpec,
-};
+use super::world::{Command, simulate};
+use super::{minutes, runbook};
+use crate::Exit;
 
 const USUAL_SEEDS: std::ops::Range<u64> = 0..40;
 
@@ -85,7 +89,7 @@ fn fault(turn: u64, dice: &mut Rng) -> (&'static str, Fault) {
     let failure = pick(dice, &[PodFailure::Crash, PodFailure::NeverReady, PodFailure::NoAddress]);
     match turn % 8 {
         0 => {
-            use ImageFailure::*;
+            use AmiFailure::*;
             let failure = pick(dice, &[PodsCrash, NoAddresses, NotReady, NeverJoins]);
             ("an AMI that fails", Fault::NewImage { failure, after_nodes: dice.usize(..4) })
         }

@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{checks, cli, playbook};
+use ekslift_core::checks;
+
+use crate::cli;
 
 fn pages() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -76,7 +78,7 @@ fn the_table_of_commands_has_every_flag() {
 
 #[test]
 fn every_piece_of_a_playbook_is_valid() {
-    let schema = playbook::json_schema();
+    let schema = ekslift_playbook::json_schema();
     let mut tried = 0;
     for (path, page) in pages().iter().filter(|(path, _)| !path.ends_with("simulator.md")) {
         for yaml in parts(page).1.iter().filter_map(|block| block.strip_prefix("yaml\n")) {
@@ -92,7 +94,7 @@ fn every_piece_of_a_playbook_is_valid() {
             let required = [("format", "1"), ("cluster", "{name: prod-1}"), ("to", "1.35")];
             let lacking = required.iter().filter(|(key, _)| keys().all(|given| given != *key));
             let text = lacking.fold(yaml.to_owned(), |text, (key, value)| format!("{text}{key}: {value}\n"));
-            let parsed = playbook::parse("manual", text.as_bytes(), &checks::ids());
+            let parsed = ekslift_playbook::parse("manual", text.as_bytes(), &checks::ids());
             assert!(parsed.is_ok(), "{}:\n{yaml}\n{:#?}", path.display(), parsed.err());
             tried += 1;
         }

@@ -8,17 +8,16 @@ mod busy_cluster;
 mod cloud;
 mod confirming;
 mod control_plane;
+mod crash_injector;
 mod crash_sweep;
 mod external;
+mod fake_terraform;
 mod faults;
 mod forecast;
-mod fuse;
-pub mod fuzz;
+mod fuzzing;
 mod gates;
 mod groups;
-mod handover;
 mod hops;
-mod imports;
 mod kube_checks;
 mod living;
 mod manual;
@@ -34,9 +33,9 @@ mod rollback;
 mod saved_plans;
 mod schedule;
 mod snapshots;
-mod stand_in;
 mod starter;
 mod stored_formats;
+mod take_over;
 mod telling;
 mod terraform;
 mod upgrade;
@@ -45,14 +44,12 @@ mod world;
 
 use std::time::Duration;
 
-use serde_json::json;
-
-use self::world::{Command, World, simulate};
-use crate::cli::Exit;
-use crate::machine::{Event, Reason};
-use crate::model::{AddonVersion, Cause, Minor, Phase, Scope, Verdict};
-use crate::playbook::{AddonSettings, VersionPolicy};
-use crate::sim::{Change, Fault, ImageFailure, Kind, Scenario};
+use ekslift_core::journal::Event;
+use ekslift_model::upgrade::{EksChange, Phase};
+use ekslift_model::{AddonVersion, Minor};
+use ekslift_playbook::{AddonSettings, VersionPolicy};
+use ekslift_sim::Fault;
+use ekslift_sim::scenario::{PdbSpec, Scenario};
 
 const OLD: Minor = Minor::new(34);
 const NEW: Minor = Minor::new(35);
@@ -69,7 +66,7 @@ fn wave_soak() -> impl Fn(&Event) -> bool {
 /// A PDB that needs only one pod, so that a wave may take nearly all of `web` at once.
 fn with_web_to_spare(mut scenario: Scenario) -> Scenario {
     let web = scenario.workloads.iter_mut().find(|it| it.name == "web").unwrap();
-    web.pdb = Some(crate::sim::scenario::PdbSpec::min_available(1));
+    web.pdb = Some(PdbSpec::min_available(1));
     scenario
 }
 
@@ -105,7 +102,7 @@ fn phase(wanted: Phase) -> impl Fn(&Event) -> bool {
 
 /// For hooks: EKS has accepted the update of the control plane.
 fn bump(event: &Event) -> bool {
-    matches!(event, Event::UpdateAccepted { change: crate::model::EksChange::ControlPlane { .. }, .. })
+    matches!(event, Event::UpdateAccepted { change: EksChange::ControlPlane { .. }, .. })
 }
 
 /// For hooks: too late for the checks that guard the rotation, and before its first wave.

@@ -1,10 +1,21 @@
 //! Karpenter in full: many pools and selectors, the operator's order, lone replicas, and what happens mid-run.
 
-use super::*;
-use crate::model::PoolName;
-use crate::plan::Action;
-use crate::playbook::WaveSize;
-use crate::sim::scenario::{Arch, ClassSpec, CustomImage, PoolSpec, Spread, Strategy, WorkloadSpec};
+use std::time::Duration;
+
+use ekslift_core::journal::{Event, Reason};
+use ekslift_core::plan::Action;
+use ekslift_model::NodePoolName;
+use ekslift_model::upgrade::{Cause, Edit, Phase, Scope, Verdict};
+use ekslift_playbook::WaveSize;
+use ekslift_sim::scenario::{
+    Arch, ClassSpec, CustomImage, PoolSpec, Scenario, Spread, Strategy, WorkloadSpec,
+};
+use ekslift_sim::{Change, Kind};
+use serde_json::json;
+
+use super::world::{Command, World, simulate};
+use super::{NEW, OLD, crash_sweep, minutes, runbook, scenario, wave, world};
+use crate::Exit;
 
 fn pools_in_order(world: &World) -> Vec<String> {
     let mut pools: Vec<_> = world.waves().iter().map(|wave| wave.pool.to_string()).collect();
@@ -41,14 +52,8 @@ fn a_mixed_cluster_upgrades_with_a_canary_for_each_class_and_rolls_back() {
             world.waves().into_iter().map(|wave| wave.canary.map(|class| class.to_string())).collect();
         assert_eq!(canaries[..3], [Some("al2023".into()), Some("bottlerocket".into()), None]);
         assert_eq!((world.group("system"), world.fargate()), (vec![NEW], vec![NEW]));
-        let warned: Vec<_> = world
-            .run()
-            .unwrap()
-            .verification
-            .unwrap()
-            .into_iter()
-            .filter(|it| it.status != Verdict::Pass)
-            .collect();
+        let verified = world.run().unwrap().health.verification().unwrap().to_vec();
+        let warned: Vec<_> = verified.into_iter().filter(|it| it.status != Verdict::Pass).collect();
         assert!(warned.len() == 1 && warned[0].message.contains("self-managed"), "{warned:#?}");
 
         world.give(Command::ROLLBACK).await.exits(Exit::Done);
@@ -69,7 +74,7 @@ fn the_operator_orders_the_pools() {
         .map(|name| WorkloadSpec { pool: Some(name.into()), ..WorkloadSpec::new(name, 6) })
         .into();
     simulate(three, async |world| {
-        world.playbook.nodes.order = vec![PoolName::new("c")];
+        world.playbook.nodes.order = vec![NodePoolName::new("c")];
         assert_eq!(planned(world, Action::ReplaceNodes).await, ["c", "a", "b"]);
         world.finish_with(Command::RUN).await;
         assert_eq!(pools_in_order(world), ["c", "a", "b"]);
@@ -96,7 +101,8 @@ fn labelled_nodes_go_last_or_are_left_out() {
             world
                 .run()
                 .unwrap()
-                .verification
+                .health
+                .verification()
                 .unwrap()
                 .iter()
                 .any(|it| it.object == *skipped && it.status == Verdict::Warn)
@@ -191,8 +197,7 @@ fn what_cannot_surge_is_listed_as_going_down_and_is_not_restarted() {
 fn a_surge_that_fails_uncordons_its_node_and_leaves_the_old_pod_running() {
     simulate(scenario("sole-replica"), async |world| {
         // From here on the new pod fits nowhere: its node is cordoned, and the pool may launch nothing.
-        let cordons =
-            |event: &Event| matches!(event, Event::EditIntended { edit: crate::model::Edit::Restart { .. } });
+        let cordons = |event: &Event| matches!(event, Event::EditIntended { edit: Edit::Restart { .. } });
         world.on(cordons, |hands| {
             hands.sim.patch(Kind::Pool, "general", json!({"spec": {"limits": {"cpu": "0"}}}))
         });
@@ -204,7 +209,7 @@ fn a_surge_that_fails_uncordons_its_node_and_leaves_the_old_pod_running() {
 }
 
 #[test]
-fn held_images_keep_new_nodes_old_and_let_a_pause_lift_the_fence() {
+fn held_amis_keep_new_nodes_old_and_let_a_pause_lift_the_fence() {
     simulate(runbook(), async |world| {
         let spec = |world: &World| world.sim.object(Kind::Class, "al2023").unwrap()["spec"].clone();
         let original = spec(world);
@@ -235,7 +240,7 @@ fn held_images_keep_new_nodes_old_and_let_a_pause_lift_the_fence() {
 }
 
 #[test]
-fn held_images_are_let_go_by_a_rollback_from_before_the_bump() {
+fn held_amis_are_let_go_by_a_rollback_from_before_the_control_plane_upgrade() {
     simulate(scenario("control-plane-fails"), async |world| {
         let original = world.sim.object(Kind::Class, "al2023").unwrap()["spec"].clone();
         world.playbook.nodes.hold_images = Some(true);
@@ -246,7 +251,7 @@ fn held_images_are_let_go_by_a_rollback_from_before_the_bump() {
 }
 
 #[test]
-fn a_class_selected_by_name_tags_or_parameter_is_given_new_images_and_pinned_back() {
+fn a_class_selected_by_name_tags_or_parameter_is_given_new_amis_and_pinned_back() {
     let selectors = [
         ClassSpec {
             ami_name: Some("amazon-eks-node-al2023-x86_64-standard-1.34-*".into()),
@@ -325,7 +330,7 @@ fn nodes_that_expire_mid_run_are_warned_of_and_the_run_goes_on() {
         assert!(
             world.sim.changes().iter().any(|change| matches!(
                 change,
-                Change::Disrupted { reason: crate::sim::Reason::Expired, .. }
+                Change::Disrupted { reason: ekslift_sim::Reason::Expired, .. }
             ))
         );
     });

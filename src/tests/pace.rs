@@ -1,7 +1,15 @@
 //! What pacing costs, in simulated time and in moved pods, against Karpenter left to itself.
 
-use super::*;
-use crate::playbook::WaveSize;
+use std::time::Duration;
+
+use ekslift_model::upgrade::Phase;
+use ekslift_playbook::WaveSize;
+use ekslift_sim::Change;
+use ekslift_sim::scenario::Scenario;
+
+use super::NEW;
+use super::world::{Command, simulate};
+use crate::Exit;
 
 #[derive(Debug)]
 struct Cost {

@@ -1,14 +1,24 @@
 //! Each check where it fires, and what a blocked run leaves behind: nothing.
 
-use super::*;
-use crate::playbook::ClassImages;
-use crate::sim::scenario::{HostKind, HostSpec, PdbSpec, PoolSpec};
+use std::time::Duration;
+
+use ekslift_core::checks::PREFLIGHT;
+use ekslift_core::journal::Reason;
+use ekslift_model::upgrade::{Expiry, Phase, Verdict};
+use ekslift_model::{AmiId, Minor, NodeClassName};
+use ekslift_playbook::ClassAmis;
+use ekslift_sim::Fault;
+use ekslift_sim::scenario::{HostKind, HostSpec, PdbSpec, PoolSpec, Scenario};
+
+use super::world::{Command, World, simulate};
+use super::{NEW, phase, runbook, scenario, with_fault};
+use crate::Exit;
 
 /// The check blocks, naming `object`, and `run` exits 3 without a write.
 async fn assert_blocks(world: &mut World, check: &str, object: &str, words: &str) {
     let finding = world.finding(check).await;
     assert!(
-        finding.holds_run() && finding.object.contains(object) && finding.message.contains(words),
+        finding.blocks_run() && finding.object.contains(object) && finding.message.contains(words),
         "{finding:#?}"
     );
     assert!(finding.fix.is_some());
@@ -23,11 +33,7 @@ fn the_runbooks_cluster_gets_one_warning_and_planning_writes_nothing() {
         let complaints = findings.iter().filter(|finding| finding.status != Verdict::Pass);
         let complaints: Vec<_> = complaints.map(|it| (it.status, &*it.check, &*it.object)).collect();
         assert_eq!(complaints, [(Verdict::Warn, "workload-pdb", "default/web")]);
-        assert!(
-            crate::checks::PREFLIGHT
-                .iter()
-                .all(|check| findings.iter().any(|finding| finding.check == check.id))
-        );
+        assert!(PREFLIGHT.iter().all(|check| findings.iter().any(|finding| finding.check == check.id)));
         assert_eq!(world.sim.writes().len(), 0);
     });
 }
@@ -55,7 +61,7 @@ fn a_health_issue_or_a_running_update_blocks() {
 fn a_target_that_does_not_fit_the_cluster_blocks() {
     for (to, words) in [(33, "downgrade"), (36, "neither")] {
         simulate(runbook(), async |world| {
-            (world.playbook.from, world.playbook.to) = (Minor::new(to - 1), Minor::new(to));
+            (world.playbook.from, world.playbook.to) = (Some(Minor::new(to - 1)), Minor::new(to));
             assert_blocks(world, "target-version", "demo", words).await;
         });
     }
@@ -87,7 +93,7 @@ fn a_managed_group_or_fargate_node_behind_the_control_plane_blocks() {
 }
 
 #[test]
-fn any_other_node_may_lag_by_three_minors_after_the_bump() {
+fn any_other_node_may_lag_by_three_minors_after_the_control_plane_upgrade() {
     for (minor, verdict) in [(32, Verdict::Pass), (31, Verdict::Block)] {
         let mut lagging = runbook();
         lagging.hosts.push(HostSpec {
@@ -117,7 +123,7 @@ fn an_alias_never_built_for_the_target_blocks_until_the_playbook_gives_another()
             .playbook
             .nodes
             .classes
-            .insert(crate::model::ClassName::new("al2023"), ClassImages::Alias("al2023@v20260114".into()));
+            .insert(NodeClassName::new("al2023"), ClassAmis::Alias("al2023@v20260114".into()));
         world.finish_with(Command::RESUME).await;
         let image = world.sim.image_id("al2023@v20260114", NEW);
         assert!(world.sim.nodes().iter().all(|node| node.image == image));
@@ -133,7 +139,7 @@ fn a_pin_by_id_needs_ids_that_exist_and_are_for_the_target() {
             .playbook
             .nodes
             .classes
-            .insert(class, ClassImages::AmiIds(vec![crate::model::AmiId::new("ami-00000000000000000")]));
+            .insert(class, ClassAmis::AmiIds(vec![AmiId::new("ami-00000000000000000")]));
         assert_blocks(world, "node-image", "al2023", "does not exist").await;
     });
 }
@@ -164,7 +170,7 @@ fn a_pdb_that_allows_nothing_blocks_until_waived_and_a_waiver_expires() {
     simulate(strict, async |world| {
         assert_blocks(world, "pdb-blocks-eviction", "default/api-pdb", "3 of 3").await;
         world.waive("pdb-blocks-eviction:default/api-pdb");
-        world.playbook.waivers[0].expires = Some(crate::model::Expiry::After(jiff::civil::date(2026, 12, 1)));
+        world.playbook.waivers[0].expires = Some(Expiry::After(jiff::civil::date(2026, 12, 1)));
         assert_eq!(world.finding("pdb-blocks-eviction").await.status, Verdict::Waived);
         world.pass(Duration::from_hours(24)).await;
         assert_blocks(world, "pdb-blocks-eviction", "default/api-pdb", "expired").await;
@@ -175,14 +181,14 @@ fn a_pdb_that_allows_nothing_blocks_until_waived_and_a_waiver_expires() {
 fn a_denied_read_makes_only_its_own_check_unknown_and_names_the_permission() {
     simulate(with_fault(Fault::Denied { call: "DescribeClusterVersions".into() }), async |world| {
         let held: Vec<_> =
-            world.plan().await.findings.into_iter().filter(|finding| finding.holds_run()).collect();
+            world.plan().await.findings.into_iter().filter(|finding| finding.blocks_run()).collect();
         assert_eq!((held.len(), held[0].status), (1, Verdict::Unknown));
         assert_blocks(world, "target-version", "eks:DescribeClusterVersions", "could not look").await;
     });
 }
 
 #[test]
-fn the_checks_run_again_just_before_the_bump() {
+fn the_checks_run_again_just_before_the_control_plane_upgrade() {
     simulate(runbook(), async |world| {
         world.on(phase(Phase::ControlPlane), |hands| hands.sim.scale("default/api", 2));
         let stop = world.give(Command::RUN).await.stops(Exit::Blocked, Reason::Blocked);

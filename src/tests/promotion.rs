@@ -2,12 +2,19 @@
 
 use std::sync::LazyLock;
 
-use super::*;
-use crate::model::{AddonName, Digest, Finding, Proof};
-use crate::playbook::RequiredRun;
-use crate::promotion::{self, Pin, Promotion};
-use crate::store::Chain;
-use crate::{bundle, checks, playbook};
+use ekslift_core::checks;
+use ekslift_model::journal::Chain;
+use ekslift_model::upgrade::{Finding, Phase, Proof, Verdict};
+use ekslift_model::{AddonName, AddonVersion, AmiId, ClusterName, Digest, RunId, text};
+use ekslift_playbook::{AddonSettings, RequiredRun};
+use ekslift_report::promotion::{Pin, Promotion};
+use ekslift_report::{bundle, promotion};
+use ekslift_sim::scenario::Scenario;
+use serde_json::json;
+
+use super::world::{Command, World, simulate};
+use super::{NEW, OLD, minutes, pinned, runbook, scenario};
+use crate::Exit;
 
 pub const OLDER: &str = "al2023@v20260114";
 pub const NEWER: &str = "al2023@v20261201";
@@ -59,7 +66,7 @@ pub fn later_catalogue(mut scenario: Scenario) -> Scenario {
 }
 
 pub fn holding(findings: Vec<Finding>) -> Vec<String> {
-    findings.into_iter().filter(Finding::holds_run).map(|finding| finding.object).collect()
+    findings.into_iter().filter(Finding::blocks_run).map(|finding| finding.object).collect()
 }
 
 fn production() -> Scenario {
@@ -76,8 +83,8 @@ struct Staging {
 }
 
 fn export(world: &World) -> Vec<u8> {
-    let dossier = world.dossier();
-    bundle::pack(&dossier, &Chain::seal(&dossier.run.id, &world.records())).unwrap()
+    let run_history = world.run_history();
+    bundle::pack(&run_history, &Chain::seal(&run_history.run.id, &world.records()).unwrap()).unwrap()
 }
 
 static STAGING: LazyLock<Staging> = LazyLock::new(|| {
@@ -94,19 +101,19 @@ static STAGING: LazyLock<Staging> = LazyLock::new(|| {
 });
 
 fn proof() -> Proof {
-    bundle::proof(&bundle::verify(&STAGING.done[..], 0).unwrap().dossier, None).unwrap()
+    bundle::proof(&bundle::verify(&STAGING.done[..], 0).unwrap().run_history, None).unwrap()
 }
 
-async fn promotion(world: &World, proof: &Proof) -> Promotion {
+async fn promoted(world: &World, proof: &Proof) -> Promotion {
     world.judge(|subject| promotion::promote(subject, proof)).await.unwrap()
 }
 
 /// Through the playbook's text, as the command does it.
 async fn promote_in(world: &mut World, proof: &Proof, text: &[u8]) -> Vec<u8> {
-    let pins = promotion(world, proof).await.pins;
+    let pins = promoted(world, proof).await.pins;
     let edited = promotion::edit("playbook", text, &pins, proof.to).unwrap();
     let requires = std::mem::take(&mut world.playbook.requires);
-    world.playbook = playbook::parse("playbook", &edited.bytes, &checks::ids()).unwrap().playbook;
+    world.playbook = ekslift_playbook::parse("playbook", &edited.bytes, &checks::ids()).unwrap().playbook;
     world.playbook.requires = requires;
     edited.bytes
 }
@@ -157,7 +164,7 @@ fn a_promotion_says_what_differs_and_what_does_not_carry_over() {
     mixed.addons[0].version = AddonVersion::new("v1.13.1-eksbuild.1");
     mixed.addons[2].version = AddonVersion::new("v1.22.3-eksbuild.1");
     simulate(mixed, async |world| {
-        let Promotion { differences, pins, findings } = promotion(world, &proof).await;
+        let Promotion { differences, pins, findings } = promoted(world, &proof).await;
         for what in ["region", "Karpenter", "size", "platforms", "add-on coredns", "class main", "pool arm"] {
             assert!(differences.iter().any(|it| it.what == what), "{what}: {differences:#?}");
         }
@@ -189,18 +196,18 @@ fn a_promotion_says_what_differs_and_what_does_not_carry_over() {
     behind.releases.retain(|release| release.alias != OLDER);
     behind.catalogue.get_mut("coredns").unwrap().retain(|it| it.version.as_str() != "v1.14.3-eksbuild.9");
     simulate(behind, async |world| {
-        let lacking = holding(promotion(world, &proof).await.findings);
+        let lacking = holding(promoted(world, &proof).await.findings);
         assert_eq!(lacking, ["addons.coredns", "nodes.classes.al2023", "nodes.groups.system"]);
     });
 }
 
 #[test]
-fn a_custom_image_carries_over_only_within_its_region() {
+fn a_custom_ami_carries_over_only_within_its_region() {
     const ID: &str = "ami-0123456789abcdef0";
     let mut proof = proof();
     let class = proof.after.classes.values_mut().next().unwrap();
     class.images.truncate(1);
-    (class.images[0].id, class.images[0].name) = (crate::model::AmiId::new(ID), "golden-1.35".into());
+    (class.images[0].id, class.images[0].name) = (AmiId::new(ID), "golden-1.35".into());
     class.booted = [class.images[0].id.clone()].into();
     for (region, pinned) in [("eu-west-1", true), ("us-east-2", false)] {
         let mut scenario = production();
@@ -213,7 +220,7 @@ fn a_custom_image_carries_over_only_within_its_region() {
         scenario.classes[0].ami_ids = vec!["ami-0000000000000001a".into()];
         simulate(scenario, async |world| {
             world.playbook.nodes.classes.clear();
-            let Promotion { pins, findings, .. } = promotion(world, &proof).await;
+            let Promotion { pins, findings, .. } = promoted(world, &proof).await;
             assert_eq!(pins.iter().any(|pin| pin.value() == ID), pinned, "{pins:?}");
             assert_eq!(
                 findings.iter().any(|it| it.message.contains("custom AMI, which has no release")),
@@ -228,12 +235,13 @@ fn a_run_that_was_rolled_back_proves_nothing() {
     simulate(small(), async |world| {
         world.give(Command::until(Phase::AddonCompat)).await.exits(Exit::Done);
         world.give(Command::ROLLBACK).await.exits(Exit::Done);
-        assert!(bundle::proof(&world.dossier(), None).unwrap_err().message.ends_with("was rolled back"));
+        assert!(bundle::proof(&world.run_history(), None).unwrap_err().message.ends_with("was rolled back"));
     });
-    let mut dossier = bundle::verify(&STAGING.done[..], 0).unwrap().dossier;
-    dossier.undone_by = Some(crate::model::RunId::new("later"));
-    let packed = bundle::pack(&dossier, &Chain::seal(&dossier.run.id, &dossier.records)).unwrap();
-    let refusal = bundle::proof(&bundle::verify(&packed[..], 0).unwrap().dossier, None).unwrap_err();
+    let mut run_history = bundle::verify(&STAGING.done[..], 0).unwrap().run_history;
+    run_history.undone_by = Some(RunId::new("later"));
+    let packed =
+        bundle::pack(&run_history, &Chain::seal(&run_history.run.id, &run_history.records).unwrap()).unwrap();
+    let refusal = bundle::proof(&bundle::verify(&packed[..], 0).unwrap().run_history, None).unwrap_err();
     assert!(refusal.message.ends_with("was rolled back, in run later"), "{refusal:?}");
 }
 
@@ -246,7 +254,7 @@ fn a_required_run_has_to_be_sound_old_enough_and_of_these_versions() {
     let refused = async |world: &mut World, required: RequiredRun, why: &str| {
         world.playbook.requires = vec![required];
         let finding = world.finding("required-run").await;
-        assert!(finding.holds_run() && finding.message.contains(why), "{why}: {finding:?}");
+        assert!(finding.blocks_run() && finding.message.contains(why), "{why}: {finding:?}");
     };
     simulate(production(), async |world| {
         refused(world, required.clone(), "cannot read").await;
@@ -257,7 +265,7 @@ fn a_required_run_has_to_be_sound_old_enough_and_of_these_versions() {
             refused(world, required.clone(), why).await;
         }
         std::fs::write(&evidence, &STAGING.done).unwrap();
-        let (cluster, digest) = (Some(crate::model::ClusterName::new("qa")), Some(Digest::of(b"")));
+        let (cluster, digest) = (Some(ClusterName::new("qa")), Some(Digest::of(b"")));
         refused(world, RequiredRun { cluster, ..required.clone() }, "requires one of qa").await;
         refused(world, RequiredRun { digest, ..required.clone() }, "its digest is").await;
 
@@ -267,7 +275,7 @@ fn a_required_run_has_to_be_sound_old_enough_and_of_these_versions() {
             vec![RequiredRun { min_age: minutes(30), digest, cluster, ..required.clone() }];
         let findings = world.findings_of("required-run").await;
         let ripe_at = proof.verified_at + minutes(30);
-        assert!(findings[0].fix.as_ref().unwrap().contains(&crate::model::moment(ripe_at).to_string()));
+        assert!(findings[0].fix.as_ref().unwrap().contains(&text::moment(ripe_at).to_string()));
         let others = [
             "addons.coredns",
             "addons.kube-proxy",
@@ -288,7 +296,7 @@ fn a_required_run_has_to_be_sound_old_enough_and_of_these_versions() {
         world.waive("required-run:addons.coredns");
         assert_eq!(world.finding("required-run").await.status, Verdict::Waived);
 
-        (world.playbook.from, world.playbook.to) = (NEW, NEW.next());
+        (world.playbook.from, world.playbook.to) = (Some(NEW), NEW.next());
         refused(world, required.clone(), "this playbook goes to 1.36").await;
     });
     let mut itself = small();
@@ -303,7 +311,7 @@ fn from_further_back_each_hop_is_promoted_from_a_run_of_its_own() {
         it
     };
     let first_hop = simulate(two_minors(on_older_release(small())), async |world| {
-        (world.playbook.from, world.playbook.to) = (OLD.previous(), OLD);
+        (world.playbook.from, world.playbook.to) = (Some(OLD.previous()), OLD);
         world.give(Command::RUN).await.exits(Exit::Done);
         export(world)
     });
@@ -319,7 +327,7 @@ fn from_further_back_each_hop_is_promoted_from_a_run_of_its_own() {
         assert!(holding(world.plan().await.findings).contains(&"first".into()), "it falls short");
         world.playbook.requires.push(last.clone());
 
-        let warnings = promotion(world, &proof).await.findings;
+        let warnings = promoted(world, &proof).await.findings;
         assert!(warnings.iter().any(|it| it.message.contains("the hop to 1.34 needs")), "{warnings:#?}");
         let text = promote(world, &proof).await;
         assert!(world.plan().await.is_blocked());
@@ -343,7 +351,7 @@ fn from_further_back_each_hop_is_promoted_from_a_run_of_its_own() {
 #[test]
 fn a_way_through_given_stops_needs_a_pin_and_has_to_be_safe() {
     let text = "format: 1\ncluster: {name: a}\nto: 1.35\naddons: {coredns: {via: [v1.13.2-eksbuild.4]}}\n";
-    let error = playbook::parse("playbook", text.as_bytes(), &[]).unwrap_err();
+    let error = ekslift_playbook::parse("playbook", text.as_bytes(), &[]).unwrap_err();
     assert!(error.to_string().contains("`via` needs an exact `version`"), "{error}");
 
     simulate(small(), async |world| {
@@ -353,6 +361,6 @@ fn a_way_through_given_stops_needs_a_pin_and_has_to_be_safe() {
             .addons
             .insert(AddonName::new("coredns"), AddonSettings { via, ..pinned("v1.14.3-eksbuild.9") });
         let finding = world.finding("addon-compatibility").await;
-        assert!(finding.holds_run() && finding.message.contains("through only v1.14.7"), "{finding:?}");
+        assert!(finding.blocks_run() && finding.message.contains("through only v1.14.7"), "{finding:?}");
     });
 }

@@ -1,15 +1,21 @@
 //! Generated clusters under a seeded mix of faults, crashes, halts, take-overs and rollbacks.
 //!
 //! `EKSLIFT_SEEDS=0..2000 cargo test any_mix` runs more seeds than the usual few.
+use std::time::Duration;
 
+use ekslift_core::journal::Outcome;
+use ekslift_model::upgrade::Scope;
+use ekslift_playbook::WaveSize;
+use ekslift_sim::scenario::{
+    BudgetSpec, HostKind, HostSpec, PdbSpec, PoolSpec, Scenario, Spread, WorkloadSpec,
+};
+use ekslift_sim::{AmiFailure, Fault, Kind, WatchFailure};
 use fastrand::Rng;
+use strum::VariantArray;
 
 use super::crash_sweep::brisk;
-use super::*;
-use crate::machine::Outcome;
-use crate::playbook::WaveSize;
-use crate::sim::WatchFailure;
-use crate::sim::scenario::{BudgetSpec, HostKind, HostSpec, PdbSpec, PoolSpec, Spread, WorkloadSpec};
+use super::world::{Command, World, simulate};
+use super::{NEW, OLD, minutes, runbook, world};
 
 const USUAL_SEEDS: std::ops::Range<u64> = 0..24;
 /// Commands given under fire. After them the faults end, and the run must reach its goal.
@@ -81,7 +87,7 @@ fn rollback(scope: Scope, take_over: bool) -> Command {
 
 /// The command that moves the run on from wherever it stands.
 fn onward(world: &World) -> Command {
-    let resume = crate::runner::Resume { clear_halt: true, take_over: true, ..Default::default() };
+    let resume = ekslift_runner::Resume { clear_halt: true, take_over: true, ..Default::default() };
     match world.run() {
         None if world.sim.leftovers().iter().any(|left| left.starts_with("ConfigMap")) => {
             Command::Resume(resume)
@@ -97,8 +103,7 @@ fn play(seed: u64) {
     let mut scenario = cluster(seed, &mut dice);
     let bad_image = dice.u8(..4) == 0;
     if bad_image {
-        let failure =
-            pick(&mut dice, &[ImageFailure::PodsCrash, ImageFailure::NeverJoins, ImageFailure::NotReady]);
+        let failure = pick(&mut dice, &[AmiFailure::PodsCrash, AmiFailure::NeverJoins, AmiFailure::NotReady]);
         scenario.faults.push(Fault::NewImage { failure, after_nodes: dice.usize(..3) });
     }
     let is_weather = |fault: &Fault| !matches!(fault, Fault::NewImage { .. });
@@ -115,22 +120,22 @@ fn play(seed: u64) {
             }
             match dice.u8(..4) {
                 0 => world.hands().later(Duration::from_secs(dice.u64(..600)), world::Hands::halt),
-                1 | 2 => world.fuse.blow_in(dice.usize(..300)),
+                1 | 2 => world.crash_injector.crash_in(dice.usize(..300)),
                 _ => {}
             }
-            let started = world.run().is_some_and(|run| run.touched);
+            let started = world.run().is_some_and(|run| run.writes.has_touched());
             let command = match dice.u8(..5) {
-                0 if started => rollback(pick(&mut dice, Scope::ALL), true),
+                0 if started => rollback(pick(&mut dice, Scope::VARIANTS), true),
                 _ => onward(world),
             };
             let ended = world.give(command).await;
             assert_eq!(world.sim.breaches(), [""; 0], "{}", ended.story());
-            world.fuse.disarm();
+            world.crash_injector.disarm();
             world.pass(minutes(10)).await;
             world.sim.clear(is_weather);
             // A state folder is lost only while the cluster still holds the run.
             let recoverable =
-                world.run().is_some_and(|run| run.outcome.is_none() && run.fenced_since.is_some());
+                world.run().is_some_and(|run| run.lifecycle.outcome().is_none() && run.fence.is_up());
             if recoverable && dice.u8(..6) == 0 {
                 *world = world.colleague();
             }
@@ -143,7 +148,7 @@ fn play(seed: u64) {
         let mut story = String::new();
         for _ in 0..4 {
             let run = world.run();
-            if run.as_ref().is_some_and(|run| run.is_closed() && run.outcome == Some(goal)) {
+            if run.as_ref().is_some_and(|run| run.is_closed() && run.lifecycle.outcome() == Some(goal)) {
                 break;
             }
             let started = match run {
@@ -158,7 +163,7 @@ fn play(seed: u64) {
             story = world.give(command).await.story();
         }
         assert_eq!(
-            world.run().filter(|run| run.is_closed()).and_then(|run| run.outcome),
+            world.run().filter(|run| run.is_closed()).and_then(|run| run.lifecycle.outcome()),
             Some(goal),
             "{story}"
         );

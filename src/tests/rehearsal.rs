@@ -1,18 +1,36 @@
 //! Rehearsals: what they foresee of a simulated cluster.
+use std::time::Duration;
 
-use super::*;
-use crate::cli::rehearse::Stage;
-use crate::model::GateKind;
-use crate::rehearsal::*;
-use crate::report::{self, Document, Dossier, Page};
-use crate::sim::scenario::{BudgetSpec, HostKind, PdbSpec, WorkloadSpec};
-use crate::sim::{self, Sim};
-use crate::{checks, playbook};
+use ekslift_core::checks;
+use ekslift_core::history::RunHistory;
+use ekslift_core::journal::Reason;
+use ekslift_core::rehearsal::{
+    Drill, DrillFault, DrillResult, GateStatus, LimitKind, Peaks, PredictedOutcome, Rehearsal, Stall,
+    TimedOperation, TwinTimings,
+};
+use ekslift_model::ClusterName;
+use ekslift_model::clock::Clock;
+use ekslift_model::upgrade::{Cause, GateKind};
+use ekslift_playbook::Playbook;
+use ekslift_rehearsal::Stage;
+use ekslift_report::{Document, Page};
+use ekslift_sim::scenario::{BudgetSpec, HostKind, PdbSpec, Scenario, WorkloadSpec};
+use ekslift_sim::{Fault, Kind, Sim};
+use serde_json::json;
+use strum::VariantArray;
+
+use super::world::{Command, simulate};
+use super::{NEW, OLD, minutes, runbook, scenario};
 
 /// `more` is added to the scenario's playbook.
-fn rehearse_at(pace: &Pace, twin: Scenario, more: &str, faults: &[Mishap]) -> (Rehearsal, Vec<Dossier>) {
-    let text = Sim::new(&twin, crate::clock::Clock::system()).playbook() + more;
-    let loaded = playbook::parse("playbook", text.as_bytes(), &checks::ids()).unwrap();
+fn rehearse_at(
+    pace: &TwinTimings,
+    twin: Scenario,
+    more: &str,
+    faults: &[DrillFault],
+) -> (Rehearsal, Vec<RunHistory>) {
+    let text = Sim::new(&twin, Clock::system()).playbook() + more;
+    let loaded = ekslift_playbook::parse("playbook", text.as_bytes(), &checks::ids()).unwrap();
     let now = "2026-12-01T09:00:00Z".parse().unwrap();
     let stage = Stage { playbook: &loaded.playbook, versions: &loaded.versions, pace, now, twin };
     let rehearsed = stage.rehearse(faults).unwrap();
@@ -21,11 +39,11 @@ fn rehearse_at(pace: &Pace, twin: Scenario, more: &str, faults: &[Mishap]) -> (R
 }
 
 fn rehearse(twin: Scenario, more: &str) -> Rehearsal {
-    rehearse_at(&Pace::default(), twin, more, &[]).0
+    rehearse_at(&TwinTimings::default(), twin, more, &[]).0
 }
 
 fn text_of(rehearsal: &Rehearsal) -> String {
-    Page::text_of(|page| report::rehearsal(page, rehearsal))
+    Page::text_of(|page| ekslift_report::rehearsal(page, rehearsal))
 }
 
 /// Three nodes, one add-on and no managed group, looked at seldom.
@@ -43,14 +61,14 @@ fn light(name: &str, replicas: usize) -> WorkloadSpec {
     WorkloadSpec { millicpu: 10, ..WorkloadSpec::new(name, replicas) }
 }
 
-fn stuck(cause: sim::Cause) -> Fault {
+fn stuck(cause: ekslift_sim::Cause) -> Fault {
     Fault::Stuck { cause, after_nodes: 1 }
 }
 
 fn named(stalls: &[Stall]) -> Vec<(&str, &str)> {
     stalls
         .iter()
-        .map(|it| (it.check.as_deref().or(it.cause.map(Cause::as_str)).unwrap(), &*it.object))
+        .map(|it| (it.check.as_deref().or(it.cause.map(<&str>::from)).unwrap(), &*it.object))
         .collect()
 }
 
@@ -63,19 +81,19 @@ fn a_rehearsal_at_a_real_runs_pace_foresees_that_run() {
     let mut real = small();
     (real.timings.control_plane_update, real.timings.boot) = (minutes(21), minutes(3));
     real.timings.instance_stop = minutes(2);
-    let (dossier, waves) = simulate(real, async |world| {
+    let (run_history, waves) = simulate(real, async |world| {
         world.finish_with(Command::RUN).await;
-        (world.dossier(), world.waves())
+        (world.run_history(), world.waves())
     });
-    let mut pace = Pace::default();
-    assert!(pace.learn(&dossier.records, |digest| dossier.read(digest), "the run before"));
-    let learnt =
-        [Paced::ControlPlaneUpdate, Paced::NodeBoot, Paced::Drain].map(|it| pace.of(it).time.as_secs() / 60);
+    let mut pace = TwinTimings::default();
+    assert!(pace.learn(&run_history.records, |digest| run_history.read(digest), "the run before"));
+    let learnt = [TimedOperation::ControlPlaneUpdate, TimedOperation::NodeBoot, TimedOperation::Drain]
+        .map(|it| pace.of(it).time.as_secs() / 60);
     assert_eq!(learnt, [21, 3, 2]);
 
     let (rehearsal, _) = rehearse_at(&pace, small(), "", &[]);
-    assert_eq!((rehearsal.outcome, rehearsal.waves.len()), (Foreseen::Finishes, waves.len()));
-    let really = dossier.status.updated_at.duration_since(dossier.status.started_at).unsigned_abs();
+    assert_eq!((rehearsal.outcome, rehearsal.waves.len()), (PredictedOutcome::Finishes, waves.len()));
+    let really = run_history.status.updated_at.duration_since(run_history.status.started_at).unsigned_abs();
     assert!(rehearsal.time.abs_diff(really) < really / 5, "{:?} against {really:?}", rehearsal.time);
     assert!(rehearsal.outages.is_empty(), "{:?}", rehearsal.outages);
     assert!(text_of(&rehearsal).contains("(the run before)"));
@@ -88,10 +106,10 @@ fn one_rehearsal_lists_every_blocker_and_counts_no_time_for_them() {
     cluster.workloads.push(WorkloadSpec { pdb: Some(pdb), ..light("ledger", 2) });
     cluster.workloads.push(WorkloadSpec { do_not_disrupt: true, ..light("queue", 2) });
     cluster.pools[0].cpu_limit = Some(8);
-    cluster.faults = vec![stuck(sim::Cause::Volume), stuck(sim::Cause::Finalizer)];
+    cluster.faults = vec![stuck(ekslift_sim::Cause::Volume), stuck(ekslift_sim::Cause::Finalizer)];
     let rehearsal = rehearse(cluster, "");
 
-    assert_eq!((rehearsal.outcome, rehearsal.finishes_once_cleared), (Foreseen::Blocked, true));
+    assert_eq!((rehearsal.outcome, rehearsal.finishes_once_cleared), (PredictedOutcome::Blocked, true));
     let stalls = named(&rehearsal.stalls);
     let before_the_start = [
         ("nodepool-headroom", "general"),
@@ -109,7 +127,7 @@ fn one_rehearsal_lists_every_blocker_and_counts_no_time_for_them() {
 
 #[test]
 fn a_stall_in_the_rotation_is_named_and_cleared() {
-    use sim::Cause::*;
+    use ekslift_sim::Cause::*;
     for (planted, cause) in [
         (Pdb, Cause::Pdb),
         (Limits, Cause::PoolLimits),
@@ -117,7 +135,7 @@ fn a_stall_in_the_rotation_is_named_and_cleared() {
         (Webhook, Cause::Webhook),
     ] {
         let rehearsal = rehearse(Scenario { faults: vec![stuck(planted)], surge: false, ..small() }, "");
-        assert_eq!((rehearsal.outcome, rehearsal.finishes_once_cleared), (Foreseen::Stalls, true));
+        assert_eq!((rehearsal.outcome, rehearsal.finishes_once_cleared), (PredictedOutcome::Stalls, true));
         let [stall] = &rehearsal.stalls[..] else { panic!("{:#?}", rehearsal.stalls) };
         assert_eq!((stall.cause, stall.point.phase), (Some(cause), "karpenter-drift"));
         assert!(stall.point.wave > Some(1), "{stall:?}");
@@ -126,8 +144,8 @@ fn a_stall_in_the_rotation_is_named_and_cleared() {
 
 #[test]
 fn a_rehearsal_says_when_it_cannot_get_past() {
-    let rehearsal = rehearse(Scenario { faults: vec![stuck(sim::Cause::Class)], ..small() }, "");
-    assert_eq!((rehearsal.outcome, rehearsal.finishes_once_cleared), (Foreseen::Stalls, false));
+    let rehearsal = rehearse(Scenario { faults: vec![stuck(ekslift_sim::Cause::Class)], ..small() }, "");
+    assert_eq!((rehearsal.outcome, rehearsal.finishes_once_cleared), (PredictedOutcome::Stalls, false));
     assert!(text_of(&rehearsal).contains("could not get past"));
 }
 
@@ -138,12 +156,12 @@ fn outages_peaks_and_gates_reach_every_view() {
     cluster.surge = false;
     (cluster.pools[0].cpu_limit, cluster.hosts[0].kind) = (Some(40), HostKind::ManagedGroup);
     let more = "driver: external\ngates:\n  http: [{name: shop, url: \"http://127.0.0.1:1/\"}]\n";
-    let (rehearsal, hops) = rehearse_at(&Pace::default(), cluster, more, &[]);
+    let (rehearsal, hops) = rehearse_at(&TwinTimings::default(), cluster, more, &[]);
 
-    assert_eq!(rehearsal.outcome, Foreseen::Finishes);
+    assert_eq!(rehearsal.outcome, PredictedOutcome::Finishes);
     let outage = &rehearsal.outages[0];
     assert_eq!((&*outage.workload, outage.point.phase), ("default/solo", "karpenter-drift"));
-    assert!(outage.recovered && outage.time >= Pace::default().of(Paced::PodStart).time);
+    assert!(outage.recovered && outage.time >= TwinTimings::default().of(TimedOperation::PodStart).time);
     assert!(rehearsal.outages.iter().all(|outage| outage.workload == "default/solo"));
 
     // A group's roll launches up to six nodes, each of 4 vCPUs and 30 addresses.
@@ -158,7 +176,7 @@ fn outages_peaks_and_gates_reach_every_view() {
     assert_eq!(shop.status, GateStatus::NotRehearsed);
     assert!(rehearsal.findings.iter().all(|finding| finding.check != "gates"));
     let document = Document::of_rehearsal(&rehearsal, &hops);
-    for view in [text_of(&rehearsal), report::html(&document), report::markdown(&document)] {
+    for view in [text_of(&rehearsal), ekslift_report::html(&document), ekslift_report::markdown(&document)] {
         for said in ["rehearsal", "not rehearsed", "shop", "default/solo", "L-1216C47A", "external"] {
             assert!(view.contains(said), "no {said} in {view}");
         }
@@ -173,7 +191,10 @@ fn a_bake_and_a_closed_budget_count_towards_the_window() {
     let more = "bake: 2h\nschedule:\n  time_zone: UTC\n  windows: [{from: \"22:00\", to: \"02:00\"}]\n";
     let rehearsal = rehearse(cluster, more);
 
-    assert_eq!((rehearsal.outcome, time_of(&rehearsal, "bake").as_secs() / 60), (Foreseen::Finishes, 120));
+    assert_eq!(
+        (rehearsal.outcome, time_of(&rehearsal, "bake").as_secs() / 60),
+        (PredictedOutcome::Finishes, 120)
+    );
     let waited: Duration = rehearsal.phases.iter().map(|phase| phase.budget_wait).sum();
     assert_eq!(waited.as_secs() / 3600, 5);
     let window = rehearsal.window.unwrap();
@@ -185,7 +206,7 @@ fn a_bake_and_a_closed_budget_count_towards_the_window() {
 
 #[test]
 fn each_fault_is_followed_to_its_halt_and_back() {
-    let (rehearsal, _) = rehearse_at(&Pace::default(), small(), "", Mishap::ALL);
+    let (rehearsal, _) = rehearse_at(&TwinTimings::default(), small(), "", DrillFault::VARIANTS);
     let told = |drill: &Drill| {
         let halt = drill.halt.as_ref().unwrap();
         (halt.point.phase, halt.reason, drill.result)
@@ -198,16 +219,18 @@ fn each_fault_is_followed_to_its_halt_and_back() {
     ];
     assert_eq!(rehearsal.drills.iter().map(told).collect::<Vec<_>>(), expected);
     assert!(rehearsal.drills[0].phases.iter().any(|it| it.phase == "rollback-nodes" && it.time > minutes(1)));
-    assert_eq!((rehearsal.outcome, rehearsal.to), (Foreseen::Finishes, NEW));
+    assert_eq!((rehearsal.outcome, rehearsal.to), (PredictedOutcome::Finishes, NEW));
 }
 
 #[test]
-fn a_class_with_no_target_image_is_given_one_to_look_further() {
+fn a_class_with_no_target_ami_is_given_one_to_look_further() {
     let twin = Scenario { classes: scenario("pinned-ami").classes, ..small() };
-    let playbook = playbook::Playbook::minimal(crate::model::ClusterName::new(&*twin.cluster.name), NEW);
-    let loaded = playbook::parse("playbook", b"{format: 1, cluster: {name: a}, to: 1.35}", &[]).unwrap();
+    let playbook = Playbook::minimal(ClusterName::new(&*twin.cluster.name), NEW);
+    let loaded =
+        ekslift_playbook::parse("playbook", b"{format: 1, cluster: {name: a}, to: 1.35}", &[]).unwrap();
     let now = "2026-12-01T09:00:00Z".parse().unwrap();
-    let stage = Stage { playbook: &playbook, versions: &loaded.versions, pace: &Pace::default(), now, twin };
+    let stage =
+        Stage { playbook: &playbook, versions: &loaded.versions, pace: &TwinTimings::default(), now, twin };
     let (rehearsal, _) = stage.rehearse(&[]).unwrap();
     assert_eq!(named(&rehearsal.stalls), [("node-image", "al2023")], "{}", text_of(&rehearsal));
     assert!(rehearsal.finishes_once_cleared);
@@ -238,12 +261,12 @@ fn a_twin_names_the_pod_for_which_karpenter_passes_a_node_over() {
 #[test]
 fn every_hop_is_played() {
     let twin = Scenario { playbook: small().playbook, hosts: small().hosts, ..scenario("two-minors") };
-    let (rehearsal, hops) = rehearse_at(&Pace::default(), twin, "", &[]);
+    let (rehearsal, hops) = rehearse_at(&TwinTimings::default(), twin, "", &[]);
     let bumps =
         rehearsal.phases.iter().filter(|phase| phase.phase == "control-plane" && phase.time > minutes(8));
     assert_eq!(bumps.map(|phase| phase.to).collect::<Vec<_>>(), [OLD, NEW]);
-    assert_eq!((rehearsal.outcome, rehearsal.from), (Foreseen::Finishes, OLD.previous()));
-    let report = report::markdown(&Document::of_rehearsal(&rehearsal, &hops)).replace('\\', "");
+    assert_eq!((rehearsal.outcome, rehearsal.from), (PredictedOutcome::Finishes, OLD.previous()));
+    let report = ekslift_report::markdown(&Document::of_rehearsal(&rehearsal, &hops)).replace('\\', "");
     for hop in ["The hop from 1.33 to 1.34", "The hop from 1.34 to 1.35"] {
         assert!(report.contains(hop), "no timeline of {hop} in {report}");
     }
@@ -252,16 +275,16 @@ fn every_hop_is_played() {
 #[test]
 fn auto_modes_way_back_is_the_control_planes() {
     let twin = Scenario { playbook: small().playbook, ..scenario("auto-mode") };
-    let drill = rehearse_at(&Pace::default(), twin, "", &[Mishap::BadImage]).0.drills.remove(0);
+    let drill = rehearse_at(&TwinTimings::default(), twin, "", &[DrillFault::BadImage]).0.drills.remove(0);
     assert_eq!(drill.result, DrillResult::RolledBack);
     assert_eq!(drill.way_back.as_deref(), Some("ekslift rollback --scope control-plane"));
 }
 
 #[test]
-fn an_addons_own_trouble_is_not_taken_for_the_bad_image() {
+fn an_addons_own_problems_is_not_taken_for_the_bad_ami() {
     let twin =
         Scenario { faults: vec![Fault::ContainerCrashes { image: "coredns:v1.14".into() }], ..small() };
-    let rehearsal = rehearse_at(&Pace::default(), twin, "", &[Mishap::BadImage]).0;
+    let rehearsal = rehearse_at(&TwinTimings::default(), twin, "", &[DrillFault::BadImage]).0;
     assert!(text_of(&rehearsal).contains("coredns") && !rehearsal.stalls.is_empty());
     let halt = rehearsal.drills[0].halt.as_ref();
     assert!(halt.is_none_or(|halt| !halt.message.contains("the pods of coredns")), "{halt:?}");
@@ -269,15 +292,17 @@ fn an_addons_own_trouble_is_not_taken_for_the_bad_image() {
 
 #[test]
 fn what_a_snapshot_found_unwell_is_healed_to_look_further() {
-    let twin =
-        Scenario { faults: vec![Fault::Stuck { cause: sim::Cause::Class, after_nodes: 0 }], ..small() };
+    let twin = Scenario {
+        faults: vec![Fault::Stuck { cause: ekslift_sim::Cause::Class, after_nodes: 0 }],
+        ..small()
+    };
     let snapshot = simulate(twin, async |world| {
         world.pass(minutes(2)).await;
         world.snapshot().await
     });
     let rehearsal =
         rehearse(Scenario { playbook: small().playbook, ..Scenario::twin(snapshot.into(), NEW) }, "");
-    assert_eq!((rehearsal.outcome, rehearsal.finishes_once_cleared), (Foreseen::Blocked, true));
+    assert_eq!((rehearsal.outcome, rehearsal.finishes_once_cleared), (PredictedOutcome::Blocked, true));
     assert!(named(&rehearsal.stalls).iter().all(|(check, _)| *check == "karpenter-health"));
 }
 
@@ -289,12 +314,12 @@ fn a_playbook_with_too_little_patience_stalls_unless_it_is_for_practice() {
     assert_eq!((hasty.stalls.len(), hasty.stalls[0].point.phase), (1, "control-plane"));
     assert!(hasty.finishes_once_cleared && time_of(&hasty, "control-plane") >= minutes(8));
     twin.playbook.poll = Duration::from_millis(100);
-    assert_eq!(rehearse(twin, "").outcome, Foreseen::Finishes);
+    assert_eq!(rehearse(twin, "").outcome, PredictedOutcome::Finishes);
 }
 
 #[test]
 fn a_wave_that_outlasts_every_opening_of_its_budget_is_a_stall() {
-    let mut twin = Scenario { faults: vec![stuck(sim::Cause::Limits)], ..small() };
+    let mut twin = Scenario { faults: vec![stuck(ekslift_sim::Cause::Limits)], ..small() };
     let (schedule, duration) = (Some("5 * * * *".into()), Some("55m".into()));
     twin.pools[0].budgets.push(BudgetSpec { nodes: "0".into(), reasons: Vec::new(), schedule, duration });
     let rehearsal = rehearse(twin, "");

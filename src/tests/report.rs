@@ -1,8 +1,16 @@
 //! What the report says of whole runs.
 
-use super::*;
-use crate::model::Waiver;
-use crate::report::{self, Document};
+use ekslift_core::history::RunHistory;
+use ekslift_core::journal::Reason;
+use ekslift_model::journal::Chain;
+use ekslift_model::upgrade::{Phase, Waiver};
+use ekslift_playbook::OnFailure;
+use ekslift_report::{Document, Timeline, bundle};
+use ekslift_sim::scenario::Scenario;
+
+use super::world::{Command, World, simulate};
+use super::{bump, minutes, runbook, scenario, wave};
+use crate::Exit;
 
 pub struct Reports {
     html: String,
@@ -11,8 +19,8 @@ pub struct Reports {
 
 impl Reports {
     pub fn of(world: &World) -> Self {
-        let document = Document::of(&world.dossier());
-        Self { html: report::html(&document), markdown: report::markdown(&document) }
+        let document = Document::of(&world.run_history());
+        Self { html: ekslift_report::html(&document), markdown: ekslift_report::markdown(&document) }
     }
 
     /// Plain words, which both forms spell alike.
@@ -57,7 +65,7 @@ fn a_finished_run_is_reported_as_it_happened() {
             ]);
 
         // Each node went after its wave's release, and before that wave's end.
-        let timeline = report::Timeline::of(&world.dossier());
+        let timeline = Timeline::of(&world.run_history());
         let (old, new): (Vec<_>, Vec<_>) = timeline.pools[0].lives.iter().partition(|life| !life.is_new);
         assert_eq!((old.len(), timeline.waves.len()), (6, world.waves().len()));
         for life in old {
@@ -126,9 +134,9 @@ fn what_people_and_clusters_wrote_stays_text_at_any_length() {
             assert!(journal.contains(word), "{word}");
             journal = journal.replace(word, &format!("{word}{}", &quoted[1..quoted.len() - 1]));
         }
-        let dossier = report::Dossier::of(serde_json::from_str(&journal).unwrap(), false, |_| None).unwrap();
-        let document = Document::of(&dossier);
-        let (html, markdown) = (report::html(&document), report::markdown(&document));
+        let run_history = RunHistory::of(serde_json::from_str(&journal).unwrap(), false, |_| None).unwrap();
+        let document = Document::of(&run_history);
+        let (html, markdown) = (ekslift_report::html(&document), ekslift_report::markdown(&document));
 
         for page in [&html, &markdown] {
             assert!(!page.contains(|c: char| (c.is_control() && c != '\n') || c == '\u{202e}'));
@@ -155,15 +163,15 @@ fn what_people_and_clusters_wrote_stays_text_at_any_length() {
 #[test]
 fn a_report_can_be_made_at_any_point_whatever_the_clock_did() {
     simulate(scenario("bad-ami"), async |world| {
-        world.playbook.on_failure = crate::playbook::OnFailure::Rollback;
+        world.playbook.on_failure = OnFailure::Rollback;
         world.give(Command::RUN).await.exits(Exit::Halted);
         let mut records = world.records();
         for record in records.iter_mut().skip_while(|record| !bump(&record.event)) {
             record.at -= jiff::SignedDuration::from_mins(10);
         }
         for end in (1..=records.len()).step_by(3) {
-            let dossier = report::Dossier::of(records[..end].to_vec(), end % 2 == 0, |_| None).unwrap();
-            let html = report::html(&Document::of(&dossier));
+            let run_history = RunHistory::of(records[..end].to_vec(), end % 2 == 0, |_| None).unwrap();
+            let html = ekslift_report::html(&Document::of(&run_history));
             assert!(
                 ["NaN", "inf%", "=\"-0.", "=\"-1"].iter().all(|odd| !html.contains(odd)),
                 "after record {end}"
@@ -181,9 +189,9 @@ fn sample_reports() {
     let nodes: usize = std::env::var("EKSLIFT_NODES").map_or(6, |nodes| nodes.parse().unwrap());
     let path = |name: &str, extension: &str| folder.join(format!("{name}-{nodes}.{extension}"));
     let keep = |name: &str, world: &World| {
-        let dossier = world.dossier();
-        let chain = crate::store::Chain::seal(&dossier.run.id, &world.records());
-        std::fs::write(path(name, "tar.gz"), crate::bundle::pack(&dossier, &chain).unwrap()).unwrap();
+        let run_history = world.run_history();
+        let chain = Chain::seal(&run_history.run.id, &world.records()).unwrap();
+        std::fs::write(path(name, "tar.gz"), bundle::pack(&run_history, &chain).unwrap()).unwrap();
     };
     let sized = |mut scenario: Scenario| {
         if nodes != 6 {
@@ -213,8 +221,8 @@ fn sample_reports() {
     }
     for name in ["done", "halted", "rolled-back"] {
         let bundle = std::fs::File::open(path(name, "tar.gz")).unwrap();
-        let document = Document::of(&crate::bundle::verify(bundle, 0).unwrap().dossier);
-        std::fs::write(path(name, "html"), report::html(&document)).unwrap();
-        std::fs::write(path(name, "md"), report::markdown(&document)).unwrap();
+        let document = Document::of(&bundle::verify(bundle, 0).unwrap().run_history);
+        std::fs::write(path(name, "html"), ekslift_report::html(&document)).unwrap();
+        std::fs::write(path(name, "md"), ekslift_report::markdown(&document)).unwrap();
     }
 }

@@ -1,15 +1,27 @@
 //! Bad images, and the way back from them.
 
-use super::*;
-use crate::machine::Question;
-use crate::playbook::{ClassImages, OnFailure};
+use std::time::Duration;
 
-fn new_image(failure: ImageFailure, after_nodes: usize) -> Scenario {
+use ekslift_core::journal::{Event, Reason};
+use ekslift_core::machine::Question;
+use ekslift_core::status::Status;
+use ekslift_model::NodeClassName;
+use ekslift_model::upgrade::{Cause, Scope};
+use ekslift_playbook::{ClassAmis, OnFailure};
+use ekslift_sim::scenario::Scenario;
+use ekslift_sim::{AmiFailure, Fault, Kind};
+use serde_json::json;
+
+use super::world::{Command, World, simulate};
+use super::{NEW, OLD, bump, minutes, runbook, scenario, wave, with_fault, world};
+use crate::Exit;
+
+fn new_ami(failure: AmiFailure, after_nodes: usize) -> Scenario {
     with_fault(Fault::NewImage { failure, after_nodes })
 }
 
 #[test]
-fn a_bad_image_costs_only_the_canary_and_a_rollback_restores_everything() {
+fn a_bad_ami_costs_only_the_canary_and_a_rollback_restores_everything() {
     simulate(scenario("bad-ami"), async |world| {
         let (old_image, survivors) = (world.sim.nodes()[0].image.clone(), 5);
         let stop = world.give(Command::RUN).await.halts(Reason::BadImage);
@@ -18,8 +30,13 @@ fn a_bad_image_costs_only_the_canary_and_a_rollback_restores_everything() {
         world.assert_fenced();
 
         let writes = world.sim.writes().len();
-        let actions: Vec<_> =
-            world.rollback_plan(Scope::Addons).await.steps.iter().map(|step| step.action.as_str()).collect();
+        let actions: Vec<_> = world
+            .rollback_plan(Scope::Addons)
+            .await
+            .steps
+            .iter()
+            .map(|step| step.action.into_str())
+            .collect();
         assert_eq!(
             actions,
             ["update-node-class", "replace-nodes", "update-addon", "update-addon", "update-addon"]
@@ -58,7 +75,7 @@ fn on_failure_rolls_back_by_itself_and_still_exits_4() {
 }
 
 #[test]
-fn the_images_alone_end_bad_launches_within_seconds_and_keep_the_bad_node() {
+fn the_amis_alone_end_bad_launches_within_seconds_and_keep_the_bad_node() {
     simulate(scenario("bad-ami"), async |world| {
         world.give(Command::RUN).await.halts(Reason::BadImage);
         let asked = world.clock.elapsed();
@@ -74,7 +91,7 @@ fn the_images_alone_end_bad_launches_within_seconds_and_keep_the_bad_node() {
 }
 
 #[test]
-fn after_the_images_alone_resume_starts_again_with_the_playbooks_images() {
+fn after_the_amis_alone_resume_starts_again_with_the_playbooks_amis() {
     simulate(scenario("bad-ami"), async |world| {
         world.give(Command::RUN).await.halts(Reason::BadImage);
         world.give(Command::rollback(Scope::Images)).await.exits(Exit::Done);
@@ -83,7 +100,7 @@ fn after_the_images_alone_resume_starts_again_with_the_playbooks_images() {
             .playbook
             .nodes
             .classes
-            .insert(crate::model::ClassName::new("al2023"), ClassImages::Alias("al2023@v20260114".into()));
+            .insert(NodeClassName::new("al2023"), ClassAmis::Alias("al2023@v20260114".into()));
         world.finish_with(Command::RESUME).await;
         let image = world.sim.image_id("al2023@v20260114", NEW);
         assert!(world.sim.nodes().iter().all(|node| node.image == image));
@@ -92,8 +109,8 @@ fn after_the_images_alone_resume_starts_again_with_the_playbooks_images() {
 
 #[test]
 fn a_replacement_that_never_comes_up_halts_and_every_old_node_survives() {
-    for failure in [ImageFailure::NeverJoins, ImageFailure::NotReady] {
-        simulate(new_image(failure, 0), async |world| {
+    for failure in [AmiFailure::NeverJoins, AmiFailure::NotReady] {
+        simulate(new_ami(failure, 0), async |world| {
             let stop = world.give(Command::RUN).await.halts(Reason::BadImage);
             let (blocker, image) = (&stop.blockers[0], world.sim.image_id("al2023@latest", NEW));
             assert!(
@@ -112,7 +129,7 @@ fn a_replacement_that_never_comes_up_halts_and_every_old_node_survives() {
 
 #[test]
 fn a_pdb_below_its_minimum_needs_consent_and_the_rest_is_done_without_it() {
-    simulate(new_image(ImageFailure::PodsCrash, 6), async |world| {
+    simulate(new_ami(AmiFailure::PodsCrash, 6), async |world| {
         world.give(Command::RUN).await.halts(Reason::BadImage);
         let stop = world.give(Command::ROLLBACK).await.halts(Reason::Stalled);
         assert!(stop.blockers.iter().all(|blocker| blocker.object.starts_with("default/api-")), "{stop:#?}");
@@ -145,7 +162,7 @@ fn service_is_back_within_one_boot_of_a_late_failure() {
 
 #[test]
 fn new_nodes_that_go_not_ready_have_their_claims_deleted() {
-    simulate(new_image(ImageFailure::NotReady, 4), async |world| {
+    simulate(new_ami(AmiFailure::NotReady, 4), async |world| {
         world.give(Command::RUN).await.halts(Reason::BadImage);
         let (nodes, taken) = (world.sim.nodes(), world.disrupted(OLD));
         world.give(Command::ROLLBACK_DELETING).await.exits(Exit::Done);
@@ -197,7 +214,7 @@ fn the_control_plane_goes_back_last_and_the_bridged_addon_after_it() {
     simulate(runbook(), async |world| {
         let before = world.sim.eks().addons;
         world.finish_with(Command::RUN).await;
-        let status = crate::runner::Status::of(&world.run().unwrap(), world.clock.now());
+        let status = Status::of(&world.run().unwrap(), world.clock.now());
         assert!(
             status.rollback_deadline.unwrap()
                 <= world.sim.eks().upgraded.unwrap() + Duration::from_hours(7 * 24)
@@ -233,7 +250,7 @@ fn a_control_plane_that_cannot_go_back_is_found_out_before_any_change() {
 }
 
 #[test]
-fn a_rollback_during_the_bump_sees_it_out_and_pins_before_anything_drifts() {
+fn a_rollback_during_the_control_plane_upgrade_sees_it_out_and_pins_before_anything_drifts() {
     simulate(runbook(), async |world| {
         world.on(bump, world::Hands::halt);
         world.give(Command::RUN).await.halts(Reason::Requested);
@@ -263,7 +280,7 @@ fn a_run_with_nothing_to_do_keeps_the_way_back_of_the_one_before() {
 
 #[test]
 fn auto_modes_old_nodes_stay_fenced_unless_the_control_plane_goes_back() {
-    let faults = vec![Fault::NewImage { failure: ImageFailure::PodsCrash, after_nodes: 0 }];
+    let faults = vec![Fault::NewImage { failure: AmiFailure::PodsCrash, after_nodes: 0 }];
     simulate(Scenario { faults, ..scenario("auto-mode") }, async |world| {
         world.give(Command::RUN).await.halts(Reason::BadImage);
         // Auto Mode's new node stays, and its pods crash for as long as the fault lasts.

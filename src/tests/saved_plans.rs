@@ -2,13 +2,22 @@
 
 use std::sync::Arc;
 
+use ekslift_core::journal::Reason;
+use ekslift_core::plan;
+use ekslift_core::plan::file;
+use ekslift_core::target::SAVED_PLAN;
+use ekslift_model::upgrade::{Phase, SavedPlan, Scope};
+use ekslift_model::{AddonName, NodeClassName};
+use ekslift_playbook::ClassAmis;
+use ekslift_sim::Kind;
+use ekslift_sim::scenario::Scenario;
+use serde_json::json;
+
+use super::fake_terraform::{MANIFEST, StandIn};
 use super::promotion::{NEWER, OLDER, assert_proven, holding, later_catalogue, on_older_release, small};
-use super::stand_in::{MANIFEST, StandIn};
-use super::*;
-use crate::checks;
-use crate::model::{AddonName, ClassName, SavedPlan};
-use crate::plan::{self, file};
-use crate::playbook::ClassImages;
+use super::world::{Command, World, simulate};
+use super::{NEW, OLD, bump, minutes, pinned, scenario, wave};
+use crate::Exit;
 
 /// Through its file, as a real one goes.
 async fn save(world: &World) -> Arc<SavedPlan> {
@@ -32,17 +41,17 @@ async fn release_newer(world: &World) {
 /// The objects that `run --plan` would refuse for.
 async fn refusals(world: &World, saved: &Arc<SavedPlan>) -> Vec<String> {
     let plan = world.judge(|subject| plan::following(subject, saved)).await;
-    holding(plan.findings.into_iter().filter(|finding| finding.check == checks::SAVED_PLAN).collect())
+    holding(plan.findings.into_iter().filter(|finding| finding.check == SAVED_PLAN).collect())
 }
 
 #[test]
-fn a_run_installs_what_was_saved_though_defaults_and_latest_have_moved_and_its_folder_is_lost() {
+fn a_run_installs_what_was_saved_though_defaults_and_latest_have_moved_and_its_directory_is_lost() {
     let saved = simulate(on_older_release(small()), async |world| save(world).await);
     simulate(later_catalogue(on_older_release(small())), async |world| {
         release_newer(world).await;
         world.saved_plan = Some(on_a_later_day(world, &saved).await);
         world.give(Command::until(Phase::AddonCompat)).await.exits(Exit::Done);
-        assert!(world.run().unwrap().plan.unwrap().steps.iter().any(|step| step.to == OLDER));
+        assert!(world.run().unwrap().planning.plan().unwrap().steps.iter().any(|step| step.to == OLDER));
 
         // Neither of these is given the plan.
         world.playbook.addons.insert(AddonName::new("coredns"), pinned("v1.14.7-eksbuild.22"));
@@ -148,7 +157,7 @@ fn a_class_that_another_tool_owns_is_not_pinned_behind_its_back() {
             world.saved_plan = Some(save(world).await);
             let last_checked = if after_the_checks { Phase::KarpenterDrift } else { Phase::Preflight };
             world.once(
-                move |run| run.checked == Some(last_checked) || run.done.contains(&last_checked),
+                move |run| run.progress.is_checked(last_checked) || run.progress.is_done(last_checked),
                 |hands| hands.sim.publish_release(NEWER),
             );
             let stop = world.give(Command::RUN).await.stop.unwrap();
@@ -158,7 +167,7 @@ fn a_class_that_another_tool_owns_is_not_pinned_behind_its_back() {
 
             world.sim.patch(Kind::Class, "al2023", json!({"spec": {"amiSelectorTerms": [{"alias": OLDER}]}}));
             world.finish_with(Command::RESUME).await;
-            assert!(world.run().unwrap().recorded.kept_releases.contains(&ClassName::new("al2023")));
+            assert!(world.run().unwrap().recorded.kept_releases.contains(&NodeClassName::new("al2023")));
             assert!(world.sim.nodes().iter().all(|node| node.image == world.sim.image_id(OLDER, NEW)));
         });
     }
@@ -186,11 +195,11 @@ fn terraform_pins_the_release_in_its_code_or_the_run_stops() {
 }
 
 #[test]
-fn a_class_that_selects_by_name_has_moved_when_another_image_matches() {
+fn a_class_that_selects_by_name_has_moved_when_another_ami_matches() {
     let mut scenario = on_older_release(small());
     scenario.classes[0].ami_name = Some("amazon-eks-node-al2023-x86_64-standard-1.34-*".into());
     simulate(scenario, async |world| {
-        world.playbook.nodes.classes.insert(ClassName::new("al2023"), ClassImages::Alias(OLDER.into()));
+        world.playbook.nodes.classes.insert(NodeClassName::new("al2023"), ClassAmis::Alias(OLDER.into()));
         let saved = save(world).await;
         assert_eq!(refusals(world, &saved).await, [""; 0]);
         world.sim.publish_release(NEWER);
@@ -207,7 +216,7 @@ fn a_plan_is_no_substitute_for_the_waiver_that_it_was_saved_under() {
         let saved = save(world).await;
         let findings = world.judge(|subject| plan::following(subject, &saved)).await.findings;
         assert!(
-            findings.iter().any(|it| it.check == "addon-compatibility" && it.holds_run()),
+            findings.iter().any(|it| it.check == "addon-compatibility" && it.blocks_run()),
             "{findings:#?}"
         );
     });
@@ -244,15 +253,33 @@ fn a_plan_of_two_minors_holds_the_second_hop_too() {
 
 /// A checksum is no signature, so whatever the reader lets through is held against a cluster.
 #[test]
-fn fuzz_saved_plan_against_a_cluster() {
-    let saved = simulate(small(), async |world| save(world).await);
-    fuzz::fuzz("saved-plan-against-a-cluster", 8, vec![serde_json::to_vec(&*saved).unwrap()], |input| {
-        let plan = serde_json::from_slice::<SavedPlan>(input).ok();
-        let plan = plan.and_then(|plan| file::decode(file::encode(&plan).unwrap().as_bytes()).ok());
-        let Some(saved) = plan.map(Arc::new) else { return false };
-        simulate(small(), async |world| {
-            world.judge(|subject| crate::model::optional(plan::following(subject, &saved))).await;
-        });
+fn fuzz_saved_plan_on_a_page() {
+    let saved = file::decode(include_bytes!("../../tests/cli/plan-format-1.json")).unwrap();
+    ekslift_testing::fuzz("saved-plan-on-a-page", 300, vec![serde_json::to_vec(&saved).unwrap()], |input| {
+        let Some(plan) = as_loaded(input) else { return false };
+        ekslift_report::saved_plan(&mut Default::default(), &plan);
         true
     });
+}
+
+/// The plan, if the loader would accept it from a file with the right checksum.
+fn as_loaded(json: &[u8]) -> Option<SavedPlan> {
+    file::decode(file::encode(&serde_json::from_slice(json).ok()?).unwrap().as_bytes()).ok()
+}
+
+#[test]
+fn fuzz_saved_plan_against_a_cluster() {
+    let saved = simulate(small(), async |world| save(world).await);
+    ekslift_testing::fuzz(
+        "saved-plan-against-a-cluster",
+        8,
+        vec![serde_json::to_vec(&*saved).unwrap()],
+        |input| {
+            let Some(saved) = as_loaded(input).map(Arc::new) else { return false };
+            simulate(small(), async |world| {
+                world.judge(|subject| ekslift_model::optional(plan::following(subject, &saved))).await;
+            });
+            true
+        },
+    );
 }

@@ -1,17 +1,25 @@
 //! Maintenance windows and freezes. Every world begins on Tuesday 2026-12-01 at 09:00 UTC.
 
+use std::time::Duration;
+
+use ekslift_core::journal::{Event, Reason};
+use ekslift_model::upgrade::{Finding, Phase, Scope, Verdict};
+use ekslift_playbook::WaveSize;
 use jiff::Timestamp;
 
 use super::crash_sweep::small;
-use super::*;
+use super::world::{Command, World, simulate};
+use super::{OLD, minutes, runbook, scenario, wave, with_web_to_spare};
+use crate::Exit;
 
 fn set_schedule(world: &mut World, periods: &str) {
     let text =
         format!("format: 1\ncluster: {{name: x}}\nto: 1.35\nschedule: {{time_zone: UTC, {periods}}}\n");
-    world.playbook.schedule = crate::playbook::parse("test", text.as_bytes(), &[]).unwrap().playbook.schedule;
+    world.playbook.schedule =
+        ekslift_playbook::parse("test", text.as_bytes(), &[]).unwrap().playbook.settings.schedule;
 }
 
-async fn window_finding(world: &World) -> crate::model::Finding {
+async fn window_finding(world: &World) -> Finding {
     Box::pin(world.plan())
         .await
         .findings
@@ -100,7 +108,7 @@ fn a_step_that_no_window_could_hold_blocks_the_plan() {
 fn a_wave_is_judged_by_its_own_size() {
     simulate(with_web_to_spare(runbook()), async |world| {
         world.playbook.nodes.hold_images = Some(false);
-        world.playbook.nodes.waves = vec![crate::playbook::WaveSize::Percent(100)];
+        world.playbook.nodes.waves = vec![WaveSize::Percent(100)];
         world.give(Command::until(Phase::AddonUpdate)).await.exits(Exit::Done);
         // Room for the canary and for another wave of one, but not for one of three.
         let closes = (world.clock.now() + Duration::from_secs(380)).strftime("%F %T");

@@ -1,19 +1,24 @@
 //! What `init` suggests must plan, on each kind of cluster.
 
-use super::*;
-use crate::plan::starter::{starter, suggested_target};
-use crate::playbook::{self, ClassImages, Playbook};
-use crate::sim::scenario::BalancerSpec;
+use ekslift_core::plan::starter::{starter, suggested_target};
+use ekslift_model::upgrade::{Phase, Verdict};
+use ekslift_playbook::{ClassAmis, Playbook};
+use ekslift_sim::scenario::{BalancerSpec, Scenario};
+use ekslift_sim::{Fault, Kind};
+use serde_json::json;
+
+use super::world::{Command, World, simulate};
+use super::{NEW, runbook, scenario};
+use crate::Exit;
 
 /// Replaces the world's playbook with the one that `init` would write, and returns its text.
 async fn init(world: &mut World) -> String {
     let to = world.judge(|subject| suggested_target(subject.seen)).await;
-    world.playbook = Playbook {
-        cluster: world.playbook.cluster.clone(),
-        ..Playbook::minimal(world.playbook.cluster.name.clone(), to)
-    };
-    let text = crate::report::starter(&world.playbook, &world.judge(starter).await);
-    world.playbook = playbook::parse("init", text.as_bytes(), &[])
+    let cluster = world.playbook.cluster.clone();
+    world.playbook = Playbook::minimal(cluster.name.clone(), to);
+    world.playbook.cluster = cluster;
+    let text = ekslift_report::starter(&world.playbook, &world.judge(starter).await);
+    world.playbook = ekslift_playbook::parse("init", text.as_bytes(), &[])
         .unwrap_or_else(|error| panic!("{error:?}\n{text}"))
         .playbook;
     text
@@ -24,7 +29,7 @@ fn a_pinned_class_gets_a_pin_for_the_target_and_the_playbook_runs_as_written() {
     simulate(scenario("pinned-ami"), async |world| {
         init(world).await;
         let pins: Vec<_> = world.playbook.nodes.classes.values().collect();
-        assert!(matches!(pins[..], [ClassImages::AmiIds(_) | ClassImages::Alias(_)]), "{pins:?}");
+        assert!(matches!(pins[..], [ClassAmis::AmiIds(_) | ClassAmis::Alias(_)]), "{pins:?}");
         world.finish_with(Command::RUN).await;
     });
 }
@@ -78,7 +83,7 @@ fn the_suggested_gates_name_what_the_cluster_has_and_are_valid_once_uncommented(
         assert!(text.contains(": default/shop, ") && text.contains("default/kps-prometheus:9090"), "{text}");
 
         let text = text.replace("# gates:", "gates:").replace("\n#   ", "\n  ");
-        let gates = playbook::parse("init", text.as_bytes(), &[]).unwrap().playbook.gates;
+        let gates = ekslift_playbook::parse("init", text.as_bytes(), &[]).unwrap().playbook.settings.gates;
         assert_eq!(gates.0.len(), world.playbook.gates.0.len() + 3);
     });
 }

@@ -8,17 +8,25 @@ use std::io::read_to_string;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use ekslift_adapters::snapshot;
+use ekslift_adapters::store::StateDir;
+use ekslift_core::journal::{Approval, DelegationEvent, Event, HaltRequest, Reason, Record, Timer};
+use ekslift_core::machine::Run;
+use ekslift_core::status::Status;
+use ekslift_model::k8s::Marks;
+use ekslift_model::upgrade::{Edit, EksChange, Phase, SavedPlan, Waiver};
+use ekslift_report::bundle;
+use ekslift_runner::Observer;
+use ekslift_sim::Kind;
+use ekslift_testing::gunzip;
 use json_patch::PatchOperation;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::fuzz::gunzip;
-use super::*;
-use crate::machine::{Approval, HaltRequest, HandoffEvent, Record, Run, Timer};
-use crate::model::{Edit, EksChange, Marks, SavedPlan, Waiver};
-use crate::runner::{Observer, Status};
-use crate::store::Folder;
+use super::runbook;
+use super::world::{Command, simulate};
+use crate::Exit;
 
 const HALTED: &str = "format-1/demo.eu-west-1.111122223333";
 const TWO_HOPS: &str = "format-1/hops.eu-west-1.111122223333";
@@ -52,10 +60,10 @@ fn opens_whole<T: Serialize + DeserializeOwned>(stored: &Value) -> T {
 }
 
 fn journals() -> Vec<Vec<Value>> {
-    let of = |folder: Folder| -> Vec<Vec<Value>> {
+    let of = |folder: StateDir| -> Vec<Vec<Value>> {
         folder.runs().unwrap().iter().map(|run| folder.records(run).unwrap()).collect()
     };
-    [HALTED, TWO_HOPS].map(|name| of(Folder::new(fixture(name)))).concat()
+    [HALTED, TWO_HOPS].map(|name| of(StateDir::new(fixture(name)))).concat()
 }
 
 /// Those of the runs, and those that none of them met.
@@ -86,7 +94,7 @@ fn every_kind_of_event_has_a_fixture() {
     let events = events();
     for (pointer, names) in [
         ("", variants::<Event>()),
-        ("/handoff", variants::<HandoffEvent>()),
+        ("/handoff", variants::<DelegationEvent>()),
         ("/approved/approval", variants::<Approval>()),
         ("/edit-intended/edit", variants::<Edit>()),
         ("/update-intended/change", variants::<EksChange>()),
@@ -104,18 +112,18 @@ fn every_kind_of_event_has_a_fixture() {
 
 #[test]
 fn the_status_the_halt_request_and_the_waivers_open_whole() {
-    for folder in [HALTED, TWO_HOPS].map(|name| Folder::new(fixture(name))) {
+    for folder in [HALTED, TWO_HOPS].map(|name| StateDir::new(fixture(name))) {
         opens_whole::<Status>(&folder.status().unwrap().unwrap());
         opens_whole::<Waiver>(&folder.waivers::<Value>().unwrap()[0]["waiver"]);
     }
-    opens_whole::<HaltRequest>(&Folder::new(fixture(HALTED)).halt_request().unwrap().unwrap());
+    opens_whole::<HaltRequest>(&StateDir::new(fixture(HALTED)).halt_request().unwrap().unwrap());
 }
 
 #[test]
 fn sled_alone_gives_back_the_journal_and_its_evidence() {
     let home = tempfile::tempdir().unwrap();
     tar::Archive::new(&gunzip(&bytes("sled-format-1.tar.gz"))[..]).unpack(home.path()).unwrap();
-    let (restored, original) = (Folder::new(home.path()), Folder::new(fixture(HALTED)));
+    let (restored, original) = (StateDir::new(home.path()), StateDir::new(fixture(HALTED)));
     let (store, run) = (restored.open().unwrap(), original.runs().unwrap().remove(0));
     assert_eq!(restored.chain(&run).unwrap().bytes(), original.chain(&run).unwrap().bytes());
     for item in Run::replay(&store.records::<Record>(&run).unwrap()).unwrap().evidence {
@@ -130,7 +138,7 @@ fn a_saved_plan_opens_whole() {
 
 #[test]
 fn a_snapshot_opens_whole() {
-    let snapshot = crate::snapshot::load(&fixture("format-1.snapshot.gz")).unwrap();
+    let snapshot = snapshot::load(&fixture("format-1.snapshot.gz")).unwrap();
     let lines = values(&gunzip(&bytes("format-1.snapshot.gz")));
     assert_keeps(&lines[1], &snapshot.facts);
     let by_name: BTreeMap<_, _> = snapshot.objects.keys().map(|kind| (kind.name(), *kind)).collect();
@@ -141,7 +149,7 @@ fn a_snapshot_opens_whole() {
 #[test]
 fn a_bundle_opens_whole() {
     let packed = bytes("bundle-format-1.tar.gz");
-    let (verified, tar) = (crate::bundle::verify(&packed[..], 0).unwrap(), gunzip(&packed));
+    let (verified, tar) = (bundle::verify(&packed[..], 0).unwrap(), gunzip(&packed));
     let file = |name: &str| {
         let mut archive = tar::Archive::new(&tar[..]);
         let mut entries = archive.entries().unwrap().map(Result::unwrap);
@@ -150,7 +158,7 @@ fn a_bundle_opens_whole() {
     };
     assert_keeps(&file("manifest.json")[0], &verified.manifest);
     let records = file("journal.jsonl").into_iter().map(|line| line["entry"]["record"].clone());
-    assert_keeps(&Value::from_iter(records), &verified.dossier.records);
+    assert_keeps(&Value::from_iter(records), &verified.run_history.records);
 }
 
 #[test]
@@ -164,7 +172,7 @@ fn the_config_map_the_lease_and_the_marks_open_whole() {
         world.sim.patch(Kind::Node, &node, stored["marks"].clone());
 
         let mut observer = Observer::new(world.network(), &world.playbook);
-        let held = Box::pin(observer.handover()).await.unwrap().unwrap();
+        let held = Box::pin(observer.cluster_run_state()).await.unwrap().unwrap();
         let summary = BASE64_STANDARD.decode(note["binaryData"]["summary.json.gz"].as_str().unwrap());
         assert_keeps(&values(&gunzip(&summary.unwrap()))[0], &held.summary);
         assert_keeps(&values(note["data"]["halt"].as_str().unwrap().as_bytes())[0], &held.halt);

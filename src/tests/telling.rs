@@ -1,9 +1,17 @@
 //! What a run tells those who are watching: its status, its notices and its Kubernetes Events.
 
+use ekslift_core::journal::Reason;
+use ekslift_core::status::{Status, WaitKind};
+use ekslift_model::upgrade::{Cause, Phase};
+use ekslift_playbook::DriverKind;
+use ekslift_report::{Narrator, Notices};
+use ekslift_sim::scenario::Scenario;
+use ekslift_sim::{Fault, Kind};
+
 use super::crash_sweep::small;
-use super::*;
-use crate::report::{Narrator, Notices};
-use crate::runner::{Status, WaitKind};
+use super::world::{Command, World, simulate};
+use super::{minutes, runbook, scenario};
+use crate::Exit;
 
 /// Each one's type, reason and message, in order.
 fn events(world: &World) -> Vec<String> {
@@ -83,13 +91,13 @@ fn a_stall_is_told_before_the_halt_and_each_only_once() {
         let mut notices = Notices::new("ekslift", None);
         let statuses = world.operator.waits.iter().chain([&halted, &halted]);
         let told: Vec<_> = statuses.filter_map(|status| notices.of(status)).collect();
-        assert_eq!(Vec::from_iter(told.iter().map(|notice| notice.event.as_str())), ["stall", "halt"]);
+        assert_eq!(Vec::from_iter(told.iter().map(|notice| notice.event.into_str())), ["stall", "halt"]);
         assert!(told[0].blockers.iter().any(|blocker| blocker.cause == Cause::Finalizer), "{told:#?}");
         assert!(Notices::new("ekslift", Some(&halted)).of(&halted).is_none());
 
         let last = world.operator.waits.last().unwrap();
         let failure = notices.of_failure(last, "the disk is full", world.clock.now());
-        assert_eq!((failure.event.as_str(), failure.state), ("halt", "interrupted"));
+        assert_eq!((failure.event.into_str(), failure.state), ("halt", "interrupted"));
 
         let mut narrator = Narrator::default();
         let this_wait = world.operator.waits.iter().filter(|status| {
@@ -104,12 +112,11 @@ fn a_stall_is_told_before_the_halt_and_each_only_once() {
 #[test]
 fn an_owner_is_told_at_once_that_a_change_is_wanted() {
     simulate(small("runbook"), async |world| {
-        (world.playbook.driver, world.playbook.timing.update) =
-            (crate::playbook::DriverKind::External, minutes(4));
+        (world.playbook.driver, world.playbook.timing.update) = (DriverKind::External, minutes(4));
         world.give(Command::RUN).await.halts(Reason::Stalled);
         let mut notices = Notices::new("ekslift", None);
         let told: Vec<_> = world.operator.waits.iter().filter_map(|status| notices.of(status)).collect();
-        assert_eq!(Vec::from_iter(told.iter().map(|notice| notice.event.as_str())), ["approval", "stall"]);
+        assert_eq!(Vec::from_iter(told.iter().map(|notice| notice.event.into_str())), ["approval", "stall"]);
         assert_eq!(told[0].message, "addon-compat is waiting for the owner of coredns to change it");
     });
 }

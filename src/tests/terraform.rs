@@ -1,14 +1,23 @@
 //! The `terraform` driver, with a stand-in for the program.
 
 use std::fs;
+use std::time::Duration;
+
+use ekslift_core::journal::{Approval, DelegationEvent, Event, Limits, Reason, Stop};
+use ekslift_core::machine::{Question, Run, Stage};
+use ekslift_model::AddonName;
+use ekslift_model::upgrade::{ObjectKind, Phase, Scope, Verdict};
+use ekslift_playbook::{DriverKind, GroupTarget};
+use ekslift_sim::scenario::Scenario;
+use ekslift_sim::{Fault, Kind};
+use serde_json::json;
 
 use super::crash_sweep::{brisk, small};
+use super::fake_terraform::{MANIFEST, Misbehaviour, SECRET, StandIn, VARIABLES, Variables, resource};
 use super::report::Reports;
-use super::stand_in::{MANIFEST, Mishap, SECRET, StandIn, VARIABLES, Variables, resource};
-use super::*;
-use crate::machine::{Approval, HandoffEvent, Question, Run, Stage, Stop};
-use crate::model::ObjectKind;
-use crate::playbook::DriverKind;
+use super::world::{Command, World, simulate};
+use super::{OLD, bump, minutes, runbook, scenario, world};
+use crate::Exit;
 
 /// No add-ons, so the bump is the first step.
 fn bare(name: &str) -> Scenario {
@@ -23,7 +32,7 @@ fn owned(scenario: Scenario, test: impl AsyncFnOnce(&mut World, StandIn)) {
 }
 
 fn planned(event: &Event) -> bool {
-    matches!(event, Event::Handoff(HandoffEvent::Planned { .. }))
+    matches!(event, Event::Delegation(DelegationEvent::Planned { .. }))
 }
 
 fn bumps(world: &World) -> usize {
@@ -36,13 +45,13 @@ fn assert_says(stop: &Stop, words: &[&str]) {
     assert!(words.iter().all(|word| told.contains(word)), "{stop:#?}");
 }
 
-fn to_bump() -> Command {
+fn to_upgrade() -> Command {
     Command::until(Phase::ControlPlane)
 }
 
-fn resume_to_bump() -> Command {
-    let limits = crate::machine::Limits { until: Some(Phase::ControlPlane), not_after: None };
-    Command::Resume(crate::runner::Resume { limits, clear_halt: true, take_over: false })
+fn resume_to_upgrade() -> Command {
+    let limits = Limits { until: Some(Phase::ControlPlane), not_after: None };
+    Command::Resume(ekslift_runner::Resume { limits, clear_halt: true, take_over: false })
 }
 
 #[test]
@@ -138,7 +147,7 @@ fn the_scope_check_finds_what_would_stop_a_step_and_writes_nothing() {
         assert_eq!(world.finding("terraform-scope").await.status, Verdict::Pass);
         let values = &mut world.playbook.terraform.as_mut().unwrap().values;
         values.addons.remove("coredns");
-        values.addons.insert(crate::model::AddonName::new("vpc-cni"), values.cluster.clone().unwrap());
+        values.addons.insert(AddonName::new("vpc-cni"), values.cluster.clone().unwrap());
         values.addons.get_mut("kube-proxy").unwrap().key = "password".parse().unwrap();
         values.classes.get_mut("al2023").unwrap().file = "gone.yaml".into();
         let role = resource(
@@ -186,7 +195,7 @@ fn a_plan_that_does_more_is_not_applied_and_its_edit_is_taken_back() {
             terraform.assert_tidy();
         }
         world.waive("terraform-scope:aws_iam_role.ci");
-        world.give(resume_to_bump()).await.exits(Exit::Done);
+        world.give(resume_to_upgrade()).await.exits(Exit::Done);
 
         // It is still pending at the end, and no longer waived.
         world.playbook.waivers.clear();
@@ -211,7 +220,7 @@ fn the_guards_waiver_is_enough_for_a_pending_change() {
             vec![resource("aws_iam_role.ci", &json!({"path": "a"}), &json!({"path": "b"}))];
         world.give(Command::RUN).await.stops(Exit::Blocked, Reason::Blocked);
         world.waive("terraform-change:aws_iam_role.ci");
-        world.give(resume_to_bump()).await.exits(Exit::Done);
+        world.give(resume_to_upgrade()).await.exits(Exit::Done);
         assert!(terraform.backend().applies > 0);
     });
 }
@@ -220,7 +229,7 @@ fn the_guards_waiver_is_enough_for_a_pending_change() {
 fn an_edit_is_taken_back_after_a_no_a_halt_or_a_crash() {
     owned(small("runbook"), async |world, terraform| {
         let before = terraform.files();
-        let planning = |run: &Run| run.handoff_stage() == Some(&Stage::Planning);
+        let planning = |run: &Run| run.delegation.stage() == Some(&Stage::Planning);
         world.once(planning, |hands| hands.later(Duration::from_secs(1), world::Hands::halt));
         world.give(Command::RUN).await.halts(Reason::Requested);
         assert_eq!(terraform.files(), before);
@@ -245,12 +254,13 @@ fn a_stale_plan_or_an_edited_file_means_a_new_plan_and_a_new_approval() {
     owned(bare("runbook"), async |world, terraform| {
         let (theirs, file) = (terraform.clone(), terraform.file(VARIABLES));
         world.on(planned, move |_| theirs.backend().serial += 1);
-        let second =
-            |run: &Run| run.code.attempts == 2 && matches!(run.handoff_stage(), Some(Stage::Planned(_)));
+        let second = |run: &Run| {
+            run.delegation.attempts() == 2 && matches!(run.delegation.stage(), Some(Stage::Planned(_)))
+        };
         world.once(second, move |_| {
             fs::write(&file, fs::read_to_string(&file).unwrap() + "# theirs\n").unwrap()
         });
-        world.give(to_bump()).await.exits(Exit::Done);
+        world.give(to_upgrade()).await.exits(Exit::Done);
         let approved = |event: &Event| matches!(event, Event::Approved { approval: Approval::Plan(_), .. });
         assert_eq!((world.count(planned), world.count(approved), bumps(world)), (3, 3, 1));
         assert!(terraform.files()[&terraform.file(VARIABLES)].ends_with("# theirs\n"));
@@ -286,16 +296,16 @@ fn a_halt_is_answered_at_once_and_the_apply_is_seen_out() {
         let at =
             |event: fn(&Event) -> bool| world.records().into_iter().find(|it| event(&it.event)).unwrap().at;
         let applied =
-            at(|event| matches!(event, Event::Handoff(HandoffEvent::Applied { trouble: None, .. })));
+            at(|event| matches!(event, Event::Delegation(DelegationEvent::Applied { trouble: None, .. })));
         assert!(applied.duration_since(at(|event| matches!(event, Event::Stopped { .. }))).as_mins() >= 3);
         terraform.assert_level();
-        world.give(resume_to_bump()).await.exits(Exit::Done);
+        world.give(resume_to_upgrade()).await.exits(Exit::Done);
         assert_eq!(terraform.backend().applies, 1);
     });
 }
 
 #[test]
-fn killing_both_in_the_bump_ends_with_one_update_and_a_true_state() {
+fn killing_both_in_the_control_plane_upgrade_ends_with_one_update_and_a_true_state() {
     owned(bare("runbook"), async |world, terraform| {
         world.sim.inject(Fault::VersionFlaps { lasting: Duration::from_secs(40) });
         let doomed = terraform.clone();
@@ -311,7 +321,7 @@ fn killing_both_in_the_bump_ends_with_one_update_and_a_true_state() {
         assert!(terraform.files()[&terraform.file(VARIABLES)].contains("cluster  = \"1.35\""));
 
         terraform.backend().locked = false;
-        world.give(resume_to_bump()).await.exits(Exit::Done);
+        world.give(resume_to_upgrade()).await.exits(Exit::Done);
         assert_eq!(bumps(world), 1);
         terraform.assert_level();
     });
@@ -335,17 +345,17 @@ fn a_failed_update_leaves_the_code_on_what_the_cluster_has() {
 /// A node group reached the new minor on the newest AMI release, and not on the pinned one.
 #[test]
 fn the_live_cluster_decides_whether_an_apply_worked() {
-    for (mishap, actual, rolls) in
-        [(Mishap::LeavesOutRelease, "-20261201", 1), (Mishap::SendsNothing, "has 1.34.", 0)]
+    for (misbehaviour, actual, rolls) in
+        [(Misbehaviour::LeavesOutRelease, "-20261201", 1), (Misbehaviour::SendsNothing, "has 1.34.", 0)]
     {
         let mut groups = brisk(Scenario { addons: Vec::new(), ..scenario("node-groups") });
         groups.hosts[1].custom_image = false;
         groups.playbook.stall = minutes(3);
         owned(groups, async |world, terraform| {
             for target in world.playbook.nodes.groups.values_mut() {
-                *target = crate::playbook::GroupTarget::ReleaseVersion("1.35.3-20260114".into());
+                *target = GroupTarget::ReleaseVersion("1.35.3-20260114".into());
             }
-            terraform.backend().mishap = Some(("aws_eks_node_group", mishap));
+            terraform.backend().misbehaviour = Some(("aws_eks_node_group", misbehaviour));
             assert_says(&world.give(Command::RUN).await.halts(Reason::Stalled), &["1.35.3-20260114", actual]);
             assert_eq!(world.calls("UpdateNodegroupVersion").len(), rolls);
         });
@@ -357,7 +367,7 @@ fn the_live_cluster_decides_whether_an_apply_worked() {
 fn an_unsaved_state_is_named_and_nothing_is_applied_over_it() {
     owned(bare("runbook"), async |world, terraform| {
         world.playbook.nodes.hold_images = Some(false);
-        terraform.backend().mishap = Some(("aws_eks_cluster", Mishap::LosesState));
+        terraform.backend().misbehaviour = Some(("aws_eks_cluster", Misbehaviour::LosesState));
         let stop = world.give(Command::RUN).await.stops(Exit::Credentials, Reason::Credentials);
         assert!(stop.blockers[0].object.ends_with("errored.tfstate"), "{stop:#?}");
         let files = terraform.files();
@@ -372,7 +382,7 @@ fn an_unsaved_state_is_named_and_nothing_is_applied_over_it() {
         assert!(!serde_json::to_string(&world.records()).unwrap().contains(SECRET));
 
         fs::remove_file(terraform.file("errored.tfstate")).unwrap();
-        world.give(resume_to_bump()).await.exits(Exit::Done);
+        world.give(resume_to_upgrade()).await.exits(Exit::Done);
         assert_eq!(bumps(world), 1);
         terraform.assert_level();
     });
@@ -381,7 +391,7 @@ fn an_unsaved_state_is_named_and_nothing_is_applied_over_it() {
 #[test]
 fn a_state_that_cannot_catch_up_holds_up_no_rollback() {
     owned(bare("runbook"), async |world, terraform| {
-        terraform.backend().mishap = Some(("aws_eks_cluster", Mishap::LosesState));
+        terraform.backend().misbehaviour = Some(("aws_eks_cluster", Misbehaviour::LosesState));
         world.give(Command::RUN).await.exits(Exit::Credentials);
         world.playbook.drivers.insert(ObjectKind::Classes, DriverKind::Api);
         world.give(Command::rollback(Scope::Images)).await.stops(Exit::Done, Reason::ImagesPinned);
@@ -418,7 +428,7 @@ fn a_place_that_cannot_take_the_family_is_reported_before_a_rollback_needs_it() 
 fn a_gate_that_fails_during_the_plan_keeps_it_from_being_applied() {
     owned(small("runbook"), async |world, terraform| {
         let before = terraform.files();
-        let planning = |run: &Run| run.handoff_stage() == Some(&Stage::Planning);
+        let planning = |run: &Run| run.delegation.stage() == Some(&Stage::Planning);
         world.once(planning, |hands| hands.sim.inject(Fault::ContainerCrashes { image: "coredns:".into() }));
         world.give(Command::RUN).await.exits(Exit::Halted);
         assert_eq!((terraform.files(), terraform.backend().applies), (before, 0));
@@ -453,12 +463,12 @@ fn a_crash_at_any_point_of_a_step_ends_the_same() {
             Scenario { pools: Vec::new(), classes: Vec::new(), workloads: Vec::new(), ..small("runbook") },
             async |world, terraform| {
                 world.give(Command::until(Phase::Preflight)).await.exits(Exit::Done);
-                let limits = crate::machine::Limits { until: Some(Phase::AddonCompat), not_after: None };
-                let resume = Command::Resume(crate::runner::Resume { limits, ..Default::default() });
-                points = world.fuse.points().len();
-                crash.inspect(|(point, _)| world.fuse.blow_in(*point));
+                let limits = Limits { until: Some(Phase::AddonCompat), not_after: None };
+                let resume = Command::Resume(ekslift_runner::Resume { limits, ..Default::default() });
+                points = world.crash_injector.points().len();
+                crash.inspect(|(point, _)| world.crash_injector.crash_in(*point));
                 let ended = world.give(resume).await;
-                points = world.fuse.points().len() - points;
+                points = world.crash_injector.points().len() - points;
                 if let Some((_, kills_both)) = crash {
                     ended.was_killed();
                     was_applying = terraform.backend().locked;
@@ -486,7 +496,7 @@ fn variable_files_are_given_again_only_to_the_commands_that_need_them() {
         owned(bare("runbook"), async |world, terraform| {
             world.playbook.terraform.as_mut().unwrap().var_files = vec![VARIABLES.into()];
             terraform.backend().variables = variables;
-            world.give(to_bump()).await.exits(Exit::Done);
+            world.give(to_upgrade()).await.exits(Exit::Done);
             assert_eq!(bumps(world), 1);
         });
     }

@@ -1,9 +1,19 @@
 //! The upgrade when nothing goes wrong, and the pacing of nodes.
 
-use super::*;
-use crate::machine::{Approval, Limits, Question, WaveResult};
-use crate::playbook::{ClassImages, WaveSize};
-use crate::sim::scenario::{PdbSpec, WorkloadSpec};
+use std::time::Duration;
+
+use ekslift_core::journal::{Approval, Event, Limits, Reason, WaveResult};
+use ekslift_core::machine::Question;
+use ekslift_model::upgrade::{Cause, Phase};
+use ekslift_model::{Minor, NodeClassName};
+use ekslift_playbook::{ClassAmis, WaveSize};
+use ekslift_sim::scenario::{PdbSpec, Scenario, WorkloadSpec};
+use ekslift_sim::{Change, Fault, Kind};
+use serde_json::json;
+
+use super::world::{Command, simulate};
+use super::{NEW, OLD, checked_for_drift, minutes, runbook, scenario, wave, wave_soak, with_fault, world};
+use crate::Exit;
 
 const RUNBOOK_CHANGES: [&str; 5] = [
     "coredns v1.13.2-eksbuild.4",
@@ -74,7 +84,8 @@ fn a_run_can_pause_after_any_phase() {
     for &until in &Phase::UPGRADE[..6] {
         simulate(runbook(), async |world| {
             world.give(Command::until(until)).await.stops(Exit::Done, Reason::Until);
-            assert_eq!(world.run().unwrap().done.last(), Some(&until));
+            let progress = world.run().unwrap().progress;
+            assert_eq!(Phase::UPGRADE.iter().rfind(|phase| progress.is_done(**phase)), Some(&until));
             let chosen = world.disrupted(OLD);
             world.pass(minutes(60)).await;
             assert_eq!(world.disrupted(OLD), chosen, "nothing drifts in a pause after {until}");
@@ -95,7 +106,7 @@ fn approval_is_asked_before_each_phase_that_writes_and_after_the_canary() {
         world.finish_with(Command::RESUME).await;
         let phases = [Phase::AddonCompat, Phase::ControlPlane, Phase::AddonUpdate, Phase::KarpenterDrift]
             .map(Approval::Phase);
-        let expected = phases.into_iter().chain([Approval::Canary(crate::model::ClassName::new("al2023"))]);
+        let expected = phases.into_iter().chain([Approval::Canary(NodeClassName::new("al2023"))]);
         assert_eq!(world.operator.asked[..5], expected.map(Question::Approve).collect::<Vec<_>>());
     });
 }
@@ -105,7 +116,7 @@ fn a_time_limit_lets_the_wave_finish_and_starts_no_other() {
     simulate(runbook(), async |world| {
         world.give(Command::until(Phase::AddonUpdate)).await.exits(Exit::Done);
         let limits = Limits { until: None, not_after: Some(world.clock.now() + Duration::from_secs(20)) };
-        let resume = crate::runner::Resume { limits, ..Default::default() };
+        let resume = ekslift_runner::Resume { limits, ..Default::default() };
         let stop = world.give(Command::Resume(resume)).await.stops(Exit::Paused, Reason::TimeLimit);
         assert_eq!((world.nodes_on(OLD), stop.in_flight.len()), (5, 0));
         world.assert_fenced();
@@ -116,7 +127,7 @@ fn a_time_limit_lets_the_wave_finish_and_starts_no_other() {
 #[test]
 fn a_pinned_class_is_changed_after_the_addons() {
     simulate(scenario("pinned-ami"), async |world| {
-        let Some(ClassImages::AmiIds(ids)) = world.playbook.nodes.classes.values().next().cloned() else {
+        let Some(ClassAmis::AmiIds(ids)) = world.playbook.nodes.classes.values().next().cloned() else {
             panic!()
         };
         world.finish_with(Command::RUN).await;
@@ -129,17 +140,19 @@ fn a_pinned_class_is_changed_after_the_addons() {
 fn the_next_minor_needs_only_data() {
     simulate(scenario("runbook-1.36"), async |world| {
         let shipped =
-            crate::playbook::parse("shipped", include_bytes!("../../playbooks/1.35-to-1.36.yaml"), &[])
+            ekslift_playbook::parse("shipped", include_bytes!("../../playbooks/1.35-to-1.36.yaml"), &[])
                 .unwrap()
                 .playbook;
-        world.playbook = crate::playbook::Playbook { cluster: world.playbook.cluster.clone(), ..shipped };
+        let cluster = world.playbook.cluster.clone();
+        world.playbook = shipped;
+        world.playbook.cluster = cluster;
         world.finish_with(Command::RUN).await;
         assert_eq!(world.sim.eks().version, Minor::new(36));
     });
 }
 
 #[test]
-fn a_cluster_that_someone_else_has_bumped_is_picked_up() {
+fn a_cluster_that_someone_else_has_upgraded_is_picked_up() {
     simulate(scenario("pinned-ami"), async |world| {
         world.sim.update_control_plane(NEW);
         world.pass(minutes(15)).await;

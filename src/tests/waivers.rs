@@ -1,9 +1,17 @@
 //! Waivers, the selection of checks, and the checks that run again before a phase.
 
-use super::*;
-use crate::checks::Selection;
-use crate::model::{Expiry, Finding};
-use crate::sim::scenario::{PdbSpec, WorkloadSpec};
+use std::time::Duration;
+
+use ekslift_core::checks;
+use ekslift_core::checks::{OUTCOME, Selection};
+use ekslift_core::journal::Reason;
+use ekslift_model::upgrade::{Expiry, Finding, Phase, Verdict};
+use ekslift_sim::Fault;
+use ekslift_sim::scenario::{PdbSpec, Scenario, WorkloadSpec};
+
+use super::runbook;
+use super::world::{Command, World, simulate};
+use crate::Exit;
 
 const CHECK: &str = "pdb-blocks-eviction";
 
@@ -76,7 +84,7 @@ fn the_waiver_of_a_later_check_is_reported_when_that_runs_or_as_soon_as_it_expir
         let idle = |findings: Vec<Finding>| {
             findings.into_iter().filter(|it| it.check == "waivers").map(|it| it.message).collect::<Vec<_>>()
         };
-        let verified = world.judge(|subject| crate::checks::review(crate::checks::OUTCOME, subject)).await;
+        let verified = world.judge(|subject| checks::review(OUTCOME, subject)).await;
         assert_eq!(idle(verified), ["this waiver matches no finding"]);
 
         let one_check = || Selection { only: vec![CHECK.into()], ..Selection::default() };
@@ -126,7 +134,10 @@ fn a_waiver_that_runs_out_during_a_pause_stops_the_phase_that_its_check_guards()
             stop.blockers.iter().map(|it| &*it.object).collect::<Vec<_>>(),
             ["db/pg-pdb", "shop/web-pdb"]
         );
-        assert_eq!((world.run().unwrap().phase, world.waves().len()), (Some(Phase::KarpenterDrift), 0));
+        assert_eq!(
+            (world.run().unwrap().progress.phase(), world.waves().len()),
+            (Some(Phase::KarpenterDrift), 0)
+        );
         world.assert_fenced();
     });
 }

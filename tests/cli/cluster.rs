@@ -130,7 +130,7 @@ impl Cluster {
         self.spawn_elsewhere(args).finish()
     }
 
-    pub fn state_folder(&self) -> PathBuf {
+    pub fn state_dir(&self) -> PathBuf {
         self.path("state/demo.eu-west-1.111122223333")
     }
 

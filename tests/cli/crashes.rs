@@ -12,7 +12,7 @@ use crate::cluster::{Cluster, RUNBOOK_UPDATES, SMALL_UPDATES, small_scenario, te
 use crate::support::{PATIENCE, Running};
 
 fn journals(cluster: &Cluster) -> impl Iterator<Item = PathBuf> {
-    let runs = fs::read_dir(cluster.state_folder().join("runs")).into_iter().flatten().flatten();
+    let runs = fs::read_dir(cluster.state_dir().join("runs")).into_iter().flatten().flatten();
     runs.map(|run| run.path().join("journal.jsonl"))
 }
 
@@ -21,7 +21,7 @@ fn records(cluster: &Cluster) -> usize {
 }
 
 /// A runner that has asked for the bump, and cannot leave that phase, is killed.
-fn killed_at_the_bump() -> Cluster {
+fn killed_at_the_control_plane_upgrade() -> Cluster {
     let cluster = Cluster::small_with(&json!({"timings": {"control_plane_update": "30m"}}));
     cluster.set("settle", "1h");
     let mut runner = cluster.spawn(&["run", "--yes"]);
@@ -33,7 +33,7 @@ fn killed_at_the_bump() -> Cluster {
 
 #[test]
 fn a_kill_during_the_control_plane_update_leads_to_one_update() {
-    let cluster = killed_at_the_bump();
+    let cluster = killed_at_the_control_plane_upgrade();
     let status = cluster.ekslift(&["status", "-o", "json"]).exits(0).advises("`ekslift resume`").json();
     assert_eq!([&status["state"], &status["phase"]], ["interrupted", "control-plane"]);
     cluster.ekslift(&["run", "--yes"]).exits(2).advises("`ekslift resume`");
@@ -45,7 +45,7 @@ fn a_kill_during_the_control_plane_update_leads_to_one_update() {
 
 #[test]
 fn a_torn_journal_and_then_damaged_sled_lose_nothing() {
-    let cluster = killed_at_the_bump();
+    let cluster = killed_at_the_control_plane_upgrade();
     let journal = journals(&cluster).next().unwrap();
     let whole = fs::read(&journal).unwrap();
     fs::write(&journal, &whole[..whole.len() - 40]).unwrap();
@@ -53,7 +53,7 @@ fn a_torn_journal_and_then_damaged_sled_lose_nothing() {
     cluster.ekslift(&["resume", "--yes", "--until", "addon-update"]).exits(0).says("repaired");
     assert!(fs::read(&journal).unwrap().starts_with(&whole));
 
-    let sled = cluster.state_folder().join("sled/db");
+    let sled = cluster.state_dir().join("sled/db");
     let mut bytes = fs::read(&sled).unwrap();
     bytes.iter_mut().step_by(97).for_each(|byte| *byte ^= 0xff);
     fs::write(&sled, bytes).unwrap();
@@ -64,7 +64,7 @@ fn a_torn_journal_and_then_damaged_sled_lose_nothing() {
 #[test]
 fn status_believes_the_journal_over_a_status_file_that_a_crash_left_behind_it() {
     let cluster = Cluster::small();
-    let file = cluster.state_folder().join("status.json");
+    let file = cluster.state_dir().join("status.json");
     cluster.ekslift(&["run"]).exits(5);
     let stale = fs::read(&file).unwrap();
     cluster.ekslift(&["abort", "--yes"]).exits(0);

@@ -11,7 +11,7 @@ fn a_terraform_that_is_not_installed_blocks_the_check() {
 }
 
 #[test]
-fn an_exit_after_the_bump_says_what_to_change_in_the_code() {
+fn an_exit_after_the_control_plane_upgrade_says_what_to_change_in_the_code() {
     let cluster = Cluster::small();
     let section = "terraform: {dir: ., values: {cluster: {file: prod.tfvars, key: version}}}\n";
     cluster.edit_playbook(|text| text + section);

@@ -1,6 +1,8 @@
 //! A tunnel from one loopback port to another, which remembers what its clients sent.
 
-use std::io::{self, Read, Write};
+use std::io::{
+    Read, Write, {self},
+};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;

@@ -67,7 +67,7 @@ fn a_command_gets_the_runs_cluster_and_is_run_only_by_a_run_and_by_verify() {
     assert!(fs::read_to_string(cluster.path("kubeconfig")).unwrap().contains(server));
     let token = text(&given["users"][0]["user"]["token"]);
     assert!(token.starts_with("k8s-aws-v1."));
-    for file in files_under(&cluster.state_folder()) {
+    for file in files_under(&cluster.state_dir()) {
         let kept = String::from_utf8_lossy(&fs::read(&file).unwrap()).into_owned();
         assert!(!kept.contains("k8s-aws-v1.") && !kept.contains("--ignored"), "{}", file.display());
     }

@@ -56,7 +56,7 @@ fn a_halt_needs_no_runner() {
 }
 
 #[test]
-fn a_halt_from_another_state_folder_reaches_the_runner() {
+fn a_halt_from_another_state_directory_reaches_the_runner() {
     let (cluster, runner) = Cluster::mid_wave();
     cluster.elsewhere(HALT).exits(0).advises("`ekslift resume --take-over --clear-halt`");
     assert_eq!(cluster.unfenced_nodes(), 0);

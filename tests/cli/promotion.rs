@@ -38,7 +38,7 @@ fn staging_runs_its_saved_plan_and_production_is_pinned_to_what_that_proved() {
     prod.ekslift(&["promote", &plan]).exits(3).advises("with the other cluster's playbook");
     assert_eq!(playbook(), before);
 
-    let folder = staging.state_folder();
+    let folder = staging.state_dir();
     let promoted =
         prod.ekslift(&["promote", folder.to_str().unwrap(), "--write", "-o", "json"]).exits(0).json();
     assert_eq!(promoted["pins"][1], json!({"kind": "class", "name": "al2023", "alias": "al2023@v20261201"}));

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::cluster::Cluster;
 
 #[test]
-fn a_bad_image_stops_at_the_canary_and_is_rolled_back() {
+fn a_bad_ami_stops_at_the_canary_and_is_rolled_back() {
     let cluster = Cluster::small_with(&json!({"faults": [{"new-image": {"failure": "pods-crash"}}]}));
     let patient = std::fs::read_to_string(cluster.path("playbook.yaml")).unwrap();
     cluster.ekslift(&["run", "--yes", "--until", "addon-update"]).exits(0);

@@ -8,7 +8,7 @@ use crate::support::{EKSLIFT, Ran, isolated};
 
 const WAIVED: &str = "workload-probes:default/*";
 
-fn fixture() -> PathBuf {
+pub fn fixture() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cli/format-1")
 }
 
@@ -61,7 +61,7 @@ fn the_waivers_of_format_1_are_found() {
     }
 }
 
-fn copy_files(from: &Path, to: &Path) {
+pub fn copy_files(from: &Path, to: &Path) {
     for file in files_under(from) {
         let copy = to.join(file.strip_prefix(from).unwrap());
         fs::create_dir_all(copy.parent().unwrap()).unwrap();

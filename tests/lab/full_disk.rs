@@ -1,6 +1,8 @@
 //! The binary, with its state on a disk that really fills.
 
-use std::fs::{self, File};
+use std::fs::{
+    File, {self},
+};
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 
@@ -25,8 +27,11 @@ fn a_run_whose_disk_fills_says_so_and_can_be_resumed() {
     let ballast = disk.path().join("ballast");
 
     let mut run = ekslift(&["run", "--yes"]);
-    let is_bumped = || served.writes().iter().any(|write| write["call"] == "UpdateClusterVersion");
-    eventually("the control plane's update", || (is_bumped() || run.has_ended()).then_some(()));
+    let is_control_plane_upgraded =
+        || served.writes().iter().any(|write| write["call"] == "UpdateClusterVersion");
+    eventually("the control plane's update", || {
+        (is_control_plane_upgraded() || run.has_ended()).then_some(())
+    });
     // Replacing a file frees the old one's space, so the disk is kept full.
     eventually("the run to end", || {
         fill(&ballast);

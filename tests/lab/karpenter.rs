@@ -14,7 +14,7 @@ fn the_runbook_upgrade_keeps_api_up() {
 
 #[test]
 #[ignore = "needs a controller: tests/lab/run karpenter"]
-fn a_bad_image_costs_only_the_canary_and_is_rolled_back() {
+fn a_bad_ami_costs_only_the_canary_and_is_rolled_back() {
     let mut lab = Lab::with_real_karpenter("bad-ami", API);
     lab.upgrade_restarting_karpenter(4);
     lab.assert_halted_at_the_canary();

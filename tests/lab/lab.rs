@@ -8,7 +8,9 @@ use serde_json::Value;
 
 use crate::control_plane::ControlPlane;
 use crate::controller::Controller;
-use crate::onlooker::{self, Machine, PodWatch, text};
+use crate::onlooker::{
+    Machine, PodWatch, text, {self},
+};
 use crate::served::see_out;
 use crate::support::{Ran, Running, Served, eventually};
 

@@ -1,4 +1,4 @@
-"""Serves a seeded AWS account from moto on loopback, for src/aws/moto.rs.
+"""Serves a seeded AWS account from moto on loopback, for src/adapters/aws/moto.rs.
 
 It prints one line of JSON once it is up. When stdin ends, it prints how often each action was called, and exits.
 """

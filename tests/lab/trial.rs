@@ -7,7 +7,9 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use crate::control_plane::ControlPlane;
-use crate::onlooker::{self, all, text};
+use crate::onlooker::{
+    all, text, {self},
+};
 use crate::recording::{Recorded, Recording};
 use crate::served::{see_out, serve};
 use crate::support::{Ran, Served, eventually};

@@ -71,7 +71,7 @@ fn with_budget(budget: &str) -> Served {
     serve(&scenario, &["--speed", "2000"])
 }
 
-fn assert_bumped_once(served: &Served) {
+fn assert_upgraded_once(served: &Served) {
     assert_eq!(served.writes().iter().filter(|write| write["call"] == "UpdateClusterVersion").count(), 1);
     assert_eq!(served.breaches(), "");
 }
@@ -99,7 +99,7 @@ fn the_artifact_carries_a_run_across_jobs_and_across_a_freeze() {
     let (last, after_last) = job(&served, "nodes", Some(&after_first));
     assert!(!last.exits(0).says("done: demo is on 1.35").stderr.contains("over from the cluster"));
     job(&served, "nodes", Some(&after_last)).0.exits(2).says("is over");
-    assert_bumped_once(&served);
+    assert_upgraded_once(&served);
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn a_job_with_no_artifact_takes_the_run_over() {
     let served = with_budget("1");
     job(&served, "control-plane", None).0.exits(0);
     job(&served, "nodes", None).0.exits(0).says("over from the cluster").says("done: demo is on 1.35");
-    assert_bumped_once(&served);
+    assert_upgraded_once(&served);
 }
 
 #[test]

@@ -17,13 +17,13 @@ fn the_runbook_upgrade_keeps_api_up() {
 }
 
 #[test]
-fn a_bad_image_costs_only_the_canary_and_is_rolled_back() {
+fn a_bad_ami_costs_only_the_canary_and_is_rolled_back() {
     halt_and_roll_back(Lab::serving("bad-ami"));
 }
 
 /// Which pods are on the canary is up to the scheduler, unless every node has the same.
 #[test]
-fn a_bad_image_that_uses_up_the_pdb_is_rolled_back() {
+fn a_bad_ami_that_uses_up_the_pdb_is_rolled_back() {
     let scenario = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/scenarios/bad-ami-under-api.yaml");
     halt_and_roll_back(Lab::serving(scenario));
 }

@@ -1,29 +1,26 @@
 //! `ekslift rehearse`: the real runner against a twin of the cluster, on a clock that skips every wait.
 
-mod drill;
-mod player;
-mod remedy;
-mod stage;
+use strum::VariantArray;
 mod timings;
-
-pub(crate) use stage::Stage;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ekslift_core::rehearsal::{DrillFault, DrillResult, PredictedOutcome, Rehearsal, TimedOperation};
+use ekslift_model::clock::Clock;
+use ekslift_model::snapshot::{Kind, Snapshot};
+use ekslift_model::text::{count, moment};
+use ekslift_rehearsal::Stage;
+use ekslift_report::{DIM, Document, Page};
+use ekslift_sim::scenario::Scenario;
+
 use super::context::{Context, Globals};
-use super::exit::{Exit, Fault, Outcome};
+use super::exit::Outcome;
 use super::flags::one_of;
 use super::report::{Destination, Form};
 use super::{offline, output};
-use crate::clock::Clock;
-use crate::model::{count, moment};
-use crate::rehearsal::{DrillResult, Foreseen, Mishap, Paced, Rehearsal};
-use crate::report::{self, DIM, Document, Page};
-use crate::runner;
-use crate::sim::Scenario;
-use crate::snapshot::{Kind, Snapshot};
+use crate::{CliError, Exit};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,14 +28,14 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     snapshot: Option<PathBuf>,
     /// Also practise this fault: the halt, and the way back. It can be given several times
-    #[arg(long, value_name = "FAULT", value_delimiter = ',', ignore_case = true, value_parser = one_of(Mishap::ALL, Mishap::as_str))]
-    fault: Vec<Mishap>,
+    #[arg(long, value_name = "FAULT", value_delimiter = ',', ignore_case = true, value_parser = one_of(DrillFault::VARIANTS))]
+    fault: Vec<DrillFault>,
     /// Take the timings from the run in this evidence bundle [default: this cluster's earlier runs]
     #[arg(long, value_name = "BUNDLE")]
     timings: Option<PathBuf>,
     /// Set one timing, such as pod-start=2m. The others are control-plane-update, addon-update, node-boot, drain and pod-stop
     #[arg(long, value_name = "NAME=DURATION", value_delimiter = ',', value_parser = timings::assumption)]
-    assume: Vec<(Paced, Duration)>,
+    assume: Vec<(TimedOperation, Duration)>,
     /// Exit 3 for these too, which would not stop a run
     #[arg(long, value_name = "WHAT", value_enum, value_delimiter = ',', ignore_case = true)]
     fail_on: Vec<FailOn>,
@@ -61,7 +58,7 @@ enum FailOn {
 }
 
 impl FailOn {
-    /// What has to be done to pass it, if anything.
+    /// What the user must do for the rehearsal to pass this condition. `None` if it passes already.
     fn duty(self, Rehearsal { outages, peaks, window, .. }: &Rehearsal) -> Option<String> {
         let is_unknown = peaks.addresses.is_none() || peaks.limits.iter().any(|limit| limit.fits.is_none());
         let duty = match self {
@@ -94,10 +91,10 @@ pub async fn run(globals: &Globals, mut args: Args) -> Outcome {
 
     let (playbook, versions, now) = (&context.playbook, &context.versions, Clock::system().now());
     let stage = Stage { playbook, versions, pace: &pace, now, twin: Scenario::twin(snapshot, playbook.to) };
-    let (rehearsal, hops) = apart(|| stage.rehearse(&args.fault))?;
+    let (rehearsal, hops) = on_own_thread(|| Ok(stage.rehearse(&args.fault)?))?;
 
     if destination.as_ref().is_none_or(Destination::is_file) {
-        context.format.print(&rehearsal, |page| report::rehearsal(page, &rehearsal));
+        context.format.print(&rehearsal, |page| ekslift_report::rehearsal(page, &rehearsal));
     }
     if let Some((destination, out)) = destination.zip(args.out) {
         destination.write(&Document::of_rehearsal(&rehearsal, &hops))?;
@@ -108,9 +105,9 @@ pub async fn run(globals: &Globals, mut args: Args) -> Outcome {
     Ok(conclude(&context, &rehearsal, &args.fail_on))
 }
 
-async fn take_snapshot(context: &Context) -> Result<Arc<Snapshot>, Fault> {
+async fn take_snapshot(context: &Context) -> Result<Arc<Snapshot>, CliError> {
     let network = context.network().await?;
-    let snapshot = Box::pin(runner::capture(network, &context.playbook, &context.versions)).await?;
+    let snapshot = Box::pin(ekslift_runner::capture(network, &context.playbook, &context.versions)).await?;
     let (nodes, pods) = (count(snapshot.count(Kind::Node), "node"), count(snapshot.count(Kind::Pod), "pod"));
     let taken = format!(
         "Copied {nodes} and {pods} at {}. From here on nothing leaves this process.",
@@ -121,9 +118,9 @@ async fn take_snapshot(context: &Context) -> Result<Arc<Snapshot>, Fault> {
     Ok(Arc::new(snapshot))
 }
 
-/// On a thread of its own, since one runtime cannot be started inside another.
-fn apart<T: Send>(rehearse: impl FnOnce() -> Result<T, Fault> + Send) -> Result<T, Fault> {
-    /// Twice a main thread's, on which `run` does the same work.
+/// Runs `rehearse` on its own thread, since one Tokio runtime cannot be started inside another.
+fn on_own_thread<T: Send>(rehearse: impl FnOnce() -> Result<T, CliError> + Send) -> Result<T, CliError> {
+    /// Twice the stack of a main thread, which is where `ekslift run` does the same work.
     const STACK: usize = 16 << 20;
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK).spawn_scoped(scope, rehearse)?;
@@ -132,7 +129,7 @@ fn apart<T: Send>(rehearse: impl FnOnce() -> Result<T, Fault> + Send) -> Result<
 }
 
 fn conclude(context: &Context, rehearsal: &Rehearsal, fail_on: &[FailOn]) -> Exit {
-    if rehearsal.outcome != Foreseen::Finishes {
+    if rehearsal.outcome != PredictedOutcome::Finishes {
         output::next(format_args!("mend what is in the way, then `{} rehearse` again", context.ekslift));
         return Exit::Blocked;
     }

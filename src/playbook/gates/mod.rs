@@ -1,34 +1,38 @@
 //! The `gates` section: what every gate takes, the built-in ones, and those that ask AWS or run a command.
-
 pub mod schema;
 mod web;
 
 use std::path::Path;
 use std::time::Duration;
 
-use self::schema::*;
-use super::reader::{Fields, Invalid, Value, invalid};
-use super::values;
-use crate::model::{AlarmQuery, EntranceKind, GateName, ObjectRef};
+use ekslift_model::aws::AlarmQuery;
+use ekslift_model::k8s::LoadBalancerSourceKind;
+use ekslift_model::{GateName, ObjectRef};
+use strum::IntoEnumIterator;
 
-/// Each is sampled all through the run, and each sample is kept.
+use self::schema::{Private, TOLERANCE};
+use super::{BalancerOf, Bounds, BuiltIn, GateSettings, Gates, Invalid, Probe};
+use crate::reader::{Fields, Value, invalid};
+use crate::{reader, values};
+
+/// Limited because every gate is sampled throughout the run, and every sample is stored.
 const MOST_GATES: usize = 100;
 const MOST_TOLERANCE: u32 = 1000;
 const COMMAND_TIMEOUT: Duration = Duration::from_mins(1);
-/// A balancer takes several calls to find.
+/// Long enough for the several calls that it takes to find a load balancer.
 const AWS_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The gates read so far, and what the next one inherits.
 struct Section<'a> {
     gates: Vec<GateSettings>,
-    folder: &'a Path,
+    playbook_dir: &'a Path,
     tolerance: u32,
     interval: Option<Duration>,
 }
 
 type Read = fn(&mut Section, &Value) -> Option<()>;
 
-pub fn read(value: &Value, folder: &Path) -> Option<Gates> {
+pub fn read(value: &Value, playbook_dir: &Path) -> Option<Gates> {
     let kinds: [(&str, Read); 5] = [
         ("http", web::smoke_test),
         ("prometheus", web::prometheus),
@@ -40,15 +44,15 @@ pub fn read(value: &Value, folder: &Path) -> Option<Gates> {
         value.fields(&[&["interval", "tolerance", "built_in"][..], &kinds.map(|(key, _)| key)].concat())?;
     let mut section = Section {
         gates: Vec::new(),
-        folder,
+        playbook_dir,
         tolerance: fields.parse("tolerance", tolerance).unwrap_or(TOLERANCE),
         interval: fields.parse("interval", values::positive_duration),
     };
-    let changed = fields.get("built_in").and_then(|value| value.fields(&BuiltIn::ALL.map(BuiltIn::as_str)));
-    for gate in BuiltIn::ALL {
+    let changed = fields.get("built_in").and_then(|value| value.fields(&reader::spellings::<BuiltIn>()));
+    for gate in BuiltIn::iter() {
         let (tolerance, interval) = (section.tolerance, section.interval);
         let usual = GateSettings { tolerance, interval, ..GateSettings::built_in(gate) };
-        let value = changed.as_ref().and_then(|changed| changed.get(gate.as_str()));
+        let value = changed.as_ref().and_then(|changed| changed.get(gate.into_str()));
         section.gates.push(value.and_then(|value| built_in(gate, &usual, value)).unwrap_or(usual));
     }
     for (key, read) in kinds {
@@ -64,13 +68,13 @@ pub fn read(value: &Value, folder: &Path) -> Option<Gates> {
     Some(Gates(section.gates))
 }
 
-/// A gate's own keys, and those that every gate takes.
+/// Reads a gate's mapping, which may have the keys in `own` and those that every gate takes.
 fn fields<'a>(value: &Value<'a>, own: &[&'static str]) -> Option<Fields<'a>> {
     value.fields(&[&["name"], own, &["tolerance", "observe_only", "interval", "timeout"]].concat())
 }
 
 impl Section<'_> {
-    /// `probe` comes last, so that one pass reports the mistakes in every key.
+    /// Adds a gate. `probe` is unwrapped last, so that one pass reports the errors in every key.
     fn add(
         &mut self,
         fields: &Fields,
@@ -98,7 +102,7 @@ impl Section<'_> {
         if self.gates.iter().any(|gate| *gate.name == *text) {
             return invalid("is the name of another gate", "give each its own, and none a built-in gate's");
         }
-        if self.gates.len() >= BuiltIn::ALL.len() + MOST_GATES {
+        if self.gates.len() >= BuiltIn::iter().len() + MOST_GATES {
             let fix = "join some: one query can return many series, and one gate can watch many alarms";
             return invalid(format!("is beyond the {MOST_GATES} gates that a playbook may have"), fix);
         }
@@ -150,10 +154,10 @@ fn built_in(gate: BuiltIn, usual: &GateSettings, value: &Value) -> Option<GateSe
     })
 }
 
-/// Complains unless the mapping has exactly one of these keys.
+/// Reports an error unless the mapping has exactly one of these keys.
 fn need_one(value: &Value, fields: &Fields, keys: &[&str], suggestion: &str) {
     if keys.iter().filter(|key| fields.mentions(key)).count() != 1 {
-        let keys = super::reader::one_of(keys);
+        let keys = reader::one_of(keys);
         value.reject_key(format!("{} needs exactly one of {keys}", value.name()), suggestion);
     }
 }
@@ -172,9 +176,11 @@ fn one_or_more<T>(value: &Value, read: impl Fn(&str) -> Result<T, Invalid>) -> O
 fn alarms(section: &mut Section, value: &Value) -> Option<()> {
     let fields = fields(value, &["alarms", "prefix"])?;
     need_one(value, &fields, &["alarms", "prefix"], "write `alarms: [shop-5xx]`, or `prefix: shop-`");
-    let name = |text: &str| match text.split_once(":alarm:").filter(|_| text.starts_with("arn:")) {
-        Some((_, name)) => invalid("is an ARN", format!("write the name alone: `{name}`")),
-        None => values::one_line(text),
+    let name = |text: &str| match text.split_once(":alarm:") {
+        Some((_, name)) if text.starts_with("arn:") => {
+            invalid("is an ARN", format!("write the name alone: `{name}`"))
+        }
+        _ => values::one_line(text),
     };
     let names = fields.get("alarms").and_then(|names| one_or_more(names, name)).map(AlarmQuery::Names);
     let query = names.or(fields.parse("prefix", values::one_line).map(AlarmQuery::Prefix));
@@ -199,10 +205,12 @@ fn targets(section: &mut Section, value: &Value) -> Option<()> {
     const WHOSE: [&str; 3] = ["service", "ingress", "balancer"];
     let fields = fields(value, &[&WHOSE[..], &["target_groups", "min", "min_ratio_to_baseline"]].concat())?;
     need_one(value, &fields, &WHOSE, "write `service: NAMESPACE/NAME`, or name the balancer itself");
-    let entrance =
-        |kind: EntranceKind| fields.parse(kind.as_str(), object).map(|id| BalancerOf::Entrance(kind, id));
+    let entrance = |kind: LoadBalancerSourceKind| {
+        fields.parse(kind.into_str(), object).map(|id| BalancerOf::Entrance(kind, id))
+    };
     let named = fields.parse("balancer", values::one_line).map(BalancerOf::Name);
-    let of = entrance(EntranceKind::Service).or(entrance(EntranceKind::Ingress)).or(named);
+    let of =
+        entrance(LoadBalancerSourceKind::Service).or(entrance(LoadBalancerSourceKind::Ingress)).or(named);
     let groups = fields.parse("target_groups", values::one_line);
     let bounds = Bounds {
         min: fields.parse("min", amount).or(Some(1.0)),
@@ -229,7 +237,7 @@ fn command(section: &mut Section, value: &Value) -> Option<()> {
     let probe = words.map(|mut words| Probe::Command {
         program: words.remove(0),
         arguments: Private(words),
-        folder: section.folder.into(),
+        folder: section.playbook_dir.into(),
     });
     section.add(&fields, COMMAND_TIMEOUT, Bounds::default(), probe)
 }

@@ -1,40 +1,44 @@
 //! The gates of a valid playbook. What may hold a secret is left out of every copy that is stored.
-
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use ekslift_model::aws::AlarmQuery;
+use ekslift_model::k8s::LoadBalancerSourceKind;
+use ekslift_model::upgrade::{GateKind, Unit};
+use ekslift_model::{Digest, GateName, ObjectRef};
 use serde::{Deserialize, Serialize};
+use strum::IntoEnumIterator;
 use url::Url;
-
-use crate::model::*;
 
 pub(super) const TOLERANCE: u32 = 2;
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Every gate of a playbook: the built-in gates, then the user's own.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gates(pub Vec<GateSettings>);
 
 impl Default for Gates {
     fn default() -> Self {
-        Self(BuiltIn::ALL.map(GateSettings::built_in).into())
+        Self(BuiltIn::iter().map(GateSettings::built_in).collect())
     }
 }
 
 impl Gates {
-    /// Those that the playbook adds to the built-in ones.
+    /// The gates that the playbook adds to the built-in ones.
     pub fn own(&self) -> impl Iterator<Item = &GateSettings> {
         self.0.iter().filter(|gate| gate.kind() != GateKind::BuiltIn)
     }
 }
 
+/// One gate's configuration: what it measures, its limits and how often it is sampled.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GateSettings {
     pub name: GateName,
     pub probe: Probe,
     pub bounds: Bounds,
-    /// How many bad samples do not yet fail it.
+    /// How many bad samples the gate tolerates before it fails.
     pub tolerance: u32,
     pub observe_only: bool,
     /// `None` follows `timing.poll`.
@@ -47,14 +51,14 @@ impl GateSettings {
         let none = Bounds::default();
         let bounds = match gate {
             BuiltIn::DnsEndpoints => none,
-            // A slow link to the cluster is no fault of the upgrade.
+            // Relative to the baseline, because a slow link to the cluster is not caused by the upgrade.
             BuiltIn::ApiLatency => Bounds { max_ratio: Some(3.0), ignore_below: Some(2000.0), ..none },
-            // A large cluster sees one now and then.
+            // A large cluster has an occasional OOM kill even without an upgrade.
             BuiltIn::OomKills => Bounds { max: Some(1.0), ..none },
             _ => Bounds { max: Some(0.0), ..none },
         };
         Self {
-            name: GateName::new(gate.as_str()),
+            name: GateName::new(gate.into_str()),
             probe: Probe::BuiltIn(gate),
             bounds,
             tolerance: TOLERANCE,
@@ -85,7 +89,7 @@ impl GateSettings {
         }
     }
 
-    /// Changes when the gate comes to measure something else, but not with the way to Prometheus.
+    /// A digest of what the gate measures, used to match it with its baseline. How Prometheus is reached is left out.
     pub fn measure(&self) -> Digest {
         match &self.probe {
             Probe::Prometheus { query, .. } => Digest::of(query.as_bytes()),
@@ -94,13 +98,14 @@ impl GateSettings {
     }
 }
 
+/// The limits on a gate's value, either absolute or as ratios to the baseline.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Bounds {
     pub min: Option<f64>,
     pub max: Option<f64>,
     pub min_ratio: Option<f64>,
     pub max_ratio: Option<f64>,
-    /// `max_ratio` fails no value up to this.
+    /// A value up to this never fails `max_ratio`.
     pub ignore_below: Option<f64>,
 }
 
@@ -110,20 +115,25 @@ impl Bounds {
     }
 }
 
-listed! {
-    #[derive(PartialOrd, Ord)]
-    pub enum BuiltIn {
-        Workloads = "workloads",
-        Restarts = "restarts",
-        OomKills = "oom-kills",
-        PendingPods = "pending-pods",
-        NotReadyNodes = "not-ready-nodes",
-        SystemDaemonSets = "system-daemonsets",
-        DnsEndpoints = "dns-endpoints",
-        ApiLatency = "api-latency",
-    }
+/// A gate that every run has without any configuration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(strum::Display, strum::IntoStaticStr, strum::EnumIter)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum BuiltIn {
+    Workloads,
+    Restarts,
+    OomKills,
+    PendingPods,
+    NotReadyNodes,
+    #[serde(rename = "system-daemonsets")]
+    #[strum(serialize = "system-daemonsets")]
+    SystemDaemonSets,
+    DnsEndpoints,
+    ApiLatency,
 }
 
+/// What a gate measures, and where it gets the measurement.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Probe {
@@ -147,6 +157,7 @@ pub enum Probe {
     },
 }
 
+/// The request that an HTTP gate makes, and the response that it expects.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SmokeTest {
     pub endpoint: Endpoint,
@@ -156,6 +167,7 @@ pub struct SmokeTest {
     pub body_matches: Option<String>,
 }
 
+/// How to reach Prometheus: at a URL, or through the API server's Service proxy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum PrometheusSource {
@@ -174,12 +186,13 @@ pub struct ProxiedService {
 }
 
 impl ProxiedService {
-    /// What the proxy's path calls it, and so RBAC too.
+    /// The Service's name in the API server's proxy path, which is also its resource name in RBAC.
     pub fn proxy_name(&self) -> String {
         format!("{}{}:{}", if self.https { "https:" } else { "" }, self.id.name, self.port)
     }
 }
 
+/// How to authenticate to Prometheus. A secret is given as the name of the environment variable that holds it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Auth {
@@ -188,13 +201,15 @@ pub enum Auth {
     Sigv4 { region: Option<String> },
 }
 
+/// Which load balancer a gate watches: that of a Service or Ingress, or one given by name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum BalancerOf {
-    Entrance(EntranceKind, ObjectRef),
+    Entrance(LoadBalancerSourceKind, ObjectRef),
     Name(String),
 }
 
+/// An HTTP URL, with the headers and CA file to use for it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Endpoint {
     pub url: Address,
@@ -205,7 +220,8 @@ pub struct Endpoint {
     pub ca_file: Option<PathBuf>,
 }
 
-/// Never shown, and ignored by comparisons, so that a playbook equals its stored copy.
+/// A value that may be a secret. It is never shown, and comparisons ignore it, so that a playbook equals its
+/// stored copy.
 #[derive(Clone, Default)]
 pub struct Private<T>(pub T);
 

@@ -1,10 +1,15 @@
 //! The gates that speak HTTP: smoke tests and Prometheus queries.
 
 use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
 
 use http::{HeaderName, HeaderValue};
 
-use super::*;
+use super::schema::{Address, Private, TIMEOUT};
+use super::{Section, fields, milliseconds, need_one, object, one_or_more, ratio};
+use crate::reader::{Fields, Value, invalid};
+use crate::{Auth, Bounds, Endpoint, Invalid, Probe, PrometheusSource, ProxiedService, SmokeTest, values};
 
 const ENDPOINT: [&str; 4] = ["url", "headers", "headers_env", "ca_file"];
 const AUTH: [&str; 3] = ["bearer_token_env", "basic_auth", "sigv4"];
@@ -22,7 +27,7 @@ pub(super) fn smoke_test(section: &mut Section, value: &Value) -> Option<()> {
         Err(_) => invalid("is not a regular expression", "escape its brackets, or use `body_contains`"),
     });
     let max = fields.parse("max_latency", milliseconds);
-    let test = endpoint(&fields, section.folder).map(|endpoint| SmokeTest {
+    let test = endpoint(&fields, section.playbook_dir).map(|endpoint| SmokeTest {
         endpoint,
         statuses: statuses.unwrap_or_default(),
         body_contains,
@@ -32,7 +37,7 @@ pub(super) fn smoke_test(section: &mut Section, value: &Value) -> Option<()> {
     section.add(&fields, timeout, Bounds { max, ..Bounds::default() }, test.map(Probe::Http))
 }
 
-fn endpoint(fields: &Fields, folder: &Path) -> Option<Endpoint> {
+fn endpoint(fields: &Fields, playbook_dir: &Path) -> Option<Endpoint> {
     let literal = |name: &str, value: &Value| match name {
         "authorization" | "proxy-authorization" | "cookie" => {
             let fix = "put it in an environment variable, and name that under `headers_env`";
@@ -47,7 +52,7 @@ fn endpoint(fields: &Fields, folder: &Path) -> Option<Endpoint> {
     Some(Endpoint {
         headers: Private(headers(fields.get("headers"), literal)),
         headers_env: headers(fields.get("headers_env"), |_, value| value.variable()),
-        ca_file: fields.parse("ca_file", |path| Ok(folder.join(path))),
+        ca_file: fields.parse("ca_file", |path| Ok(playbook_dir.join(path))),
         url: fields.parse("url", address)?,
     })
 }
@@ -86,7 +91,7 @@ pub(super) fn prometheus(section: &mut Section, value: &Value) -> Option<()> {
         }
         None => {
             let auth = auth(&fields);
-            endpoint(&fields, section.folder).map(|endpoint| PrometheusSource::Url { endpoint, auth })
+            endpoint(&fields, section.playbook_dir).map(|endpoint| PrometheusSource::Url { endpoint, auth })
         }
     };
     let queries = fields.require("queries", "[{name: error-rate, query: QUERY, max: 0.005}]")?;
@@ -155,7 +160,9 @@ fn query(section: &mut Section, value: &Value, source: Option<&PrometheusSource>
     if bounds.min.zip(bounds.max).is_some_and(|(min, max)| min > max) {
         value.reject::<()>(format!("{} has its `min` above its `max`", value.name()), "swap them");
     }
-    if let Some(floor) = fields.get("ignore_below").filter(|_| !fields.mentions("max_ratio_to_baseline")) {
+    if let Some(floor) = fields.get("ignore_below")
+        && !fields.mentions("max_ratio_to_baseline")
+    {
         floor.reject_key(format!("{} does nothing here", floor.name()), "it eases `max_ratio_to_baseline`");
     }
     let probe = source.cloned().zip(query).map(|(source, query)| Probe::Prometheus { source, query });

@@ -1,6 +1,6 @@
 //! The `schedule` and `notify` sections.
 
-use super::*;
+use super::{REQUIRED, errors, with};
 
 #[track_caller]
 fn assert_told(section: &str, told: &str) {
@@ -12,8 +12,9 @@ fn assert_told(section: &str, told: &str) {
 
 #[test]
 fn days_and_times_may_be_written_in_many_ways() {
-    let read =
-        |window: &str| with(&format!("schedule: {{time_zone: UTC, windows: [{window}]}}")).playbook.schedule;
+    let read = |window: &str| {
+        with(&format!("schedule: {{time_zone: UTC, windows: [{window}]}}")).playbook.settings.schedule
+    };
     let clean = read("{days: [fri, sat, sun, mon], from: '09:00', to: '00:00'}");
     for window in [
         "{days: Fri-Mon, from: 9:00, to: 24:00}",
@@ -58,9 +59,9 @@ fn hooks_come_alone_or_in_lists() {
     let notify = with(
         "notify: {slack: {url_env: A}, webhook: [{url_env: B, when: Halt}, {url_env: C, when: [stall, finish]}]}",
     );
-    let hooks = notify.playbook.notify.hooks;
+    let hooks = notify.playbook.settings.notify.hooks;
     let read: Vec<_> =
-        hooks.iter().map(|hook| (hook.kind.as_str(), &*hook.url_env, hook.when.len())).collect();
+        hooks.iter().map(|hook| (hook.kind.into_str(), &*hook.url_env, hook.when.len())).collect();
     assert_eq!(read, [("slack", "A", 6), ("webhook", "B", 1), ("webhook", "C", 2)]);
     assert_told("notify: {slack: {url_env: '${HOOK}'}}", "the name alone: `HOOK`");
     assert_told("notify: {slack: {url_env: HOOK, when: [halted]}}", "did you mean `halt`?");

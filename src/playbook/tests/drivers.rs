@@ -1,9 +1,12 @@
 //! The `driver` key and the `terraform` section.
-
 use std::path::Path;
 
-use super::*;
-use crate::model::{GroupName, ObjectKind};
+use ekslift_model::GroupName;
+use ekslift_model::upgrade::ObjectKind;
+use strum::IntoEnumIterator;
+
+use super::{CHECKS, REQUIRED, errors, read};
+use crate::parse;
 
 const MIXED: &str = "driver: {default: terraform, classes: external}
 terraform:
@@ -23,12 +26,12 @@ fn each_kind_can_have_its_own_driver_and_root() {
     let playbook =
         parse("/srv/ekslift.yaml", format!("{REQUIRED}{MIXED}").as_bytes(), &CHECKS).unwrap().playbook;
     assert_eq!(
-        ObjectKind::ALL.map(|kind| playbook.driver_of(kind).as_str()),
+        ObjectKind::iter().map(|kind| playbook.driver_of(kind).kind.into_str()).collect::<Vec<_>>(),
         ["terraform", "terraform", "external", "terraform"]
     );
     let roots = ["/srv/infra/prod", "/srv/infra/prod/../nodes"].map(Path::new);
     assert_eq!(playbook.terraform_roots(), roots.into());
-    let settings = playbook.terraform.unwrap();
+    let settings = playbook.settings.terraform.unwrap();
     assert_eq!(settings.program, Path::new("/srv/bin/tofu"));
     assert_eq!(settings.values.cluster.as_ref().unwrap().to_string(), "`cluster_version` in prod.tfvars");
     assert!(settings.group(&GroupName::new("System")).unwrap().version.is_some());

@@ -1,12 +1,12 @@
-//! A playbook with every key, saved and typed in other ways: it reads the same, or the error names the key.
+//! Re-encodes and retypes a playbook that has every key: it must parse the same, or the error must name the key.
 
 use serde_json::Value;
 
-use crate::playbook::{Playbook, PlaybookError, parse};
+use crate::{Playbook, PlaybookError, parse};
 
 const TEXT: &str = include_str!("every_key.yaml");
 
-/// The user's own words and names, and those of other systems in which case counts.
+/// The keys whose values are case-sensitive: the user's own text, and names in other systems.
 #[rustfmt::skip]
 const VALUES_WITH_CASE: &[&str] = &[
     "name", "profile", "kube_context", "ticket", "dir", "cluster", "addons", "classes", "groups", "program", "workspace",
@@ -20,7 +20,7 @@ fn read(text: impl AsRef<[u8]>) -> Result<Playbook, PlaybookError> {
     parse("ekslift.yaml", text.as_ref(), &["workload-pdb"]).map(|loaded| loaded.playbook)
 }
 
-/// Without the key that names another file.
+/// The playbook without `version_data`, which names another file.
 fn text() -> String {
     TEXT.lines().filter(|line| !line.starts_with("version_data:")).flat_map(|line| [line, "\n"]).collect()
 }

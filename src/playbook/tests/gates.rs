@@ -1,6 +1,10 @@
 //! The `gates` section.
+use std::time::Duration;
 
-use super::*;
+use strum::IntoEnumIterator;
+
+use super::{FULL, REQUIRED, errors, read, with};
+use crate::{Bounds, BuiltIn, GateSettings, Probe, PrometheusSource};
 
 fn own(gates: &str) -> Vec<GateSettings> {
     with(&format!("gates: {gates}")).playbook.gates.own().cloned().collect()
@@ -8,8 +12,8 @@ fn own(gates: &str) -> Vec<GateSettings> {
 
 #[test]
 fn the_usual_two_gates_need_few_words() {
-    let gates = read(FULL).playbook.gates;
-    let [storefront, error_rate] = &gates.0[BuiltIn::ALL.len()..] else { panic!() };
+    let gates = read(FULL).playbook.settings.gates;
+    let [storefront, error_rate] = &gates.0[BuiltIn::iter().len()..] else { panic!() };
     let Probe::Http(test) = &storefront.probe else { panic!() };
     assert_eq!(
         (test.endpoint.url.whole().as_str(), &test.statuses),

@@ -1,7 +1,9 @@
 //! What each hop takes from the playbook.
 
-use crate::model::{AddonName, Journey, Minor};
-use crate::playbook::*;
+use ekslift_model::upgrade::Journey;
+use ekslift_model::{AddonName, AddonVersion, Minor};
+
+use crate::{GroupTarget, HopPlaybook, OnConflict, VersionPolicy, parse};
 
 const TOP: &str = "format: 1\ncluster: {name: a}\nfrom: 1.32\nto: 1.35\n";
 
@@ -20,20 +22,19 @@ hops:
     waivers: [{finding: 'node-os:one', reason: why}]
 ";
     let whole = parse("playbook", format!("{TOP}{rest}").as_bytes(), &["node-os"]).unwrap().playbook;
-    let hops: Vec<_> =
-        std::iter::successors(Some(whole.hop(whole.from, Minor::new(33))), Playbook::next_hop).collect();
+    let hops: Vec<_> = std::iter::successors(Some(whole.first_hop()), HopPlaybook::next_hop).collect();
     for (hop, to) in hops.iter().zip(33..) {
-        assert_eq!(*hop, whole.hop(whole.from, Minor::new(to)));
+        assert_eq!(*hop, whole.hop_to(Minor::new(to)));
         assert_eq!(
             (hop.from.number(), hop.journey),
-            (to - 1, Some(Journey { from: whole.from, to: whole.to }))
+            (to - 1, Some(Journey { from: whole.from.unwrap(), to: whole.to }))
         );
         assert_eq!(hop.addon(&AddonName::new("vpc-cni")).version, VersionPolicy::Latest);
         assert_eq!(hop.addons["coredns"].on_conflict, OnConflict::Overwrite);
     }
-    let exact = |version: &str| VersionPolicy::Exact(crate::model::AddonVersion::new(version));
+    let exact = |version: &str| VersionPolicy::Exact(AddonVersion::new(version));
     let template = |version: &str| Some(GroupTarget::LaunchTemplateVersion(version.into()));
-    let gist = |hop: &Playbook| {
+    let gist = |hop: &HopPlaybook| {
         let group = hop.nodes.groups.values().next().cloned();
         (hop.addons["coredns"].version.clone(), hop.nodes.classes.len(), group, hop.waivers.len())
     };

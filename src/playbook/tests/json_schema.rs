@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::playbook::{json_schema, parse};
+use super::{COMMENTED, FULL};
+use crate::json_schema::json_schema;
+use crate::parse;
 
-/// Too far from any key to be taken for a slip, so the parser answers with all that it takes there.
+/// A key too unlike any real key to be taken for a typo, so the parser's error lists every key that it accepts.
 const STRANGER: &str = "qqqqqqqqqqqq";
 
 /// The keys that the parser takes in the mapping that `wrap` puts in its place, if they are fixed.
@@ -57,16 +59,16 @@ fn the_schema_accepts_our_playbooks_and_refuses_mistakes() {
         let playbook: Value = serde_saphyr::from_str(text).unwrap();
         schemas.validate(&playbook, schema).map_err(|error| format!("{error:#}"))
     };
-    for text in [super::FULL, super::COMMENTED, "format: 1\ncluster: {name: a}\nto: 1.35\nnodes:\n"] {
+    for text in [FULL, COMMENTED, "format: 1\ncluster: {name: a}\nto: 1.35\nnodes:\n"] {
         assert_eq!(judge(text), Ok(()));
     }
     for (sound, mistaken) in [("soak:", "saok:"), ("driver: api", "driver: ansible"), ("\"1.35\"", "\"35\"")]
     {
-        assert!(judge(&super::FULL.replace(sound, mistaken)).is_err(), "{mistaken}");
+        assert!(judge(&FULL.replace(sound, mistaken)).is_err(), "{mistaken}");
     }
 }
 
-/// The fuzzer starts from that playbook, and would never find a key that it lacked.
+/// The fuzzer starts from the playbook with every key, and would never find a key that the playbook lacked.
 #[test]
 fn one_playbook_uses_every_key() {
     fn keys(schema: &Value) -> Vec<&String> {
@@ -75,7 +77,7 @@ fn one_playbook_uses_every_key() {
         named.chain(inner.chain(schema.as_array().into_iter().flatten()).flat_map(keys)).collect()
     }
     let (schema, text) = (json_schema(), include_str!("every_key.yaml"));
-    let name = concat!(env!("CARGO_MANIFEST_DIR"), "/src/playbook/tests/every_key.yaml");
+    let name = concat!(env!("CARGO_MANIFEST_DIR"), "/../../src/playbook/tests/every_key.yaml");
     parse(name, text.as_bytes(), &["workload-pdb"]).unwrap();
     let words: BTreeSet<_> = text.split([' ', '\n', '\r', '{']).collect();
     let unused: BTreeSet<_> =

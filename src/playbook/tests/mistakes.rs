@@ -1,6 +1,7 @@
 //! Playbooks that are wrong, and what the user is told.
 
-use super::*;
+use super::{CHECKS, FULL, REQUIRED, errors, read};
+use crate::{Diagnostic, load, parse};
 
 fn summary(diagnostic: &Diagnostic) -> String {
     format!("{}:{} {} | {}", diagnostic.line, diagnostic.column, diagnostic.message, diagnostic.suggestion)

@@ -12,10 +12,16 @@ mod version_data;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use ekslift_model::upgrade::{Expiry, Waiver};
+use ekslift_model::{AddonName, AddonVersion, AmiId, ClusterName, Minor, NodeClassName};
 use jiff::civil::date;
 
-use super::*;
-use crate::model::{AddonName, AddonVersion, AmiId, ClassName, ClusterName, Minor};
+use super::{
+    AddonSettings, ClassAmis, ClusterSettings, Diagnostic, DriverKind, GroupTarget, Loaded, Notify,
+    OnConflict, OnFailure, Playbook, Schedule, Timing, VersionPolicy, WaveSize, parse,
+};
+use crate::Settings;
+use crate::schema::NodeSettings;
 
 const CHECKS: [&str; 2] = ["pdb-blocks-eviction", "upgrade-insights"];
 
@@ -78,18 +84,14 @@ fn every_key_reaches_its_field() {
         version: VersionPolicy::Exact(AddonVersion::new("v1.13.2-eksbuild.4")),
         on_conflict: OnConflict::Overwrite,
     };
-    let expected = Playbook {
+    let settings = Settings {
         cluster: ClusterSettings {
             name: ClusterName::new("prod-1"),
             region: Some("eu-west-1".into()),
             account: Some("111122223333".into()),
             ..ClusterSettings::default()
         },
-        from: Minor::new(34),
-        to: Minor::new(35),
-        starts_anywhere: false,
-        journey: None,
-        hops: BTreeMap::new(),
+
         ticket: Some("CHG-42".into()),
         driver: DriverKind::Api,
         drivers: BTreeMap::new(),
@@ -100,8 +102,8 @@ fn every_key_reaches_its_field() {
         ]),
         nodes: NodeSettings {
             classes: BTreeMap::from([(
-                ClassName::new("general"),
-                ClassImages::Alias("al2023@v20260114".into()),
+                NodeClassName::new("general"),
+                ClassAmis::Alias("al2023@v20260114".into()),
             )]),
             waves: vec![WaveSize::Nodes(2), WaveSize::Percent(10), WaveSize::Percent(50)],
             soak: Duration::from_mins(90),
@@ -110,12 +112,12 @@ fn every_key_reaches_its_field() {
             ..NodeSettings::default()
         },
         on_failure: OnFailure::Rollback,
-        waivers: vec![crate::model::Waiver {
+        waivers: vec![Waiver {
             check: "pdb-blocks-eviction".into(),
             object: "db/pg-primary".into(),
             reason: "Zoë fails over by hand".into(),
             by: None,
-            expires: Some(crate::model::Expiry::After(date(2027, 1, 31))),
+            expires: Some(Expiry::After(date(2027, 1, 31))),
         }],
         timing: Timing {
             poll: Duration::from_millis(250),
@@ -128,17 +130,19 @@ fn every_key_reaches_its_field() {
         notify: Notify::default(),
         requires: Vec::new(),
         // These have tests of their own.
-        gates: read(FULL).playbook.gates,
+        gates: read(FULL).playbook.settings.gates,
         bake: Duration::ZERO,
     };
+    let expected =
+        Playbook { from: Some(Minor::new(34)), to: Minor::new(35), hops: BTreeMap::new(), settings };
     assert_eq!(read(FULL).playbook, expected);
 }
 
 #[test]
-fn nodes_can_be_ordered_picked_by_label_and_given_images() {
+fn nodes_can_be_ordered_picked_by_label_and_given_amis() {
     let text = "nodes:\n  order: [batch, web]\n  last: {tier: db}\n  skip: keep in (yes)\n  surge: on\n  hold_images: true\n  \
                 groups: {own: {launch_template_version: 7}, system: {release_version: 1.35.0-20260114}}";
-    let nodes = with(text).playbook.nodes;
+    let nodes = with(text).playbook.settings.nodes;
     let labels = [("tier".into(), "db".into())].into();
     assert_eq!(
         [nodes.last, nodes.skip, nodes.surge].map(|selector| selector.unwrap().matches(&labels)),
@@ -156,7 +160,7 @@ fn nodes_can_be_ordered_picked_by_label_and_given_images() {
 fn groups_and_labels_keep_their_letter_case() {
     let text = "nodes:\n  skip: {Tier: DB}\n  \
                 groups: {Own: {launch_template_version: 7}, own: {launch_template_version: 8}}";
-    let nodes = with(text).playbook.nodes;
+    let nodes = with(text).playbook.settings.nodes;
     assert!(nodes.skip.unwrap().matches(&[("Tier".into(), "DB".into())].into()));
     assert_eq!(nodes.groups.keys().map(|name| name.to_string()).collect::<Vec<_>>(), ["Own", "own"]);
 }
@@ -166,7 +170,8 @@ fn the_shipped_playbooks_show_the_defaults() {
     let next = include_str!("../../../playbooks/1.35-to-1.36.yaml");
     for (text, to) in [(COMMENTED, 35), (next, 36)] {
         let Loaded { mut playbook, versions } = read(text);
-        playbook.starts_anywhere = true;
+        assert_eq!(playbook.whole_upgrade().hops(), 1);
+        playbook.from = None;
         playbook.addons.retain(|_, settings| *settings != AddonSettings::default());
         assert_eq!(playbook, Playbook::minimal(ClusterName::new("my-cluster"), Minor::new(to)));
         assert!(versions.minors.contains_key(&playbook.to));
@@ -181,14 +186,14 @@ fn the_commented_examples_work_once_uncommented() {
         examples.split(' ').any(|example| example == key)
     };
     let lines = COMMENTED.lines().map(|line| line.replacen("# ", "", usize::from(is_example(line))) + "\n");
-    let name = concat!(env!("CARGO_MANIFEST_DIR"), "/playbooks/edited.yaml");
+    let name = concat!(env!("CARGO_MANIFEST_DIR"), "/../../playbooks/edited.yaml");
     let playbook = parse(name, lines.collect::<String>().as_bytes(), &CHECKS).unwrap().playbook;
-    assert_eq!(playbook.cluster.profile.unwrap(), "production");
-    assert_eq!(playbook.cluster.role_arn.unwrap(), "arn:aws:iam::111122223333:role/upgrader");
-    assert_eq!(playbook.cluster.kube_context.unwrap(), "prod-tunnel");
+    assert_eq!(playbook.cluster.profile.as_deref().unwrap(), "production");
+    assert_eq!(playbook.cluster.role_arn.as_deref().unwrap(), "arn:aws:iam::111122223333:role/upgrader");
+    assert_eq!(playbook.cluster.kube_context.as_deref().unwrap(), "prod-tunnel");
     assert_eq!(
         playbook.nodes.classes["hardened"],
-        ClassImages::AmiIds(vec![AmiId::new("ami-0123456789abcdef0")])
+        ClassAmis::AmiIds(vec![AmiId::new("ami-0123456789abcdef0")])
     );
     assert_eq!(playbook.waivers.len(), 1);
 }
@@ -244,7 +249,7 @@ fn values_read_the_same_however_they_are_spelt() {
 #[test]
 fn unquoted_numbers_keep_their_zeros() {
     let playbook = read("format: 1\ncluster: {name: 007, account: 001122223333}\nto: 1.40").playbook;
-    assert_eq!((playbook.from, playbook.to), (Minor::new(39), Minor::new(40)));
+    assert_eq!((playbook.whole_upgrade().from, playbook.to), (Minor::new(39), Minor::new(40)));
     assert_eq!((&*playbook.cluster.name, playbook.cluster.account.as_deref()), ("007", Some("001122223333")));
 }
 
@@ -259,6 +264,7 @@ fn anchors_and_merge_keys_work() {
   e: latest",
     )
     .playbook
+    .settings
     .addons;
     let settings = |version, on_conflict| AddonSettings { version, via: Vec::new(), on_conflict };
     assert_eq!(addons["b"], settings(VersionPolicy::Latest, OnConflict::Overwrite));
@@ -269,6 +275,7 @@ fn anchors_and_merge_keys_work() {
 
 #[test]
 fn a_waived_object_may_hold_colons() {
-    let waivers = with("waivers: [{finding: 'upgrade-insights:system:node', reason: gone}]").playbook.waivers;
+    let waivers =
+        with("waivers: [{finding: 'upgrade-insights:system:node', reason: gone}]").playbook.settings.waivers;
     assert_eq!((&*waivers[0].check, &*waivers[0].object), ("upgrade-insights", "system:node"));
 }

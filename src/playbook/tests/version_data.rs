@@ -1,7 +1,11 @@
 //! The built-in version data, and a user's file laid over it.
 
-use super::*;
-use crate::playbook::versions::MinorFacts;
+use ekslift_model::Minor;
+use jiff::civil::date;
+
+use super::{CHECKS, REQUIRED};
+use crate::versions::MinorFacts;
+use crate::{Feature, Loaded, PlaybookError, VersionData, load};
 
 fn load_with(data: Option<&str>, extra: &str) -> Result<Loaded, PlaybookError> {
     let folder = tempfile::tempdir().unwrap();
@@ -65,7 +69,7 @@ fn a_file_adds_controllers_and_apis_and_keeps_the_built_in_ones() {
     let known = load_with(Some(data), "").unwrap().versions.compatibility;
     let last = |release: &str| known.controllers["ours"].last_minor(release.parse().unwrap());
     assert_eq!(["2.9.0", "2.10.7", "2.11.0"].map(last), [Some(Minor::new(34)), Some(Minor::new(34)), None]);
-    assert_eq!(known.features[&crate::playbook::Feature::GitRepo], Minor::new(33));
+    assert_eq!(known.features[&Feature::GitRepo], Minor::new(33));
     assert!(known.controllers.contains_key("istio") && !known.removed_apis.is_empty());
 
     let data = "format: 1\nas_of: 2027-03-01\nremoved_apis:\n  v1beta1: {}\n  a.io/v1beta1:\n    \

@@ -1,49 +1,55 @@
-//! The cluster before the run, beside the cluster as the run last saw it.
+//! The report's "Before and after" section: versions, nodes, AMIs and health.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ekslift_core::history::{Kept, RunHistory};
+use ekslift_core::journal::Event;
+use ekslift_core::status::State;
+use ekslift_model::aws::AmiSelector;
+use ekslift_model::k8s::WorkloadRef;
+use ekslift_model::text::{all_of, some_of};
+use ekslift_model::upgrade::{Baseline, EksChange, OldAmis, Phase, WorkloadBaseline};
+use ekslift_model::{AddonName, AmiId, NodeClaimName, NodeClassName, NodeName};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::timeline::Timeline;
-use super::{Block, Cell, Dossier, Life, Table, Tone};
-use crate::machine::Event;
-use crate::model::*;
-use crate::report::dossier::Kept;
-use crate::runner::State;
+use super::{Block, Cell, Life, Pool, Table, Tone};
+use crate::Timeline;
 
-/// The parts of the evidence that are compared. Its other fields are free to change.
+/// The version in a cluster's or an add-on's evidence. This type and the next three read only the fields that are
+/// compared, so other fields are free to change.
 #[derive(Deserialize)]
 struct Versioned {
     version: String,
 }
 
 #[derive(Deserialize)]
-struct ClassSeen {
-    selector: ImageSelector,
+struct NodeClassEvidence {
+    selector: AmiSelector,
 }
 
 #[derive(Deserialize)]
-struct ClaimSeen {
-    class: ClassName,
+struct NodeClaimEvidence {
+    class: NodeClassName,
     image: Option<AmiId>,
 }
 
 #[derive(Deserialize)]
 struct Health {
-    workloads: BTreeMap<WorkloadRef, Vitals>,
+    workloads: BTreeMap<WorkloadRef, WorkloadBaseline>,
     unready_nodes: BTreeSet<NodeName>,
     pending_pods: usize,
 }
 
 type Row = [Cell; 4];
 
-pub fn blocks(dossier: &Dossier, timeline: &Timeline) -> Vec<Block> {
-    let Some(baseline) = &dossier.run.recorded.baseline else {
+pub fn blocks(run_history: &RunHistory, timeline: &Timeline) -> Vec<Block> {
+    let Some(baseline) = &run_history.run.recorded.baseline else {
         return vec![Block::Text("The run never got past preflight, so there is nothing to compare.".into())];
     };
-    let rows = [versions(dossier, baseline), nodes(timeline), images(dossier), health(dossier, baseline)];
-    let columns = if dossier.status.state.is_open() {
+    let rows =
+        [versions(run_history, baseline), nodes(timeline), amis(run_history), health(run_history, baseline)];
+    let columns = if run_history.status.state.is_open() {
         &["", "", "Before", "Now"]
     } else {
         &["", "", "Before", "After"]
@@ -58,8 +64,8 @@ pub fn blocks(dossier: &Dossier, timeline: &Timeline) -> Vec<Block> {
     }
     let mut blocks = vec![Block::Table(Table::new(columns, rows))];
     let is_fresh =
-        matches!(dossier.status.state, State::Done | State::RolledBack | State::Halted | State::Aborted);
-    if let Some((kept, _)) = last::<Health>(dossier, "health.json").filter(|_| !is_fresh) {
+        matches!(run_history.status.state, State::Done | State::RolledBack | State::Halted | State::Aborted);
+    if !is_fresh && let Some((kept, _)) = last::<Health>(run_history, "health.json") {
         let when = timeline.clock(kept.at);
         blocks.push(Block::Text(format!("Images and health are as at the last checkpoint, {when}.")));
     }
@@ -70,7 +76,7 @@ fn row(kind: &str, name: Cell, before: Cell, after: Cell) -> Row {
     [Cell::brief(kind).tone(Tone::Quiet), name, before, after]
 }
 
-/// What has not changed steps back, so that what has stands out.
+/// A row that dims an unchanged value, so that the changed values stand out.
 fn change(kind: &str, name: Cell, before: Option<Cell>, after: Option<Cell>) -> Row {
     let before = before.unwrap_or_else(|| Cell::quiet("not recorded"));
     let after = match after {
@@ -81,25 +87,25 @@ fn change(kind: &str, name: Cell, before: Option<Cell>, after: Option<Cell>) -> 
     row(kind, name, before, after)
 }
 
-fn first<T: DeserializeOwned>(dossier: &Dossier, file: &str) -> Option<T> {
-    let (kept, content) = dossier.copies(file).next()?;
-    kept.place().0.ends_with(Phase::Preflight.as_str()).then_some(content)
+fn first<T: DeserializeOwned>(run_history: &RunHistory, file: &str) -> Option<T> {
+    let (kept, content) = run_history.copies(file).next()?;
+    kept.place().0.ends_with(Phase::Preflight.into_str()).then_some(content)
 }
 
-/// Only from the last checkpoint: an older copy would pass for the outcome.
-fn last<'a, T: DeserializeOwned>(dossier: &'a Dossier, file: &'a str) -> Option<(&'a Kept, T)> {
+/// The copy of `file` from the last checkpoint only: an older copy would be mistaken for the final state.
+fn last<'a, T: DeserializeOwned>(run_history: &'a RunHistory, file: &'a str) -> Option<(&'a Kept, T)> {
     let is_look =
         |kept: &&Kept| ["cluster.json", "the-rest"].iter().any(|name| kept.place().1.starts_with(name));
-    let checkpoint = dossier.evidence.iter().rfind(is_look)?.place().0;
-    dossier.copies(file).next_back().filter(|(kept, _)| kept.place().0 == checkpoint)
+    let checkpoint = run_history.evidence.iter().rfind(is_look)?.place().0;
+    run_history.copies(file).next_back().filter(|(kept, _)| kept.place().0 == checkpoint)
 }
 
-fn versions(dossier: &Dossier, baseline: &Baseline) -> Vec<Row> {
-    let mut control_plane = last::<Versioned>(dossier, "cluster.json").map(|(_, seen)| seen.version);
-    let looked = last::<BTreeMap<AddonName, Versioned>>(dossier, "addons.json");
+fn versions(run_history: &RunHistory, baseline: &Baseline) -> Vec<Row> {
+    let mut control_plane = last::<Versioned>(run_history, "cluster.json").map(|(_, seen)| seen.version);
+    let looked = last::<BTreeMap<AddonName, Versioned>>(run_history, "addons.json");
     let looked_at = looked.as_ref().map(|(kept, _)| kept.at);
     let mut addons = looked.map(|(_, addons)| addons).unwrap_or_default();
-    for record in dossier.records.iter().filter(|record| Some(record.at) > looked_at) {
+    for record in run_history.records.iter().filter(|record| Some(record.at) > looked_at) {
         match &record.event {
             Event::UpdateSucceeded { change: EksChange::ControlPlane { to, .. } } => {
                 control_plane = Some(to.to_string())
@@ -110,9 +116,9 @@ fn versions(dossier: &Dossier, baseline: &Baseline) -> Vec<Row> {
             _ => {}
         }
     }
-    let before = first::<Versioned>(dossier, "cluster.json");
-    let before = before.map_or_else(|| dossier.status.from.to_string(), |seen| seen.version);
-    let name = Cell::code(&dossier.status.cluster);
+    let before = first::<Versioned>(run_history, "cluster.json");
+    let before = before.map_or_else(|| run_history.status.from.to_string(), |seen| seen.version);
+    let name = Cell::code(&run_history.status.cluster);
     let mut rows =
         vec![change("Control plane", name, Some(Cell::code(before)), control_plane.map(Cell::code))];
     rows.extend(baseline.addons.iter().map(|(name, addon)| {
@@ -123,18 +129,18 @@ fn versions(dossier: &Dossier, baseline: &Baseline) -> Vec<Row> {
 }
 
 fn nodes(timeline: &Timeline) -> Vec<Row> {
-    let census = |lives: &[Life], counts: fn(&Life) -> bool| {
+    let by_version = |lives: &[Life], counts: fn(&Life) -> bool| {
         let tally = tally(lives.iter().filter(|life| counts(life)).map(Life::version));
         let parts = all_of(tally.iter().map(|(version, nodes)| format!("{nodes} on {version}")));
         Cell::text(if parts.is_empty() { "none".into() } else { parts })
     };
-    let compare = |pool: &super::Pool| {
+    let compare = |pool: &Pool| {
         let name = Cell::code(&pool.name).note(Some(pool.kind));
-        let before = timeline.saw_the_start.then(|| census(&pool.lives, |life| life.came.is_none()));
-        let after = census(&pool.lives, |life| life.left.is_none());
+        let before = timeline.saw_the_start.then(|| by_version(&pool.lives, |life| life.came.is_none()));
+        let after = by_version(&pool.lives, |life| life.left.is_none());
         let retired = pool.lives.iter().filter(|life| life.left.is_some()).count();
         match before {
-            // The same figures can stand for other nodes.
+            // Never say "unchanged" once nodes were replaced, even if the counts are the same.
             Some(before) if retired > 0 => {
                 row("Nodes", name, before, after.note(Some(format!("{retired} retired"))))
             }
@@ -150,20 +156,23 @@ fn tally<T: Ord>(items: impl Iterator<Item = T>) -> BTreeMap<T, usize> {
     tally
 }
 
-fn images(dossier: &Dossier) -> Vec<Row> {
-    type Claims = BTreeMap<ClaimName, ClaimSeen>;
-    type Classes = BTreeMap<ClassName, ClassSeen>;
-    let cell = |class: &ClassName, selector: &ImageSelector, claims: Option<&Claims>| {
-        let of_class = claims.into_iter().flat_map(Claims::values).filter(|claim| claim.class == *class);
+fn amis(run_history: &RunHistory) -> Vec<Row> {
+    type NodeClaims = BTreeMap<NodeClaimName, NodeClaimEvidence>;
+    type NodeClasses = BTreeMap<NodeClassName, NodeClassEvidence>;
+    let cell = |class: &NodeClassName, selector: &AmiSelector, claims: Option<&NodeClaims>| {
+        let of_class = claims.into_iter().flat_map(NodeClaims::values).filter(|claim| claim.class == *class);
         let in_use = tally(of_class.filter_map(|claim| claim.image.as_ref()));
         Cell::code(selector)
-            .note(Some(some_of(in_use.iter().map(|(image, nodes)| format!("{nodes} on {image}")))))
+            .note(Some(some_of(in_use.iter().map(|(ami, nodes)| format!("{nodes} on {ami}")))))
     };
-    let old = (first::<Classes>(dossier, "nodeclasses.json"), first::<Claims>(dossier, "nodeclaims.json"));
+    let old = (
+        first::<NodeClasses>(run_history, "nodeclasses.json"),
+        first::<NodeClaims>(run_history, "nodeclaims.json"),
+    );
     let classes =
-        last::<Classes>(dossier, "nodeclasses.json").map(|(_, classes)| classes).unwrap_or_default();
-    let claims = last::<Claims>(dossier, "nodeclaims.json").map(|(_, claims)| claims);
-    let compare = |(name, recorded): (&ClassName, &OldImages)| {
+        last::<NodeClasses>(run_history, "nodeclasses.json").map(|(_, classes)| classes).unwrap_or_default();
+    let claims = last::<NodeClaims>(run_history, "nodeclaims.json").map(|(_, claims)| claims);
+    let compare = |(name, recorded): (&NodeClassName, &OldAmis)| {
         let selector =
             old.0.as_ref().and_then(|old| old.get(name)).map_or(&recorded.selector, |old| &old.selector);
         let after = classes.get(name).map(|class| cell(name, &class.selector, claims.as_ref()));
@@ -174,11 +183,11 @@ fn images(dossier: &Dossier) -> Vec<Row> {
             after,
         )
     };
-    dossier.run.recorded.old_images.iter().map(compare).collect()
+    run_history.run.recorded.old_images.iter().map(compare).collect()
 }
 
-fn health(dossier: &Dossier, baseline: &Baseline) -> Vec<Row> {
-    /// What is short, and how to say it.
+fn health(run_history: &RunHistory, baseline: &Baseline) -> Vec<Row> {
+    /// Returns the number of unhealthy objects, and the text to show.
     type Measure = fn(&Health) -> (usize, String);
     const MEASURES: [(&str, Measure); 3] = [
         ("Workloads fully Ready", |health| {
@@ -191,7 +200,7 @@ fn health(dossier: &Dossier, baseline: &Baseline) -> Vec<Row> {
     ];
     let Baseline { workloads, unready_nodes, pending_pods, .. } = baseline.clone();
     let (before, after) =
-        (Health { workloads, unready_nodes, pending_pods }, last::<Health>(dossier, "health.json"));
+        (Health { workloads, unready_nodes, pending_pods }, last::<Health>(run_history, "health.json"));
     let compare = |(name, measure): (&str, Measure)| {
         let (was_short, before) = measure(&before);
         let after = match after.as_ref().map(|(_, after)| measure(after)) {

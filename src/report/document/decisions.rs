@@ -1,19 +1,21 @@
 //! Who started, approved, stopped and resumed the run, and when.
 
-use super::timeline::Timeline;
-use super::{Block, Cell, Dossier, Table, Tone, stop_in};
-use crate::machine::{Event, Outcome, Reason};
+use ekslift_core::history::RunHistory;
+use ekslift_core::journal::{Event, Outcome, Reason};
 
-pub fn blocks(dossier: &Dossier, timeline: &Timeline) -> Vec<Block> {
+use super::{Block, Cell, Table, Tone, stop_in};
+use crate::Timeline;
+
+pub fn blocks(run_history: &RunHistory, timeline: &Timeline) -> Vec<Block> {
     let mut rows = Vec::new();
     let mut before: Option<&Event> = None;
-    for record in &dossier.records {
-        // A rollback rereads the playbook as a resume does.
+    for record in &run_history.records {
+        // A rollback records `RunResumed` when it rereads the playbook. That is not a separate decision.
         let is_rereading = matches!(
             (before.replace(&record.event), &record.event),
             (Some(Event::RollbackStarted { .. }), Event::RunResumed { .. })
         );
-        if let Some([verb, what, by]) = decision(&record.event).filter(|_| !is_rereading) {
+        if !is_rereading && let Some([verb, what, by]) = decision(&record.event) {
             rows.push([Cell::brief(timeline.clock(record.at)), verb, what, by]);
         }
     }

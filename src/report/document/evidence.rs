@@ -1,25 +1,26 @@
-//! What the run has kept, and the hashes that tie a report to it.
+//! The report's "Evidence" section: the files saved at each checkpoint, and the hashes that tie the report to them.
 
-use super::timeline::Timeline;
-use super::{Block, Cell, Dossier, Table, Tone};
-use crate::model::{all_of, count, size};
-use crate::report::dossier::Kept;
+use ekslift_core::history::{Kept, RunHistory};
+use ekslift_model::text::{all_of, count, size};
 
-pub fn blocks(dossier: &Dossier, timeline: &Timeline) -> Vec<Block> {
+use super::{Block, Cell, Table, Tone};
+use crate::Timeline;
+
+pub fn blocks(run_history: &RunHistory, timeline: &Timeline) -> Vec<Block> {
     let mut blocks = Vec::new();
-    if let Some(head) = dossier.head {
-        let records = count(dossier.records.len(), "record");
+    if let Some(head) = run_history.head {
+        let records = count(run_history.records.len(), "record");
         let row = [Cell::brief(records), Cell::code(head)];
         blocks.push(Block::Table(Table::new(
             &["Journal", "SHA-256 of the last, which covers all before it"],
             [row],
         )));
     }
-    if dossier.evidence.is_empty() {
+    if run_history.evidence.is_empty() {
         blocks.push(Block::Text("The run has reached no checkpoint, so it has kept no files.".into()));
         return blocks;
     }
-    let checkpoints = dossier.evidence.chunk_by(|one, other| one.place().0 == other.place().0);
+    let checkpoints = run_history.evidence.chunk_by(|one, other| one.place().0 == other.place().0);
     let checkpoint = |files: &[Kept]| {
         let first = files.first()?;
         let names = |wanted: &dyn Fn(&Kept) -> bool| {
@@ -31,7 +32,7 @@ pub fn blocks(dossier: &Dossier, timeline: &Timeline) -> Vec<Block> {
             )
         };
         let unread = names(&|kept| kept.item.name.ends_with(".error.txt"));
-        let lost = names(&|kept| dossier.content(kept).is_none());
+        let lost = names(&|kept| run_history.content(kept).is_none());
         let gaps = [("could not be read", unread), ("lost since", lost)]
             .into_iter()
             .filter(|(_, names)| !names.is_empty());
@@ -56,7 +57,7 @@ pub fn blocks(dossier: &Dossier, timeline: &Timeline) -> Vec<Block> {
             Cell::code(item.digest).tone(Tone::Quiet),
         ]
     };
-    let files = Table::new(&["File", "Size", "SHA-256"], dossier.evidence.iter().map(file));
-    blocks.push(Block::Appendix(format!("Every file ({})", dossier.evidence.len()), files));
+    let files = Table::new(&["File", "Size", "SHA-256"], run_history.evidence.iter().map(file));
+    blocks.push(Block::Appendix(format!("Every file ({})", run_history.evidence.len()), files));
     blocks
 }

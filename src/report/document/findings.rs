@@ -2,20 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::timeline::Timeline;
-use super::{Block, Cell, Dossier, Table, Tone};
-use crate::model::*;
-use crate::report::dossier::Waived;
-use crate::report::{Narrated, tally};
+use ekslift_core::history::{RunHistory, Waived};
+use ekslift_model::text::{count, some_of};
+use ekslift_model::upgrade::{Finding, Phase, Verdict};
+
+use super::{Block, Cell, Table, Tone};
+use crate::findings::tally;
+use crate::{Narrated, Timeline};
 
 /// More findings than this of one kind are summed up in a row.
 const MOST_ALIKE: usize = 3;
 const COLUMNS: &[&str; 3] = &["", "Check", "Finding"];
 
 /// The last round of checks of each kind in each phase, newest first.
-pub fn blocks<'a>(dossier: &'a Dossier, timeline: &Timeline) -> Vec<Block> {
+pub fn blocks<'a>(timeline: &'a Timeline) -> Vec<Block> {
     let mut rounds: Vec<&Narrated> = Vec::new();
-    for line in dossier.log.iter().rev().filter(|line| !line.findings.is_empty()) {
+    for line in timeline.log.iter().rev().filter(|line| !line.findings.is_empty()) {
         let is_wanted = match line.event {
             // Each of Terraform's plans is a change of its own.
             "plan-guarded" => line.findings.iter().any(|finding| finding.status != Verdict::Pass),
@@ -32,7 +34,7 @@ pub fn blocks<'a>(dossier: &'a Dossier, timeline: &Timeline) -> Vec<Block> {
     let mut blocks: Vec<_> = rounds.iter().flat_map(|line| round(line, timeline)).collect();
     if !again.is_empty() {
         let row = |line: &&Narrated| {
-            let phase = line.phase.map(Phase::as_str).unwrap_or_default();
+            let phase = line.phase.map(<&str>::from).unwrap_or_default();
             [Cell::brief(timeline.clock(line.time)), Cell::brief(phase), Cell::text(tally(&line.findings))]
         };
         blocks.push(Block::Heading("Checked again".into()));
@@ -66,7 +68,7 @@ fn round(line: &Narrated, timeline: &Timeline) -> Vec<Block> {
     };
     let mut blocks =
         vec![Block::Heading(format!("{name}, {}: {}", timeline.clock(line.time), tally(&line.findings)))];
-    // The criteria for success are what a reader came for, even when they pass.
+    // List verification's checks even when they pass: they are the upgrade's success criteria.
     let table =
         summary(line.findings.iter().filter(|it| line.event == "verified" || it.status != Verdict::Pass));
     let is_complete = table.rows.len() == line.findings.len();
@@ -79,11 +81,11 @@ fn round(line: &Narrated, timeline: &Timeline) -> Vec<Block> {
 }
 
 fn rows(group: &[&Finding]) -> Vec<[Cell; 3]> {
-    let Some(first) = group.first().filter(|_| group.len() > MOST_ALIKE) else {
+    if group.len() <= MOST_ALIKE {
         return group.iter().map(|finding| row(finding)).collect();
-    };
-    let same =
-        |field: fn(&Finding) -> Option<&String>| group.iter().all(|other| field(other) == field(first));
+    }
+    let first = group[0];
+    let same = |field: fn(&Finding) -> Option<&str>| group.iter().all(|other| field(other) == field(first));
     let summary = match &first.like {
         Some(like) => format!("{}: {}", like.label, count(group.len(), &like.noun)),
         None if same(|it| Some(&it.message)) => {
@@ -93,7 +95,8 @@ fn rows(group: &[&Finding]) -> Vec<[Cell; 3]> {
     };
     let objects = some_of(group.iter().map(|finding| &finding.object));
     let [status, check, _] = row(first);
-    let fix = first.fix.as_ref().filter(|_| first.status != Verdict::Waived && same(|it| it.fix.as_ref()));
+    let shows_fix = first.status != Verdict::Waived && same(|it| it.fix.as_deref());
+    let fix = if shows_fix { first.fix.as_deref() } else { None };
     vec![[status, check, Cell::text(summary).note(Some(objects)).fix(fix)]]
 }
 
@@ -106,12 +109,12 @@ fn row(finding: &Finding) -> [Cell; 3] {
     let said = match finding.status {
         Verdict::Pass => Cell::text(&finding.message),
         Verdict::Waived => Cell::text(format!("{}: {}", finding.object, finding.message)),
-        _ => Cell::text(format!("{}: {}", finding.object, finding.message)).fix(finding.fix.as_ref()),
+        _ => Cell::text(format!("{}: {}", finding.object, finding.message)).fix(finding.fix.as_deref()),
     };
     [Cell::brief(finding.status).tone(tone), Cell { is_brief: true, ..Cell::code(&finding.check) }, said]
 }
 
-pub fn waivers(dossier: &Dossier) -> Vec<Block> {
+pub fn waivers(run_history: &RunHistory) -> Vec<Block> {
     let row = |Waived { waiver, findings }: &Waived| {
         let covered = match findings.len() {
             0 => "matched no finding".into(),
@@ -127,7 +130,7 @@ pub fn waivers(dossier: &Dossier) -> Vec<Block> {
             waiver.expires.map_or_else(|| Cell::quiet("never"), Cell::brief),
         ]
     };
-    vec![match dossier.waivers().as_slice() {
+    vec![match run_history.waivers().as_slice() {
         [] => Block::Text("Nothing was waived.".into()),
         all => Block::Table(Table::new(&["Finding", "Reason", "By", "Expires"], all.iter().map(row))),
     }]

@@ -1,16 +1,21 @@
-//! How each gate fared: its figures before and after, and its samples for a chart.
+//! The report's "Gates" section: each gate's result, baseline and limits, and its samples for a chart.
 
 use std::rc::Rc;
 
-use super::timeline::Timeline;
-use super::{Block, Cell, Dossier, Figure, Table, Tone};
-use crate::machine::{Reason, Stop};
-use crate::model::{self, GateKind, GateVerdict, Sample, Series, count};
+use ekslift_core::history::RunHistory;
+use ekslift_core::journal::{Reason, Stop};
+use ekslift_model::text::count;
+use ekslift_model::upgrade::{GateKind, GateVerdict, Sample, Series};
+use ekslift_model::{text, upgrade};
 
+use super::{Block, Cell, Figure, Table, Tone};
+use crate::Timeline;
+
+/// One health gate, with every sample of it that the run took.
 pub struct Gate {
-    /// As it last stood.
-    pub spec: model::Gate,
-    /// A new one begins wherever the limits changed.
+    /// The gate's most recent settings.
+    pub spec: upgrade::Gate,
+    /// A new series begins wherever the gate's settings changed.
     pub series: Vec<Series>,
 }
 
@@ -49,8 +54,8 @@ impl Gate {
         }
     }
 
-    /// The operator's own gates, and any that had trouble, get the most room.
-    pub fn stands_out(&self) -> bool {
+    /// Whether the gate gets a wide chart: the playbook's own gates do, and so does any that did not pass cleanly.
+    pub fn has_wide_chart(&self) -> bool {
         self.spec.kind != GateKind::BuiltIn || self.result().1 != Tone::Good
     }
 
@@ -58,7 +63,7 @@ impl Gate {
         format!("{}{}", self.spec.kind, if self.spec.observe_only { ", only observed" } else { "" })
     }
 
-    /// The first thing that went wrong, of the worst kind.
+    /// The earliest failed sample that has a note, or else the earliest unknown one, with that note.
     pub fn trouble(&self) -> Option<(&Sample, &str)> {
         let noted = self.samples().filter(|sample| sample.verdict < GateVerdict::Blip);
         noted
@@ -67,9 +72,9 @@ impl Gate {
     }
 }
 
-pub fn of(dossier: &Dossier) -> Vec<Gate> {
+pub fn of(run_history: &RunHistory) -> Vec<Gate> {
     let mut gates: Vec<Gate> = Vec::new();
-    for series in dossier.series() {
+    for series in run_history.series() {
         let Some(gate) = gates.iter_mut().find(|gate| gate.spec.name == series.gate.name) else {
             gates.push(Gate { spec: series.gate.clone(), series: vec![series.clone()] });
             continue;
@@ -80,33 +85,36 @@ pub fn of(dossier: &Dossier) -> Vec<Gate> {
         }
         gate.spec = series.gate.clone();
     }
-    gates.sort_by_key(|gate| (gate.result().1 == Tone::Good, !gate.stands_out()));
+    gates.sort_by_key(|gate| (gate.result().1 == Tone::Good, !gate.has_wide_chart()));
     gates
 }
 
-/// A canary can fail while old nodes still serve, and before the next sample is due.
-fn missed<'a>(gates: &[Gate], halt: Option<&'a Stop>) -> Option<&'a Stop> {
+/// The halt, if it was for a bad AMI and no gate is failing. A canary can fail while old nodes still serve traffic, and
+/// before the next sample is due.
+fn halt_missed_by_gates<'a>(gates: &[Gate], halt: Option<&'a Stop>) -> Option<&'a Stop> {
     let is_failing = |gate: &Gate| gate.result().1 == Tone::Bad;
     halt.filter(|stop| stop.reason == Reason::BadImage && !gates.iter().any(is_failing))
 }
 
-/// `halt` is the one that the upgrade never got past.
+/// The headline figure for the gates. `halt` is the halt that the upgrade never got past.
 pub fn figure(gates: &[Gate], halt: Option<&Stop>) -> Figure {
-    if missed(gates, halt).is_some() {
+    if halt_missed_by_gates(gates, halt).is_some() {
         return Figure::new("New image", "Failed".into(), "caught on the new nodes".into(), Tone::Bad);
     }
     let with = |result| gates.iter().filter(|gate| gate.result().0 == result).count();
     let others = ["failing", "unknown", "recovered"].into_iter().filter(|result| with(*result) > 0);
-    let others = model::all_of(others.map(|result| format!("{} {result}", with(result))));
-    let held = format!("{} of {}", with("held"), gates.len());
+    let others = text::all_of(others.map(|result| format!("{} {result}", with(result))));
+    let passed = format!("{} of {}", with("held"), gates.len());
     let (value, detail, tone) = match gates {
         [] => ("–".into(), "no sample was taken".into(), Tone::Quiet),
-        _ if others.is_empty() && halt.is_some() => (held, "the halt had another cause".into(), Tone::Plain),
-        _ if others.is_empty() => {
-            (held, count(gates.iter().flat_map(Gate::samples).count(), "sample"), Tone::Good)
+        _ if others.is_empty() && halt.is_some() => {
+            (passed, "the halt had another cause".into(), Tone::Plain)
         }
-        _ if gates.iter().any(|gate| gate.result().1 == Tone::Bad) => (held, others, Tone::Bad),
-        _ => (held, others, Tone::Warn),
+        _ if others.is_empty() => {
+            (passed, count(gates.iter().flat_map(Gate::samples).count(), "sample"), Tone::Good)
+        }
+        _ if gates.iter().any(|gate| gate.result().1 == Tone::Bad) => (passed, others, Tone::Bad),
+        _ => (passed, others, Tone::Warn),
     };
     Figure::new("Gates held", value, detail, tone)
 }
@@ -126,7 +134,7 @@ pub(super) fn blocks(gates: Vec<Gate>, halt: Option<&Stop>, timeline: &Rc<Timeli
         ];
         let odd =
             odd.map(|(verdict, word)| (gate.count(verdict), word)).into_iter().filter(|(many, _)| *many > 0);
-        // A limit that was eased on the way must not pass for the one that was agreed.
+        // Show the original limit too, so that a limit relaxed during the run is not mistaken for the agreed one.
         let earlier = gate
             .series
             .iter()
@@ -143,11 +151,11 @@ pub(super) fn blocks(gates: Vec<Gate>, halt: Option<&Stop>, timeline: &Rc<Timeli
             value(gate.worst()),
             value(gate.samples().next_back().and_then(|sample| sample.value)),
             Cell::text(gate.samples().count())
-                .note(Some(model::all_of(odd.map(|(many, word)| format!("{many} {word}"))))),
+                .note(Some(text::all_of(odd.map(|(many, word)| format!("{many} {word}"))))),
         ]
     };
     let columns = &["", "Gate", "Baseline", "Limit", "Worst", "Last", "Samples"];
-    let caveat = missed(&gates, halt).map(|stop| {
+    let caveat = halt_missed_by_gates(&gates, halt).map(|stop| {
         Block::Text(format!(
             "The run halted on what it saw of the new nodes: {}. A gate that held does not vouch for the new image.",
             stop.message
@@ -155,7 +163,7 @@ pub(super) fn blocks(gates: Vec<Gate>, halt: Option<&Stop>, timeline: &Rc<Timeli
     });
     let mut blocks = Vec::from_iter(caveat);
     blocks.push(Block::Table(Table::new(columns, gates.iter().map(row))));
-    let trouble = |gate: &Gate| {
+    let first_error = |gate: &Gate| {
         let (sample, note) = gate.trouble()?;
         Some([
             Cell::brief(timeline.clock(sample.at)),
@@ -163,8 +171,8 @@ pub(super) fn blocks(gates: Vec<Gate>, halt: Option<&Stop>, timeline: &Rc<Timeli
             Cell::text(note),
         ])
     };
-    let troubles = Table::new(&["Time", "Gate", "First trouble"], gates.iter().filter_map(trouble));
-    blocks.extend((!troubles.rows.is_empty()).then_some(Block::Table(troubles)));
+    let errors = Table::new(&["Time", "Gate", "First trouble"], gates.iter().filter_map(first_error));
+    blocks.extend((!errors.rows.is_empty()).then_some(Block::Table(errors)));
     blocks.push(Block::Charts(timeline.clone(), gates));
     blocks
 }

@@ -2,19 +2,21 @@
 
 use std::collections::BTreeMap;
 
+use ekslift_core::history::RunHistory;
+use ekslift_core::journal::{Event, Record};
+use ekslift_model::k8s::WorkloadRef;
 use jiff::Timestamp;
 
 use super::outcome::blocker_tables;
-use super::timeline::Timeline;
-use super::{Block, Cell, Dossier, Table, Tone, stop_in};
-use crate::machine::{Event, Record};
-use crate::model::WorkloadRef;
-use crate::report::page::between;
+use super::{Block, Cell, Table, Tone, outcome, stop_in};
+use crate::Timeline;
+use crate::page::between;
 
+/// A period in which a workload had no Ready pod.
 pub struct Outage<'a> {
     workload: &'a WorkloadRef,
     began: Timestamp,
-    /// `None` if the run last saw it down.
+    /// `None` if the workload was still down when the run last saw it.
     ended: Option<Timestamp>,
     during: String,
 }
@@ -49,7 +51,7 @@ pub fn all_outages(records: &[Record]) -> Vec<Outage<'_>> {
     outages
 }
 
-pub fn outages(dossier: &Dossier, timeline: &Timeline) -> Vec<Block> {
+pub fn outages(run_history: &RunHistory, timeline: &Timeline) -> Vec<Block> {
     let row = |Outage { workload, began, ended, during }: Outage| {
         let lasted = match ended {
             Some(ended) => Cell::brief(format!("at most {}", between(began, ended))),
@@ -64,16 +66,16 @@ pub fn outages(dossier: &Dossier, timeline: &Timeline) -> Vec<Block> {
     };
     let table = Table::new(
         &["From", "Workload", "No Ready pod for", "During"],
-        all_outages(&dossier.records).into_iter().map(row),
+        all_outages(&run_history.records).into_iter().map(row),
     );
     Vec::from_iter((!table.rows.is_empty()).then_some(Block::Table(table)))
 }
 
-/// Those that "Why it stopped" does not already give.
-pub fn halts(dossier: &Dossier, timeline: &Timeline) -> Vec<Block> {
-    let told = [Some(&dossier.status.blockers), super::outcome::cause(dossier).map(|stop| &stop.blockers)];
+/// The halts that the "Why it stopped" section does not already show.
+pub fn halts(run_history: &RunHistory, timeline: &Timeline) -> Vec<Block> {
+    let told = [Some(&run_history.status.blockers), outcome::cause(run_history).map(|stop| &stop.blockers)];
     let mut blocks = Vec::new();
-    for Record { at, event } in &dossier.records {
+    for Record { at, event } in &run_history.records {
         let Some(stop) = stop_in(event).filter(|stop| stop.reason.is_halt() && !stop.blockers.is_empty())
         else {
             continue;

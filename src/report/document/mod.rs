@@ -13,22 +13,23 @@ mod table;
 mod terraform;
 pub mod timeline;
 
-pub use nodes::{Life, Pool};
-pub use table::{Cell, Table, Tone};
-
 use std::rc::Rc;
 
-use self::gates::Gate;
-use self::timeline::Timeline;
-use super::Dossier;
-use crate::machine::{Event, HandoffEvent, Stop};
+use ekslift_core::history::RunHistory;
+use ekslift_core::journal::{DelegationEvent, Event, Stop};
 
+use self::gates::Gate;
+pub use self::nodes::{Life, Pool};
+pub use self::table::{Cell, Table, Tone};
+use super::Timeline;
+
+/// The content of a report on a run or a rehearsal, independent of its output format.
 pub struct Document {
     /// `prod-1: 1.34 to 1.35`.
     pub title: String,
     pub ticket: Option<String>,
     pub simulated: bool,
-    /// It foresees an upgrade, and records none.
+    /// The report predicts an upgrade, and does not record a real one.
     pub rehearsal: bool,
     pub outcome: Outcome,
     pub figures: Vec<Figure>,
@@ -37,6 +38,7 @@ pub struct Document {
     pub colophon: String,
 }
 
+/// The banner at the top of a report: how the run ended, in a word and a sentence.
 pub struct Outcome {
     pub tone: Tone,
     pub word: &'static str,
@@ -45,6 +47,7 @@ pub struct Outcome {
     pub notes: Vec<String>,
 }
 
+/// A headline number at the top of a report, such as the time at work.
 pub struct Figure {
     pub label: String,
     pub value: String,
@@ -58,6 +61,7 @@ impl Figure {
     }
 }
 
+/// A titled section of a report.
 pub struct Section {
     pub title: &'static str,
     pub blocks: Vec<Block>,
@@ -70,11 +74,12 @@ impl Section {
     }
 }
 
+/// One element of a section: a heading, a paragraph, a table or a chart.
 pub enum Block {
     Heading(String),
     Text(String),
     Table(Table),
-    /// For looking things up. Only a screen has room for it.
+    /// A long reference table, with its title. HTML collapses it, and Markdown leaves it out.
     Appendix(String, Table),
     Timeline(Rc<Timeline>),
     Charts(Rc<Timeline>, Vec<Gate>),
@@ -86,31 +91,31 @@ impl Document {
         if self.rehearsal { "EKS upgrade rehearsal" } else { "EKS upgrade" }
     }
 
-    pub fn of(dossier: &Dossier) -> Self {
-        let status = &dossier.status;
-        let (timeline, gates) = (Rc::new(Timeline::of(dossier)), gates::of(dossier));
-        let figures = outcome::figures(dossier, &timeline, &gates);
+    pub fn of(run_history: &RunHistory) -> Self {
+        let status = &run_history.status;
+        let (timeline, gates) = (Rc::new(Timeline::of(run_history)), gates::of(run_history));
+        let figures = outcome::figures(run_history, &timeline, &gates);
         let sections = [
-            ("Why it stopped", outcome::obstacles(dossier)),
-            ("Outages", incidents::outages(dossier, &timeline)),
-            ("Earlier halts", incidents::halts(dossier, &timeline)),
-            ("Before and after", comparison::blocks(dossier, &timeline)),
-            ("Timeline", timeline.blocks(dossier)),
-            ("Gates", gates::blocks(gates, outcome::cause(dossier), &timeline)),
-            ("Terraform", terraform::blocks(dossier, &timeline)),
-            ("Findings", findings::blocks(dossier, &timeline)),
-            ("Waivers", findings::waivers(dossier)),
-            ("Approvals and decisions", decisions::blocks(dossier, &timeline)),
-            ("Evidence", evidence::blocks(dossier, &timeline)),
+            ("Why it stopped", outcome::obstacles(run_history)),
+            ("Outages", incidents::outages(run_history, &timeline)),
+            ("Earlier halts", incidents::halts(run_history, &timeline)),
+            ("Before and after", comparison::blocks(run_history, &timeline)),
+            ("Timeline", timeline.blocks(run_history)),
+            ("Gates", gates::blocks(gates, outcome::cause(run_history), &timeline)),
+            ("Terraform", terraform::blocks(run_history, &timeline)),
+            ("Findings", findings::blocks(&timeline)),
+            ("Waivers", findings::waivers(run_history)),
+            ("Approvals and decisions", decisions::blocks(run_history, &timeline)),
+            ("Evidence", evidence::blocks(run_history, &timeline)),
         ];
         Self {
             title: format!("{}: {} to {}", status.cluster, status.from, status.to),
             ticket: status.ticket.clone(),
-            simulated: dossier.simulated,
+            simulated: run_history.simulated,
             rehearsal: false,
-            outcome: outcome::of(dossier, &timeline),
+            outcome: outcome::of(run_history, &timeline),
             figures,
-            facts: outcome::facts(dossier),
+            facts: outcome::facts(run_history),
             sections: Section::all_with_blocks(sections),
             colophon: format!(
                 "Made by ekslift {} from the run's journal. Times are in UTC.",
@@ -124,7 +129,7 @@ impl Document {
 fn stop_in(event: &Event) -> Option<&Stop> {
     match event {
         Event::Stopping { stop } => Some(stop),
-        Event::UpdateFailed { stop, .. } | Event::Handoff(HandoffEvent::Abandoned { stop, .. }) => {
+        Event::UpdateFailed { stop, .. } | Event::Delegation(DelegationEvent::Abandoned { stop, .. }) => {
             stop.as_ref()
         }
         _ => None,

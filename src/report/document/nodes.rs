@@ -1,28 +1,30 @@
-//! Each node's life within the run.
+//! When each node joined the cluster, was released for replacement and left, according to the journal.
 
 use std::collections::BTreeMap;
 
+use ekslift_core::journal::{Event, Record};
+use ekslift_model::k8s::NodeKind;
+use ekslift_model::upgrade::{NodeChanges, NodeRecord};
+use ekslift_model::{Minor, NodeName};
 use jiff::Timestamp;
 
-use crate::machine::{Event, Record};
-use crate::model::*;
-
-/// A pool, a managed group, or all the nodes of a kind that has neither.
+/// A group of nodes in a report: a NodePool, a managed node group, or all the nodes of a kind that has neither.
 pub struct Pool {
     pub name: String,
     pub kind: &'static str,
     pub lives: Vec<Life>,
 }
 
+/// One node's lifetime within the run. A node that is upgraded in place has one for each minor.
 pub struct Life {
-    pub node: Sighting,
-    /// On the run's target minor.
+    pub node: NodeRecord,
+    /// Whether the node is on the run's target minor.
     pub is_new: bool,
-    /// `None` if it was there at the first look.
+    /// When the node joined. `None` if it was already there when the run first listed the nodes.
     pub came: Option<Timestamp>,
-    /// The wave that last released it, and when.
+    /// The wave that last released the node, and when.
     pub released: Option<(usize, Timestamp)>,
-    /// When the runner found it gone.
+    /// When the runner found that the node was gone.
     pub left: Option<Timestamp>,
 }
 
@@ -56,11 +58,11 @@ fn lives(records: &[Record], to: Minor) -> Vec<Life> {
     let mut first_look = None;
     for Record { at, event } in records {
         match event {
-            Event::NodesChanged(Turnover { left, came }) => {
+            Event::NodesChanged(NodeChanges { left, came }) => {
                 let end = |life| Life { left: Some(*at), ..life };
                 over.extend(left.iter().filter_map(|name| present.remove(name)).map(end));
                 for node in came {
-                    // The cluster's clock is not the runner's.
+                    // Clamp the creation time, because the cluster's clock may differ from the runner's.
                     let born = first_look.map(|first| node.born.unwrap_or(*at).clamp(first, *at));
                     let (came, released) = match present.remove(&node.name) {
                         Some(known) if known.node.minor == node.minor => (known.came, known.released),

@@ -2,18 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use super::gates::{self, Gate};
-use super::timeline::Timeline;
-use super::{Block, Cell, Dossier, Figure, Outcome, Table, Tone, stop_in, terraform};
-use crate::machine::{Event, Reason, Stop};
-use crate::model::*;
-use crate::playbook::DriverKind;
-use crate::runner::State;
+use ekslift_core::history::RunHistory;
+use ekslift_core::journal::{Event, Reason, Stop};
+use ekslift_core::status::State;
+use ekslift_model::text::{all_of, count, moment, some_of, span};
+use ekslift_model::upgrade::{Blocker, Phase, Scope, Verdict};
+use ekslift_playbook::Driver;
 
-pub fn of(dossier: &Dossier, timeline: &Timeline) -> Outcome {
-    let (run, status) = (&dossier.run, &dossier.status);
+use super::gates::Gate;
+use super::{Block, Cell, Figure, Outcome, Table, Tone, gates, incidents, stop_in, terraform};
+use crate::{Timeline, hops};
+
+pub fn of(run_history: &RunHistory, timeline: &Timeline) -> Outcome {
+    let (run, status) = (&run_history.run, &run_history.status);
     let (cluster, from, to, phase) = (&status.cluster, status.from, status.to, status.phase);
-    let work = if run.rollback.is_some() { "rollback" } else { "upgrade" };
+    let work = if run.is_rolling_back() { "rollback" } else { "upgrade" };
     let why = status.message.as_deref().unwrap_or_default();
     let (tone, word, sentence) = match status.state {
         State::Halted if status.reason.is_none() => (
@@ -35,43 +38,46 @@ pub fn of(dossier: &Dossier, timeline: &Timeline) -> Outcome {
             "Rolled back",
             format!(
                 "The upgrade was undone as far as the {}. The control plane stays on {to}.",
-                scope(dossier)
+                scope(run_history)
             ),
         ),
         State::RolledBack => (Tone::Warn, "Rolled back", format!("{cluster} is on Kubernetes {from}.")),
-        State::Aborted if run.touched => (
+        State::Aborted if run.writes.has_touched() => (
             Tone::Warn,
             "Aborted",
             format!("The {work} was closed at {phase}, with its changes left in place."),
         ),
         State::Aborted => (Tone::Warn, "Aborted", "The run was closed before it changed anything.".into()),
     };
-    Outcome { tone, word, sentence, notes: notes(dossier, timeline) }
+    Outcome { tone, word, sentence, notes: notes(run_history, timeline) }
 }
 
-fn scope(dossier: &Dossier) -> &'static str {
-    dossier.status.rollback.unwrap_or(Scope::Addons).in_words()
+fn scope(run_history: &RunHistory) -> &'static str {
+    run_history.status.rollback.unwrap_or(Scope::Addons).in_words()
 }
 
-fn notes(dossier: &Dossier, timeline: &Timeline) -> Vec<String> {
-    let (run, status) = (&dossier.run, &dossier.status);
+fn notes(run_history: &RunHistory, timeline: &Timeline) -> Vec<String> {
+    let (run, status) = (&run_history.run, &run_history.status);
     let mut notes = Vec::new();
     let mut note = |applies: bool, text: &str| notes.extend(applies.then(|| text.to_owned()));
 
-    if let Some(stop) = cause(dossier).filter(|_| run.rollback.is_some() || !status.state.is_open()) {
+    if (run.is_rolling_back() || !status.state.is_open())
+        && let Some(stop) = cause(run_history)
+    {
         note(true, &format!("The upgrade had halted: {}.", stop.message));
     }
-    if let Some(later) = &dossier.undone_by {
+    if let Some(later) = &run_history.undone_by {
         note(true, &format!("It has been rolled back since, in run {later}."));
     }
-    let failing = run.verification.iter().flatten().filter(|finding| finding.holds_run()).count();
+    let failing =
+        run.health.verification().into_iter().flatten().filter(|finding| finding.blocks_run()).count();
     note(failing > 0, &format!("Verification ended with {} unresolved.", count(failing, "finding")));
-    let halts = dossier.log.iter().filter(|line| line.event == State::Halted.as_str()).count();
+    let halts = timeline.log.iter().filter(|line| line.event == State::Halted.into_str()).count();
     note(
         status.state == State::Done && halts > 0,
         &format!("It was resumed after {} on the way.", count(halts, "halt")),
     );
-    let outages = super::incidents::all_outages(&dossier.records).len();
+    let outages = incidents::all_outages(&run_history.records).len();
     note(outages > 0, &format!("A workload had no Ready pod {}.", count(outages, "time")));
     note(
         !status.still_fenced.is_empty(),
@@ -82,7 +88,7 @@ fn notes(dossier: &Dossier, timeline: &Timeline) -> Vec<String> {
         status.state == State::Done && behind > 0,
         &format!("Still on an older version: {}.", count(behind, "node")),
     );
-    note(status.state.is_open() && !run.touched, "Nothing has been changed.");
+    note(status.state.is_open() && !run.writes.has_touched(), "Nothing has been changed.");
     note(status.bad_image, "Every scale-up still launches the image that failed.");
     note(
         status.fence_unconfirmed.is_some(),
@@ -107,18 +113,18 @@ fn notes(dossier: &Dossier, timeline: &Timeline) -> Vec<String> {
         note(true, &text);
     }
     note(
-        matches!(dossier.records.first().map(|record| &record.event), Some(Event::TakenOver(_))),
+        matches!(run_history.records.first().map(|record| &record.event), Some(Event::TakenOver(_))),
         "This run was taken over. What happened before that is in its first runner's journal.",
     );
-    notes.extend(crate::report::hops::note(run));
-    notes.extend(terraform::notes(dossier));
+    notes.extend(hops::note(run));
+    notes.extend(terraform::notes(run_history));
     notes
 }
 
 /// The halt that the upgrade never got past.
-pub(super) fn cause(dossier: &Dossier) -> Option<&Stop> {
+pub(super) fn cause(run_history: &RunHistory) -> Option<&Stop> {
     let (mut cause, mut undoing) = (None, false);
-    for record in &dossier.records {
+    for record in &run_history.records {
         match &record.event {
             Event::RollbackStarted { .. } => undoing = true,
             Event::PhaseStarted { phase } | Event::PhaseCompleted { phase, .. }
@@ -131,9 +137,11 @@ pub(super) fn cause(dossier: &Dossier) -> Option<&Stop> {
                 cause = opening.summary.stop.as_ref().filter(|stop| stop.reason.is_halt())
             }
             event => {
-                if let Some(stop) = stop_in(event).filter(|stop| stop.reason.is_halt() && !undoing) {
-                    // A person's halt on top of a failure is not what went wrong.
-                    cause = cause.filter(|_| stop.reason == Reason::Requested).or(Some(stop))
+                // An operator's halt after a failure is not the cause, so keep the failure.
+                if let Some(stop) = stop_in(event).filter(|stop| stop.reason.is_halt() && !undoing)
+                    && (cause.is_none() || stop.reason != Reason::Requested)
+                {
+                    cause = Some(stop)
                 }
             }
         }
@@ -141,15 +149,16 @@ pub(super) fn cause(dossier: &Dossier) -> Option<&Stop> {
     cause
 }
 
-pub fn obstacles(dossier: &Dossier) -> Vec<Block> {
-    let status = &dossier.status;
-    let earlier = cause(dossier).filter(|_| status.rollback.is_some() || !status.state.is_open());
+pub fn obstacles(run_history: &RunHistory) -> Vec<Block> {
+    let status = &run_history.status;
+    let has_moved_on = status.rollback.is_some() || !status.state.is_open();
+    let earlier = if has_moved_on { cause(run_history) } else { None };
     let lists = [
         (None, &status.blockers[..]),
         (Some("The fence"), status.fence_unconfirmed.as_slice()),
         (Some("Already under way, and past stopping"), &status.in_flight),
         (
-            Some("What had halted the upgrade").filter(|_| status.state.is_open()),
+            status.state.is_open().then_some("What had halted the upgrade"),
             earlier.map_or(&[][..], |stop| &stop.blockers),
         ),
     ];
@@ -168,7 +177,7 @@ pub(super) fn blocker_tables(blockers: &[Blocker], with_fixes: bool) -> Vec<Bloc
             let node = blocker.node.as_ref().filter(|node| ***node != blocker.object);
             [
                 Cell::code(&blocker.object).note(node.map(|node| format!("on {node}"))),
-                Cell::text(&blocker.message).fix(blocker.fix.as_ref().filter(|_| with_fixes)),
+                Cell::text(&blocker.message).fix(if with_fixes { blocker.fix.as_deref() } else { None }),
             ]
         };
         Table::new(&["Object", "What was seen"], blockers.iter().map(row))
@@ -178,7 +187,7 @@ pub(super) fn blocker_tables(blockers: &[Blocker], with_fixes: bool) -> Vec<Bloc
     [Block::Table(table(first))].into_iter().chain(rest).collect()
 }
 
-pub fn figures(dossier: &Dossier, timeline: &Timeline, gates: &[Gate]) -> Vec<Figure> {
+pub fn figures(run_history: &RunHistory, timeline: &Timeline, gates: &[Gate]) -> Vec<Figure> {
     let (worked, idle) = (timeline.worked(timeline.start, timeline.end), timeline.idle());
     let detail = match idle.as_secs() {
         0 => "with no pause".into(),
@@ -188,7 +197,8 @@ pub fn figures(dossier: &Dossier, timeline: &Timeline, gates: &[Gate]) -> Vec<Fi
 
     let (present, gone): (Vec<_>, Vec<_>) = timeline.lives().partition(|life| life.left.is_none());
     if !present.is_empty() {
-        let goal = if dossier.run.rollback.is_some() { dossier.status.from } else { dossier.status.to };
+        let goal =
+            if run_history.run.is_rolling_back() { run_history.status.from } else { run_history.status.to };
         let there = present.iter().filter(|life| life.node.minor == Some(goal)).count();
         let detail = match timeline.waves.len() {
             0 => format!("{} retired", gone.len()),
@@ -197,8 +207,8 @@ pub fn figures(dossier: &Dossier, timeline: &Timeline, gates: &[Gate]) -> Vec<Fi
         let label = format!("Nodes on {goal}");
         figures.push(Figure::new(&label, format!("{there} of {}", present.len()), detail, Tone::Plain));
     }
-    figures.push(gates::figure(gates, cause(dossier)));
-    figures.push(match &dossier.run.verification {
+    figures.push(gates::figure(gates, cause(run_history)));
+    figures.push(match run_history.run.health.verification() {
         None => Figure::new("Verification", "Not run".into(), "it is the last phase".into(), Tone::Quiet),
         Some(findings) => {
             let mut worst = BTreeMap::new();
@@ -217,7 +227,7 @@ pub fn figures(dossier: &Dossier, timeline: &Timeline, gates: &[Gate]) -> Vec<Fi
             Figure::new("Verification", format!("{passed} of {}", worst.len()), detail, tone)
         }
     });
-    let waivers = dossier.waivers();
+    let waivers = run_history.waivers();
     let accepted: usize = waivers.iter().map(|waived| waived.findings.len()).sum();
     let tone = if accepted > 0 { Tone::Warn } else { Tone::Plain };
     figures.push(Figure::new(
@@ -229,15 +239,11 @@ pub fn figures(dossier: &Dossier, timeline: &Timeline, gates: &[Gate]) -> Vec<Fi
     figures
 }
 
-pub fn facts(dossier: &Dossier) -> Vec<(&'static str, Cell)> {
-    let (run, status) = (&dossier.run, &dossier.status);
+pub fn facts(run_history: &RunHistory) -> Vec<(&'static str, Cell)> {
+    let (run, status) = (&run_history.run, &run_history.status);
     let mut drivers = Vec::new();
     for driver in [&run.playbook.driver].into_iter().chain(run.playbook.drivers.values()) {
-        let name = match driver {
-            DriverKind::Api => "AWS and Kubernetes APIs",
-            DriverKind::Terraform => "Terraform",
-            DriverKind::External => "An outside pipeline",
-        };
+        let name = Driver::of(*driver).title;
         drivers.extend((!drivers.contains(&name)).then_some(name));
     }
     vec![

@@ -1,17 +1,23 @@
-//! The report of a rehearsal: what it foresees, and then the rehearsed run itself.
+//! The report of a rehearsal: its predictions, and then the timeline of the simulated run.
 
 use std::rc::Rc;
 
-use super::timeline::Timeline;
-use super::{Block, Cell, Document, Dossier, Figure, Outcome, Section, Table, Tone, findings};
-use crate::model::{Verdict, count, moment, span};
-use crate::rehearsal::*;
-use crate::report::rehearsal as words;
-use crate::report::tally;
+use ekslift_core::history::RunHistory;
+use ekslift_core::rehearsal::{
+    Drill, DrillResult, GateStatus, Limit, Outage, Peaks, PhaseTime, Point, PredictedOutcome, Rehearsal,
+    RehearsedGate, Stall, Timing,
+};
+use ekslift_model::text;
+use ekslift_model::text::{count, moment, span};
+use ekslift_model::upgrade::Verdict;
+
+use super::{Block, Cell, Document, Figure, Outcome, Section, Table, Tone, findings};
+use crate::findings::tally;
+use crate::{Timeline, rehearsal};
 
 impl Document {
-    /// `hops` are the runs that were played, in order.
-    pub fn of_rehearsal(it: &Rehearsal, hops: &[Dossier]) -> Self {
+    /// `hops` are the simulated runs, one for each minor, in order.
+    pub fn of_rehearsal(it: &Rehearsal, hops: &[RunHistory]) -> Self {
         let sections = [
             ("In the way", stalls(it, &it.stalls)),
             ("Outages", outages(it, &it.outages)),
@@ -24,12 +30,12 @@ impl Document {
             ("Assumptions", assumptions(it)),
         ];
         let (tone, word) = match it.outcome {
-            Foreseen::Finishes if it.outages.is_empty() => (Tone::Good, "Would finish"),
-            Foreseen::Finishes => (Tone::Warn, "Would finish"),
-            Foreseen::Blocked => (Tone::Bad, "Would be blocked"),
-            Foreseen::Stalls => (Tone::Bad, "Would stall"),
+            PredictedOutcome::Finishes if it.outages.is_empty() => (Tone::Good, "Would finish"),
+            PredictedOutcome::Finishes => (Tone::Warn, "Would finish"),
+            PredictedOutcome::Blocked => (Tone::Bad, "Would be blocked"),
+            PredictedOutcome::Stalls => (Tone::Bad, "Would stall"),
         };
-        let sentence = words::verdict(it);
+        let sentence = rehearsal::verdict(it);
         let sentence = sentence.strip_prefix("a run").map_or(sentence.clone(), |rest| format!("A run{rest}"));
         let first = hops.first().map(|hop| &hop.run);
         let taken = it.snapshot_taken_at.map(|at| ("Snapshot taken", Cell::text(moment(at))));
@@ -45,7 +51,7 @@ impl Document {
             ticket: first.and_then(|run| run.playbook.ticket.clone()),
             simulated: true,
             rehearsal: true,
-            outcome: Outcome { tone, word, sentence, notes: words::cautions(it) },
+            outcome: Outcome { tone, word, sentence, notes: rehearsal::cautions(it) },
             figures: figures(it),
             facts: taken.into_iter().chain(facts).collect(),
             sections: Section::all_with_blocks(sections),
@@ -71,7 +77,7 @@ fn figures(it: &Rehearsal) -> Vec<Figure> {
         if it.stalls.is_empty() { "nothing stops it".into() } else { format!("{cleared} cleared to go on") };
     let longest = match it.outages.first() {
         None => "every workload stays up".into(),
-        Some(worst) if worst.recovered => format!("the longest {}", words::took(worst.time)),
+        Some(worst) if worst.recovered => format!("the longest {}", rehearsal::took(worst.time)),
         Some(_) => "not all end by themselves".into(),
     };
     let addresses = it.peaks.addresses.map(|number| format!(", {number} addresses")).unwrap_or_default();
@@ -79,7 +85,7 @@ fn figures(it: &Rehearsal) -> Vec<Figure> {
     vec![
         Figure::new(
             "Time",
-            words::took(it.time),
+            rehearsal::took(it.time),
             fit,
             unless(it.window.iter().all(|it| it.fits), Tone::Warn),
         ),
@@ -118,11 +124,11 @@ fn stalls(it: &Rehearsal, stalls: &[Stall]) -> Vec<Block> {
     let row = |stall: &Stall| {
         let cause = stall.check.clone().or(stall.cause.map(|cause| cause.to_string()));
         [
-            Cell::brief(words::point(it, stall.point)).tone(Tone::Bad),
+            Cell::brief(rehearsal::point(it, stall.point)).tone(Tone::Bad),
             Cell::code(&stall.object).note(cause),
-            Cell::text(&stall.message).fix(stall.fix.as_ref()),
+            Cell::text(&stall.message).fix(stall.fix.as_deref()),
             match &stall.cleared_by {
-                Some(deed) => Cell::quiet(deed.replace('`', "")),
+                Some(action) => Cell::quiet(action.replace('`', "")),
                 None => Cell::text("could not clear this").tone(Tone::Warn),
             },
         ]
@@ -137,8 +143,12 @@ fn outages(it: &Rehearsal, outages: &[Outage]) -> Vec<Block> {
     let row = |outage: &Outage| {
         [
             Cell::code(&outage.workload).note(Some(&outage.kind)),
-            Cell::text(words::point(it, outage.point)),
-            Cell::text(words::lasting(outage)).tone(if outage.recovered { Tone::Warn } else { Tone::Bad }),
+            Cell::text(rehearsal::point(it, outage.point)),
+            Cell::text(rehearsal::lasting(outage)).tone(if outage.recovered {
+                Tone::Warn
+            } else {
+                Tone::Bad
+            }),
         ]
     };
     table(Table::new(&["Workload", "Where", "With no Ready pod"], outages.iter().map(row)))
@@ -146,19 +156,19 @@ fn outages(it: &Rehearsal, outages: &[Outage]) -> Vec<Block> {
 
 fn drill(it: &Rehearsal, drill: &Drill) -> Vec<Block> {
     let mut blocks = vec![Block::Heading(drill.fault.to_string())];
-    let way_back = words::way_back(drill).replace('`', "");
+    let way_back = rehearsal::way_back(drill).replace('`', "");
     let Some(halt) = &drill.halt else {
         blocks.push(Block::Text(format!("Here {way_back}.")));
         return blocks;
     };
     let seen = halt.blockers.first().map(|blocker| format!("{}: {}", blocker.object, blocker.message));
-    let phases =
-        words::worked(&drill.phases).map(|phase| format!("{} {}", phase.phase, words::took(phase.time)));
+    let phases = rehearsal::worked(&drill.phases)
+        .map(|phase| format!("{} {}", phase.phase, rehearsal::took(phase.time)));
     let tone = if drill.result == DrillResult::Stuck { Tone::Bad } else { Tone::Plain };
     let down = if drill.outages.is_empty() { "nothing".into() } else { count(drill.outages.len(), "outage") };
     let row = [
-        Cell::text(words::halt_story(it, halt)).note(seen),
-        Cell::text(way_back).tone(tone).note(Some(crate::model::all_of(phases))),
+        Cell::text(rehearsal::describe_halt(it, halt)).note(seen),
+        Cell::text(way_back).tone(tone).note(Some(text::all_of(phases))),
         Cell::brief(down),
     ];
     blocks.extend(table(Table::new(&["The run stops", "The way back", "Down"], [row])));
@@ -168,10 +178,14 @@ fn drill(it: &Rehearsal, drill: &Drill) -> Vec<Block> {
 
 fn time(it: &Rehearsal) -> Vec<Block> {
     let row = |phase: &PhaseTime| {
-        let name = words::point(it, Point { to: phase.to, phase: phase.phase, wave: None });
-        [Cell::brief(name), Cell::brief(words::took(phase.time)), Cell::quiet(words::phase_note(it, phase))]
+        let name = rehearsal::point(it, Point { to: phase.to, phase: phase.phase, wave: None });
+        [
+            Cell::brief(name),
+            Cell::brief(rehearsal::took(phase.time)),
+            Cell::quiet(rehearsal::phase_note(it, phase)),
+        ]
     };
-    let mut blocks = table(Table::new(&["Phase", "Time", ""], words::worked(&it.phases).map(row)));
+    let mut blocks = table(Table::new(&["Phase", "Time", ""], rehearsal::worked(&it.phases).map(row)));
     blocks.extend(it.window.as_ref().map(|window| Block::Text(format!("The window: {}.", window.message))));
     blocks
 }
@@ -185,17 +199,18 @@ fn room(peaks: &Peaks) -> Vec<Block> {
         };
         [
             Cell::brief(word).tone(tone),
-            Cell::code(words::limit_name(limit)).note(limit.detail.as_ref()),
-            Cell::text(words::amount(limit, limit.needed)),
-            limit.room.map_or(Cell::quiet("–"), |room| Cell::text(words::amount(limit, room))),
+            Cell::code(rehearsal::limit_name(limit)).note(limit.detail.as_ref()),
+            Cell::text(rehearsal::amount(limit, limit.needed)),
+            limit.room.map_or(Cell::quiet("–"), |room| Cell::text(rehearsal::amount(limit, room))),
         ]
     };
-    let mut blocks = vec![Block::Text(format!("The most that it adds at once: {}.", words::extra(peaks)))];
+    let mut blocks =
+        vec![Block::Text(format!("The most that it adds at once: {}.", rehearsal::extra(peaks)))];
     blocks.extend(table(Table::new(&["", "Limit", "Extra at once", "Room"], peaks.limits.iter().map(row))));
     blocks
 }
 
-fn timelines(it: &Rehearsal, hops: &[Dossier]) -> Vec<Block> {
+fn timelines(it: &Rehearsal, hops: &[RunHistory]) -> Vec<Block> {
     let note = "It includes the time spent stalled, which the figures above do not.";
     let mut blocks = Vec::from_iter((!it.stalls.is_empty()).then(|| Block::Text(note.into())));
     for hop in hops {

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+/// The emphasis of a piece of text, which each output format shows as a colour or a weight.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Tone {
     #[default]
@@ -12,6 +13,7 @@ pub enum Tone {
     Bad,
 }
 
+/// A table in a report: column headings, and rows of cells.
 pub struct Table {
     pub columns: &'static [&'static str],
     pub rows: Vec<Vec<Cell>>,
@@ -26,6 +28,7 @@ impl Table {
     }
 }
 
+/// One cell of a table: plain text, with hints on how to show it.
 #[derive(Clone, Debug, Default)]
 pub struct Cell {
     pub text: String,
@@ -36,7 +39,7 @@ pub struct Cell {
     pub is_brief: bool,
     /// A second, smaller line.
     pub note: Option<String>,
-    /// What to do about it. Commands stand between backticks.
+    /// How to fix the problem that the cell describes. Commands are in backticks.
     pub fix: Option<String>,
 }
 
@@ -65,7 +68,7 @@ impl Cell {
         Self { note: note.map(|note| note.to_string()).filter(|note| !note.is_empty()), ..self }
     }
 
-    pub fn fix(self, fix: Option<&String>) -> Self {
-        Self { fix: fix.cloned(), ..self }
+    pub fn fix(self, fix: Option<&str>) -> Self {
+        Self { fix: fix.map(String::from), ..self }
     }
 }

@@ -1,24 +1,27 @@
-//! What Terraform was asked to do, and what the run leaves its code's owner to do.
+//! The report's "Terraform" section: each plan and its result, and what is left to commit or change in the code.
 
-use super::timeline::Timeline;
-use super::{Block, Cell, Dossier, Table, Tone};
-use crate::machine::{Event, HandoffEvent};
-use crate::model::count;
+use ekslift_core::history::RunHistory;
+use ekslift_core::journal::{DelegationEvent, Event};
+use ekslift_model::text::count;
 
-pub fn blocks(dossier: &Dossier, timeline: &Timeline) -> Vec<Block> {
-    let status = &dossier.status;
+use super::{Block, Cell, Table, Tone};
+use crate::Timeline;
+
+pub fn blocks(run_history: &RunHistory, timeline: &Timeline) -> Vec<Block> {
+    let status = &run_history.status;
     let files = status.files_to_commit.iter().map(|file| [Cell::code(file.display())]);
     let values = status.values_to_change.iter().map(|it| [Cell::code(it.object()), Cell::text(it)]);
     let tables = [
-        plans(dossier, timeline),
+        plans(run_history, timeline),
         Table::new(&["Edited, and to be committed"], files),
         Table::new(&["Changed outside Terraform", "To do in its code"], values),
     ];
     tables.into_iter().filter(|table| !table.rows.is_empty()).map(Block::Table).collect()
 }
 
-pub fn notes(dossier: &Dossier) -> impl Iterator<Item = String> {
-    let (files, values) = (dossier.status.files_to_commit.len(), dossier.status.values_to_change.len());
+pub fn notes(run_history: &RunHistory) -> impl Iterator<Item = String> {
+    let (files, values) =
+        (run_history.status.files_to_commit.len(), run_history.status.values_to_change.len());
     let files = (files > 0)
         .then(|| format!("Before anyone else applies Terraform, commit {}.", count(files, "edited file")));
     let values = (values > 0).then(|| {
@@ -27,44 +30,44 @@ pub fn notes(dossier: &Dossier) -> impl Iterator<Item = String> {
     files.into_iter().chain(values)
 }
 
-fn plans(dossier: &Dossier, timeline: &Timeline) -> Table {
+fn plans(run_history: &RunHistory, timeline: &Timeline) -> Table {
     let mut rows: Vec<[Cell; 3]> = Vec::new();
     let (mut subject, mut is_open) = (String::new(), false);
-    for record in &dossier.records {
-        let Event::Handoff(event) = &record.event else { continue };
+    for record in &run_history.records {
+        let Event::Delegation(event) = &record.event else { continue };
         let time = Cell::brief(timeline.clock(record.at));
         let (result, tone) = match event {
-            HandoffEvent::EditIntended { change, .. } => {
+            DelegationEvent::EditIntended { change, .. } => {
                 (subject, is_open) = (format!("{} to {}", change.subject(), change.goal()), false);
                 continue;
             }
-            HandoffEvent::Planned { summary, .. } => {
+            DelegationEvent::Planned { summary, .. } => {
                 rows.push([time, Cell::default(), Cell::text(&subject).note(Some(summary.join("; ")))]);
                 is_open = true;
                 ("planned", Tone::Plain)
             }
-            HandoffEvent::Abandoned { stop: Some(stop), .. } if !is_open => {
+            DelegationEvent::Abandoned { stop: Some(stop), .. } if !is_open => {
                 let what = Cell::text(&subject).note(Some(&stop.message));
                 rows.push([time, Cell::brief("not applied").tone(Tone::Bad), what]);
                 continue;
             }
-            HandoffEvent::Checked { findings, .. } => {
-                let is_empty = !findings.iter().any(|it| it.holds_run() || it.waiver.is_some());
+            DelegationEvent::Checked { findings, .. } => {
+                let is_empty = !findings.iter().any(|it| it.blocks_run() || it.waiver.is_some());
                 let (result, tone) = if is_empty { ("empty", Tone::Good) } else { ("not clean", Tone::Warn) };
                 rows.push([time, Cell::brief(result).tone(tone), Cell::text("the final plan")]);
                 is_open = false;
                 continue;
             }
-            HandoffEvent::ApplyIntended { .. } => ("applying", Tone::Warn),
-            HandoffEvent::Applied { trouble: None, .. } => ("applied", Tone::Good),
-            HandoffEvent::Applied { .. } => ("ended badly", Tone::Bad),
-            HandoffEvent::Abandoned { .. } => ("not applied", Tone::Warn),
+            DelegationEvent::ApplyIntended { .. } => ("applying", Tone::Warn),
+            DelegationEvent::Applied { trouble: None, .. } => ("applied", Tone::Good),
+            DelegationEvent::Applied { .. } => ("ended badly", Tone::Bad),
+            DelegationEvent::Abandoned { .. } => ("not applied", Tone::Warn),
             _ => continue,
         };
-        if let Some([_, cell, _]) = rows.last_mut().filter(|_| is_open) {
+        if is_open && let Some([_, cell, _]) = rows.last_mut() {
             *cell = Cell::brief(result).tone(tone);
         }
-        is_open &= matches!(event, HandoffEvent::Planned { .. } | HandoffEvent::ApplyIntended { .. });
+        is_open &= matches!(event, DelegationEvent::Planned { .. } | DelegationEvent::ApplyIntended { .. });
     }
     Table::new(&["Planned", "Result", "Change"], rows)
 }

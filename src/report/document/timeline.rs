@@ -1,28 +1,34 @@
 //! When each phase, update, wave and node began and ended.
-
 use std::rc::Rc;
 use std::time::Duration;
 
+use ekslift_core::history::RunHistory;
+use ekslift_core::journal::{Event, Record, Wave, WaveResult};
+use ekslift_core::status::State;
+use ekslift_model::text::{all_of, count};
+use ekslift_model::upgrade::Phase;
 use jiff::Timestamp;
 
-use super::{Block, Cell, Dossier, Life, Pool, Table, Tone, nodes, stop_in};
-use crate::machine::{Event, Record, Wave, WaveResult};
-use crate::model::*;
-use crate::runner::State;
+use super::{Block, Cell, Life, Pool, Table, Tone, nodes, stop_in};
+use crate::Narrated;
+use crate::narration::narrate;
 
+/// A run's phases, EKS updates, waves, pauses and nodes over time, rebuilt from its journal.
 pub struct Timeline {
     pub start: Timestamp,
     pub end: Timestamp,
     /// The phases in order, each followed by its updates and waves.
     pub stages: Vec<Stage>,
-    /// Where the waves are among the stages.
+    /// The indexes in `stages` of the waves.
     pub waves: Vec<usize>,
     pub pauses: Vec<Pause>,
     pub pools: Vec<Pool>,
     /// False after a take-over, when the first nodes seen are not those that the run began with.
     pub saw_the_start: bool,
+    pub log: Vec<Narrated>,
 }
 
+/// One bar of the timeline: a phase, an EKS update or a wave, with its times and result.
 pub struct Stage {
     pub kind: StageKind,
     pub name: String,
@@ -34,6 +40,7 @@ pub struct Stage {
     pub tone: Tone,
 }
 
+/// The kind of a timeline's bar: a phase of the upgrade or rollback, an EKS update, or a wave of nodes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum StageKind {
     Phase { undoes: bool },
@@ -41,7 +48,7 @@ pub enum StageKind {
     Wave { number: usize },
 }
 
-/// A time in which the run did nothing, because nobody had asked it to.
+/// A period in which the run did no work: it was stopped or closed, awaited approval, or had no runner.
 pub struct Pause {
     pub from: Timestamp,
     pub to: Timestamp,
@@ -49,9 +56,9 @@ pub struct Pause {
 }
 
 impl Timeline {
-    pub fn of(dossier: &Dossier) -> Self {
-        let (records, end) = (&dossier.records, dossier.status.updated_at);
-        let stages = Stages::of(records, dossier.status.state, end);
+    pub fn of(run_history: &RunHistory) -> Self {
+        let (records, end) = (&run_history.records, run_history.status.updated_at);
+        let stages = Stages::of(records, run_history.status.state, end);
         let is_wave = |index: &usize| matches!(stages[*index].kind, StageKind::Wave { .. });
         Self {
             start: records.first().map_or(end, |first| first.at),
@@ -59,7 +66,8 @@ impl Timeline {
             waves: (0..stages.len()).filter(is_wave).collect(),
             stages,
             pauses: pauses(records),
-            pools: nodes::pools(records, dossier.status.to),
+            log: narrate(run_history),
+            pools: nodes::pools(records, run_history.status.to),
             saw_the_start: matches!(records.first().map(|first| &first.event), Some(Event::RunStarted(_))),
         }
     }
@@ -81,19 +89,19 @@ impl Timeline {
         self.pauses.iter().map(|pause| length(pause.from.max(from), pause.to.min(to))).sum()
     }
 
-    /// With the day, if the run has more than one.
+    /// Formats a time of day, with the date if the run spans more than one day.
     pub fn clock(&self, time: Timestamp) -> String {
         let day = |time: Timestamp| time.as_second().div_euclid(86_400);
         time.strftime(if day(self.start) == day(self.end) { "%T" } else { "%b %-d, %T" }).to_string()
     }
 
-    pub(super) fn blocks(self: &Rc<Self>, dossier: &Dossier) -> Vec<Block> {
+    pub(super) fn blocks(self: &Rc<Self>, run_history: &RunHistory) -> Vec<Block> {
         let mut blocks = vec![Block::Timeline(self.clone())];
-        let (run, status) = (&dossier.run, &dossier.status);
+        let (run, status) = (&run_history.run, &run_history.status);
         let ahead: Vec<_> = run
             .phases()
             .iter()
-            .filter(|phase| !run.done.contains(phase) && run.phase != Some(**phase))
+            .filter(|phase| !run.progress.is_done(**phase) && run.progress.phase() != Some(**phase))
             .collect();
         if !ahead.is_empty() {
             let lead = if status.state.is_open() { "Still to come" } else { "Never reached" };
@@ -119,7 +127,7 @@ impl Timeline {
             let columns = &["Node", "Pool", "Version", "Came", "Wave", "Gone by"];
             blocks.push(Block::Appendix(title, Table::new(columns, rows)));
         }
-        let told = dossier.log.iter().filter(|line| !line.event.ends_with("-advanced"));
+        let told = self.log.iter().filter(|line| !line.event.ends_with("-advanced"));
         let rows: Vec<_> = told
             .map(|line| {
                 [time(Some(line.time)), Cell::brief(line.event).tone(Tone::Quiet), Cell::text(&line.message)]
@@ -137,16 +145,16 @@ pub fn length(from: Timestamp, to: Timestamp) -> Duration {
 }
 
 fn pauses(records: &[Record]) -> Vec<Pause> {
-    let Some(mut deed) = records.first() else { return Vec::new() };
+    let Some(mut last_action) = records.first() else { return Vec::new() };
     let (mut pauses, mut halted) = (Vec::<Pause>::new(), false);
     for (before, record) in records.iter().zip(&records[1..]) {
-        let pause = match (&deed.event, &record.event) {
-            // A runner goes on watching while it waits for a person.
+        let pause = match (&last_action.event, &record.event) {
+            // A runner still records nodes and gate samples while it waits for approval, so these do not end a pause.
             (_, Event::NodesChanged(_) | Event::Sampled { .. }) => continue,
-            (Event::Stopped { .. }, _) => Some((deed.at, if halted { "halted" } else { "paused" })),
-            (Event::Closed { .. }, _) => Some((deed.at, "closed")),
+            (Event::Stopped { .. }, _) => Some((last_action.at, if halted { "halted" } else { "paused" })),
+            (Event::Closed { .. }, _) => Some((last_action.at, "closed")),
             (_, Event::Approved { .. } | Event::DeletionAnswered { .. }) => {
-                Some((deed.at, "waiting for approval"))
+                Some((last_action.at, "waiting for approval"))
             }
             (_, Event::RunResumed { .. } | Event::TakenOver(_) | Event::RollbackStarted { .. })
             | (_, Event::Closing { by: Some(_), .. }) => Some((before.at, "no runner")),
@@ -157,7 +165,7 @@ fn pauses(records: &[Record]) -> Vec<Pause> {
         if let Some(stop) = stop_in(&record.event) {
             halted = stop.reason.is_halt();
         }
-        deed = record;
+        last_action = record;
     }
     pauses
 }
@@ -165,9 +173,9 @@ fn pauses(records: &[Record]) -> Vec<Pause> {
 #[derive(Default)]
 struct Stages {
     all: Vec<Stage>,
-    /// Those that have yet to end.
+    /// The indexes in `all` of the stages that have not ended.
     open: Vec<usize>,
-    /// When the run stopped, and whether that was a halt, until it goes on.
+    /// When the run stopped, and whether that was a halt. Cleared when the run resumes.
     stopped: Option<(Timestamp, bool)>,
 }
 

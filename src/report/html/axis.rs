@@ -2,19 +2,20 @@
 
 use std::fmt;
 
+use ekslift_model::text::span;
 use jiff::Timestamp;
 use maud::{Markup, html};
 
-use crate::model::span;
-use crate::report::document::timeline::{Timeline, length};
+use crate::Timeline;
+use crate::document::timeline::length;
 
-/// The most room that a pause takes, as a share of the time at work. A night's halt would leave none for the rest.
+/// The most width that a pause takes, as a share of the time at work. To scale, an overnight halt would fill the axis.
 const PAUSE_SHARE: f64 = 0.07;
 const STEPS: [i64; 17] =
     [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200];
 const MOST_TICKS: f64 = 8.0;
 
-/// A position or a width, from 0 to 1.
+/// A position or a width as a fraction from 0 to 1, which renders as a percentage.
 #[derive(Clone, Copy)]
 pub struct Share(pub f64);
 
@@ -24,9 +25,10 @@ impl maud::Render for Share {
     }
 }
 
+/// The mapping from time to horizontal position, in which long pauses are compressed.
 pub struct Axis<'a> {
     pub timeline: &'a Timeline,
-    /// Time runs evenly from each to the next.
+    /// Times and their positions. The axis is linear between each knot and the next.
     knots: Vec<(Timestamp, f64)>,
     ticks: Vec<(f64, String)>,
 }
@@ -69,7 +71,7 @@ impl<'a> Axis<'a> {
             let (from, to) = (at_work[0].0, at_work[1].0);
             let rounds = from.as_second() / step + 1..=to.as_second() / step;
             let rounds = rounds.filter_map(|round| Timestamp::from_second(round * step).ok());
-            // After a pause the reader has lost track of the time.
+            // Add a tick at the end of each pause, because pauses are not to scale.
             for time in (index > 0).then_some(from).into_iter().chain(rounds) {
                 let place = self.at(time);
                 if (0.04..0.96).contains(&place) && ticks.last().is_none_or(|(last, _)| place - last > 0.1) {
@@ -85,7 +87,7 @@ impl<'a> Axis<'a> {
         ticks
     }
 
-    /// Too short a time still gets a sliver.
+    /// The position and width of a period. A very short period gets a minimum width, so that it stays visible.
     pub fn extent(&self, from: Timestamp, to: Timestamp) -> (Share, Share) {
         let width = (self.at(to) - self.at(from)).max(0.003);
         (Share(self.at(from).min(1.0 - width)), Share(width))

@@ -1,16 +1,17 @@
 //! A gate's samples against its baseline and its limits, with the waves marked.
 
+use ekslift_model::text::printable as safe;
+use ekslift_model::upgrade::{GateVerdict, Sample};
 use maud::{Markup, html};
 
 use super::axis::{Axis, Share};
-use super::{key, safe, tone};
-use crate::model::{GateVerdict, Sample};
-use crate::report::document::gates::Gate;
-use crate::report::document::timeline::StageKind;
+use super::{key, tone};
+use crate::document::gates::Gate;
+use crate::document::timeline::StageKind;
 
 /// Samples that fall in one column are drawn as their lowest and highest, so no spike is lost.
 const COLUMNS: f64 = 400.0;
-/// The same for the dots, which are wider.
+/// Dots are wider than the line, so they have fewer columns. Each column shows its worst sample.
 const DOT_COLUMNS: f64 = 150.0;
 
 pub fn charts(axis: &Axis, gates: &[Gate]) -> Markup {
@@ -31,7 +32,7 @@ fn chart(axis: &Axis, gate: &Gate) -> Markup {
     let (spec, scale) = (&gate.spec, Scale::of(gate));
     let (result, result_tone) = gate.result();
     html! {
-        figure.chart.wide[gate.stands_out()] {
+        figure.chart.wide[gate.has_wide_chart()] {
             figcaption {
                 b { (safe(&spec.name)) } " " small { (gate.kind()) } " "
                 span class=(tone(result_tone)) { (result) }
@@ -70,7 +71,7 @@ fn waves(axis: &Axis) -> Markup {
     }
 }
 
-/// Each limit for as long as it was in force. The last runs to the edge.
+/// Draws the baseline, and each limit for as long as it was in force. The last limit runs to the right edge.
 fn levels(axis: &Axis, gate: &Gate, scale: &Scale) -> Markup {
     let mut starts: Vec<f64> = gate
         .series
@@ -144,7 +145,7 @@ struct Scale {
 }
 
 impl Scale {
-    /// From zero, unless that would flatten all that there is to see, as for an availability of 0.999.
+    /// The scale starts at zero, unless that would flatten the line, as for an availability of 0.999.
     fn of(gate: &Gate) -> Self {
         let limits = gate.series.iter().flat_map(|series| [series.gate.min, series.gate.max]);
         let all = || gate.values().chain(limits.clone().chain([gate.spec.baseline]).flatten());
@@ -153,13 +154,14 @@ impl Scale {
         Self { low, high: if high > low { high } else { low + 1.0 } }
     }
 
-    /// From the top, below the waves' numbers. Halved, so that the widest range is still finite.
+    /// A value's distance from the top, leaving room for the wave numbers. The operands are halved so that the
+    /// subtraction cannot overflow to infinity.
     fn at(&self, value: f64) -> f64 {
         let share = (value / 2.0 - self.low / 2.0) / (self.high / 2.0 - self.low / 2.0);
         0.92 - 0.68 * if share.is_finite() { share } else { 0.0 }
     }
 
-    /// Those that matter most first, and then any that have room.
+    /// The labels of the vertical axis: the limits first, then any others that would not overlap.
     fn labels(&self, gate: &Gate) -> Vec<(&'static str, f64)> {
         let spec = &gate.spec;
         let wanted = [

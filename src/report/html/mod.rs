@@ -5,19 +5,20 @@ mod chart;
 mod timeline;
 
 use base64::Engine;
+use ekslift_model::text::printable as safe;
 use maud::{Markup, PreEscaped, html};
 use sha2::{Digest, Sha256};
 
 use self::axis::Axis;
-use super::document::{Block, Cell, Document, Section, Table, Tone};
-use crate::model::printable as safe;
+use super::Document;
+use crate::document::{Block, Cell, Section, Table, Tone};
 
 pub const OPENING: &str = "<!DOCTYPE html>\n<!-- ekslift report -->\n";
 
 const STYLE: &str = include_str!("style.css");
 
 pub fn html(document: &Document) -> String {
-    // Our own style sheet and nothing else, should anything ever slip past the escaping.
+    // The Content Security Policy allows only our style sheet, in case any markup slips past the escaping.
     let style_hash = base64::engine::general_purpose::STANDARD.encode(Sha256::digest(STYLE));
     let policy = format!(
         "default-src 'none'; style-src 'sha256-{style_hash}'; img-src data:; base-uri 'none'; form-action 'none'"
@@ -29,7 +30,7 @@ pub fn html(document: &Document) -> String {
                 meta http-equiv="Content-Security-Policy" content=(policy);
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { (document.outcome.word) ": " (document.subject()) " of " (safe(&document.title)) }
-                // Or a browser asks the server for one.
+                // An empty icon stops the browser from requesting a favicon.
                 link rel="icon" href="data:,";
                 style { (PreEscaped(STYLE)) }
             }

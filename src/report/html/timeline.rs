@@ -1,14 +1,14 @@
 //! The timeline: a lane for each phase, update and wave, and then the nodes.
 
+use ekslift_model::text::{all_of, count, printable as safe, span};
 use maud::{Markup, html};
 
 use super::axis::{Axis, Share};
-use super::{key, safe, tone};
-use crate::model::{all_of, count, span};
-use crate::report::document::timeline::{Stage, StageKind, length};
-use crate::report::document::{Life, Pool};
+use super::{key, tone};
+use crate::document::timeline::{Stage, StageKind, length};
+use crate::document::{Life, Pool};
 
-/// Past these, a lane each would run to pages.
+/// With more nodes or steps than these, they share lanes: a lane each would run to pages.
 const MOST_NODE_LANES: usize = 36;
 const MOST_INNER_LANES: usize = 30;
 
@@ -46,7 +46,7 @@ pub fn timeline(axis: &Axis) -> Markup {
                         (lane(axis, "phase", pool_name(pool), html! {}, html! {}))
                         @for life in &pool.lives { (node(axis, life)) }
                     } @else {
-                        (census(axis, pool))
+                        (node_counts(axis, pool))
                     }
                 }
                 p.legend {
@@ -123,7 +123,7 @@ fn node(axis: &Axis, life: &Life) -> Markup {
         (rect(if life.is_new { "new" } else { "old" }, axis.extent(from, to), &title))
         @if let Some((wave, extent)) = released { (rect("released", extent, &format!("released in wave {wave}"))) }
     };
-    // The domain is the same for all.
+    // Show only the host name, since every node has the same domain.
     let label = html! { code title=(safe(&life.node.name)) { (safe(life.node.name.split('.').next().unwrap_or_default())) } };
     let remark = html! {
         span { (life.node.minor.map(|minor| minor.to_string()).unwrap_or_default()) } " "
@@ -133,10 +133,10 @@ fn node(axis: &Axis, life: &Life) -> Markup {
 }
 
 /// How many of a pool's nodes were old and new, as two stacked areas.
-fn census(axis: &Axis, pool: &Pool) -> Markup {
+fn node_counts(axis: &Axis, pool: &Pool) -> Markup {
     const WIDTH: usize = 1000;
     let column = |time| (axis.at(time) * WIDTH as f64) as usize;
-    // Old and new, at the right edge of each column.
+    // The numbers of old and new nodes at the right edge of each column.
     let mut counts = vec![[0usize; 2]; WIDTH + 1];
     for life in &pool.lives {
         let (from, to) = (life.came.map_or(0, column), life.left.map_or(WIDTH + 1, column));

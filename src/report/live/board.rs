@@ -2,21 +2,22 @@
 
 use std::time::Duration;
 
+use ekslift_core::status::{PhaseState, PhaseStatus, PoolStatus, State, Status, WaitKind};
+use ekslift_model::text::span;
 use jiff::Timestamp;
 
-use super::Line;
 use super::heading::ACTIVE;
-use crate::model::span;
-use crate::report::{BOLD, DIM, GOOD, PLAIN, WARN};
-use crate::runner::{PhaseState, PhaseStatus, PoolStatus, State, Status, WaitKind};
+use super::line::Line;
+use crate::{BOLD, DIM, GOOD, PLAIN, WARN};
 
 const TIME: usize = 9;
 const GUTTER: usize = 4;
-/// Of the three counts.
+/// The column widths of the three node counts.
 const COUNTS: [usize; 3] = [6, 10, 6];
 const LEAST_FOR_POOLS: usize = 40;
 const BAR: std::ops::RangeInclusive<usize> = 6..=24;
 
+/// The part of the live view that lists the phases, and each pool's progress in replacing nodes.
 pub struct Board<'a> {
     status: &'a Status,
     now: Timestamp,
@@ -24,12 +25,12 @@ pub struct Board<'a> {
     phase_width: usize,
 }
 
-/// Nodes that are still to go, draining, and where they should be.
+/// The numbers of nodes that are still to be replaced, draining, and already on the wanted version.
 type Counts = [usize; 3];
 
 impl<'a> Board<'a> {
     pub fn new(status: &'a Status, now: Timestamp, width: usize) -> Self {
-        let longest = status.phases.iter().map(|phase| phase.phase.as_str().len()).max().unwrap_or(0);
+        let longest = status.phases.iter().map(|phase| phase.phase.into_str().len()).max().unwrap_or(0);
         Self { status, now, width, phase_width: (longest + 2 + TIME).min(width) }
     }
 
@@ -62,7 +63,7 @@ impl<'a> Board<'a> {
         phases.into_iter().map(row).collect()
     }
 
-    /// Those around the present one, if not all fit.
+    /// A line for each phase or, if they do not all fit, for the phases around the current one.
     fn phases(&self, rows: usize) -> Vec<Line> {
         let phases = &self.status.phases;
         let present = phases.iter().position(|it| it.phase == self.status.phase).unwrap_or(0);
@@ -84,7 +85,7 @@ impl<'a> Board<'a> {
                 let style = if status.state == State::Running { ACTIVE } else { WARN };
                 (Line::of(style, "▸ "), BOLD, spent.map(seconds))
             }
-            _ => (Line::of(DIM, "· "), DIM, planned.filter(|_| status.state.is_open())),
+            _ => (Line::of(DIM, "· "), DIM, if status.state.is_open() { planned } else { None }),
         };
         mark.put(style, phase.phase).beside(Line::of(style, time.unwrap_or_default()), self.phase_width)
     }
@@ -94,7 +95,7 @@ impl<'a> Board<'a> {
         if self.status.rollback.is_some() { [new, draining, old] } else { [old, draining, new] }
     }
 
-    /// If not all fit, those with most going on, and the sum of the others.
+    /// The pools to show. If they do not all fit, the most active are shown and the rest are summed in one row.
     fn chosen(&self, rows: usize) -> Vec<(Line, Counts)> {
         let pools = &self.status.pools;
         let in_wave =
@@ -142,7 +143,8 @@ impl<'a> Board<'a> {
     }
 }
 
-/// One node in a thousand still shows. The three parts differ in shape, for a terminal with no colour.
+/// A pool's progress bar. Any part that has a node gets at least one cell, and the three parts differ in shape for a
+/// terminal with no colour.
 fn bar(counts: Counts, width: usize) -> Line {
     let total = counts.iter().sum::<usize>().max(1);
     let mut cells = counts.map(|count| (count * width / total).max(usize::from(count > 0)));

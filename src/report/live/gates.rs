@@ -1,10 +1,11 @@
-//! The gates with their trend lines: those in trouble, then the operator's own, then the built-in ones.
+//! The gates with their trend lines: failing and unknown ones first, then the playbook's, then the built-in ones.
 
 use anstyle::Style;
+use ekslift_model::text::count;
+use ekslift_model::upgrade::{GateKind, GateVerdict, Trend};
 
-use super::Line;
-use crate::model::{GateKind, GateVerdict, Trend, count};
-use crate::report::{BAD, DIM, GOOD, PLAIN, WARN};
+use super::line::Line;
+use crate::{BAD, DIM, GOOD, PLAIN, WARN};
 
 const LEVELS: [char; 7] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇'];
 const NAME: usize = 17;
@@ -13,7 +14,7 @@ const VALUE: usize = 8;
 /// A mark, a name, a trend and a value, and the gap before the next.
 const CELL: usize = 2 + NAME + 1 + TREND + VALUE + 3;
 
-/// Built-in gates that pass share rows. Any other has its own, for its limit or its trouble.
+/// Built-in gates that pass share rows. Every other gate has its own row, to show its limit or its error.
 fn layout(gates: &[Trend], width: usize) -> Vec<Vec<&Trend>> {
     let (quiet, mut own): (Vec<_>, Vec<_>) = gates.iter().partition(|trend| is_quiet(trend));
     own.sort_by_key(|trend| trend.verdict);
@@ -21,7 +22,7 @@ fn layout(gates: &[Trend], width: usize) -> Vec<Vec<&Trend>> {
     own.into_iter().map(|trend| vec![trend]).chain(quiet.chunks(across).map(<[_]>::to_vec)).collect()
 }
 
-/// A blip keeps its place: they come and go with every wave.
+/// Whether the gate shares a row. A blip (a tolerated bad sample) does not move it, since blips come with every wave.
 fn is_quiet(trend: &Trend) -> bool {
     trend.gate.kind == GateKind::BuiltIn && trend.verdict >= GateVerdict::Blip
 }
@@ -35,7 +36,9 @@ pub fn lines(gates: &[Trend], rows: usize, width: usize) -> Vec<Line> {
     let hidden =
         shown.split_off(if shown.len() > rows { rows.saturating_sub(1) } else { shown.len() }).concat();
     let mut lines: Vec<_> = shown.iter().map(|trends| row(trends)).collect();
-    if let Some(worst) = hidden.iter().map(|trend| trend.verdict).min().filter(|_| rows > 0) {
+    if rows > 0
+        && let Some(worst) = hidden.iter().map(|trend| trend.verdict).min()
+    {
         let (style, mark) = look(worst);
         let how_many = count(hidden.len(), if lines.is_empty() { "gate" } else { "more gate" });
         let state = match hidden.iter().filter(|trend| trend.verdict < GateVerdict::Blip).count() {
@@ -52,8 +55,8 @@ fn row(trends: &[&Trend]) -> Line {
         [trend] if !is_quiet(trend) => {
             let limits = trend.gate.limits().map(|limits| format!("   {limits}")).unwrap_or_default();
             let note = trend.note.as_ref().map(|note| format!("   {note}")).unwrap_or_default();
-            let standing = if trend.gate.observe_only { "   observed only" } else { "" };
-            cell(trend).put(DIM, limits).put(DIM, standing).put(PLAIN, note)
+            let observed = if trend.gate.observe_only { "   observed only" } else { "" };
+            cell(trend).put(DIM, limits).put(DIM, observed).put(PLAIN, note)
         }
         _ => trends
             .iter()
@@ -81,7 +84,7 @@ fn cell(trend: &Trend) -> Line {
         .put(if passes { PLAIN } else { style }, format_args!(" {value:>width$}", width = VALUE - 1))
 }
 
-/// From zero up to the limit, so that noise far below the limit lies flat.
+/// A sparkline scaled from zero to the limit, so that noise far below the limit looks flat.
 fn trend_line(trend: &Trend) -> String {
     let recent = &trend.values[trend.values.len().saturating_sub(TREND)..];
     let values = || recent.iter().flatten().copied();

@@ -1,14 +1,15 @@
 //! The first two rows: which upgrade this is, how it is going in one word, and how long it has left.
 
 use anstyle::{AnsiColor, Style};
+use ekslift_core::status::{State, Status, WaitKind};
+use ekslift_model::text::count;
+use ekslift_model::upgrade::GateVerdict;
 use jiff::Timestamp;
 
-use super::Line;
-use crate::model::*;
-use crate::report::plan::roughly;
-use crate::report::status::SILENCE;
-use crate::report::{BAD, BOLD, DIM, GOOD, PLAIN, WARN};
-use crate::runner::{State, Status, WaitKind};
+use super::line::Line;
+use crate::plan::roughly;
+use crate::status::SILENCE;
+use crate::{BAD, BOLD, DIM, GOOD, PLAIN, WARN};
 
 pub const ACTIVE: Style = AnsiColor::Cyan.on_default();
 
@@ -32,12 +33,12 @@ pub fn headline(status: &Status, now: Timestamp, width: usize) -> Line {
     let (style, word) = assessment(status, now);
     let left = Line::of(style.bold(), word).put(PLAIN, format_args!("  {}", doing(status)));
     let Some(seconds) = status.seconds_left else { return left };
-    // The time left is what the operator came to see, so the words before it give way.
+    // The time left matters most to the operator, so truncate the text before it instead.
     let right = Line::of(PLAIN, format_args!("{} left", roughly(seconds)));
     left.cut(width.saturating_sub(right.width() + 2).max(word.len())).beside(right, width)
 }
 
-/// The worst that is true.
+/// The run's condition in one word, with its style. If several words apply, the first match below wins.
 pub fn assessment(status: &Status, now: Timestamp) -> (Style, &'static str) {
     let has_gate =
         |verdict| status.gates.iter().any(|trend| trend.verdict == verdict && !trend.gate.observe_only);
@@ -72,7 +73,7 @@ fn doing(status: &Status) -> String {
 
 /// The nodes and the time left in a few words, for a line of a log. Each part follows a semicolon.
 pub fn outlook(status: &Status) -> String {
-    let nodes = status.nodes.filter(|_| status.wave.is_some());
+    let nodes = if status.wave.is_some() { status.nodes } else { None };
     let nodes = nodes.map(|nodes| {
         format!("; {} on {}, {} on {}", count(nodes.old, "node"), status.from, nodes.new, status.to)
     });

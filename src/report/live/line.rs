@@ -3,15 +3,16 @@
 use std::fmt::Display;
 
 use anstyle::Style;
+use ekslift_model::text::printable;
 use unicode_width::UnicodeWidthChar;
 
-use crate::model::printable;
-use crate::report::{PLAIN, Page};
+use crate::{PLAIN, Page};
 
+/// One row of the live view, as pieces of styled text.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Line(Vec<(Style, String)>);
 
-/// Terminals disagree about joined emoji, so this takes the most that any would need.
+/// A character's width in columns. Terminals disagree about joined emoji, so this is the most that any would need.
 fn columns(character: char) -> usize {
     const AS_EMOJI: char = '\u{fe0f}';
     if character == AS_EMOJI { 1 } else { character.width().unwrap_or(0) }
@@ -36,7 +37,7 @@ impl Line {
         self.0.iter().flat_map(|(_, text)| text.chars()).map(columns).sum()
     }
 
-    /// No wider than this, with `…` for the rest.
+    /// Truncates the line to `width` columns, ending it with `…` if anything is cut.
     pub fn cut(self, width: usize) -> Self {
         if self.width() <= width {
             return self;
@@ -53,14 +54,14 @@ impl Line {
         kept
     }
 
-    /// Exactly this wide.
+    /// Truncates or pads the line to exactly `width` columns.
     pub fn padded(self, width: usize) -> Self {
         let line = self.cut(width);
         let gap = width - line.width();
         line.put(PLAIN, " ".repeat(gap))
     }
 
-    /// With `right` against the margin, if there is room for both.
+    /// Appends `right`, aligned to the right margin, if there is room for both.
     pub fn beside(self, right: Self, width: usize) -> Self {
         match width.checked_sub(right.width()).filter(|start| *start > self.width() + 1) {
             Some(start) => self.padded(start).join(right),

@@ -1,4 +1,4 @@
-//! The live view: a status and a size in, lines out. It never takes more room than it is given.
+//! The live view: renders a run's status as lines that always fit the given terminal size.
 
 mod board;
 mod gates;
@@ -8,23 +8,23 @@ mod line;
 mod tests;
 mod waits;
 
-pub use heading::{assessment, outlook};
-pub use line::Line;
-
+use ekslift_core::status::Status;
+use ekslift_model::upgrade::Trend;
 use jiff::Timestamp;
 
 use self::board::Board;
-use crate::model::Trend;
-use crate::report::Page;
-use crate::runner::Status;
+pub use self::heading::{assessment, outlook};
+use self::line::Line;
+use super::{PLAIN, Page};
 
-/// Past this the eye loses the row.
+/// The most columns to use. A wider row is hard to follow across the screen.
 const WIDEST: usize = 110;
-/// Below this, blank lines cost more than they give.
-const AIRY: usize = 16;
-/// Kept for the waits however few there are, so that the rest does not move when they come and go.
+/// The fewest rows at which the sections are separated by blank lines.
+const LEAST_ROWS_FOR_GAPS: usize = 16;
+/// Rows reserved for what the run is waiting for, so that the other sections do not move as waits come and go.
 const WAIT_ROWS: usize = 4;
 
+/// The space available to the live view, in terminal columns and rows.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Size {
     pub columns: usize,
@@ -37,7 +37,7 @@ pub fn view(status: &Status, now: Timestamp, size: Size, keys: &str) -> Vec<Line
     let mut lines = Vec::from_iter((size.rows > 2).then(|| heading::title(status, keys, width)));
     lines.push(heading::headline(status, now, width));
 
-    let (board, gap) = (Board::new(status, now, width), usize::from(size.rows >= AIRY));
+    let (board, gap) = (Board::new(status, now, width), usize::from(size.rows >= LEAST_ROWS_FOR_GAPS));
     let room = size.rows.saturating_sub(lines.len() + gap * if status.gates.is_empty() { 2 } else { 3 });
     let wanted = [board.rows(), WAIT_ROWS, gates::rows(&status.gates, width)];
     let [for_board, _, for_gates] = share(room, wanted, status.phases.len());
@@ -53,7 +53,8 @@ pub fn view(status: &Status, now: Timestamp, size: Size, keys: &str) -> Vec<Line
     lines.into_iter().take(size.rows).map(|line| line.cut(width)).collect()
 }
 
-/// A row for each, then the board up to `phases`, then a row each in turn.
+/// Divides `room` rows among the board, the waits and the gates: one each and a second for the waits, then the board up
+/// to `phases`, then one each in turn.
 fn share(mut room: usize, wanted: [usize; 3], phases: usize) -> [usize; 3] {
     let mut given = [0; 3];
     let first = [0, 1, 2, 1].into_iter().chain(std::iter::repeat_n(0, phases.saturating_sub(1)));
@@ -76,10 +77,10 @@ pub fn last_look(page: &mut Page, status: &Status, columns: usize) {
     }
 }
 
-/// The gates, for someone who is about to go by them.
+/// A compact view of the gates, for an operator who is asked to approve a canary.
 pub fn gates_at_a_glance(page: &mut Page, gates: &[Trend]) {
     const SIZE: Size = Size { columns: 77, rows: 10 };
     for line in gates::lines(gates, SIZE.rows, SIZE.columns) {
-        Line::of(super::PLAIN, "  ").join(line.cut(SIZE.columns)).write(page);
+        Line::of(PLAIN, "  ").join(line.cut(SIZE.columns)).write(page);
     }
 }

@@ -1,7 +1,9 @@
+use ekslift_core::status::Status;
 use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
-use super::*;
+use super::heading::assessment;
+use super::{Size, view};
 
 const NOW: &str = "2026-12-01T10:00:00Z";
 const AWKWARD: &str = "a\x1b[2J\r\nb\u{202e}数据库 $(reboot) 👩‍💻 ❤\u{fe0f}";
@@ -14,7 +16,7 @@ fn pool(name: &str, [old, draining, new]: [usize; 3]) -> Value {
     json!({"name": name, "kind": "karpenter", "old": old, "draining": draining, "new": new})
 }
 
-/// In the middle of a wave, with these changes.
+/// A status from the middle of a wave, with these changes.
 fn status(changes: Value) -> Status {
     let done = |phase, seconds| json!({"phase": phase, "state": "done", "seconds": seconds});
     let mut error_rate = gate("error-rate", "prometheus", "pass", json!([0.0, 0.001, null, 0.005, 0.0025]));

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use ekslift_core::status::{Status, WaitKind};
+use ekslift_model::text::span;
+use ekslift_model::upgrade::{Blocker, Cause};
 use jiff::Timestamp;
 
-use super::Line;
-use crate::model::{Blocker, Cause, span};
-use crate::report::{BOLD, DIM, PLAIN, WARN};
-use crate::runner::{Status, WaitKind};
+use super::line::Line;
+use crate::{BOLD, DIM, PLAIN, WARN};
 
 pub fn lines(status: &Status, now: Timestamp, rows: usize, width: usize) -> Vec<Line> {
     let mut lines = Vec::from_iter(status.message.as_ref().map(|message| Line::of(WARN, message)));
@@ -24,8 +25,8 @@ pub fn lines(status: &Status, now: Timestamp, rows: usize, width: usize) -> Vec<
         let on = Line::of(PLAIN, format_args!("Waiting for {}", waiting.on));
         lines.push(on.cut(width.saturating_sub(time.width() + 2).max(width * 2 / 3)).beside(time, width));
     }
-    let window =
-        status.window_closes_at.filter(|_| rows > lines.len() + usize::from(!status.blockers.is_empty()));
+    let has_spare_row = rows > lines.len() + usize::from(!status.blockers.is_empty());
+    let window = if has_spare_row { status.window_closes_at } else { None };
     let room = rows.saturating_sub(lines.len() + usize::from(window.is_some()));
     lines.extend(blockers(&status.blockers, room, is_stalled));
     lines.extend(window.map(|closes| {
@@ -38,17 +39,17 @@ pub fn lines(status: &Status, now: Timestamp, rows: usize, width: usize) -> Vec<
     lines
 }
 
-/// To the second, so that the view does not flicker with the milliseconds.
+/// The time between two moments in whole seconds, so that the view does not flicker with the milliseconds.
 fn whole(later: Timestamp, earlier: Timestamp) -> String {
     span(Duration::from_secs(later.duration_since(earlier).as_secs().try_into().unwrap_or(0)))
 }
 
-/// Part of any healthy wave.
+/// Whether the blocker is a normal part of a healthy wave.
 fn is_routine(blocker: &Blocker) -> bool {
     matches!(blocker.cause, Cause::Disruption | Cause::Replacement | Cause::NotChosen | Cause::Budget)
 }
 
-/// The same words about many objects take one row. Once the run has stalled, spare rows give the fixes.
+/// Blockers with the same message share one row. Once the run has stalled, spare rows show the fixes.
 fn blockers(blockers: &[Blocker], rows: usize, is_stalled: bool) -> Vec<Line> {
     let mut groups: Vec<(&Blocker, usize)> = Vec::new();
     let mut places = std::collections::BTreeMap::new();
@@ -66,13 +67,19 @@ fn blockers(blockers: &[Blocker], rows: usize, is_stalled: bool) -> Vec<Line> {
     let mut lines = Vec::new();
     for (blocker, alike) in groups {
         let (name, text) = if is_routine(blocker) && !is_stalled { (DIM, DIM) } else { (BOLD, PLAIN) };
-        // A node's domain is the same for all, and would push the message off the row.
+        // Drop a node's domain, which is the same for every node and would push the message off the row.
         let is_node = blocker.node.as_deref() == Some(&blocker.object);
-        let object = blocker.object.split('.').next().filter(|_| is_node).unwrap_or(&blocker.object);
+        let object = match blocker.object.split_once('.') {
+            Some((host, _)) if is_node => host,
+            _ => blocker.object.as_str(),
+        };
         let others = if alike > 1 { format!(" +{}", alike - 1) } else { String::new() };
         let line = Line::of(name, format_args!("  {object}")).cut(40).put(DIM, others);
         lines.push(line.put(text, format_args!(": {}", blocker.message)));
-        if let Some(fix) = blocker.fix.as_ref().filter(|_| is_stalled && spare > 0) {
+        if is_stalled
+            && spare > 0
+            && let Some(fix) = blocker.fix.as_deref()
+        {
             lines.push(Line::of(DIM, format_args!("    fix: {fix}")));
             spare -= 1;
         }

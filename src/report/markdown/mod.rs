@@ -2,18 +2,20 @@
 
 mod text;
 
+use ekslift_model::text::{count, span};
+
 use self::text::{advice, code, text};
-use super::document::gates::Gate;
-use super::document::timeline::{StageKind, Timeline, length};
-use super::document::{Block, Cell, Document, Table, Tone};
-use crate::model::{count, span};
+use super::{Document, Timeline};
+use crate::document::gates::Gate;
+use crate::document::timeline::{StageKind, length};
+use crate::document::{Block, Cell, Table, Tone};
 
 pub const OPENING: &str = "<!-- ekslift report -->\n";
 
-/// GitHub takes 65,536 characters in a comment. This leaves room for a few lines of the sender's own.
+/// GitHub allows 65,536 characters in a comment. This limit leaves room for the sender to add a few lines.
 const MOST_BYTES: usize = 60_000;
 
-/// Rows to a table, and characters to a cell: the first of these that fits.
+/// Limits on rows per table and characters per cell. The first under which the report fits `MOST_BYTES` is used.
 const CUTS: [Cut; 5] = [Cut(100, 1000), Cut(40, 400), Cut(15, 200), Cut(5, 100), Cut(1, 40)];
 
 #[derive(Clone, Copy)]
@@ -76,7 +78,7 @@ impl Cut {
         }
         let head = [row(columns.iter().map(|&name| name.into())), row(columns.iter().map(|_| "---".into()))];
         let line = |cells: &Vec<Cell>| row(cells.iter().map(|cell| self.cell(cell)));
-        // A run's end matters as much as its start, so it is the middle that goes.
+        // Drop rows from the middle, because a run's end matters as much as its start.
         let left_out = rows.len().saturating_sub(self.0);
         let (first, rest) = rows.split_at(if left_out > 0 { self.0.div_ceil(2) } else { rows.len() });
         let gap = (left_out > 0).then(|| {
@@ -139,14 +141,14 @@ fn stages(timeline: &Timeline) -> Table {
     Table::new(&["Phase", "Began", "Took", "Result"], rows.into_iter().map(row))
 }
 
-/// A line of blocks for each gate whose value moved. Each block is the worst of its samples.
+/// A sparkline for each gate whose value changed. Each block shows the worst of the samples that it covers.
 fn trends(gates: &[Gate]) -> Table {
     const BLOCKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
     const LENGTH: usize = 32;
     let row = |gate: &Gate| {
         let values: Vec<_> = gate.values().collect();
         let (low, high) = (gate.values().reduce(f64::min)?, gate.values().reduce(f64::max)?);
-        // Under a lower limit it is the dips that matter.
+        // For a gate that has only a minimum, the lowest value is the worst.
         let worst = if gate.spec.min.is_some() && gate.spec.max.is_none() { f64::min } else { f64::max };
         let peaks = values
             .chunks(values.len().div_ceil(LENGTH))

@@ -1,17 +1,17 @@
-//! Text that stays text in Markdown.
+//! Escapes text so that Markdown shows it literally.
 //!
-//! A backslash stops markup, but not what a forge does afterwards: it still links addresses, and notifies
-//! whoever an `@` or a `#` names. Only a code span stops that.
+//! A backslash stops markup, but a site such as GitHub still links addresses, and notifies whoever an `@` or a `#`
+//! names. Only a code span stops that.
 
-use crate::model::printable;
+use ekslift_model::text::printable;
 
 pub fn text(raw: &str) -> String {
     pieces(raw, |piece| {
         let words = piece.split(' ').map(|word| {
             let core = word.trim_start_matches('(').trim_end_matches([',', '.', ';', ')']);
-            match word.split_once(core).filter(|_| is_linked(core)) {
-                Some((before, after)) => format!("{before}`{core}`{after}"),
-                None => escaped(word),
+            match word.split_once(core) {
+                Some((before, after)) if is_linked(core) => format!("{before}`{core}`{after}"),
+                _ => escaped(word),
             }
         });
         words.collect::<Vec<_>>().join(" ")
@@ -22,10 +22,10 @@ pub fn code(raw: &str) -> String {
     pieces(raw, |piece| if piece.trim().is_empty() { piece.into() } else { format!("`{piece}`") })
 }
 
-/// Our own advice, whose commands stand between backticks.
+/// Escapes the text of a fix, keeping the commands that it has in backticks as code spans.
 pub fn advice(raw: &str) -> String {
     let parts = raw.split('`').enumerate().filter(|(_, part)| !part.is_empty());
-    // Two spans that touched would read as one fence.
+    // Separate adjacent code spans, or their backticks would be read as one delimiter.
     let join = |all: String, part: String| {
         let gap = if all.ends_with('`') && part.starts_with('`') { " " } else { "" };
         all + gap + &part
@@ -33,7 +33,8 @@ pub fn advice(raw: &str) -> String {
     parts.map(|(index, part)| if index % 2 == 1 { code(part) } else { text(part) }).fold(String::new(), join)
 }
 
-/// Renderers disagree on these four inside a span in a table, so they always stand outside, as entities.
+/// Renders the text between pipes, backticks and angle brackets, and writes those four as HTML entities: renderers
+/// disagree about them inside a code span in a table.
 fn pieces(raw: &str, render: impl Fn(&str) -> String) -> String {
     let (raw, mut all) = (printable(raw), String::new());
     let mut from = 0;
@@ -50,7 +51,7 @@ fn pieces(raw: &str, render: impl Fn(&str) -> String) -> String {
     all + &render(&raw[from..])
 }
 
-/// A mention, a reference, an address, mathematics or an emoji.
+/// Whether the word could be rendered as a mention, an issue reference, a link, mathematics or an emoji.
 fn is_linked(word: &str) -> bool {
     let lower = word.to_lowercase();
     let is_time = word.chars().all(|c| c.is_ascii_digit() || c == ':') && !word.starts_with(':');

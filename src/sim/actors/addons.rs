@@ -1,13 +1,13 @@
-//! EKS's add-on manager: each add-on is one workload in kube-system, whose image follows the version.
+//! EKS's add-on manager. Each add-on is one workload in kube-system, whose container image follows its version.
 
 use serde_json::{Value, json};
 
 use super::Turn;
-use crate::sim::eks::Goal;
-use crate::sim::manifests::{node_affinity, system_deployment, workload};
-use crate::sim::objects::{Kind, Owner, Verb, Write, after, id_of, keys, text};
-use crate::sim::scenario::{AddonSpec, Scenario, WorkloadKind, WorkloadSpec};
-use crate::sim::seed::SYSTEM;
+use crate::manifests::{node_affinity, system_deployment, workload};
+use crate::objects::{Owner, Verb, Write, after, id_of, keys, text};
+use crate::scenario::{AddonSpec, Scenario, WorkloadKind, WorkloadSpec};
+use crate::seed::SYSTEM;
+use crate::{Kind, UpdateGoal};
 
 pub fn workload_of(addon: &str) -> Owner {
     match addon {
@@ -17,7 +17,7 @@ pub fn workload_of(addon: &str) -> Owner {
     }
 }
 
-/// Its configuration values, which may be JSON or YAML.
+/// The add-on's configuration values, which may be JSON or YAML.
 pub fn settings(addon: &AddonSpec) -> Value {
     addon.configuration.as_ref().and_then(|values| serde_saphyr::from_str(values).ok()).unwrap_or_default()
 }
@@ -105,7 +105,7 @@ pub fn manifests(addon: &AddonSpec, scenario: &Scenario) -> Vec<Write> {
 /// An update succeeds once the manifest is applied. Its pods may well still be rolling, or crashing.
 pub fn update(turn: &mut Turn) {
     for update in turn.world.eks.running_updates().cloned().collect::<Vec<_>>() {
-        let Goal::Addon(addon) = &update.goal else { continue };
+        let UpdateGoal::Addon(addon) = &update.goal else { continue };
         let duration = turn.timings.addon_update;
         if update.will_apply && turn.reached(after(update.created, duration / 2)) {
             apply(turn, addon, text(&update.request["resolveConflicts"]) == "OVERWRITE");
@@ -114,7 +114,8 @@ pub fn update(turn: &mut Turn) {
             turn.world.eks.finish(&update.id, turn.now);
             if update.will_apply {
                 turn.world.eks.addons.insert(addon.name.clone(), addon.clone());
-                // What a version does to other pods shows in no object of theirs.
+                // Wake the actors: a fault can make this version crash other pods, and no object's change would show
+                // that.
                 turn.world.changes += 1;
             }
         }

@@ -5,16 +5,17 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::{Turn, harm};
-use crate::sim::PodFailure;
-use crate::sim::objects::{Id, Kind, Objects, Pod, Write, text};
-use crate::sim::scenario::{BalancerSpec, Flaw, Scenario};
-use crate::sim::world::World;
+use crate::objects::{Id, Objects, Pod, Write, text};
+use crate::scenario::{BalancerFault, BalancerSpec, Scenario};
+use crate::world::World;
+use crate::{Kind, PodFailure};
 
+/// The health of the targets in one ELB target group.
 #[derive(Default)]
 pub struct Targets {
-    /// ELB's word for each one's state, by instance id or address.
+    /// Each target's ELB health state, by instance id or IP address.
     pub states: BTreeMap<String, &'static str>,
-    /// The fewest healthy ones that it has had, since it first had as many as it could.
+    /// The fewest healthy targets since the initial health checks ended.
     pub fewest_healthy: Option<usize>,
 }
 
@@ -61,8 +62,8 @@ pub fn publish_addresses(turn: &mut Turn) {
     for spec in turn.world.scenario.balancers.clone() {
         let (scenario, kind) =
             (&turn.world.scenario, if spec.ingress { Kind::Ingress } else { Kind::Service });
-        let Some(object) = turn.objects.get(kind, &scenario.entrance_of(&spec)) else { continue };
-        if spec.flaw != Some(Flaw::Pending) && object.status()["loadBalancer"]["ingress"].is_null() {
+        let Some(object) = turn.objects.get(kind, &scenario.source_object_of(&spec)) else { continue };
+        if spec.flaw != Some(BalancerFault::Pending) && object.status()["loadBalancer"]["ingress"].is_null() {
             let host = scenario.host_of(&spec, false);
             turn.patch_status(object, json!({"loadBalancer": {"ingress": [{"hostname": host}]}}));
         }
@@ -75,17 +76,20 @@ pub fn pods_of<'a>(scenario: &Scenario, objects: &'a Objects, workload: &str) ->
     workloads.flat_map(|workload| objects.pods_of(&workload.key)).map(|pod| &**pod).collect()
 }
 
-/// A pod is Ready well before its target is healthy.
+/// Updates each target's health. A target becomes healthy well after its pod is Ready.
 pub fn check_targets(turn: &mut Turn) {
     for spec in turn.world.scenario.balancers.clone() {
         let mut states = BTreeMap::new();
         for (id, leaving, answers) in registered(&spec, turn) {
             let subject = Id::from(format!("{}/{id}", spec.name));
-            let state = match () {
-                () if leaving => "draining",
-                () if !answers => "unhealthy",
-                () if turn.waited("checks", &subject, turn.timings.target_checks) => "healthy",
-                () => "initial",
+            let state = if leaving {
+                "draining"
+            } else if !answers {
+                "unhealthy"
+            } else if turn.waited("checks", &subject, turn.timings.target_checks) {
+                "healthy"
+            } else {
+                "initial"
             };
             states.insert(id, state);
         }

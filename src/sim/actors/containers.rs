@@ -5,14 +5,14 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{Turn, harm, karpenter};
-use crate::sim::objects::{Id, Kind, Node, Objects, Pod, Verb, Write, keys, stamp, text};
-use crate::sim::world::World;
-use crate::sim::{Cause, Fault, PodFailure};
+use crate::objects::{Id, Node, Objects, Pod, Verb, Write, keys, stamp, text};
+use crate::world::World;
+use crate::{Cause, Fault, Kind, PodFailure};
 
-/// An image with this tag crashes on any node.
+/// A container image with this tag crashes on any node.
 pub const BROKEN_TAG: &str = ":broken";
 
-/// No two pods share one, and each keeps its own.
+/// The pod's IP address, which is unique and stable.
 fn address_of(world: &mut World, pod: &Pod) -> String {
     let next = world.pod_addresses.len() as u32 + 1;
     let [_, high, middle, low] = world.pod_addresses.entry(pod.uid().into()).or_insert(next).to_be_bytes();
@@ -32,14 +32,14 @@ pub fn run_pods(turn: &mut Turn) {
                 continue;
             }
             let is_at_rest = faultless && pod.ready && pod.running && pod.annotations().is_null();
-            if !(pod.finished || is_at_rest || turn.world.found.ails(Kind::Pod, pod.uid())) {
+            if !(pod.finished || is_at_rest || turn.world.found.was_unhealthy(Kind::Pod, pod.uid())) {
                 run_pod(turn, pod, node);
             }
         }
     });
 }
 
-/// What one of its annotations says that its program does.
+/// The duration in one of the annotations that script a pod's behaviour, such as `keys::STARTS_IN`.
 pub fn behaviour(pod: &Pod, key: &str) -> Option<Duration> {
     humantime::parse_duration(pod.annotations()[key].as_str()?).ok()
 }
@@ -60,17 +60,21 @@ fn run_pod(turn: &mut Turn, pod: &Pod, node: &Node) {
         }
     }
     let container = &pod.status()["containerStatuses"][0];
-    let was = match () {
-        () if !pod.running => None,
-        () if pod.ready => Some(State::Ready),
-        () if container["state"]["running"].is_null() => Some(State::Crashing),
-        () => Some(State::Unready),
+    let was = if !pod.running {
+        None
+    } else if pod.ready {
+        Some(State::Ready)
+    } else if container["state"]["running"].is_null() {
+        Some(State::Crashing)
+    } else {
+        Some(State::Unready)
     };
-    // A cluster that is being built has been running for a while, however slowly its programs start.
-    let warm_up = behaviour(pod, keys::STARTS_IN).filter(|_| !turn.timings.pod_start.is_zero());
+    // Skip the warm-up while the cluster is being seeded: its pods are meant to have been running for a while.
+    let warm_up = if turn.timings.pod_start.is_zero() { None } else { behaviour(pod, keys::STARTS_IN) };
     let is_warm =
         container["started"] == true || warm_up.is_none_or(|time| turn.waited("warm up", &uid, time));
-    let is_unwell = behaviour(pod, keys::UNREADY_FOR).is_some_and(|time| !turn.waited("unwell", &uid, time));
+    let is_failing_probe =
+        behaviour(pod, keys::UNREADY_FOR).is_some_and(|time| !turn.waited("unwell", &uid, time));
     let state = match failure {
         Some(PodFailure::Crash) if pod.spec()["restartPolicy"] == "Never" => State::Ended(false),
         Some(PodFailure::Crash) => State::Crashing,
@@ -78,7 +82,7 @@ fn run_pod(turn: &mut Turn, pod: &Pod, node: &Node) {
         _ if behaviour(pod, keys::RUNS_FOR).is_some_and(|time| turn.waited("work", &uid, time)) => {
             State::Ended(true)
         }
-        _ if is_warm && !is_unwell => State::Ready,
+        _ if is_warm && !is_failing_probe => State::Ready,
         _ => State::Unready,
     };
     if was != Some(state) {
@@ -107,7 +111,7 @@ const NO_ADDRESS: StartFailure = (
 const NO_IMAGE: StartFailure =
     ("ImagePullBackOff", "Failed", "Failed to pull image: not found in the registry");
 
-/// The pod's status does not say why: only the Event does.
+/// Leaves the pod waiting. As on a real node, only the Event says why.
 fn fail_to_start(turn: &mut Turn, pod: &Pod, (waiting, reason, message): StartFailure) {
     if !pod.status()["containerStatuses"].is_null() {
         return;
@@ -129,9 +133,12 @@ fn fail_to_start(turn: &mut Turn, pod: &Pod, (waiting, reason, message): StartFa
     turn.write(Write::create(Kind::Event, event));
 }
 
-/// A volume attaches to one node at a time.
+/// Whether the pod must wait for an outgoing pod on another node to release its volume.
 fn awaits_volume(pod: &Pod, objects: &Objects) -> bool {
-    let mut siblings = pod.owner.iter().filter(|_| pod.needs.volume).flat_map(|owner| objects.pods_of(owner));
+    if !pod.needs.volume {
+        return false;
+    }
+    let mut siblings = pod.owner.iter().flat_map(|owner| objects.pods_of(owner));
     siblings.any(|other| {
         other.running
             && other.node != pod.node
@@ -140,13 +147,13 @@ fn awaits_volume(pod: &Pod, objects: &Objects) -> bool {
     })
 }
 
-/// For reasons that have nothing to do with the upgrade.
+/// Whether the pod crashes for a reason unrelated to the upgrade.
 pub fn crashes(world: &World, pod: &Pod) -> bool {
     let of_container =
         |fault: &Fault| matches!(fault, Fault::ContainerCrashes { image } if pod.image().contains(image));
     pod.image().ends_with(BROKEN_TAG)
         || world.faults.0.iter().any(of_container)
-        || pod.owner.as_ref().is_some_and(|(kind, id)| world.found.ails(*kind, id))
+        || pod.owner.as_ref().is_some_and(|(kind, id)| world.found.was_unhealthy(*kind, id))
         || world.faults.is_stuck(Cause::Karpenter)
             && pod.owner.as_ref().is_some_and(|(_, id)| &**id == karpenter::DEPLOYMENT)
 }
@@ -158,8 +165,8 @@ fn container(pod: &Pod, ready: bool, restarts: u32, state: Value) -> Value {
 
 fn status(turn: &mut Turn, pod: &Pod, state: State, is_warm: bool) -> Value {
     let (now, before) = (stamp(turn.now), pod.status());
-    let built = behaviour(pod, keys::STARTS_IN).filter(|_| turn.timings.pod_start.is_zero());
-    let first_start = stamp(turn.now.saturating_sub(built.unwrap_or_default()).unwrap_or(turn.now));
+    let backdate_by = if turn.timings.pod_start.is_zero() { behaviour(pod, keys::STARTS_IN) } else { None };
+    let first_start = stamp(turn.now.saturating_sub(backdate_by.unwrap_or_default()).unwrap_or(turn.now));
     let started = before.get("startTime").unwrap_or(&first_start);
     let running_since = match &before["containerStatuses"][0]["state"]["running"]["startedAt"] {
         Value::Null => &first_start,

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
+use ekslift_model::Minor;
+
 use super::Turn;
-use crate::model::Minor;
-use crate::sim::Fault;
-use crate::sim::eks::{Goal, Subject, Update, UpdateError};
-use crate::sim::objects::after;
+use crate::eks::{Update, UpdateError, UpdateTarget};
+use crate::objects::after;
+use crate::{Fault, UpdateGoal};
 
 pub fn update(turn: &mut Turn) {
-    let Some(update) = turn.world.eks.running_update(Subject::ControlPlane).cloned() else { return };
-    let Goal::ControlPlane { from, to } = update.goal else { return };
+    let Some(update) = turn.world.eks.running_update(UpdateTarget::ControlPlane).cloned() else { return };
+    let UpdateGoal::ControlPlane { from, to } = update.goal else { return };
     let Some(began) = update.began else { return return_auto_mode_nodes(turn, &update, to) };
     let duration = turn.timings.control_plane_update;
 
@@ -33,7 +34,7 @@ pub fn update(turn: &mut Turn) {
         });
         world.eks.flapping = flaps.map(|lasting| (after(now, lasting), from));
     }
-    aim_auto_mode(turn, turn.world.eks.version);
+    set_auto_mode_minor(turn, turn.world.eks.version);
 }
 
 /// The first phase of a rollback, in which the cluster stays ACTIVE. No fence, budget or PDB is overridden.
@@ -50,12 +51,12 @@ fn return_auto_mode_nodes(turn: &mut Turn, update: &Update, to: Minor) {
     } else if turn.reached(after(update.created, timeout)) {
         let message = "The Auto Mode nodes did not return to the previous version in time.";
         turn.world.eks.fail(&update.id, UpdateError { code: "Unknown", message, resources }, turn.now);
-        return aim_auto_mode(turn, turn.world.eks.version);
+        return set_auto_mode_minor(turn, turn.world.eks.version);
     }
-    aim_auto_mode(turn, to);
+    set_auto_mode_minor(turn, to);
 }
 
-fn aim_auto_mode(turn: &mut Turn, minor: Minor) {
+fn set_auto_mode_minor(turn: &mut Turn, minor: Minor) {
     if std::mem::replace(&mut turn.world.eks.auto_mode_minor, minor) != minor {
         turn.world.changes += 1;
     }

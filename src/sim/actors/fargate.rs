@@ -3,17 +3,18 @@
 use serde_json::json;
 
 use super::Turn;
-use crate::sim::objects::{Id, Pod, Verb, keys, text};
-use crate::sim::scenario::{HostKind, HostSpec};
-use crate::sim::world::World;
+use crate::objects::{Id, Pod, Verb, keys, text};
+use crate::scenario::{HostKind, HostSpec};
+use crate::world::World;
 
-pub struct Tenancy {
+/// The Fargate profile and the pod that one Fargate node belongs to.
+pub struct FargateAssignment {
     profile: String,
-    /// Its id and uid. Only the nodes that a scenario starts with are ever without one.
+    /// The pod's id and uid. Only the nodes that a scenario starts with are ever without a pod.
     pod: Option<(Id, String)>,
 }
 
-impl Tenancy {
+impl FargateAssignment {
     pub fn of(pod: &Pod) -> Self {
         let profile = text(&pod.labels()[keys::FARGATE_PROFILE]).into();
         Self { profile, pod: Some((pod.id.clone(), pod.uid().into())) }
@@ -24,7 +25,7 @@ impl Tenancy {
     }
 }
 
-pub fn house_pods(turn: &mut Turn) {
+pub fn schedule_fargate_pods(turn: &mut Turn) {
     let objects = turn.objects;
     for pod in objects.pods_on("").iter().filter(|pod| pod.needs.fargate) {
         let node = node_for(turn.world, pod);
@@ -50,6 +51,6 @@ fn node_for(world: &mut World, pod: &Pod) -> Id {
         let hosts = HostSpec::new(profile, HostKind::Fargate, 1);
         world.launch_host(&hosts, world.launches as usize, world.eks.version, json!({}))
     });
-    world.fargate.insert(node.clone(), Tenancy { profile: profile.into(), pod: tenant });
+    world.fargate.insert(node.clone(), FargateAssignment { profile: profile.into(), pod: tenant });
     node
 }

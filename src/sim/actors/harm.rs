@@ -1,12 +1,13 @@
-//! What the planted faults do to a pod. The kubelets act on it, and the watcher knows it for the fault's doing.
+//! What injected faults do to a pod. The kubelets act on this, and the witness uses it to attribute harm.
 
-use crate::model::Minor;
-use crate::sim::history::{Change, Happening};
-use crate::sim::objects::{Node, Pod};
-use crate::sim::world::World;
-use crate::sim::{Fault, ImageFailure, PodFailure};
+use ekslift_model::Minor;
 
-pub fn image_fails(world: &World, minor: Option<Minor>, failure: ImageFailure) -> bool {
+use crate::history::HistoryEntry;
+use crate::objects::{Node, Pod};
+use crate::world::World;
+use crate::{AmiFailure, Change, Fault, PodFailure};
+
+pub fn image_fails(world: &World, minor: Option<Minor>, failure: AmiFailure) -> bool {
     minor >= Some(world.scenario.target)
         && world.faults.0.contains(&Fault::NewImage { failure, after_nodes: 0 })
 }
@@ -20,8 +21,8 @@ pub fn planted(world: &World, pod: &Pod, node: &Node) -> Option<PodFailure> {
     };
     world.faults.0.iter().find_map(|fault| match fault {
         Fault::NewImage { failure, after_nodes: 0 } if is_new && !pod.daemon => match failure {
-            ImageFailure::PodsCrash => Some(PodFailure::Crash),
-            ImageFailure::NoAddresses if !pod.running => Some(PodFailure::NoAddress),
+            AmiFailure::PodsCrash => Some(PodFailure::Crash),
+            AmiFailure::NoAddresses if !pod.running => Some(PodFailure::NoAddress),
             _ => None,
         },
         Fault::NewImageHarms { image, failure } if is_new && pod.image().contains(image) => Some(*failure),
@@ -36,7 +37,7 @@ pub fn planted(world: &World, pod: &Pod, node: &Node) -> Option<PodFailure> {
 pub fn is_exposed(world: &World, pod: &Pod) -> bool {
     let has_begun = |name: &str| {
         let is_its =
-            |it: &Happening| matches!(&it.change, Change::AddonUpdate { addon, .. } if addon == name);
+            |it: &HistoryEntry| matches!(&it.change, Change::AddonUpdate { addon, .. } if addon == name);
         world.history.iter().any(is_its)
     };
     world.faults.0.iter().any(|fault| matches!(fault, Fault::AddonHarms { addon, image } if pod.image().contains(image) && has_begun(addon)))

@@ -1,14 +1,14 @@
-//! Every instance's kubelet, as far as its node goes: registering it, and reporting on it.
+//! The kubelets' work on nodes: registering them and reporting their readiness.
 
+use ekslift_model::Minor;
 use serde_json::{Value, json};
 
 use super::Turn;
 use super::harm::image_fails;
-use crate::model::Minor;
-use crate::sim::objects::{Id, Kind, Taint, Verb, Write, keys, stamp};
-use crate::sim::scenario::HostSpec;
-use crate::sim::world::{Instance, World};
-use crate::sim::{Fault, ImageFailure};
+use crate::objects::{Id, Taint, Verb, Write, keys, stamp};
+use crate::scenario::HostSpec;
+use crate::world::{Instance, World};
+use crate::{AmiFailure, Fault, Kind};
 
 /// The release that kubelets and the API server report for a minor.
 pub fn release(minor: Minor) -> String {
@@ -16,7 +16,7 @@ pub fn release(minor: Minor) -> String {
 }
 
 fn never_joins(world: &World, instance: &Instance) -> bool {
-    image_fails(world, Some(instance.minor), ImageFailure::NeverJoins)
+    image_fails(world, Some(instance.minor), AmiFailure::NeverJoins)
         || world.faults.0.contains(&Fault::GroupNodesNeverJoin)
             && !instance.labels[keys::NODE_GROUP].is_null()
 }
@@ -31,7 +31,7 @@ pub fn remove_terminated(turn: &mut Turn) {
 }
 
 pub fn run_nodes(turn: &mut Turn) {
-    // Marks on Ready nodes are most of what changes, and are nothing to a kubelet.
+    // Most changes are annotations and taints on Ready nodes, which a kubelet ignores, so skip the scan for those.
     let (objects, faultless) = (turn.objects, turn.world.faults.0.is_empty());
     let is_settled = |id: &Id| faultless && objects.nodes.get(id).is_some_and(|node| node.ready);
     let none_launched =
@@ -47,8 +47,8 @@ pub fn run_nodes(turn: &mut Turn) {
         match turn.objects.nodes.get(&instance.node) {
             Some(node) => {
                 instance.joined = true;
-                let ready = !image_fails(turn.world, node.minor, ImageFailure::NotReady)
-                    && !turn.world.found.ails(Kind::Node, &node.id);
+                let ready = !image_fails(turn.world, node.minor, AmiFailure::NotReady)
+                    && !turn.world.found.was_unhealthy(Kind::Node, &node.id);
                 if ready != node.ready && turn.waited("ready", &node.id, turn.timings.reaction / 4) {
                     turn.patch_status(node, json!({"conditions": [readiness(ready, turn)]}));
                 }
@@ -82,7 +82,7 @@ fn readiness(ready: bool, turn: &Turn) -> Value {
 }
 
 fn register(instance: &Instance, turn: &Turn) -> Write {
-    let bottlerocket = instance.image.as_ref().is_some_and(|image| image.is_bottlerocket());
+    let bottlerocket = instance.image.as_ref().is_some_and(|ami| ami.is_bottlerocket());
     let os = match bottlerocket {
         true => format!("Bottlerocket OS (aws-k8s-{})", instance.minor),
         false => "Amazon Linux 2023".into(),
@@ -127,7 +127,7 @@ fn register(instance: &Instance, turn: &Turn) -> Write {
 }
 
 /// Turns a fault that waits for some number of new nodes into one that is in force.
-pub fn spring_late_failure(turn: &mut Turn) {
+pub fn activate_delayed_ami_fault(turn: &mut Turn) {
     let (objects, world) = (turn.objects, &mut *turn.world);
     for fault in &mut world.faults.0 {
         let Fault::NewImage { after_nodes: after_nodes @ 1.., .. } = fault else { continue };

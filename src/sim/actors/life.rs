@@ -1,4 +1,4 @@
-//! Life goes on during an upgrade: teams scale, deploy well and badly, and come and go; Jobs run; Spot takes nodes.
+//! Background activity during an upgrade: scaling, good and bad deploys, new workloads, Jobs and Spot interruptions.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,18 +8,20 @@ use serde_json::{Value, json};
 
 use super::Turn;
 use super::containers::BROKEN_TAG;
-use crate::sim::manifests::{application, controlled_pod};
-use crate::sim::objects::{Id, Kind, Pod, Verb, Workload, Write, after, keys, text};
-use crate::sim::scenario::{LifeSpec, WorkloadKind, WorkloadSpec};
-use crate::sim::seed::SYSTEM;
-use crate::sim::world::World;
+use crate::Kind;
+use crate::manifests::{application, controlled_pod};
+use crate::objects::{Id, Node, Pod, Verb, Workload, Write, after, keys, text};
+use crate::scenario::{LifeSpec, WorkloadKind, WorkloadSpec};
+use crate::seed::SYSTEM;
+use crate::world::World;
 
 /// How many times a Job's pod fails before the Job does.
 const BACKOFF_LIMIT: usize = 6;
-/// The workloads that life itself starts are named so, and only they are ever deleted.
+/// The name prefix of the temporary workloads created here. No other workload is ever deleted.
 const GUEST: &str = "guest";
 
-/// It draws from dice of its own, so that a client's requests change nothing that happens.
+/// The state of the cluster's background activity. It has its own random source, so a client's requests change none of
+/// it.
 pub struct Life {
     dice: fastrand::Rng,
     next: Option<Timestamp>,
@@ -38,7 +40,7 @@ impl Life {
         self.dice.choice(choices).cloned()
     }
 
-    /// From `least` to `most` times the mean gap.
+    /// A random delay, from `least` to `most` times the mean time between events.
     fn gaps(&mut self, spec: LifeSpec, least: f64, most: f64) -> Duration {
         spec.every.mul_f64(least + self.dice.f64() * (most - least))
     }
@@ -54,12 +56,15 @@ pub fn is_lived(world: &World) -> bool {
 }
 
 pub fn live(turn: &mut Turn) {
-    // Not while the cluster is being built.
-    let Some(spec) = turn.world.scenario.life.filter(|_| !turn.timings.pod_start.is_zero()) else { return };
+    // A zero `pod_start` means that the cluster is still being seeded.
+    if turn.timings.pod_start.is_zero() {
+        return;
+    }
+    let Some(spec) = turn.world.scenario.life else { return };
     let mut life = std::mem::replace(&mut turn.world.life, Life::new(0));
     if life.next.is_none_or(|next| next <= turn.now) {
         if life.next.is_some() {
-            happen(turn, &mut life, spec);
+            random_event(turn, &mut life, spec);
         }
         life.next = Some(after(turn.now, life.gaps(spec, 0.05, 1.95)));
     }
@@ -70,7 +75,7 @@ pub fn live(turn: &mut Turn) {
     turn.world.life = life;
 }
 
-fn happen(turn: &mut Turn, life: &mut Life, spec: LifeSpec) -> Option<()> {
+fn random_event(turn: &mut Turn, life: &mut Life, spec: LifeSpec) -> Option<()> {
     let objects = turn.objects;
     let of_teams: Vec<_> =
         objects.deployments.values().filter(|it| it.namespace() != SYSTEM && !it.deleting).collect();
@@ -93,7 +98,7 @@ fn happen(turn: &mut Turn, life: &mut Life, spec: LifeSpec) -> Option<()> {
             let due = after(turn.now, life.gaps(spec, 2.0, 60.0));
             life.plans.push((due, deploy(deployment, &tag)));
         }
-        53..58 => arrive(turn, life, spec),
+        53..58 => create_guest(turn, life, spec),
         58..85 => {
             let jobs: Vec<_> =
                 turn.world.scenario.workloads.iter().filter(|it| it.kind == WorkloadKind::Job).collect();
@@ -110,9 +115,8 @@ fn happen(turn: &mut Turn, life: &mut Life, spec: LifeSpec) -> Option<()> {
             turn.send(pod, Verb::Patch(json!({"metadata": {"annotations": {keys::UNREADY_FOR: lasts}}})));
         }
         _ => {
-            let is_spot = |node: &&std::sync::Arc<crate::sim::objects::Node>| {
-                node.labels()[keys::CAPACITY_TYPE] == "spot" && !node.deleting
-            };
+            let is_spot =
+                |node: &&std::sync::Arc<Node>| node.labels()[keys::CAPACITY_TYPE] == "spot" && !node.deleting;
             let claims: Vec<Id> =
                 objects.nodes.values().filter(is_spot).filter_map(|node| node.claim.clone()).collect();
             turn.world
@@ -125,7 +129,7 @@ fn happen(turn: &mut Turn, life: &mut Life, spec: LifeSpec) -> Option<()> {
     Some(())
 }
 
-/// Between half and twice what the scenario gave it.
+/// Scales a Deployment to between half and twice its size in the scenario.
 fn scale(turn: &mut Turn, life: &mut Life, deployment: &Workload) {
     let usual = turn.world.scenario.workload_named(deployment.name()).map_or(2, |spec| spec.replicas.max(1));
     let replicas = life.dice.usize(usual.div_ceil(2)..=usual * 2);
@@ -144,8 +148,8 @@ fn deploy(deployment: &Workload, tag: &str) -> Write {
     Write::to(deployment, Verb::Patch(json!({"spec": {"template": {"spec": {"containers": containers}}}})))
 }
 
-/// A workload that is born during the run, and is deleted again some time later.
-fn arrive(turn: &mut Turn, life: &mut Life, spec: LifeSpec) {
+/// Creates a workload during the run, and schedules its deletion.
+fn create_guest(turn: &mut Turn, life: &mut Life, spec: LifeSpec) {
     let guest = WorkloadSpec {
         millicpu: 250,
         ..WorkloadSpec::new(&format!("{GUEST}-{}", life.serial()), life.dice.usize(1..=3))

@@ -2,22 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ekslift_model::upgrade::{Amounts, Downtime, InstanceLife, Metering};
+use ekslift_model::{InstanceType, NodePoolName};
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Turn;
-use crate::model::{Amounts, Downtime, InstanceLife, InstanceType, Metering, PoolName};
-use crate::sim::objects::{Edit, Id, Kind, Objects, Owner, Pod, entries, id_of, keys, milli, text};
-use crate::sim::world::Instance;
+use crate::Kind;
+use crate::objects::{Edit, Id, Objects, Owner, Pod, entries, id_of, keys, milli, text};
+use crate::world::Instance;
 
+/// The recorder of a rehearsal's instance lifetimes and workload downtimes.
 #[derive(Default)]
 pub struct Meter {
     pub metering: Metering,
     /// Where each live instance is in `metering`, by its key in `World::instances`.
     running: BTreeMap<Id, usize>,
-    /// Those of them whose size is not known yet.
+    /// The live instances whose capacity is not known yet.
     unmeasured: BTreeSet<Id>,
-    /// The launches and the instances at the last count, which spares most turns another.
+    /// The numbers of launches and instances at the last count. While they are unchanged, no recount is needed.
     counted: (u32, usize),
     /// The workloads that served at the start.
     watched: BTreeMap<Owner, Watched>,
@@ -43,7 +46,10 @@ impl Meter {
     pub fn start(instances: &BTreeMap<Id, Instance>, objects: &Objects) -> Self {
         let mut meter = Self::default();
         for pool in objects.pools.values() {
-            meter.metering.pool_limits.insert(PoolName::new(pool.name()), amounts(&pool.spec()["limits"]));
+            meter
+                .metering
+                .pool_limits
+                .insert(NodePoolName::new(pool.name()), amounts(&pool.spec()["limits"]));
         }
         meter.count_instances(instances, None);
         meter.measure_instances(instances, objects);
@@ -63,7 +69,7 @@ impl Meter {
         meter
     }
 
-    /// For a workload that is removed on purpose, which is no outage.
+    /// Stops watching a workload that is removed on purpose, so that it does not count as an outage.
     pub fn forget(&mut self, workload: &Owner, now: Timestamp) {
         if let Some(Watched { down: Some(place), .. }) = self.watched.remove(workload) {
             self.metering.downtimes[place].until = Some(now);
@@ -83,7 +89,7 @@ impl Meter {
             self.unmeasured.insert(key.clone());
             self.metering.instances.push(InstanceLife {
                 id: id.into(),
-                pool: labels[keys::POOL].as_str().map(PoolName::new),
+                pool: labels[keys::POOL].as_str().map(NodePoolName::new),
                 group: labels[keys::NODE_GROUP].as_str().map(String::from),
                 zone: text(&labels[keys::ZONE]).into(),
                 kind: InstanceType::new(text(&labels[keys::INSTANCE_TYPE])),

@@ -11,6 +11,7 @@ pub mod containers;
 mod control_plane;
 pub mod fargate;
 pub mod harm;
+pub mod harm_detector;
 pub mod karpenter;
 pub mod kubelet;
 pub mod life;
@@ -19,7 +20,6 @@ pub mod obstacles;
 mod real_karpenter;
 mod roller;
 mod turn;
-pub mod witness;
 
 use std::time::Duration;
 
@@ -27,9 +27,11 @@ use jiff::Timestamp;
 
 pub use self::turn::Turn;
 use self::turn::{Memory, next_beat};
-use super::objects::{Kind, Mark, Objects, Write};
-use super::scenario::{Scenario, Timings};
-use super::world::World;
+use super::Kind;
+use crate::objects::{Mark, Objects, Write};
+use crate::remedy;
+use crate::scenario::{Scenario, Timings};
+use crate::world::World;
 
 pub fn cast(scenario: &Scenario) -> Vec<Actor> {
     let mut cast = vec![
@@ -39,23 +41,22 @@ pub fn cast(scenario: &Scenario) -> Vec<Actor> {
         Actor::new(roller::roll, &[Kind::Node, Kind::Pod, Kind::Pdb, Kind::ValidatingWebhook])
             .only_while(roller::is_rolling),
         Actor::new(roller::lift_cordons, &[]),
-        Actor::new(fargate::house_pods, &[Kind::Pod, Kind::Node]),
+        Actor::new(fargate::schedule_fargate_pods, &[Kind::Pod, Kind::Node]),
         Actor::new(obstacles::place_and_lift, &[Kind::Claim]),
         Actor::new(kubelet::remove_terminated, &[Kind::Node]),
         Actor::new(kubelet::run_nodes, &[Kind::Node]),
         Actor::new(containers::run_pods, &[Kind::Pod, Kind::Node]),
-        Actor::new(kubelet::spring_late_failure, &[Kind::Pod]),
+        Actor::new(kubelet::activate_delayed_ami_fault, &[Kind::Pod]),
         Actor::new(balancers::publish_addresses, &[Kind::Service, Kind::Ingress])
             .only_while(balancers::has_balancers),
         Actor::new(balancers::check_targets, &[Kind::Pod, Kind::Node]).only_while(balancers::has_balancers),
         Actor::new(meter::measure, &[Kind::Pod, Kind::Node, Kind::Claim])
             .only_while(|world| world.meter.is_some()),
-        Actor::new(super::mending::keep_unprotected, &[Kind::Pod])
-            .only_while(|world| !world.unprotected.is_empty()),
+        Actor::new(remedy::keep_unprotected, &[Kind::Pod]).only_while(|world| !world.unprotected.is_empty()),
         Actor::new(life::live, &[]).only_while(life::is_lived),
         Actor::new(life::run_jobs, &[Kind::Pod]).only_while(life::has_jobs),
-        Actor::new(witness::watch, &[Kind::Pod, Kind::Node, Kind::Claim])
-            .only_while(witness::has_a_fault_to_see),
+        Actor::new(harm_detector::watch, &[Kind::Pod, Kind::Node, Kind::Claim])
+            .only_while(harm_detector::has_a_fault_to_see),
         Actor::new(count_ready_pods, &[Kind::Pod]),
     ];
     match scenario.real_karpenter {
@@ -65,22 +66,23 @@ pub fn cast(scenario: &Scenario) -> Vec<Actor> {
     cast
 }
 
+/// One simulated controller: its reconcile function, the kinds that it watches, and its timers.
 pub struct Actor {
     act: fn(&mut Turn),
     reads: &'static [Kind],
-    /// For a controller that polls: it looks only on this beat.
+    /// The poll interval, for a controller that acts only when it polls.
     beat: Option<fn(&Timings) -> Duration>,
-    /// For one that is not always there. Whatever changes the answer must count in `World::changes`.
+    /// Whether the actor is running. Whatever changes the answer must increment `World::changes`.
     present: fn(&World) -> bool,
     seen: Option<u64>,
     wake: Option<Timestamp>,
-    /// How far the objects and the world had come at its last turn.
+    /// The counts of object edits and of world changes at the actor's last turn.
     looked: Option<(Mark, u64)>,
     memory: Memory,
 }
 
 impl Actor {
-    /// One that acts as soon as an object of these kinds, or the world, changes.
+    /// An actor that runs as soon as an object of these kinds, or the world, changes.
     pub fn new(act: fn(&mut Turn), reads: &'static [Kind]) -> Self {
         Self {
             act,
@@ -106,12 +108,12 @@ impl Actor {
         self.wake
     }
 
-    /// Makes it look again although nothing has changed, as after a write that never arrived.
-    pub fn rouse(&mut self) {
+    /// Forces a full turn although nothing has changed, as is needed after a failed write.
+    pub fn force_next_turn(&mut self) {
         (self.seen, self.looked) = (None, None);
     }
 
-    /// Does nothing, cheaply, unless there is news or a wait has ended.
+    /// Runs the actor and returns its writes. It does nothing, cheaply, unless something changed or a wait has ended.
     pub fn take_turn(&mut self, world: &mut World, objects: &Objects, now: Timestamp) -> Vec<Write> {
         let changes = Some(objects.edits.count(self.reads) + world.changes);
         let news = std::mem::replace(&mut self.seen, changes) != changes;
@@ -131,10 +133,10 @@ impl Actor {
             return Vec::new();
         }
 
-        // A launch changes nothing for the objects that are there already.
-        let upheavals = world.changes.wrapping_sub(world.launches.into());
-        let looked = self.looked.replace((objects.edits.mark(), upheavals));
-        let since = looked.filter(|(_, before)| *before == upheavals).map(|(mark, _)| mark);
+        // Launches are not counted: they affect no existing object, so they need no full rescan.
+        let world_changes = world.changes.wrapping_sub(world.launches.into());
+        let looked = self.looked.replace((objects.edits.mark(), world_changes));
+        let since = looked.filter(|(_, before)| *before == world_changes).map(|(mark, _)| mark);
         let mut turn = Turn::new(objects, world, now, self.reads, since, &mut self.memory);
         (self.act)(&mut turn);
         let (writes, wake, retry) = turn.end(&mut self.memory);
@@ -149,7 +151,7 @@ impl Actor {
     }
 }
 
-/// A workload counts from when it is first whole.
+/// Tracks each workload's fewest Ready pods, from when all its replicas were first Ready.
 fn count_ready_pods(turn: &mut Turn) {
     let objects = turn.objects;
     for workloads in [&objects.deployments, &objects.stateful_sets] {

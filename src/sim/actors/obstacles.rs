@@ -5,14 +5,15 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Turn, karpenter};
-use crate::sim::manifests::application;
-use crate::sim::objects::{Id, Kind, Node, Object, Pool, Verb, Write, items, keys};
-use crate::sim::scenario::WorkloadSpec;
-use crate::sim::seed::SYSTEM;
-use crate::sim::{Cause, Fault};
+use crate::manifests::application;
+use crate::objects::{Id, Node, NodePool, Object, Verb, Write, items, keys};
+use crate::scenario::WorkloadSpec;
+use crate::seed::SYSTEM;
+use crate::{Cause, Fault, Kind};
 
 const FINALIZER: &str = "example.com/backup";
 
+/// A change to the cluster that a `Fault::Stuck` made to block the rotation, with the writes that undo it.
 pub struct Obstacle {
     cause: Cause,
     /// The object to blame.
@@ -118,7 +119,7 @@ impl Plan {
                 blame(node?)
             }
             Cause::Webhook => self.create(webhook()),
-            // These are not objects: the actors that they concern ask for the fault themselves.
+            // These causes change no object: the actors concerned check for the fault themselves.
             Cause::Capacity => blame(objects.pools.values().next()?),
             Cause::Class | Cause::Images => blame(objects.classes.values().next()?),
             Cause::Karpenter => blame(objects.deployments.get(karpenter::DEPLOYMENT)?),
@@ -138,7 +139,7 @@ impl Plan {
         blame(object)
     }
 
-    fn in_each_pool(&mut self, turn: &Turn, path: &[&str], fields: impl Fn(&Pool) -> Value) -> Culprit {
+    fn in_each_pool(&mut self, turn: &Turn, path: &[&str], fields: impl Fn(&NodePool) -> Value) -> Culprit {
         turn.objects.pools.values().map(|pool| self.set(pool, path, fields(pool))).min()?
     }
 
@@ -159,7 +160,7 @@ fn attachment(node: &Node) -> Write {
     Write::create(Kind::VolumeAttachment, attachment)
 }
 
-/// Its Service does not exist, so a real API server refuses evictions too, and connects to nothing.
+/// A fail-closed eviction webhook. Its Service does not exist, so a real API server also refuses evictions.
 fn webhook() -> Write {
     let hook = json!({
         "name": "evictions.example.com",

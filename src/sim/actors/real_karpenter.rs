@@ -1,9 +1,9 @@
-//! What goes on around a real Karpenter controller, which takes the place of the simulated one.
+//! The actors that support a real Karpenter controller, when one replaces the simulated controller.
 
 use super::{Actor, Turn};
-use crate::sim::fleet::State;
-use crate::sim::history::{Change, Reason};
-use crate::sim::objects::{Claim, Kind, condition, text};
+use crate::fleet::State;
+use crate::objects::{NodeClaim, condition, text};
+use crate::{Change, Kind, Reason};
 
 pub(super) fn cast() -> [Actor; 2] {
     [Actor::new(stop_instances, &[]), Actor::new(witness_choices, &[Kind::Claim])]
@@ -23,7 +23,7 @@ fn stop_instances(turn: &mut Turn) {
     turn.world.fleet.machines = machines;
 }
 
-/// Puts each node that the controller chooses on record, and before the rule watcher.
+/// Records each node that the controller chooses to disrupt, and has the rule watcher check it.
 fn witness_choices(turn: &mut Turn) {
     let (objects, world, now) = (turn.objects, &mut *turn.world, turn.now);
     let known = std::mem::take(&mut world.fleet.chosen);
@@ -38,7 +38,7 @@ fn witness_choices(turn: &mut Turn) {
     }
 }
 
-fn why_chosen(claim: &Claim) -> Option<Reason> {
+fn why_chosen(claim: &NodeClaim) -> Option<Reason> {
     let given = text(&condition(claim.status(), "DisruptionReason")["reason"]);
     [Reason::Drifted, Reason::Empty, Reason::Underutilized]
         .into_iter()

@@ -3,21 +3,22 @@
 use serde_json::json;
 
 use super::Turn;
-use crate::sim::eks::{Goal, Subject, UpdateError};
-use crate::sim::groups::{Build, Group};
-use crate::sim::objects::{Id, Node, Taint, Verb, Write, fingerprint, keys, text};
-use crate::sim::world::World;
+use crate::UpdateGoal;
+use crate::eks::{UpdateError, UpdateTarget};
+use crate::groups::{Group, GroupLaunchSpec};
+use crate::objects::{Id, Node, Taint, Verb, Write, fingerprint, keys, text};
+use crate::world::World;
 
 /// Twice the number of zones.
 const SURGE: usize = 6;
 
 pub fn is_rolling(world: &World) -> bool {
-    world.eks.running_updates().any(|update| matches!(update.goal, Goal::Group { .. }))
+    world.eks.running_updates().any(|update| matches!(update.goal, UpdateGoal::Group { .. }))
 }
 
 pub fn roll(turn: &mut Turn) {
     for update in turn.world.eks.running_updates().cloned().collect::<Vec<_>>() {
-        let Goal::Group { name, to } = update.goal else { continue };
+        let UpdateGoal::Group { name, to } = update.goal else { continue };
         let Some(group) = turn.world.eks.groups.get(&name).cloned() else { continue };
         match step(turn, &group, &to, &update.id.as_str().into()) {
             Ok(Progress::Rolling) => continue,
@@ -36,8 +37,8 @@ enum Progress {
     Done,
 }
 
-/// It goes by the instances that are there, so it finishes whatever an earlier update left.
-fn step(turn: &mut Turn, group: &Group, to: &Build, update: &Id) -> Result<Progress, UpdateError> {
+/// Advances a node group update. It works from the existing instances, so it finishes what an earlier update left.
+fn step(turn: &mut Turn, group: &Group, to: &GroupLaunchSpec, update: &Id) -> Result<Progress, UpdateError> {
     let (objects, mut new, mut old) = (turn.objects, Vec::new(), Vec::new());
     for instance in turn.world.instances.values().filter(|instance| group.owns(instance)) {
         if to.launched(instance) { &mut new } else { &mut old }.push(instance.node.clone());
@@ -103,7 +104,7 @@ fn drain(turn: &mut Turn, node: &Node) -> Result<bool, UpdateError> {
         return Ok(true);
     }
     let overdue = turn.waited("drain", &node.id, turn.timings.group_timeout);
-    let group = Subject::Group(text(&node.labels()[keys::NODE_GROUP]));
+    let group = UpdateTarget::Group(text(&node.labels()[keys::NODE_GROUP]));
     let forced = turn.world.eks.running_update(group).is_some_and(|update| update.request["force"] == true);
     if overdue && !forced {
         let message = "Reached max retries while trying to evict pods from nodes in node group";
@@ -124,11 +125,11 @@ fn drain(turn: &mut Turn, node: &Node) -> Result<bool, UpdateError> {
     Ok(false)
 }
 
-/// A failed update keeps the new nodes that joined, and opens the old ones again.
+/// After a failed update, uncordons the old nodes. The new nodes that joined are kept.
 pub fn lift_cordons(turn: &mut Turn) {
     let objects = turn.objects;
     for node in objects.nodes.values().filter(|node| node.cordoned && node.has_taint(keys::NODE_GROUP)) {
-        let group = Subject::Group(text(&node.labels()[keys::NODE_GROUP]));
+        let group = UpdateTarget::Group(text(&node.labels()[keys::NODE_GROUP]));
         if turn.world.eks.running_update(group).is_none() {
             turn.write(Write::retaint(node, keys::NODE_GROUP, &[], json!({"spec": {"unschedulable": null}})));
         }

@@ -7,28 +7,29 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::sim::objects::{ById, Edit, Id, Kind, Mark, Node, Object, Objects, Verb, Workload, Write, after};
-use crate::sim::scenario::Timings;
-use crate::sim::world::World;
+use crate::Kind;
+use crate::objects::{ById, Edit, Id, Mark, Node, Object, Objects, Verb, Workload, Write, after};
+use crate::scenario::Timings;
+use crate::world::World;
 
 /// When each wait ends, by its purpose and its subject.
 type Deadlines = BTreeMap<(&'static str, Id), Timestamp>;
 
-/// What an actor keeps from one turn to the next.
+/// The timers and unfinished objects that an actor keeps from one turn to the next.
 #[derive(Default)]
 pub(super) struct Memory {
     deadlines: Deadlines,
-    subjects: BTreeMap<Id, Subject>,
+    subjects: BTreeMap<Id, Unfinished>,
 }
 
 /// An object that `Turn::each` has not finished with.
-struct Subject {
+struct Unfinished {
     deadlines: Deadlines,
     wake: Option<Timestamp>,
     unfinished: bool,
 }
 
-impl Subject {
+impl Unfinished {
     fn is_due(&self, now: Timestamp) -> bool {
         self.unfinished || self.wake.is_some_and(|wake| wake <= now)
     }
@@ -40,7 +41,7 @@ pub(super) fn next_beat(origin: Timestamp, beat: Duration, time: Timestamp) -> T
     after(time, Duration::from_nanos(wait as u64))
 }
 
-/// What an actor can see and do in one turn.
+/// The context of one reconcile pass by an actor: the objects and world that it reads, and the writes that it queues.
 pub struct Turn<'a> {
     pub objects: &'a Objects,
     pub world: &'a mut World,
@@ -54,7 +55,7 @@ pub struct Turn<'a> {
     reads: &'static [Kind],
     /// `None` if the actor has to look at everything.
     since: Option<Mark>,
-    subjects: BTreeMap<Id, Subject>,
+    subjects: BTreeMap<Id, Unfinished>,
     unfinished: bool,
 }
 
@@ -85,7 +86,7 @@ impl<'a> Turn<'a> {
         }
     }
 
-    /// Its writes, when its first wait ends, and when it asked to try again.
+    /// Returns the turn's writes, when its first wait ends, and when it asked to retry.
     pub(super) fn end(self, memory: &mut Memory) -> (Vec<Write>, Option<Timestamp>, Option<Timestamp>) {
         let wake = self.subjects.values().filter_map(|subject| subject.wake).chain(self.wake).min();
         *memory = Memory { deadlines: self.kept, subjects: self.subjects };
@@ -115,7 +116,7 @@ impl<'a> Turn<'a> {
         self.each(&objects.nodes, touched, visit);
     }
 
-    /// Visits those of one kind that have changed, or whose pods have.
+    /// Visits the workloads of one kind that have changed, or whose pods have.
     pub fn each_workload(
         &mut self,
         all: &'a ById<Workload>,
@@ -157,7 +158,7 @@ impl<'a> Turn<'a> {
             let written = self.writes.len();
             self.earlier = self.subjects.remove(id).map(|subject| subject.deadlines).unwrap_or_default();
             visit(self, object);
-            let subject = Subject {
+            let subject = Unfinished {
                 deadlines: std::mem::take(&mut self.kept),
                 wake: self.wake.take(),
                 unfinished: std::mem::take(&mut self.unfinished) || self.writes.len() > written,
@@ -169,7 +170,7 @@ impl<'a> Turn<'a> {
         (self.earlier, self.kept, self.wake) = outer;
     }
 
-    /// For an actor whose news is nothing to it: keeps its waits as they are, unless one has ended.
+    /// For an actor that has nothing to do: keeps its timers running. Returns false if one has expired.
     pub fn sleep_on(&mut self) -> bool {
         let first = self.earlier.values().min().copied();
         if first.is_some_and(|deadline| self.reached(deadline)) {
@@ -179,7 +180,7 @@ impl<'a> Turn<'a> {
         true
     }
 
-    /// Has the next turn visit this object too, since it depends on more than itself and its pods.
+    /// Makes the next turn visit the current object again, because it depends on more than itself and its pods.
     pub fn visit_again(&mut self) {
         self.unfinished = true;
     }

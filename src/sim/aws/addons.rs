@@ -1,13 +1,14 @@
 //! Managed add-ons and their catalogue.
 
+use ekslift_model::{AddonVersion, Minor};
 use serde_json::{Value, json};
 
 use super::{Answer, Call, Failure, epoch, updates};
-use crate::model::{AddonVersion, Minor};
-use crate::sim::actors::addons::{settings, workload_of};
-use crate::sim::eks::{Goal, Subject, UpdateStatus};
-use crate::sim::objects::{fingerprint, text};
-use crate::sim::scenario::{AddonSpec, Offer};
+use crate::actors::addons::{settings, workload_of};
+use crate::eks::UpdateTarget;
+use crate::objects::{fingerprint, text};
+use crate::scenario::{AddonSpec, Offer};
+use crate::{UpdateGoal, UpdateStatus};
 
 pub fn installed<'a>(call: &'a Call, name: &str) -> Answer<&'a AddonSpec> {
     let cluster = &call.world.scenario.cluster.name;
@@ -24,7 +25,7 @@ pub fn list(call: &Call) -> Answer {
 
 pub fn describe(call: &Call) -> Answer {
     let AddonSpec { name, version, role_arn, pod_identity, configuration } = installed(call, call.subject)?;
-    let (scenario, last) = (&call.world.scenario, call.world.eks.last_update(Subject::Addon(name)));
+    let (scenario, last) = (&call.world.scenario, call.world.eks.last_update(UpdateTarget::Addon(name)));
     let pods = call.objects.pods_of(&workload_of(name));
     let is_down = pods.iter().any(|pod| pod.running && !pod.ready) && !pods.iter().any(|pod| pod.ready);
     let status = match last {
@@ -58,7 +59,7 @@ pub fn describe(call: &Call) -> Answer {
     }}))
 }
 
-/// A reply that is filtered by minor says nothing about the others.
+/// DescribeAddonVersions. A reply that is filtered by minor lists no compatibility with other minors.
 pub fn catalogue(call: &Call) -> Answer {
     let asked = call.query.get("kubernetesVersion").map(str::parse::<Minor>).transpose();
     let asked = asked.map_err(|_| Failure::invalid_parameter("The Kubernetes version is not valid"))?;
@@ -141,7 +142,7 @@ pub fn update(call: &mut Call) -> Answer {
             Some(values) => Some(values.into()),
         },
     };
-    updates::submit(call, Goal::Addon(after.clone()), |call| check(call, &before, &after))
+    updates::submit(call, UpdateGoal::Addon(after.clone()), |call| check(call, &before, &after))
 }
 
 fn check(call: &Call, before: &AddonSpec, after: &AddonSpec) -> Answer<()> {
@@ -153,8 +154,8 @@ fn check(call: &Call, before: &AddonSpec, after: &AddonSpec) -> Answer<()> {
             "resolveConflicts must be one of NONE, OVERWRITE and PRESERVE",
         ));
     }
-    updates::require_idle(call, Subject::ControlPlane)?;
-    updates::require_idle(call, Subject::Addon(&after.name))?;
+    updates::require_idle(call, UpdateTarget::ControlPlane)?;
+    updates::require_idle(call, UpdateTarget::Addon(&after.name))?;
     if !call.world.scenario.supports(&after.name, &after.version, call.world.eks.version) {
         return Err(Failure::invalid_parameter("Addon version specified is not supported"));
     }

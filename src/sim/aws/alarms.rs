@@ -1,13 +1,13 @@
 //! CloudWatch's alarms.
 
+use ekslift_model::aws::AlarmState;
 use serde_json::{Value, json};
 
 use super::paging::{page, page_size};
 use super::xml::{invalid, list, wrapped};
 use super::{Answer, Call, unknown_action};
-use crate::model::AlarmState;
-use crate::sim::actors::balancers::pods_of;
-use crate::sim::scenario::AlarmSpec;
+use crate::actors::balancers::pods_of;
+use crate::scenario::AlarmSpec;
 
 pub fn answer(call: &Call, action: &str) -> Answer<String> {
     if action != "DescribeAlarms" {
@@ -48,8 +48,8 @@ fn type_of(alarm: &AlarmSpec) -> &'static str {
 
 fn describe(call: &Call, alarm: &AlarmSpec) -> Value {
     let mut pods = alarm.workload.iter().flat_map(|name| pods_of(&call.world.scenario, call.objects, name));
-    let ailing = pods.any(|pod| pod.running && !pod.ready && !pod.deleting);
-    let state = if ailing { AlarmState::Alarm } else { alarm.state };
+    let has_unready_pod = pods.any(|pod| pod.running && !pod.ready && !pod.deleting);
+    let state = if has_unready_pod { AlarmState::Alarm } else { alarm.state };
     let reason = match state {
         AlarmState::Ok => "Threshold Crossed: the last datapoint was not greater than the threshold.",
         AlarmState::Alarm => "Threshold Crossed: the last datapoint was greater than the threshold.",

@@ -1,16 +1,18 @@
-//! Where a twin's answers are its snapshot's, and not the simulator's usual ones.
+//! The AWS replies that a twin takes from its snapshot, in place of the simulator's usual ones.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use ekslift_model::InstanceType;
+use ekslift_model::aws::Instance;
+use ekslift_model::k8s::Tool;
+use ekslift_model::snapshot::Facts;
 use serde_json::{Value, json};
 
 use super::cluster::version_status;
 use super::ec2::is_subnet_asked;
 use super::{Answer, Call, Failure};
-use crate::model::{Instance, InstanceType, Tool};
-use crate::sim::eks::Subject;
-use crate::sim::objects::{keys, text};
-use crate::snapshot::format::Facts;
+use crate::eks::UpdateTarget;
+use crate::objects::{keys, text};
 
 fn facts<'a>(call: &'a Call) -> Option<&'a Facts> {
     Some(&call.world.scenario.twin_of.as_ref()?.facts)
@@ -31,7 +33,7 @@ fn health(issues: &[String]) -> Value {
     json!({"issues": issues.map(|(code, message)| json!({"code": code, "message": message})).collect::<Value>()})
 }
 
-/// Lays what was found over one of EKS's descriptions.
+/// Merges the snapshot's values over one of EKS's replies.
 pub fn amend(call: &Call, action: &str, mut answer: Value) -> Value {
     if let Some(patch) = facts(call).and_then(|facts| amendment(call, action, facts)) {
         json_patch::merge(&mut answer, &patch);
@@ -63,17 +65,17 @@ fn amendment(call: &Call, action: &str, facts: &Facts) -> Option<Value> {
         "DescribeAddon" => {
             let addon = facts.addons.get(call.subject)?;
             let mut fields = json!({"tags": tags(addon.owner)});
-            // One that was being updated would otherwise never finish.
+            // Skip the status of an add-on that was mid-update in the snapshot, or it would never finish.
             if !addon.is_active()
                 && !addon.is_changing()
-                && call.world.eks.last_update(Subject::Addon(call.subject)).is_none()
+                && call.world.eks.last_update(UpdateTarget::Addon(call.subject)).is_none()
             {
                 (fields["status"], fields["health"]) =
                     (addon.status.as_str().into(), health(&addon.health_issues));
             }
             json!({"addon": fields})
         }
-        // A run takes them in the order in which EKS lists them.
+        // Keep the snapshot's order, because a run updates node groups in the order in which EKS lists them.
         "ListNodegroups" => {
             json!({"nodegroups": facts.groups.iter().map(|group| &group.name).collect::<Vec<_>>(), "nextToken": null})
         }
@@ -92,7 +94,7 @@ fn amendment(call: &Call, action: &str, facts: &Facts) -> Option<Value> {
     })
 }
 
-/// `None` if the snapshot did not ask for it.
+/// An SSM parameter from the snapshot. The outer `None` means that the snapshot did not read it.
 pub fn parameter(call: &Call, name: &str) -> Option<Option<String>> {
     Some(facts(call)?.parameters.as_ref().ok()?.get(name)?.as_ref().map(ToString::to_string))
 }
@@ -140,7 +142,9 @@ pub fn instances(call: &Call) -> Option<Vec<Value>> {
     let (known, found) = (facts(call)?.instances.as_ref().ok()?, &call.world.found);
     let ours = call.world.instances.values().filter_map(|instance| {
         let id = instance.provider_id.rsplit('/').next().filter(|id| id.starts_with("i-"))?;
-        if let Some(known) = known.get(id).filter(|_| found.instances.contains(id)) {
+        if found.instances.contains(id)
+            && let Some(known) = known.get(id)
+        {
             return Some(describe(id, known));
         }
         let (labels, mut peers) = (&instance.labels, found.peers.iter());
@@ -157,7 +161,7 @@ pub fn instances(call: &Call) -> Option<Vec<Value>> {
     Some(others.map(|(id, instance)| describe(id, instance)).chain(ours).collect())
 }
 
-/// A snapshot has only the number of its addresses.
+/// A snapshot keeps only the number of an instance's addresses, so the entries here are blank.
 fn describe(id: &str, instance: &Instance) -> Value {
     let interfaces = instance.holdings.iter().map(|(subnet, held)| {
         json!({

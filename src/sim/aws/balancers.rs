@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::paging::{page, page_size};
 use super::xml::{invalid, list, wrapped};
 use super::{Answer, Call, Failure, unknown_action};
-use crate::sim::objects::fingerprint;
-use crate::sim::scenario::{BalancerSpec, Flaw, Scenario};
+use crate::objects::fingerprint;
+use crate::scenario::{BalancerFault, BalancerSpec, Scenario};
 
 struct Balancer<'a> {
     name: String,
@@ -26,19 +26,25 @@ fn arn(scenario: &Scenario, kind: &str, name: &str) -> String {
     )
 }
 
-/// By ARN. Another cluster's have the stack of our first, as its twin would.
+/// All load balancers, by ARN. Those of another cluster get our first one's stack tag, as in a copy of this cluster.
 fn all(scenario: &Scenario) -> BTreeMap<String, Balancer<'_>> {
     let tags = |cluster: &str, spec: &BalancerSpec| {
         let key = if spec.ingress { "ingress.k8s.aws/stack" } else { "service.k8s.aws/stack" };
         vec![("elbv2.k8s.aws/cluster", cluster.to_owned()), (key, scenario.stack_of(spec))]
     };
     let mut all = BTreeMap::new();
-    for spec in scenario.balancers.iter().filter(|it| !matches!(it.flaw, Some(Flaw::Pending | Flaw::Deleted)))
+    for spec in scenario
+        .balancers
+        .iter()
+        .filter(|it| !matches!(it.flaw, Some(BalancerFault::Pending | BalancerFault::Deleted)))
     {
-        let host = scenario.host_of(spec, spec.flaw == Some(Flaw::Rebuilt));
+        let host = scenario.host_of(spec, spec.flaw == Some(BalancerFault::Rebuilt));
         let name = host.split('.').next().unwrap_or_default().to_owned();
-        let tags =
-            if spec.flaw == Some(Flaw::Untagged) { Vec::new() } else { tags(&scenario.cluster.name, spec) };
+        let tags = if spec.flaw == Some(BalancerFault::Untagged) {
+            Vec::new()
+        } else {
+            tags(&scenario.cluster.name, spec)
+        };
         let arn = arn(scenario, if spec.ingress { "loadbalancer/app" } else { "loadbalancer/net" }, &name);
         all.entry(arn).or_insert(Balancer { name, host, tags, serves: Vec::new() }).serves.push(spec);
     }

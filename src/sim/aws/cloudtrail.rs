@@ -3,9 +3,10 @@
 use serde_json::{Value, json};
 
 use super::paging::page;
-use super::{Answer, Call, Failure, Service, epoch, unknown_action};
-use crate::sim::eks::{Subject, Update};
-use crate::sim::objects::{items, stamp, text};
+use super::service::Service;
+use super::{Answer, Call, Failure, epoch, unknown_action};
+use crate::eks::{Update, UpdateTarget};
+use crate::objects::{items, stamp, text};
 
 const SOURCE: &str = "eks.amazonaws.com";
 const CALLS_A_SECOND: usize = 2;
@@ -50,9 +51,9 @@ pub fn answer(call: &Call, action: &str) -> Answer {
 fn event(call: &Call, update: &Update) -> Value {
     let cluster = &call.world.scenario.cluster;
     let (name, mut parameters) = match update.goal.subject() {
-        Subject::ControlPlane => ("UpdateClusterVersion", json!({})),
-        Subject::Addon(addon) => ("UpdateAddon", json!({"addonName": addon})),
-        Subject::Group(group) => ("UpdateNodegroupVersion", json!({"nodegroupName": group})),
+        UpdateTarget::ControlPlane => ("UpdateClusterVersion", json!({})),
+        UpdateTarget::Addon(addon) => ("UpdateAddon", json!({"addonName": addon})),
+        UpdateTarget::Group(group) => ("UpdateNodegroupVersion", json!({"nodegroupName": group})),
     };
     parameters["name"] = cluster.name.as_str().into();
     if update.request.is_object() {

@@ -2,14 +2,14 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use ekslift_model::aws::Support;
 use jiff::civil::Date;
 use jiff::tz::Offset;
 use serde_json::{Value, json};
 
 use super::{Answer, Call, Failure};
-use crate::model::Support;
-use crate::sim::eks::{CALENDAR, Subject, VersionReader, support_of};
-use crate::sim::scenario::HostKind;
+use crate::eks::{CALENDAR, UpdateTarget, VersionReader, support_of};
+use crate::scenario::HostKind;
 
 pub const SUBNETS: [&str; 3] =
     ["subnet-00000000000000000", "subnet-00000000000000001", "subnet-00000000000000002"];
@@ -21,7 +21,7 @@ pub fn describe(call: &mut Call) -> Answer {
         world.authority.pem().map_err(|error| Failure::new(500, "ServerException", error.to_string()))?;
     let updating = world
         .eks
-        .last_update(Subject::ControlPlane)
+        .last_update(UpdateTarget::ControlPlane)
         .is_some_and(|last| last.shows(call.now, world.scenario.timings.status_lag));
     let issue = |code: &String| {
         json!({

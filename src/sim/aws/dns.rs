@@ -3,10 +3,11 @@
 use serde_json::{Value, json};
 
 use super::paging::{page, page_size};
+use super::service::Service;
 use super::xml::element;
-use super::{Answer, Call, Failure, Service, unknown_action};
-use crate::sim::objects::text;
-use crate::sim::scenario::{Scenario, ZoneSpec};
+use super::{Answer, Call, Failure, unknown_action};
+use crate::objects::text;
+use crate::scenario::{Scenario, ZoneSpec};
 
 const CALLS_A_SECOND: usize = 5;
 

@@ -1,14 +1,14 @@
 //! Managed node groups and their updates.
 
+use ekslift_model::Minor;
 use serde_json::{Value, json};
 
 use super::cluster::SUBNETS;
 use super::{Answer, Call, Failure, updates};
-use crate::model::Minor;
-use crate::sim::Fault;
-use crate::sim::eks::{Goal, Subject};
-use crate::sim::groups::{Build, Group};
-use crate::sim::scenario::Arch;
+use crate::eks::UpdateTarget;
+use crate::groups::{Group, GroupLaunchSpec};
+use crate::scenario::Arch;
+use crate::{Fault, UpdateGoal};
 
 pub fn find<'a>(call: &'a Call, name: &str) -> Answer<&'a Group> {
     let group = call.world.eks.groups.get(name);
@@ -22,17 +22,21 @@ pub fn list(call: &Call) -> Answer {
 pub fn describe(call: &Call) -> Answer {
     let (scenario, name) = (&call.world.scenario, call.subject);
     let (group @ Group { spec, build }, cluster) = (find(call, name)?, &scenario.cluster);
-    let last = call.world.eks.last_update(Subject::Group(name));
-    let status = match () {
-        () if last.is_some_and(|last| last.shows(call.now, scenario.timings.status_lag)) => "UPDATING",
-        () if spec.health_issues.is_empty() => "ACTIVE",
-        () => "DEGRADED",
+    let last = call.world.eks.last_update(UpdateTarget::Group(name));
+    let status = if last.is_some_and(|last| last.shows(call.now, scenario.timings.status_lag)) {
+        "UPDATING"
+    } else if spec.health_issues.is_empty() {
+        "ACTIVE"
+    } else {
+        "DEGRADED"
     };
     let issue = |code: &String| json!({"code": code, "message": format!("The node group reports {code}."), "resourceIds": []});
-    let ami_type = match () {
-        () if spec.custom_image => "CUSTOM",
-        () if spec.amazon_linux_2 => "AL2_x86_64",
-        () => "AL2023_x86_64_STANDARD",
+    let ami_type = if spec.custom_image {
+        "CUSTOM"
+    } else if spec.amazon_linux_2 {
+        "AL2_x86_64"
+    } else {
+        "AL2023_x86_64_STANDARD"
     };
     let mut description = json!({
         "nodegroupName": name,
@@ -74,9 +78,9 @@ pub fn update(call: &mut Call) -> Answer {
         eks_build(call, group, version)?
     };
     let goes_back = to.minor < group.build.minor || to.template_version < group.build.template_version;
-    updates::submit(call, Goal::Group { name: name.into(), to }, |call| {
-        updates::require_idle(call, Subject::ControlPlane)?;
-        updates::require_idle(call, Subject::Group(name))?;
+    updates::submit(call, UpdateGoal::Group { name: name.into(), to }, |call| {
+        updates::require_idle(call, UpdateTarget::ControlPlane)?;
+        updates::require_idle(call, UpdateTarget::Group(name))?;
         if goes_back && call.world.faults.0.contains(&Fault::GroupsRefuseToGoBack) {
             return Err(Failure::invalid_parameter(
                 "You cannot roll back a node group to an earlier Kubernetes version or AMI version.",
@@ -88,7 +92,7 @@ pub fn update(call: &mut Call) -> Answer {
 
 /// The version that the request names, if it names the template at all.
 fn template_version(group: &Group, asked: &Value) -> Answer<Option<u32>> {
-    /// What a request gets that names no version, whichever one the group is on.
+    /// The version for a request that names none, whichever version the group is on.
     const DEFAULT: u32 = 1;
     if asked.is_null() {
         return Ok(None);
@@ -117,8 +121,8 @@ fn template_version(group: &Group, asked: &Value) -> Answer<Option<u32>> {
     }
 }
 
-/// EKS cannot see into a custom image, so it takes even one that is newer than the control plane.
-fn custom_build(call: &Call, group: &Group, version: Option<u32>) -> Answer<Build> {
+/// EKS cannot see into a custom AMI, so it accepts even one that is newer than the control plane.
+fn custom_build(call: &Call, group: &Group, version: Option<u32>) -> Answer<GroupLaunchSpec> {
     if let Some(key) = ["version", "releaseVersion"].into_iter().find(|key| !call.body[key].is_null()) {
         return Err(Failure::invalid_parameter(format!(
             "You cannot specify the field {key} when using custom AMIs."
@@ -127,11 +131,11 @@ fn custom_build(call: &Call, group: &Group, version: Option<u32>) -> Answer<Buil
     let version = version.ok_or_else(|| {
         Failure::invalid_parameter("Launch template details can't be null for Custom ami type node group")
     })?;
-    Ok(Build::custom(&group.spec, version, &call.world.scenario, &call.world.images))
+    Ok(GroupLaunchSpec::custom(&group.spec, version, &call.world.scenario, &call.world.images))
 }
 
-/// With no `version` the group keeps its minor: of the two documented meanings, the one that gets nowhere.
-fn eks_build(call: &Call, group: &Group, template_version: Option<u32>) -> Answer<Build> {
+/// With no `version` the group keeps its minor. AWS documents two meanings, and this is the one that upgrades nothing.
+fn eks_build(call: &Call, group: &Group, template_version: Option<u32>) -> Answer<GroupLaunchSpec> {
     let minor = match call.body["version"].as_str() {
         None => group.build.minor,
         Some(text) => text
@@ -147,15 +151,18 @@ fn eks_build(call: &Call, group: &Group, template_version: Option<u32>) -> Answe
     let release = call.body["releaseVersion"].as_str();
     if let Some(found) = &group.spec.found {
         let build = found.release(minor, release, call.world.scenario.twin_of.as_deref());
-        return Ok(Build { template_version: template_version.or(group.build.template_version), ..build });
+        return Ok(GroupLaunchSpec {
+            template_version: template_version.or(group.build.template_version),
+            ..build
+        });
     }
-    let mut images = call.world.images.standard(Group::FAMILY, minor, Arch::Amd64);
-    let image = images.find(|image| release.is_none_or(|release| image.release_version() == release));
-    let image = image.ok_or_else(|| {
+    let mut amis = call.world.images.standard(Group::FAMILY, minor, Arch::Amd64);
+    let ami = amis.find(|ami| release.is_none_or(|release| ami.release_version() == release));
+    let ami = ami.ok_or_else(|| {
         let release = release.unwrap_or("latest");
         Failure::invalid_parameter(format!(
             "Requested release version {release} is not valid for kubernetes version {minor}."
         ))
     })?;
-    Ok(Build::of(image, template_version.or(group.build.template_version)))
+    Ok(GroupLaunchSpec::of(ami, template_version.or(group.build.template_version)))
 }

@@ -1,21 +1,22 @@
 //! Readiness insights. They follow the cluster at once, whatever age they claim.
 
+use ekslift_model::Minor;
 use serde_json::{Value, json};
 
 use super::{Answer, Call, Failure, epoch};
-use crate::model::Minor;
-use crate::sim::objects::{Objects, fingerprint, items, text};
-use crate::sim::scenario::InsightSpec;
-use crate::sim::world::uuid;
+use crate::objects::{Objects, fingerprint, items, text};
+use crate::scenario::InsightSpec;
+use crate::world::uuid;
 
 const OF_ADDONS: &str = "EKS add-on version compatibility";
 const UPGRADE: &str = "UPGRADE_READINESS";
 
+/// An EKS upgrade-readiness or rollback-readiness insight.
 pub struct Insight {
     name: &'static str,
     category: &'static str,
     minor: Minor,
-    /// Makes it an ERROR.
+    /// The reason why the insight's status is ERROR, if it is.
     pub problem: Option<String>,
 }
 
@@ -47,7 +48,7 @@ fn auto_mode_problem(objects: &Objects) -> Option<String> {
     closed.or(held.map(|node| format!("The node {} has karpenter.sh/do-not-disrupt.", node.id)))
 }
 
-/// Whether the cluster's parts would do under a control plane of that minor.
+/// The insights on whether the nodes and add-ons would work with a control plane of that minor.
 fn judge(call: &Call, category: &'static str, minor: Minor) -> Vec<Insight> {
     let (scenario, addons) = (&call.world.scenario, &call.world.eks.addons);
     let skewed =
@@ -92,7 +93,7 @@ fn summary(call: &Call, name: &str, category: &str, minor: Minor, status: &str, 
     })
 }
 
-/// It stays for 30 days after the last call.
+/// The insight about a deprecated API, which is reported for 30 days after the last call to that API.
 fn of_deprecation(call: &Call, spec: &InsightSpec) -> Value {
     const MEMORY: f64 = 30.0 * 86_400.0;
     let called = epoch(call.world.started) - spec.last_called.as_secs_f64();

@@ -23,10 +23,10 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use self::service::Service;
-use super::objects::Objects;
-use super::query::{Query, header, is_by_hand, is_from_karpenter};
-use super::world::World;
 use super::{Dropped, Fault, Request};
+use crate::objects::Objects;
+use crate::query::{Query, header, is_by_hand, is_from_karpenter};
+use crate::world::World;
 
 /// One request, and everything that answering it may touch.
 struct Call<'a> {
@@ -37,7 +37,7 @@ struct Call<'a> {
     body: Value,
     /// The add-on, node group or update that the path names.
     subject: &'a str,
-    /// Not by a person or by Karpenter, and so for the rule watcher to judge.
+    /// The caller is neither a person nor Karpenter, so the rule watcher judges the request.
     by_runner: bool,
     now: Timestamp,
 }
@@ -106,7 +106,10 @@ pub fn handle(
     let admitted = if by_karpenter { Ok(()) } else { admit(&mut call, service, &action) };
     let text = |answer: Answer| answer.map(|json| json.to_string());
     let answer = admitted.and_then(|()| match service {
-        Service::Eks => text(eks(&mut call, &action, segments.get(1).filter(|_| segments[0] == "clusters"))),
+        Service::Eks => {
+            let cluster_name = if segments[0] == "clusters" { segments.get(1) } else { None };
+            text(eks(&mut call, &action, cluster_name))
+        }
         Service::Ssm => text(ssm::answer(&call, &action)),
         Service::Quotas => text(quotas::answer(&call, &action)),
         Service::CloudTrail => text(cloudtrail::answer(&call, &action)),
@@ -191,7 +194,9 @@ fn admit(call: &mut Call, service: Service, action: &str) -> Answer<()> {
             "The security token included in the request is expired",
         ));
     }
-    faults.rebuff(action, dice).map_or(Ok(()), |rebuff| Err(service.failure(rebuff, action)))
+    faults
+        .injected_error(action, dice)
+        .map_or(Ok(()), |injected_error| Err(service.failure(injected_error, action)))
 }
 
 impl Call<'_> {

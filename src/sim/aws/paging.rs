@@ -1,11 +1,11 @@
-//! Pages are short, so that a client that reads only the first is found out.
+//! Pagination. Pages are short on purpose, to catch a client that reads only the first.
 
 use serde_json::{Value, json};
 
 use super::xml::invalid;
 use super::{Answer, Call, Failure};
-use crate::sim::Fault;
-use crate::sim::query::Query;
+use crate::Fault;
+use crate::query::Query;
 
 /// The page that `token` asks for, and the next one's token. A page may be shorter than was asked.
 pub fn page<T>(mut items: Vec<T>, token: Option<&str>, longest: usize) -> Answer<(Vec<T>, Option<String>)> {

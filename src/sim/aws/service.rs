@@ -5,9 +5,10 @@ use quick_xml::escape::escape;
 use serde_json::json;
 
 use super::{Answer, Failure};
-use crate::sim::faults::Rebuff;
-use crate::sim::query::reply;
+use crate::faults::InjectedError;
+use crate::query::reply;
 
+/// An AWS service that the simulator answers for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Service {
     CloudTrail,
@@ -23,7 +24,7 @@ pub enum Service {
 }
 
 impl Service {
-    /// As an IAM policy spells it.
+    /// The service's prefix in an IAM policy.
     pub fn name(self) -> &'static str {
         match self {
             Self::CloudTrail => "cloudtrail",
@@ -62,12 +63,14 @@ impl Service {
         Failure::new(status, code, format!("User is not authorized to perform: {}:{action}", self.name()))
     }
 
-    pub fn failure(self, rebuff: Rebuff, action: &str) -> Failure {
-        match rebuff {
-            Rebuff::Throttled => self.throttled(),
-            Rebuff::Internal => Failure::new(500, "ServerException", "An internal error occurred"),
-            Rebuff::Unavailable => Failure::new(503, "ServiceUnavailableException", "Service is unavailable"),
-            Rebuff::Denied => self.denied(action),
+    pub fn failure(self, injected_error: InjectedError, action: &str) -> Failure {
+        match injected_error {
+            InjectedError::Throttled => self.throttled(),
+            InjectedError::Internal => Failure::new(500, "ServerException", "An internal error occurred"),
+            InjectedError::Unavailable => {
+                Failure::new(503, "ServiceUnavailableException", "Service is unavailable")
+            }
+            InjectedError::Denied => self.denied(action),
         }
     }
 

@@ -1,9 +1,9 @@
-//! SSM's public image parameters.
+//! SSM's public AMI parameters.
 
 use serde_json::{Value, json};
 
 use super::{Answer, Call, Failure, as_found, unknown_action};
-use crate::sim::objects::{items, text};
+use crate::objects::{items, text};
 
 pub fn answer(call: &Call, action: &str) -> Answer {
     match action {

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::xml::wrapped;
 use super::{Answer, Call, Failure};
-use crate::sim::objects::{after, stamp};
+use crate::objects::{after, stamp};
 
 pub fn answer(call: &Call, action: &str) -> Answer<String> {
     let cluster = &call.world.scenario.cluster;

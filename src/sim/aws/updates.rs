@@ -1,12 +1,13 @@
-//! Updates and their request tokens, and the control plane's way up and back.
+//! EKS updates and their request tokens, and control-plane upgrades and rollbacks.
 
+use ekslift_model::Minor;
+use ekslift_model::aws::Support;
 use serde_json::{Value, json};
 
-use super::{Answer, Call, Failure, epoch, groups, insights};
-use crate::model::{Minor, Support};
-use crate::sim::Fault;
-use crate::sim::eks::{Goal, Subject, Update, UpdateStatus};
-use crate::sim::objects::{after, text};
+use super::{Answer, Call, Failure, addons, epoch, groups, insights};
+use crate::eks::{Update, UpdateTarget};
+use crate::objects::{after, text};
+use crate::{Fault, UpdateGoal, UpdateStatus};
 
 pub fn list(call: &Call) -> Answer {
     let ids = in_scope(call)?.map(|update| update.id.as_str().into());
@@ -21,9 +22,9 @@ pub fn describe(call: &Call) -> Answer {
 /// An add-on's or a node group's updates are found only under its name.
 fn in_scope<'a>(call: &'a Call) -> Answer<impl Iterator<Item = &'a Update>> {
     let subject = match (call.query.get("addonName"), call.query.get("nodegroupName")) {
-        (Some(name), _) => super::addons::installed(call, name).map(|_| Subject::Addon(name))?,
-        (_, Some(name)) => groups::find(call, name).map(|_| Subject::Group(name))?,
-        _ => Subject::ControlPlane,
+        (Some(name), _) => addons::installed(call, name).map(|_| UpdateTarget::Addon(name))?,
+        (_, Some(name)) => groups::find(call, name).map(|_| UpdateTarget::Group(name))?,
+        _ => UpdateTarget::ControlPlane,
     };
     Ok(call.world.eks.updates.iter().filter(move |update| update.goal.subject() == subject))
 }
@@ -32,12 +33,12 @@ fn render(update: &Update) -> Value {
     let param = |kind: &str, value: &str| json!({"type": kind, "value": value});
     let version = update.goal.version();
     let (kind, params, (code, message)) = match &update.goal {
-        Goal::ControlPlane { from, to } => (
+        UpdateGoal::ControlPlane { from, to } => (
             if to < from { "VersionRollback" } else { "VersionUpdate" },
             vec![param("Version", &version), param("PlatformVersion", "eks.9")],
             ("IpNotAvailable", "A subnet of the cluster does not have any free IP addresses."),
         ),
-        Goal::Addon(_) => {
+        UpdateGoal::Addon(_) => {
             let sent = [
                 ("ResolveConflicts", "resolveConflicts"),
                 ("ServiceAccountRoleArn", "serviceAccountRoleArn"),
@@ -48,9 +49,9 @@ fn render(update: &Update) -> Value {
             let params = std::iter::once(param("AddonVersion", &version)).chain(sent).collect();
             ("AddonUpdate", params, ("AdmissionRequestDenied", "An admission webhook denied the request."))
         }
-        Goal::Group { name, to } => {
+        UpdateGoal::Group { name, to } => {
             let mut params = Vec::new();
-            // A custom image has its id for a release, and no version that EKS knows of.
+            // A custom AMI has its id as the release, and no version that EKS knows of.
             if to.release != to.image {
                 params.extend([param("Version", &version), param("ReleaseVersion", &to.release)]);
             }
@@ -86,7 +87,7 @@ fn render(update: &Update) -> Value {
 
 /// Lets the watcher see the request, answers a repeated token with its update, and otherwise starts a
 /// new one if `check` has no objection.
-pub fn submit(call: &mut Call, goal: Goal, check: impl FnOnce(&mut Call) -> Answer<()>) -> Answer {
+pub fn submit(call: &mut Call, goal: UpdateGoal, check: impl FnOnce(&mut Call) -> Answer<()>) -> Answer {
     let token = call.body["clientRequestToken"].as_str();
     if token.is_some_and(|token| !(33..=126).contains(&token.len())) {
         return Err(Failure::invalid_parameter(
@@ -110,18 +111,24 @@ pub fn submit(call: &mut Call, goal: Goal, check: impl FnOnce(&mut Call) -> Answ
 
     check(call)?;
     let world = &mut *call.world;
-    if let (&Goal::ControlPlane { from, to }, true) = (&goal, call.by_runner) {
-        world.watcher.judge_bump((from, to), &world.eks, &world.scenario, call.objects, call.now);
+    if let (&UpdateGoal::ControlPlane { from, to }, true) = (&goal, call.by_runner) {
+        world.watcher.judge_control_plane_update(
+            (from, to),
+            &world.eks,
+            &world.scenario,
+            call.objects,
+            call.now,
+        );
     }
     Ok(render(&world.start_update(goal, call.body.clone(), call.now)))
 }
 
-pub fn require_idle(call: &Call, subject: Subject) -> Answer<()> {
+pub fn require_idle(call: &Call, subject: UpdateTarget) -> Answer<()> {
     let Some(running) = call.world.eks.running_update(subject) else { return Ok(()) };
     let subject = match subject {
-        Subject::ControlPlane => format!("cluster {}", call.world.scenario.cluster.name),
-        Subject::Addon(name) => format!("addon {name}"),
-        Subject::Group(name) => format!("nodegroup {name}"),
+        UpdateTarget::ControlPlane => format!("cluster {}", call.world.scenario.cluster.name),
+        UpdateTarget::Addon(name) => format!("addon {name}"),
+        UpdateTarget::Group(name) => format!("nodegroup {name}"),
     };
     Err(Failure::in_use(format!(
         "Cannot update because {subject} currently has update {} in progress",
@@ -135,7 +142,7 @@ pub fn update_control_plane(call: &mut Call) -> Answer {
         .parse()
         .map_err(|_| Failure::invalid_parameter(format!("unsupported Kubernetes version {version}")))?;
     let from = call.world.eks.version;
-    submit(call, Goal::ControlPlane { from, to }, |call| {
+    submit(call, UpdateGoal::ControlPlane { from, to }, |call| {
         require_not_busy(call)?;
         if call.world.scenario.support(to) == Support::Ended || (to != from.next() && to != from.previous()) {
             return Err(Failure::invalid_parameter(format!(
@@ -154,7 +161,7 @@ pub fn update_control_plane(call: &mut Call) -> Answer {
     })
 }
 
-/// EKS's own work holds the cluster as well, and is listed nowhere.
+/// EKS's own maintenance also blocks an update, although ListUpdates does not show it.
 fn require_not_busy(call: &mut Call) -> Answer<()> {
     let world = &mut *call.world;
     let busy = world.faults.take(|fault| match fault {

@@ -4,7 +4,7 @@ use quick_xml::escape::escape;
 use serde_json::{Value, json};
 
 use super::Failure;
-use crate::sim::query::Query;
+use crate::query::Query;
 
 /// Each of a list's values is in an element named `entry`; with no such name, it repeats its parent's.
 pub fn element(name: &str, value: &Value, entry: &str) -> String {

@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
-use super::Refusal;
-use crate::sim::objects::{Document, Kind, entries, items, text};
+use super::refusal::Refusal;
+use crate::Kind;
+use crate::objects::{Document, entries, items, text};
 
 pub fn validate(kind: Kind, object: &Document) -> Result<(), Refusal> {
     let problem = metadata_problem(&object.metadata).or_else(|| match kind {

@@ -1,4 +1,4 @@
-//! The API server's front door: outages, authentication, faults and the request log.
+//! The API server's entry point: outages, authentication, faults and the request log.
 
 use std::io;
 
@@ -7,18 +7,19 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use jiff::Timestamp;
 
-use super::route::{Action, Route};
-use super::{Cluster, Refusal, discovery, reading, reviews, writing};
-use crate::sim::faults::Rebuff;
-use crate::sim::objects::Kind;
-use crate::sim::query::{Query, header, is_by_hand, is_from_karpenter, reply};
-use crate::sim::world::World;
-use crate::sim::{Dropped, Fault, Request};
+use super::refusal::Refusal;
+use super::{Action, Cluster, Route, discovery, reading, reviews, writing};
+use crate::faults::InjectedError;
+use crate::query::{Query, header, is_by_hand, is_from_karpenter, reply};
+use crate::world::World;
+use crate::{Dropped, Fault, Kind, Request};
 
+/// The body of a Kubernetes API response, which streams for a watch.
 pub type Body = UnsyncBoxBody<Bytes, io::Error>;
+/// A Kubernetes API response, or the error to send as a `Status`.
 pub(super) type Reply = Result<http::Response<Body>, Refusal>;
 
-/// One request, and everything that answering it may touch.
+/// One Kubernetes API request, with the state that answering it may touch.
 pub(super) struct Call<'a> {
     pub cluster: &'a mut Cluster,
     pub world: &'a mut World,
@@ -41,7 +42,7 @@ pub fn handle(
     conclude(world, request, name, response, now)
 }
 
-/// The answer to a request that gets no further than the door.
+/// The response to a request that is rejected before routing: by an outage, authentication, a missing CRD or a fault.
 pub fn turn_away(
     cluster: &mut Cluster,
     world: &mut World,
@@ -65,13 +66,13 @@ pub fn turn_away(
         let message = "admission webhook \"policy.example.com\" denied the request: this is not allowed";
         return Some(Ok(refuse(Refusal::new(403, "Forbidden", message))));
     }
-    Some(Ok(refuse(match world.faults.rebuff(name, &mut world.dice)? {
-        Rebuff::Throttled => return Some(Ok(throttled())),
-        Rebuff::Internal => Refusal::new(500, "InternalError", "etcdserver: leader changed"),
-        Rebuff::Unavailable => {
+    Some(Ok(refuse(match world.faults.injected_error(name, &mut world.dice)? {
+        InjectedError::Throttled => return Some(Ok(throttled())),
+        InjectedError::Internal => Refusal::new(500, "InternalError", "etcdserver: leader changed"),
+        InjectedError::Unavailable => {
             Refusal::new(503, "ServiceUnavailable", "the server is currently unable to handle the request")
         }
-        Rebuff::Denied => {
+        InjectedError::Denied => {
             Refusal::new(403, "Forbidden", format!("forbidden: User \"operator\" cannot {name}"))
         }
     })))

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use ekslift_model::aws::Partition;
 use jiff::tz::Offset;
 use jiff::{Timestamp, civil};
 
-use crate::model::Partition;
-use crate::sim::Fault;
-use crate::sim::objects::after;
-use crate::sim::query::Query;
-use crate::sim::world::World;
+use crate::Fault;
+use crate::objects::after;
+use crate::query::Query;
+use crate::world::World;
 
 /// The token in the kubeconfig, which never expires.
 pub const STATIC_TOKEN: &str = "simulated-admin";
@@ -29,7 +29,7 @@ const PARAMETERS: [&str; 9] = [
     "X-Amz-SignedHeaders",
 ];
 
-/// Remembers the last token, which a client sends again and again.
+/// The checker of bearer tokens. It caches the last token's signing time, since a client reuses its token.
 #[derive(Default)]
 pub struct Authenticator {
     last: Option<(String, Option<Timestamp>)>,
@@ -55,7 +55,10 @@ impl Authenticator {
 
 /// `None` unless the token is a presigned GetCallerIdentity URL of the right shape.
 fn signed_at(token: &str) -> Option<Timestamp> {
-    let encoded = token.strip_prefix("k8s-aws-v1.").filter(|_| token.len() <= 4096)?;
+    if token.len() > 4096 {
+        return None;
+    }
+    let encoded = token.strip_prefix("k8s-aws-v1.")?;
     let url = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(encoded).ok()?).ok()?;
     let (origin, query) = url.split_once("/?")?;
     let host = origin.strip_prefix("https://sts.");
@@ -71,5 +74,5 @@ fn signed_at(token: &str) -> Option<Timestamp> {
         && query.get("X-Amz-Signature")?.len() == 64
         && query.parsed::<u32>("X-Amz-Expires")? <= 900;
     let date = civil::DateTime::strptime("%Y%m%dT%H%M%SZ", query.get("X-Amz-Date")?).ok()?;
-    Offset::UTC.to_timestamp(date).ok().filter(|_| well_formed)
+    if well_formed { Offset::UTC.to_timestamp(date).ok() } else { None }
 }

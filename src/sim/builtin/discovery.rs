@@ -3,10 +3,11 @@
 use serde_json::{Value, json};
 
 use super::api::{Call, JSON, Reply, TEXT, respond};
-use super::{Refusal, metrics};
-use crate::sim::actors::kubelet;
-use crate::sim::eks::VersionReader;
-use crate::sim::objects::Kind;
+use super::metrics;
+use super::refusal::Refusal;
+use crate::Kind;
+use crate::actors::kubelet;
+use crate::eks::VersionReader;
 
 pub fn answer(Call { cluster, request, query, world, now, .. }: Call) -> Reply {
     let mut roots: Vec<_> =
@@ -103,7 +104,7 @@ fn resources(kinds: &[Kind]) -> Value {
     })
 }
 
-/// No schemas: only the sign that kubectl looks for before it leaves validation to the server.
+/// An OpenAPI document with no schemas. Its `fieldValidation` parameter makes kubectl leave validation to the server.
 fn open_api(kinds: &[Kind]) -> Value {
     let path = |kind: &Kind| {
         let (group, version) = kind.api_version().split_once('/').unwrap_or(("", "v1"));

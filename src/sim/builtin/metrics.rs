@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::sim::Scenario;
-use crate::sim::objects::{Objects, stamp};
+use crate::objects::{Objects, stamp};
+use crate::scenario::Scenario;
 
 pub const PODS: &str = "/apis/metrics.k8s.io/v1beta1/pods";
 

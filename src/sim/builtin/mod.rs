@@ -18,7 +18,6 @@ mod writing;
 
 pub use self::api::{Body, conclude, handle, turn_away, whole};
 pub use self::auth::STATIC_TOKEN;
-pub use self::refusal::Refusal;
 pub use self::route::{Action, Route};
 pub use self::store::Cluster;
 pub use self::writing::{is_dry_run, is_forced, witness};

@@ -2,12 +2,14 @@
 
 use serde_json::{Value, json};
 
-use crate::sim::objects::Kind;
+use crate::Kind;
 
 /// `None` for any other kind, or for damaged input.
 pub fn decode(kind: Kind, body: &[u8]) -> Option<Value> {
-    let envelope =
-        fields(body.strip_prefix(b"k8s\0").filter(|_| matches!(kind, Kind::ConfigMap | Kind::Namespace))?)?;
+    if !matches!(kind, Kind::ConfigMap | Kind::Namespace) {
+        return None;
+    }
+    let envelope = fields(body.strip_prefix(b"k8s\0")?)?;
     let object = fields(first(&envelope, 2)?)?;
     let metadata = fields(first(&object, 1)?)?;
     let mut json = json!({

@@ -8,16 +8,17 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::api::{Call, JSON, Reply, TEXT, respond};
-use super::route::Route;
+use super::refusal::Refusal;
 use super::watch::Start;
-use super::{Refusal, table};
-use crate::sim::objects::{Kind, Object, Objects, Selector, after, text};
-use crate::sim::query::{Query, header, reply};
+use super::{Route, table};
+use crate::Kind;
+use crate::objects::{Object, Objects, Selector, after, text};
+use crate::query::{Query, header, reply};
 
-/// The API server compacts etcd this often, which ends the older lists.
+/// How long a continue token lasts. The API server compacts etcd this often.
 const TOKEN_LIFE: Duration = Duration::from_mins(5);
 
-/// Each paged list as it was at its first page, and where the next page begins, by continue token.
+/// The paged lists in progress, by continue token: the objects as of the first page, and where the next page begins.
 #[derive(Default)]
 pub struct Snapshots {
     issued: u64,
@@ -26,9 +27,10 @@ pub struct Snapshots {
 
 type Rest = (u64, Arc<[Arc<Object>]>, usize);
 
+/// The kind, namespace and selectors of a list or a watch.
 pub struct Filter {
     pub kind: Kind,
-    /// Of the ids in the namespace.
+    /// `namespace/`, or empty for all namespaces.
     prefix: String,
     labels: Selector,
     fields: Selector,
@@ -88,7 +90,7 @@ pub fn scale(workload: &Object) -> String {
     scale.to_string()
 }
 
-/// Only Karpenter's leader has anything to say.
+/// A pod's log. Only Karpenter's leader has a real one.
 fn log(call: &Call, pod: &Object) -> Reply {
     let query = &call.query;
     let containers = pod.spec()["containers"].as_array().into_iter().flatten();

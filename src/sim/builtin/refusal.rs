@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::sim::objects::Kind;
+use crate::Kind;
 
+/// An API server error, sent to the client as a `Status` object.
 #[derive(Debug, thiserror::Error)]
 #[error("{code} {reason}: {message}")]
 pub struct Refusal {

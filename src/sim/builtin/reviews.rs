@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::api::{Call, JSON, Reply, respond};
-use crate::sim::Fault;
-use crate::sim::objects::text;
+use crate::Fault;
+use crate::objects::text;
 
 pub const CALL: &str = "create selfsubjectaccessreviews";
 

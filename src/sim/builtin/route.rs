@@ -1,9 +1,12 @@
 //! What a request's method and path ask for.
 
+use super::metrics::PODS;
 use super::reviews;
-use crate::sim::objects::{Id, Kind, id_of};
-use crate::sim::query::Query;
+use crate::Kind;
+use crate::objects::{Id, id_of};
+use crate::query::Query;
 
+/// A Kubernetes API verb.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Action {
     Get,
@@ -15,6 +18,7 @@ pub enum Action {
     Delete,
 }
 
+/// The verb and resource that a Kubernetes request's method and path name.
 pub struct Route<'a> {
     pub action: Action,
     pub kind: Kind,
@@ -34,7 +38,7 @@ impl<'a> Route<'a> {
         let route = Self::parse(method, path, Query::of(request).is_true("watch"));
         let name = match &route {
             Some(route) => route.call(),
-            None if path == super::metrics::PODS => "list pods.metrics.k8s.io".into(),
+            None if path == PODS => "list pods.metrics.k8s.io".into(),
             None => format!("{} {path}", method.to_ascii_lowercase()),
         };
         (route, name)

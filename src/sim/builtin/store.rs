@@ -6,14 +6,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::admission;
 use super::auth::Authenticator;
 use super::reading::Snapshots;
+use super::refusal::Refusal;
 use super::watch::Watches;
-use super::{Refusal, admission};
-use crate::sim::objects::{
-    Document, Id, Kind, Object, Objects, Section, Taint, Verb, Write, after, items, keys, stamp, text,
+use crate::Kind;
+use crate::objects::{
+    Document, Id, Object, Objects, Section, Taint, Verb, Write, after, items, keys, stamp, text,
 };
-use crate::sim::world::uuid;
+use crate::world::uuid;
 
 /// What only the server may set.
 const SERVER_FIELDS: [&str; 7] = [
@@ -26,6 +28,7 @@ const SERVER_FIELDS: [&str; 7] = [
     "deletionGracePeriodSeconds",
 ];
 
+/// The built-in API server's state: its objects, watches and paged lists.
 pub struct Cluster {
     pub objects: Objects,
     pub watches: Watches,
@@ -35,7 +38,7 @@ pub struct Cluster {
     uids: fastrand::Rng,
 }
 
-/// The object as the write left it, or as it last was if it is now gone.
+/// The result of a write: the object as the write left it, or as it last was if it is now gone.
 pub type Written = Result<Arc<Object>, Refusal>;
 
 impl Cluster {
@@ -197,7 +200,7 @@ impl Cluster {
         let pdbs = if pod.running && !pod.deleting { self.objects.pdbs_over(pod) } else { Vec::new() };
         match pdbs.as_slice() {
             [] => {}
-            [pdb] if pdb.waves_through(pod) => {}
+            [pdb] if pdb.allows_unready_eviction(pod) => {}
             [pdb] if pdb.allowed > 0 => {
                 let allowance =
                     Write::to(pdb, Verb::PatchStatus(json!({"disruptionsAllowed": pdb.allowed - 1})));

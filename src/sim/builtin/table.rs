@@ -5,7 +5,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::sim::objects::{Kind, Object, is_true, keys, text};
+use crate::Kind;
+use crate::objects::{Object, is_true, keys, text};
 
 type Column = (&'static str, fn(&Object) -> Value);
 

@@ -13,9 +13,9 @@ use serde_json::json;
 use tokio::sync::mpsc;
 
 use super::reading::Filter;
-use super::{Body, Refusal};
-use crate::sim::WatchFailure;
-use crate::sim::objects::{Object, after};
+use super::refusal::Refusal;
+use crate::objects::{Object, after};
+use crate::{Body, WatchFailure};
 
 const EVENTS_KEPT: usize = 4096;
 const BOOKMARK_EVERY: Duration = Duration::from_mins(1);
@@ -33,10 +33,11 @@ struct Watch {
     sender: Sender,
     ends: Timestamp,
     next_bookmark: Option<Timestamp>,
-    /// The version that it began after. No bookmark is sent until the cluster has passed that.
+    /// The `resourceVersion` that the watch began after. No bookmark is sent until the cluster has passed it.
     began_after: u64,
 }
 
+/// The API server's open watches, and the recent events that a new watch can resume from.
 #[derive(Default)]
 pub struct Watches {
     version: u64,
@@ -44,11 +45,11 @@ pub struct Watches {
     compacted: u64,
     recent: VecDeque<Event>,
     open: Vec<Watch>,
-    /// Held only so that their connections stay up.
+    /// Watches that a fault has silenced, kept only so that their connections stay up.
     silent: Vec<Sender>,
 }
 
-/// Where a new watch begins.
+/// The starting point of a new watch: after a `resourceVersion`, or with the objects that exist now.
 pub(super) enum Start {
     After(u64),
     With(Vec<Arc<Object>>),
@@ -82,7 +83,7 @@ impl Watches {
         let body = StreamBody::new(futures::stream::poll_fn(move |context| receiver.poll_recv(context)))
             .boxed_unsync();
         let ends = after(now, timeout);
-        let next_bookmark = next_bookmark(now, BOOKMARK_EVERY, ends).filter(|_| bookmarks);
+        let next_bookmark = if bookmarks { next_bookmark(now, BOOKMARK_EVERY, ends) } else { None };
         let began_after = if let Start::After(version) = start { version } else { 0 };
         let watch = Watch { filter, sender, ends, next_bookmark, began_after };
         match start {
@@ -114,7 +115,7 @@ impl Watches {
                 if self.version > watch.began_after {
                     watch.send("BOOKMARK", |line| line.push_str(&bookmark.to_string()));
                 }
-                // All on one beat, so that an idle cluster wakes once for all its watches.
+                // Align bookmarks to the minute, so that an idle cluster wakes once for all its watches.
                 let into_minute = Duration::from_millis(now.as_millisecond().rem_euclid(60_000) as u64);
                 watch.next_bookmark = next_bookmark(now, BOOKMARK_EVERY - into_minute, watch.ends);
             }
@@ -140,7 +141,7 @@ impl Watches {
     }
 }
 
-/// The last one comes 2 seconds before the watch ends.
+/// When the next bookmark is due. The last bookmark comes 2 seconds before the watch ends.
 fn next_bookmark(now: Timestamp, wait: Duration, ends: Timestamp) -> Option<Timestamp> {
     Some(after(now, wait).min(ends.saturating_sub(Duration::from_secs(2)).ok()?)).filter(|due| *due > now)
 }

@@ -7,15 +7,14 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::api::{Call, JSON, Reply, respond};
-use super::route::{Action, Route};
+use super::refusal::Refusal;
 use super::store::Written;
-use super::{Refusal, protobuf, reading};
-use crate::sim::Fault;
-use crate::sim::history::Change;
-use crate::sim::objects::{Kind, Object, Objects, Taint, Verb, Write, entries, items, text};
-use crate::sim::query::{Query, header, is_by_hand};
-use crate::sim::watcher::{Deed, restarted_at};
-use crate::sim::world::World;
+use super::{Action, Route, protobuf, reading};
+use crate::objects::{Object, Objects, Taint, Verb, Write, entries, items, text};
+use crate::query::{Query, header, is_by_hand};
+use crate::watcher::{WriteKind, restarted_at};
+use crate::world::World;
+use crate::{Change, Fault, Kind};
 
 pub fn write(mut call: Call, route: &Route) -> Reply {
     let body = decode(&call, route.kind)?;
@@ -29,22 +28,22 @@ pub fn write(mut call: Call, route: &Route) -> Reply {
     let before = call.cluster.find(route.kind, &route.id());
     let known = before.as_ref().ok().cloned();
     let (deed, after) = match (route.action, route.subresource) {
-        (Action::Create, "") => (Deed::Create, create(&mut call, route, body.clone())?),
+        (Action::Create, "") => (WriteKind::Create, create(&mut call, route, body.clone())?),
         (Action::Create, "eviction") if route.kind == Kind::Pod => {
-            (Deed::Evict, remove(&mut call, &before?, &body["deleteOptions"], Verb::Evict)?)
+            (WriteKind::Evict, remove(&mut call, &before?, &body["deleteOptions"], Verb::Evict)?)
         }
         (Action::Delete, "") if is_forced(&call.query, &body) => {
-            (Deed::Force, remove(&mut call, &before?, &body, Verb::DeleteNow)?)
+            (WriteKind::Force, remove(&mut call, &before?, &body, Verb::DeleteNow)?)
         }
-        (Action::Delete, "") => (Deed::Delete, remove(&mut call, &before?, &body, Verb::Delete)?),
-        (Action::Update, "") => (Deed::Edit, call.cluster.replace(&before?, body.clone())?),
+        (Action::Delete, "") => (WriteKind::Delete, remove(&mut call, &before?, &body, Verb::Delete)?),
+        (Action::Update, "") => (WriteKind::Edit, call.cluster.replace(&before?, body.clone())?),
         (Action::Patch, "") if before.is_err() && content_type(&call).contains("apply-patch") => {
-            (Deed::Create, create(&mut call, route, body.clone())?)
+            (WriteKind::Create, create(&mut call, route, body.clone())?)
         }
-        (Action::Patch, "" | "scale") => (Deed::Edit, patch(&mut call, &before?, &body)?),
+        (Action::Patch, "" | "scale") => (WriteKind::Edit, patch(&mut call, &before?, &body)?),
         (Action::Patch, "status") => {
             let write = Write::to(&*before?, Verb::PatchStatus(body["status"].clone()));
-            (Deed::Edit, call.cluster.apply(write, call.now)?)
+            (WriteKind::Edit, call.cluster.apply(write, call.now)?)
         }
         _ => return Err(Refusal::no_route()),
     };
@@ -52,8 +51,8 @@ pub fn write(mut call: Call, route: &Route) -> Reply {
     let before = known.as_ref().unwrap_or(&after);
     witness(call.world, &call.cluster.objects, call.request, deed, (before, &after), &body, call.now);
     Ok(match deed {
-        Deed::Create => respond(201, JSON, after.serialized()),
-        Deed::Evict => {
+        WriteKind::Create => respond(201, JSON, after.serialized()),
+        WriteKind::Evict => {
             let status = json!({
                 "kind": "Status",
                 "apiVersion": "v1",
@@ -72,7 +71,7 @@ pub fn is_dry_run(query: &Query, body: &Value) -> bool {
     query.get("dryRun").is_some() || !body["dryRun"].is_null() || !body["deleteOptions"]["dryRun"].is_null()
 }
 
-/// Of a deletion: it leaves no grace period.
+/// Whether a deletion has a grace period of zero.
 pub fn is_forced(query: &Query, body: &Value) -> bool {
     body["gracePeriodSeconds"] == 0 || query.get("gracePeriodSeconds") == Some("0")
 }
@@ -100,7 +99,7 @@ fn sets_taints(body: &Value) -> bool {
         || items(body).iter().any(|step| text(&step["path"]).starts_with("/spec/taints"))
 }
 
-/// Somebody else gets in between the client's read and its write.
+/// If a fault says so, edits the node's taints between the client's read and its write.
 fn race_for_taints(call: &mut Call, route: &Route) -> Result<(), Refusal> {
     let Some(node) = call.cluster.objects.nodes.get(route.name) else { return Ok(()) };
     let foreign = Fault::FOREIGN_TAINT;
@@ -191,12 +190,12 @@ fn merge_by_name(target: &mut Value, patch: &Value) {
     }
 }
 
-/// Puts an accepted write on record, and before the rule watcher.
+/// Records an accepted write in the history, and has the rule watcher check it.
 pub fn witness(
     world: &mut World,
     objects: &Objects,
     request: &http::Request<Bytes>,
-    deed: Deed,
+    deed: WriteKind,
     (before, after): (&Object, &Object),
     body: &Value,
     now: Timestamp,
@@ -207,20 +206,20 @@ pub fn witness(
     }
 }
 
-fn record(world: &mut World, deed: Deed, before: &Object, after: &Object, now: Timestamp) {
+fn record(world: &mut World, deed: WriteKind, before: &Object, after: &Object, now: Timestamp) {
     let id = before.id.to_string();
     let change = match (before.kind, deed) {
         _ if before.deleting => return,
-        (Kind::Pod, Deed::Evict) => {
+        (Kind::Pod, WriteKind::Evict) => {
             Change::Evicted { pod: id, node: text(&before.spec()["nodeName"]).into(), by_client: true }
         }
-        (Kind::Pod, Deed::Delete | Deed::Force) => Change::PodDeleted { pod: id },
-        (Kind::Claim, Deed::Delete | Deed::Force) => Change::ClaimDeleted { claim: id },
-        (Kind::Class, Deed::Edit) if before.generation != after.generation => {
+        (Kind::Pod, WriteKind::Delete | WriteKind::Force) => Change::PodDeleted { pod: id },
+        (Kind::Claim, WriteKind::Delete | WriteKind::Force) => Change::ClaimDeleted { claim: id },
+        (Kind::Class, WriteKind::Edit) if before.generation != after.generation => {
             let terms = items(&after.spec()["amiSelectorTerms"]).iter().flat_map(entries);
             Change::ClassEdited { class: id, terms: terms.map(|(_, value)| text(value).into()).collect() }
         }
-        (Kind::Deployment | Kind::StatefulSet | Kind::DaemonSet, Deed::Edit)
+        (Kind::Deployment | Kind::StatefulSet | Kind::DaemonSet, WriteKind::Edit)
             if restarted_at(before) != restarted_at(after) =>
         {
             Change::Restarted { workload: id }

@@ -1,21 +1,24 @@
-//! The few claims and nodes that Karpenter has to look at, apart from the many that it need only count.
+//! Indexes of the few NodeClaims and nodes that Karpenter must examine, and counts of the rest.
 
 use std::sync::Arc;
 
-use super::{ById, Claim, Id, Node, keys};
-use crate::model::QuickMap;
+use ekslift_model::QuickMap;
 
+use super::{ById, Id, Node, NodeClaim, keys};
+
+/// An index of the NodeClaims and nodes that Karpenter may have to act on, so that it need not scan them all.
 #[derive(Default)]
 pub struct Busy {
-    /// Not up yet, deleted, or with no Ready node.
-    pub claims: ById<Claim>,
-    /// Tainted by Karpenter, or deleted.
+    /// NodeClaims that are not initialized, are being deleted, or have no Ready node.
+    pub claims: ById<NodeClaim>,
+    /// Nodes that Karpenter has tainted as disrupted, or that are being deleted.
     pub nodes: ById<Node>,
-    /// Karpenter's nodes that no annotation of their own holds.
+    /// Karpenter's nodes that have no `do-not-disrupt` annotation and are not being deleted.
     pub open: ById<Node>,
     by_pool: QuickMap<Id, Headcount>,
 }
 
+/// The number of NodeClaims in a NodePool, and how many of them are in service.
 #[derive(Clone, Copy, Default)]
 pub struct Headcount {
     pub claims: usize,
@@ -29,12 +32,12 @@ impl Busy {
 
     pub(super) fn follow_claim(
         &mut self,
-        old: Option<&Arc<Claim>>,
-        new: Option<&Arc<Claim>>,
+        old: Option<&Arc<NodeClaim>>,
+        new: Option<&Arc<NodeClaim>>,
         nodes: &ById<Node>,
     ) {
         let Some(claim) = new.or(old) else { return };
-        let is_busy = |claim: &&Arc<Claim>| {
+        let is_busy = |claim: &&Arc<NodeClaim>| {
             let is_up = claim.initialized && !claim.image.is_empty() && !claim.deleting;
             !is_up || nodes.get(&claim.node).is_none_or(|node| !node.ready)
         };

@@ -1,12 +1,14 @@
-//! Objects in the order of their ids, and found by hash: ids are long and alike, so comparing them is slow.
+//! An ordered map of objects with hashed lookups, because ids are long and alike, and so slow to compare.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use super::Id;
-use crate::model::QuickMap;
+use ekslift_model::QuickMap;
 
+use super::Id;
+
+/// A map from id to object, which iterates in id order and looks up by hash.
 pub struct ById<T> {
     slots: Vec<Option<Arc<T>>>,
     vacant: Vec<usize>,
@@ -57,7 +59,7 @@ impl<T> ById<T> {
         range.filter_map(|(_, place)| self.slots[*place].as_ref())
     }
 
-    /// `None` removes it. Returns what was there.
+    /// Sets the object with this id, or removes it if given `None`. Returns the previous object.
     pub fn set(&mut self, id: &Id, object: Option<Arc<T>>) -> Option<Arc<T>> {
         let place = match self.places.get(id) {
             Some(&place) => place,

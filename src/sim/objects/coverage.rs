@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use ekslift_model::QuickMap;
+
 use super::pod_index::PodIndex;
 use super::{ById, Id, Pdb, Pod};
-use crate::model::QuickMap;
 
+/// A two-way index between pods and the PDBs that select them.
 #[derive(Default)]
 pub struct Coverage {
-    /// By pod. One that no PDB covers is left out.
+    /// The PDBs of each pod. A pod that no PDB covers is left out.
     pdbs: QuickMap<Id, Vec<Id>>,
     pods: PodIndex<Id>,
 }

@@ -4,8 +4,9 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::{Map, Value};
 
-use super::entries;
+use super::json::entries;
 
+/// A Kubernetes object's JSON, split into metadata, spec, status and the rest.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Document {
     /// Without `resourceVersion`, which every write would change.
@@ -79,7 +80,7 @@ impl Document {
     }
 }
 
-/// Shared by the versions of an object, until one edits it.
+/// One copy-on-write part of a `Document`, shared by an object's versions until a write edits it.
 #[derive(Clone, Debug)]
 pub struct Section(Arc<Contents>);
 

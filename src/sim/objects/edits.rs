@@ -1,14 +1,16 @@
-//! The latest changes to each kind, so that a turn can cost what has changed and not what there is.
+//! A log of recent changes to each kind, so that an actor's turn visits only the objects that changed.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::{Id, Kind, Pod};
+use super::{Id, Pod};
+use crate::Kind;
 
-/// A reader that is further behind looks at everything, which is rare. Each pod's edit keeps two versions alive.
+/// How many edits of a kind are kept. A reader further behind rescans everything. A pod's edit keeps two versions
+/// alive.
 const KEPT: usize = 2048;
 
-/// One object was created, changed or removed.
+/// A record that one object was created, changed or removed.
 pub struct Edit {
     pub id: Id,
     /// Only for a pod: as it was and as it is, and the PDBs over either.
@@ -27,10 +29,11 @@ impl Edit {
     }
 }
 
-/// How many edits each kind has had.
+/// A position in the log of edits: how many each kind has had.
 #[derive(Clone, Copy, Default)]
 pub struct Mark([u64; Kind::ALL.len()]);
 
+/// The log of recent edits, for each kind of object.
 #[derive(Default)]
 pub struct Edits {
     mark: Mark,

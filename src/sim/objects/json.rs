@@ -5,6 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::Object;
+
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
@@ -62,7 +64,7 @@ pub fn fingerprint(text: &str) -> u64 {
     hash
 }
 
-/// A count, or a percentage of some total.
+/// A count, or a percentage of some total, as in a PDB's `minAvailable`.
 #[derive(Clone, Copy, Debug)]
 pub enum Amount {
     Count(u32),
@@ -108,7 +110,7 @@ pub fn is_true(status: &Value, kind: &str) -> bool {
     text(&condition(status, kind)["status"]) == "True"
 }
 
-/// An edit of a list of conditions, in the manner of Karpenter's controllers.
+/// A builder that edits an object's status conditions, as Karpenter's controllers do.
 pub struct Conditions {
     list: Vec<Value>,
     generation: i64,
@@ -116,7 +118,7 @@ pub struct Conditions {
 }
 
 impl Conditions {
-    pub fn of(object: &super::Object, now: Timestamp) -> Self {
+    pub fn of(object: &Object, now: Timestamp) -> Self {
         Self { list: items(&object.status()["conditions"]).to_vec(), generation: object.generation, now }
     }
 

@@ -6,14 +6,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::*;
+use super::json::{after, condition, duration, entries, fingerprint, is_true, items, text};
+use super::{Id, Object, Resources, Selector, Taint, keys};
 
-views_of_objects!(Claim, Pool, Class);
+views_of_objects!(NodeClaim, NodePool, Ec2NodeClass);
 
+/// The `nodeClassRef` of a NodePool or NodeClaim: an EC2NodeClass or an Auto Mode NodeClass.
 #[derive(Debug)]
 pub enum ClassRef {
     Ec2(Id),
-    /// No object stands for such a class, since EKS alone chooses its images.
+    /// No object is stored for an Auto Mode NodeClass, since EKS alone chooses its AMIs.
     AutoMode(Id),
 }
 
@@ -29,20 +31,21 @@ impl ClassRef {
     }
 }
 
+/// A typed view of a Karpenter NodeClaim.
 #[derive(Debug)]
-pub struct Claim {
+pub struct NodeClaim {
     object: Arc<Object>,
     pub pool: Id,
     pub class: ClassRef,
-    /// Empty until it is launched.
+    /// The AMI id. Empty until the NodeClaim is launched.
     pub image: String,
     /// Empty until it is registered.
     pub node: Id,
-    /// Nothing until it is launched.
+    /// Zero until the NodeClaim is launched.
     pub capacity: Resources,
     pub initialized: bool,
     pub drifted: bool,
-    /// To the second.
+    /// When the Drifted condition last changed, to the second.
     pub drifted_at: Option<Timestamp>,
     pub consolidatable: bool,
     pub terminating: bool,
@@ -50,7 +53,7 @@ pub struct Claim {
     pub grace_period: Option<Duration>,
 }
 
-impl Claim {
+impl NodeClaim {
     pub(super) fn read(object: Arc<Object>) -> Self {
         let (spec, status) = (object.spec(), object.status());
         let holding =
@@ -74,17 +77,18 @@ impl Claim {
         }
     }
 
-    /// Whether it counts toward the size of its pool's budgets.
+    /// Whether it counts toward the node total that its NodePool's budgets are a percentage of.
     pub fn is_in_service(&self) -> bool {
         self.initialized && !self.terminating
     }
 }
 
+/// A typed view of a Karpenter NodePool.
 #[derive(Debug)]
-pub struct Pool {
+pub struct NodePool {
     object: Arc<Object>,
     pub class: ClassRef,
-    /// Of a static pool.
+    /// Set only for a static NodePool.
     pub replicas: Option<i64>,
     pub ready: bool,
     pub consolidate_after: Option<Duration>,
@@ -92,7 +96,7 @@ pub struct Pool {
     hash: OnceLock<String>,
 }
 
-impl Pool {
+impl NodePool {
     pub(super) fn read(object: Arc<Object>) -> Self {
         let template = &object.spec()["template"]["spec"];
         Self {
@@ -106,7 +110,7 @@ impl Pool {
         }
     }
 
-    /// Of the template, less its requirements.
+    /// The drift hash of the template, without its requirements.
     pub fn hash(&self) -> &str {
         self.hash.get_or_init(|| {
             let template = &self.spec()["template"];
@@ -115,16 +119,17 @@ impl Pool {
     }
 }
 
+/// A typed view of a Karpenter EC2NodeClass.
 #[derive(Debug)]
-pub struct Class {
+pub struct Ec2NodeClass {
     object: Arc<Object>,
     pub ready: bool,
-    /// The resolved images' ids, newest first, each with the nodes that it suits.
+    /// The resolved AMI ids, newest first, each with its node requirements.
     pub images: Vec<(String, Selector)>,
     hash: OnceLock<String>,
 }
 
-impl Class {
+impl Ec2NodeClass {
     pub(super) fn read(object: Arc<Object>) -> Self {
         let image =
             |ami: &Value| (text(&ami["id"]).into(), Selector::new(&Value::Null, &ami["requirements"]));
@@ -140,12 +145,12 @@ impl Class {
         self.spec()["amiSelectorTerms"][0]["alias"].as_str()
     }
 
-    /// The image that a node with these labels would launch with now.
+    /// The AMI that a node with these labels would launch with now.
     pub fn image_for(&self, labels: &Value) -> Option<&str> {
         self.images.iter().find(|(_, suits)| suits.matches(labels)).map(|(id, _)| id.as_str())
     }
 
-    /// Of the spec less its selectors, and of the family however it is given: a pin leaves it unchanged.
+    /// The drift hash of the AMI family and of the spec without its selectors. Pinning AMIs leaves it unchanged.
     pub fn hash(&self) -> &str {
         self.hash.get_or_init(|| {
             let of_alias = self.alias().and_then(|alias| alias.split('@').next());

@@ -21,7 +21,7 @@ pub const POD_INDEX: &str = "apps.kubernetes.io/pod-index";
 /// Not a label: the one field that a node selector may name.
 pub const NAME_FIELD: &str = "metadata.name";
 
-/// What a pod's program does, which on a real node nothing would need to be told. Each is a duration.
+/// Annotations that script a simulated pod's behaviour. Each value is a duration.
 pub const STARTS_IN: &str = "example.com/starts-in";
 pub const STOPS_IN: &str = "example.com/stops-in";
 pub const RUNS_FOR: &str = "example.com/runs-for";

@@ -2,6 +2,7 @@
 
 macro_rules! kinds {
     ($($variant:ident: $name:literal, $api_version:literal, $plural:literal, $short:expr, $namespaced:literal;)*) => {
+        /// A kind of Kubernetes object that the simulator stores.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Kind {
             $($variant,)*
@@ -60,7 +61,7 @@ kinds! {
 }
 
 impl Kind {
-    /// Those that CRDs define.
+    /// The kinds that Karpenter's CRDs define.
     pub const CUSTOM: [Self; 3] = [Self::Claim, Self::Pool, Self::Class];
 
     pub fn is_custom(self) -> bool {

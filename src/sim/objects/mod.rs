@@ -40,19 +40,25 @@ use self::busy::Busy;
 pub use self::by_id::ById;
 use self::coverage::Coverage;
 pub use self::document::{Document, Section};
-pub use self::edits::{Edit, Edits, Mark};
-pub use self::json::*;
-pub use self::karpenter::*;
+use self::edits::Edits;
+pub use self::edits::{Edit, Mark};
+pub use self::json::{
+    Amount, Conditions, after, condition, duration, entries, fingerprint, is_true, items, milli, stamp, text,
+};
+pub use self::karpenter::{ClassRef, Ec2NodeClass, NodeClaim, NodePool};
 pub use self::kind::Kind;
-pub use self::needs::*;
+pub use self::needs::{
+    Effect, NodeRule, OWN_LABELS, PodConstraints, PodRule, PodSpecDigest, Port, claims_of, digest,
+};
 pub use self::object::{Id, Object, id_of};
 use self::pod_index::PodIndex;
 pub use self::resources::Resources;
 pub use self::selector::{Selector, Taint};
-pub use self::views::*;
+pub use self::views::{Node, Owner, Pdb, Pod, Workload};
 pub use self::write::{Verb, Write};
-use super::placement::Ledger;
+use crate::placement::Ledger;
 
+/// All the cluster's Kubernetes objects, with typed views and indexes over them.
 #[derive(Default)]
 pub struct Objects {
     stored: [ById<Object>; Kind::ALL.len()],
@@ -64,9 +70,9 @@ pub struct Objects {
     pub daemon_sets: ById<Workload>,
     pub stateful_sets: ById<Workload>,
     pub pdbs: ById<Pdb>,
-    pub claims: ById<Claim>,
-    pub pools: ById<Pool>,
-    pub classes: ById<Class>,
+    pub claims: ById<NodeClaim>,
+    pub pools: ById<NodePool>,
+    pub classes: ById<Ec2NodeClass>,
     pub ledger: Ledger,
     pods_by_node: PodIndex<Id>,
     pods_by_owner: PodIndex<Owner>,
@@ -114,17 +120,17 @@ impl Objects {
         }
     }
 
-    /// How many pods it wants. `None` for those that have no `scale` subresource to say so.
+    /// How many pods the owner wants. `None` for an owner that has no `scale` subresource.
     pub fn scale_of(&self, owner: &Owner) -> Option<usize> {
         match owner {
             (Kind::DaemonSet, _) => None,
             (Kind::Pod, id) if id.contains("/Job/") => None,
-            (Kind::Pod, _) => Some(self.ledger.rosters.size_of(owner)),
+            (Kind::Pod, _) => Some(self.ledger.by_owner.size_of(owner)),
             _ => Some(self.workload(owner).map_or(0, |workload| workload.replicas)),
         }
     }
 
-    /// Whether they mount the same claim, and it cannot be on two nodes at once.
+    /// Whether both pods mount the same PersistentVolumeClaim, and it cannot be on two nodes at once.
     pub fn contend_for_volume(&self, pod: &Pod, other: &Pod) -> bool {
         let is_for_many = |claim: &str| {
             let claim = self.get(Kind::VolumeClaim, &id_of(pod.namespace(), claim));
@@ -144,17 +150,17 @@ impl Objects {
         self.coverage.under(&pdb.id)
     }
 
-    /// Callers retry a refused eviction until it passes. Waiting until it would pass comes to the same.
+    /// Whether an eviction would succeed now. Actors wait for this, which has the same effect as retrying.
     pub fn would_evict(&self, pod: &Pod) -> bool {
         self.eviction_webhook().is_none()
             && match self.pdbs_over(pod).as_slice() {
-                [pdb] if pod.running => pdb.allowed > 0 || pdb.waves_through(pod),
+                [pdb] if pod.running => pdb.allowed > 0 || pdb.allows_unready_eviction(pod),
                 [_, _, ..] if pod.running => false,
                 _ => true,
             }
     }
 
-    /// A fail-closed webhook that names evictions. Nothing here answers for one, so it refuses them all.
+    /// A fail-closed webhook on `pods/eviction`, if any. No webhook server is simulated, so it refuses every eviction.
     pub fn eviction_webhook(&self) -> Option<&Value> {
         let names_evictions = |rule: &Value| items(&rule["resources"]).iter().any(|r| r == "pods/eviction");
         let configurations = self.all(Kind::ValidatingWebhook).values();
@@ -163,14 +169,14 @@ impl Objects {
         )
     }
 
-    pub fn class(&self, reference: &ClassRef) -> Option<&Arc<Class>> {
+    pub fn class(&self, reference: &ClassRef) -> Option<&Arc<Ec2NodeClass>> {
         match reference {
             ClassRef::Ec2(name) => self.classes.get(name),
             ClassRef::AutoMode(_) => None,
         }
     }
 
-    pub fn node_of(&self, claim: &Claim) -> Option<&Arc<Node>> {
+    pub fn node_of(&self, claim: &NodeClaim) -> Option<&Arc<Node>> {
         self.nodes.get(&claim.node)
     }
 
@@ -208,11 +214,11 @@ impl Objects {
                 return self.coverage.follow_pdb(old.as_ref(), self.pdbs.get(id), &self.pods);
             }
             Kind::Claim => {
-                let old = set(&mut self.claims, id, object.map(Claim::read));
+                let old = set(&mut self.claims, id, object.map(NodeClaim::read));
                 return self.busy.follow_claim(old.as_ref(), self.claims.get(id), &self.nodes);
             }
-            Kind::Pool => return drop(set(&mut self.pools, id, object.map(Pool::read))),
-            Kind::Class => return drop(set(&mut self.classes, id, object.map(Class::read))),
+            Kind::Pool => return drop(set(&mut self.pools, id, object.map(NodePool::read))),
+            Kind::Class => return drop(set(&mut self.classes, id, object.map(Ec2NodeClass::read))),
             Kind::Pod => {
                 let view = object.map(|object| Pod::read(object, self.pods.get(id), &self.ledger));
                 let old = set(&mut self.pods, id, view);
@@ -225,7 +231,7 @@ impl Objects {
         };
         let view = object.map(|object| Workload::read(object, workloads.get(id)));
         set(workloads, id, view);
-        self.ledger.rosters.follow_workload(&(kind, id.clone()), workloads.get(id), &self.nodes);
+        self.ledger.by_owner.follow_workload(&(kind, id.clone()), workloads.get(id), &self.nodes);
     }
 
     fn reindex(&mut self, id: &Id, old: Option<Arc<Pod>>, new: Option<Arc<Pod>>) {

@@ -4,21 +4,23 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::Value;
 
-use super::{Resources, Selector, Taint, entries, items, keys, text};
+use super::json::{entries, items, text};
+use super::{Resources, Selector, Taint, keys};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
-/// Each pod has its own value of these. Without them, one workload's pods are all alike.
+/// Labels whose value differs for each pod. Without them, one workload's pods are all alike.
 pub const OWN_LABELS: [&str; 3] =
     [keys::POD_NAME, keys::POD_INDEX, "batch.kubernetes.io/job-completion-index"];
 
-/// Pods that are alike in all that bears on placement share one of these.
+/// A pod's scheduling constraints: its requests, selectors, affinities, tolerations and host ports. Pods with the same
+/// constraints share one value.
 #[derive(Debug)]
-pub struct Needs {
-    /// The same for pods that are alike.
+pub struct PodConstraints {
+    /// A hash of all the constraints.
     pub key: u64,
-    /// The same for pods that any one node suits alike, room and neighbours aside.
+    /// A hash of only the node selector, node affinity and tolerations.
     pub node_key: u64,
     pub namespace: String,
     pub labels: Value,
@@ -30,15 +32,15 @@ pub struct Needs {
     pub rules: Vec<PodRule>,
     pub priority: i64,
     pub fargate: bool,
-    /// It mounts a claim. Which one may differ from pod to pod.
+    /// The pod mounts a PersistentVolumeClaim. Which one may differ from pod to pod.
     pub volume: bool,
     /// It tolerates Karpenter's taint, so evicting it would only bring it back.
     pub ignores_drain: bool,
     tolerations: Value,
 }
 
-/// A pod or a pod template, before it is known whether its `Needs` have been read already.
-pub struct Sketch<'a> {
+/// A pod spec that is hashed but not fully parsed, so that existing `PodConstraints` with the same key can be reused.
+pub struct PodSpecDigest<'a> {
     pub key: u64,
     node_key: u64,
     namespace: &'a str,
@@ -55,13 +57,14 @@ pub fn digest(parts: impl Hash) -> u64 {
     hasher.finish()
 }
 
-/// The names of the claims that a pod mounts.
+/// The names of the PersistentVolumeClaims that a pod mounts.
 pub fn claims_of(spec: &Value) -> impl Iterator<Item = &str> {
     items(&spec["volumes"]).iter().filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str())
 }
 
-impl<'a> Sketch<'a> {
-    /// A DaemonSet's pod names its node in its affinity. Once it is `settled` there, that sets it apart for nothing.
+impl<'a> PodSpecDigest<'a> {
+    /// `settled` is for a bound DaemonSet pod. Its node affinity is ignored, since it names one node and would make
+    /// every such pod's key different.
     pub fn of(namespace: &'a str, labels: &'a Value, spec: &'a Value, settled: bool) -> Self {
         let affinity = &spec["affinity"];
         let node_affinity = if settled { &Value::Null } else { &affinity["nodeAffinity"] };
@@ -75,12 +78,12 @@ impl<'a> Sketch<'a> {
         Self { key, node_key, namespace, labels, spec, node_affinity, resources, ports }
     }
 
-    pub fn read(self) -> Needs {
+    pub fn read(self) -> PodConstraints {
         let Self { key, node_key, namespace, labels, spec, node_affinity, resources, ports } = self;
         let preference = |term: &Value| (weight_of(term), node_term(&term["preference"]));
         let mut preferred_nodes: Vec<_> = items(&node_affinity[PREFERRED]).iter().map(preference).collect();
         preferred_nodes.sort_by_key(|(weight, _)| -weight);
-        Needs {
+        PodConstraints {
             key,
             node_key,
             namespace: namespace.into(),
@@ -107,7 +110,7 @@ fn weight_of(term: &Value) -> i64 {
     term["weight"].as_i64().unwrap_or(1).clamp(1, 100)
 }
 
-impl Needs {
+impl PodConstraints {
     pub fn tolerates(&self, taint: &Taint) -> bool {
         taint.is_tolerated_by(&self.tolerations)
     }
@@ -121,13 +124,13 @@ impl Needs {
         !self.preferred_nodes.is_empty() || self.rules.iter().any(|rule| rule.weight.is_some())
     }
 
-    /// Whether its volume or its neighbours may leave it few places to go.
+    /// Whether a volume or a required affinity or spread may leave the pod few nodes to go to.
     pub fn is_choosy(&self) -> bool {
         self.volume || self.rules.iter().any(|rule| rule.weight.is_none())
     }
 }
 
-/// A node selector, and terms of which one must hold too.
+/// A node selector, with the required node affinity terms of which one must also match.
 #[derive(Debug)]
 pub struct NodeRule {
     always: Selector,
@@ -161,7 +164,7 @@ impl NodeRule {
     }
 }
 
-/// A port of the node's.
+/// A host port that a pod binds on its node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Port {
     number: u64,
@@ -194,7 +197,7 @@ impl Port {
     }
 }
 
-/// Pod affinity, anti-affinity or a topology spread.
+/// One pod affinity term, anti-affinity term or topology spread constraint.
 #[derive(Debug)]
 pub struct PodRule {
     pub effect: Effect,
@@ -208,6 +211,7 @@ pub struct PodRule {
     pub weight: Option<i64>,
 }
 
+/// The kind of a `PodRule`: affinity, anti-affinity or topology spread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
     Attracts,
@@ -260,7 +264,12 @@ impl PodRule {
     }
 
     /// Whether this rule of a pod in `home` is about `other`. `labels_of` gives a namespace's labels.
-    pub fn selects<'a>(&self, home: &str, other: &Needs, labels_of: impl Fn(&str) -> &'a Value) -> bool {
+    pub fn selects<'a>(
+        &self,
+        home: &str,
+        other: &PodConstraints,
+        labels_of: impl Fn(&str) -> &'a Value,
+    ) -> bool {
         let is_in_scope = match &self.namespace_selector {
             None if self.namespaces.is_empty() => home == other.namespace,
             selector => {

@@ -4,15 +4,18 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Document, Kind, items, text};
+use super::Document;
+use super::json::{items, text};
+use crate::Kind;
 
-/// `namespace/name`, or the name alone for a kind that has no namespace.
+/// An object's key: `namespace/name`, or the name alone for a kind that has no namespace.
 pub type Id = Arc<str>;
 
 pub fn id_of(namespace: &str, name: &str) -> Id {
     if namespace.is_empty() { name.into() } else { [namespace, name].join("/").into() }
 }
 
+/// One immutable version of a Kubernetes object.
 #[derive(Debug)]
 pub struct Object {
     pub kind: Kind,
@@ -27,7 +30,7 @@ pub struct Object {
 }
 
 impl Object {
-    /// As an API server gave it.
+    /// Reads an object as an API server returned it, with its `resourceVersion`.
     pub fn new(kind: Kind, json: Value) -> Arc<Self> {
         let version = text(&json["metadata"]["resourceVersion"]).parse().unwrap_or_default();
         Self::at(version, kind, Document::of(json))

@@ -4,10 +4,11 @@ use std::borrow::Borrow;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use super::Pod;
-use crate::model::QuickMap;
+use ekslift_model::QuickMap;
 
-/// Each list is sorted by id, and never empty.
+use super::Pod;
+
+/// An index of pods by node, owner or PDB. Each list is sorted by id, and never empty.
 pub struct PodIndex<K>(QuickMap<K, Vec<Arc<Pod>>>);
 
 impl<K> Default for PodIndex<K> {
@@ -28,7 +29,7 @@ impl<K: Eq + Hash + Clone> PodIndex<K> {
         self.0.keys()
     }
 
-    /// In place of any earlier version of the pod.
+    /// Inserts the pod, replacing any earlier version of it.
     pub fn put(&mut self, key: &K, pod: &Arc<Pod>) {
         let pods = self.0.entry(key.clone()).or_default();
         match pods.binary_search_by(|other| other.id.cmp(&pod.id)) {

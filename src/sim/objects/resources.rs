@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::json::{entries, fingerprint, items, milli};
 
-/// In thousandths.
+/// Quantities of CPU, memory, pods and extended resources, in thousandths.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Resources {
     pub cpu: i64,
@@ -70,7 +70,7 @@ impl Resources {
         *place = milli(amount).unwrap_or_default().clamp(0, MOST);
     }
 
-    /// A pod that asks for none of something fits even where it is overdrawn.
+    /// Whether `wanted` fits. A request of zero fits even where the resource is overcommitted.
     pub fn holds(&self, wanted: &Self) -> bool {
         let covers = |there: i64, wanted: i64| wanted <= there || wanted == 0;
         covers(self.cpu, wanted.cpu)
@@ -83,7 +83,7 @@ impl Resources {
         self.combine(other, i64::max);
     }
 
-    /// How many extended resources there are some of.
+    /// How many other resources, such as GPUs, have a quantity above zero.
     pub fn variety(&self) -> usize {
         self.others.iter().filter(|(_, amount)| *amount > 0).count()
     }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::json::{entries, items, text};
 
-/// Requirements that must all hold. An empty one matches everything.
+/// A label or field selector: requirements that must all match. An empty one matches everything.
 #[derive(Clone, Debug, Default)]
 pub struct Selector(Vec<Requirement>);
 
@@ -133,6 +133,7 @@ impl Requirement {
     }
 }
 
+/// A Kubernetes node taint.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Taint {
     pub key: String,

@@ -2,18 +2,22 @@
 
 use std::sync::Arc;
 
+use ekslift_model::Minor;
 use serde_json::Value;
 
-use super::*;
-use crate::model::Minor;
-use crate::sim::placement::Ledger;
+use super::json::{fingerprint, is_true, items, text};
+use super::object::id_of;
+use super::{Id, Object, PodConstraints, PodSpecDigest, Resources, Selector, Taint, keys};
+use crate::Kind;
+use crate::placement::Ledger;
 
 views_of_objects!(Node, Pod, Workload, Pdb);
 
-/// A Deployment, DaemonSet or StatefulSet. Any other controller, of which no object is kept, has `Kind::Pod`
-/// and the id `namespace/Kind/name`.
+/// The kind and id of a pod's controller. A controller other than a Deployment, DaemonSet or StatefulSet is not stored,
+/// and has `Kind::Pod` and the id `namespace/Kind/name`.
 pub type Owner = (Kind, Id);
 
+/// A typed view of a Kubernetes Node.
 #[derive(Debug)]
 pub struct Node {
     object: Arc<Object>,
@@ -23,7 +27,7 @@ pub struct Node {
     pub taints: Vec<Taint>,
     pub zone: Id,
     pub allocatable: Resources,
-    /// The claim that owns it, once Karpenter has registered it.
+    /// The NodeClaim that owns it, once Karpenter has registered it.
     pub claim: Option<Id>,
     pub do_not_disrupt: bool,
 }
@@ -59,6 +63,7 @@ impl Node {
     }
 }
 
+/// A typed view of a Kubernetes Pod.
 #[derive(Clone, Debug)]
 pub struct Pod {
     object: Arc<Object>,
@@ -67,10 +72,10 @@ pub struct Pod {
     pub owner: Option<Owner>,
     /// Which template of its owner it was made from.
     pub revision: String,
-    pub needs: Arc<Needs>,
+    pub needs: Arc<PodConstraints>,
     pub running: bool,
     pub ready: bool,
-    /// It has succeeded or failed, and holds no room.
+    /// It has succeeded or failed, and takes up no resources.
     pub finished: bool,
     /// It belongs to its node: a DaemonSet's pod, or a static one.
     pub daemon: bool,
@@ -97,7 +102,8 @@ impl Pod {
         let daemon =
             matches!(owner, Some((Kind::DaemonSet, _))) || reference.is_some_and(|it| it["kind"] == "Node");
         let before = before.filter(|before| before.uid() == object.uid() && before.labels() == labels);
-        let sketch = || Sketch::of(object.namespace(), labels, object.spec(), daemon && !node.is_empty());
+        let sketch =
+            || PodSpecDigest::of(object.namespace(), labels, object.spec(), daemon && !node.is_empty());
         Self {
             node: node.into(),
             daemon,
@@ -142,6 +148,7 @@ fn owner_of(pod: &Object, reference: &Value) -> Option<Owner> {
     })
 }
 
+/// A typed view of a Deployment, DaemonSet or StatefulSet.
 #[derive(Debug)]
 pub struct Workload {
     object: Arc<Object>,
@@ -149,7 +156,7 @@ pub struct Workload {
     pub replicas: usize,
     /// A hash of the pod template.
     pub revision: String,
-    pub needs: Arc<Needs>,
+    pub needs: Arc<PodConstraints>,
     /// As it was first seen, and the hash of that template.
     first: Arc<Object>,
     pub first_revision: String,
@@ -168,7 +175,7 @@ impl Workload {
             Some(before) => (before.revision.clone(), before.needs.clone()),
             None => (
                 format!("{:010x}", fingerprint(&template.to_string()) >> 24),
-                Arc::new(Sketch::of(object.namespace(), labels, &template["spec"], false).read()),
+                Arc::new(PodSpecDigest::of(object.namespace(), labels, &template["spec"], false).read()),
             ),
         };
         Self {
@@ -187,12 +194,14 @@ impl Workload {
         &self.first.spec()["template"]
     }
 
-    /// Whether pods of this revision are up to date. Those that it came with are, whoever hashed their template.
+    /// Whether pods of this revision are up to date. Until the template is edited all are, because pods from a snapshot
+    /// have a real controller's hash.
     pub fn is_at(&self, revision: &str) -> bool {
         !self.edited || revision == self.revision
     }
 }
 
+/// A typed view of a PodDisruptionBudget.
 #[derive(Debug)]
 pub struct Pdb {
     object: Arc<Object>,
@@ -225,7 +234,7 @@ impl Pdb {
     }
 
     /// Whether the API server lets this unready pod go without using an allowance.
-    pub fn waves_through(&self, pod: &Pod) -> bool {
+    pub fn allows_unready_eviction(&self, pod: &Pod) -> bool {
         !pod.ready && (self.always_allows_unhealthy || self.healthy_enough)
     }
 }

@@ -1,9 +1,12 @@
 //! The changes that actors ask of an API server, built in or real.
-
 use serde_json::{Value, json};
 
-use super::{Id, Kind, Node, Object, Taint, id_of, text};
+use super::json::text;
+use super::object::id_of;
+use super::{Id, Node, Object, Taint, json};
+use crate::Kind;
 
+/// A change to one object that an actor asks the API server to make.
 #[derive(Clone, Debug)]
 pub struct Write {
     pub kind: Kind,
@@ -11,6 +14,7 @@ pub struct Write {
     pub verb: Verb,
 }
 
+/// The operation of a `Write`, with its body.
 #[derive(Clone, Debug)]
 pub enum Verb {
     /// The whole object.
@@ -23,7 +27,7 @@ pub enum Verb {
     /// With a grace period of 0, as a kubelet does once a pod has stopped.
     DeleteNow,
     Evict,
-    /// A pod, to this node.
+    /// Binds a pod to this node.
     Bind(Id),
 }
 
@@ -40,7 +44,8 @@ impl Write {
         Self { kind: object.kind, id: object.id.clone(), verb }
     }
 
-    /// A patch that holds only if the object is still as it was seen. Lists need this: they are replaced whole.
+    /// A patch that applies only if the object is unchanged. Lists need this, because a merge patch replaces them
+    /// whole.
     pub fn if_unchanged(object: &Object, mut patch: Value) -> Self {
         patch["metadata"]["resourceVersion"] = object.version.to_string().into();
         Self::to(object, Verb::Patch(patch))
@@ -48,7 +53,7 @@ impl Write {
 
     /// Drops the node's taints with the key `without` and adds `with`, along with the rest of `patch`.
     pub fn retaint(node: &Node, without: &str, with: &[Taint], mut patch: Value) -> Self {
-        let kept = super::items(&node.spec()["taints"]).iter().filter(|taint| text(&taint["key"]) != without);
+        let kept = json::items(&node.spec()["taints"]).iter().filter(|taint| text(&taint["key"]) != without);
         let taints: Vec<_> = kept.cloned().chain(with.iter().map(Taint::to_json)).collect();
         patch["spec"]["taints"] = if taints.is_empty() { Value::Null } else { Value::Array(taints) };
         Self::if_unchanged(node, patch)

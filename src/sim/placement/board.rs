@@ -1,39 +1,41 @@
-//! The nodes as one turn sees them, with the moves and launches that it is thinking of.
+//! A scratch view of the nodes for one scheduling pass, with tentative pod moves and node launches.
 
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use ekslift_model::QuickMap;
 use serde_json::Value;
 
+use super::Profile;
 use super::cohorts::Cohort;
-use super::ledger::Profile;
-use crate::model::QuickMap;
-use crate::sim::objects::{Kind, Needs, Node, Objects, Pod, Port, Resources, Taint, keys};
+use crate::Kind;
+use crate::objects::{Node, Objects, Pod, PodConstraints, Port, Resources, Taint, keys};
 
-/// Who is asking, since the two differ in small ways.
+/// The component that is placing pods. The rules of kube-scheduler and Karpenter differ in small ways.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Judge {
     Scheduler,
     Karpenter,
 }
 
+/// A scratch view of the nodes for one scheduling pass, on which pods can be placed tentatively.
 pub struct Board<'a> {
     pub(super) objects: &'a Objects,
     pub(super) judge: Judge,
     pub hosts: Vec<Host<'a>>,
-    /// Each with how many open hosts have it, or could. All are added before the first `Fit` is made.
+    /// Each profile, with how many open hosts have it or could. All are added before the first `Fit` is made.
     pub(super) profiles: Vec<(&'a Profile, usize)>,
     /// For each cohort, the hosts that it has gained or lost a pod on.
     moves: QuickMap<u64, Vec<(usize, i64)>>,
-    /// By `Needs::node_key`.
+    /// By `PodConstraints::node_key`.
     verdicts: RefCell<QuickMap<u64, Verdicts>>,
     /// By label: for each of its values, the profiles that have it.
     domains: RefCell<QuickMap<&'a str, Rc<[Vec<usize>]>>>,
 }
 
-/// A node, or one that is to come.
+/// An existing or planned node on a `Board`, with its free resources and the host ports in use.
 pub struct Host<'a> {
     pub node: Option<&'a Node>,
     profile: Option<usize>,
@@ -42,33 +44,34 @@ pub struct Host<'a> {
     pub ports: Cow<'a, [Port]>,
 }
 
-/// A host, as it is or as it could be. One that is not on the board yet has the next number.
+/// A place for a pod: the indexes of a host and of the profile that it has or could have. A host that is not on the
+/// board yet has the next free index.
 #[derive(Clone, Copy)]
 pub struct Site {
     pub host: usize,
     pub profile: usize,
 }
 
-/// The nodes that share a value of some label.
+/// A topology domain: the nodes that share a value of some label.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Domain<'a> {
     Host(usize),
     Labelled(&'a str),
 }
 
-/// What a node's labels and taints are to a pod.
+/// The result of matching a node's labels and taints against a pod's selectors and tolerations.
 #[derive(Clone, Copy)]
 pub(super) struct Verdict {
     pub selected: bool,
     pub tolerated: bool,
-    /// By a `PreferNoSchedule` taint.
+    /// The node has a `PreferNoSchedule` taint that the pod does not tolerate.
     pub discouraged: bool,
     /// The weights of the preferred terms that it meets, and whether the heaviest is one of them.
     pub preference: i32,
     pub favourite: bool,
 }
 
-/// By profile, as far as they have been reached.
+/// A lazily filled cache of one pod's `Verdict` for each profile.
 pub(super) type Verdicts = Rc<[Cell<Option<Verdict>>]>;
 
 impl<'a> Board<'a> {
@@ -95,13 +98,13 @@ impl<'a> Board<'a> {
         self.objects.ledger.seat_of(node)
     }
 
-    /// `None` unless it takes pods.
+    /// The host's site, or `None` if the host is closed to new pods.
     pub fn site(&self, host: usize) -> Option<Site> {
         let Host { profile, open, .. } = &self.hosts[host];
-        Some(Site { host, profile: profile.filter(|_| *open)? })
+        if *open { profile.map(|profile| Site { host, profile }) } else { None }
     }
 
-    /// It takes no more pods, but those that it has still count.
+    /// Closes a host to new pods. The pods that it has still count.
     pub fn close(&mut self, host: usize) {
         if let Some(site) = self.site(host) {
             self.hosts[host].open = false;
@@ -109,7 +112,7 @@ impl<'a> Board<'a> {
         }
     }
 
-    /// Returns its number.
+    /// Returns the new profile's index.
     pub fn add_profile(&mut self, profile: &'a Profile) -> usize {
         self.profiles.push((profile, 1));
         self.profiles.len() - 1
@@ -126,14 +129,14 @@ impl<'a> Board<'a> {
         host
     }
 
-    /// From here on the pod no longer counts where it is.
+    /// Tentatively takes a pod off its node, so that affinity and spread rules no longer count it there.
     pub fn lift(&mut self, pod: &Pod) {
         if let Some(host) = self.host_of(&pod.node) {
             self.moves.entry(pod.needs.key).or_default().push((host, -1));
         }
     }
 
-    pub fn put(&mut self, needs: &Needs, host: usize) {
+    pub fn put(&mut self, needs: &PodConstraints, host: usize) {
         self.moves.entry(needs.key).or_default().push((host, 1));
         let host = &mut self.hosts[host];
         *host.free.to_mut() -= &needs.resources;
@@ -142,7 +145,7 @@ impl<'a> Board<'a> {
         }
     }
 
-    /// How many of its pods are at each site. A site may come more than once, and with a negative count.
+    /// Visits each site with the cohort's pod count there. A site may come more than once, and with a negative count.
     pub(super) fn whereabouts(&self, cohort: &Cohort, terminating: bool, mut visit: impl FnMut(Site, i64)) {
         let bound = cohort.bound.iter();
         let bound =
@@ -188,23 +191,23 @@ impl<'a> Board<'a> {
         self.domains.borrow_mut().entry(key).or_insert_with(group).clone()
     }
 
-    /// `None` for a pod that has to look at each node for itself.
-    pub(super) fn verdicts(&self, needs: &Needs) -> Option<Verdicts> {
+    /// The cached verdicts for such a pod. `None` if it selects nodes by name, since a profile has no name.
+    pub(super) fn verdicts(&self, needs: &PodConstraints) -> Option<Verdicts> {
         let blank = || vec![Cell::new(None); self.profiles.len()].into();
         (!needs.names_nodes())
             .then(|| self.verdicts.borrow_mut().entry(needs.node_key).or_insert_with(blank).clone())
     }
 
-    pub(super) fn verdict(&self, needs: &Needs, site: Site) -> Verdict {
+    pub(super) fn verdict(&self, needs: &PodConstraints, site: Site) -> Verdict {
         let (profile, value_of) = (self.profiles[site.profile].0, |key: &str| self.value_of(site, key));
-        let unborne =
+        let has_untolerated =
             |soft| profile.taints.iter().any(|taint| taint.is_soft() == soft && !needs.tolerates(taint));
         let met = needs.preferred_nodes.iter().filter(|(_, term)| term.matches_with(value_of));
         Verdict {
             selected: needs.nodes.matches_with(value_of),
-            tolerated: !unborne(false)
+            tolerated: !has_untolerated(false)
                 && (!profile.cordoned || needs.tolerates(&Taint::new(keys::UNSCHEDULABLE, "NoSchedule"))),
-            discouraged: unborne(true),
+            discouraged: has_untolerated(true),
             preference: met.map(|(weight, _)| *weight as i32).sum(),
             favourite: needs.preferred_nodes.first().is_none_or(|(_, term)| term.matches_with(value_of)),
         }

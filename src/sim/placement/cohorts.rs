@@ -1,18 +1,21 @@
-//! Pods that are alike, and the way from a label selector to them.
+//! Groups of pods with the same scheduling constraints, indexed by label.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::model::QuickMap;
-use crate::sim::objects::{Effect, Needs, Pod, Selector, entries, fingerprint, text};
+use ekslift_model::QuickMap;
 
+use crate::objects::{Effect, Pod, PodConstraints, Selector, entries, fingerprint, text};
+
+/// A group of pods with the same `PodConstraints`, and the nodes that they are bound to.
 pub struct Cohort {
-    pub needs: Arc<Needs>,
-    /// By seat.
+    pub needs: Arc<PodConstraints>,
+    /// The pods on each node, keyed by the index of the node's `NodeSlot`.
     pub bound: BTreeMap<usize, Headcount>,
     pods: usize,
 }
 
+/// The number of a cohort's pods on one node.
 #[derive(Clone, Copy, Default)]
 pub struct Headcount {
     pub staying: i64,
@@ -25,12 +28,13 @@ impl Headcount {
     }
 }
 
+/// Every `Cohort`, indexed by label so that affinity rules need not scan all pods.
 #[derive(Default)]
 pub struct Cohorts {
     all: QuickMap<u64, Cohort>,
-    /// By each label that they have.
+    /// The cohorts, by each label that they have.
     labelled: Lookup,
-    /// Those with required anti-affinity, by a label that a pod needs in order to be repelled.
+    /// The cohorts with required anti-affinity, by a label that a pod must have to match it.
     repelling: Lookup,
 }
 
@@ -45,11 +49,11 @@ fn label(key: &str, value: &str) -> u64 {
     fingerprint(key).rotate_left(29) ^ fingerprint(value)
 }
 
-fn labels_of(needs: &Needs) -> impl Iterator<Item = u64> {
+fn labels_of(needs: &PodConstraints) -> impl Iterator<Item = u64> {
     entries(&needs.labels).map(|(key, value)| label(key, text(value))).chain([ANY])
 }
 
-fn triggers_of(needs: &Needs) -> Vec<u64> {
+fn triggers_of(needs: &PodConstraints) -> Vec<u64> {
     let repelling = needs.rules.iter().filter(|rule| rule.is_required(Effect::Repels));
     let triggers = |pods: &Selector| match pods.choices().last() {
         Some((key, values)) => values.iter().map(|value| label(key, value)).collect(),
@@ -83,7 +87,7 @@ impl Cohorts {
         self.all.get(&key)
     }
 
-    /// All that the selector matches, and maybe more.
+    /// The cohorts that the selector matches, and maybe more.
     pub fn near(&self, selector: &Selector) -> Vec<&Cohort> {
         let choices = selector.choices();
         let ways =
@@ -92,8 +96,8 @@ impl Cohorts {
         self.gather(shortest.unwrap_or_else(|| self.labelled.under([ANY])))
     }
 
-    /// All whose anti-affinity is about such a pod, and maybe more.
-    pub fn wary_of(&self, needs: &Needs) -> Vec<&Cohort> {
+    /// The cohorts whose required anti-affinity matches such a pod, and maybe more.
+    pub fn wary_of(&self, needs: &PodConstraints) -> Vec<&Cohort> {
         self.gather(self.repelling.under(labels_of(needs)))
     }
 

@@ -5,19 +5,22 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::board::{Board, Judge, Site, Verdict, Verdicts};
+use super::board::{Verdict, Verdicts};
 use super::tally::Tally;
-use crate::sim::objects::{
-    Effect, Kind, Needs, NodeRule, Objects, Pod, PodRule, Port, claims_of, id_of, keys, text,
+use super::{Board, Judge, Site};
+use crate::Kind;
+use crate::objects::{
+    Effect, NodeRule, Objects, Pod, PodConstraints, PodRule, Port, claims_of, id_of, keys, text,
 };
 
-/// Good for a run of like pods, as long as it is told where each goes and nothing else moves.
+/// The scheduling filter and score for one pod. It can be reused for a run of like pods, as long as each is placed
+/// through it and nothing else moves.
 pub struct Fit<'a> {
-    pub needs: &'a Needs,
+    pub needs: &'a PodConstraints,
     /// Karpenter first tries to meet each preference as if it were required.
-    pub insists: bool,
-    /// Whether a `PreferNoSchedule` taint shuts it out.
-    pub shy: bool,
+    pub requires_preferences: bool,
+    /// Whether to treat a `PreferNoSchedule` taint as a hard rule.
+    pub avoids_soft_taints: bool,
     verdicts: Option<Verdicts>,
     volumes: Vec<NodeRule>,
     tallies: Vec<Tally<'a>>,
@@ -31,8 +34,8 @@ impl<'a> Fit<'a> {
         volumes.retain(|rule| board.judge == Judge::Scheduler || !rule.names_nodes);
         let mut fit = Self {
             needs,
-            insists: false,
-            shy: false,
+            requires_preferences: false,
+            avoids_soft_taints: false,
             verdicts: board.verdicts(needs),
             volumes,
             tallies: Vec::new(),
@@ -42,7 +45,7 @@ impl<'a> Fit<'a> {
         fit
     }
 
-    /// Every hard rule.
+    /// Whether the site meets all of the pod's hard constraints.
     pub fn admits(&self, board: &Board<'a>, site: Site) -> bool {
         self.has_room(board, site)
             && self.suits(board, site)
@@ -53,21 +56,22 @@ impl<'a> Fit<'a> {
         board.hosts[site.host].free.holds(&self.needs.resources)
     }
 
-    /// The node's labels and taints.
+    /// Whether the node's labels and taints allow the pod.
     pub fn suits(&self, board: &Board<'a>, site: Site) -> bool {
         let verdict = self.verdict(board, site);
         verdict.selected
             && verdict.tolerated
-            && !(self.shy && verdict.discouraged)
-            && (verdict.favourite || !self.insists)
+            && !(self.avoids_soft_taints && verdict.discouraged)
+            && (verdict.favourite || !self.requires_preferences)
     }
 
-    /// Its ports, its volumes and its neighbours.
+    /// Whether the pod's host ports, volumes, affinities and spreads allow this site.
     pub fn agrees(&self, board: &Board<'a>, site: Site, taken: &[Port]) -> bool {
         let is_met = |tally: &Tally<'a>| {
-            (tally.weight.is_some() && !self.insists) || tally.allows(board.domain(site, tally.key))
+            (tally.weight.is_some() && !self.requires_preferences)
+                || tally.allows(board.domain(site, tally.key))
         };
-        // Drivers have their own names for the zone, which a node gets only once its driver runs.
+        // CSI drivers have their own zone labels, which a node gets only once the driver runs, so use the standard one.
         let value_of =
             |key: &str| board.value_of(site, if key.ends_with("/zone") { keys::ZONE } else { key });
         !self.clashes_with(taken)
@@ -134,13 +138,14 @@ impl<'a> Fit<'a> {
 
     fn tally(&self, board: &Board<'a>, rule: &'a PodRule) -> Tally<'a> {
         let needs = self.needs;
-        let selects = |rule: &PodRule, other: &Needs| {
+        let selects = |rule: &PodRule, other: &PodConstraints| {
             rule.selects(&needs.namespace, other, |name| board.labels_of_namespace(name))
         };
         // To the scheduler, a neighbour has to meet all the required terms at once.
         let is_joint = board.judge == Judge::Scheduler && rule.is_required(Effect::Attracts);
         let joint = || needs.rules.iter().filter(move |rule| is_joint && rule.is_required(Effect::Attracts));
-        let is_about = |other: &Needs| selects(rule, other) && joint().all(|rule| selects(rule, other));
+        let is_about =
+            |other: &PodConstraints| selects(rule, other) && joint().all(|rule| selects(rule, other));
 
         let mut tally = Tally::new(&rule.key, rule.effect, rule.weight);
         tally.counts_self = is_about(needs);
@@ -160,7 +165,7 @@ impl<'a> Fit<'a> {
         tally
     }
 
-    /// A spread leaves out some nodes. By default a tainted or cordoned one is not among them.
+    /// Whether a node counts toward a topology spread. By default, tainted and cordoned nodes do count.
     fn takes_part(&self, board: &Board<'a>, rule: &PodRule, site: Site) -> bool {
         let Effect::Spreads { heeds_selector, heeds_taints, .. } = rule.effect else { return true };
         let verdict = self.verdict(board, site);
@@ -178,7 +183,7 @@ impl<'a> Fit<'a> {
         let takes_part =
             |profile: usize| self.takes_part(board, rule, Site { host: board.hosts.len(), profile });
         match (rule.key == keys::HOSTNAME, board.judge) {
-            // It could always launch one more.
+            // Karpenter could always launch one more node.
             (true, Judge::Karpenter) => usize::MAX,
             _ if self.verdicts.is_none() => {
                 let sites = (0..board.hosts.len()).filter_map(|host| board.site(host));
@@ -201,7 +206,7 @@ impl<'a> Fit<'a> {
 }
 
 /// Where other pods' anti-affinity keeps such a pod out.
-fn repulsions<'a>(board: &Board<'a>, needs: &Needs) -> Vec<Tally<'a>> {
+fn repulsions<'a>(board: &Board<'a>, needs: &PodConstraints) -> Vec<Tally<'a>> {
     let (objects, mut by_key) = (board.objects, BTreeMap::new());
     for cohort in objects.ledger.cohorts.wary_of(needs).into_iter().filter(|it| it.needs.key != needs.key) {
         for rule in cohort.needs.rules.iter().filter(|rule| rule.is_required(Effect::Repels)) {
@@ -216,7 +221,7 @@ fn repulsions<'a>(board: &Board<'a>, needs: &Needs) -> Vec<Tally<'a>> {
     by_key.into_values().collect()
 }
 
-/// Where its volumes can be reached from. A claim that is not bound yet gets a volume wherever the pod goes.
+/// The node affinity of each of the pod's volumes. An unbound PersistentVolumeClaim adds no constraint.
 fn volume_rules(pod: &Pod, objects: &Objects) -> Vec<NodeRule> {
     let rule = |claim: &str| {
         let claim = objects.get(Kind::VolumeClaim, &id_of(pod.namespace(), claim))?;

@@ -1,36 +1,37 @@
-//! What is where, kept up to date as objects change.
+//! Which pods are on which nodes and what room is left, kept up to date as objects change.
 
 use std::sync::Arc;
 
+use ekslift_model::QuickMap;
 use serde_json::Value;
 
 use super::cohorts::Cohorts;
-use super::rosters::Rosters;
+use super::owner_pods::PodsByOwner;
 use super::shapes::Shapes;
-use crate::model::QuickMap;
-use crate::sim::objects::{
-    Id, Needs, Node, Pod, Port, Resources, Sketch, Taint, digest, entries, fingerprint, keys,
+use crate::objects::{
+    Id, Node, Pod, PodConstraints, PodSpecDigest, Port, Resources, Taint, digest, entries, fingerprint, keys,
 };
 
+/// The scheduling index: each node's free resources, each owner's pods, and the instance types seen.
 #[derive(Default)]
 pub struct Ledger {
-    pub(super) seats: Vec<Seat>,
+    pub(super) seats: Vec<NodeSlot>,
     seat_of: QuickMap<Id, usize>,
     vacant: Vec<usize>,
-    /// Each with how many nodes have it now.
+    /// Each profile, with how many nodes have it now.
     pub(super) profiles: Vec<(Profile, usize)>,
     profile_of: QuickMap<u64, usize>,
     pub(super) cohorts: Cohorts,
-    pub rosters: Rosters,
+    pub by_owner: PodsByOwner,
     pub shapes: Shapes,
     /// Counts the changes that could let a pod in where it was refused.
     pub openings: u64,
 }
 
-/// A node, or the name of one that pods are bound to.
+/// The ledger's entry for a node, or for a node name that pods are bound to but that has no Node.
 #[derive(Default)]
-pub(super) struct Seat {
-    /// With its profile.
+pub(super) struct NodeSlot {
+    /// The Node, and the index of its profile.
     pub node: Option<(Arc<Node>, usize)>,
     pub free: Resources,
     pub ports: Vec<Port>,
@@ -39,7 +40,7 @@ pub(super) struct Seat {
     hash_of_movers: u64,
 }
 
-/// All that a pod's selectors and tolerations can see of a node, but for its name.
+/// A node's labels, taints and cordon, without its name. Nodes that differ only in name share one.
 #[derive(Default)]
 pub struct Profile {
     pub labels: Value,
@@ -48,22 +49,22 @@ pub struct Profile {
 }
 
 impl Ledger {
-    /// Those of the pods that are like it, if there are any.
-    pub fn needs_of(&self, sketch: Sketch) -> Arc<Needs> {
+    /// Reuses the `PodConstraints` of a pod with the same constraints, or else parses the sketch.
+    pub fn needs_of(&self, sketch: PodSpecDigest) -> Arc<PodConstraints> {
         self.cohorts.get(sketch.key).map_or_else(|| Arc::new(sketch.read()), |cohort| cohort.needs.clone())
     }
 
-    /// How many of its pods would need another node.
+    /// How many of the node's pods a drain would have to move.
     pub fn movers_on(&self, node: &str) -> usize {
         self.seat_of(node).map_or(0, |seat| self.seats[seat].movers)
     }
 
-    /// Of those pods' names.
+    /// A hash of the names of the pods that a drain would have to move.
     pub fn hash_of_movers(&self, node: &str) -> u64 {
         self.seat_of(node).map_or(0, |seat| self.seats[seat].hash_of_movers)
     }
 
-    /// Of the nodes that there are now.
+    /// The profiles of the nodes that exist now.
     pub fn profiles(&self) -> impl Iterator<Item = &Profile> {
         self.profiles.iter().filter(|(_, nodes)| *nodes > 0).map(|(profile, _)| profile)
     }
@@ -90,26 +91,26 @@ impl Ledger {
             .is_some_and(|(old, new)| old.1 == new.1 && old.0.allocatable == new.0.allocatable);
         if !is_same {
             self.openings += 1;
-            self.rosters.follow_node(id, new.as_ref().map(|(node, _)| &**node));
+            self.by_owner.follow_node(id, new.as_ref().map(|(node, _)| &**node));
         }
         self.leave_if_empty(id, index);
     }
 
-    /// `node` is the one that it is bound to.
+    /// Updates the ledger for a changed pod. `node` is the node that the pod is bound to.
     pub fn follow_pod(&mut self, old: Option<&Arc<Pod>>, new: Option<&Arc<Pod>>, node: Option<&Node>) {
-        self.rosters.follow_pod(old, new, node);
+        self.by_owner.follow_pod(old, new, node);
         let [old, new] = [old, new].map(|pod| pod.filter(|pod| !pod.finished));
         let is_same = |(old, new): (&Arc<Pod>, &Arc<Pod>)| {
             (&old.node, old.needs.key, old.deleting, old.daemon)
                 == (&new.node, new.needs.key, new.deleting, new.daemon)
         };
         if !old.zip(new).is_some_and(is_same) {
-            new.into_iter().for_each(|pod| self.enter(pod));
-            old.into_iter().for_each(|pod| self.strike(pod));
+            new.into_iter().for_each(|pod| self.add_pod(pod));
+            old.into_iter().for_each(|pod| self.remove_pod(pod));
         }
     }
 
-    fn enter(&mut self, pod: &Pod) {
+    fn add_pod(&mut self, pod: &Pod) {
         let index = (!pod.node.is_empty()).then(|| self.take_seat(&pod.node));
         self.cohorts.add(pod, index);
         let Some(index) = index else { return };
@@ -124,7 +125,7 @@ impl Ledger {
         self.openings += 1;
     }
 
-    fn strike(&mut self, pod: &Pod) {
+    fn remove_pod(&mut self, pod: &Pod) {
         let index = self.seat_of(&pod.node);
         self.cohorts.remove(pod, index);
         let Some(index) = index else { return };
@@ -147,7 +148,7 @@ impl Ledger {
     fn take_seat(&mut self, node: &Id) -> usize {
         *self.seat_of.entry(node.clone()).or_insert_with(|| {
             self.vacant.pop().unwrap_or_else(|| {
-                self.seats.push(Seat::default());
+                self.seats.push(NodeSlot::default());
                 self.seats.len() - 1
             })
         })
@@ -155,7 +156,7 @@ impl Ledger {
 
     fn leave_if_empty(&mut self, node: &Id, index: usize) {
         if self.seats[index].pods == 0 && self.seats[index].node.is_none() {
-            self.seats[index] = Seat::default();
+            self.seats[index] = NodeSlot::default();
             self.seat_of.remove(node);
             self.vacant.push(index);
         }

@@ -3,17 +3,17 @@
 //! | Part | Lasts | Job |
 //! |---|---|---|
 //! | `Ledger` | as long as the objects | Each node's room, each owner's pods, and the sizes of instance seen |
-//! | `Board` | one turn | The ledger, with the moves and launches that are being thought of |
+//! | `Board` | one turn | The ledger, with tentative pod moves and node launches |
 //! | `Fit` | one run of like pods | Whether, and how well, such a pod goes on a host |
 //!
-//! Nodes that differ only in name share a `Profile`, and pods that are alike share their `Needs`, so most
+//! Nodes that differ only in name share a `Profile`, and pods that are alike share their `PodConstraints`, so most
 //! questions are answered once for many.
 
 mod board;
 mod cohorts;
 mod fit;
 mod ledger;
-mod rosters;
+mod owner_pods;
 mod shapes;
 mod tally;
 
@@ -21,7 +21,7 @@ pub use self::board::{Board, Judge, Site};
 pub use self::fit::Fit;
 pub use self::ledger::{Ledger, Profile};
 pub use self::shapes::{Shape, describes_instance};
-use super::objects::Pod;
+use crate::objects::Pod;
 
 /// Whether one `Fit` serves both.
 pub fn are_alike(one: &Pod, other: &Pod) -> bool {

@@ -5,27 +5,29 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::sim::objects::{Node, Resources, entries, keys, text};
+use crate::objects::{Node, Resources, entries, keys, text};
 
+/// An instance type as its nodes report it: its labels, capacity and allocatable resources.
 pub struct Shape {
-    /// Those that come with the instance type.
+    /// The labels that the instance type determines.
     pub labels: Value,
     /// As a node's status has them.
     pub capacity: Value,
     pub allocatable: Value,
-    /// The same two, read.
+    /// `capacity` and `allocatable`, parsed.
     pub size: Resources,
     pub room: Resources,
 }
 
+/// The instance types and zones learnt from the nodes seen so far.
 #[derive(Default)]
 pub struct Shapes {
-    /// By pool or node group, whose kubelet settings decide what is allocatable, and then by instance type.
+    /// By NodePool or node group, whose kubelet settings decide what is allocatable, and then by instance type.
     by_home: BTreeMap<String, BTreeMap<String, Arc<Shape>>>,
-    /// With the labels that come with each.
+    /// Each zone seen, with its topology labels.
     pub zones: BTreeMap<String, Value>,
-    /// Counts what has been learnt.
-    pub lessons: u64,
+    /// Counts the changes here, so that cached offers can be invalidated.
+    pub change_count: u64,
 }
 
 /// Whether the instance type decides this label.
@@ -47,7 +49,7 @@ fn only(labels: &Value, wanted: fn(&str) -> bool) -> Value {
 }
 
 impl Shapes {
-    /// That of a node with these labels.
+    /// The shape of a node with these labels.
     pub fn of(&self, labels: &Value) -> Arc<Shape> {
         let (name, home) = (text(&labels[keys::INSTANCE_TYPE]), self.by_home.get(home_of(labels)));
         let known = match name {
@@ -57,7 +59,7 @@ impl Shapes {
         known.cloned().unwrap_or_else(|| Arc::new(Shape::guess(name)))
     }
 
-    /// Each instance type once, with whether the pool has had it. Those that it has had come first.
+    /// Each instance type once, with whether the NodePool has run it. The types that it has run come first.
     pub fn for_pool(&self, pool: &str) -> Vec<(&Arc<Shape>, bool)> {
         let own = self.by_home.get(pool);
         let is_new = |name: &String| !name.is_empty() && own.is_none_or(|own| !own.contains_key(name));
@@ -74,7 +76,7 @@ impl Shapes {
         }
         if !node.zone.is_empty() && !self.zones.contains_key(&*node.zone) {
             self.zones.insert(node.zone.to_string(), only(labels, describes_zone));
-            self.lessons += 1;
+            self.change_count += 1;
         }
         let shapes = self.by_home.entry(home_of(labels).into()).or_default();
         let name = text(&labels[keys::INSTANCE_TYPE]);
@@ -84,7 +86,7 @@ impl Shapes {
             let capacity = node.status().get("capacity").unwrap_or(allocatable);
             let shape = Shape::new(only(labels, describes_instance), capacity.clone(), allocatable.clone());
             shapes.insert(name.into(), Arc::new(shape));
-            self.lessons += 1;
+            self.change_count += 1;
         }
     }
 }

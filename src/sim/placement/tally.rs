@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 
 use super::board::Domain;
-use crate::sim::objects::Effect;
+use crate::objects::Effect;
 
+/// The count of matching pods in each topology domain, for one affinity or spread rule.
 pub(super) struct Tally<'a> {
     pub key: &'a str,
     pub effect: Effect,
     /// `None` for a rule that is required.
     pub weight: Option<i64>,
-    /// The rule is about the pod that has it, too.
+    /// The rule also matches the pod that is being placed.
     pub counts_self: bool,
     /// For a spread: how many domains take part.
     pub domains: usize,
@@ -34,7 +35,7 @@ impl<'a> Tally<'a> {
         }
     }
 
-    /// Call it after adding.
+    /// Recomputes `floor`. Call it after `add`.
     pub fn settle(&mut self) {
         if let Effect::Spreads { min_domains, .. } = self.effect {
             let is_everywhere = self.counts.len() >= self.domains && self.domains >= min_domains;

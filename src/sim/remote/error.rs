@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+/// An error from setting up the simulator on a real API server.
 #[derive(Debug, thiserror::Error)]
 pub enum RemoteError {
     #[error(
@@ -35,7 +36,7 @@ pub enum RemoteError {
     NeverUp(String),
 }
 
-/// One request to the API server failed.
+/// An error from one request to the real API server.
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
     #[error("{message} (HTTP {code})")]

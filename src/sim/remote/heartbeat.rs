@@ -1,4 +1,4 @@
-//! The kubelets' Leases. Without them the real node controller gives every node up within a minute.
+//! Renews the kubelets' Leases. Without them the real node controller marks every node unreachable within a minute.
 
 use std::time::Duration;
 
@@ -6,11 +6,12 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::Remote;
-use crate::sim::engine::Engine;
-use crate::sim::objects::{Kind, Node, Objects, Verb, Write, id_of};
+use crate::Kind;
+use crate::engine::Engine;
+use crate::objects::{Node, Objects, Verb, Write, id_of};
 
 const NAMESPACE: &str = "kube-node-lease";
-/// In real time at any speed, because the node controller's patience is.
+/// Not scaled by the speed, because the real node controller's grace period is not.
 const RENEWAL: Duration = Duration::from_secs(10);
 
 impl Remote {

@@ -1,34 +1,36 @@
 //! A copy of the real server's objects, in the place where the built-in server keeps its own.
 //!
 //! Only watches write to it, so it never goes back in time. Whoever writes to the server waits here
-//! until the write has come round.
+//! until a watch has delivered the write.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ekslift_model::clock::Clock;
 use futures::{Stream, StreamExt};
 use kube::api::DynamicObject;
 use kube::runtime::watcher::Event;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use crate::clock::Clock;
-use crate::sim::Sim;
-use crate::sim::objects::{Id, Kind, Object, text};
+use crate::objects::{Id, Object, text};
+use crate::{Kind, Sim};
 
 /// Far more changes than can come between a write and its reply.
 const CHANGES_KEPT: usize = 4096;
 /// A watch that is this far behind has broken, and will list again.
 const LONGEST_LAG: Duration = Duration::from_secs(5);
 
+/// A watch cache of the real API server's objects, kept in the simulator's own `Objects`.
 pub struct Mirror {
     sim: Sim,
     clock: Clock,
     progress: watch::Sender<Progress>,
 }
 
+/// The state of the mirror's watches: the versions seen, and the objects that recent changes replaced.
 #[derive(Default)]
 pub struct Progress {
     /// The newest `resourceVersion` seen of each kind.
@@ -61,7 +63,7 @@ impl Mirror {
         self.progress.subscribe()
     }
 
-    /// Waits until it shows the write that the server answered with `reply`.
+    /// Waits until the mirror shows the write that the server answered with `reply`.
     pub async fn catch_up(&self, kind: Kind, id: &str, reply: &Value) {
         let version = text(&reply["metadata"]["resourceVersion"]).parse::<u64>().ok();
         let mut progress = self.subscribe();
@@ -73,7 +75,7 @@ impl Mirror {
         let _ = self.clock.within(LONGEST_LAG, shown).await;
     }
 
-    /// Waits until it shows the pod on a node.
+    /// Waits until the mirror shows the pod on a node.
     pub async fn await_binding(&self, pod: &str) {
         let is_bound = |pod: Arc<Object>| !pod.spec()["nodeName"].is_null();
         let mut progress = self.subscribe();

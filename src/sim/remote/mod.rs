@@ -18,19 +18,19 @@ mod stage;
 use std::path::Path;
 use std::sync::Arc;
 
+use ekslift_model::Minor;
+use ekslift_model::clock::Clock;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 pub use self::error::RemoteError;
 use self::mirror::Mirror;
 use self::server::ApiServer;
-use super::engine::Engine;
-use super::objects::Kind;
-use super::{Fault, Scenario, Sim};
-use crate::clock::Clock;
-use crate::model::Minor;
+use super::{Fault, Kind, Sim};
+use crate::engine::Engine;
+use crate::scenario::Scenario;
 
-/// Clones share one cluster.
+/// A simulated cluster whose Kubernetes side is a real API server. Clones share one cluster.
 #[derive(Clone)]
 pub struct Remote {
     pub sim: Sim,

@@ -1,4 +1,4 @@
-//! The cluster's endpoint: the built-in server's front door, with the real server behind it.
+//! The cluster's endpoint: a proxy to the real API server, with the built-in server's authentication and faults.
 
 use std::io;
 use std::sync::Arc;
@@ -10,17 +10,17 @@ use http_body_util::{BodyExt, BodyStream, StreamBody};
 use serde_json::Value;
 
 use super::Remote;
-use crate::sim::Dropped;
-use crate::sim::builtin::{self, Action, Body, Route};
-use crate::sim::engine::Engine;
-use crate::sim::objects::{Kind, Object};
-use crate::sim::query::{Query, is_from_karpenter};
-use crate::sim::watcher::Deed;
+use crate::builtin::{Action, Route};
+use crate::engine::Engine;
+use crate::objects::Object;
+use crate::query::{Query, is_from_karpenter};
+use crate::watcher::WriteKind;
+use crate::{Body, Dropped, Kind, builtin};
 
 type Reply = Result<http::Response<Body>, Dropped>;
 
 impl Remote {
-    /// As [`Sim::kubernetes`](crate::sim::Sim::kubernetes).
+    /// As [`Sim::kubernetes`](crate::Sim::kubernetes).
     pub async fn kubernetes(self, request: http::Request<Bytes>) -> Reply {
         // A task of its own, so that a write is still judged and logged if its client dies meanwhile.
         tokio::spawn(self.answer(request)).await.unwrap_or(Err(Dropped))
@@ -28,7 +28,8 @@ impl Remote {
 
     async fn answer(self, request: http::Request<Bytes>) -> Reply {
         let (route, name) = Route::of(&request);
-        // The real server has one version for life, and no kubelet to ask for a log.
+        // The simulator answers these itself: the real server never changes version, and has no kubelet to ask for a
+        // log.
         let is_log =
             route.as_ref().is_some_and(|route| (route.kind, route.subresource) == (Kind::Pod, "log"));
         if is_log || request.uri().path().trim_end_matches('/') == "/version" {
@@ -66,13 +67,15 @@ impl Remote {
     }
 
     /// The client has its answer only when the mirror shows the write. The rule watcher goes by the mirror,
-    /// and would otherwise miss a fence that was put up just before a bump.
+    /// and would otherwise miss a fence that was put up just before a control-plane upgrade.
     async fn write(&self, request: &http::Request<Bytes>, route: &Route<'_>) -> Reply {
         let earlier = self.mirror.get(route.kind, &route.id());
         let mut reply = self.server.exchange(forwarded(request)).await.map_err(|_| Dropped)?;
         reply.headers_mut().remove(TRANSFER_ENCODING);
         let body: Value = serde_json::from_slice(request.body()).unwrap_or_default();
-        if let Some(deed) = deed(route, &Query::of(request), &body).filter(|_| reply.status().is_success()) {
+        if reply.status().is_success()
+            && let Some(deed) = deed(route, &Query::of(request), &body)
+        {
             let written: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
             self.mirror.catch_up(route.kind, &route.id(), &written).await;
             if let Some((before, after)) = self.effect(route, earlier, written) {
@@ -117,13 +120,13 @@ fn forwarded(request: &http::Request<Bytes>) -> http::Request<Bytes> {
 }
 
 /// `None` for a dry run.
-fn deed(route: &Route, query: &Query, body: &Value) -> Option<Deed> {
+fn deed(route: &Route, query: &Query, body: &Value) -> Option<WriteKind> {
     Some(match (route.action, route.subresource) {
         _ if builtin::is_dry_run(query, body) => return None,
-        (Action::Create, "") => Deed::Create,
-        (Action::Create, "eviction") => Deed::Evict,
-        (Action::Delete, _) if builtin::is_forced(query, body) => Deed::Force,
-        (Action::Delete, _) => Deed::Delete,
-        _ => Deed::Edit,
+        (Action::Create, "") => WriteKind::Create,
+        (Action::Create, "eviction") => WriteKind::Evict,
+        (Action::Delete, _) if builtin::is_forced(query, body) => WriteKind::Force,
+        (Action::Delete, _) => WriteKind::Delete,
+        _ => WriteKind::Edit,
     })
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use bytes::Bytes;
+use ekslift_model::clock::Clock;
 use futures::{Stream, StreamExt};
 use http::Method;
 use http::header::CONTENT_TYPE;
@@ -16,9 +17,10 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Client, Config};
 use serde_json::{Value, json};
 
-use super::error::{CallError, RemoteError};
-use crate::clock::Clock;
-use crate::sim::objects::{Kind, Verb, Write, text};
+use super::RemoteError;
+use super::error::CallError;
+use crate::Kind;
+use crate::objects::{Verb, Write, text};
 
 const DEADLINE: Duration = Duration::from_secs(20);
 const JSON: &str = "application/json";
@@ -26,6 +28,7 @@ const MERGE_PATCH: &str = "application/merge-patch+json";
 
 type AnyError = Box<dyn Error + Send + Sync>;
 
+/// A client of the real Kubernetes API server, which must be on loopback.
 #[derive(Clone)]
 pub struct ApiServer {
     client: Client,

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use super::Remote;
-use super::error::{CallError, RemoteError};
-use crate::sim::actors::Actor;
-use crate::sim::engine::Engine;
-use crate::sim::objects::{Kind, Objects, Pdb, Taint, Workload, Write, keys};
-use crate::sim::scenario::Timings;
-use crate::sim::seed;
+use super::error::CallError;
+use super::{Remote, RemoteError};
+use crate::actors::Actor;
+use crate::engine::Engine;
+use crate::objects::{Objects, Pdb, Taint, Workload, Write, keys};
+use crate::scenario::Timings;
+use crate::{Kind, seed};
 
-/// How long the same thing may be awaited.
+/// How long set-up waits for any one thing before it fails.
 const PATIENCE: Duration = Duration::from_mins(1);
 
 impl Remote {
@@ -99,7 +99,7 @@ fn runs_on_hosts(workload: &Workload) -> bool {
     workload.needs.tolerates(&Taint::new(keys::CRITICAL_ONLY, "NoSchedule"))
 }
 
-/// Such as `2 of 3`, unless its controller reports it whole.
+/// How many pods are Ready, such as `2 of 3`, or `None` once the controller reports that all are.
 fn shortfall(workload: &Workload) -> Option<String> {
     let count = |name| workload.status()[name].as_u64().unwrap_or_default();
     let (ready, wanted) = match workload.kind {

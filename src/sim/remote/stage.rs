@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use super::Remote;
 use super::error::CallError;
-use crate::sim::actors::{self, Actor};
-use crate::sim::history::Change;
-use crate::sim::objects::{Verb, Write, text};
+use crate::actors::Actor;
+use crate::objects::{Verb, Write, text};
+use crate::{Change, actors};
 
 /// The longest sleep, and so how late the actors may hear of a call to AWS. An idle round costs little.
 const TICK: Duration = Duration::from_millis(20);
-const REST_AFTER_TROUBLE: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 
 impl Remote {
     /// Never ends.
@@ -31,21 +31,21 @@ impl Remote {
         for actor in &mut *cast {
             let writes =
                 self.sim.with(|engine, now| actor.take_turn(&mut engine.world, &engine.cluster.objects, now));
-            let mut troubled = false;
+            let mut failed = false;
             for write in writes {
                 match self.apply(&write).await {
                     Ok(()) => wrote = true,
                     // Somebody else got there first, or a PDB said no.
-                    Err(CallError::Refused { code: 404 | 409 | 429, .. }) => actor.rouse(),
+                    Err(CallError::Refused { code: 404 | 409 | 429, .. }) => actor.force_next_turn(),
                     Err(error) => {
                         tracing::warn!(kind = write.kind.name(), id = &*write.id, %error, "an actor's write failed");
-                        troubled = true;
+                        failed = true;
                     }
                 }
             }
-            if troubled {
-                actor.rouse();
-                self.clock.sleep(REST_AFTER_TROUBLE).await;
+            if failed {
+                actor.force_next_turn();
+                self.clock.sleep(PAUSE_AFTER_ERROR).await;
             }
         }
 

@@ -1,14 +1,15 @@
-//! What AWS has to say beside the cluster itself: room in the subnets, and insights.
+//! The scenario's AWS settings beside the cluster itself: free addresses in the subnets, and insights.
 
 use std::time::Duration;
 
+use ekslift_model::Minor;
 use serde::Deserialize;
 
+use super::Scenario;
 use super::load::require;
-use super::{Scenario, duration};
-use crate::model::Minor;
+use super::pace::duration;
 
-/// A /19. Its free count does not follow the nodes.
+/// One of the cluster's /19 subnets. Its count of free addresses does not change as nodes launch.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SubnetSpec {

@@ -4,7 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::*;
+use ekslift_model::{AddonVersion, Minor, Release};
+
+use super::pace::PlaybookTimings;
+use super::{
+    AddonSpec, Arch, BudgetSpec, ClassSpec, ClusterSpec, HostKind, HostSpec, ImageRelease, Labels, Offer,
+    PdbSpec, PoolSpec, Scenario, Spread, Strategy, Timings, Uses, WorkloadKind, WorkloadSpec,
+};
 
 impl Default for Scenario {
     fn default() -> Self {

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
+use std::io::Read;
 
 use super::{HostKind, Scenario, Strategy, WorkloadSpec};
-use crate::sim::Fault;
-use crate::sim::images::Images;
-use crate::sim::objects::Amount;
+use crate::Fault;
+use crate::amis::Amis;
+use crate::objects::Amount;
 
 const LARGEST_FILE: u64 = 1 << 20;
 const MOST_NODES: usize = 5_000;
@@ -16,6 +17,7 @@ const MOST_WORKLOADS: usize = 20_000;
 /// Each copy repeats its entry's labels and variables.
 const MOST_COPIED_BYTES: usize = 32 << 20;
 
+/// An error from loading a scenario.
 #[derive(Debug, thiserror::Error)]
 pub enum ScenarioError {
     #[error(
@@ -94,7 +96,7 @@ impl Scenario {
     }
 
     /// The first reason why this scenario could not start, if there is one.
-    pub(in crate::sim) fn check(&self) -> Result<(), String> {
+    pub(crate) fn check(&self) -> Result<(), String> {
         if self.twin_of.is_some() {
             return Ok(());
         }
@@ -102,7 +104,7 @@ impl Scenario {
         self.check_names()?;
         self.check_traffic()?;
         self.check_account()?;
-        let (version, images) = (self.cluster.version, Images::new(self));
+        let (version, amis) = (self.cluster.version, Amis::new(self));
         for addon in &self.addons {
             require(self.offer(&addon.name, &addon.version).is_some(), || {
                 format!(
@@ -113,10 +115,10 @@ impl Scenario {
             })?;
         }
         for class in &self.classes {
-            require(class.ami_ids.iter().all(|id| images.by_id(id).is_some()), || {
+            require(class.ami_ids.iter().all(|id| amis.by_id(id).is_some()), || {
                 format!("classes: {} has an id that is not in `custom_images`; add it there", class.name)
             })?;
-            require(!class.ami_ids.is_empty() || !images.by_alias(&class.alias, version).is_empty(), || {
+            require(!class.ami_ids.is_empty() || !amis.by_alias(&class.alias, version).is_empty(), || {
                 format!("classes: {:?} has no image for {version}; add one to `releases`", class.alias)
             })?;
         }

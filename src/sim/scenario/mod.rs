@@ -4,7 +4,7 @@ mod account;
 mod defaults;
 mod load;
 mod nodes;
-mod pace;
+pub(crate) mod pace;
 mod playbook;
 mod traffic;
 mod workloads;
@@ -12,30 +12,35 @@ mod workloads;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use ekslift_model::aws::Partition;
+use ekslift_model::snapshot::Snapshot;
+use ekslift_model::{AddonVersion, Minor, Release};
 use serde::Deserialize;
 
-pub use self::account::*;
+pub use self::account::{InsightSpec, SubnetSpec};
 pub use self::load::ScenarioError;
-pub use self::nodes::*;
-pub(super) use self::pace::duration;
-pub use self::pace::{PlaybookTimings, Timings};
-pub use self::traffic::*;
-pub use self::workloads::*;
-use super::Fault;
-use super::objects::Kind;
-use crate::model::{AddonVersion, Minor, Partition, Release};
+pub use self::nodes::{BudgetSpec, ClassSpec, HostKind, HostSpec, PoolSpec};
+pub use self::pace::Timings;
+use self::pace::{PlaybookTimings, duration};
+pub use self::traffic::{AlarmSpec, AliasSpec, BalancerFault, BalancerSpec, ZoneSpec};
+pub use self::workloads::{
+    DeprecatedCall, LifeSpec, PdbSpec, Spread, Strategy, Uses, WorkloadKind, WorkloadSpec,
+};
+use super::{Fault, Kind};
 
+/// A map of strings, for labels, annotations, tags or environment variables.
 pub type Labels = BTreeMap<String, String>;
 
+/// The description of a simulated cluster: its starting state, its upgrade target, its timings and its faults.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Scenario {
     /// Decides names, page order and which calls a rate of faults hits.
     pub seed: u64,
     pub cluster: ClusterSpec,
-    /// The minor that the playbook asks for. Faults of the "new" images strike those of this minor and later.
+    /// The minor that the playbook asks for. Faults of "new" AMIs apply to this minor and later.
     pub target: Minor,
-    /// The controller's version.
+    /// The Karpenter controller's version.
     pub karpenter: Release,
     /// The simulated controller is off, and somebody runs a real one.
     #[serde(skip)]
@@ -53,7 +58,7 @@ pub struct Scenario {
     pub hosts: Vec<HostSpec>,
     pub workloads: Vec<WorkloadSpec>,
     pub balancers: Vec<BalancerSpec>,
-    /// How many more the account has, which belong to another cluster.
+    /// How many more load balancers the account has, which belong to another cluster.
     pub other_balancers: usize,
     pub zones: Vec<ZoneSpec>,
     pub alarms: Vec<AlarmSpec>,
@@ -67,19 +72,20 @@ pub struct Scenario {
     pub quotas: BTreeMap<String, u32>,
     /// How many On-Demand m5.xlarge the account runs outside the cluster.
     pub other_instances: usize,
-    /// Beside those that follow from the state of the cluster.
+    /// Insights about deprecated APIs, in addition to those derived from the cluster's state.
     pub insights: Vec<InsightSpec>,
     pub timings: Timings,
     pub playbook: PlaybookTimings,
-    /// If not, the playbook has `nodes.surge: false`.
+    /// If false, the playbook has `nodes.surge: false`.
     pub surge: bool,
     pub life: Option<LifeSpec>,
     pub faults: Vec<Fault>,
-    /// Its objects come from here, and not from the lists above. See `Scenario::twin`.
+    /// For a twin, the snapshot that its objects come from, in place of the lists above. See `Scenario::twin`.
     #[serde(skip)]
-    pub twin_of: Option<std::sync::Arc<crate::snapshot::format::Snapshot>>,
+    pub twin_of: Option<std::sync::Arc<Snapshot>>,
 }
 
+/// The EKS cluster's identity, starting version and settings.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClusterSpec {
@@ -96,7 +102,7 @@ pub struct ClusterSpec {
     /// How long the nodes and pods have been up at the start.
     #[serde(with = "duration")]
     pub age: Duration,
-    /// Of the cluster, its add-ons and its node groups.
+    /// The AWS tags of the cluster, its add-ons and its node groups.
     pub tags: Labels,
     /// How long before any call the insights were last refreshed.
     #[serde(with = "duration")]
@@ -115,6 +121,7 @@ pub struct Offer {
     pub schema: Option<serde_json::Value>,
 }
 
+/// An installed EKS add-on: its version and settings.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AddonSpec {
@@ -127,7 +134,7 @@ pub struct AddonSpec {
     pub configuration: Option<String>,
 }
 
-/// One release of an image family, with every architecture and variant.
+/// One release of an AMI family, with every architecture and variant.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ImageRelease {
@@ -136,6 +143,7 @@ pub struct ImageRelease {
     pub minors: Vec<Minor>,
 }
 
+/// An AMI that the account built itself.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CustomImage {
@@ -148,6 +156,7 @@ pub struct CustomImage {
     pub tags: Labels,
 }
 
+/// A node's CPU architecture.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Arch {
@@ -157,7 +166,7 @@ pub enum Arch {
 }
 
 impl Scenario {
-    /// Gives the first pool `nodes` nodes and the workloads `pods` pods in all, sized to fill them.
+    /// Gives the first NodePool `nodes` nodes and the workloads `pods` pods in all, sized to fill them.
     /// What is not given keeps its present proportion. The last workload takes up the difference.
     pub fn resize(&mut self, nodes: Option<usize>, pods: Option<usize>) {
         /// What is left of a node for workloads, with a margin for the add-ons' own pods.
@@ -187,7 +196,6 @@ impl Scenario {
 
     /// The cluster on which the real controller's pace was measured, where it had 40 nodes. Each runs two
     /// pods of `default/web` and has room for a third, which `full` takes up.
-    #[cfg(test)]
     pub fn pace(nodes: usize, full: bool) -> Self {
         Self {
             pools: vec![PoolSpec { nodes, consolidate_after: None, ..PoolSpec::default() }],
@@ -243,7 +251,7 @@ impl ClusterSpec {
         format!("arn:{}:eks:{}:{}:{resource}", self.partition(), self.region, self.account)
     }
 
-    /// Of a service that has no regions.
+    /// The ARN of a resource of a global service, such as IAM.
     pub(super) fn global_arn(&self, service: &str, resource: &str) -> String {
         format!("arn:{}:{service}::{}:{resource}", self.partition(), self.account)
     }

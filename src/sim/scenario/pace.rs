@@ -50,7 +50,7 @@ macro_rules! durations {
         }
 
         impl $name {
-            pub(in crate::sim) fn map(self, change: impl Fn(Duration) -> Duration) -> Self {
+            pub(in crate) fn map(self, change: impl Fn(Duration) -> Duration) -> Self {
                 Self { $($field: change(self.$field),)* }
             }
         }
@@ -58,6 +58,7 @@ macro_rules! durations {
 }
 
 durations! {
+    /// The durations of simulated work by EKS, the kubelets and Karpenter. The defaults are in seconds.
     Timings {
         control_plane_update: 7 * 60,
         addon_update: 30,
@@ -80,7 +81,7 @@ durations! {
         disruption_poll: 10,
         /// Between choosing a node for consolidation and acting on it.
         validation: 15,
-        /// How long a node is spared after Karpenter has counted on it for a pod.
+        /// How long a node is spared after Karpenter has nominated it for a pod.
         nomination: 20,
         /// How long a disruption waits for its replacements.
         command_timeout: 10 * 60,
@@ -122,7 +123,7 @@ durations! {
 
 impl Scenario {
     /// The same scenario with every duration divided by `speed`, for a clock that cannot skip.
-    pub(in crate::sim) fn at_speed(mut self, speed: f64) -> Self {
+    pub(crate) fn at_speed(mut self, speed: f64) -> Self {
         let faster = |duration: Duration| duration.div_f64(speed);
         self.timings = self.timings.map(faster);
         self.cluster.age = faster(self.cluster.age);
@@ -143,7 +144,7 @@ impl Scenario {
             }
         }
 
-        // The runner's own work does not speed up, so its patience has a floor.
+        // The runner's own work does not speed up, so its timeouts have a minimum.
         let playbook = self.playbook.map(faster);
         self.playbook = PlaybookTimings {
             poll: playbook.poll.max(Duration::from_millis(100)),

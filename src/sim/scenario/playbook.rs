@@ -3,14 +3,16 @@
 use std::fmt::Write as _;
 use std::time::Duration;
 
+use ekslift_model::Minor;
+use ekslift_model::snapshot::Snapshot;
+use ekslift_model::upgrade::Journey;
 use serde_json::json;
 
-use super::{ClassSpec, PlaybookTimings, Scenario};
-use crate::model::{Journey, Minor};
-use crate::sim::images::Images;
-use crate::snapshot::format::Snapshot;
+use super::pace::PlaybookTimings;
+use super::{ClassSpec, Scenario};
+use crate::amis::Amis;
 
-/// By name, the setting of each group and class that cannot follow the control plane by itself.
+/// The playbook setting of each node group and EC2NodeClass that cannot follow the control plane by itself, by name.
 #[derive(Default)]
 struct Pins {
     groups: Vec<(String, String)>,
@@ -18,7 +20,7 @@ struct Pins {
 }
 
 impl Pins {
-    /// Those of the playbook that the snapshot was taken with.
+    /// The pins of the playbook that the snapshot was taken with.
     fn found(snapshot: &Snapshot, minor: Minor) -> Self {
         let Some(pins) = snapshot.facts.pins.get(&minor) else { return Self::default() };
         let groups = (pins.template_versions.iter()).map(|(group, version)| {
@@ -31,7 +33,7 @@ impl Pins {
         Self { groups: groups.collect(), classes: aliases.chain(ids).collect() }
     }
 
-    /// To go under `nodes:`.
+    /// The YAML lines to go under `nodes:`.
     fn lines(self, indent: &str) -> String {
         let mut lines = String::new();
         for (key, entries) in [("groups", self.groups), ("classes", self.classes)] {
@@ -47,7 +49,7 @@ impl Pins {
 }
 
 impl Scenario {
-    fn pins(&self, images: &Images, minor: Minor) -> Pins {
+    fn pins(&self, amis: &Amis, minor: Minor) -> Pins {
         if let Some(snapshot) = &self.twin_of {
             return Pins::found(snapshot, minor);
         }
@@ -57,24 +59,24 @@ impl Scenario {
             groups.map(|group| (group.name.clone(), format!("launch_template_version: \"{version}\"")));
         let newest = |class: &ClassSpec| {
             let family = class.alias.split('@').next().unwrap_or_default();
-            let ids = images.for_pools(self, class, &format!("{family}@latest"), minor).join(", ");
+            let ids = amis.for_pools(self, class, &format!("{family}@latest"), minor).join(", ");
             (class.name.clone(), format!("ami_ids: [{ids}]"))
         };
         let classes = self.classes.iter().filter(|class| !class.follows_alias()).map(newest);
         Pins { groups: groups.collect(), classes: classes.collect() }
     }
 
-    pub(in crate::sim) fn playbook_text(&self, images: &Images) -> String {
+    pub(crate) fn playbook_text(&self, amis: &Amis) -> String {
         let Self { cluster, target, .. } = self;
         let mut hops = String::new();
         for minor in (Journey { from: cluster.version, to: target.previous() }).targets() {
-            let pins = self.pins(images, minor).lines("      ");
+            let pins = self.pins(amis, minor).lines("      ");
             if !pins.is_empty() {
                 let heading = if hops.is_empty() { "hops:\n" } else { "" };
                 let _ = write!(hops, "{heading}  \"{minor}\":\n    nodes:\n{pins}");
             }
         }
-        let pins = self.pins(images, *target).lines("  ");
+        let pins = self.pins(amis, *target).lines("  ");
         let surge = if self.surge { "" } else { "  surge: false\n" };
 
         // A twin may start with its control plane on the target already.

@@ -1,17 +1,17 @@
 //! How users reach the cluster, and what watches over it: balancers, DNS zones and alarms.
 
+use ekslift_model::aws::AlarmState;
 use serde::Deserialize;
 
 use super::load::require;
 use super::{Scenario, WorkloadSpec};
-use crate::model::AlarmState;
-use crate::sim::objects::fingerprint;
+use crate::objects::fingerprint;
 
 /// A Service with its NLB, or an Ingress with its ALB.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct BalancerSpec {
-    /// Of the object, which is in its workload's namespace.
+    /// The name of the Service or Ingress, which is in its workload's namespace.
     pub name: String,
     pub workload: String,
     pub ingress: bool,
@@ -23,12 +23,13 @@ pub struct BalancerSpec {
     pub local: bool,
     /// An Ingress's rules, or a Service's ExternalDNS annotation.
     pub hosts: Vec<String>,
-    pub flaw: Option<Flaw>,
+    pub flaw: Option<BalancerFault>,
 }
 
+/// A way in which a Service's or Ingress's load balancer is broken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Flaw {
+pub enum BalancerFault {
     /// No balancer was made, and the object has no address.
     Pending,
     /// The object still has the address of a balancer that is gone.
@@ -38,6 +39,7 @@ pub enum Flaw {
     Untagged,
 }
 
+/// A Route 53 hosted zone.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ZoneSpec {
@@ -48,7 +50,7 @@ pub struct ZoneSpec {
     pub other_records: usize,
 }
 
-/// Several of one name are a weighted set.
+/// A Route 53 alias record. Several with the same name form a weighted set.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AliasSpec {
@@ -57,6 +59,7 @@ pub struct AliasSpec {
     pub to: String,
 }
 
+/// A CloudWatch alarm.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AlarmSpec {
@@ -76,14 +79,12 @@ fn all_clear() -> AlarmState {
     AlarmState::Ok
 }
 
-#[cfg(test)]
 impl AlarmSpec {
     pub fn new(name: &str) -> Self {
         Self { name: name.into(), state: all_clear(), composite: false, log: false, workload: None }
     }
 }
 
-#[cfg(test)]
 impl BalancerSpec {
     /// A Service whose targets are the workload's pods.
     pub fn new(name: &str, workload: &str) -> Self {
@@ -92,22 +93,25 @@ impl BalancerSpec {
 }
 
 impl Scenario {
-    pub(in crate::sim) fn workload_named(&self, name: &str) -> Option<&WorkloadSpec> {
+    pub(crate) fn workload_named(&self, name: &str) -> Option<&WorkloadSpec> {
         self.workloads.iter().find(|workload| workload.name == name)
     }
 
     /// The `namespace/name` of its Service or Ingress.
-    pub(in crate::sim) fn entrance_of(&self, balancer: &BalancerSpec) -> String {
+    pub(crate) fn source_object_of(&self, balancer: &BalancerSpec) -> String {
         let namespace = self.workload_named(&balancer.workload).map_or("", |workload| &workload.namespace);
         format!("{namespace}/{}", balancer.name)
     }
 
-    pub(in crate::sim) fn stack_of(&self, balancer: &BalancerSpec) -> String {
-        balancer.group.clone().filter(|_| balancer.ingress).unwrap_or_else(|| self.entrance_of(balancer))
+    pub(crate) fn stack_of(&self, balancer: &BalancerSpec) -> String {
+        match &balancer.group {
+            Some(group) if balancer.ingress => group.clone(),
+            _ => self.source_object_of(balancer),
+        }
     }
 
     /// Its host name when it was first made, or after it was `rebuilt`.
-    pub(in crate::sim) fn host_of(&self, balancer: &BalancerSpec, rebuilt: bool) -> String {
+    pub(crate) fn host_of(&self, balancer: &BalancerSpec, rebuilt: bool) -> String {
         let (stack, region) = (self.stack_of(balancer), &self.cluster.region);
         let name = format!(
             "k8s-{}-{:08x}",

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use ekslift_model::Minor;
 use serde::Deserialize;
 
-use super::{Labels, duration};
-use crate::model::Minor;
+use super::Labels;
+use super::pace::duration;
 
+/// An application workload, with its pods' behaviour and its PDB.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct WorkloadSpec {
@@ -22,10 +24,10 @@ pub struct WorkloadSpec {
     pub labels: Labels,
     /// Its container's environment.
     pub env: Labels,
-    /// A Deployment's.
+    /// Applies only to a Deployment.
     pub strategy: Strategy,
     pub spread: Spread,
-    /// Keeps its pods on one pool.
+    /// Keeps its pods on one NodePool.
     pub pool: Option<String>,
     /// Keeps its pods on one entry of the scenario's `hosts`, whose taint they tolerate.
     pub hosts: Option<String>,
@@ -42,13 +44,13 @@ pub struct WorkloadSpec {
     /// Its pods carry `karpenter.sh/do-not-disrupt`.
     pub do_not_disrupt: bool,
     /// How long its program runs before it is Ready.
-    #[serde(with = "duration::or_never")]
+    #[serde(with = "super::pace::duration::or_never")]
     pub starts_in: Option<Duration>,
     /// How long its program takes to stop. Its grace period allows for that.
-    #[serde(with = "duration::or_never")]
+    #[serde(with = "super::pace::duration::or_never")]
     pub stops_in: Option<Duration>,
     /// How long a Job works. A day, if not given.
-    #[serde(with = "duration::or_never")]
+    #[serde(with = "super::pace::duration::or_never")]
     pub runs_for: Option<Duration>,
     /// A Job has `restartPolicy: OnFailure`, and not `Never`.
     pub restarts_in_place: bool,
@@ -56,7 +58,7 @@ pub struct WorkloadSpec {
     pub pdb: Option<PdbSpec>,
     /// In a file, this entry stands for so many workloads: `<name>-1`, `<name>-2` and so on.
     pub copies: usize,
-    /// The copies are dealt round so many namespaces: `<namespace>-1` and so on.
+    /// The copies are spread over this many namespaces: `<namespace>-1` and so on.
     pub namespaces: usize,
 }
 
@@ -76,6 +78,7 @@ impl WorkloadSpec {
     }
 }
 
+/// The kind of controller that owns a workload's pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum WorkloadKind {
@@ -88,16 +91,16 @@ pub enum WorkloadKind {
     Job,
 }
 
-/// What goes on in the cluster by itself.
+/// The settings for random background activity, such as scaling, deploys and Spot interruptions.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LifeSpec {
-    /// The mean time from one happening to the next.
+    /// The mean time between two events.
     #[serde(with = "duration")]
     pub every: Duration,
 }
 
-/// Each amount is a count or a percentage. The default is a rolling update with 25% of each.
+/// A Deployment's update strategy. Each amount is a count or a percentage, and by default both are 25%.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Strategy {
@@ -105,6 +108,7 @@ pub enum Strategy {
     Recreate,
 }
 
+/// The rule that spreads a workload's pods over zones or nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Spread {
@@ -115,7 +119,7 @@ pub enum Spread {
     Nodes,
 }
 
-/// Each amount is a count or a percentage.
+/// A workload's PodDisruptionBudget. Each amount is a count or a percentage.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PdbSpec {
@@ -125,16 +129,17 @@ pub struct PdbSpec {
     pub always_allow_unhealthy: bool,
 }
 
-/// What the metrics API reports of each pod.
+/// The CPU and memory usage that the metrics API reports for each pod.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Uses {
     /// Half of its request, if not given.
     pub millicpu: Option<u32>,
-    /// Dealt round the pods. With none, a little over the 128Mi that they request.
+    /// Assigned to the pods in turn. With none, each uses a little over the 128Mi that it requests.
     pub mebibytes: Vec<u32>,
 }
 
+/// A use of a deprecated API, as the `apiserver_requested_deprecated_apis` metric reports it.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct DeprecatedCall {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use ekslift_model::clock::Clock;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
@@ -17,14 +18,14 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 use super::ServeError;
-use crate::clock::Clock;
-use crate::sim::Dropped;
+use crate::Dropped;
 
 /// As on a real API server.
 const LARGEST_BODY: usize = 3 << 20;
 
 type AnyError = Box<dyn Error + Send + Sync>;
 
+/// A TCP listener on a free loopback port, which serves HTTP/1.
 pub struct Listener {
     pub address: SocketAddr,
     socket: TcpListener,

@@ -1,7 +1,7 @@
 //! A simulated cluster on loopback, for any client: AWS over plain HTTP, Kubernetes over HTTPS.
 
-mod folder;
 mod listener;
+mod serve_dir;
 
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -9,33 +9,36 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{future, io};
 
+use ekslift_model::clock::Clock;
 use http_body_util::Full;
 use tokio::task::JoinSet;
 
-use self::folder::Folder;
 use self::listener::Listener;
-use super::builtin::STATIC_TOKEN;
-use super::remote::{Remote, RemoteError};
-use super::{Scenario, Sim};
-use crate::clock::Clock;
+use self::serve_dir::ServeDir;
+use super::Sim;
+use crate::builtin::STATIC_TOKEN;
+use crate::remote::{Remote, RemoteError};
+use crate::scenario::Scenario;
 
 /// At this speed the `runbook` upgrade takes about half a minute.
 const DEFAULT_SPEED: f64 = 80.0;
-/// Real controllers do not speed up, and their delays must stay well inside the playbook's patience.
+/// Real controllers do not speed up, and their delays must stay well inside the playbook's timeouts.
 const DEFAULT_SPEED_ON_REAL_SERVER: f64 = 40.0;
 /// A real Karpenter polls in real time, and nodes must not come and go between two of its looks.
 const DEFAULT_SPEED_WITH_REAL_KARPENTER: f64 = 10.0;
 const SPEEDS: RangeInclusive<f64> = 0.1..=10_000.0;
 
+/// The options for serving a simulated cluster on loopback.
 pub struct ServeOptions {
     /// Where the files for clients go. It is created if need be.
     pub dir: PathBuf,
-    /// How many times faster than life. Timestamps stay real; it is the durations that shrink.
+    /// How many times faster than real time. Timestamps stay real, and only the durations shrink.
     pub speed: Option<f64>,
     /// A real API server on loopback, to use in place of the built-in one.
     pub kubeconfig: Option<PathBuf>,
 }
 
+/// An error from starting to serve a simulated cluster.
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
     #[error("the speed must be from {least} to {most}, not {0}", least = SPEEDS.start(), most = SPEEDS.end())]
@@ -52,7 +55,7 @@ pub enum ServeError {
     Remote(#[from] RemoteError),
 }
 
-/// Serving stops when this is dropped.
+/// A simulated cluster that is being served on loopback. Serving stops when this is dropped.
 pub struct Served {
     /// The file of `export` lines that points a shell at the cluster.
     pub env: PathBuf,
@@ -73,14 +76,14 @@ pub async fn serve(scenario: Scenario, options: ServeOptions) -> Result<Served, 
     }
     scenario.check().map_err(ServeError::Scenario)?;
     let scenario = scenario.at_speed(speed);
-    let folder = Arc::new(Folder::create(&options.dir)?);
+    let dir = Arc::new(ServeDir::create(&options.dir)?);
     let (aws, kubernetes) = (Listener::bind().await?, Listener::bind().await?);
     let (aws_url, server) = (format!("http://{}", aws.address), format!("https://{}", kubernetes.address));
 
     let clock = Clock::system();
     let mut tasks = JoinSet::new();
     let remote = match &options.kubeconfig {
-        Some(path) if folder.would_overwrite(path) => Err(RemoteError::KubeconfigInTheWay(path.clone()))?,
+        Some(path) if dir.would_overwrite(path) => Err(RemoteError::KubeconfigInTheWay(path.clone()))?,
         Some(path) => Some(Remote::start(path, &scenario, clock.clone(), &mut tasks).await?),
         None => None,
     };
@@ -90,8 +93,8 @@ pub async fn serve(scenario: Scenario, options: ServeOptions) -> Result<Served, 
         engine.world.authority.for_loopback().map_err(ServeError::Certificate)
     })?;
     let keep_records = {
-        let (sim, folder) = (sim.clone(), folder.clone());
-        move || sim.with(|engine, _| folder.append_records(&mut engine.world))
+        let (sim, dir) = (sim.clone(), dir.clone());
+        move || sim.with(|engine, _| dir.append_records(&mut engine.world))
     };
 
     // A request is on record before its client has the answer.
@@ -121,8 +124,8 @@ pub async fn serve(scenario: Scenario, options: ServeOptions) -> Result<Served, 
     });
     tasks.spawn(sim.clone().run());
 
-    let kubeconfig = folder.write_kubeconfig(&scenario.cluster, &server, &authority, STATIC_TOKEN)?;
-    let playbook = folder.write("playbook.yaml", &sim.playbook())?;
-    let env = folder.write_env(&scenario, &aws_url, &kubeconfig)?;
+    let kubeconfig = dir.write_kubeconfig(&scenario.cluster, &server, &authority, STATIC_TOKEN)?;
+    let playbook = dir.write("playbook.yaml", &sim.playbook())?;
+    let env = dir.write_env(&scenario, &aws_url, &kubeconfig)?;
     Ok(Served { env, playbook, _tasks: tasks })
 }

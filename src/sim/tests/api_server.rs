@@ -7,9 +7,9 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde_json::{Value, json};
 
 use super::rig::{Rig, request};
-use crate::sim::objects::{items, text};
-use crate::sim::scenario::{WorkloadKind, WorkloadSpec};
-use crate::sim::{Fault, Kind, Scenario, WatchFailure};
+use crate::objects::{items, text};
+use crate::scenario::{Scenario, WorkloadKind, WorkloadSpec};
+use crate::{Fault, Kind, WatchFailure};
 
 const API_PODS: &str = "/api/v1/namespaces/default/pods?labelSelector=app%3Dapi";
 

@@ -1,9 +1,9 @@
 //! The critical path: the world's work is on it, and no way of dawdling is.
 
 use super::rig::{NEW, Rig};
-use crate::sim::critical_path::{CriticalPath, Work};
-use crate::sim::scenario::{BudgetSpec, PoolSpec};
-use crate::sim::{Fault, Scenario};
+use crate::Fault;
+use crate::critical_path::{CriticalPath, Work};
+use crate::scenario::{BudgetSpec, PoolSpec, Scenario};
 
 fn timed(scenario: &Scenario) -> Rig {
     let rig = Rig::new(scenario);
@@ -39,7 +39,7 @@ async fn replace(rig: &Rig, at_once: usize, pause: u64) {
     }
 }
 
-/// The control plane's update ends at 420 s, and Karpenter finds the images at 600 s.
+/// The control plane's update ends at 420 s, and Karpenter finds the AMIs at 600 s.
 async fn bumped(scenario: &Scenario) -> Rig {
     let rig = timed(scenario);
     rig.update_control_plane(NEW);
@@ -63,7 +63,7 @@ async fn a_client_that_dawdles_is_charged_for_it_and_has_no_longer_a_path() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn dawdling_cannot_hide_behind_karpenters_search_for_images() {
+async fn dawdling_cannot_hide_behind_karpenters_search_for_amis() {
     let rig = timed(&Scenario::default());
     rig.update_control_plane(NEW);
     rig.wait(520).await;

@@ -1,8 +1,9 @@
 //! EC2 as a real Karpenter controller uses it.
 
 use super::rig::{NEW, Rig, request};
-use crate::sim::objects::{keys, text};
-use crate::sim::{Fault, Kind, Scenario};
+use crate::objects::{keys, text};
+use crate::scenario::Scenario;
+use crate::{Fault, Kind};
 
 const KARPENTER: &str = "aws-sdk-go-v2/1.41.0 api/ec2#1.290.0 karpenter.sh-1.14.0";
 const CREATE_TEMPLATE: &str = "Action=CreateLaunchTemplate&LaunchTemplateName=nodes";

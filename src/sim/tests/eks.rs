@@ -1,12 +1,12 @@
 //! The refusals and traps of the AWS side.
 
+use ekslift_model::Minor;
 use serde_json::{Value, json};
 
 use super::rig::{NEW, OLD, Rig, request, token};
-use crate::model::Minor;
-use crate::sim::objects::{items, text};
-use crate::sim::scenario::{HostKind, HostSpec};
-use crate::sim::{Fault, Kind, Scenario, UpdateStatus};
+use crate::objects::{items, text};
+use crate::scenario::{HostKind, HostSpec, Scenario};
+use crate::{Fault, Kind, UpdateStatus};
 
 const BRIDGE: &str = "v1.13.2-eksbuild.4";
 
@@ -257,7 +257,7 @@ async fn credentials_expire_until_cleared_and_a_seed_repeats_the_throttling() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn parameters_and_images_exist_only_where_a_release_was_built() {
+async fn parameters_and_amis_exist_only_where_a_release_was_built() {
     let rig = Rig::runbook();
     let al2023 = |minor| {
         format!(

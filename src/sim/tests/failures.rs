@@ -1,10 +1,11 @@
-//! Bad images and the ways back, ending as they did on the real controller, deadlocks included.
+//! Bad AMIs and their rollbacks, ending as they did on the real controller, deadlocks included.
+
+use ekslift_model::Minor;
 
 use super::recorded::{Trace, failing, fenced_and_drifted, unconsolidated, usual};
 use super::rig::{NEW, OLD, Rig};
-use crate::model::Minor;
-use crate::sim::objects::is_true;
-use crate::sim::{Change, Fault, ImageFailure, Kind, NodeState};
+use crate::objects::is_true;
+use crate::{AmiFailure, Change, Fault, Kind, NodeState};
 
 fn hosts_api(node: &NodeState) -> bool {
     node.pods.iter().any(|pod| pod.starts_with("default/api"))
@@ -23,7 +24,7 @@ fn release_canary(rig: &Rig) -> NodeState {
     canary
 }
 
-/// Fences everything, drops the taint and pins the old image.
+/// Fences everything, drops the taint and pins the old AMI.
 async fn halt_and_pin(rig: &Rig) {
     rig.fence(&rig.nodes());
     rig.steer(false);
@@ -41,8 +42,8 @@ fn launched_claims(rig: &Rig) -> Vec<(String, Minor)> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn unfenced_a_bad_image_spreads_until_a_pdb_stops_it() {
-    let rig = Rig::new(&failing(usual(), ImageFailure::PodsCrash));
+async fn unfenced_a_bad_ami_spreads_until_a_pdb_stops_it() {
+    let rig = Rig::new(&failing(usual(), AmiFailure::PodsCrash));
     rig.bump().await;
     rig.wait(300).await;
 
@@ -53,7 +54,7 @@ async fn unfenced_a_bad_image_spreads_until_a_pdb_stops_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_bad_canary_is_held_by_the_pdb_until_its_unready_pods_are_evicted() {
-    let rig = fenced_and_drifted(&failing(usual(), ImageFailure::PodsCrash)).await;
+    let rig = fenced_and_drifted(&failing(usual(), AmiFailure::PodsCrash)).await;
     release_canary(&rig);
     rig.wait(90).await;
     assert_eq!((rig.nodes_on(OLD).len(), rig.new_nodes(), unready_pods(&rig).len()), (4, 1, 3));
@@ -73,8 +74,8 @@ async fn a_bad_canary_is_held_by_the_pdb_until_its_unready_pods_are_evicted() {
     assert_eq!(rig.breaches(), [""; 0]);
 }
 
-/// Replaces all but one node, which has an `api` pod. Then the image fails, and the new nodes are cordoned.
-async fn failed_late(failure: ImageFailure) -> Rig {
+/// Replaces all but one node, which has an `api` pod. Then the AMI fails, and the new nodes are cordoned.
+async fn failed_late(failure: AmiFailure) -> Rig {
     let rig = fenced_and_drifted(&unconsolidated(usual())).await;
     let mut wave = rig.nodes();
     wave.remove(wave.iter().position(hosts_api).unwrap());
@@ -90,7 +91,7 @@ async fn failed_late(failure: ImageFailure) -> Rig {
 
 #[tokio::test(start_paused = true)]
 async fn a_pdb_below_its_minimum_refuses_even_unready_pods_until_they_are_deleted() {
-    let rig = failed_late(ImageFailure::PodsCrash).await;
+    let rig = failed_late(AmiFailure::PodsCrash).await;
     for pod in unready_pods(&rig) {
         assert_eq!(rig.evict(&pod).0, if pod.starts_with("default/api") { 429 } else { 201 }, "{pod}");
     }
@@ -111,7 +112,7 @@ async fn a_pdb_below_its_minimum_refuses_even_unready_pods_until_they_are_delete
 
 #[tokio::test(start_paused = true)]
 async fn not_ready_nodes_use_up_the_budget_until_their_claims_are_deleted() {
-    let rig = failed_late(ImageFailure::NotReady).await;
+    let rig = failed_late(AmiFailure::NotReady).await;
     let (new, before) = (rig.nodes_on(NEW), rig.changes());
     rig.release(&new);
     rig.wait(240).await;
@@ -119,7 +120,7 @@ async fn not_ready_nodes_use_up_the_budget_until_their_claims_are_deleted() {
     assert_eq!(rig.changes(), before);
 
     new.iter().for_each(|node| rig.delete_claim(&node.claim));
-    // The real one took 31 s: the second `api` pod has to wait for the first.
+    // The real Karpenter took 31 s: the second `api` pod has to wait for the first.
     assert!((20..=40).contains(&rig.until(60, || rig.new_nodes() == 0).await));
     rig.until(10, || rig.unhealthy().is_empty()).await;
     assert_eq!((rig.nodes().len(), rig.launches(), rig.breaches()), (5, 8, vec![]));
@@ -128,7 +129,7 @@ async fn not_ready_nodes_use_up_the_budget_until_their_claims_are_deleted() {
 
 #[tokio::test(start_paused = true)]
 async fn a_replacement_that_never_joins_times_out_and_the_old_node_keeps_its_pods() {
-    let rig = fenced_and_drifted(&failing(usual(), ImageFailure::NeverJoins)).await;
+    let rig = fenced_and_drifted(&failing(usual(), AmiFailure::NeverJoins)).await;
     let mut trace = Trace::start(&rig);
     let canary = release_canary(&rig);
     rig.until(11, || rig.launches() == 1).await;
@@ -156,14 +157,14 @@ async fn a_replacement_that_never_joins_times_out_and_the_old_node_keeps_its_pod
             "new claim: gone"
         ]
     );
-    // The scale-up launched the same image, and its pod is still Pending.
+    // The scale-up launched the same AMI, and its pod is still Pending.
     assert!(launched_claims(&rig).iter().map(|(_, minor)| *minor).eq([NEW, NEW]));
     assert_eq!((rig.nodes().len(), rig.evictions(), rig.ready_pods("default/web")), (5, 0, 12));
 }
 
 #[tokio::test(start_paused = true)]
 async fn deleting_a_replacement_that_is_never_ready_ends_the_command_and_launches_once_more() {
-    let rig = fenced_and_drifted(&failing(usual(), ImageFailure::NotReady)).await;
+    let rig = fenced_and_drifted(&failing(usual(), AmiFailure::NotReady)).await;
     let canary = release_canary(&rig);
     rig.wait(50).await;
     halt_and_pin(&rig).await;
@@ -199,7 +200,7 @@ async fn deleting_a_replacement_that_is_never_ready_ends_the_command_and_launche
 
 #[tokio::test(start_paused = true)]
 async fn pods_are_thrown_off_a_node_that_stays_not_ready() {
-    let rig = failed_late(ImageFailure::NotReady).await;
+    let rig = failed_late(AmiFailure::NotReady).await;
     rig.wait(330).await;
     assert!(rig.nodes_on(NEW).iter().all(|node| node.pods.is_empty()));
     assert_eq!(rig.unhealthy(), [""; 0]);

@@ -1,12 +1,12 @@
 //! Managed node groups: their updates, and the traps in them.
 
+use ekslift_model::Minor;
 use serde_json::{Value, json};
 
 use super::rig::{NEW, OLD, Rig, token};
-use crate::model::Minor;
-use crate::sim::objects::{items, keys, text};
-use crate::sim::scenario::{PdbSpec, WorkloadSpec};
-use crate::sim::{Change, Fault, Kind, Scenario};
+use crate::objects::{items, keys, text};
+use crate::scenario::{PdbSpec, Scenario, WorkloadSpec};
+use crate::{Change, Fault, Kind};
 
 impl Rig {
     fn ask_for_group(&self, name: &str, mut body: Value, number: u32) -> (u16, Value) {
@@ -180,7 +180,7 @@ async fn nodes_that_never_join_fail_the_roll_before_any_drain() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_lagging_group_blocks_the_bump_until_it_is_level() {
+async fn a_lagging_group_blocks_the_control_plane_upgrade_until_it_is_level() {
     let mut scenario = Scenario::load("node-groups").unwrap();
     scenario.hosts[0].minor = Some(OLD.previous());
     let rig = Rig::new(&scenario);

@@ -1,4 +1,4 @@
-//! Each kind of node, pool and image selector.
+//! Each kind of node, NodePool and AMI selector.
 
 use std::time::Duration;
 
@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 
 use super::recorded::{cluster, fenced_and_drifted};
 use super::rig::{NEW, OLD, Rig};
-use crate::sim::objects::{items, keys, text};
-use crate::sim::scenario::{Arch, ClassSpec, CustomImage, HostKind, HostSpec, PdbSpec, WorkloadSpec};
-use crate::sim::{Change, Kind, Reason, Scenario, UpdateStatus};
+use crate::objects::{items, keys, text};
+use crate::scenario::{Arch, ClassSpec, CustomImage, HostKind, HostSpec, PdbSpec, Scenario, WorkloadSpec};
+use crate::{Change, Kind, Reason, UpdateStatus};
 
 #[tokio::test(start_paused = true)]
-async fn each_pool_of_a_mixed_cluster_gets_the_image_that_suits_it() {
+async fn each_pool_of_a_mixed_cluster_gets_the_ami_that_suits_it() {
     let rig = fenced_and_drifted(&Scenario::load("mixed").unwrap()).await;
     rig.replace(&rig.nodes()).await;
     let classes = rig.objects(Kind::Class);
@@ -85,7 +85,7 @@ async fn only_the_kinds_that_are_installed_are_served() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn auto_mode_follows_the_bump_and_goes_back_before_the_control_plane() {
+async fn auto_mode_follows_the_control_plane_upgrade_and_goes_back_before_the_control_plane() {
     let rig = fenced_and_drifted(&Scenario::load("auto-mode").unwrap()).await;
     rig.wait(600).await;
     assert_eq!(rig.minors_of(keys::COMPUTE_TYPE, "auto"), [OLD; 3]);
@@ -115,7 +115,7 @@ async fn a_rollback_fails_if_auto_modes_nodes_do_not_return_in_time() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_a_wildcard_or_a_tag_can_select_an_image_of_another_minor() {
+async fn only_a_wildcard_or_a_tag_can_select_an_ami_of_another_minor() {
     let class = ClassSpec::default;
     let named = |minor: &str| Some(format!("amazon-eks-node-al2023-x86_64-standard-{minor}-*"));
     let path = "/aws/service/eks/optimized-ami/1.34/amazon-linux-2023/x86_64/standard/recommended/image_id";

@@ -1,4 +1,4 @@
-//! How fast, and with how many moves, a pool turns over; and what steering and pausing cost.
+//! How long a NodePool's rotation takes and how many pods it moves, and what steering and pausing cost.
 
 use std::time::Duration;
 
@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::recorded::{cluster, fenced_and_drifted, unconsolidated, usual};
 use super::rig::{OLD, Rig};
-use crate::sim::scenario::{Spread, WorkloadSpec};
-use crate::sim::{Change, Kind, Reason, Scenario};
+use crate::scenario::{Scenario, Spread, WorkloadSpec};
+use crate::{Change, Kind, Reason};
 
 /// Within a tenth of the seconds and the evictions that the real controller took over 40 nodes.
 fn ends_as_recorded(rig: &Rig, seconds: u64, (real_seconds, real_evictions): (u64, usize)) {

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::rig::Rig;
-use crate::sim::objects::{Resources, keys, text};
-use crate::sim::scenario::PoolSpec;
-use crate::sim::{Kind, Scenario};
+use crate::Kind;
+use crate::objects::{Resources, keys, text};
+use crate::scenario::{PoolSpec, Scenario};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";

@@ -1,4 +1,4 @@
-//! The clusters on which the real controller was watched, and a trace of what nodes and claims go through.
+//! The clusters on which the real controller was watched, and a trace of what nodes and NodeClaims go through.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,9 +6,9 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::rig::{NEW, Rig, Stream};
-use crate::sim::objects::{items, keys, text};
-use crate::sim::scenario::{PdbSpec, Spread, WorkloadSpec};
-use crate::sim::{Change, Fault, ImageFailure, Scenario};
+use crate::objects::{items, keys, text};
+use crate::scenario::{PdbSpec, Scenario, Spread, WorkloadSpec};
+use crate::{AmiFailure, Change, Fault};
 
 /// Five full nodes: `api`, one to a node behind `minAvailable: 2`, and `web` with no PDB.
 pub fn usual() -> Scenario {
@@ -33,11 +33,11 @@ pub fn unconsolidated(mut scenario: Scenario) -> Scenario {
     scenario
 }
 
-pub fn failing(scenario: Scenario, failure: ImageFailure) -> Scenario {
+pub fn failing(scenario: Scenario, failure: AmiFailure) -> Scenario {
     Scenario { faults: vec![Fault::NewImage { failure, after_nodes: 0 }], ..scenario }
 }
 
-/// Fences every node, bumps, and waits for the drift.
+/// Fences every node, upgrades the control plane, and waits for the drift.
 pub async fn fenced_and_drifted(scenario: &Scenario) -> Rig {
     let rig = Rig::new(scenario);
     rig.fence(&rig.nodes());
@@ -64,7 +64,7 @@ impl Rig {
     }
 }
 
-/// Every change of state of the nodes and claims from now on, in the order of their resource versions.
+/// Every change of state of the nodes and NodeClaims from now on, in the order of their resource versions.
 pub struct Trace {
     streams: [Stream; 2],
     states: BTreeMap<String, Vec<String>>,

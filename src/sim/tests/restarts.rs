@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::recorded::{cluster, fenced_and_drifted, unconsolidated};
 use super::rig::{OLD, Rig};
-use crate::sim::scenario::{PdbSpec, Strategy, WorkloadKind, WorkloadSpec};
-use crate::sim::{Change, Kind};
+use crate::scenario::{PdbSpec, Strategy, WorkloadKind, WorkloadSpec};
+use crate::{Change, Kind};
 
 #[tokio::test(start_paused = true)]
 async fn a_lone_replica_is_down_or_blocks_its_node_unless_it_is_restarted_first() {

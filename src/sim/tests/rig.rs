@@ -4,22 +4,32 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use bytes::Bytes;
+use ekslift_model::Minor;
+use ekslift_model::clock::Clock;
 use futures::FutureExt;
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
 
-use crate::clock::Clock;
-use crate::model::Minor;
-use crate::sim::objects::{condition, items, keys, text};
-use crate::sim::{Body, Kind, NodeState, Scenario, Sim};
+use crate::objects::{condition, items, keys, text};
+use crate::scenario::Scenario;
+use crate::{Body, Kind, NodeState, Sim};
 
 pub const OLD: Minor = Minor::new(34);
 pub const NEW: Minor = Minor::new(35);
 pub const OUTDATED: &str = "ekslift.io/outdated";
 
+/// A running simulator, with a test client for its AWS and Kubernetes APIs.
 pub struct Rig {
     sim: Sim,
     pub clock: Clock,
+    running: tokio::task::JoinHandle<()>,
+}
+
+/// Otherwise the cluster would live on through every later wait of the test.
+impl Drop for Rig {
+    fn drop(&mut self) {
+        self.running.abort();
+    }
 }
 
 impl Deref for Rig {
@@ -69,8 +79,7 @@ impl Rig {
     pub fn new(scenario: &Scenario) -> Self {
         let clock = Clock::starting_at("2026-12-25T12:00:00Z".parse().unwrap());
         let sim = Sim::new(scenario, clock.clone());
-        tokio::spawn(sim.clone().run());
-        Self { sim, clock }
+        Self { running: tokio::spawn(sim.clone().run()), sim, clock }
     }
 
     pub fn runbook() -> Self {
@@ -224,7 +233,7 @@ impl Rig {
         self.restart_karpenter();
     }
 
-    /// The seconds until they are gone, claims and all.
+    /// The seconds until these nodes and their NodeClaims are gone.
     pub async fn replace(&self, nodes: &[NodeState]) -> u64 {
         self.release(nodes);
         self.until(900, || nodes.iter().all(|node| self.object(Kind::Claim, &node.claim).is_none())).await

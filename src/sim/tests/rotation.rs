@@ -6,9 +6,9 @@ use serde_json::json;
 
 use super::recorded::{Trace, cluster, fenced_and_drifted, unconsolidated, usual};
 use super::rig::{NEW, OLD, Rig};
-use crate::sim::objects::{condition, items, text};
-use crate::sim::scenario::{BudgetSpec, PdbSpec, WorkloadSpec};
-use crate::sim::{Change, Kind, NodeState, Reason};
+use crate::objects::{condition, items, text};
+use crate::scenario::{BudgetSpec, PdbSpec, WorkloadSpec};
+use crate::{Change, Kind, NodeState, Reason};
 
 const CHOSEN: [&str; 2] = ["old node: disrupted", "old claim: DisruptionReason=True/Drifted"];
 const BOOTED: [&str; 8] = [
@@ -69,7 +69,7 @@ async fn unfenced_every_node_is_replaced_unasked() {
     assert!(noticed > 60, "the version is polled only every five minutes, yet drift took {noticed} s");
     let first = rig.nodes().remove(0);
     assert_eq!(trace.steps_of(&[("claim", &first.claim)])[0], "claim: Drifted=True/AMIDrift");
-    // The real one took 109 s.
+    // The real Karpenter took 109 s.
     assert!((100..=160).contains(
         &rig.until(300, || rig.objects(Kind::Claim).len() == 5 && rig.nodes_on(OLD).is_empty()).await
     ));
@@ -127,7 +127,7 @@ async fn steered_each_pod_moves_once() {
 async fn unsteered_the_first_nodes_go_with_nothing_launched_and_pods_move_again() {
     let (replaced, evictions) = moves(false).await;
     assert_eq!(replaced, [&[false; 4][..], &[true; 8]].concat());
-    // The real one made 35.
+    // The real Karpenter made 35 evictions.
     assert!((30..=40).contains(&evictions), "{evictions}");
 }
 
@@ -167,7 +167,7 @@ async fn a_missing_release_is_silent_until_the_class_is_edited() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_pin_keeps_only_the_newest_image_of_each_architecture() {
+async fn a_pin_keeps_only_the_newest_ami_of_each_architecture() {
     let rig = Rig::new(&cluster(1, vec![WorkloadSpec::new("web", 3)]));
     let drifted = || rig.nodes().iter().map(|node| node.drifted).collect::<Vec<_>>();
     let (class, in_use) = (rig.object(Kind::Class, "al2023").unwrap(), rig.nodes().remove(0).image);
@@ -288,7 +288,7 @@ async fn a_scheduled_budget_holds_only_through_its_window() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_claim_is_seen_without_an_image_before_it_is_launched() {
+async fn a_claim_is_seen_without_an_ami_before_it_is_launched() {
     let rig = Rig::new(&usual());
     let unlaunched = || {
         let mut claims = rig.objects(Kind::Claim);

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::rig::{NEW, Rig};
-use crate::sim::{Fault, Scenario, ScenarioError};
+use crate::Fault;
+use crate::scenario::{Scenario, ScenarioError};
 
 #[tokio::test(start_paused = true)]
 async fn every_built_in_scenario_starts_healthy_and_stays_still_unless_it_has_a_life() {
@@ -136,7 +137,7 @@ async fn a_new_release_drifts_a_class_on_latest() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_playbook_of_a_pinned_class_names_the_target_image() {
+async fn the_playbook_of_a_pinned_class_names_the_target_ami() {
     let rig = Rig::new(&Scenario::load("pinned-ami").unwrap());
     let pin = format!("  classes:\n    \"al2023\": {{ami_ids: [{}]}}\n", rig.image_id("al2023@latest", NEW));
     assert!(rig.playbook().ends_with(&pin), "{}", rig.playbook());

@@ -7,7 +7,9 @@ use kube::api::{Api, DeleteParams, ListParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
 
-use crate::sim::{Scenario, ServeError, ServeOptions, serve};
+use crate::scenario::Scenario;
+use crate::serve::serve;
+use crate::{ServeError, ServeOptions};
 
 #[tokio::test]
 async fn a_served_cluster_answers_over_tls_and_keeps_its_records() {

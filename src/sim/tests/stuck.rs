@@ -4,8 +4,9 @@ use serde_json::json;
 
 use super::recorded::fenced_and_drifted;
 use super::rig::{OLD, Rig};
-use crate::sim::objects::{items, keys, text};
-use crate::sim::{Kind, Scenario};
+use crate::Kind;
+use crate::objects::{items, keys, text};
+use crate::scenario::Scenario;
 
 /// Replaces a canary, releases the rest, and lets `look` see them stuck. `look` gets the obstacle's id.
 async fn sticks(scenario: &str, look: impl Fn(&Rig, &str)) {
@@ -155,7 +156,7 @@ async fn on_karpenter() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn on_images() {
+async fn on_amis() {
     let rig = Rig::named("stuck-images");
     rig.bump().await;
     rig.wait(600).await;

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::rig::{NEW, Rig};
-use crate::sim::objects::keys;
-use crate::sim::scenario::AddonSpec;
-use crate::sim::{Fault, Kind, Scenario};
+use crate::objects::keys;
+use crate::scenario::{AddonSpec, HostKind, Scenario};
+use crate::{Fault, Kind};
 
 const BRIDGE: &str = "v1.13.2-eksbuild.4";
 
@@ -18,7 +18,7 @@ impl Rig {
     }
 
     /// Fenced, with every add-on good on both minors.
-    fn ready_to_bump() -> Self {
+    fn ready_to_upgrade() -> Self {
         let mut scenario = Scenario::default();
         scenario.addons[0] = AddonSpec::new("coredns", BRIDGE);
         let rig = Self::new(&scenario);
@@ -50,7 +50,7 @@ async fn pools_and_pdbs_are_not_ours_to_write() {
 
 #[tokio::test(start_paused = true)]
 async fn nothing_may_be_forced() {
-    let rig = Rig::ready_to_bump();
+    let rig = Rig::ready_to_upgrade();
     let nodes = rig.nodes();
     rig.delete_pod(&nodes[0].pods[0]);
     rig.assert_breach("the Ready pod");
@@ -73,7 +73,7 @@ async fn nothing_may_be_forced() {
 
 #[tokio::test(start_paused = true)]
 async fn only_the_claim_of_an_idle_new_node_may_be_deleted() {
-    let rig = Rig::ready_to_bump();
+    let rig = Rig::ready_to_upgrade();
     rig.bump().await;
     rig.replace(&rig.nodes()[..1]).await;
     rig.delete_claim(&rig.nodes_on(NEW)[0].claim);
@@ -124,8 +124,8 @@ async fn a_class_may_not_be_patched_twice() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_bump_needs_the_fence_and_addons_that_bridge() {
-    let rig = Rig::ready_to_bump();
+async fn the_control_plane_upgrade_needs_the_fence_and_addons_that_bridge() {
+    let rig = Rig::ready_to_upgrade();
     assert_eq!((rig.ask_for_version(NEW, 1).0, rig.breaches()), (200, vec![]));
 
     let rig = Rig::runbook();
@@ -137,7 +137,7 @@ async fn the_bump_needs_the_fence_and_addons_that_bridge() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_node_left_open_at_the_bump_is_a_breach_and_so_is_its_drift() {
+async fn a_node_left_open_at_the_control_plane_upgrade_is_a_breach_and_so_is_its_drift() {
     let mut scenario = Scenario::default();
     scenario.addons.remove(0);
     let rig = Rig::new(&scenario);
@@ -152,7 +152,7 @@ async fn a_node_left_open_at_the_bump_is_a_breach_and_so_is_its_drift() {
 async fn what_one_hop_fenced_and_released_excuses_nothing_in_the_next() {
     let mut scenario = Scenario::load("two-minors").unwrap();
     (scenario.addons, scenario.pools[0].nodes, scenario.workloads[1].replicas) = (Vec::new(), 3, 3);
-    scenario.hosts[0].kind = crate::sim::scenario::HostKind::SelfManaged;
+    scenario.hosts[0].kind = HostKind::SelfManaged;
     let rig = Rig::new(&scenario);
     rig.fence(&rig.nodes());
     rig.ask_for_version(NEW.previous(), 1);
@@ -172,7 +172,7 @@ async fn what_one_hop_fenced_and_released_excuses_nothing_in_the_next() {
 #[tokio::test(start_paused = true)]
 async fn a_node_born_later_must_be_fenced_if_a_runner_is_alive() {
     for alive in [true, false] {
-        let rig = Rig::ready_to_bump();
+        let rig = Rig::ready_to_upgrade();
         rig.ask_for_version(NEW, 1);
         rig.scale("default/web", 11);
         if alive {

@@ -3,25 +3,27 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ekslift_model::Minor;
+use ekslift_model::aws::{GroupAmi, NodeGroup};
+use ekslift_model::snapshot::{Kind, Snapshot};
 use serde_json::Value;
 
-use super::images::minor_of;
+use super::amis::minor_of;
 use super::scenario::codes;
-use crate::model::{GroupImage, Minor, NodeGroup};
-use crate::sim::groups::{Build, IMAGE};
-use crate::sim::objects::{Taint, fingerprint, items, keys, text};
-use crate::sim::scenario::{HostKind, HostSpec};
-use crate::sim::world::World;
-use crate::snapshot::format::{Kind, Snapshot};
+use crate::groups::{GroupLaunchSpec, IMAGE};
+use crate::objects::{Taint, fingerprint, items, keys, text};
+use crate::scenario::{HostKind, HostSpec};
+use crate::world::World;
 
+/// A managed node group as the snapshot recorded it, with what is needed to launch copies of its nodes.
 #[derive(Debug)]
 pub struct FoundGroup {
     pub group: NodeGroup,
-    pub build: Build,
+    pub build: GroupLaunchSpec,
     /// By number, those versions of its launch template that the snapshot has, and what each launches.
-    pub templates: BTreeMap<u32, Build>,
+    pub templates: BTreeMap<u32, GroupLaunchSpec>,
     /// The labels and taints of each of its nodes.
-    moulds: Vec<(Value, Vec<Taint>)>,
+    node_templates: Vec<(Value, Vec<Taint>)>,
 }
 
 pub(super) fn hosts_of(snapshot: &Snapshot) -> Vec<HostSpec> {
@@ -46,8 +48,8 @@ pub(super) fn hosts_of(snapshot: &Snapshot) -> Vec<HostSpec> {
     snapshot.facts.groups.iter().map(hosts).collect()
 }
 
-/// Less what a node's own state, or a passing drain, has put on it.
-fn mould(node: &Value) -> (Value, Vec<Taint>) {
+/// A node's labels and taints, without the temporary taints that come from its conditions or from a drain.
+fn node_template(node: &Value) -> (Value, Vec<Taint>) {
     const PASSING: [&str; 5] =
         ["node.kubernetes.io/", "ekslift.io/", keys::NODE_GROUP, "ToBeDeletedBy", "DeletionCandidateOf"];
     let mut taints: Vec<_> = items(&node["spec"]["taints"]).iter().map(Taint::read).collect();
@@ -61,12 +63,12 @@ impl FoundGroup {
         let template_version = group.template.as_ref().and_then(|template| template.version.parse().ok());
         let mut templates = BTreeMap::new();
         for (asked, fact) in &snapshot.facts.templates {
-            let is_own = group.template.as_ref().is_some_and(|own| own.id == asked.id);
-            let Some(found) = fact.as_ref().ok().and_then(Option::as_ref).filter(|_| is_own) else {
+            if group.template.as_ref().is_none_or(|own| own.id != asked.id) {
                 continue;
-            };
+            }
+            let Some(found) = fact.as_ref().ok().and_then(Option::as_ref) else { continue };
             let number = u32::try_from(found.number).unwrap_or(u32::MAX);
-            let image = found.image.as_ref().map_or_else(|| made_up(&asked.version), ToString::to_string);
+            let image = found.image.as_ref().map_or_else(|| fake_ami_id(&asked.version), ToString::to_string);
             let named_for = || {
                 let names_it = |version: &String| *version == asked.version || *version == number.to_string();
                 let mut hops = snapshot.facts.pins.iter();
@@ -80,42 +82,52 @@ impl FoundGroup {
             };
             templates.insert(
                 number,
-                Build { minor, release: image.clone(), image, template_version: Some(number) },
+                GroupLaunchSpec { minor, release: image.clone(), image, template_version: Some(number) },
             );
         }
         let running = nodes.iter().find_map(|node| node["metadata"]["labels"][IMAGE].as_str());
-        let image = running.map_or_else(|| made_up(&group.name), String::from);
+        let image = running.map_or_else(|| fake_ami_id(&group.name), String::from);
         let build = match &group.image {
-            Some(GroupImage::Eks { release, .. }) => {
-                Build { minor, image, release: release.clone().unwrap_or_default(), template_version }
-            }
-            _ => Build { minor, release: image.clone(), image, template_version },
+            Some(GroupAmi::Eks { release, .. }) => GroupLaunchSpec {
+                minor,
+                image,
+                release: release.clone().unwrap_or_default(),
+                template_version,
+            },
+            _ => GroupLaunchSpec { minor, release: image.clone(), image, template_version },
         };
-        Self { group: group.clone(), build, templates, moulds: nodes.iter().map(mould).collect() }
+        Self {
+            group: group.clone(),
+            build,
+            templates,
+            node_templates: nodes.iter().map(node_template).collect(),
+        }
     }
 
     /// What one of EKS's releases launches. No snapshot lists them all, so any is taken to exist.
-    pub fn release(&self, minor: Minor, asked: Option<&str>, snapshot: Option<&Snapshot>) -> Build {
+    pub fn release(&self, minor: Minor, asked: Option<&str>, snapshot: Option<&Snapshot>) -> GroupLaunchSpec {
         let newest = || {
             let is_bottlerocket = self.group.ami_type.starts_with("BOTTLEROCKET");
             let leaf = if is_bottlerocket { "/image_version" } else { "/release_version" };
             let mut published = snapshot?.facts.parameters.as_ref().ok()?.iter();
             let is_it = |path: &str| path.ends_with(leaf) && path.contains(&format!("{minor}/"));
             published
-                .find_map(|(path, value)| value.as_ref().filter(|_| is_it(path)))
+                .find_map(|(path, value)| if is_it(path) { value.as_ref() } else { None })
                 .map(ToString::to_string)
         };
         let release =
             asked.map(String::from).or_else(newest).unwrap_or_else(|| format!("{minor}.0-00000000"));
         let is_as_found = (minor, &release) == (self.build.minor, &self.build.release);
         let image =
-            if is_as_found { self.build.image.clone() } else { made_up(&format!("{minor} {release}")) };
-        Build { minor, image, release, template_version: self.build.template_version }
+            if is_as_found { self.build.image.clone() } else { fake_ami_id(&format!("{minor} {release}")) };
+        GroupLaunchSpec { minor, image, release, template_version: self.build.template_version }
     }
 
-    /// A copy of its node of that number, with `labels` over that node's own.
+    /// Launches a copy of the group's node with that index, with `labels` merged over the node's own.
     pub fn launch(&self, world: &mut World, number: usize, minor: Minor, labels: &Value) {
-        let Some((own, taints)) = self.moulds.get(number % self.moulds.len().max(1)) else { return };
+        let Some((own, taints)) = self.node_templates.get(number % self.node_templates.len().max(1)) else {
+            return;
+        };
         let mut copy = own.clone();
         json_patch::merge(&mut copy, labels);
         let mut instance = world.new_instance(text(&own[keys::ZONE]), minor, copy);
@@ -124,6 +136,6 @@ impl FoundGroup {
     }
 }
 
-fn made_up(what: &str) -> String {
+fn fake_ami_id(what: &str) -> String {
     format!("ami-0{:016x}", fingerprint(what))
 }

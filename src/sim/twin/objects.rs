@@ -2,20 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ekslift_model::snapshot::{Kind as Kept, Snapshot};
+use ekslift_model::{ApiErrorKind, Minor};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::images;
-use crate::model::{FailureKind, Minor};
-use crate::sim::Fault;
-use crate::sim::actors::fargate::Tenancy;
-use crate::sim::builtin::Cluster;
-use crate::sim::objects::{
-    Kind, Objects, Owner, Pod, Selector, condition, entries, is_true, items, keys, stamp, text,
-};
-use crate::sim::scenario::Arch;
-use crate::sim::world::{Instance, World};
-use crate::snapshot::format::{Kind as Kept, Snapshot};
+use super::amis;
+use crate::actors::fargate::FargateAssignment;
+use crate::builtin::Cluster;
+use crate::objects::{Objects, Owner, Pod, Selector, condition, entries, is_true, items, keys, stamp, text};
+use crate::scenario::Arch;
+use crate::world::{Instance, World};
+use crate::{Fault, Kind};
 
 /// A pod that has been unready for less than this, and has not restarted, is only starting.
 const STARTING: SignedDuration = SignedDuration::from_mins(2);
@@ -30,7 +28,7 @@ pub fn restore(world: &mut World, cluster: &mut Cluster, snapshot: &Snapshot, no
         let minor = running.get(text(&claim["status"]["nodeName"]))?;
         Some((text(&claim["status"]["imageID"]).to_owned(), *minor))
     });
-    images::publish(world, snapshot, &launched.collect());
+    amis::publish(world, snapshot, &launched.collect());
 
     let later = now.duration_since(snapshot.taken_at);
     for &kept in Kept::ALL {
@@ -51,7 +49,7 @@ pub fn restore(world: &mut World, cluster: &mut Cluster, snapshot: &Snapshot, no
     }
     ["default", "kube-system"].into_iter().for_each(|name| ensure_namespace(cluster, name));
     start_instances(world, &cluster.objects, snapshot);
-    note_ailments(world, &cluster.objects, now);
+    note_unhealthy(world, &cluster.objects, now);
     deny_what_was_missed(world, snapshot);
 }
 
@@ -59,7 +57,7 @@ fn has_finished(kind: Kind, object: &Value) -> bool {
     kind == Kind::Pod && matches!(text(&object["status"]["phase"]), "Succeeded" | "Failed")
 }
 
-/// So that the nodes of last month's snapshot have not all expired.
+/// Shifts an object's timestamps by the snapshot's age, so that the nodes of an old snapshot have not all expired.
 fn keep_age(object: &mut Value, later: SignedDuration) {
     for path in ["/metadata/creationTimestamp", "/metadata/deletionTimestamp", "/status/startTime"] {
         let Some(time) = object.pointer_mut(path) else { continue };
@@ -76,7 +74,7 @@ fn ensure_namespace(cluster: &mut Cluster, name: &str) {
     }
 }
 
-/// A bound volume names its claim, which spares the permission to list those.
+/// Rebuilds a bound volume's PersistentVolumeClaim, so that a snapshot needs no permission to list claims.
 fn claim_on(kind: Kind, volume: &Value) -> Option<Value> {
     let reference = &volume["spec"]["claimRef"];
     (kind == Kind::Volume && reference.is_object() && volume["status"]["phase"] != "Released").then(|| {
@@ -94,14 +92,14 @@ fn retain(object: &mut Value, path: &str, keep: impl Fn(&Value) -> bool) {
 
 /// Changes what only a controller that is not simulated could make sense of.
 fn adapt(kind: Kind, object: &mut Value, world: &World, objects: &Objects) {
-    // Nobody here would remove these. On an object that was going already, they are what holds it.
+    // No simulated controller would remove other finalizers. Keep them only where they already block a deletion.
     if object["metadata"]["deletionTimestamp"].is_null() {
         retain(object, "/metadata/finalizers", |finalizer| finalizer == keys::TERMINATION);
     }
     match kind {
         Kind::Node => lift_marks(object),
         Kind::Claim => adapt_claim(object, world, objects),
-        // Its claims have been judged against its present requirements already.
+        // Generation 1 skips the requirements drift check, which the real Karpenter has already made.
         Kind::Pool => object["metadata"]["generation"] = 1.into(),
         Kind::Class => {
             let generation = object["metadata"]["generation"].as_i64().unwrap_or_default();
@@ -119,7 +117,7 @@ fn adapt(kind: Kind, object: &mut Value, world: &World, objects: &Objects) {
     }
 }
 
-/// Those of a run that was open. Its journal is elsewhere, so nothing here could ever lift them.
+/// Removes the fence, cordon and taints of a run that was open. The twin has no journal from which to lift them.
 fn lift_marks(node: &mut Value) {
     const FENCED: &str = "ekslift.io/fenced-by";
     const CORDONED: &str = "ekslift.io/cordoned-by";
@@ -141,13 +139,13 @@ fn lift_marks(node: &mut Value) {
 
 fn adapt_claim(claim: &mut Value, world: &World, objects: &Objects) {
     let Some(node) = objects.nodes.get(text(&claim["status"]["nodeName"])) else {
-        // It was still on its way up, and starts again.
+        // The NodeClaim had no node yet, so it launches again.
         if claim["metadata"]["deletionTimestamp"].is_null() {
             claim["status"] = json!({});
         }
         return;
     };
-    // The simulator's hashes are not Karpenter's, so each claim gets those that give the same verdict.
+    // The simulator's hashes are not Karpenter's, so give each NodeClaim hashes that keep its drift status.
     let drift = condition(&claim["status"], "Drifted");
     let is_stale = drift["status"] == "True" && drift["reason"] != "AMIDrift";
     let pool = objects.pools.get(text(&claim["metadata"]["labels"][keys::POOL]));
@@ -160,13 +158,13 @@ fn adapt_claim(claim: &mut Value, world: &World, objects: &Objects) {
     if claim["spec"]["nodeClassRef"]["group"] == keys::AUTO_MODE_GROUP {
         let arch = if node.labels()[keys::ARCH] == "arm64" { Arch::Arm64 } else { Arch::Amd64 };
         let minor = node.minor.unwrap_or(world.eks.version);
-        if let Some(image) = world.images.standard("bottlerocket@", minor, arch).next() {
-            claim["status"]["imageID"] = image.id.as_str().into();
+        if let Some(ami) = world.images.standard("bottlerocket@", minor, arch).next() {
+            claim["status"]["imageID"] = ami.id.as_str().into();
         }
     }
 }
 
-/// The simulator takes a webhook that names evictions to be down. One that was up gets a rule of the same reach.
+/// The simulator treats any webhook on `pods/eviction` as down, so rewrite a healthy one's rule to `*/eviction`.
 fn let_evictions_through(configuration: &mut Value, objects: &Objects) {
     let is_up = |service: &Value| {
         let prefix = format!("{}/", text(&service["namespace"]));
@@ -194,7 +192,8 @@ fn start_instances(world: &mut World, objects: &Objects, snapshot: &Snapshot) {
     for node in objects.nodes.values() {
         let (claim, provider_id) = (claims.get(&node.id), text(&node.spec()["providerID"]));
         let id = provider_id.rsplit('/').next().unwrap_or_default();
-        // A simulated original has used these numbers, and the names that come of them.
+        // If the snapshot is of a simulated cluster, skip its instance numbers, so that new ids and node names are
+        // unique.
         let number = id.strip_prefix("i-").unwrap_or_default();
         world.launches = world.launches.max(u16::from_str_radix(number, 16).map_or(0, u32::from));
         if let Some(instance) = snapshot.facts.instances.as_ref().ok().and_then(|all| all.get(id)) {
@@ -202,9 +201,9 @@ fn start_instances(world: &mut World, objects: &Objects, snapshot: &Snapshot) {
             world.found.peers.insert((node.zone.to_string(), instance.kind.to_string()), instance.clone());
         }
         if node.labels()[keys::COMPUTE_TYPE] == "fargate" {
-            world
-                .fargate
-                .extend(objects.pods_on(&node.id).first().map(|pod| (node.id.clone(), Tenancy::of(pod))));
+            world.fargate.extend(
+                objects.pods_on(&node.id).first().map(|pod| (node.id.clone(), FargateAssignment::of(pod))),
+            );
         }
         let instance = Instance {
             provider_id: provider_id.into(),
@@ -222,12 +221,12 @@ fn start_instances(world: &mut World, objects: &Objects, snapshot: &Snapshot) {
     world.launches += objects.nodes.len() as u32;
 }
 
-fn note_ailments(world: &mut World, objects: &Objects, now: Timestamp) {
+fn note_unhealthy(world: &mut World, objects: &Objects, now: Timestamp) {
     let is_failing = |pod: &Pod| {
         let status = pod.status();
         let mut containers =
             items(&status["containerStatuses"]).iter().chain(items(&status["initContainerStatuses"]));
-        let in_trouble = |container: &Value| {
+        let has_errors = |container: &Value| {
             !matches!(
                 text(&container["state"]["waiting"]["reason"]),
                 "" | "ContainerCreating" | "PodInitializing"
@@ -235,16 +234,16 @@ fn note_ailments(world: &mut World, objects: &Objects, now: Timestamp) {
         };
         let started = text(&status["startTime"]).parse::<Timestamp>().ok();
         let is_late = started.is_some_and(|started| now.duration_since(started) > STARTING);
-        !pod.ready && !pod.deleting && !pod.node.is_empty() && (is_late || containers.any(in_trouble))
+        !pod.ready && !pod.deleting && !pod.node.is_empty() && (is_late || containers.any(has_errors))
     };
     let mut note = |kind: Kind, id: &str| _ = world.found.ailing.entry(kind).or_default().insert(id.into());
     let mut owners = BTreeSet::<&Owner>::new();
     for pod in objects.pods.values().filter(|pod| is_failing(pod)) {
         note(Kind::Pod, pod.uid());
         // On a node that is down, the pod is not to blame.
-        owners.extend(
-            pod.owner.as_ref().filter(|_| objects.nodes.get(&pod.node).is_some_and(|node| node.ready)),
-        );
+        if objects.nodes.get(&pod.node).is_some_and(|node| node.ready) {
+            owners.extend(pod.owner.as_ref());
+        }
     }
     for owner in owners.into_iter().filter(|owner| objects.pods_of(owner).iter().all(|pod| !pod.ready)) {
         note(owner.0, &owner.1);
@@ -254,10 +253,10 @@ fn note_ailments(world: &mut World, objects: &Objects, now: Timestamp) {
     unready.for_each(|class| note(Kind::Class, &class.id));
 }
 
-/// What could not be read must not come back as empty.
+/// Denies the calls that failed during the snapshot, so that missing data is not reported as empty.
 fn deny_what_was_missed(world: &mut World, snapshot: &Snapshot) {
     let of_aws = snapshot.gaps().into_iter().filter_map(|gap| Some(gap.call.split_once(':')?.1));
-    let unlisted = snapshot.facts.unlisted.values().filter(|failure| failure.kind != FailureKind::NotFound);
+    let unlisted = snapshot.facts.unlisted.values().filter(|failure| failure.kind != ApiErrorKind::NotFound);
     let calls: Vec<_> = of_aws.chain(unlisted.map(|failure| failure.call.as_str())).collect();
     calls.into_iter().for_each(|call| world.inject(Fault::Denied { call: call.into() }));
 }

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ekslift_model::aws::{Addon, Catalogue, Support};
+use ekslift_model::snapshot::{Kind, Snapshot};
+use ekslift_model::{AddonName, Minor};
 use serde_json::{Value, json};
 
 use super::groups::hosts_of;
-use crate::model::{AddonName, Catalogue, Minor, Support};
-use crate::sim::eks::support_of;
-use crate::sim::objects::{keys, text};
-use crate::sim::scenario::*;
-use crate::snapshot::format::{Kind, Snapshot};
+use crate::eks::support_of;
+use crate::objects::{keys, text};
+use crate::scenario::{AddonSpec, ClassSpec, ClusterSpec, ImageRelease, Offer, PoolSpec, Scenario};
 
 impl Scenario {
     /// The cluster in the snapshot, on its way to `target`. Timings and faults are set as for any other.
@@ -23,13 +24,13 @@ impl Scenario {
             auto_mode: pool["spec"]["template"]["spec"]["nodeClassRef"]["group"] == keys::AUTO_MODE_GROUP,
             ..PoolSpec::default()
         };
-        // For Auto Mode, whose images no API lists.
+        // Stand-in AMI releases for Auto Mode, whose AMIs no API lists.
         let stand_ins =
             cluster.version.number().saturating_sub(4)..=target.max(cluster.version).next().number();
         let quotas =
             facts.quotas.iter().filter_map(|(code, quota)| Some((code.clone(), *quota.as_ref().ok()?)));
         Self {
-            // Not that of a simulated original, whose names would come round again.
+            // A fresh seed: if the snapshot is of a simulated cluster, that cluster's seed would repeat its names.
             seed: snapshot.taken_at.as_second().unsigned_abs(),
             cluster: ClusterSpec {
                 name: cluster.name.to_string(),
@@ -61,7 +62,7 @@ impl Scenario {
     }
 
     /// A twin's region may offer minors that the simulator's own calendar lacks.
-    pub(in crate::sim) fn support(&self, minor: Minor) -> Support {
+    pub(crate) fn support(&self, minor: Minor) -> Support {
         let Some(Ok(offerings)) = self.twin_of.as_ref().map(|snapshot| &snapshot.facts.offerings) else {
             return support_of(minor);
         };
@@ -89,7 +90,7 @@ fn offers(catalogue: &Catalogue) -> Vec<Offer> {
 }
 
 /// Of its configuration values, a snapshot has only those that set the number of replicas.
-fn addon_spec(name: &AddonName, addon: &crate::model::Addon, snapshot: &Snapshot) -> AddonSpec {
+fn addon_spec(name: &AddonName, addon: &Addon, snapshot: &Snapshot) -> AddonSpec {
     let configuration = addon.configuration.map(|_| {
         let Some(Ok(config)) = snapshot.facts.addon_configs.get(name) else { return json!({}) };
         let mut values = json!({"replicaCount": config.replica_count});

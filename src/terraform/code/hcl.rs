@@ -1,4 +1,4 @@
-//! HCL as a tree. Top-level blocks go by the names that expressions use: `var.x`, `local.x`, `TYPE.NAME`.
+//! Parses HCL into a tree. Top-level blocks are named as expressions name them: `var.x`, `local.x`, `TYPE.NAME`.
 
 use std::rc::Rc;
 

@@ -1,4 +1,4 @@
-//! HCL, JSON and YAML files as one kind of tree, in which every value knows its bytes.
+//! Parses HCL, JSON and YAML files into one kind of tree, in which every value has its byte range in the file.
 
 mod hcl;
 mod yaml;
@@ -9,8 +9,10 @@ use std::rc::Rc;
 
 pub const MOST_CODE_BYTES: usize = 4 << 20;
 
+/// A range of bytes in a file's text.
 pub type Span = Range<usize>;
 
+/// The notation that a value is written in, which an edit must match.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Syntax {
     Hcl,
@@ -19,12 +21,14 @@ pub enum Syntax {
     FlowYaml,
 }
 
+/// A value or expression in a parsed HCL, JSON or YAML file, with its position. Not a Kubernetes node.
 pub struct Node {
     pub span: Span,
     pub syntax: Syntax,
     pub kind: Kind,
 }
 
+/// The content of a syntax node: a literal, a collection or a Terraform expression.
 pub enum Kind {
     Null,
     /// A string, number or boolean. A number is kept as it is written.
@@ -39,7 +43,7 @@ pub enum Kind {
     Template(Vec<Rc<Node>>),
     /// The two results of a conditional.
     Either([Rc<Node>; 2]),
-    /// A `for` over a collection. A filter passes its items on as they are.
+    /// A `for` expression over a collection. `is_filter` means that it yields the items unchanged.
     For {
         collection: Rc<Node>,
         is_filter: bool,
@@ -47,6 +51,7 @@ pub enum Kind {
     Opaque,
 }
 
+/// One key and its value in a mapping, or an attribute or block in HCL.
 pub struct Entry {
     pub name: String,
     pub key: Span,
@@ -104,7 +109,7 @@ impl Node {
         self.find(names).first()?.1.text()
     }
 
-    /// Its value, if no part of it is computed.
+    /// The node's value as JSON, if no part of it is computed.
     pub fn literal(&self) -> Option<serde_json::Value> {
         match &self.kind {
             Kind::Null => Some(serde_json::Value::Null),
@@ -118,11 +123,12 @@ impl Node {
 
 const BOM: &str = "\u{feff}";
 
+/// A parsed HCL, JSON or YAML file, with its text.
 pub struct Code {
     has_bom: bool,
-    /// As it was saved, but for the byte order mark.
+    /// The file's text, without any byte order mark.
     pub text: String,
-    /// Only YAML can have other than one.
+    /// The file's documents. HCL and JSON have one, and YAML can have any number.
     pub documents: Vec<Rc<Node>>,
 }
 

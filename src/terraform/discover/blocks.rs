@@ -3,38 +3,40 @@
 use std::path::Path;
 use std::rc::Rc;
 
-use super::follow::{Follower, Scope, Spot};
+use super::follow::{ExprResolver, LocatedExpr, Scope};
 use super::project::tidy;
-use crate::terraform::code::Kind;
+use crate::code::Kind;
 
-/// Where a module comes from.
+/// The source of a Terraform module: a local directory, the community EKS module, or something else.
 pub enum Origin {
     Local(Rc<Scope>),
     /// terraform-aws-modules/eks.
     Eks,
-    /// Its `eks-managed-node-group` submodule, called by itself.
+    /// The `eks-managed-node-group` submodule of terraform-aws-modules/eks, called directly.
     EksGroup,
     Other,
 }
 
-impl Follower<'_> {
-    /// One for each key of its `for_each`. `count` is mostly a switch, so it counts as one.
-    pub fn instances(&self, block: &Spot) -> Vec<Spot> {
+impl ExprResolver<'_> {
+    /// The block's instances, one for each key of its `for_each`. A block with `count` is taken as one instance, since
+    /// `count` is mostly an on/off switch.
+    pub fn instances(&self, block: &LocatedExpr) -> Vec<LocatedExpr> {
         let Some(collection) = block.find(&["for_each"]).pop() else { return vec![block.clone()] };
         let instance = |key: String| {
             let value = self.get(std::slice::from_ref(&collection), &[&key]).pop();
             let value = value.unwrap_or_else(|| block.made(Kind::Text(key.clone())));
-            Spot {
+            LocatedExpr {
                 scope: Rc::new(Scope { each: Some((key, value)), ..Scope::clone(&block.scope) }),
                 ..block.clone()
             }
         };
         let instances: Vec<_> = self.keys(&collection).into_iter().map(instance).collect();
-        let is_unknown = instances.is_empty() && self.follow(&collection).iter().any(Spot::is_computed);
+        let is_unknown =
+            instances.is_empty() && self.follow(&collection).iter().any(LocatedExpr::is_computed);
         if is_unknown { vec![block.clone()] } else { instances }
     }
 
-    pub fn origin(&self, source: &str, from: &Path, inputs: Vec<Spot>) -> Origin {
+    pub fn origin(&self, source: &str, from: &Path, inputs: Vec<LocatedExpr>) -> Origin {
         let is_eks = ["terraform-aws-modules/eks/aws", "terraform-aws-modules/terraform-aws-eks"]
             .iter()
             .any(|it| source.contains(it));
@@ -46,7 +48,7 @@ impl Follower<'_> {
         }
     }
 
-    pub fn origin_of(&self, call: &Spot) -> Origin {
+    pub fn origin_of(&self, call: &LocatedExpr) -> Origin {
         self.origin(
             call.node.text_at(&["source"]).unwrap_or_default(),
             &call.scope.folder,
@@ -54,12 +56,12 @@ impl Follower<'_> {
         )
     }
 
-    /// What `names` mean after a block's address. Only what the code sets can be known.
-    pub fn attribute(&self, block: &Spot, kind: &str, names: &[&str]) -> Option<Vec<Spot>> {
+    /// Resolves the attribute path `names` on a resource or module call. Only what the code sets can be known.
+    pub fn attribute(&self, block: &LocatedExpr, kind: &str, names: &[&str]) -> Option<Vec<LocatedExpr>> {
         let has = |argument| block.node.entry(argument).is_some();
         let (instance, names) = match names {
             [key, rest @ ..] if has("for_each") => {
-                let is_named = |it: &Spot| it.scope.each.as_ref().is_some_and(|(name, _)| name == key);
+                let is_named = |it: &LocatedExpr| it.scope.each.as_ref().is_some_and(|(name, _)| name == key);
                 (self.instances(block).into_iter().find(is_named)?, rest)
             }
             [_, rest @ ..] if has("count") => (block.clone(), rest),
@@ -82,7 +84,7 @@ impl Follower<'_> {
     }
 
     /// The first of these arguments that is set.
-    pub fn first_of(&self, block: &Spot, arguments: &[&str]) -> Vec<Spot> {
+    pub fn first_of(&self, block: &LocatedExpr, arguments: &[&str]) -> Vec<LocatedExpr> {
         let values = arguments.iter().map(|argument| self.get(std::slice::from_ref(block), &[argument]));
         values.into_iter().find(|found| !found.is_empty()).unwrap_or_default()
     }

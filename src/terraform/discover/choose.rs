@@ -4,28 +4,31 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use super::follow::{Follower, Spot};
+use ekslift_model::ClusterName;
+use ekslift_model::upgrade::Place;
+
+use super::follow::{ExprResolver, LocatedExpr};
 use super::project::{Project, has_suffix};
-use super::survey::Sighting;
-use super::{Answer, Sought, Topic};
-use crate::model::{ClusterName, Place};
+use super::survey::DeclaredObject;
+use super::{Answer, Topic, WantedValue};
 
 const MOST_CANDIDATES: usize = 9;
 
+/// The results of searching the code, from which the place of each of the live cluster's values is chosen.
 pub struct Chooser<'a> {
     pub project: &'a Project<'a>,
     /// The files in and just below the root.
     pub files: &'a [PathBuf],
     pub cluster: &'a ClusterName,
-    /// One for each way of running Terraform that could make this cluster.
-    pub surveys: Vec<Vec<Sighting>>,
-    /// The other ways of running it. The guard never sees their plans.
-    pub elsewhere: Vec<Vec<Sighting>>,
+    /// The objects found under each choice of variable file that could create this cluster.
+    pub surveys: Vec<Vec<DeclaredObject>>,
+    /// The objects found under the other choices of variable file. The plan guard never sees their plans.
+    pub elsewhere: Vec<Vec<DeclaredObject>>,
     /// The cluster's name is computed, so each variable file may make a different one.
     pub may_be_several: bool,
 }
 
-fn has_name(sighting: &Sighting, live: &str) -> bool {
+fn has_name(sighting: &DeclaredObject, live: &str) -> bool {
     let is_generated = |suffix: &str| {
         suffix.len() >= 20 && suffix.trim_start_matches('-').bytes().all(|it| it.is_ascii_hexdigit())
     };
@@ -34,14 +37,14 @@ fn has_name(sighting: &Sighting, live: &str) -> bool {
 }
 
 impl Chooser<'_> {
-    /// `None` if nothing needs an answer.
-    pub fn answer(&self, sought: &Sought) -> Option<Answer> {
-        let is_ours = |it: &&Sighting| {
+    /// `None` for a node group's release that the code does not set, which needs no edit.
+    pub fn answer(&self, sought: &WantedValue) -> Option<Answer> {
+        let is_ours = |it: &&DeclaredObject| {
             it.topic == sought.topic && it.cluster.as_deref().is_none_or(|name| name == &**self.cluster)
         };
         let ours = || self.surveys.iter().flatten().filter(is_ours);
         let named: Vec<_> = ours().filter(|it| has_name(it, &sought.name)).collect();
-        // A cluster whose name is computed is taken for this one: the guard refuses any other.
+        // Assume that a cluster with a computed name is this one. If it is not, the plan guard refuses the plan.
         let is_sure = !named.is_empty() || sought.topic == Topic::Cluster;
         let sightings =
             if named.is_empty() { ours().filter(|it| it.name.is_none()).collect() } else { named };
@@ -50,7 +53,7 @@ impl Chooser<'_> {
             values.iter().filter_map(|spot| Some((*spot, self.place_of(spot, sought)?))).collect();
         let current: Vec<_> =
             written.iter().filter(|(spot, _)| spot.node.text() == Some(&sought.now)).collect();
-        // A class's images are written in many forms, so they cannot be compared as text.
+        // An EC2NodeClass's AMI selector is written in many forms, so it cannot be compared as text.
         let is_live = !current.is_empty() || sought.topic == Topic::Class;
         let likely = if current.is_empty() { written.iter().collect() } else { current };
         let places: BTreeSet<_> = likely.iter().map(|(_, place)| place.clone()).collect();
@@ -63,7 +66,7 @@ impl Chooser<'_> {
         match likely.first() {
             None if values.is_empty() && sought.topic == Topic::GroupRelease => None,
             None if sightings.is_empty() => match self.lookalikes(sought) {
-                // Every group has the cluster's version, so that alone is no sign of a group.
+                // A node group's version usually equals the cluster's, so finding that text is no sign of a node group.
                 none if sought.topic != Topic::Cluster
                     && (none.is_empty() || ![Topic::Addon, Topic::Class].contains(&sought.topic)) =>
                 {
@@ -112,8 +115,8 @@ impl Chooser<'_> {
         }
     }
 
-    /// `None` unless an edit at that place would reach this very value.
-    fn place_of(&self, spot: &Spot, sought: &Sought) -> Option<Place> {
+    /// The file and key of the spot. `None` unless an edit there would change exactly this value.
+    fn place_of(&self, spot: &LocatedExpr, sought: &WantedValue) -> Option<Place> {
         let mut place = spot.place.clone();
         let documents = self.project.documents(&place.file);
         let reached = documents
@@ -128,7 +131,8 @@ impl Chooser<'_> {
         {
             place.key.0.pop();
         }
-        // A name outlasts a document's number, and a template may have no name to go by.
+        // Prefer the manifest's name to its document number, which changes when the file is reordered. A template may
+        // have no literal name, and then needs the number.
         if place.key.0.is_empty() {
             let is_named = spot.node.text_at(&["metadata", "name"]) == Some(&sought.name);
             place.document = (!is_named).then(|| place.document.unwrap_or("1".into()));
@@ -136,8 +140,9 @@ impl Chooser<'_> {
         Some(place)
     }
 
-    /// Something else that this value sets. What follows the cluster's version is for its own answer.
-    fn sharer(&self, spot: &Spot, own: &[&Sighting]) -> Option<String> {
+    /// Names another object that the same value sets. Objects that follow the cluster's version do not count against
+    /// the cluster: each is reported in its own answer.
+    fn sharer(&self, spot: &LocatedExpr, own: &[&DeclaredObject]) -> Option<String> {
         let is_cluster = own.iter().any(|it| it.topic == Topic::Cluster);
         let other = self.surveys.iter().flatten().find(|other| {
             !own.iter().any(|it| std::ptr::eq(*it, *other))
@@ -153,13 +158,13 @@ impl Chooser<'_> {
         Some(other.name.as_ref().map_or(format!("another {noun}"), |name| format!("the {noun} {name}")))
     }
 
-    /// A cluster that another variable file makes with this same value.
-    fn other_environment(&self, spot: &Spot) -> Option<String> {
-        let is_cluster = |it: &&Sighting| it.topic == Topic::Cluster;
+    /// Names a cluster that another variable file creates from this same value.
+    fn other_environment(&self, spot: &LocatedExpr) -> Option<String> {
+        let is_cluster = |it: &&DeclaredObject| it.topic == Topic::Cluster;
         let is_made_here = |name: &String| {
             self.surveys.iter().flatten().filter(is_cluster).any(|it| it.name.as_ref() == Some(name))
         };
-        let reads_it = |sightings: &&Vec<Sighting>| {
+        let reads_it = |sightings: &&Vec<DeclaredObject>| {
             sightings.iter().flat_map(|it| &it.values).any(|it| Rc::ptr_eq(&it.node, &spot.node))
         };
         let clusters = self.elsewhere.iter().filter(reads_it).flatten().filter(is_cluster);
@@ -167,16 +172,16 @@ impl Chooser<'_> {
         Some(format!("the environment of the cluster {}", name.escape_debug()))
     }
 
-    /// Places that hold the live value, or a manifest of the class.
-    fn lookalikes(&self, sought: &Sought) -> BTreeSet<Place> {
-        let follower = Follower::new(self.project);
+    /// Candidates to offer the user: places that hold the live value, or manifests of the EC2NodeClass.
+    fn lookalikes(&self, sought: &WantedValue) -> BTreeSet<Place> {
+        let follower = ExprResolver::new(self.project);
         if sought.topic == Topic::Class {
             let manifests = self
                 .files
                 .iter()
                 .filter(|file| has_suffix(file, &[".yaml", ".yml"]))
                 .flat_map(|file| follower.open_alone(file));
-            let is_it = |it: &Spot| {
+            let is_it = |it: &LocatedExpr| {
                 it.node.text_at(&["kind"]) == Some("EC2NodeClass")
                     && it.node.text_at(&["metadata", "name"]) == Some(&sought.name)
             };

@@ -5,32 +5,34 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::project::{Project, has_suffix, tidy};
-use crate::model::{KeyPath, Place};
-use crate::terraform::code::{Kind, Node, Syntax};
+use ekslift_model::upgrade::{KeyPath, Place};
 
-/// Locals can refer to each other in a circle, which Terraform would refuse.
+use super::project::{Project, has_suffix, tidy};
+use crate::code::{Kind, Node, Syntax};
+
+/// A limit on recursion, because invalid code can have locals that refer to each other in a cycle.
 const DEEPEST: usize = 64;
 const MOST_STEPS: usize = 500_000;
 
-/// What the names in an expression mean.
+/// The context in which an expression's names are resolved: a module's files, its inputs and the current `each`.
 #[derive(Clone, Default)]
 pub struct Scope {
     pub folder: PathBuf,
     pub files: Vec<PathBuf>,
-    /// Whatever sets variables, strongest first.
-    pub inputs: Vec<Spot>,
-    pub each: Option<(String, Spot)>,
+    /// The sources of variable values, highest precedence first.
+    pub inputs: Vec<LocatedExpr>,
+    pub each: Option<(String, LocatedExpr)>,
 }
 
+/// An expression in the Terraform code, with its file and key and the scope that resolves its names.
 #[derive(Clone)]
-pub struct Spot {
+pub struct LocatedExpr {
     pub node: Rc<Node>,
     pub place: Place,
     pub scope: Rc<Scope>,
 }
 
-impl Spot {
+impl LocatedExpr {
     /// A part of the expression, which has no key of its own.
     pub fn part(&self, node: &Rc<Node>) -> Self {
         Self { node: node.clone(), ..self.clone() }
@@ -40,7 +42,7 @@ impl Spot {
         self.part(&Rc::new(Node { span: 0..0, syntax: Syntax::Hcl, kind }))
     }
 
-    /// As written, with nothing followed.
+    /// The values written under `names`, without following any reference.
     pub fn find(&self, names: &[&str]) -> Vec<Self> {
         let key = KeyPath::of(self.place.key.0.iter().map(String::as_str).chain(names.iter().copied()));
         let place = Place { key, ..self.place.clone() };
@@ -56,22 +58,23 @@ impl Spot {
     }
 }
 
-pub struct Follower<'a> {
+/// A resolver that follows references through variables, locals and modules, with limits on depth and work.
+pub struct ExprResolver<'a> {
     pub project: &'a Project<'a>,
     depth: Cell<usize>,
     steps: Cell<usize>,
 }
 
-impl<'a> Follower<'a> {
+impl<'a> ExprResolver<'a> {
     pub fn new(project: &'a Project<'a>) -> Self {
         Self { project, depth: Cell::new(0), steps: Cell::new(0) }
     }
 
-    pub fn open(&self, file: &Path, scope: &Rc<Scope>) -> Vec<Spot> {
+    pub fn open(&self, file: &Path, scope: &Rc<Scope>) -> Vec<LocatedExpr> {
         let documents = self.project.documents(file);
         let spot = |(at, node): (usize, &Rc<Node>)| {
             let document = (documents.len() > 1).then(|| (at + 1).to_string());
-            Spot {
+            LocatedExpr {
                 node: node.clone(),
                 place: Place { file: file.into(), key: KeyPath::default(), document },
                 scope: scope.clone(),
@@ -80,27 +83,27 @@ impl<'a> Follower<'a> {
         documents.iter().enumerate().map(spot).collect()
     }
 
-    /// A file whose locals are its own: a variable file, or one of Terragrunt's.
-    pub fn open_alone(&self, file: &Path) -> Vec<Spot> {
+    /// Opens a file that is a scope by itself: a variable file, or a Terragrunt configuration.
+    pub fn open_alone(&self, file: &Path) -> Vec<LocatedExpr> {
         self.open(file, &Rc::new(Scope { files: vec![file.into()], ..Scope::default() }))
     }
 
-    pub fn module(&self, folder: &Path, inputs: Vec<Spot>) -> Rc<Scope> {
+    pub fn module(&self, directory: &Path, inputs: Vec<LocatedExpr>) -> Rc<Scope> {
         let files = self
             .project
-            .list(folder, 0)
+            .list(directory, 0)
             .into_iter()
             .filter(|file| has_suffix(file, &[".tf", ".tofu"]))
             .collect();
-        Rc::new(Scope { folder: folder.into(), files, inputs, each: None })
+        Rc::new(Scope { folder: directory.into(), files, inputs, each: None })
     }
 
     /// What a module's files have under these names. An override file's comes last.
-    pub fn declared(&self, scope: &Rc<Scope>, names: &[&str]) -> Vec<Spot> {
+    pub fn declared(&self, scope: &Rc<Scope>, names: &[&str]) -> Vec<LocatedExpr> {
         scope.files.iter().flat_map(|file| self.open(file, scope)).flat_map(|file| file.find(names)).collect()
     }
 
-    /// Gives up on a value that is too far away.
+    /// Runs `work`, or returns `otherwise` once the limit on depth or on steps is reached.
     fn limited<T>(&self, otherwise: T, work: impl FnOnce() -> T) -> T {
         if self.depth.get() >= DEEPEST || self.steps.replace(self.steps.get() + 1) >= MOST_STEPS {
             return otherwise;
@@ -111,8 +114,8 @@ impl<'a> Follower<'a> {
         result
     }
 
-    /// Each value that it could have. None if it is null or not set.
-    pub fn follow(&self, spot: &Spot) -> Vec<Spot> {
+    /// Each value that the expression could have. Empty if it is null or not set.
+    pub fn follow(&self, spot: &LocatedExpr) -> Vec<LocatedExpr> {
         let followed = self.limited(None, || match &spot.node.kind {
             Kind::Null => Some(Vec::new()),
             Kind::Path(base, steps) => {
@@ -137,20 +140,21 @@ impl<'a> Follower<'a> {
         followed.unwrap_or_else(|| vec![spot.clone()])
     }
 
-    pub fn get(&self, spots: &[Spot], names: &[&str]) -> Vec<Spot> {
-        let followed = |spots: &[Spot]| spots.iter().flat_map(|spot| self.follow(spot)).collect::<Vec<_>>();
+    pub fn get(&self, spots: &[LocatedExpr], names: &[&str]) -> Vec<LocatedExpr> {
+        let followed =
+            |spots: &[LocatedExpr]| spots.iter().flat_map(|spot| self.follow(spot)).collect::<Vec<_>>();
         names.iter().fold(followed(spots), |found, name| {
             found.iter().flat_map(|spot| self.member(spot, name)).collect()
         })
     }
 
-    fn member(&self, spot: &Spot, name: &str) -> Vec<Spot> {
+    fn member(&self, spot: &LocatedExpr, name: &str) -> Vec<LocatedExpr> {
         self.limited(Vec::new(), || match &spot.node.kind {
             Kind::Call(function, maps) if function == "merge" => {
                 let mut found = Vec::new();
                 for map in maps.iter().rev() {
                     found.extend(self.get(&[spot.part(map)], &[name]));
-                    if found.iter().any(|it: &Spot| !it.is_computed()) {
+                    if found.iter().any(|it: &LocatedExpr| !it.is_computed()) {
                         break;
                     }
                 }
@@ -164,8 +168,8 @@ impl<'a> Follower<'a> {
     }
 
     /// The keys of a map, or the items of a set.
-    pub fn keys(&self, spot: &Spot) -> BTreeSet<String> {
-        let keys = |spot: &Spot| match &spot.node.kind {
+    pub fn keys(&self, spot: &LocatedExpr) -> BTreeSet<String> {
+        let keys = |spot: &LocatedExpr| match &spot.node.kind {
             Kind::Call(function, maps) if function == "merge" => {
                 maps.iter().flat_map(|map| self.keys(&spot.part(map))).collect()
             }
@@ -175,7 +179,7 @@ impl<'a> Follower<'a> {
         self.limited(BTreeSet::new(), || self.follow(spot).iter().flat_map(keys).collect())
     }
 
-    pub fn text(&self, spot: &Spot) -> Option<String> {
+    pub fn text(&self, spot: &LocatedExpr) -> Option<String> {
         let [only] = &self.follow(spot)[..] else { return None };
         self.limited(None, || match &only.node.kind {
             Kind::Template(parts) => parts
@@ -187,13 +191,18 @@ impl<'a> Follower<'a> {
         })
     }
 
-    pub fn text_of(&self, spot: &Spot, names: &[&str]) -> Option<String> {
+    pub fn text_of(&self, spot: &LocatedExpr, names: &[&str]) -> Option<String> {
         let [only] = &self.get(std::slice::from_ref(spot), names)[..] else { return None };
         self.text(only)
     }
 
-    /// `None` for a function that makes a value of its own.
-    fn call(&self, function: &str, arguments: &[Spot], spot: &Spot) -> Option<Vec<Spot>> {
+    /// Follows a function call. `None` for a function that computes a new value, and so cannot be followed.
+    fn call(
+        &self,
+        function: &str,
+        arguments: &[LocatedExpr],
+        spot: &LocatedExpr,
+    ) -> Option<Vec<LocatedExpr>> {
         let file =
             |argument| Some(tidy(Path::new(&self.text(argument)?))).filter(|file| self.project.has(file));
         match (function, arguments) {
@@ -221,10 +230,10 @@ impl<'a> Follower<'a> {
         }
     }
 
-    fn reference(&self, spot: &Spot, first: &str, names: &[&str]) -> Option<Vec<Spot>> {
+    fn reference(&self, spot: &LocatedExpr, first: &str, names: &[&str]) -> Option<Vec<LocatedExpr>> {
         let scope = &Rc::new(Scope { each: None, ..Scope::clone(&spot.scope) });
         let text = |text: String| Some(vec![spot.made(Kind::Text(text))]);
-        let last = |mut declared: Vec<Spot>| Vec::from_iter(declared.pop());
+        let last = |mut declared: Vec<LocatedExpr>| Vec::from_iter(declared.pop());
         match (first, names) {
             ("var", [name, rest @ ..]) => {
                 let given = scope

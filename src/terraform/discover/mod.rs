@@ -10,12 +10,17 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use self::choose::Chooser;
-use self::follow::Follower;
-use self::project::{Project, has_suffix};
-use self::survey::{Sighting, TERRAGRUNT, is_automatic, survey};
-use crate::model::*;
+use ekslift_model::ClusterName;
+use ekslift_model::aws::{GroupAmi, NodeGroup};
+use ekslift_model::upgrade::{ObjectKind, Place};
 
+use self::choose::Chooser;
+use self::follow::ExprResolver;
+use self::project::{Project, has_suffix};
+use self::survey::{DeclaredObject, TERRAGRUNT, is_automatic, survey};
+
+/// The kind of value to find in the code: a cluster or add-on version, a node group's version, release or launch
+/// template version, or an EC2NodeClass's AMIs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Topic {
     Cluster,
@@ -26,15 +31,15 @@ pub enum Topic {
     Class,
 }
 
-/// A value of the live cluster's that an upgrade or a rollback changes.
+/// A value to find in the code: a version or AMI of the live cluster that an upgrade or a rollback changes.
 #[derive(Clone, Debug)]
-pub struct Sought {
+pub struct WantedValue {
     pub topic: Topic,
     pub name: String,
     pub now: String,
 }
 
-impl Sought {
+impl WantedValue {
     pub fn new(topic: Topic, name: impl ToString, now: impl ToString) -> Self {
         Self { topic, name: name.to_string(), now: now.to_string() }
     }
@@ -42,11 +47,11 @@ impl Sought {
     pub fn of_group(group: &NodeGroup) -> Vec<Self> {
         let sought = |topic, now: &dyn fmt::Display| Self::new(topic, &group.name, now);
         match &group.image {
-            Some(GroupImage::Eks { minor, release }) => {
+            Some(GroupAmi::Eks { minor, release }) => {
                 let release = release.iter().map(|release| sought(Topic::GroupRelease, release));
                 [sought(Topic::GroupVersion, minor)].into_iter().chain(release).collect()
             }
-            Some(GroupImage::Template { version, .. }) => vec![sought(Topic::GroupTemplate, version)],
+            Some(GroupAmi::Template { version, .. }) => vec![sought(Topic::GroupTemplate, version)],
             None => Vec::new(),
         }
     }
@@ -61,7 +66,7 @@ impl Sought {
     }
 }
 
-impl fmt::Display for Sought {
+impl fmt::Display for WantedValue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { name, now, .. } = self;
         match self.topic {
@@ -75,6 +80,7 @@ impl fmt::Display for Sought {
     }
 }
 
+/// The result of searching the Terraform code for one value.
 #[derive(Debug, PartialEq)]
 pub enum Answer {
     Found(Place),
@@ -87,10 +93,11 @@ pub enum Answer {
     Absent,
 }
 
+/// The result of searching a root module: where each value is written, and how to run Terraform there.
 #[derive(Debug)]
 pub struct Discovery {
     /// A group's release is left out unless the code sets it.
-    pub answers: Vec<(Sought, Answer)>,
+    pub answers: Vec<(WantedValue, Answer)>,
     pub uses_terragrunt: bool,
     /// The one variable file under which the code makes this cluster, if it needs one.
     var_file: Option<PathBuf>,
@@ -99,7 +106,7 @@ pub struct Discovery {
 }
 
 impl Discovery {
-    /// Those that Terraform must be told to read.
+    /// The variable files that Terraform must be given with `-var-file`.
     pub fn var_files(&self) -> BTreeSet<&PathBuf> {
         let files = self.answers.iter().filter_map(|(_, answer)| match answer {
             Answer::Found(place) => Some(&place.file),
@@ -113,7 +120,7 @@ fn is_optional_var_file(file: &Path) -> bool {
     has_suffix(file, &[".tfvars", ".tfvars.json"]) && !is_automatic(file)
 }
 
-/// Whether Terraform, OpenTofu or Terragrunt could be run in this folder.
+/// Whether Terraform, OpenTofu or Terragrunt could be run in this directory.
 pub fn is_root_module(dir: &Path) -> bool {
     Project::new(dir)
         .list(Path::new(""), 0)
@@ -121,17 +128,17 @@ pub fn is_root_module(dir: &Path) -> bool {
         .any(|file| has_suffix(file, &[".tf", ".tf.json", ".tofu", TERRAGRUNT]))
 }
 
-pub fn discover(dir: &Path, cluster: &ClusterName, sought: Vec<Sought>) -> Discovery {
+pub fn discover(dir: &Path, cluster: &ClusterName, sought: Vec<WantedValue>) -> Discovery {
     let project = Project::new(dir);
     let files = project.list(Path::new(""), 2);
-    // One folder often makes several environments, each with a `-var-file` of its own.
+    // One directory often creates several environments, each with a `-var-file` of its own.
     let var_files = files.iter().filter(|file| is_optional_var_file(file)).map(Some);
     let mut surveys: Vec<_> = [None]
         .into_iter()
         .chain(var_files)
-        .map(|file| (file, survey(&Follower::new(&project), file)))
+        .map(|file| (file, survey(&ExprResolver::new(&project), file)))
         .collect();
-    let makes = |sightings: &[Sighting], name: Option<&str>| {
+    let makes = |sightings: &[DeclaredObject], name: Option<&str>| {
         sightings.iter().any(|it| it.topic == Topic::Cluster && it.name.as_deref() == name)
     };
     let mut elsewhere = Vec::new();

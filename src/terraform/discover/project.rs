@@ -2,13 +2,15 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
+use std::fs;
+use std::fs::File;
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
-use crate::terraform::code::{Code, MOST_CODE_BYTES, Node};
+use crate::code::{Code, MOST_CODE_BYTES, Node};
 
+/// A Terraform root module on disk, with a cache of the files parsed so far.
 pub struct Project<'a> {
     dir: &'a Path,
     files: RefCell<BTreeMap<PathBuf, Vec<Rc<Node>>>>,
@@ -19,7 +21,7 @@ pub fn has_suffix(file: &Path, suffixes: &[&str]) -> bool {
     suffixes.iter().any(|suffix| file.to_string_lossy().ends_with(suffix))
 }
 
-/// Without `.`, and with `..` only at the start, so that a file has one name.
+/// Normalises a path, so that a file has one name: no `.`, and `..` only at the start.
 pub fn tidy(path: &Path) -> PathBuf {
     let mut tidy = PathBuf::new();
     for part in path.components() {
@@ -41,14 +43,15 @@ impl<'a> Project<'a> {
         self.dir.join(file).is_file()
     }
 
-    /// By name, down to `depth` folders below. Hidden folders hold caches and downloaded modules.
-    pub fn list(&self, folder: &Path, depth: usize) -> Vec<PathBuf> {
-        let entries = fs::read_dir(self.dir.join(folder)).into_iter().flatten().flatten();
+    /// The files in name order, down to `depth` directories below. Hidden entries are skipped, since they hold caches
+    /// and downloaded modules.
+    pub fn list(&self, directory: &Path, depth: usize) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.dir.join(directory)).into_iter().flatten().flatten();
         let names: BTreeSet<_> = entries.map(|entry| entry.file_name()).collect();
         let paths = names
             .iter()
             .filter(|name| !name.to_string_lossy().starts_with('.'))
-            .map(|name| folder.join(name));
+            .map(|name| directory.join(name));
         let below = |path: PathBuf| match depth.checked_sub(1) {
             _ if self.has(&path) => vec![path],
             Some(depth) => self.list(&path, depth),
@@ -57,7 +60,7 @@ impl<'a> Project<'a> {
         paths.flat_map(below).collect()
     }
 
-    /// None for a file that cannot be read, which is then noted.
+    /// The file's parsed documents. Empty if it cannot be read or parsed, and the error is then added to `unread`.
     pub fn documents(&self, file: &Path) -> Vec<Rc<Node>> {
         let read = || {
             let mut bytes = Vec::new();
@@ -67,8 +70,8 @@ impl<'a> Project<'a> {
                 .map_err(|cause| format!("cannot be read: {cause}"))?;
             Code::parse(file, &bytes).map(|code| code.documents)
         };
-        let noted = |fault: String| {
-            self.unread.borrow_mut().insert(format!("{} {fault}", file.display()));
+        let noted = |error: String| {
+            self.unread.borrow_mut().insert(format!("{} {error}", file.display()));
             Vec::new()
         };
         self.files.borrow_mut().entry(file.into()).or_insert_with(|| read().unwrap_or_else(noted)).clone()

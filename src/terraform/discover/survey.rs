@@ -1,4 +1,4 @@
-//! Every cluster, add-on, node group and node class in the code, and what sets its version.
+//! Finds every cluster, add-on, node group and EC2NodeClass in the code, and what sets its version.
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -6,33 +6,34 @@ use std::slice;
 
 use super::Topic;
 use super::blocks::Origin;
-use super::follow::{Follower, Scope, Spot};
+use super::follow::{ExprResolver, LocatedExpr, Scope};
 use super::project::has_suffix;
-use crate::terraform::code::Kind;
+use crate::code::Kind;
 
 pub const TERRAGRUNT: &str = "terragrunt.hcl";
 const DEEPEST_MODULE: usize = 6;
 const MOST_MODULES: usize = 1000;
 
-pub struct Sighting {
+/// A cluster, add-on, node group or EC2NodeClass found in the code, with the expressions that set one of its values.
+pub struct DeclaredObject {
     pub topic: Topic,
-    /// Each is `None` where it is computed.
+    /// This and `name` are `None` where the code computes them.
     pub cluster: Option<String>,
     pub name: Option<String>,
-    /// Terraform adds digits to the name.
+    /// Whether the live name may be `name` with a suffix that Terraform generated.
     pub is_prefix: bool,
-    /// None if the code does not set it.
-    pub values: Vec<Spot>,
+    /// Empty if the code does not set the value.
+    pub values: Vec<LocatedExpr>,
 }
 
-/// Terraform reads these by itself.
+/// Whether Terraform loads this variable file automatically.
 pub fn is_automatic(file: &Path) -> bool {
     let is_default = ["terraform.tfvars", "terraform.tfvars.json"].iter().any(|name| file == Path::new(name));
     is_default || file.components().count() == 1 && has_suffix(file, &[".auto.tfvars", ".auto.tfvars.json"])
 }
 
-/// `var_file` is one that the command line would name.
-pub fn survey(follower: &Follower, var_file: Option<&PathBuf>) -> Vec<Sighting> {
+/// `var_file` is the file that `-var-file` would name, if any.
+pub fn survey(follower: &ExprResolver, var_file: Option<&PathBuf>) -> Vec<DeclaredObject> {
     let mut files: Vec<_> =
         follower.project.list(Path::new(""), 0).into_iter().filter(|file| is_automatic(file)).collect();
     files.sort_by_key(|file| file.to_string_lossy().contains(".auto."));
@@ -54,7 +55,7 @@ pub fn survey(follower: &Follower, var_file: Option<&PathBuf>) -> Vec<Sighting> 
     survey.found
 }
 
-fn included(follower: &Follower, config: &Spot) -> Vec<Spot> {
+fn included(follower: &ExprResolver, config: &LocatedExpr) -> Vec<LocatedExpr> {
     let blocks = config.find(&["include"]);
     let labelled = blocks
         .iter()
@@ -64,22 +65,28 @@ fn included(follower: &Follower, config: &Spot) -> Vec<Spot> {
 }
 
 struct Survey<'a> {
-    follower: &'a Follower<'a>,
-    found: Vec<Sighting>,
+    follower: &'a ExprResolver<'a>,
+    found: Vec<DeclaredObject>,
     modules: usize,
 }
 
 impl Survey<'_> {
-    fn instances(&self, scope: &Rc<Scope>, kind: &str) -> Vec<Spot> {
-        let named = |blocks: Spot| {
+    fn instances(&self, scope: &Rc<Scope>, kind: &str) -> Vec<LocatedExpr> {
+        let named = |blocks: LocatedExpr| {
             blocks.node.entries().iter().flat_map(|it| blocks.find(&[&it.name])).collect::<Vec<_>>()
         };
         let blocks = self.follower.declared(scope, &[kind]).into_iter().flat_map(named);
         blocks.flat_map(|block| self.follower.instances(&block)).collect()
     }
 
-    fn note(&mut self, topic: Topic, cluster: &Option<String>, name: &Option<String>, values: Vec<Spot>) {
-        self.found.push(Sighting {
+    fn note(
+        &mut self,
+        topic: Topic,
+        cluster: &Option<String>,
+        name: &Option<String>,
+        values: Vec<LocatedExpr>,
+    ) {
+        self.found.push(DeclaredObject {
             topic,
             cluster: cluster.clone(),
             name: name.clone(),
@@ -90,7 +97,7 @@ impl Survey<'_> {
 
     fn module(&mut self, scope: &Rc<Scope>, depth: usize) {
         let follower = self.follower;
-        let text = |block: &Spot, argument| follower.text_of(block, &[argument]);
+        let text = |block: &LocatedExpr, argument| follower.text_of(block, &[argument]);
         for block in self.instances(scope, "aws_eks_cluster") {
             let name = text(&block, "name");
             self.note(Topic::Cluster, &name, &name, follower.first_of(&block, &["version"]));
@@ -120,7 +127,7 @@ impl Survey<'_> {
                         Topic::Class,
                         &None,
                         &follower.text_of(&manifest, &["metadata", "name"]),
-                        self.images(&manifest),
+                        self.amis(&manifest),
                     );
                 }
             }
@@ -142,11 +149,11 @@ impl Survey<'_> {
         }
     }
 
-    fn group(&mut self, cluster: Option<String>, name: Option<String>, values: [Vec<Spot>; 3]) {
+    fn group(&mut self, cluster: Option<String>, name: Option<String>, values: [Vec<LocatedExpr>; 3]) {
         for (topic, values) in
             [Topic::GroupVersion, Topic::GroupRelease, Topic::GroupTemplate].into_iter().zip(values)
         {
-            self.found.push(Sighting {
+            self.found.push(DeclaredObject {
                 topic,
                 cluster: cluster.clone(),
                 name: name.clone(),
@@ -157,7 +164,7 @@ impl Survey<'_> {
     }
 
     /// The first of these arguments that the first of these objects sets.
-    fn input(&self, objects: &[Spot], arguments: &[&str]) -> Vec<Spot> {
+    fn input(&self, objects: &[LocatedExpr], arguments: &[&str]) -> Vec<LocatedExpr> {
         objects
             .iter()
             .map(|it| self.follower.first_of(it, arguments))
@@ -165,14 +172,14 @@ impl Survey<'_> {
             .unwrap_or_default()
     }
 
-    fn input_text(&self, objects: &[Spot], arguments: &[&str]) -> Option<String> {
+    fn input_text(&self, objects: &[LocatedExpr], arguments: &[&str]) -> Option<String> {
         let [only] = &self.input(objects, arguments)[..] else { return None };
         self.follower.text(only)
     }
 
     /// Each entry of a map, with the name that the module gives it.
-    fn entries(&self, maps: &[Spot]) -> Vec<(Option<String>, Vec<Spot>)> {
-        let entry = |map: &Spot, key: String| {
+    fn entries(&self, maps: &[LocatedExpr]) -> Vec<(Option<String>, Vec<LocatedExpr>)> {
+        let entry = |map: &LocatedExpr, key: String| {
             let entry = self.follower.get(slice::from_ref(map), &[&key]);
             (
                 if self.input(&entry, &["name"]).is_empty() {
@@ -188,8 +195,8 @@ impl Survey<'_> {
             .collect()
     }
 
-    /// Major 21 renamed these inputs, and no major has both names.
-    fn eks(&mut self, inputs: &[Spot]) {
+    /// Surveys a call of terraform-aws-modules/eks. Its version 21 renamed these inputs, and no version has both names.
+    fn eks(&mut self, inputs: &[LocatedExpr]) {
         let cluster = self.input_text(inputs, &["name", "cluster_name"]);
         self.note(
             Topic::Cluster,
@@ -208,8 +215,14 @@ impl Survey<'_> {
         }
     }
 
-    fn eks_group(&mut self, cluster: Option<String>, name: Option<String>, inputs: &[Spot], is_21: bool) {
-        // The newest release overrides a pinned one, by default since major 21.
+    fn eks_group(
+        &mut self,
+        cluster: Option<String>,
+        name: Option<String>,
+        inputs: &[LocatedExpr],
+        is_21: bool,
+    ) {
+        // `use_latest_ami_release_version` overrides a pinned release, and is on by default since module version 21.
         let is_21 = is_21 || !self.input(inputs, &["kubernetes_version"]).is_empty();
         let takes_newest =
             self.input_text(inputs, &["use_latest_ami_release_version"]).map_or(is_21, |it| it == "true");
@@ -218,19 +231,20 @@ impl Survey<'_> {
         self.group(cluster, name, [version, release, self.input(inputs, &["launch_template_version"])]);
     }
 
-    /// The manifest, if it spells its images out, since only there can an alias become ids.
-    fn images(&self, manifest: &Spot) -> Vec<Spot> {
+    /// Where an EC2NodeClass's AMIs are written. If the selector terms are literal, that is the whole manifest, since
+    /// changing an alias to ids also needs `amiFamily`.
+    fn amis(&self, manifest: &LocatedExpr) -> Vec<LocatedExpr> {
         let follower = self.follower;
         if manifest.find(&["spec", "amiSelectorTerms"]).iter().any(|terms| terms.node.literal().is_some()) {
             return vec![manifest.clone()];
         }
-        let narrowed = |terms: Spot| match &terms.node.kind {
+        let narrowed = |terms: LocatedExpr| match &terms.node.kind {
             _ if terms.node.literal().is_some() => vec![terms],
             Kind::For { collection, .. } => follower.follow(&terms.part(collection)),
             Kind::List(items) if items.len() == 1 => self.input(&terms.find(&["0"]), &["alias", "id"]),
             _ => vec![terms.made(Kind::Opaque)],
         };
-        let release = |alias: Spot| match &alias.node.kind {
+        let release = |alias: LocatedExpr| match &alias.node.kind {
             Kind::Template(parts)
                 if let [family, release] = &parts[..]
                     && family.text().is_some_and(|it| it.ends_with('@')) =>

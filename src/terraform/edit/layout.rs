@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
-use crate::terraform::code::{Node, Span, Syntax};
+use crate::code::{Node, Span, Syntax};
 
+/// One edit to a file: the bytes to replace, and their new text.
 pub struct Splice {
     pub span: Span,
     pub text: String,
@@ -13,12 +14,12 @@ fn quoted(text: &str) -> String {
     Value::from(text).to_string()
 }
 
-/// As a number, 1.40 would be 1.4.
+/// Whether the text is unchanged when read as a number. Version 1.40 is not: it becomes 1.4.
 fn survives_as_number(text: &str) -> bool {
     text.parse::<f64>().is_ok_and(|number| number.is_finite() && number.to_string() == text)
 }
 
-/// Whether every YAML reader takes it for text without quotes.
+/// Whether every YAML parser reads the text as a string even without quotes.
 fn is_word(text: &str) -> bool {
     const KEYWORDS: &[&str] = &["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
     let starts_well = text.starts_with(|c: char| c.is_ascii_alphabetic())
@@ -32,7 +33,7 @@ fn is_yaml(syntax: Syntax) -> bool {
     matches!(syntax, Syntax::BlockYaml | Syntax::FlowYaml)
 }
 
-fn scalar(syntax: Syntax, text: &str) -> String {
+pub fn scalar(syntax: Syntax, text: &str) -> String {
     if is_yaml(syntax) && is_word(text) { text.into() } else { quoted(text) }
 }
 
@@ -73,17 +74,17 @@ pub fn inline(syntax: Syntax, neighbour: &str, value: &Value) -> String {
     }
 }
 
-fn line_start(code: &str, at: usize) -> usize {
+pub fn line_start(code: &str, at: usize) -> usize {
     code[..at].rfind('\n').map_or(0, |newline| newline + 1)
 }
 
-/// The end of the line that holds `at`, or else of the one before.
+/// The line ending (CRLF or LF) of the line that holds `at`, or else of the line before.
 fn line_end(code: &str, at: usize) -> &'static str {
     let newline = code[at..].find('\n').map(|length| at + length).or_else(|| code[..at].rfind('\n'));
     if newline.is_some_and(|newline| code[..newline].ends_with('\r')) { "\r\n" } else { "\n" }
 }
 
-/// The members of a list or mapping. In a YAML block, an item begins with its dash.
+/// The positions of the members of a list or mapping. In a YAML block, an item's span begins at its dash.
 pub struct Members<'a> {
     code: &'a str,
     syntax: Syntax,
@@ -102,15 +103,14 @@ impl<'a> Members<'a> {
     }
 
     pub fn of_list(code: &'a str, syntax: Syntax, items: impl Iterator<Item = Span>) -> Self {
-        let with_dash = |item: Span| {
-            let dash =
-                code[..item.start].trim_end().strip_suffix('-').filter(|_| syntax == Syntax::BlockYaml);
-            dash.map_or(item.start, str::len)..item.end
+        let with_dash = |item: Span| match code[..item.start].trim_end().strip_suffix('-') {
+            Some(before_dash) if syntax == Syntax::BlockYaml => before_dash.len()..item.end,
+            _ => item,
         };
         Self { code, syntax, is_list: true, spans: items.map(with_dash).collect() }
     }
 
-    /// Ahead of another member, so that it needs no comma of its own and takes no comment's place.
+    /// Inserts a member ahead of an existing one, which leaves trailing commas and comments as they are.
     pub fn insert_before(&self, position: usize, member: &str) -> Option<Splice> {
         let at = self.spans.get(position)?.start;
         let (lead, end) = (&self.code[line_start(self.code, at)..at], line_end(self.code, at));
@@ -129,7 +129,7 @@ impl<'a> Members<'a> {
         Some(Splice { span: at..at, text })
     }
 
-    /// Comments stay, even one that was about the member.
+    /// Removes a member. Comments stay, even one that was about the member.
     pub fn remove(&self, position: usize) -> Option<Splice> {
         let member = self.spans.get(position)?;
         let is_blank = |gap: Span| {

@@ -1,20 +1,22 @@
 //! Reads and changes one value in a file, and leaves every other byte as it is.
 
+mod amis;
 mod diff;
-mod images;
 mod layout;
+pub mod mapping;
 
 use std::rc::Rc;
 
-pub use images::set_images;
+use ekslift_model::upgrade::{InputError, Place};
 
-use super::code::{Code, Kind, Node, Span};
-use crate::model::{Place, Unfit};
+pub use self::amis::set_amis;
+use crate::code::{Code, Kind, Node, Span};
 
-fn refuse<T>(message: String, fix: &str) -> Result<T, Unfit> {
-    Err(Unfit { message, fix: fix.into() })
+fn refuse<T>(message: String, fix: &str) -> Result<T, InputError> {
+    Err(InputError { message, fix: fix.into() })
 }
 
+/// A file's bytes after an edit, with a diff of the change.
 #[derive(Debug)]
 pub struct Edited {
     pub bytes: Vec<u8>,
@@ -22,12 +24,12 @@ pub struct Edited {
     pub diff: String,
 }
 
-pub fn read_value(place: &Place, bytes: &[u8]) -> Result<String, Unfit> {
+pub fn read_value(place: &Place, bytes: &[u8]) -> Result<String, InputError> {
     let code = open(place, bytes)?;
     literal(place, locate(place, &code)?.1).map(String::from)
 }
 
-pub fn set_value(place: &Place, bytes: &[u8], value: &str) -> Result<Edited, Unfit> {
+pub fn set_value(place: &Place, bytes: &[u8], value: &str) -> Result<Edited, InputError> {
     let before = open(place, bytes)?;
     let (entry, node) = locate(place, &before)?;
     if literal(place, node)? == value {
@@ -44,17 +46,17 @@ pub fn set_value(place: &Place, bytes: &[u8], value: &str) -> Result<Edited, Unf
     }
 }
 
-fn unconfirmed<T>(place: &Place) -> Result<T, Unfit> {
+fn unconfirmed<T>(place: &Place) -> Result<T, InputError> {
     refuse(format!("{place} would not read back as the new value"), "make this change yourself")
 }
 
-fn open(place: &Place, bytes: &[u8]) -> Result<Code, Unfit> {
-    Code::parse(&place.file, bytes).or_else(|fault| {
-        refuse(format!("{} {fault}", place.file.display()), "mend the file, or name another in the playbook")
+fn open(place: &Place, bytes: &[u8]) -> Result<Code, InputError> {
+    Code::parse(&place.file, bytes).or_else(|error| {
+        refuse(format!("{} {error}", place.file.display()), "mend the file, or name another in the playbook")
     })
 }
 
-/// The documents that the place allows.
+/// The documents that match the place's `document`, or all of them if it names none.
 fn documents<'a>(place: &'a Place, code: &'a Code) -> impl Iterator<Item = &'a Rc<Node>> {
     let is_named = move |(at, document): &(usize, &Rc<Node>)| match place.document.as_deref() {
         None => true,
@@ -72,7 +74,7 @@ fn is_object(document: &Rc<Node>, kind: &str, name: &str) -> bool {
 }
 
 /// The one value at the place, and the span of its entry.
-fn locate<'a>(place: &'a Place, code: &'a Code) -> Result<(Span, &'a Rc<Node>), Unfit> {
+fn locate<'a>(place: &'a Place, code: &'a Code) -> Result<(Span, &'a Rc<Node>), InputError> {
     let names = &place.key.0;
     let mut found: Vec<_> = documents(place, code).flat_map(|document| document.find(names)).collect();
     match (found.pop(), found.len()) {
@@ -97,7 +99,7 @@ fn locate<'a>(place: &'a Place, code: &'a Code) -> Result<(Span, &'a Rc<Node>), 
     }
 }
 
-fn literal<'a>(place: &Place, node: &'a Node) -> Result<&'a str, Unfit> {
+fn literal<'a>(place: &Place, node: &'a Node) -> Result<&'a str, InputError> {
     match &node.kind {
         Kind::Text(text) => Ok(text),
         Kind::Null => refuse(format!("{place} is null"), "set it to the version that runs now"),
@@ -108,7 +110,7 @@ fn literal<'a>(place: &Place, node: &'a Node) -> Result<&'a str, Unfit> {
     }
 }
 
-fn computed<T>(place: &Place) -> Result<T, Unfit> {
+fn computed<T>(place: &Place) -> Result<T, InputError> {
     refuse(
         format!("{place} is computed from something else"),
         "in the playbook, name the variable, local or anchor where the value is written out",

@@ -1,12 +1,14 @@
 //! The verdict on one resource's change.
 
+use ekslift_model::text::{shell_word, some_of};
+use ekslift_model::upgrade::{Finding, TERRAFORM_CHANGE as CHANGE, TERRAFORM_CLUSTER};
+
 use super::class::Manifest;
 use super::intent::AddonRule;
-use super::subject::{CLUSTER, Subject, TEMPLATE, cluster_pointer};
-use super::{CHANGE, Guard, Reading, THE_CLUSTER, companions, eks, under};
-use crate::model::{Finding, shell_word, some_of};
-use crate::terraform::plan::{Action, Resource};
-use crate::terraform::scope;
+use super::resource::{CLUSTER, GuardedResource, TEMPLATE, cluster_pointer};
+use super::{Comparison, Guard, companions, eks, under};
+use crate::plan::{Action, Resource};
+use crate::scope;
 
 pub fn block(address: &str, message: String) -> Finding {
     block_or(address, message, "undo this, apply it apart from the upgrade")
@@ -28,7 +30,7 @@ impl Guard<'_> {
                     resource.shown("/name")
                 );
                 under(
-                    THE_CLUSTER,
+                    TERRAFORM_CLUSTER,
                     Finding::block(address, message, "do not apply this plan, which no waiver allows"),
                 )
             }
@@ -45,22 +47,22 @@ impl Guard<'_> {
         }
     }
 
-    fn judge_update(&self, subject: &Subject, resource: &Resource, what: String) -> Finding {
+    fn judge_update(&self, subject: &GuardedResource, resource: &Resource, what: String) -> Finding {
         let (address, occasion) = (&resource.address, self.intent.occasion());
         let what = Manifest::of(resource)
             .filter(Manifest::moves)
             .map_or(what, |class| format!("the plan {}", class.describe()));
         match self.read(subject, resource) {
-            None => self.astray(resource, format!("{what}, which is no part of {occasion}")),
-            Some(Reading { moves: true, arrival: Err(wanted), .. }) => {
-                self.astray(resource, format!("{what}, but {wanted}"))
+            None => self.unintended(resource, format!("{what}, which is no part of {occasion}")),
+            Some(Comparison { moves: true, arrival: Err(wanted), .. }) => {
+                self.unintended(resource, format!("{what}, but {wanted}"))
             }
-            _ if let Some(twin) = self.twin(subject, resource) => block_or(
+            _ if let Some(namesake) = self.namesake(subject, resource) => block_or(
                 address,
-                format!("{what}, and nothing tells it from {twin}, which has the same name"),
+                format!("{what}, and nothing tells it from {namesake}, which has the same name"),
                 "give the playbook's `cluster` a `region` and an `account`",
             ),
-            Some(Reading { moves, extras, .. }) if !extras.is_empty() => {
+            Some(Comparison { moves, extras, .. }) if !extras.is_empty() => {
                 let also = if moves { "also " } else { "" };
                 block(
                     address,
@@ -79,24 +81,24 @@ impl Guard<'_> {
         }
     }
 
-    /// A resource of the cluster's goes where it should not.
-    fn astray(&self, resource: &Resource, message: String) -> Finding {
+    /// The finding for a resource of this cluster that the plan changes in an unintended way.
+    fn unintended(&self, resource: &Resource, message: String) -> Finding {
         let address = &resource.address;
         if resource.kind == CLUSTER && resource.before("/version") != resource.after("/version") {
             let fix = "set the cluster's version in the code to what it should be now; no waiver allows this";
-            return under(THE_CLUSTER, Finding::block(address, message, fix));
+            return under(TERRAFORM_CLUSTER, Finding::block(address, message, fix));
         }
         let mut versions = resource.differences().into_iter().filter(|it| it.is_version());
         let may_follow = versions.any(|it| it.is_unknown || self.intent.control_plane.is_some());
-        match scope::pin(resource).filter(|_| may_follow) {
-            Some(pin) => block_or(address, message, &pin),
-            None => block(address, message),
+        match scope::pin(resource) {
+            Some(pin) if may_follow => block_or(address, message, &pin),
+            _ => block(address, message),
         }
     }
 
-    /// Another resource that could as well be the subject.
-    fn twin(&self, subject: &Subject, resource: &Resource) -> Option<&str> {
-        let is_class = matches!(subject, Subject::Class(_));
+    /// The address of another resource that has the same name, and so could equally be the subject.
+    fn namesake(&self, subject: &GuardedResource, resource: &Resource) -> Option<&str> {
+        let is_class = matches!(subject, GuardedResource::Class(_));
         let mut others = self.resources_of(subject).into_iter().filter(|it| it.address != resource.address);
         others.find(|it| !is_class || it.action() != Action::Nothing).map(|it| it.address.as_str())
     }
@@ -104,24 +106,26 @@ impl Guard<'_> {
     fn judge_other(&self, resource: &Resource, what: String) -> Finding {
         let (address, intent) = (&resource.address, self.intent);
         let companion = self
-            .resources_of(&Subject::ControlPlane)
+            .resources_of(&GuardedResource::ControlPlane)
             .into_iter()
             .find_map(|cluster| companions::explain(resource, cluster));
-        let is_new_image = |(subject, group): &(Subject, &Resource)| match subject {
-            Subject::Group(name) => {
-                intent.groups.of(name).is_some_and(|rule| eks::is_new_image(resource, group, rule))
+        let is_new_ami = |(subject, group): &(GuardedResource, &Resource)| match subject {
+            GuardedResource::Group(name) => {
+                intent.groups.of(name).is_some_and(|rule| eks::is_ami_only_change(resource, group, rule))
             }
             _ => false,
         };
-        let image = (resource.kind == TEMPLATE && self.subjects.iter().any(is_new_image))
+        let new_ami = (resource.kind == TEMPLATE && self.subjects.iter().any(is_new_ami))
             .then_some("it is the node group's new image");
-        if let Some(reason) = companion.or(image).filter(|_| !resource.is_imported()) {
+        if !resource.is_imported()
+            && let Some(reason) = companion.or(new_ami)
+        {
             return under(CHANGE, Finding::pass(address, format!("{what}: {reason}")));
         }
         let unexpected = format!("{what}, which is no part of {}", intent.occasion());
-        match cluster_pointer(resource)
-            .filter(|_| self.subject_of(resource).is_none() && resource.action() != Action::Create)
-        {
+        let is_foreign = self.subject_of(resource).is_none() && resource.action() != Action::Create;
+        let other_cluster = if is_foreign { cluster_pointer(resource) } else { None };
+        match other_cluster {
             Some(pointer) if resource.value(pointer) == Some(&intent.cluster.name) => {
                 block(address, format!("{what}, on a cluster of the same name in another region or account"))
             }
@@ -129,14 +133,15 @@ impl Guard<'_> {
                 address,
                 format!("{what}, on the cluster {}, not on {}", resource.shown(pointer), intent.cluster.name),
             ),
-            None if resource.kind == TEMPLATE => self.astray(resource, unexpected),
+            None if resource.kind == TEMPLATE => self.unintended(resource, unexpected),
             None => block(address, unexpected),
         }
     }
 
-    /// The code decides how conflicts are resolved, whatever the playbook says.
+    /// Warns if Terraform would overwrite edits to an add-on that the playbook means to keep. The code's
+    /// `resolve_conflicts` setting wins, whatever the playbook says.
     pub(super) fn overwrites(&self, resource: &Resource) -> Option<Finding> {
-        let Subject::Addon(name) = self.subject_of(resource)? else { return None };
+        let GuardedResource::Addon(name) = self.subject_of(resource)? else { return None };
         let keeps_edits = matches!(self.intent.addons.of(name)?, AddonRule::To { keeps_edits: true, .. });
         let overwrites = ["/resolve_conflicts_on_update", "/resolve_conflicts"]
             .iter()

@@ -2,19 +2,20 @@
 
 use std::collections::BTreeSet;
 
+use ekslift_model::aws::{AmiSelector, SelectorTerm};
+use ekslift_playbook::ClassAmis;
 use serde_json::{Value, json};
 
-use super::eks::Arrival;
+use super::eks::TargetCheck;
 use super::intent::ClassRule;
-use crate::model::{ImageSelector, SelectorTerm};
-use crate::playbook::ClassImages;
-use crate::terraform::plan::{Resource, is_same};
+use crate::plan::{Resource, is_same};
 
 const SELECTOR: [&str; 2] = ["amiSelectorTerms", "amiFamily"];
 /// The manifest, and the providers' own copies and digests of it.
 const COPIES: &[&str] =
     &["manifest", "object", "yaml_body", "yaml_body_parsed", "yaml_incluster", "live_manifest_incluster"];
 
+/// An EC2NodeClass's manifest before and after a planned change.
 pub struct Manifest<'a> {
     resource: &'a Resource,
     before: Value,
@@ -22,7 +23,7 @@ pub struct Manifest<'a> {
     after: Value,
 }
 
-fn selector(manifest: &Value) -> Option<ImageSelector> {
+fn selector(manifest: &Value) -> Option<AmiSelector> {
     let spec = &manifest["spec"];
     serde_json::from_value(json!({ "terms": spec[SELECTOR[0]], "family": spec[SELECTOR[1]] })).ok()
 }
@@ -47,8 +48,8 @@ impl<'a> Manifest<'a> {
         self.before["metadata"]["name"].as_str()
     }
 
-    /// A plan does not say which cluster a provider reaches, but a class finds its security groups by a
-    /// tag that usually does.
+    /// Whether the EC2NodeClass belongs only to `clusters`. A plan does not say which cluster a provider connects to,
+    /// but the `karpenter.sh/discovery` tag in the security group selector usually does.
     pub fn serves_only(&self, clusters: &[&str]) -> bool {
         let terms = self.before["spec"]["securityGroupSelectorTerms"].as_array().into_iter().flatten();
         let tagged: Vec<_> =
@@ -56,10 +57,10 @@ impl<'a> Manifest<'a> {
         !tagged.is_empty() && tagged.iter().all(|name| clusters.contains(name))
     }
 
-    fn planned(&self) -> Option<ImageSelector> {
+    fn planned(&self) -> Option<AmiSelector> {
         let is_unknown =
             SELECTOR.iter().any(|name| self.resource.is_unknown(&format!("/manifest/spec/{name}")));
-        selector(&self.after).filter(|_| !is_unknown)
+        if is_unknown { None } else { selector(&self.after) }
     }
 
     pub fn moves(&self) -> bool {
@@ -78,13 +79,13 @@ impl<'a> Manifest<'a> {
         }
     }
 
-    pub fn arrival(&self, rule: &ClassRule) -> Arrival {
+    pub fn arrival(&self, rule: &ClassRule) -> TargetCheck {
         let after = self.planned().ok_or("images that are not known until apply cannot be checked")?;
         let before = selector(&self.before).unwrap_or_default();
         let wanted = match rule {
             ClassRule::To(selector) => selector.clone(),
-            ClassRule::Pinned(ClassImages::Alias(alias)) => before.following(alias),
-            ClassRule::Pinned(ClassImages::AmiIds(ids)) => before.pinned_to(ids),
+            ClassRule::Pinned(ClassAmis::Alias(alias)) => before.following(alias),
+            ClassRule::Pinned(ClassAmis::AmiIds(ids)) => before.pinned_to(ids),
             ClassRule::Any => return Ok(()),
         };
         let covers = |all: &[SelectorTerm], some: &[SelectorTerm]| some.iter().all(|term| all.contains(term));
@@ -92,7 +93,7 @@ impl<'a> Manifest<'a> {
             return Err(format!("it should select {wanted}"));
         }
         // An alias implies its family, so the code may spell that out or not.
-        let family = |selector: &ImageSelector| selector.pinned_to(&[]).family;
+        let family = |selector: &AmiSelector| selector.pinned_to(&[]).family;
         match family(&wanted) {
             Some(wanted) if family(&after).as_ref() != Some(&wanted) => {
                 Err(format!("its `amiFamily` should be {wanted}"))
@@ -101,12 +102,12 @@ impl<'a> Manifest<'a> {
         }
     }
 
-    /// What else changes, by name alone: user data often holds secrets.
+    /// The other fields that change. Only their names are given, because user data often holds secrets.
     pub fn extras(&self) -> Vec<String> {
         let change = &self.resource.change;
         let mut paths = BTreeSet::new();
         if !self.after.is_null() {
-            // What is unknown is missing from `after`, and so would pass for unset.
+            // A value that is unknown until apply is missing from `after`, and would be mistaken for unset.
             for section in ["metadata", "spec"] {
                 let names = change.after_unknown["manifest"][section]
                     .as_object()

@@ -1,12 +1,13 @@
 //! The harmless changes that terraform-aws-modules/eks plans with every new version.
 
-use crate::terraform::plan::{Action, Resource};
+use crate::plan::{Action, Resource};
 
-/// What the change is for, if it is one of them.
+/// Why the change is harmless, if it is one that the module plans along with the cluster's.
 pub fn explain(resource: &Resource, cluster: &Resource) -> Option<&'static str> {
     let is_beside = resource.module == cluster.module;
     match (resource.kind.as_str(), resource.action()) {
-        // It is judged without the cluster's own change, since an apply can die between the two.
+        // Do not require the cluster to change in the same plan: an apply can die after the cluster's update and before
+        // the timer's.
         ("time_sleep", Action::Replace) => {
             let mut triggers =
                 resource.change.after["triggers"].as_object().into_iter().flat_map(|it| it.values());

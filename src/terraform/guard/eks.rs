@@ -1,12 +1,14 @@
 //! Whether the plan takes a cluster, an add-on or a node group where it should go, and touches nothing else.
 
-use super::intent::{AddonRule, GroupRule};
-use super::subject::TEMPLATE;
-use crate::model::{AddonVersion, Minor};
-use crate::terraform::plan::{Action, Difference, Plan, Resource};
+use ekslift_model::{AddonVersion, Minor};
 
-/// Why a resource's planned value is not the intended one.
-pub type Arrival = Result<(), String>;
+use super::intent::{AddonRule, GroupRule};
+use super::resource::TEMPLATE;
+use crate::Plan;
+use crate::plan::{Action, Difference, Resource};
+
+/// The result of checking a resource's planned value against the intended one. The error says what was expected.
+pub type TargetCheck = Result<(), String>;
 
 const TEMPLATE_VERSION: &str = "launch_template[0].version";
 /// EKS sets these, so a provider may leave them unknown in any update.
@@ -27,11 +29,11 @@ fn planned<'a>(resource: &'a Resource, pointer: &str) -> Result<&'a str, String>
     resource.after(pointer).ok_or_else(|| "a version that is not known until apply cannot be checked".into())
 }
 
-fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Arrival {
-    if holds { Ok(()) } else { Err(otherwise()) }
+fn require(condition: bool, otherwise: impl FnOnce() -> String) -> TargetCheck {
+    if condition { Ok(()) } else { Err(otherwise()) }
 }
 
-pub fn control_plane(cluster: &Resource, from: Minor, to: Minor) -> Arrival {
+pub fn control_plane(cluster: &Resource, from: Minor, to: Minor) -> TargetCheck {
     let is_at = |version: Option<&str>, minor: Minor| version == Some(&minor.to_string());
     let before = cluster.before("/version");
     require(
@@ -40,7 +42,7 @@ pub fn control_plane(cluster: &Resource, from: Minor, to: Minor) -> Arrival {
     )
 }
 
-pub fn addon(addon: &Resource, name: &str, rule: &AddonRule) -> Arrival {
+pub fn addon(addon: &Resource, name: &str, rule: &AddonRule) -> TargetCheck {
     let after = AddonVersion::new(planned(addon, "/addon_version")?);
     let before = AddonVersion::new(addon.before("/addon_version").unwrap_or_default());
     match rule {
@@ -58,14 +60,14 @@ pub fn addon(addon: &Resource, name: &str, rule: &AddonRule) -> Arrival {
     }
 }
 
-pub fn has_custom_image(group: &Resource) -> bool {
+pub fn has_custom_ami(group: &Resource) -> bool {
     group.before("/ami_type") == Some("CUSTOM")
 }
 
-/// Never `Any`.
+/// Resolves `GroupRule::Any` to the rule that fits the group's AMI type.
 fn fitted(group: &Resource, rule: &GroupRule) -> GroupRule {
     match rule {
-        GroupRule::Any(_) if has_custom_image(group) => GroupRule::Template(None),
+        GroupRule::Any(_) if has_custom_ami(group) => GroupRule::Template(None),
         GroupRule::Any(minor) => GroupRule::Eks { minor: *minor, release: None },
         rule => rule.clone(),
     }
@@ -79,7 +81,7 @@ pub fn group_attributes(group: &Resource, rule: &GroupRule) -> &'static [&'stati
     }
 }
 
-pub fn group(plan: &Plan, group: &Resource, rule: &GroupRule) -> Arrival {
+pub fn group(plan: &Plan, group: &Resource, rule: &GroupRule) -> TargetCheck {
     match fitted(group, rule) {
         GroupRule::Eks { minor, release } => {
             require(planned(group, "/version")? == minor.to_string(), || format!("it should go to {minor}"))?;
@@ -127,13 +129,15 @@ fn is_template_of(template: &Resource, group: &Resource) -> bool {
 
 /// The version that updating a launch template would make.
 fn next_version(template: &Resource) -> Option<String> {
-    let latest =
-        template.change.before["latest_version"].as_u64().filter(|_| template.action() == Action::Update)?;
+    if template.action() != Action::Update {
+        return None;
+    }
+    let latest = template.change.before["latest_version"].as_u64()?;
     Some(latest.saturating_add(1).to_string())
 }
 
-/// Whether the template's change is a new image, and no more, for a group that is due one.
-pub fn is_new_image(template: &Resource, group: &Resource, rule: &GroupRule) -> bool {
+/// Whether the launch template changes only its AMI, and belongs to a node group that is meant to get a new one.
+pub fn is_ami_only_change(template: &Resource, group: &Resource, rule: &GroupRule) -> bool {
     let GroupRule::Template(wanted) = fitted(group, rule) else { return false };
     template.action() == Action::Update
         && is_template_of(template, group)

@@ -1,7 +1,10 @@
 //! Changes that look harmless in a plan and are not.
 
-use crate::model::{Finding, all_of};
-use crate::terraform::plan::{Action, Plan, Resource};
+use ekslift_model::text::all_of;
+use ekslift_model::upgrade::{Finding, Fix};
+
+use crate::Plan;
+use crate::plan::{Action, Resource};
 
 const BOOTSTRAP_FLAGS: [&str; 2] =
     ["access_config[0].bootstrap_cluster_creator_admin_permissions", "bootstrap_self_managed_addons"];
@@ -18,13 +21,16 @@ pub fn explain(plan: &Plan, resource: &Resource, mut finding: Finding) -> Findin
         [bootstrap_flags, detach_race, inline_policy, init_query].map(|hazard| hazard(plan, resource));
     for Hazard { danger, cure } in hazards.into_iter().flatten() {
         finding.message += &format!("; {danger}");
-        finding.fix = Some([Some(cure), finding.fix].into_iter().flatten().collect::<Vec<_>>().join("; "));
+        finding.fix = Some(match finding.fix {
+            Some(fix) => Fix::from(cure) + "; " + fix,
+            None => cure.into(),
+        });
     }
     finding
 }
 
 fn bootstrap_flags(_: &Plan, cluster: &Resource) -> Option<Hazard> {
-    // A provider may blame the whole block.
+    // A provider may name the whole block as forcing the replacement, so look at the changed attributes too.
     let mut changed = cluster.forced_by();
     changed.extend(cluster.differences().into_iter().map(|it| it.path));
     let flags: Vec<_> =

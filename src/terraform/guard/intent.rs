@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::*;
-use crate::playbook::{ClassImages, ClusterSettings, GroupTarget, Playbook, VersionPolicy};
+use ekslift_model::aws::{AmiSelector, GroupAmi};
+use ekslift_model::upgrade::{EksChange, Phase};
+use ekslift_model::{AddonName, AddonVersion, GroupName, Minor, NodeClassName};
+use ekslift_playbook::{ClassAmis, ClusterSettings, GroupTarget, HopPlaybook, VersionPolicy};
 
+/// The changes that a Terraform plan is allowed to make to a cluster, in one step or one phase.
 #[derive(Default)]
 pub struct Intent {
     pub(super) cluster: ClusterSettings,
@@ -13,9 +16,10 @@ pub struct Intent {
     pub(super) control_plane: Option<(Minor, Minor)>,
     pub(super) addons: Rules<AddonName, AddonRule>,
     pub(super) groups: Rules<GroupName, GroupRule>,
-    pub(super) classes: Rules<ClassName, ClassRule>,
+    pub(super) classes: Rules<NodeClassName, ClassRule>,
 }
 
+/// The allowed changes for one kind of object: a rule for each name, and optionally one for all other names.
 pub struct Rules<Name, Rule> {
     pub named: BTreeMap<Name, Rule>,
     others: Option<Rule>,
@@ -37,12 +41,13 @@ impl<Name: Ord + std::borrow::Borrow<str>, Rule> Rules<Name, Rule> {
     }
 }
 
+/// The allowed change to an EKS add-on's version: to an exact version, upwards, or downwards.
 pub enum AddonRule {
     To {
         version: AddonVersion,
         keeps_edits: bool,
     },
-    /// While the control plane is on `minor`.
+    /// Upwards, as far as `ceiling` if there is one, while the control plane is on `minor`.
     Rise {
         minor: Minor,
         ceiling: Option<AddonVersion>,
@@ -50,6 +55,7 @@ pub enum AddonRule {
     Fall,
 }
 
+/// The allowed change to a managed node group: its Kubernetes version and AMI release, or its launch template version.
 #[derive(Clone)]
 pub enum GroupRule {
     Eks {
@@ -58,19 +64,24 @@ pub enum GroupRule {
     },
     /// To this version of its launch template, or to any.
     Template(Option<String>),
-    /// Whichever of the two fits the group.
+    /// `Template` for a group with a custom AMI, and otherwise `Eks` on this minor.
     Any(Minor),
 }
 
+/// The allowed change to an EC2NodeClass's AMI selector: to an exact selector, to the playbook's pin, or to any.
 pub enum ClassRule {
-    To(ImageSelector),
-    Pinned(ClassImages),
+    To(AmiSelector),
+    Pinned(ClassAmis),
     Any,
 }
 
 impl Intent {
-    /// Exactly these changes, forward or back. With none, nothing may change.
-    pub fn step(playbook: &Playbook, changes: &[EksChange], classes: &[(ClassName, ImageSelector)]) -> Self {
+    /// Allows exactly these changes, in an upgrade or a rollback. With none, nothing may change.
+    pub fn step(
+        playbook: &HopPlaybook,
+        changes: &[EksChange],
+        classes: &[(NodeClassName, AmiSelector)],
+    ) -> Self {
         let mut intent = Self { cluster: playbook.cluster.clone(), ..Self::default() };
         for change in changes {
             match change {
@@ -81,8 +92,8 @@ impl Intent {
                 }
                 EksChange::Group { name, to, .. } => {
                     let rule = match to.clone() {
-                        GroupImage::Eks { minor, release } => GroupRule::Eks { minor, release },
-                        GroupImage::Template { version, .. } => GroupRule::Template(Some(version)),
+                        GroupAmi::Eks { minor, release } => GroupRule::Eks { minor, release },
+                        GroupAmi::Template { version, .. } => GroupRule::Template(Some(version)),
                     };
                     intent.groups.named.insert(name.clone(), rule);
                 }
@@ -93,9 +104,9 @@ impl Intent {
         intent
     }
 
-    /// All that can be said of a phase without seeing the cluster.
-    pub fn phase(playbook: &Playbook, phase: Phase) -> Self {
-        let Playbook { from, to, nodes, .. } = playbook;
+    /// Allows whatever the phase could change, judging by the playbook alone, without reading the cluster.
+    pub fn phase(playbook: &HopPlaybook, phase: Phase) -> Self {
+        let (from, to, nodes) = (&playbook.from, &playbook.to, &playbook.nodes);
         let mut intent = Self { cluster: playbook.cluster.clone(), phase: Some(phase), ..Self::default() };
         let pins = playbook.addons.iter().filter_map(|(name, settings)| match &settings.version {
             VersionPolicy::Exact(version) => Some((name.clone(), version.clone())),
@@ -117,10 +128,8 @@ impl Intent {
                 intent.addons = Rules::new(pins, AddonRule::Rise { minor: *to, ceiling: None });
             }
             Phase::KarpenterDrift => {
-                let pins = nodes
-                    .classes
-                    .iter()
-                    .map(|(name, images)| (name.clone(), ClassRule::Pinned(images.clone())));
+                let pins =
+                    nodes.classes.iter().map(|(name, amis)| (name.clone(), ClassRule::Pinned(amis.clone())));
                 intent.classes = Rules::new(pins, ClassRule::Any);
             }
             Phase::NodeGroups => {

@@ -1,4 +1,4 @@
-//! Allows only what is meant to change, on this cluster, to the planned values.
+//! The plan guard: passes a Terraform plan only if it makes the intended changes to this cluster, and no others.
 
 mod changes;
 mod class;
@@ -6,23 +6,21 @@ mod companions;
 pub(super) mod eks;
 pub(super) mod hazards;
 mod intent;
-pub(super) mod subject;
+pub(super) mod resource;
 mod whole;
 
-pub use intent::Intent;
+use ekslift_model::upgrade::{Finding, TERRAFORM_CHANGE as CHANGE};
 
 use self::class::Manifest;
-use self::eks::Arrival;
-use self::subject::Subject;
-use super::plan::{Plan, Resource};
-use crate::model::{Finding, TERRAFORM_CHANGE as CHANGE, TERRAFORM_PLAN as PLAN};
-
-/// Destroying a cluster, or moving its version unasked. No waiver counts.
-const THE_CLUSTER: &str = "terraform-cluster";
+use self::eks::TargetCheck;
+pub use self::intent::Intent;
+use self::resource::GuardedResource;
+use super::Plan;
+use crate::plan::Resource;
 
 /// Findings, worst first. `waive` is given each one that a waiver may accept.
 pub fn guard(plan: &Plan, intent: &Intent, waive: &dyn Fn(Finding) -> Finding) -> Vec<Finding> {
-    let guard = Guard { plan, intent, subjects: subject::subjects(plan, &intent.cluster) };
+    let guard = Guard { plan, intent, subjects: resource::subjects(plan, &intent.cluster) };
     let mut findings = guard.whole_plan(waive);
     for resource in plan.changes() {
         let finding = hazards::explain(plan, resource, guard.judge(resource));
@@ -43,50 +41,50 @@ fn under(check: &str, finding: Finding) -> Finding {
 struct Guard<'a> {
     plan: &'a Plan,
     intent: &'a Intent,
-    subjects: Vec<(Subject, &'a Resource)>,
+    subjects: Vec<(GuardedResource, &'a Resource)>,
 }
 
-/// A resource of the cluster's, against the rule for it.
-struct Reading {
+/// The result of comparing one of the cluster's resources with the rule for it.
+struct Comparison {
     /// Whether the plan changes what the rule is about.
     moves: bool,
-    arrival: Arrival,
+    arrival: TargetCheck,
     extras: Vec<String>,
 }
 
 impl Guard<'_> {
-    fn resources_of(&self, subject: &Subject) -> Vec<&Resource> {
+    fn resources_of(&self, subject: &GuardedResource) -> Vec<&Resource> {
         self.subjects.iter().filter(|(it, _)| it == subject).map(|(_, resource)| *resource).collect()
     }
 
-    fn subject_of(&self, resource: &Resource) -> Option<&Subject> {
+    fn subject_of(&self, resource: &Resource) -> Option<&GuardedResource> {
         self.subjects.iter().find(|(_, it)| std::ptr::eq(*it, resource)).map(|(subject, _)| subject)
     }
 
     /// `None` if it is not meant to change.
-    fn read(&self, subject: &Subject, resource: &Resource) -> Option<Reading> {
+    fn read(&self, subject: &GuardedResource, resource: &Resource) -> Option<Comparison> {
         let (attributes, arrival): (&[&str], _) = match subject {
-            Subject::ControlPlane => {
+            GuardedResource::ControlPlane => {
                 let (from, to) = self.intent.control_plane?;
                 (&["version"], eks::control_plane(resource, from, to))
             }
-            Subject::Addon(name) => {
+            GuardedResource::Addon(name) => {
                 (&["addon_version"], eks::addon(resource, name, self.intent.addons.of(name)?))
             }
-            Subject::Group(name) => {
+            GuardedResource::Group(name) => {
                 let rule = self.intent.groups.of(name)?;
                 (eks::group_attributes(resource, rule), eks::group(self.plan, resource, rule))
             }
-            Subject::Class(name) => {
+            GuardedResource::Class(name) => {
                 let (rule, class) = (self.intent.classes.of(name)?, Manifest::of(resource)?);
-                return Some(Reading {
+                return Some(Comparison {
                     moves: class.moves(),
                     arrival: class.arrival(rule),
                     extras: class.extras(),
                 });
             }
         };
-        Some(Reading {
+        Some(Comparison {
             moves: resource.differences().iter().any(|it| attributes.contains(&it.path.as_str())),
             arrival,
             extras: eks::extras(resource, attributes).iter().map(ToString::to_string).collect(),

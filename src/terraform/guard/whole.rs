@@ -1,8 +1,9 @@
 //! The plan as a whole: whether it can be trusted, and whether it does all that it should.
 
-use super::subject::Subject;
-use super::{Guard, PLAN, under};
-use crate::model::Finding;
+use ekslift_model::upgrade::{Finding, TERRAFORM_PLAN as PLAN};
+
+use super::resource::GuardedResource;
+use super::{Guard, under};
 
 impl Guard<'_> {
     pub(super) fn whole_plan(&self, waive: &dyn Fn(Finding) -> Finding) -> Vec<Finding> {
@@ -37,26 +38,26 @@ impl Guard<'_> {
         findings.into_iter().map(|finding| under(PLAN, finding)).collect()
     }
 
-    fn required(&self) -> Vec<Subject> {
+    fn required(&self) -> Vec<GuardedResource> {
         let intent = self.intent;
         if intent.phase.is_some() {
             return Vec::new();
         }
-        (intent.control_plane.iter().map(|_| Subject::ControlPlane))
-            .chain(intent.addons.named.keys().map(|name| Subject::Addon(name.to_string())))
-            .chain(intent.groups.named.keys().map(|name| Subject::Group(name.to_string())))
-            .chain(intent.classes.named.keys().map(|name| Subject::Class(name.to_string())))
+        (intent.control_plane.iter().map(|_| GuardedResource::ControlPlane))
+            .chain(intent.addons.named.keys().map(|name| GuardedResource::Addon(name.to_string())))
+            .chain(intent.groups.named.keys().map(|name| GuardedResource::Group(name.to_string())))
+            .chain(intent.classes.named.keys().map(|name| GuardedResource::Class(name.to_string())))
             .collect()
     }
 
-    /// A step's change that the plan would not make.
-    fn missing(&self, subject: &Subject) -> Option<Finding> {
-        let readings: Vec<_> =
+    /// A blocking finding if the plan would not make a change that the step requires.
+    fn missing(&self, subject: &GuardedResource) -> Option<Finding> {
+        let comparisons: Vec<_> =
             self.resources_of(subject).into_iter().filter_map(|it| self.read(subject, it)).collect();
-        if readings.iter().any(|it| it.moves || it.arrival.is_ok()) {
+        if comparisons.iter().any(|it| it.moves || it.arrival.is_ok()) {
             return None;
         }
-        let (message, fix) = match readings.first().and_then(|it| it.arrival.as_ref().err()) {
+        let (message, fix) = match comparisons.first().and_then(|it| it.arrival.as_ref().err()) {
             Some(wanted) => (
                 format!("the plan leaves {subject} as it is, but {wanted}"),
                 "the value that the playbook names does not decide it; look for a variable file or an \

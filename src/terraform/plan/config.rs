@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::Resource;
 
+/// The `configuration` section of a Terraform plan: the modules, resources and expressions in the code.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Configuration {
@@ -68,7 +69,7 @@ fn references(expression: &Value) -> Vec<&str> {
     all
 }
 
-/// Something that a value is made from, in the module where it is named.
+/// A reference that a value depends on, such as `var.version`, with the path of the module that it appears in.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Source {
     pub module: Vec<String>,
@@ -101,7 +102,7 @@ impl Configuration {
         self.root_module.variables.get(name).is_some_and(|variable| variable["sensitive"] == true)
     }
 
-    /// `None` if the plan leaves the resource's code out.
+    /// Whether the resource's block sets the argument. `None` if the plan does not include that block.
     pub fn sets(&self, resource: &Resource, argument: &str) -> Option<bool> {
         Some(self.block_of(resource)?.expressions.get(argument).is_some())
     }
@@ -137,8 +138,8 @@ impl Configuration {
             ["var", name, rest @ ..] => {
                 let call = self.call(module)?;
                 let mut sources = made_from(module.split_last()?.1, call, &call.expressions[*name]);
-                // One object often carries every setting, and only the part in use counts. Outputs
-                // are left whole, or a cycle of modules would lengthen the names for ever.
+                // One object variable often carries every setting, so narrow the source to the attribute in use.
+                // Outputs are not narrowed, or a cycle of modules would lengthen the names for ever.
                 if let [only] = sources.as_mut_slice()
                     && only.names.first().is_some_and(|first| first == "var" || first == "local")
                 {

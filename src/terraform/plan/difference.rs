@@ -13,11 +13,12 @@ const UNKNOWN: &str = "(known after apply)";
 /// The only attributes whose text is shown, and only on AWS's resources.
 const VERSIONS: &[&str] = &["version", "addon_version", "release_version", "image_id"];
 
+/// One attribute that a plan changes, with its old and new values where they are safe to show.
 #[derive(Serialize)]
 pub struct Difference {
     /// As Terraform spells it: `launch_template[0].version`.
     pub path: String,
-    /// `None` where it is withheld.
+    /// `None` where the value is withheld, since it could be a secret.
     before: Option<String>,
     after: Option<String>,
     #[serde(skip)]
@@ -25,7 +26,7 @@ pub struct Difference {
 }
 
 impl Difference {
-    /// Whether it is to the resource's own version or image.
+    /// Whether the attribute is the resource's own version or AMI.
     pub fn is_version(&self) -> bool {
         VERSIONS.contains(&self.path.as_str())
     }
@@ -51,7 +52,7 @@ fn is_marked(marks: &Value) -> bool {
     }
 }
 
-/// Whether the value at `pointer` is marked, in part or along with what holds it.
+/// Whether the value at `pointer`, a part of it or a parent of it is marked.
 pub fn has_mark(marks: &Value, pointer: &str) -> bool {
     is_within_mark(marks, pointer) || marks.pointer(pointer).is_some_and(is_marked)
 }
@@ -78,7 +79,8 @@ pub fn marked_text<'a>(value: &'a Value, marks: &Value) -> Vec<&'a str> {
     }
 }
 
-/// Providers swap null, `""`, `[]` and `{}` freely. What `unknown` marks is not compared.
+/// Compares two values, treating `""`, `[]` and `{}` as null, since providers swap them freely. What `unknown` marks is
+/// not compared.
 pub fn is_same(before: &Value, after: &Value, unknown: &Value) -> bool {
     let is_nothing = |value: &Value| value.is_null() || *value == "";
     match (before, after) {
@@ -110,7 +112,8 @@ fn sides<'a>(resource: &'a Resource, pointer: &str) -> [&'a Value; 3] {
         .map(|it| it.pointer(pointer).unwrap_or(&Value::Null))
 }
 
-/// Goes into nested blocks, whose keys are the provider's, and never into maps, whose keys are the user's.
+/// Collects the changed attributes. It descends into nested blocks, whose keys are the provider's, but never into maps,
+/// whose keys are the user's and may be sensitive.
 fn attributes(resource: &Resource, block: &str, prefix: &str, found: &mut Vec<Difference>) {
     let is_aws = resource.kind.starts_with("aws_");
     for name in keys(sides(resource, block)) {

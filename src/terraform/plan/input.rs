@@ -1,16 +1,15 @@
-//! Tells a plan in JSON from the things that get mistaken for one. No error quotes the input.
+//! Reads a plan's JSON, and recognises the files that get mistaken for it. No error quotes the input.
 
+use ekslift_model::upgrade::InputError;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-
-use crate::model::Unfit;
 
 pub const MOST_PLAN_BYTES: usize = 256 << 20;
 
 const SHOW: &str = "make it with `terraform plan -out=PLAN` and `terraform show -json PLAN > plan.json`";
 
-fn refuse<T>(message: impl Into<String>, fix: &str) -> Result<T, Unfit> {
-    Err(Unfit { message: message.into(), fix: fix.into() })
+fn refuse<T>(message: impl Into<String>, fix: &str) -> Result<T, InputError> {
+    Err(InputError { message: message.into(), fix: fix.into() })
 }
 
 /// The keys that say what a document is.
@@ -26,7 +25,7 @@ struct Head {
     encrypted_data: Option<IgnoredAny>,
 }
 
-pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unfit> {
+pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, InputError> {
     if bytes.len() > MOST_PLAN_BYTES {
         return refuse(
             format!("this is larger than {} MiB", MOST_PLAN_BYTES >> 20),
@@ -61,7 +60,7 @@ pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unfit> {
     parse(&text)
 }
 
-fn identify(head: &Head) -> Result<(), Unfit> {
+fn identify(head: &Head) -> Result<(), InputError> {
     if head.encrypted_data.is_some() {
         return refuse(
             "this is an encrypted plan or state file",
@@ -97,7 +96,7 @@ pub fn format_version(text: &str) -> Option<(u32, u32)> {
     Some((major.parse().ok()?, minor.parse().ok()?))
 }
 
-fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Unfit> {
+fn parse<T: DeserializeOwned>(text: &str) -> Result<T, InputError> {
     serde_json::from_str(text).or_else(|error| {
         let place = format!("line {}, column {}", error.line(), error.column());
         if error.is_eof() {

@@ -10,17 +10,19 @@ mod resource;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ekslift_model::Release;
+use ekslift_model::upgrade::InputError;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub use config::{Configuration, Source};
-pub use difference::{Difference, is_same};
-pub use input::MOST_PLAN_BYTES;
-pub use resource::{Action, Resource};
+use self::config::Configuration;
+pub use self::config::Source;
+pub use self::difference::{Difference, is_same};
+pub use self::input::MOST_PLAN_BYTES;
+use self::resource::Change;
+pub use self::resource::{Action, Resource};
 
-use crate::model::{Release, Unfit};
-use resource::Change;
-
+/// A Terraform or OpenTofu plan, parsed from the output of `show -json`.
 #[derive(Deserialize)]
 pub struct Plan {
     format_version: String,
@@ -51,7 +53,7 @@ pub struct Invocation {
 }
 
 impl Plan {
-    pub fn parse(bytes: &[u8]) -> Result<Self, Unfit> {
+    pub fn parse(bytes: &[u8]) -> Result<Self, InputError> {
         input::read(bytes)
     }
 
@@ -67,21 +69,21 @@ impl Plan {
         self.complete != Some(false) && self.deferred_changes.is_empty()
     }
 
-    /// A plan does not keep its ephemeral variables, so the apply must be given them again. One with a default
-    /// looks like any other, so from 1.11, when both programs have them, there may always be one.
+    /// Whether the apply may need variables again. A plan does not store ephemeral variables, and one with a default
+    /// looks like any other, so this is always true from 1.11, when both Terraform and OpenTofu have them.
     pub fn may_lack_variables(&self) -> bool {
         let release = self.terraform_version.as_deref().and_then(|text| text.parse::<Release>().ok());
         release.is_some_and(|release| (release.major, release.minor) >= (1, 11))
             || self.configuration.variables().any(|name| !self.variables.contains_key(name))
     }
 
-    /// Terraform promises that a later minor format only adds keys.
+    /// The plan's format version, if it is newer than 1.2. Terraform promises that a later minor format only adds keys.
     pub(super) fn newer_format(&self) -> Option<&str> {
         (input::format_version(&self.format_version) > Some((1, 2))).then_some(&self.format_version)
     }
 
-    /// Changed or not. Data sources are left out, as are the ephemeral resources that OpenTofu 1.11 lists:
-    /// reading or opening one changes nothing.
+    /// Every managed resource, changed or not. Data sources are left out, as are the ephemeral resources that OpenTofu
+    /// 1.11 lists: reading or opening one changes nothing.
     pub(super) fn resources(&self) -> impl Iterator<Item = &Resource> {
         self.resource_changes
             .iter()

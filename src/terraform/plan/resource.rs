@@ -1,11 +1,13 @@
 //! What a plan does to one resource.
 
+use ekslift_model::text::{all_of, some_of};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::difference::{self, Difference, has_mark};
-use crate::model::{all_of, some_of};
+use super::difference::has_mark;
+use super::{Difference, difference};
 
+/// One entry of a plan's `resource_changes`: a resource instance, and the change planned for it.
 #[derive(Deserialize)]
 pub struct Resource {
     pub address: String,
@@ -25,6 +27,7 @@ pub struct Resource {
     action_reason: Option<String>,
 }
 
+/// The planned actions on a resource or an output, with its values before and after.
 #[derive(Deserialize)]
 pub struct Change {
     pub(super) actions: Vec<String>,
@@ -43,6 +46,7 @@ pub struct Change {
     importing: Option<serde::de::IgnoredAny>,
 }
 
+/// The kind of change that a plan makes to a resource, reduced from Terraform's list of actions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Nothing,
@@ -89,7 +93,7 @@ impl Resource {
         self.change.after.pointer(pointer)?.as_str().filter(|text| !text.is_empty())
     }
 
-    /// What it is now or, if it is new, will be.
+    /// The attribute's current value or, if it has none, its planned value.
     pub fn value(&self, pointer: &str) -> Option<&str> {
         self.before(pointer).or_else(|| self.after(pointer))
     }
@@ -110,7 +114,7 @@ impl Resource {
         }
     }
 
-    /// None for a resource that comes or goes whole.
+    /// The attributes that change. Empty unless the resource is updated or replaced.
     pub fn differences(&self) -> Vec<Difference> {
         match self.action() {
             Action::Update => difference::of(self),

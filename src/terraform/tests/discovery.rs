@@ -1,7 +1,10 @@
 use std::fs;
 
-use crate::model::{ClusterName, all_of};
-use crate::terraform::{Answer, Discovery, Sought, Topic, discover};
+use ekslift_model::ClusterName;
+use ekslift_model::text::all_of;
+
+use crate::discover::discover;
+use crate::{Answer, Discovery, Topic, WantedValue};
 
 const CLUSTER: (Topic, &str, &str) = (Topic::Cluster, "prod", "1.34");
 const COREDNS: (Topic, &str, &str) = (Topic::Addon, "coredns", "v1.12.4");
@@ -20,12 +23,12 @@ fn discovered(files: &[(&str, &str)], sought: &[(Topic, &str, &str)]) -> Discove
     discover(
         &root,
         &ClusterName::new("prod"),
-        sought.iter().map(|(topic, name, now)| Sought::new(*topic, name, now)).collect(),
+        sought.iter().map(|(topic, name, now)| WantedValue::new(*topic, name, now)).collect(),
     )
 }
 
 fn answers(files: &[(&str, &str)], sought: &[(Topic, &str, &str)]) -> Vec<String> {
-    let spell = |(_, answer): (Sought, Answer)| match answer {
+    let spell = |(_, answer): (WantedValue, Answer)| match answer {
         Answer::Found(place) => place.to_string(),
         Answer::Ask { why, candidates } => {
             format!("{}? {}", why.split([':', ',']).next().unwrap(), all_of(candidates))
@@ -294,7 +297,7 @@ fn a_release_that_major_21_overrides_is_no_place() {
 }
 
 #[test]
-fn a_class_is_placed_where_its_images_are_written() {
+fn a_class_is_placed_where_its_amis_are_written() {
     let class = |name: &str, alias: &str| {
         format!(
             "kind: EC2NodeClass\nmetadata:\n  name: {name}\nspec:\n  amiSelectorTerms:\n  - alias: {alias}\n"

@@ -1,6 +1,7 @@
+use ekslift_model::upgrade::Place;
+
 use super::place;
-use crate::model::Place;
-use crate::terraform::{read_value, set_value};
+use crate::edit::{read_value, set_value};
 
 const MAIN: &str = r#"
 variable "k8s" {

@@ -1,9 +1,14 @@
+use ekslift_core::checks;
+use ekslift_model::aws::AmiSelector;
+use ekslift_model::upgrade::{EksChange, Finding, Phase, Verdict};
+use ekslift_model::{AddonName, AddonVersion, AmiId, Minor, NodeClassName};
+use ekslift_playbook::HopPlaybook;
 use serde_json::{Value, json};
+use strum::VariantArray;
 
 use super::{fixture, parsed, playbook, resource};
-use crate::model::*;
-use crate::playbook::Playbook;
-use crate::terraform::{Intent, guard};
+use crate::Intent;
+use crate::guard::guard;
 
 const PROD: &str = "aws_eks_cluster.main[\"prod\"]";
 const COREDNS: &str = "aws_eks_addon.prod[\"coredns\"]";
@@ -19,8 +24,8 @@ const NONE: [&str; 0] = [];
 struct Verdicts(Vec<Finding>);
 
 impl Verdicts {
-    fn of(plan: &Value, playbook: &Playbook, intent: &Intent) -> Self {
-        let waive = |finding| crate::checks::waive(finding, &playbook.waivers, jiff::Timestamp::UNIX_EPOCH);
+    fn of(plan: &Value, playbook: &HopPlaybook, intent: &Intent) -> Self {
+        let waive = |finding| checks::waive(finding, &playbook.waivers, jiff::Timestamp::UNIX_EPOCH);
         let findings = guard(&parsed(plan), intent, &waive);
         assert!(!json!(findings).to_string().contains("planted"), "{findings:#?}");
         Self(findings)
@@ -75,7 +80,7 @@ fn addon(name: &str, to: &str) -> EksChange {
 fn each_plan_passes_in_its_own_phases_alone() {
     use Phase::*;
     for (plan, phases) in [
-        (fixture("unchanged"), Phase::ALL),
+        (fixture("unchanged"), Phase::VARIANTS),
         (fixture("control-plane"), &[ControlPlane]),
         (fixture("control-plane-tofu"), &[ControlPlane]),
         (reversed("control-plane"), &[RollbackControlPlane]),
@@ -88,7 +93,7 @@ fn each_plan_passes_in_its_own_phases_alone() {
     ] {
         let passes = |phase: &&Phase| in_phase(&plan, **phase, "").with(Verdict::Block).is_empty();
         assert_eq!(
-            Phase::ALL.iter().filter(passes).copied().collect::<Vec<_>>(),
+            Phase::VARIANTS.iter().filter(passes).copied().collect::<Vec<_>>(),
             phases,
             "{:?}",
             parsed(&plan).summary()
@@ -299,11 +304,11 @@ fn a_step_must_make_its_changes_and_no_others() {
 }
 
 #[test]
-fn a_class_may_change_its_images_and_nothing_else() {
+fn a_class_may_change_its_amis_and_nothing_else() {
     let ids = ["ami-0aaaaaaaaaaaaaaaa", "ami-0bbbbbbbbbbbbbbbb"].map(AmiId::new);
     let judge = |name, alias| {
-        let to = ImageSelector::default().following(alias).pinned_to(&ids);
-        let classes = ["general", "batch"].map(|class| (ClassName::new(class), to.clone()));
+        let to = AmiSelector::default().following(alias).pinned_to(&ids);
+        let classes = ["general", "batch"].map(|class| (NodeClassName::new(class), to.clone()));
         Verdicts::of(&fixture(name), &playbook(""), &Intent::step(&playbook(""), &[], &classes))
     };
     judge("classes", "al2023@latest").blocks(NONE).says(CLASSES[1], "from al2023@v20251120 to ami-0a");

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::{fixture, parsed, resource};
-use crate::terraform::{MOST_PLAN_BYTES, Plan};
+use crate::{MOST_PLAN_BYTES, Plan};
 
 fn refusal(bytes: impl AsRef<[u8]>) -> String {
     let Err(error) = Plan::parse(bytes.as_ref()) else { panic!("it was read as a plan") };

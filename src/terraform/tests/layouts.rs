@@ -1,12 +1,12 @@
 //! Over generated files, an edit changes the nominated value's bytes and no others.
 
+use ekslift_model::upgrade::{KeyPath, Place};
 use fastrand::Rng;
 
-use crate::model::{KeyPath, Place};
-use crate::terraform::{read_value, set_value};
+use crate::edit::{read_value, set_value};
 
 const CASES: u64 = 3000;
-/// Stands for the value until the file is complete, so that the expected file owes nothing to the editor.
+/// A placeholder for the value, so that the expected file is built without the editor under test.
 const HOLE: &str = "\u{1}";
 const NAMES: [&str; 6] = ["version", "addons", "vpc-cni", "coredns", "k8s", "token"];
 const VALUES: [[&str; 2]; 3] = [["1.34", "1.35"], ["v1.20.4-eksbuild.1", "v1.21.1-eksbuild.12"], ["9", "10"]];
@@ -22,7 +22,7 @@ struct Writer {
     rng: Rng,
     language: Language,
     old: &'static str,
-    /// So that a file can mix its line ends.
+    /// The line endings to choose from, so that one file can mix them.
     line_ends: &'static [&'static str],
 }
 

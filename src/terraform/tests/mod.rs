@@ -1,23 +1,26 @@
 //! The plans here were made by real Terraform: see `tests/plans/make`.
 
+mod amis;
 mod discovery;
 mod edits;
 mod guard;
-mod images;
 mod inputs;
 mod layouts;
 mod scope;
 
 use std::io::Read;
 
+use ekslift_core::checks;
+use ekslift_model::upgrade::Place;
+use ekslift_playbook::HopPlaybook;
 use serde_json::Value;
 
 use super::Plan;
-use crate::model::Place;
 
 fn fixture(name: &str) -> Value {
     let file =
-        std::fs::File::open(format!("{}/tests/plans/{name}.json.gz", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        std::fs::File::open(format!("{}/../../tests/plans/{name}.json.gz", env!("CARGO_MANIFEST_DIR")))
+            .unwrap();
     let mut text = String::new();
     flate2::read::GzDecoder::new(file).read_to_string(&mut text).unwrap();
     serde_json::from_str(&text).unwrap()
@@ -35,7 +38,7 @@ fn place(file: &str, key: &str) -> Place {
     Place { file: file.into(), key: key.parse().unwrap(), document: None }
 }
 
-fn playbook(more: &str) -> crate::playbook::Playbook {
+fn playbook(more: &str) -> HopPlaybook {
     let text = format!("format: 1\ncluster: {{name: prod}}\nto: 1.35\n{more}");
-    crate::playbook::parse("ekslift.yaml", text.as_bytes(), &crate::checks::ids()).unwrap().playbook
+    ekslift_playbook::parse("ekslift.yaml", text.as_bytes(), &checks::ids()).unwrap().playbook.first_hop()
 }

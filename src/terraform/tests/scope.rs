@@ -1,8 +1,9 @@
+use ekslift_model::AddonName;
+use ekslift_model::upgrade::{Finding, Places, Verdict};
 use serde_json::{Value, json};
 
 use super::{fixture, parsed, place, playbook, resource};
-use crate::model::{AddonName, Finding, Places, Verdict};
-use crate::terraform::scope;
+use crate::scope::scope;
 
 const KUBE_PROXY: &str = "module.eks.aws_eks_addon.this[\"kube-proxy\"]";
 const LOOSE: &str = "module.eks.module.eks_managed_node_group[\"loose\"].aws_eks_node_group.this[0]";
@@ -32,7 +33,7 @@ fn each_pending_change_blocks() {
 }
 
 #[test]
-fn it_foresees_what_the_bump_really_moves() {
+fn it_foresees_what_the_control_plane_upgrade_really_moves() {
     let found = findings(&fixture("module-unchanged"), &Places::default());
     let bump = parsed(&fixture("module-control-plane")).summary();
     let moved = bump.iter().filter_map(|line| line.split_once(": ")).map(|(address, _)| address);

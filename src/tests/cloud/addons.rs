@@ -1,8 +1,17 @@
 //! `addon-config`, and what it warns of.
 
-use super::*;
-use crate::model::AddonName;
-use crate::playbook::OnConflict;
+use ekslift_core::journal::Reason;
+use ekslift_model::AddonName;
+use ekslift_model::upgrade::{Phase, Verdict};
+use ekslift_playbook::{AddonSettings, OnConflict};
+use ekslift_sim::Kind;
+use ekslift_sim::scenario::{Scenario, WorkloadSpec};
+use serde_json::json;
+
+use super::{assert_finds, assert_quiet, changed, finding_in, set_on_aws_node};
+use crate::Exit;
+use crate::tests::world::{Command, World, simulate};
+use crate::tests::{OLD, minutes, runbook};
 
 const CHECK: &str = "addon-config";
 
@@ -101,7 +110,7 @@ fn an_autoscaled_coredns_that_stays_cut_back_halts_the_run() {
     });
 }
 
-fn resume_until(phase: Phase) -> crate::runner::Resume {
+fn resume_until(phase: Phase) -> ekslift_runner::Resume {
     let Command::Resume(mut resume) = Command::RESUME else { unreachable!() };
     resume.limits.until = Some(phase);
     resume

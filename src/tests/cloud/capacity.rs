@@ -1,6 +1,14 @@
 //! Addresses and vCPUs. `runbook` runs 8 instances of 4 vCPUs, each holding 30 addresses.
 
-use super::*;
+use ekslift_model::upgrade::{Blocker, Verdict};
+use ekslift_playbook::WaveSize;
+use ekslift_sim::scenario::{Scenario, SubnetSpec};
+use ekslift_sim::{AmiFailure, Fault};
+
+use super::{assert_finds, assert_quiet, changed, finding_in, set_on_aws_node};
+use crate::Exit;
+use crate::tests::world::{Command, simulate};
+use crate::tests::{OLD, minutes, runbook, scenario};
 
 fn with_free(free: [u32; 3]) -> Scenario {
     Scenario { subnets: free.map(|free| SubnetSpec { free, gone: false }).into(), ..runbook() }
@@ -60,10 +68,9 @@ fn under_prefix_delegation_a_free_count_proves_nothing_and_the_canary_finds_out(
             &["200 addresses", "proves nothing", "/28"],
         );
 
-        world.sim.inject(Fault::NewImage { failure: ImageFailure::NoAddresses, after_nodes: 0 });
+        world.sim.inject(Fault::NewImage { failure: AmiFailure::NoAddresses, after_nodes: 0 });
         let stop = world.give(Command::RUN).await.exits(Exit::Halted).stop.unwrap();
-        let names_it =
-            |blocker: &crate::model::Blocker| blocker.message.contains("failed to assign an IP address");
+        let names_it = |blocker: &Blocker| blocker.message.contains("failed to assign an IP address");
         assert!(stop.blockers.iter().any(names_it), "{stop:#?}");
         let waves = world.waves();
         assert!(waves.len() == 1 && waves[0].canary.is_some());
@@ -81,8 +88,7 @@ fn a_quota_counts_every_instance_and_blocks_only_if_no_node_fits() {
     simulate(limited(288), async |world| {
         assert_finds(world.finding(CHECK).await, Verdict::Pass, "demo", &["16 of 288"]);
         assert_eq!(world.calls("DescribeInstances").len(), 3);
-        world.playbook.nodes.waves =
-            vec![crate::playbook::WaveSize::Nodes(1), crate::playbook::WaveSize::Percent(100)];
+        world.playbook.nodes.waves = vec![WaveSize::Nodes(1), WaveSize::Percent(100)];
         assert_finds(
             world.finding(CHECK).await,
             Verdict::Warn,

@@ -1,8 +1,17 @@
 //! The cluster itself: its insights, its support dates and who owns it.
 
-use super::*;
-use crate::model::ObjectKind;
-use crate::playbook::DriverKind;
+use std::time::Duration;
+
+use ekslift_core::journal::Reason;
+use ekslift_model::Minor;
+use ekslift_model::upgrade::{ObjectKind, Phase, Verdict};
+use ekslift_playbook::DriverKind;
+use ekslift_sim::scenario::{InsightSpec, Scenario};
+
+use super::{assert_finds, assert_quiet, changed, finding_in};
+use crate::Exit;
+use crate::tests::world::{Command, World, simulate};
+use crate::tests::{NEW, minutes, runbook, scenario};
 
 const API: &str = "/apis/example.com/v1beta1/widgets";
 const INSIGHTS: &str = "upgrade-insights";

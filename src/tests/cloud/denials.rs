@@ -1,11 +1,19 @@
 //! Each read that the checks make, denied in turn.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use super::*;
-use crate::checks::{self, PREFLIGHT};
-use crate::model::AddonName;
-use crate::playbook::OnConflict;
+use ekslift_core::checks;
+use ekslift_core::checks::PREFLIGHT;
+use ekslift_model::AddonName;
+use ekslift_model::upgrade::{Finding, Verdict};
+use ekslift_playbook::{AddonSettings, OnConflict};
+use ekslift_sim::Fault;
+use ekslift_sim::scenario::{BalancerSpec, InsightSpec, Scenario, ZoneSpec};
+
+use super::changed;
+use crate::tests::world::{World, simulate};
+use crate::tests::{NEW, scenario};
 
 /// The reads that few checks need, written out so that a check that starts to lean on a read is a decision and no accident.
 const NEEDED_BY: &[(&str, &str)] = &[
@@ -103,7 +111,7 @@ fn a_denied_read_leaves_only_the_checks_that_need_it_unknown_and_they_name_it() 
                 // It asks on purpose, so for it a denial is an answer.
                 let is_answer =
                     id == "permissions" && new.iter().all(|finding| finding.status == Verdict::Block);
-                let expected = if check.advises { Verdict::Warn } else { Verdict::Unknown };
+                let expected = if check.is_advisory { Verdict::Warn } else { Verdict::Unknown };
                 assert!(new.is_empty() || is_answer || readers.contains(check.id), "{context}");
                 assert!(is_answer || new.iter().all(|finding| finding.status == expected), "{context}");
                 let names_it = |it: &&Finding| it.object == permission || it.message.contains(&permission);

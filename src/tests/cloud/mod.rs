@@ -8,9 +8,12 @@ mod nodes;
 mod permissions;
 mod traffic;
 
-use super::*;
-use crate::model::Finding;
-use crate::sim::scenario::*;
+use ekslift_model::upgrade::{Finding, Verdict};
+use ekslift_sim::Kind;
+use ekslift_sim::scenario::Scenario;
+use serde_json::json;
+
+use super::world::{World, simulate};
 
 /// The worst finding of a check has this verdict and object, and says all of `words`.
 #[track_caller]

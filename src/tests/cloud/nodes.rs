@@ -1,8 +1,16 @@
 //! What nodes boot from: their OS, their images and their launch templates.
 
-use super::*;
-use crate::model::{AmiId, ClassName, GroupName};
-use crate::playbook::{ClassImages, GroupTarget};
+use ekslift_core::journal::Reason;
+use ekslift_model::upgrade::{Finding, Phase, Verdict};
+use ekslift_model::{AmiId, GroupName, Minor, NodeClassName};
+use ekslift_playbook::{ClassAmis, GroupTarget};
+use ekslift_sim::scenario::{Arch, CustomImage, HostKind, HostSpec, Labels, Scenario};
+use serde_json::json;
+
+use super::{assert_finds, assert_quiet, changed, finding_in};
+use crate::Exit;
+use crate::tests::world::{Command, World, simulate};
+use crate::tests::{NEW, OLD, runbook, scenario};
 
 const OS: &str = "node-os";
 const GROUPS: &str = "node-group-health";
@@ -47,7 +55,7 @@ fn cgroup_v1_blocks_unless_kubelet_is_told_to_allow_it() {
 }
 
 #[test]
-fn amazon_linux_2_blocks_a_group_on_ekss_images_and_is_a_warning_elsewhere() {
+fn amazon_linux_2_blocks_a_group_on_ekss_amis_and_is_a_warning_elsewhere() {
     let on_it =
         |hosts: HostSpec| changed(runbook(), |it| it.hosts.push(HostSpec { amazon_linux_2: true, ..hosts }));
     let group = || HostSpec::new("old", HostKind::ManagedGroup, 1);
@@ -136,13 +144,13 @@ fn a_groups_health_issue_blocks_and_a_pending_template_warns() {
 }
 
 #[test]
-fn gpu_nodes_need_an_image_with_drivers() {
+fn gpu_nodes_need_an_ami_with_drivers() {
     let gpus = changed(scenario("pinned-ami"), |it| it.pools[0].gpu = true);
     simulate(gpus, async |world| {
         assert_quiet(world.finding("node-image").await);
         assert_quiet(world.finding("rollback-image").await);
         let plain = AmiId::new(world.sim.image_id("al2023@latest", NEW));
-        world.playbook.nodes.classes.insert(ClassName::new("al2023"), ClassImages::AmiIds(vec![plain]));
+        world.playbook.nodes.classes.insert(NodeClassName::new("al2023"), ClassAmis::AmiIds(vec![plain]));
         assert_finds(
             world.finding("node-image").await,
             Verdict::Block,
@@ -180,7 +188,7 @@ fn a_group_is_found_by_a_name_with_capitals_and_the_wrong_case_is_pointed_out() 
     simulate(changed(runbook(), |it| it.hosts.push(hosts)), async |world| {
         assert_quiet(world.finding("node-group-health").await);
         let target = world.playbook.nodes.groups.remove("Core").unwrap();
-        world.playbook.nodes.groups.insert(crate::model::GroupName::new("core"), target);
+        world.playbook.nodes.groups.insert(GroupName::new("core"), target);
         assert_finds(world.finding("node-group-health").await, Verdict::Block, "core", &["`Core`"]);
     });
 }

@@ -1,6 +1,16 @@
 //! What the run will need later is missed before it starts.
 
-use super::*;
+use ekslift_core::checks::Selection;
+use ekslift_core::checks::access::{Level, rules};
+use ekslift_core::journal::Reason;
+use ekslift_model::upgrade::{Finding, Verdict};
+use ekslift_sim::Fault;
+use ekslift_sim::scenario::Scenario;
+
+use super::{assert_finds, assert_quiet, finding_in};
+use crate::Exit;
+use crate::tests::world::{Command, simulate};
+use crate::tests::{runbook, scenario, with_fault};
 
 const CHECK: &str = "permissions";
 
@@ -48,16 +58,14 @@ fn only_what_this_playbook_does_on_this_cluster_is_required() {
 
 #[test]
 fn a_read_only_identity_is_a_warning_to_check_and_blocks_a_run() {
-    use crate::checks::access::{Level, rules};
-
     simulate(runbook(), async |world| {
         for rule in rules(&world.playbook).iter().filter(|rule| rule.level == Level::Full) {
             for verb in rule.verbs.iter().filter(|verb| !["get", "list"].contains(*verb)) {
                 world.sim.inject(Fault::Denied { call: format!("{verb} {}", rule.resource) });
             }
         }
-        let findings = world.judge(|subject| crate::checks::Selection::default().findings(subject)).await;
-        assert!(!findings.iter().any(Finding::holds_run), "{findings:#?}");
+        let findings = world.judge(|subject| Selection::default().findings(subject)).await;
+        assert!(!findings.iter().any(Finding::blocks_run), "{findings:#?}");
         let [finding] =
             findings.into_iter().filter(|it| it.check == CHECK).collect::<Vec<_>>().try_into().unwrap();
         assert_finds(finding, Verdict::Warn, "read-only identity", &["`full` policies"]);

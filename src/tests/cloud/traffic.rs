@@ -1,13 +1,29 @@
 //! From a Service or Ingress to its balancer, its targets and its alias; and alarms.
 
-use super::*;
-use crate::model::{AlarmQuery, AlarmState};
-use crate::playbook::WaveSize;
+use std::time::Duration;
+
+use ekslift_core::checks;
+use ekslift_core::journal::Reason;
+use ekslift_core::target::DesiredState;
+use ekslift_model::aws::{AlarmQuery, AlarmState};
+use ekslift_model::upgrade::{Cause, Phase, Verdict};
+use ekslift_playbook::WaveSize;
+use ekslift_sim::scenario::{
+    AlarmSpec, AliasSpec, BalancerFault, BalancerSpec, BudgetSpec, PdbSpec, Scenario, Spread, SubnetSpec,
+    WorkloadSpec, ZoneSpec,
+};
+use ekslift_sim::{Fault, Kind};
+use serde_json::json;
+
+use super::{assert_finds, assert_quiet, changed, finding_in};
+use crate::Exit;
+use crate::tests::world::{Command, simulate};
+use crate::tests::{minutes, runbook};
 
 const BALANCERS: &str = "load-balancers";
 const ALIASES: &str = "dns-aliases";
 
-fn shop(flaw: Option<Flaw>) -> BalancerSpec {
+fn shop(flaw: Option<BalancerFault>) -> BalancerSpec {
     BalancerSpec {
         ingress: true,
         hosts: vec!["Shop.example.com".into()],
@@ -55,10 +71,10 @@ fn balancers_are_found_by_tag_among_many_and_a_group_shares_one() {
 #[test]
 fn each_broken_link_to_a_balancer_is_named() {
     for (flaw, words) in [
-        (Flaw::Pending, "has no address"),
-        (Flaw::Deleted, "no balancer has that name"),
-        (Flaw::Rebuilt, "the balancer tagged for it is k8s-default-shop-"),
-        (Flaw::Untagged, "not tagged as this cluster's"),
+        (BalancerFault::Pending, "has no address"),
+        (BalancerFault::Deleted, "no balancer has that name"),
+        (BalancerFault::Rebuilt, "the balancer tagged for it is k8s-default-shop-"),
+        (BalancerFault::Untagged, "not tagged as this cluster's"),
     ] {
         let flawed = Scenario { balancers: vec![shop(Some(flaw))], other_balancers: 1, ..runbook() };
         assert_finds(finding_in(flawed, BALANCERS), Verdict::Warn, "default/shop", &[words]);
@@ -85,7 +101,7 @@ fn an_alias_to_a_former_balancer_is_found_through_every_page() {
         Scenario { balancers: vec![shop(flaw)], zones, ..runbook() }
     };
     assert_finds(finding_in(with_zones(None), ALIASES), Verdict::Pass, "demo", &["1 record"]);
-    simulate(with_zones(Some(Flaw::Rebuilt)), async |world| {
+    simulate(with_zones(Some(BalancerFault::Rebuilt)), async |world| {
         assert_finds(
             world.finding(ALIASES).await,
             Verdict::Warn,
@@ -218,6 +234,26 @@ fn alarms_of_every_kind_are_read_by_name_or_prefix_past_a_page_and_a_batch() {
             let ringing: Vec<_> =
                 alarms.iter().filter(|it| it.state != AlarmState::Ok).map(|it| &it.name).collect();
             assert_eq!((alarms.len(), ringing), (120, vec![&"shop <119>".to_owned()]));
+        }
+    });
+}
+
+#[test]
+fn a_command_in_the_middle_of_a_fix_is_aimed_at_the_cluster_too() {
+    let subnets = [2, 8000, 8000].map(|free| SubnetSpec { free, gone: false }).into();
+    let scenario = Scenario { balancers: vec![shop(Some(BalancerFault::Untagged))], subnets, ..runbook() };
+    simulate(scenario, async |world| {
+        let mut playbook = world.playbook.first_hop();
+        (playbook.cluster.kube_context, playbook.cluster.profile) =
+            (Some("tunnel".into()), Some("ops".into()));
+        let findings = world.judge(|desired| {
+            checks::run(checks::PREFLIGHT, &DesiredState { playbook: &playbook, ..*desired })
+        });
+        let findings = findings.await;
+        let commands = findings.iter().filter_map(|it| it.fix.as_deref()).flat_map(|fix| fix.split('`'));
+        for (program, flag) in [("kubectl ", "--context tunnel"), ("aws ", "--profile ops")] {
+            let own: Vec<_> = commands.clone().filter(|command| command.starts_with(program)).collect();
+            assert!(!own.is_empty() && own.iter().all(|command| command.ends_with(flag)), "{own:#?}");
         }
     });
 }

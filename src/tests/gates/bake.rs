@@ -1,8 +1,15 @@
 //! The rest between the add-ons and the nodes.
 
+use std::time::Duration;
+
+use ekslift_core::journal::{Event, Limits, Reason, Record};
 use jiff::SignedDuration;
 
-use super::*;
+use super::outside::{Mood, Outside};
+use super::{ERROR_RATE, gated, samples, time_of, turn};
+use crate::Exit;
+use crate::tests::world::Command;
+use crate::tests::{NEW, minutes, world};
 
 fn begins(event: &Event) -> bool {
     *event == Event::BakeStarted
@@ -59,7 +66,7 @@ fn samples_take_little_room() {
     gated(&format!("\n  interval: 30s{ERROR_RATE}"), async |world, _| {
         world.playbook.bake = minutes(60);
         let not_after = Some(world.clock.now() + minutes(45));
-        let limits = crate::machine::Limits { until: None, not_after };
+        let limits = Limits { until: None, not_after };
         world.give(Command::Run(limits)).await.stops(Exit::Paused, Reason::TimeLimit);
 
         let mut records = world.records();
@@ -76,6 +83,6 @@ fn samples_take_little_room() {
         );
         assert!(samples(world)["error-rate"].len() as i64 >= baked.as_secs() / 31);
         let text = serde_json::to_string(&records).unwrap();
-        assert_eq!(serde_json::from_str::<Vec<crate::machine::Record>>(&text).unwrap(), records);
+        assert_eq!(serde_json::from_str::<Vec<Record>>(&text).unwrap(), records);
     });
 }

@@ -1,14 +1,23 @@
 //! The gates that need no set-up, and what they do not blame on the upgrade.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ekslift_core::journal::{Event, Reason};
+use ekslift_core::ledger;
+use ekslift_core::ledger::{LedgerCheck, LedgerInputs, Moves};
+use ekslift_core::machine::{Symptoms, Tally};
+use ekslift_core::target::DesiredState;
+use ekslift_model::k8s::{Node, Pod, PodPhase, Revision, Workload, WorkloadRef};
+use ekslift_model::upgrade::{Baseline, GateVerdict, Ledger, LedgerEntry, LedgerStep, Reading};
+use ekslift_model::{NodeName, ObjectRef, Observation};
+use ekslift_playbook::{BuiltIn, Gates, HopPlaybook};
+use ekslift_sim::Fault;
 use jiff::Timestamp;
 
-use super::*;
-use crate::ledger::{Judge, Moves, Terms};
-use crate::machine::{Symptoms, Tally};
-use crate::model::*;
-use crate::playbook::{BuiltIn, Gates};
+use super::{gated, set_gates};
+use crate::tests::world::{Command, simulate};
+use crate::tests::{minutes, runbook, world};
 
 /// The runbook's cluster as the product sees it during an update, to be changed by hand.
 struct Scene {
@@ -16,7 +25,7 @@ struct Scene {
     pods: BTreeMap<ObjectRef, Pod>,
     workloads: BTreeMap<WorkloadRef, Workload>,
     ledger: Ledger,
-    playbook: crate::playbook::Playbook,
+    playbook: HopPlaybook,
     symptoms: Symptoms,
     now: Timestamp,
 }
@@ -24,33 +33,28 @@ struct Scene {
 impl Scene {
     fn new() -> Self {
         let mut scene = simulate(runbook(), async |world| {
-            let copy = |subject: &crate::checks::Subject| {
+            let copy = |desired: &DesiredState| {
                 Ok(Self {
-                    nodes: (**subject.seen.nodes()?).clone(),
-                    pods: subject.seen.pods()?.values().map(|pod| (pod.id.clone(), pod.clone())).collect(),
-                    workloads: subject
+                    nodes: (**desired.seen.nodes()?).clone(),
+                    pods: desired.seen.pods()?.values().map(|pod| (pod.id.clone(), pod.clone())).collect(),
+                    workloads: desired
                         .seen
                         .workloads()?
                         .values()
                         .map(|it| (it.id.clone(), it.clone()))
                         .collect(),
                     ledger: {
-                        let terms = Terms {
-                            playbook: subject.playbook,
-                            seen: subject.seen,
+                        let terms = LedgerInputs {
+                            playbook: desired.playbook,
+                            seen: desired.seen,
                             is_undoing: false,
-                            now: subject.now,
+                            now: desired.now,
                         };
-                        crate::ledger::take(
-                            None,
-                            LedgerStep::Update("coredns".into()),
-                            &Moves::Nothing,
-                            terms,
-                        )?
+                        ledger::take(None, LedgerStep::Update("coredns".into()), &Moves::Nothing, terms)?
                     },
-                    playbook: subject.playbook.clone(),
+                    playbook: desired.playbook.clone(),
                     symptoms: Symptoms::default(),
-                    now: subject.now + minutes(60),
+                    now: desired.now + minutes(60),
                 })
             };
             world.judge(copy).await
@@ -93,13 +97,14 @@ impl Scene {
         seen.pod_events.extend(self.pods.keys().map(|pod| (pod.clone(), Ok(None))));
         seen.refusal.extend(self.workloads.keys().map(|id| (id.object.clone(), Ok(None))));
         let (baseline, now) = (Some(&Baseline::default()), self.now);
-        let terms = Terms { playbook: &self.playbook, seen: &seen, is_undoing: false, now };
-        let readings = self.symptoms.look(Some(&Judge::new(&self.ledger, terms).unwrap()), &seen).unwrap();
+        let terms = LedgerInputs { playbook: &self.playbook, seen: &seen, is_undoing: false, now };
+        let readings =
+            self.symptoms.look(Some(&LedgerCheck::new(&self.ledger, terms).unwrap()), &seen).unwrap();
         let is_bad = |(gate, reading): &(BuiltIn, Reading)| {
             let mut tally = Tally::new(&Gates::default().0[*gate as usize]);
             tally.take(reading.clone(), baseline, now).verdict != GateVerdict::Pass
         };
-        readings.into_iter().filter(is_bad).map(|(gate, _)| gate.as_str()).collect()
+        readings.into_iter().filter(is_bad).map(|(gate, _)| gate.into_str()).collect()
     }
 
     /// The same, once it has lasted.
@@ -133,7 +138,7 @@ fn a_new_pod_has_its_time_to_start() {
 }
 
 #[test]
-fn deploys_scaling_and_old_trouble_are_not_blamed() {
+fn deploys_scaling_and_old_problems_are_not_blamed() {
     let excuses: [fn(&mut Scene); 5] = [
         |scene| scene.pod("api", 0).revision = Revision::of(["another"]),
         |scene| scene.workload("api").desired -= 1,
@@ -240,7 +245,7 @@ fn the_api_server_may_be_as_slow_as_the_link_to_it_was() {
         let (mut tally, at) =
             (Tally::new(&Gates::default().0[BuiltIn::ApiLatency as usize]), Timestamp::UNIX_EPOCH);
         tally.take(Reading::of(before), None, at);
-        let gates = [(tally.settings.name.clone(), tally.standing.baseline.unwrap())].into();
+        let gates = [(tally.settings.name.clone(), tally.state.baseline.unwrap())].into();
         tally.take(Reading::of(now), Some(&Baseline { gates, ..Baseline::default() }), at).verdict
     };
     let verdicts =

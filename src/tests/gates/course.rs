@@ -1,19 +1,26 @@
 //! When gates are sampled, and what that does to the course of a run.
 
+use ekslift_core::journal::{Event, Outcome, Reason};
+use ekslift_model::upgrade::{Finding, GateVerdict, Phase, Scope, Verdict};
+use ekslift_playbook::{DriverKind, OnFailure, VersionData};
+use ekslift_runner::Observer;
+use ekslift_sim::{Fault, Kind};
 use jiff::SignedDuration;
 
-use super::*;
-use crate::model::Finding;
-use crate::playbook::OnFailure;
+use super::outside::Mood;
+use super::{ERROR_RATE, gated, samples, set_gates, time_of, times, turn};
+use crate::Exit;
+use crate::tests::world::{Command, World};
+use crate::tests::{NEW, OLD, bump, minutes, phase, wave, wave_soak, world};
 
 fn halting(event: &Event) -> bool {
     matches!(event, Event::Stopping { .. })
 }
 
 async fn verify(world: &World) -> (Vec<Finding>, Option<Scope>) {
-    let observer = crate::runner::Observer::new(world.network.clone().unwrap(), &world.playbook);
-    let versions = crate::playbook::VersionData::built_in();
-    let verified = crate::runner::verify(observer, world.run().as_ref(), &versions).await.unwrap();
+    let observer = Observer::new(world.network.clone().unwrap(), &world.playbook);
+    let versions = VersionData::built_in();
+    let verified = ekslift_runner::verify(observer, world.run().as_ref(), &versions).await.unwrap();
     (verified.findings, verified.rollback)
 }
 
@@ -38,9 +45,9 @@ fn a_failure_during_a_wave_halts_before_the_soak_and_resume_rereads_the_gates() 
         let run = world.run().unwrap();
         let then = run.recorded.baseline.unwrap().taken_at.unwrap().as_second();
         assert!(outside.queries().contains(&format!("query=failures&time={then}")));
-        assert_eq!(run.gates.last().unwrap().gate.max, Some(0.005));
+        assert_eq!(run.health.gates().last().unwrap().gate.max, Some(0.005));
 
-        assert!(verify(world).await.0.iter().all(|finding| !finding.holds_run()));
+        assert!(verify(world).await.0.iter().all(|finding| !finding.blocks_run()));
         set_gates(world, ERROR_RATE);
         let failed = &verify(world).await.0[0];
         assert_eq!((&*failed.object, failed.status), ("error-rate", Verdict::Block));
@@ -59,7 +66,7 @@ fn a_failure_rolls_back_if_asked_and_no_gate_holds_that_up() {
             turn(world, wave_soak(), &outside, Mood::Bad);
             turn(world, halting, &outside, mood);
             world.give(Command::RUN).await.exits(Exit::Halted);
-            assert_eq!(world.run().unwrap().outcome, Some(crate::machine::Outcome::RolledBack));
+            assert_eq!(world.run().unwrap().lifecycle.outcome(), Some(Outcome::RolledBack));
             world.assert_settled_on(OLD);
             took = world.clock.now().duration_since(time_of(world, halting));
             let since = time_of(world, rollback);
@@ -70,7 +77,7 @@ fn a_failure_rolls_back_if_asked_and_no_gate_holds_that_up() {
 
             outside.set(Mood::Well);
             let (findings, scope) = verify(world).await;
-            assert!(findings.iter().all(|finding| !finding.holds_run()), "{findings:#?}");
+            assert!(findings.iter().all(|finding| !finding.blocks_run()), "{findings:#?}");
             assert_eq!(scope, Some(Scope::Addons));
         });
         took
@@ -110,16 +117,19 @@ fn a_soak_that_a_gate_could_not_watch_begins_again() {
 }
 
 #[test]
-fn a_failure_during_the_bump_halts_once_eks_has_finished() {
+fn a_failure_during_the_control_plane_upgrade_halts_once_eks_has_finished() {
     gated(&format!("\n  tolerance: 0\n  interval: 10s{ERROR_RATE}"), async |world, outside| {
         turn(world, bump, &outside, Mood::Bad);
         assert_eq!(world.give(Command::RUN).await.halts(Reason::Failed).in_flight, []);
-        assert_eq!((world.sim.eks().version, world.run().unwrap().phase), (NEW, Some(Phase::ControlPlane)));
+        assert_eq!(
+            (world.sim.eks().version, world.run().unwrap().progress.phase()),
+            (NEW, Some(Phase::ControlPlane))
+        );
     });
 }
 
 #[test]
-fn a_failure_that_is_over_before_the_bump_is_still_halts() {
+fn a_failure_that_is_over_before_the_control_plane_upgrade_is_still_halts() {
     gated(&format!("\n  tolerance: 0\n  interval: 10s{ERROR_RATE}"), async |world, outside| {
         world.playbook.on_failure = OnFailure::Rollback;
         turn(world, bump, &outside, Mood::Blip);
@@ -146,9 +156,9 @@ fn a_runner_that_is_offline_does_not_blame_the_shop() {
 
 #[test]
 fn an_owner_is_not_asked_for_a_change_while_a_gate_is_in_doubt_and_not_waited_for_once_one_fails() {
-    let request = |event: &Event| matches!(event, Event::Handoff(_));
+    let request = |event: &Event| matches!(event, Event::Delegation(_));
     gated(ERROR_RATE, async |world, outside| {
-        world.playbook.driver = crate::playbook::DriverKind::External;
+        world.playbook.driver = DriverKind::External;
         turn(world, phase(Phase::AddonCompat), &outside, Mood::Vague);
         world.give(Command::RUN).await.halts(Reason::Stalled);
         assert_eq!(world.count(request), 0);
@@ -182,7 +192,7 @@ fn each_phase_ends_on_a_sample_of_its_own() {
         async |world, outside| {
             turn(world, |event| matches!(event, Event::UpdateSettled { .. }), &outside, Mood::Bad);
             world.give(Command::RUN).await.halts(Reason::Failed);
-            assert_eq!(world.run().unwrap().phase, Some(Phase::AddonCompat));
+            assert_eq!(world.run().unwrap().progress.phase(), Some(Phase::AddonCompat));
         },
     );
 }

@@ -1,6 +1,16 @@
 //! Each kind of gate and each way into Prometheus, in each mood. Commands need a real clock: see `probes`.
 
-use super::*;
+use ekslift_core::journal::{Event, Reason};
+use ekslift_model::upgrade::{Cause, GateVerdict, Verdict};
+use ekslift_playbook::OnFailure;
+use ekslift_sim::Kind;
+use serde_json::json;
+
+use super::outside::Mood;
+use super::{gated, outside, samples, times, turn};
+use crate::Exit;
+use crate::tests::world::{Command, World};
+use crate::tests::{wave, wave_soak};
 
 const GATES: [&str; 8] = ["shop", "open", "bearer", "basic", "sigv4", "proxied", "alarm", "targets"];
 
@@ -55,10 +65,14 @@ fn gates_that_pass_but_for_one_blip_let_the_run_finish() {
             assert_eq!(times(samples, GateVerdict::Blip), 1, "{gate}");
             assert_eq!(times(samples, GateVerdict::Pass), samples.len() - 1, "{gate}");
             assert!(
-                run.verification.iter().flatten().any(|it| it.object == gate && it.status == Verdict::Pass)
+                run.health
+                    .verification()
+                    .into_iter()
+                    .flatten()
+                    .any(|it| it.object == gate && it.status == Verdict::Pass)
             );
         }
-        let open = &run.gates.iter().find(|trend| &*trend.gate.name == "open").unwrap();
+        let open = &run.health.gates().iter().find(|trend| &*trend.gate.name == "open").unwrap();
         assert_eq!((open.gate.baseline, open.gate.max, open.values.len()), (Some(0.001), Some(0.002), 30));
         assert_eq!(outside.queries()[0], "query=a%20%2F%20b");
         assert_no_secret_is_kept(world);
@@ -97,12 +111,12 @@ fn gates_that_are_unknown_or_hung_hold_the_run_and_start_no_rollback() {
     for mood in [Mood::Vague, Mood::Hung] {
         gated(&every_kind(""), async |world, outside| {
             world.playbook.gates.0.retain(|gate| &*gate.name != "shop");
-            world.playbook.on_failure = crate::playbook::OnFailure::Rollback;
+            world.playbook.on_failure = OnFailure::Rollback;
             turn(world, wave_soak(), &outside, mood);
             let stop = world.give(Command::RUN).await.halts(Reason::Stalled);
             assert_eq!(stop.blockers.iter().map(|it| &it.object).collect::<Vec<_>>(), GATES[1..]);
             assert!(stop.blockers.iter().all(|it| it.message.contains("cannot be read")), "{stop:#?}");
-            assert_eq!((world.waves().len(), world.run().unwrap().rollback), (1, None));
+            assert_eq!((world.waves().len(), world.run().unwrap().lifecycle.rollback()), (1, None));
             assert_eq!(world.count(|event| matches!(event, Event::WaveEnded { .. })), 0);
         });
     }
@@ -125,7 +139,8 @@ fn gates_that_only_observe_are_recorded_and_hold_nothing() {
         turn(world, wave(2), &outside, Mood::Hung);
         world.waive("workloads-ready:default/api");
         world.finish_with(Command::RUN).await;
-        let (samples, findings) = (samples(world), world.run().unwrap().verification.unwrap());
+        let (samples, findings) =
+            (samples(world), world.run().unwrap().health.verification().unwrap().to_vec());
         for gate in GATES {
             assert!(times(&samples[gate], GateVerdict::Fail) > 0, "{gate}");
             assert_eq!(findings.iter().find(|it| it.object == gate).unwrap().status, Verdict::Warn);

@@ -7,11 +7,15 @@ mod kinds;
 mod outside;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ekslift_core::journal::Event;
+use ekslift_model::upgrade::{GateVerdict, Sample};
+use ekslift_sim::scenario::{AlarmSpec, BalancerSpec};
 
 use self::outside::{Mood, Outside};
-use super::*;
-use crate::model::{GateVerdict, Sample};
-use crate::sim::scenario::{AlarmSpec, BalancerSpec};
+use super::world::{World, simulate};
+use super::{crash_sweep, minutes};
 
 const ERROR_RATE: &str = "
   prometheus:
@@ -36,8 +40,8 @@ fn gated(gates: &str, test: impl AsyncFnOnce(&mut World, Outside)) {
 
 fn set_gates(world: &mut World, gates: &str) {
     let text = format!("{}gates:{gates}\n", world.sim.playbook());
-    let loaded = crate::playbook::parse("playbook", text.as_bytes(), &[]);
-    world.playbook.gates = loaded.unwrap_or_else(|error| panic!("{error}")).playbook.gates;
+    let loaded = ekslift_playbook::parse("playbook", text.as_bytes(), &[]);
+    world.playbook.gates = loaded.unwrap_or_else(|error| panic!("{error}")).playbook.settings.gates;
 }
 
 fn turn(world: &mut World, event: impl Fn(&Event) -> bool + 'static, outside: &Outside, mood: Mood) {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use aws_smithy_runtime_api::client::http::{
     HttpConnector, HttpConnectorFuture, SharedHttpConnector, http_client_fn,
@@ -10,13 +11,15 @@ use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_types::body::SdkBody;
 use base64::Engine;
 use bytes::Bytes;
+use ekslift_rehearsal::in_process;
+use ekslift_rehearsal::in_process::Wires;
+use ekslift_runner::Network;
 use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full};
+use serde_json::json;
 use tower::BoxError;
 
-use super::*;
-use crate::cli::in_process::{self, Wires};
-use crate::runner::Network;
+use crate::tests::world::World;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Mood {
@@ -113,7 +116,7 @@ impl Outside {
     }
 
     pub fn network(&self, world: &World) -> Network {
-        let wires = world.fuse.wires(in_process::wires(&world.sim));
+        let wires = world.crash_injector.wires(in_process::wires(&world.sim));
         let plain = in_process::network(wires.clone(), "eu-west-1", world.clock.clone());
         let connector = SharedHttpConnector::new(Aws(self.clone(), wires.clone()));
         let timeouts =

@@ -1,6 +1,18 @@
 //! PDBs, and protection from disruption.
 
-use super::*;
+use ekslift_core::plan::waves;
+use ekslift_core::target::DesiredState;
+use ekslift_model::k8s::KarpenterNodes;
+use ekslift_model::upgrade::Phase;
+use ekslift_model::upgrade::Verdict::{Block, Warn};
+use ekslift_sim::scenario::{HostKind, HostSpec, PdbSpec, WorkloadKind, WorkloadSpec};
+use ekslift_sim::{Kind, Sim};
+use serde_json::{Value, json};
+
+use super::{KARPENTERS, complaints, create_pod, edit, fires, host_of, protect, quiet, skip, small, with};
+use crate::Exit;
+use crate::tests::world::{Command, World, simulate};
+use crate::tests::{minutes, runbook, scenario};
 
 fn create_pdb(sim: &Sim, name: &str, selector: Value) {
     let spec = json!({"selector": selector, "maxUnavailable": "50%"});
@@ -63,9 +75,10 @@ fn a_pod_that_karpenter_never_evicts_is_not_held_by_its_pdb() {
 }
 
 async fn held_nodes(world: &World) -> usize {
-    let held = |subject: &crate::checks::Subject| {
-        let fleet = crate::model::Fleet::of(subject.seen)?;
-        let holds = fleet.members.iter().map(|member| crate::plan::waves::holds(&fleet, member, subject.now));
+    let held = |desired: &DesiredState| {
+        let karpenter_nodes = KarpenterNodes::of(desired.seen)?;
+        let holds =
+            karpenter_nodes.members.iter().map(|member| waves::holds(&karpenter_nodes, member, desired.now));
         Ok(holds.filter(|blockers| !blockers.is_empty()).count())
     };
     world.judge(held).await

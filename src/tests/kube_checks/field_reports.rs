@@ -1,7 +1,19 @@
 //! Drains that have gone wrong for others, each played to its end.
 
-use super::*;
-use crate::playbook::WaveSize;
+use std::time::Duration;
+
+use ekslift_core::journal::Reason;
+use ekslift_model::upgrade::Cause;
+use ekslift_model::upgrade::Verdict::{Block, Warn};
+use ekslift_playbook::WaveSize;
+use ekslift_sim::scenario::{BudgetSpec, PdbSpec, Scenario, Spread, WorkloadKind, WorkloadSpec};
+use ekslift_sim::{Kind, NodeState, Sim};
+use serde_json::{Value, json};
+
+use super::{edit, fires, host_of, protect, quiet, small, webhooks, with};
+use crate::Exit;
+use crate::tests::world::{Command, simulate};
+use crate::tests::{NEW, OLD, crash_sweep, minutes, runbook, scenario, wave, with_web_to_spare};
 
 fn brisk_with(workload: WorkloadSpec) -> Scenario {
     crash_sweep::brisk(with([workload]))
@@ -9,7 +21,7 @@ fn brisk_with(workload: WorkloadSpec) -> Scenario {
 
 /// kubernetes-sigs/karpenter#1789
 #[test]
-fn a_node_stuck_deleting_blocks_and_once_waived_does_not_hold_the_bump() {
+fn a_node_stuck_deleting_blocks_and_once_waived_does_not_hold_the_control_plane_upgrade() {
     let by_annotation = WorkloadSpec { do_not_disrupt: true, ..small("batch", 1) };
     let by_pdb = WorkloadSpec { pdb: Some(PdbSpec::min_available(1)), ..small("batch", 1) };
     for (batch, cause) in [(by_annotation, Cause::DoNotDisrupt), (by_pdb, Cause::Pdb)] {

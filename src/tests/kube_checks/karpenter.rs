@@ -1,6 +1,16 @@
 //! Karpenter, its pools and its claims.
 
-use super::*;
+use std::time::Duration;
+
+use ekslift_model::Minor;
+use ekslift_model::upgrade::Verdict::{Block, Warn};
+use ekslift_sim::scenario::Scenario;
+use ekslift_sim::{Cause as Obstacle, Fault, Kind};
+use serde_json::{Value, json};
+
+use super::{KARPENTERS, complaints, fires, quiet, set_conditions, skip};
+use crate::tests::world::simulate;
+use crate::tests::{OLD, minutes, runbook};
 
 fn stuck(cause: Obstacle) -> Fault {
     Fault::Stuck { cause, after_nodes: 0 }
@@ -16,7 +26,7 @@ fn each_line_of_karpenter_has_its_own_floor() {
         ("1.8.0", None),
     ] {
         simulate(Scenario { karpenter: release.parse().unwrap(), ..runbook() }, async |world| {
-            (world.playbook.from, world.playbook.to) = (Minor::new(33), OLD);
+            (world.playbook.from, world.playbook.to) = (Some(Minor::new(33)), OLD);
             match floor {
                 Some(floor) => {
                     let words = format!("is {release}, and 1.34 needs {floor}");

@@ -8,13 +8,13 @@ mod retired;
 mod webhooks;
 mod workloads;
 
-use serde_json::Value;
+use ekslift_model::upgrade::{Finding, Verdict};
+use ekslift_sim::scenario::{Scenario, WorkloadSpec};
+use ekslift_sim::{Kind, NodeState, Sim};
+use serde_json::{Value, json};
 
-use super::*;
-use crate::model::Verdict::{Block, Warn};
-use crate::model::{Finding, LabelSelector};
-use crate::sim::scenario::{BudgetSpec, HostKind, HostSpec, PdbSpec, Spread, WorkloadKind, WorkloadSpec};
-use crate::sim::{Cause as Obstacle, NodeState, Sim};
+use super::world::World;
+use super::{minutes, runbook};
 
 async fn complaints(world: &World, check: &str) -> Vec<Finding> {
     let mut findings = world.findings_of(check).await;
@@ -28,7 +28,7 @@ async fn fires(world: &World, check: &str, verdict: Verdict, object: &str, words
     let is_it = |finding: &&Finding| {
         finding.status == verdict
             && finding.object.starts_with(object)
-            && format!("{}; {}", finding.message, finding.fix.as_ref().unwrap()).contains(words)
+            && format!("{}; {}", finding.message, finding.fix.as_deref().unwrap()).contains(words)
     };
     let found = findings.iter().find(is_it);
     found

@@ -1,7 +1,15 @@
 //! Nodes and add-ons.
 
-use super::*;
-use crate::playbook::OnConflict;
+use ekslift_model::AddonName;
+use ekslift_model::upgrade::Verdict::{Block, Warn};
+use ekslift_playbook::{AddonSettings, OnConflict};
+use ekslift_sim::scenario::{BudgetSpec, WorkloadKind, WorkloadSpec};
+use ekslift_sim::{AmiFailure, Fault, Kind};
+use serde_json::json;
+
+use super::{KARPENTERS, complaints, fires, quiet, set_conditions, skip, small, with};
+use crate::tests::world::simulate;
+use crate::tests::{NEW, minutes, runbook, scenario, with_fault};
 
 #[test]
 fn an_unready_node_blocks_only_if_karpenter_is_to_replace_it() {
@@ -20,7 +28,7 @@ fn an_unready_node_blocks_only_if_karpenter_is_to_replace_it() {
 
 #[test]
 fn a_node_that_is_starting_is_not_unwell_until_it_is_overdue() {
-    let mut ahead = with_fault(Fault::NewImage { failure: ImageFailure::NotReady, after_nodes: 0 });
+    let mut ahead = with_fault(Fault::NewImage { failure: AmiFailure::NotReady, after_nodes: 0 });
     ahead.pools[0].budgets = vec![BudgetSpec::new("0")];
     simulate(ahead, async |world| {
         world.sim.update_control_plane(NEW);
@@ -125,7 +133,7 @@ fn a_corefile_without_ready_blocks_if_the_update_would_keep_it() {
         world.sim.patch(Kind::ConfigMap, "kube-system/coredns", json!({"data": without}));
         fires(world, "addon-health", Block, "kube-system/coredns", "lacks the `ready` plugin").await;
         let overwrite = AddonSettings { on_conflict: OnConflict::Overwrite, ..AddonSettings::default() };
-        world.playbook.addons.insert(crate::model::AddonName::new("coredns"), overwrite);
+        world.playbook.addons.insert(AddonName::new("coredns"), overwrite);
         fires(world, "addon-health", Warn, "kube-system/coredns", "lacks the `ready` plugin").await;
     });
 }

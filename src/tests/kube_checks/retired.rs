@@ -1,7 +1,15 @@
 //! APIs, features and controllers that a target leaves behind.
 
-use super::*;
-use crate::sim::scenario::DeprecatedCall;
+use ekslift_model::Minor;
+use ekslift_model::upgrade::Verdict;
+use ekslift_model::upgrade::Verdict::{Block, Warn};
+use ekslift_sim::Kind;
+use ekslift_sim::scenario::{DeprecatedCall, Scenario};
+use serde_json::json;
+
+use super::{KARPENTERS, complaints, edit, edit_container, fires, quiet, skip, small, with};
+use crate::tests::world::simulate;
+use crate::tests::{NEW, runbook};
 
 const BETA: &str = "flowcontrol.apiserver.k8s.io/v1beta3";
 

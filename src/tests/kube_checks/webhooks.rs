@@ -1,6 +1,14 @@
 //! Admission webhooks.
 
-use super::*;
+use ekslift_model::k8s::LabelSelector;
+use ekslift_model::upgrade::Verdict::{Block, Warn};
+use ekslift_sim::scenario::{Scenario, WorkloadSpec};
+use ekslift_sim::{Kind, Sim};
+use serde_json::{Value, json};
+
+use super::{KARPENTERS, fires, quiet, skip, small, with};
+use crate::tests::runbook;
+use crate::tests::world::simulate;
 
 const CHECK: &str = "admission-webhooks";
 

@@ -1,7 +1,18 @@
 //! What moving would do to each workload.
 
-use super::*;
-use crate::sim::scenario::{PoolSpec, Uses};
+use ekslift_model::k8s::LabelSelector;
+use ekslift_model::upgrade::Verdict::{Block, Warn};
+use ekslift_sim::scenario::{PoolSpec, Scenario, Spread, Uses, WorkloadKind, WorkloadSpec};
+use ekslift_sim::{Fault, Kind};
+use serde_json::json;
+
+use super::{
+    KARPENTERS, complaints, create_pod, edit, edit_container, fires, host_of, quiet, quiet_about, skip,
+    small, with,
+};
+use crate::Exit;
+use crate::tests::world::{Command, simulate};
+use crate::tests::{crash_sweep, minutes, runbook};
 
 const APP: &str = "default/app";
 

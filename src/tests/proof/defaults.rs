@@ -1,6 +1,14 @@
 //! What a playbook that says nothing is kept safe from.
 
-use super::*;
+use ekslift_core::journal::Reason;
+use ekslift_core::plan::Action;
+use ekslift_model::upgrade::{Cause, Phase, Verdict};
+use ekslift_sim::scenario::{BalancerSpec, Scenario, WorkloadSpec};
+
+use super::{light, with};
+use crate::Exit;
+use crate::tests::world::{Command, simulate};
+use crate::tests::{NEW, OLD, minutes, runbook};
 
 #[test]
 fn a_lone_replica_moves_with_no_gap() {
@@ -15,9 +23,7 @@ fn a_lone_pod_that_is_marked_do_not_disrupt_is_not_restarted() {
     simulate(with(WorkloadSpec { do_not_disrupt: true, ..light("solo", 1) }), async |world| {
         assert_eq!(world.finding("do-not-disrupt").await.status, Verdict::Block);
         world.waive("do-not-disrupt:*");
-        assert!(
-            world.plan().await.steps.iter().all(|step| step.action != crate::plan::Action::RestartWorkload)
-        );
+        assert!(world.plan().await.steps.iter().all(|step| step.action != Action::RestartWorkload));
         let stop = world.give(Command::RUN).await.halts(Reason::Stalled);
         assert!(stop.blockers.iter().any(|blocker| blocker.cause == Cause::DoNotDisrupt), "{stop:#?}");
         assert_eq!(world.calls("patch deployments").len(), 0);

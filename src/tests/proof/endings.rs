@@ -1,7 +1,21 @@
 //! How a run, a repeated run and a rollback end, and what the report keeps of it.
 
-use super::*;
+use std::time::Duration;
+
+use ekslift_adapters::kube::PackedSummary;
+use ekslift_core::journal::Reason;
+use ekslift_core::status::State;
+use ekslift_model::upgrade::{LedgerStep, Phase, Scope};
+use ekslift_report::bundle;
+use ekslift_sim::scenario::Scenario;
+use ekslift_sim::{Fault, Kind, PodFailure};
+use serde_json::json;
+
+use super::{image_harms, light, names, with};
+use crate::Exit;
 use crate::tests::report::Reports;
+use crate::tests::world::{Command, simulate};
+use crate::tests::{NEW, OLD, bump, busy_cluster, minutes, wave, world};
 
 #[test]
 fn a_repeated_run_reports_on_the_finished_one_and_its_bundle_proves_only_a_well_cluster() {
@@ -15,14 +29,14 @@ fn a_repeated_run_reports_on_the_finished_one_and_its_bundle_proves_only_a_well_
         world.pass(minutes(5)).await;
         for _ in 0..2 {
             world.give(Command::RUN).await.exits(Exit::Blocked);
-            assert_eq!(world.dossier().status.state, crate::runner::State::Halted);
-            assert!(crate::bundle::proof(&world.dossier(), None).is_err());
+            assert_eq!(world.run_history().status.state, State::Halted);
+            assert!(bundle::proof(&world.run_history(), None).is_err());
         }
 
         world.sim.clear(|_| true);
         world.pass(minutes(15)).await;
         world.give(Command::RUN).await.exits(Exit::Done);
-        assert!(crate::bundle::proof(&world.dossier(), None).is_ok());
+        assert!(bundle::proof(&world.run_history(), None).is_ok());
         assert_eq!(world.runs().len(), 1);
     });
 }
@@ -73,7 +87,7 @@ fn a_rollback_guards_what_was_deployed_since_the_upgrade() {
 }
 
 #[test]
-fn a_rollback_that_leaves_a_workload_unwell_fails_though_pinning_the_images_does_not() {
+fn a_rollback_that_leaves_a_workload_unwell_fails_though_pinning_the_amis_does_not() {
     simulate(with(light("shop", 6)), async |world| {
         world.on(wave(1), |hands| hands.sim.inject(Fault::ContainerCrashes { image: "/shop:".into() }));
         world.on(wave(1), |hands| hands.later(Duration::from_secs(40), world::Hands::halt));
@@ -97,7 +111,7 @@ fn a_ledger_that_outgrows_the_config_map_still_guards_the_workloads_after_a_take
             }
             true
         });
-        assert!(crate::kube::PackedSummary::of(&world.run().unwrap().summary()).is_err());
+        assert!(PackedSummary::of(&world.run().unwrap().summary()).is_err());
         world.on(bump, |hands| hands.sim.scale("default/shop", 1));
         world.playbook.nodes.surge = None;
         world.give(Command::RESUME).await.halts(Reason::BadImage);
@@ -145,7 +159,7 @@ fn a_run_with_no_ledger_resumes_and_rolls_back_and_is_still_judged() {
             world.on(wave(2), world::Hands::kill);
             world.give(Command::RUN).await.was_killed();
             world.edit_journal(without_ledgers);
-            assert_eq!(world.run().unwrap().ledger().unwrap().step, crate::model::LedgerStep::Earlier);
+            assert_eq!(world.run().unwrap().ledger().unwrap().step, LedgerStep::Earlier);
 
             (world.playbook.nodes.hold_images, world.playbook.nodes.surge) = (None, Some(Default::default()));
             fault.into_iter().for_each(|fault| world.sim.inject(fault));

@@ -1,7 +1,22 @@
 //! Each kind of harm that a step can do, and what its halt says.
 
-use super::*;
-use crate::sim::scenario::{BudgetSpec, ClassSpec, HostKind, HostSpec, PoolSpec};
+use std::time::Duration;
+
+use ekslift_core::journal::{Event, Reason, Timer};
+use ekslift_core::machine::Run;
+use ekslift_model::upgrade::{Cause, Phase};
+use ekslift_playbook::WaveSize;
+use ekslift_sim::scenario::{
+    BalancerSpec, BudgetSpec, ClassSpec, HostKind, HostSpec, LifeSpec, PoolSpec, Scenario, WorkloadKind,
+    WorkloadSpec,
+};
+use ekslift_sim::{AmiFailure, Fault, Kind, PodFailure};
+use serde_json::json;
+
+use super::{assert_halted_within_a_wave, image_harms, light, names, restart, with};
+use crate::Exit;
+use crate::tests::world::{Command, simulate};
+use crate::tests::{NEW, OLD, bump, minutes, phase, runbook, wave, with_fault, with_web_to_spare, world};
 
 #[test]
 fn a_workload_that_scaled_up_from_zero_since_preflight_is_guarded() {
@@ -69,7 +84,7 @@ fn a_daemon_set_that_fails_on_new_nodes_halts_at_the_canary() {
 #[test]
 fn jobs_that_fail_only_on_new_nodes_halt_the_run() {
     let job = WorkloadSpec { kind: WorkloadKind::Job, runs_for: Some(minutes(1)), ..light("report", 2) };
-    let life = Some(crate::sim::scenario::LifeSpec { every: minutes(1) });
+    let life = Some(LifeSpec { every: minutes(1) });
     simulate(Scenario { life, ..with(job) }, async |world| {
         world.playbook.nodes.soak = minutes(10);
         world.sim.inject(image_harms("report", PodFailure::Crash));
@@ -105,8 +120,8 @@ fn for_pods_that_come_back(balancer: BalancerSpec) {
     simulate(scenario, async |world| {
         world.sim.inject(image_harms("shop", PodFailure::NoTarget));
         world.on(bump, |hands| hands.sim.scale("default/shop", 0));
-        let is_in_last_soak = |run: &crate::machine::Run| {
-            run.begun.contains(&Phase::NodeGroups) && run.timers.contains_key(&crate::machine::Timer::Soak)
+        let is_in_last_soak = |run: &Run| {
+            run.progress.begun().contains(&Phase::NodeGroups) && run.timers.is_running(Timer::Soak)
         };
         let just_before_its_end = world.playbook.nodes.soak - Duration::from_secs(5);
         world.once(is_in_last_soak, move |hands| {
@@ -164,7 +179,7 @@ fn a_pod_that_is_starting_on_a_new_node_is_seen_out_before_a_roll_and_before_the
         simulate(scenario, async |world| {
             let place = |hands: &world::Hands, node: &str, name: &str| {
                 let spec = WorkloadSpec { kind: WorkloadKind::Operator, ..light("db", 1) };
-                let mut pod = crate::sim::manifests::controlled_pod(&spec, "db", name);
+                let mut pod = ekslift_sim::controlled_pod(&spec, "db", name);
                 pod["spec"]["nodeName"] = node.into();
                 hands.sim.create(Kind::Pod, pod);
             };
@@ -213,7 +228,7 @@ fn a_node_that_never_joins_halts_the_run_though_the_moved_pods_find_room_elsewhe
     scenario.workloads.iter_mut().for_each(|it| it.millicpu = 10);
     scenario.workloads.push(WorkloadSpec { millicpu: 2500, ..light("big", 0) });
     simulate(scenario, async |world| {
-        world.sim.inject(Fault::NewImage { failure: ImageFailure::NeverJoins, after_nodes: 0 });
+        world.sim.inject(Fault::NewImage { failure: AmiFailure::NeverJoins, after_nodes: 0 });
         world.playbook.nodes.soak = minutes(15);
         world.on(wave(1), |hands| hands.later(minutes(2), |hands| hands.sim.scale("default/big", 30)));
         let stop = world.give(Command::RUN).await.halts(Reason::BadImage);
@@ -239,8 +254,7 @@ fn the_control_plane_does_not_move_while_a_workload_has_lost_every_pod_since_the
 
 #[test]
 fn a_node_that_never_initialises_is_named_with_its_taint() {
-    let mut scenario =
-        with_fault(Fault::NewImage { failure: ImageFailure::NeverInitializes, after_nodes: 0 });
+    let mut scenario = with_fault(Fault::NewImage { failure: AmiFailure::NeverInitializes, after_nodes: 0 });
     scenario.pools[0].startup_taints = vec!["node.cilium.io/agent-not-ready".into()];
     simulate(scenario, async |world| {
         let stop = world.give(Command::RUN).await.halts(Reason::BadImage);
@@ -275,7 +289,7 @@ fn a_wave_takes_one_member_of_a_set_and_a_third_of_a_deployment_that_has_no_pdb(
     scenario.workloads.push(light("shop", 6));
     scenario.pools[0].budgets = vec![BudgetSpec::new("100%")];
     simulate(with_web_to_spare(scenario), async |world| {
-        world.playbook.nodes.waves = vec![crate::playbook::WaveSize::Percent(100)];
+        world.playbook.nodes.waves = vec![WaveSize::Percent(100)];
         world.finish_with(Command::RUN).await;
         assert_eq!(world.sim.fewest_ready("default/queue"), 4);
         assert!(world.sim.fewest_ready("default/shop") >= 4);

@@ -5,11 +5,16 @@ mod endings;
 mod harm;
 mod no_harm;
 
-use super::*;
-use crate::machine::Stop;
-use crate::model::Blocker;
-use crate::sim::PodFailure;
-use crate::sim::scenario::{BalancerSpec, PdbSpec, Spread, WorkloadKind, WorkloadSpec};
+use std::time::Duration;
+
+use ekslift_core::journal::Stop;
+use ekslift_model::upgrade::Blocker;
+use ekslift_sim::scenario::{Scenario, Spread, WorkloadSpec};
+use ekslift_sim::{Fault, Kind, PodFailure};
+use serde_json::json;
+
+use super::world::World;
+use super::{minutes, runbook};
 
 fn light(name: &str, replicas: usize) -> WorkloadSpec {
     WorkloadSpec { millicpu: 100, spread: Spread::Nodes, ..WorkloadSpec::new(name, replicas) }

@@ -1,6 +1,17 @@
 //! What looks like harm for a while, or is somebody else's, and must halt nothing.
 
-use super::*;
+use std::time::Duration;
+
+use ekslift_core::journal::Event;
+use ekslift_model::upgrade::{Cause, Phase};
+use ekslift_sim::scenario::{PdbSpec, WorkloadKind, WorkloadSpec};
+use ekslift_sim::{Fault, Kind, UNREADY_FOR};
+use serde_json::json;
+
+use super::{light, with};
+use crate::Exit;
+use crate::tests::world::{Command, simulate};
+use crate::tests::{NEW, OLD, bump, busy_cluster, minutes, wave, wave_soak, world};
 
 #[test]
 fn a_teams_bad_deploy_is_told_once_and_halts_nothing() {
@@ -40,7 +51,7 @@ fn a_job_that_fails_now_and_then_halts_nothing_though_its_successes_are_deleted_
         scenario.timings.job_history = Duration::ZERO;
         simulate(scenario, async |world| {
             let job = job.clone();
-            let pod = move |name: &str| crate::sim::manifests::controlled_pod(&job, name, name);
+            let pod = move |name: &str| ekslift_sim::controlled_pod(&job, name, name);
             world.sim.create(Kind::Pod, pod("report-0"));
             world.on(wave(2), move |hands| {
                 let node = hands.sim.nodes().into_iter().find(|node| node.minor == NEW).unwrap().name;
@@ -99,7 +110,7 @@ fn a_soak_fails_for_a_workload_that_keeps_falling_ill_and_not_for_three_that_do_
                             hands.sim.patch(
                                 Kind::Pod,
                                 &id,
-                                json!({"metadata": {"annotations": {crate::sim::UNREADY_FOR: lasting}}}),
+                                json!({"metadata": {"annotations": {UNREADY_FOR: lasting}}}),
                             );
                         }
                     };

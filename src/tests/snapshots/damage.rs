@@ -1,10 +1,14 @@
 //! A file that is not a sound snapshot is refused, and says why. One that is only odd harms nothing.
 
 use std::io::Write;
+use std::sync::Arc;
 
-use serde_json::Value;
+use ekslift_model::snapshot::Snapshot;
+use serde_json::{Value, json};
 
-use super::*;
+use super::{open, packed, plan_from, text_of, twin_of};
+use crate::tests::world::simulate;
+use crate::tests::{minutes, scenario};
 
 fn sound() -> Snapshot {
     simulate(scenario("mixed"), async |world| world.snapshot().await)

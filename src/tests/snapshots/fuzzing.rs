@@ -1,12 +1,21 @@
 //! Mutants of a snapshot: its gzip, its text, and the values inside.
 
+use std::sync::Arc;
+
+use ekslift_adapters::snapshot;
+use ekslift_core::plan;
+use ekslift_model::snapshot::Snapshot;
+use ekslift_runner::Network;
+use ekslift_testing::{fuzz, gzip};
 use serde_json::Value;
 
-use super::*;
-use crate::tests::fuzz::{fuzz, gzip};
+use super::{network_with, open, packed, text_of, twin_of};
+use crate::tests::cloud::denials;
+use crate::tests::minutes;
+use crate::tests::world::simulate;
 
 fn sound() -> Snapshot {
-    simulate(cloud::denials::rich(), async |world| world.snapshot().await)
+    simulate(denials::rich(), async |world| world.snapshot().await)
 }
 
 /// As one list, so that the fuzzer can reach every value of every line.
@@ -29,7 +38,7 @@ fn fuzz_snapshot_file() {
     fuzz("snapshot-file", 20, vec![packed(&snapshot), as_list(&text), text.into()], |input| {
         let Some(mut snapshot) = opened(input) else { return false };
         snapshot.caveats();
-        snapshot.anonymize();
+        snapshot::anonymize(&mut snapshot);
         true
     });
 }
@@ -43,7 +52,7 @@ fn fuzz_snapshot_twin() {
             twin.pass(minutes(1)).await;
             twin.network = Some(Network { kubernetes: None, ..network_with(twin, &snapshot) });
             // A refusal is as good an end as a plan.
-            twin.judge(|subject| crate::model::optional(crate::plan::upgrade(subject))).await;
+            twin.judge(|subject| ekslift_model::optional(plan::upgrade(subject))).await;
         });
         true
     });

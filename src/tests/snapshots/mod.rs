@@ -9,11 +9,16 @@ mod twin;
 use std::io::Read;
 use std::sync::Arc;
 
-use super::*;
-use crate::cli::in_process;
-use crate::plan::Plan;
-use crate::runner::Network;
-use crate::snapshot::{self, Snapshot};
+use ekslift_adapters::snapshot;
+use ekslift_core::plan::Plan;
+use ekslift_model::snapshot::Snapshot;
+use ekslift_model::upgrade::Verdict;
+use ekslift_rehearsal::in_process;
+use ekslift_runner::Network;
+use ekslift_sim::scenario::Scenario;
+
+use super::NEW;
+use super::world::World;
 
 fn open(bytes: &[u8]) -> Result<Snapshot, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -22,7 +27,7 @@ fn open(bytes: &[u8]) -> Result<Snapshot, String> {
 }
 
 fn packed(snapshot: &Snapshot) -> Vec<u8> {
-    snapshot.pack("test".as_ref()).unwrap()
+    snapshot::pack(snapshot, "test".as_ref()).unwrap()
 }
 
 fn text_of(snapshot: &Snapshot) -> String {

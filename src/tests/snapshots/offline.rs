@@ -1,9 +1,22 @@
 //! `check` and `plan` say from a snapshot what they say live, or say that they cannot.
 
-use super::*;
-use crate::model::Finding;
-use crate::playbook::ClassImages;
-use crate::sim::scenario::{PdbSpec, WorkloadSpec};
+use std::sync::Arc;
+
+use ekslift_core::plan::Plan;
+use ekslift_model::NodeClassName;
+use ekslift_model::snapshot::Kind;
+use ekslift_model::upgrade::{Finding, Verdict};
+use ekslift_playbook::{ClassAmis, VersionData};
+use ekslift_rehearsal::in_process;
+use ekslift_runner::Network;
+use ekslift_sim::Fault;
+use ekslift_sim::scenario::{PdbSpec, Scenario, WorkloadSpec};
+use serde_json::json;
+
+use super::{network_with, plan_from, taken, twin_of, verdicts};
+use crate::tests::cloud::denials;
+use crate::tests::world::{World, simulate};
+use crate::tests::{runbook, scenario, with_fault};
 
 const NOT_CHECKED: &str = "not checked from a snapshot";
 
@@ -38,8 +51,8 @@ fn the_plan_from_a_snapshot_is_the_live_one() {
 }
 
 #[test]
-fn so_are_the_findings_of_a_cluster_in_trouble() {
-    let mut troubled = cloud::denials::rich();
+fn so_are_the_findings_of_a_cluster_in_problems() {
+    let mut troubled = denials::rich();
     troubled.metrics_server = true;
     troubled.classes[0].user_data = Some("kubelet --pod-infra-container-image=pause --token=x".into());
     troubled.workloads.push(WorkloadSpec {
@@ -86,19 +99,19 @@ fn a_denied_read_stays_unknown_offline_and_in_the_twin() {
 fn there_is_no_snapshot_without_the_pods() {
     simulate(with_fault(Fault::Denied { call: "list pods".into() }), async |world| {
         let network = in_process::network(in_process::wires(&world.sim), "eu-west-1", world.clock.clone());
-        let versions = crate::playbook::VersionData::built_in();
+        let versions = VersionData::built_in();
         let failure =
-            Box::pin(crate::runner::capture(network, &world.playbook, &versions)).await.unwrap_err();
+            Box::pin(ekslift_runner::capture(network, &world.playbook, &versions)).await.unwrap_err();
         assert_eq!(failure.call, "list pods");
     });
 }
 
 #[test]
-fn an_image_that_the_playbook_has_named_since_is_unknown_and_not_missing() {
+fn an_ami_that_the_playbook_has_named_since_is_unknown_and_not_missing() {
     simulate(runbook(), async |world| {
         let snapshot = taken(world).await;
-        let alias = ClassImages::Alias("al2023@v20260114".into());
-        world.playbook.nodes.classes.insert(crate::model::ClassName::new("al2023"), alias);
+        let alias = ClassAmis::Alias("al2023@v20260114".into());
+        world.playbook.nodes.classes.insert(NodeClassName::new("al2023"), alias);
         let plan = plan_from(world, &snapshot).await;
         let finding = plan.findings.iter().find(|finding| finding.check == "node-image").unwrap();
         assert_eq!(finding.status, Verdict::Unknown);
@@ -111,7 +124,7 @@ fn every_page_of_a_long_list_is_judged() {
     simulate(runbook(), async |world| {
         let mut snapshot = world.snapshot().await;
         let bare = |number| json!({"metadata": {"name": format!("p{number}"), "namespace": "default"}});
-        let pods = snapshot.objects.get_mut(&snapshot::Kind::Pod).unwrap();
+        let pods = snapshot.objects.get_mut(&Kind::Pod).unwrap();
         pods.extend((0..4500).map(|number: u32| bare(number).to_string().into_boxed_str()));
         let (kept, snapshot) = (pods.len(), Arc::new(snapshot));
         world.network = Some(Network { kubernetes: None, ..network_with(world, &snapshot) });

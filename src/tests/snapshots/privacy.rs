@@ -1,8 +1,21 @@
 //! No snapshot holds a secret, and an anonymized one holds no name.
 
-use super::*;
-use crate::model::ClusterName;
-use crate::sim::scenario::*;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ekslift_adapters::snapshot;
+use ekslift_model::snapshot::Snapshot;
+use ekslift_model::{ClusterName, Digest};
+use ekslift_sim::Kind;
+use ekslift_sim::scenario::{
+    BalancerSpec, ClassSpec, HostKind, HostSpec, InsightSpec, Labels, PdbSpec, PoolSpec, Scenario, Spread,
+    WorkloadKind, WorkloadSpec,
+};
+use serde_json::json;
+
+use super::{network_with, open, plan_from, taken, text_of, twin_of, verdicts};
+use crate::tests::world::{Command, simulate};
+use crate::tests::{NEW, crash_sweep, minutes, runbook};
 
 #[test]
 fn no_secret_is_kept() {
@@ -32,7 +45,7 @@ fn no_secret_is_kept() {
         assert!(world.sim.objects(Kind::Pod).iter().any(|pod| pod.to_string().contains("hunter2")));
 
         let text = text_of(&world.snapshot().await);
-        let values = crate::model::Digest::of(br#"{"env": {"KEY": "hunter2"}}"#).to_string();
+        let values = Digest::of(br#"{"env": {"KEY": "hunter2"}}"#).to_string();
         for secret in ["hunter2", "aHVudGVyMg", &values] {
             assert_eq!(text.lines().find(|line| line.contains(secret)), None);
         }
@@ -94,7 +107,7 @@ fn an_anonymized_snapshot_has_no_name_and_the_same_verdicts() {
     let (hidden, plan) = simulate(crash_sweep::brisk(acme()), async |world| {
         let plain = taken(world).await;
         let mut hidden = Snapshot::clone(&plain);
-        hidden.anonymize();
+        snapshot::anonymize(&mut hidden);
         let (before, after) = (text_of(&plain), text_of(&hidden));
         let ids: std::collections::BTreeSet<_> = ids.find_iter(&before).map(|id| id.as_str()).collect();
         assert!(ids.len() > 10);

@@ -1,10 +1,20 @@
 //! A twin starts as its cluster was, stays so, and takes the same upgrade.
 
-use serde_json::Value;
+use std::sync::Arc;
 
-use super::*;
-use crate::sim::Sim;
-use crate::sim::scenario::WorkloadSpec;
+use ekslift_core::plan::Plan;
+use ekslift_model::snapshot::Snapshot;
+use ekslift_model::upgrade::Phase;
+use ekslift_model::{NodeClassName, snapshot};
+use ekslift_playbook::ClassAmis;
+use ekslift_sim::scenario::{Scenario, WorkloadSpec};
+use ekslift_sim::{AmiFailure, Fault, Kind, Sim};
+use serde_json::{Value, json};
+
+use super::{network_with, open, taken, text_of, twin_of, verdicts};
+use crate::Exit;
+use crate::tests::world::{Command, World, simulate};
+use crate::tests::{NEW, OLD, crash_sweep, minutes, runbook, scenario, with_fault};
 
 /// Each node and claim, and each pod with its node and whether it is Ready.
 fn census(sim: &Sim) -> Vec<String> {
@@ -37,7 +47,7 @@ fn a_twin_is_quiet_has_the_same_plan_and_upgrades() {
                 let own = twin.plan().await;
                 assert_eq!((verdicts(&own), &own.steps), (verdicts(&plan), &plan.steps), "{name}");
                 let again = twin.snapshot().await.facts;
-                let account = |facts: &snapshot::format::Facts| {
+                let account = |facts: &snapshot::Facts| {
                     json!([facts.instances, facts.subnets, facts.quotas, facts.groups])
                 };
                 assert_eq!(account(&again), account(&snapshot.facts), "{name}");
@@ -57,7 +67,7 @@ fn a_twin_is_quiet_has_the_same_plan_and_upgrades() {
 fn a_twin_keeps_zones_and_names_that_the_simulator_would_not_choose() {
     let (snapshot, ..) = copy_of(runbook());
     let mut elsewhere = open(text_of(&snapshot).replace("eu-west-1c", "eu-west-1f").as_bytes()).unwrap();
-    elsewhere.anonymize();
+    ekslift_adapters::snapshot::anonymize(&mut elsewhere);
     let elsewhere = Arc::new(elsewhere);
     simulate(twin_of(&elsewhere), async |twin| {
         assert_quiet(twin, &census(&twin.sim)).await;
@@ -96,20 +106,20 @@ fn a_twin_taken_during_a_run_has_no_marks_and_can_be_finished() {
     assert!(snapshot.caveats()[0].starts_with("A run was open"));
     simulate(twin_of(&snapshot), async |twin| {
         assert_eq!(twin.sim.leftovers(), [""; 0]);
-        let alias = crate::playbook::ClassImages::Alias("al2023@latest".into());
-        twin.playbook.nodes.classes.insert(crate::model::ClassName::new("al2023"), alias);
+        let alias = ClassAmis::Alias("al2023@latest".into());
+        twin.playbook.nodes.classes.insert(NodeClassName::new("al2023"), alias);
         twin.give(Command::RUN).await.exits(Exit::Done);
         assert_eq!((twin.nodes_on(OLD), twin.group("system")), (0, vec![NEW; 2]));
     });
 }
 
 #[test]
-fn a_twin_rolls_back_to_the_real_images() {
+fn a_twin_rolls_back_to_the_real_amis() {
     let (snapshot, ..) = copy_of(runbook());
     let images = |sim: &Sim| -> std::collections::BTreeSet<String> {
         sim.objects(Kind::Claim).iter().map(|claim| claim["status"]["imageID"].to_string()).collect()
     };
-    let faults = vec![Fault::NewImage { failure: ImageFailure::NeverJoins, after_nodes: 0 }];
+    let faults = vec![Fault::NewImage { failure: AmiFailure::NeverJoins, after_nodes: 0 }];
     simulate(Scenario { faults, ..twin_of(&snapshot) }, async |twin| {
         let before = images(&twin.sim);
         twin.network = Some(network_with(twin, &snapshot));
@@ -121,7 +131,7 @@ fn a_twin_rolls_back_to_the_real_images() {
 }
 
 #[test]
-fn a_twin_goes_up_two_minors_on_the_images_that_its_playbook_pinned() {
+fn a_twin_goes_up_two_minors_on_the_amis_that_its_playbook_pinned() {
     let mut pinned = crash_sweep::brisk(scenario("two-minors"));
     pinned.classes[0].pinned = true;
     let (timings, playbook) = (pinned.timings, pinned.playbook);

@@ -1,10 +1,12 @@
 //! The commands that a test can give, and how one ended.
 
-use crate::cli::Exit;
-use crate::machine::{Event, Limits, Reason, Record, Run, Stop};
-use crate::model::{Phase, Scope};
-use crate::report::Narrator;
-use crate::runner::Resume;
+use ekslift_core::journal::{Event, Limits, Reason, Record, Stop};
+use ekslift_core::machine::Run;
+use ekslift_model::upgrade::{Phase, Scope};
+use ekslift_report::Narrator;
+use ekslift_runner::Resume;
+
+use crate::Exit;
 
 #[derive(Clone, Copy)]
 pub enum Command {

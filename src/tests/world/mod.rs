@@ -5,21 +5,33 @@ mod script;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
-pub use self::command::{Command, Ended};
+use ekslift_adapters::terraform::TerraformWorkdir;
+use ekslift_core::history::RunHistory;
+use ekslift_core::journal::{Event, Record, Wave};
+use ekslift_core::machine::Run;
+use ekslift_core::plan::Plan;
+use ekslift_core::status::Status;
+use ekslift_core::target::DesiredState;
+use ekslift_core::{checks, plan};
+use ekslift_model::clock::Clock;
+use ekslift_model::snapshot::Snapshot;
+use ekslift_model::upgrade::{Blocker, Cause, Finding, SavedPlan, Scope, Waiver};
+use ekslift_model::{Digest, Minor, ReadResult};
+use ekslift_playbook::{Playbook, VersionData};
+use ekslift_rehearsal::in_process;
+use ekslift_runner::{Halts, Journal, MemoryJournal, Network, Observer, Session};
+use ekslift_sim::scenario::Scenario;
+use ekslift_sim::{Change, Request, Sim};
+use serde_json::json;
+
+pub use self::command::Command;
+use self::command::Ended;
 pub use self::script::Hands;
 use self::script::Script;
-use super::fuse::{Fuse, FusedJournal};
-use super::*;
-use crate::checks::{self, Subject};
-use crate::cli::{self, in_process};
-use crate::clock::Clock;
-use crate::machine::{Record, Run};
-use crate::model::{Blocker, Digest, Finding};
-use crate::plan::{self, Plan};
-use crate::playbook::{self, Playbook, VersionData};
-use crate::runner::{self, Halts, Journal, MemoryJournal, Network, Observer, Session, Status};
-use crate::sim::Sim;
+use super::crash_injector::{CrashInjector, CrashingJournal};
+use crate::{Exit, cli};
 
 pub fn simulate<T>(scenario: Scenario, test: impl AsyncFnOnce(&mut World) -> T) -> T {
     in_process::runtime().unwrap().block_on(async {
@@ -34,28 +46,32 @@ pub struct World {
     pub sim: Sim,
     pub clock: Clock,
     pub playbook: Playbook,
-    pub fuse: Arc<Fuse>,
+    pub crash_injector: Arc<CrashInjector>,
     pub operator: Script,
-    pub terraform: Option<crate::driver::Workshop>,
+    pub terraform: Option<TerraformWorkdir>,
     /// In place of the one that leads to the simulator alone.
     pub network: Option<Network>,
     /// For the next command alone, as `--plan` is.
-    pub saved_plan: Option<Arc<crate::model::SavedPlan>>,
+    pub saved_plan: Option<Arc<SavedPlan>>,
     versions: VersionData,
     region: String,
-    journal: FusedJournal,
+    journal: CrashingJournal,
 }
 
 impl World {
     fn new(sim: Sim, clock: Clock, region: String) -> Self {
-        let loaded = playbook::parse("playbook", sim.playbook().as_bytes(), &checks::ids()).unwrap();
-        let fuse = Fuse::new(clock.clone());
-        let hands =
-            Hands { sim: sim.clone(), clock: clock.clone(), halts: Halts::default(), fuse: fuse.clone() };
+        let loaded = ekslift_playbook::parse("playbook", sim.playbook().as_bytes(), &checks::ids()).unwrap();
+        let crash_injector = CrashInjector::new(clock.clone());
+        let hands = Hands {
+            sim: sim.clone(),
+            clock: clock.clone(),
+            halts: Halts::default(),
+            crash_injector: crash_injector.clone(),
+        };
         Self {
             operator: Script::new(hands),
-            journal: FusedJournal {
-                fuse: fuse.clone(),
+            journal: CrashingJournal {
+                crash_injector: crash_injector.clone(),
                 records: MemoryJournal::default(),
                 evidence: Vec::new(),
             },
@@ -66,7 +82,7 @@ impl World {
             saved_plan: None,
             sim,
             clock,
-            fuse,
+            crash_injector,
             region,
         }
     }
@@ -91,7 +107,7 @@ impl World {
 
     pub fn waive(&mut self, finding: &str) {
         let (check, object) = finding.split_once(':').unwrap();
-        self.playbook.waivers.push(crate::model::Waiver {
+        self.playbook.waivers.push(Waiver {
             check: check.into(),
             object: object.into(),
             reason: "a test".into(),
@@ -102,7 +118,7 @@ impl World {
 
     /// Makes the playbook one for the single hop to this minor.
     pub fn aim(&mut self, to: Minor) {
-        (self.playbook.from, self.playbook.to) = (to.previous(), to);
+        (self.playbook.from, self.playbook.to) = (Some(to.previous()), to);
     }
 
     /// Every run of the state folder, oldest first.
@@ -135,7 +151,7 @@ impl World {
             return network.clone();
         }
         let network = in_process::network(
-            self.fuse.wires(in_process::wires(&self.sim)),
+            self.crash_injector.wires(in_process::wires(&self.sim)),
             &self.region,
             self.clock.clone(),
         );
@@ -146,7 +162,7 @@ impl World {
     pub async fn give(&mut self, command: Command) -> Ended {
         /// No run takes this long, so one that does is going round in circles.
         const FOR_EVER: Duration = Duration::from_hours(48);
-        self.fuse.revive();
+        self.crash_injector.revive();
         let (network, halts, mut bystander) =
             (self.network(), self.operator.hands.halts.clone(), MemoryJournal::default());
         let journal: &mut dyn Journal =
@@ -167,20 +183,21 @@ impl World {
         });
         let result = tokio::select! {
             biased;
-            () = self.fuse.blown() => None,
+            () = self.crash_injector.crashed() => None,
             result = self.clock.within(FOR_EVER, work) => Some(result.expect("the command never ended")),
         };
         drop(session);
         let mut ended = Ended { exit: None, error: None, stop: None, records: self.records() };
-        match result.filter(|_| !self.fuse.is_dead()) {
+        match result {
+            _ if self.crash_injector.is_dead() => {}
             Some(Ok(run)) => (ended.exit, ended.stop) = (Some(Exit::of_run(&run)), run.stop().cloned()),
             Some(Err(error)) => {
-                let fault = cli::Fault::from(error);
+                let fault = cli::CliError::from(error);
                 (ended.exit, ended.error) = (Some(fault.exit), Some(fault.message));
             }
             None => {}
         }
-        self.fuse.revive();
+        self.crash_injector.revive();
         ended
     }
 
@@ -195,23 +212,22 @@ impl World {
     }
 
     /// What a command that only looks would conclude.
-    pub async fn judge<T>(&self, judge: impl Fn(&Subject) -> crate::model::Seen<T>) -> T {
+    pub async fn judge<T>(&self, judge: impl Fn(&DesiredState) -> ReadResult<T>) -> T {
         let mut observer = Observer::new(self.network(), &self.playbook);
         let playbook = Box::pin(observer.aim_at_next_hop(self.run().as_ref())).await.unwrap();
         let last = self.run().filter(|run| run.playbook.to == playbook.to);
-        let recorded = &last.map(|run| run.bequest()).unwrap_or_default();
+        let recorded = &last.map(|run| run.carried_over()).unwrap_or_default();
         let (playbook, versions, now) = (&playbook, &self.versions, self.clock.now());
         // On the heap: a test that plans a few times would otherwise outgrow its thread's stack.
-        Box::pin(
-            observer
-                .conclude(|seen| judge(&Subject { playbook, versions, recorded, rollback: None, seen, now })),
-        )
+        Box::pin(observer.conclude(|seen| {
+            judge(&DesiredState { playbook, versions, recorded, rollback: None, seen, now })
+        }))
         .await
         .unwrap()
     }
 
-    pub async fn snapshot(&self) -> crate::snapshot::Snapshot {
-        Box::pin(runner::capture(self.network(), &self.playbook, &self.versions)).await.unwrap()
+    pub async fn snapshot(&self) -> Snapshot {
+        Box::pin(ekslift_runner::capture(self.network(), &self.playbook, &self.versions)).await.unwrap()
     }
 
     pub async fn plan(&self) -> Plan {
@@ -220,16 +236,22 @@ impl World {
 
     pub async fn rollback_plan(&self, scope: Scope) -> Plan {
         let mut observer = Observer::new(self.network(), &self.playbook);
-        runner::preview_rollback(&mut observer, self.run(), &self.playbook, &self.versions, Some(scope))
-            .await
-            .unwrap()
-            .0
+        ekslift_runner::preview_rollback(
+            &mut observer,
+            self.run(),
+            &self.playbook,
+            &self.versions,
+            Some(scope),
+        )
+        .await
+        .unwrap()
+        .0
     }
 
     /// Runs one preflight check alone.
     pub async fn findings_of(&self, id: &str) -> Vec<Finding> {
         let check = checks::PREFLIGHT.iter().find(|check| check.id == id).expect("no such check");
-        self.judge(|subject| checks::run(&[*check], subject)).await
+        self.judge(|desired| checks::run(&[*check], desired)).await
     }
 
     /// The worst of them.
@@ -245,7 +267,7 @@ impl World {
         self.records().iter().filter(|record| event(&record.event)).count()
     }
 
-    pub fn waves(&self) -> Vec<crate::machine::Wave> {
+    pub fn waves(&self) -> Vec<Wave> {
         let released = |record: Record| {
             if let Event::WaveReleased { wave, .. } = record.event { Some(wave) } else { None }
         };
@@ -266,11 +288,10 @@ impl World {
             .map(|records| Run::replay(&records).unwrap())
     }
 
-    pub fn dossier(&self) -> crate::report::Dossier {
+    pub fn run_history(&self) -> RunHistory {
         let kept: std::collections::BTreeMap<_, _> =
             self.journal.evidence.iter().map(|it| (Digest::of(it), it)).collect();
-        crate::report::Dossier::of(self.records(), false, |digest| kept.get(digest).map(|it| it.to_vec()))
-            .unwrap()
+        RunHistory::of(self.records(), false, |digest| kept.get(digest).map(|it| it.to_vec())).unwrap()
     }
 
     /// The newest evidence whose name ends so.
@@ -294,7 +315,7 @@ impl World {
             .find_map(|status| Some((status, status.blockers.iter().find(|blocker| blocker.cause == cause)?)))
     }
 
-    pub fn calls(&self, call: &str) -> Vec<crate::sim::Request> {
+    pub fn calls(&self, call: &str) -> Vec<Request> {
         self.sim.requests().into_iter().filter(|request| request.call == call).collect()
     }
 

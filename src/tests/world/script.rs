@@ -3,11 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::clock::Clock;
-use crate::machine::{Event, Question, Record, Run};
-use crate::runner::{Answer, Halts, Operator, Prompt, Status};
-use crate::sim::Sim;
-use crate::tests::fuse::Fuse;
+use ekslift_core::journal::{Event, Record};
+use ekslift_core::machine::{Prompt, Question, Run};
+use ekslift_core::status::Status;
+use ekslift_model::clock::Clock;
+use ekslift_runner::{Answer, Frontend, Halts};
+use ekslift_sim::Sim;
+
+use crate::tests::crash_injector::CrashInjector;
 
 /// What a hook can reach while a command is running.
 #[derive(Clone)]
@@ -15,7 +18,7 @@ pub struct Hands {
     pub sim: Sim,
     pub clock: Clock,
     pub(super) halts: Halts,
-    pub(super) fuse: Arc<Fuse>,
+    pub(super) crash_injector: Arc<CrashInjector>,
 }
 
 impl Hands {
@@ -29,7 +32,7 @@ impl Hands {
 
     /// At its next write.
     pub fn kill(&self) {
-        self.fuse.blow_in(0);
+        self.crash_injector.crash_in(0);
     }
 
     pub fn later(&self, delay: Duration, act: impl FnOnce(&Hands) + Send + 'static) {
@@ -59,7 +62,7 @@ impl Script {
     }
 }
 
-impl Operator for Script {
+impl Frontend for Script {
     fn name(&self) -> String {
         "the operator".into()
     }

@@ -1,7 +1,9 @@
 //! Commands that only read a served cluster. The simulator is another process, so its cost is not in theirs.
 
 use super::Bench;
-use super::measure::{self, Cost};
+use super::measure::{
+    Cost, {self},
+};
 use super::table::{Table, Target, Unit, of, ratio};
 
 pub fn growth(bench: &Bench, table: &mut Table) {

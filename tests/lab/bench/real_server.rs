@@ -5,7 +5,9 @@ use std::env;
 use std::process::Command;
 use std::time::Instant;
 
-use super::measure::{self, Cost};
+use super::measure::{
+    Cost, {self},
+};
 use super::table::{Figure, Table, Target, Unit, of, ratio};
 use super::{Bench, Size, detour};
 use crate::control_plane::ControlPlane;

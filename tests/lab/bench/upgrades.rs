@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::measure::{self, Cost};
+use super::measure::{
+    Cost, {self},
+};
 use super::table::{Table, Target, Unit, of};
 use super::{Bench, Build, Size};
 use crate::support::isolated;

@@ -12,8 +12,12 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use super::api::Api;
-use super::controllers::{self, OPERAND, OPERAND_PODS};
-use super::webhooks::{self, Allowed};
+use super::controllers::{
+    OPERAND, OPERAND_PODS, {self},
+};
+use super::webhooks::{
+    Allowed, {self},
+};
 use crate::control_plane::ControlPlane;
 use crate::lab::{API, Lab};
 use crate::onlooker::{all, serves, text};

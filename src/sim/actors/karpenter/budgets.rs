@@ -1,4 +1,4 @@
-//! How many more nodes of a pool may be disrupted now.
+//! NodePool disruption budgets: how many more nodes may be disrupted now.
 
 use std::time::Duration;
 
@@ -7,16 +7,17 @@ use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use crate::sim::actors::Turn;
-use crate::sim::history::Reason;
-use crate::sim::objects::{Amount, Claim, Pool, after, duration, items, text};
+use crate::Reason;
+use crate::actors::Turn;
+use crate::objects::{Amount, NodeClaim, NodePool, after, duration, items, text};
 
-pub fn allowance(turn: &mut Turn, pool: &Pool, reason: Reason) -> usize {
+pub fn allowance(turn: &mut Turn, pool: &NodePool, reason: Reason) -> usize {
     let (objects, karpenter) = (turn.objects, &turn.world.karpenter);
     let total = objects.busy.headcount(&pool.id).in_service;
     // A NotReady node uses up the budget, and so can block its own replacement.
-    let consumes =
-        |claim: &&Claim| karpenter.is_leaving(claim) || objects.node_of(claim).is_none_or(|node| !node.ready);
+    let consumes = |claim: &&NodeClaim| {
+        karpenter.is_leaving(claim) || objects.node_of(claim).is_none_or(|node| !node.ready)
+    };
     let of_pool = karpenter.in_motion(objects).filter(|claim| claim.pool == pool.id && claim.is_in_service());
     let consuming = of_pool.filter(consumes).count();
 
@@ -33,7 +34,7 @@ pub fn allowance(turn: &mut Turn, pool: &Pool, reason: Reason) -> usize {
     allowed.saturating_sub(consuming)
 }
 
-/// `None` for a schedule that cannot be read, which closes the whole pool.
+/// Whether a budget applies now. `None` for an invalid schedule, which blocks all disruption in the NodePool.
 fn is_active(turn: &mut Turn, budget: &Value) -> Option<bool> {
     const LONGEST_WINDOW_MINUTES: u64 = 31 * 24 * 60;
     let Some(schedule) = budget["schedule"].as_str() else { return Some(true) };

@@ -5,30 +5,31 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::simulation::{self, Outcome};
-use super::{budgets, disrupted_taint, is_held, log, provisioning, static_pools};
-use crate::sim::actors::Turn;
-use crate::sim::history::{Change, Reason};
-use crate::sim::objects::{Claim, Conditions, Id, Node, Verb, Write, after, fingerprint, keys, text};
+use super::simulation::Outcome;
+use super::{blocks_disruption, budgets, disrupted_taint, log, provisioning, simulation, static_pools};
+use crate::actors::Turn;
+use crate::objects::{Conditions, Id, Node, NodeClaim, Verb, Write, after, fingerprint, keys, text};
+use crate::{Change, Reason};
 
-/// The real search for a node to consolidate is cut short too, by a timeout.
+/// Caps the search for a node to consolidate. The real Karpenter cuts it short with a timeout.
 const MOST_CONSOLIDATION_TRIES: usize = 20;
-/// Nor does a pass go on for ever through nodes that all wait for the same one to come up.
+/// Caps how many candidates one pass tries while their pods wait for a node that is still starting.
 const MOST_PREMATURE_TRIES: usize = 5;
 
-/// Once given, a command looks at no budget, condition or annotation again.
+/// A disruption that is waiting for its replacement NodeClaims. Once issued, it rechecks no budget, condition or
+/// annotation.
 pub struct Command {
     replacements: Vec<Id>,
     deadline: Timestamp,
 }
 
 struct Candidate<'a> {
-    claim: &'a Claim,
+    claim: &'a NodeClaim,
     node: &'a Node,
     pods: usize,
 }
 
-/// One pass, in which the first method that can act takes one node.
+/// One pass of the disruption controller. The first reason that has an eligible node disrupts one node.
 pub fn choose(turn: &mut Turn) {
     if !provisioning::is_synced(turn.objects) {
         return turn.retry_soon();
@@ -45,13 +46,14 @@ pub fn choose(turn: &mut Turn) {
         }
         eligible.sort_by_cached_key(|&&Candidate { claim, pods, .. }| {
             let pods = if reason == Reason::Underutilized { pods } else { pods.min(1) };
-            // After a bump nearly all tie, and then the order is arbitrary.
-            (pods, claim.drifted_at.filter(|_| claim.drifted), fingerprint(&claim.id) ^ seed)
+            let drifted_at = if claim.drifted { claim.drifted_at } else { None };
+            // After a control-plane upgrade nearly all candidates tie, so the order is arbitrary.
+            (pods, drifted_at, fingerprint(&claim.id) ^ seed)
         });
-        // With a grace period, drift takes even a node that a PDB or a pod's annotation holds.
+        // With a `terminationGracePeriod`, drift disrupts even a node that a PDB or a pod's annotation blocks.
         let is_free = |candidate: &&Candidate| {
             reason == Reason::Drifted && candidate.claim.grace_period.is_some()
-                || !objects.pods_on(&candidate.node.id).iter().any(|pod| is_held(pod, objects))
+                || !objects.pods_on(&candidate.node.id).iter().any(|pod| blocks_disruption(pod, objects))
         };
         let tries = if reason == Reason::Underutilized { MOST_CONSOLIDATION_TRIES } else { usize::MAX };
         let eligible = eligible.into_iter().filter(is_free).take(tries);
@@ -112,7 +114,7 @@ fn plan(turn: &mut Turn, candidate: &Candidate, reason: Reason) -> Option<Outcom
     if let Some(pool) = objects.pools.get(&candidate.claim.pool).filter(|pool| pool.replicas.is_some()) {
         return static_pools::replacement(pool, candidate.claim, turn);
     }
-    // In a full cluster this spares the whole simulation.
+    // In a full cluster this cheap check avoids the whole scheduling simulation.
     if reason == Reason::Underutilized && !simulation::might_absorb(objects, candidate.node) {
         return None;
     }

@@ -1,16 +1,13 @@
-//! A claim's way up: launched, registered, initialized.
+//! Takes a NodeClaim through launch, registration and initialization.
 
 use serde_json::json;
 
-use super::{image_for, is_ready, log};
-use crate::sim::Cause;
-use crate::sim::ImageFailure;
-use crate::sim::actors::Turn;
-use crate::sim::actors::harm;
-use crate::sim::history::Change;
-use crate::sim::objects::{
-    Claim, Conditions, Kind, Node, Taint, Verb, Write, after, condition, items, keys, stamp, text,
+use super::{ami_for, is_ready, log};
+use crate::actors::{Turn, harm};
+use crate::objects::{
+    Conditions, Node, NodeClaim, Taint, Verb, Write, after, condition, items, keys, stamp, text,
 };
+use crate::{AmiFailure, Cause, Change, Kind};
 
 const CONTROLLER: &str = "nodeclaim.lifecycle";
 
@@ -19,25 +16,25 @@ pub fn bring_up(turn: &mut Turn) {
     for claim in objects.busy.claims.values().filter(|claim| !claim.initialized && !claim.deleting) {
         let instance = turn.world.instances.get(&claim.id);
         match instance.and_then(|instance| objects.nodes.get(&instance.node)) {
-            _ if condition(claim.status(), "Launched").is_null() => take_on(turn, claim),
+            _ if condition(claim.status(), "Launched").is_null() => init_conditions(turn, claim),
             _ if claim.image.is_empty() => launch(turn, claim),
             Some(node) if claim.node.is_empty() => register(turn, claim, node),
             // There is no timeout on this step.
             Some(node) => initialize(turn, claim, node),
-            None => give_up_in_time(turn, claim),
+            None => delete_on_timeout(turn, claim),
         }
     }
 }
 
-/// Until EC2 has answered, a claim has no image and no provider id.
-fn take_on(turn: &mut Turn, claim: &Claim) {
+/// Sets a new NodeClaim's conditions to Unknown. Until EC2 has answered, it has no AMI and no provider id.
+fn init_conditions(turn: &mut Turn, claim: &NodeClaim) {
     let awaited = |conditions: Conditions, step| conditions.set(step, "Unknown", "AwaitingReconciliation");
     let steps = ["Launched", "Registered", "Initialized"].into_iter();
     let conditions = steps.fold(Conditions::of(claim, turn.now), awaited);
     turn.patch_status(claim, conditions.set("Ready", "Unknown", "ReconcilingDependents").into_status());
 }
 
-fn give_up_in_time(turn: &mut Turn, claim: &Claim) {
+fn delete_on_timeout(turn: &mut Turn, claim: &NodeClaim) {
     if turn.waited("registration", &claim.id, turn.timings.registration_timeout) {
         let fields = json!({"NodeClaim": {"name": claim.name()}});
         log(turn, "INFO", CONTROLLER, "terminating due to registration timeout", fields);
@@ -45,12 +42,12 @@ fn give_up_in_time(turn: &mut Turn, claim: &Claim) {
     }
 }
 
-/// Whatever asked for the claim, it gets the image that the class has resolved at this moment.
-fn launch(turn: &mut Turn, claim: &Claim) {
-    let image =
-        image_for(&claim.class, claim.labels(), turn).filter(|_| is_ready(&claim.class, turn.objects));
-    let Some(image) = image.and_then(|id| turn.world.images.by_id(id)).cloned() else {
-        return give_up_in_time(turn, claim);
+/// Launches with the AMI that the EC2NodeClass resolves to now, whatever caused the NodeClaim.
+fn launch(turn: &mut Turn, claim: &NodeClaim) {
+    let ami_id =
+        if is_ready(&claim.class, turn.objects) { ami_for(&claim.class, claim.labels(), turn) } else { None };
+    let Some(ami) = ami_id.and_then(|id| turn.world.images.by_id(id)).cloned() else {
+        return delete_on_timeout(turn, claim);
     };
     if !turn.waited("launch", &claim.id, turn.timings.reaction / 4) {
         return;
@@ -61,26 +58,25 @@ fn launch(turn: &mut Turn, claim: &Claim) {
 
     if !turn.world.instances.contains_key(&claim.id) {
         let mut instance =
-            turn.world.new_instance(text(&claim.labels()[keys::ZONE]), image.minor, claim.labels().clone());
+            turn.world.new_instance(text(&claim.labels()[keys::ZONE]), ami.minor, claim.labels().clone());
         instance.taints.extend(items(&claim.spec()["taints"]).iter().map(Taint::read));
-        // On a good image, whatever removes them does so at once.
-        if harm::image_fails(turn.world, Some(instance.minor), ImageFailure::NeverInitializes) {
+        // On a good AMI, startup taints are removed at once, so only a failing AMI gets them.
+        if harm::image_fails(turn.world, Some(instance.minor), AmiFailure::NeverInitializes) {
             instance.taints.extend(items(&claim.spec()["startupTaints"]).iter().map(Taint::read));
         }
         instance.taints.push(Taint::new(keys::UNREGISTERED, "NoExecute"));
-        instance.image = Some(image.clone());
+        instance.image = Some(ami.clone());
         let fields = json!({"NodeClaim": {"name": claim.name()}, "provider-id": instance.provider_id});
         log(turn, "INFO", CONTROLLER, "launched nodeclaim", fields);
         turn.world.instances.insert(claim.id.clone(), instance);
-        let change =
-            Change::Launched { claim: claim.name().into(), image: image.id.clone(), minor: image.minor };
+        let change = Change::Launched { claim: claim.name().into(), image: ami.id.clone(), minor: ami.minor };
         turn.world.record(turn.now, change);
     }
     let Some(instance) = turn.world.instances.get(&claim.id) else { return };
     let shape = turn.objects.ledger.shapes.of(claim.labels());
     let fields = json!({
         "providerID": instance.provider_id,
-        "imageID": instance.image.as_ref().map(|image| &image.id),
+        "imageID": instance.image.as_ref().map(|ami| &ami.id),
         "capacity": shape.capacity,
         "allocatable": shape.allocatable,
     });
@@ -89,8 +85,8 @@ fn launch(turn: &mut Turn, claim: &Claim) {
     turn.patch_status(claim, conditions.beside(fields));
 }
 
-/// The claim never says why it went: only the Event and the log do.
-fn find_no_capacity(turn: &mut Turn, claim: &Claim) {
+/// Deletes a NodeClaim for lack of capacity. Only the Event and the log say why.
+fn find_no_capacity(turn: &mut Turn, claim: &NodeClaim) {
     const ERROR: &str =
         "creating instance, insufficient capacity, with fleet error(s), InsufficientInstanceCapacity";
     let event = json!({
@@ -113,7 +109,7 @@ fn find_no_capacity(turn: &mut Turn, claim: &Claim) {
     turn.world.changes += 1;
 }
 
-/// What time alone does: a zone is worth trying again, or a Spot instance is taken back.
+/// Handles EC2's timers: a zone's capacity shortage ends, or a Spot instance is reclaimed.
 pub fn follow_ec2(turn: &mut Turn) {
     for (zone, until) in turn.world.karpenter.shortages.clone() {
         if turn.reached(until) {
@@ -128,9 +124,9 @@ pub fn follow_ec2(turn: &mut Turn) {
     }
 }
 
-fn register(turn: &mut Turn, claim: &Claim, node: &Node) {
+fn register(turn: &mut Turn, claim: &NodeClaim, node: &Node) {
     if node.claim.is_none() {
-        // The claim's annotations are copied this once. From here on only the node's count.
+        // The NodeClaim's annotations are copied only once. From here on, only the Node's annotations count.
         let metadata = json!({
             "labels": {keys::REGISTERED: "true"},
             "annotations": claim.metadata().get("annotations").unwrap_or(&json!({})),
@@ -146,8 +142,8 @@ fn register(turn: &mut Turn, claim: &Claim, node: &Node) {
     log(turn, "INFO", CONTROLLER, "registered nodeclaim", fields);
 }
 
-/// Neither DaemonSets nor applications are looked at.
-fn initialize(turn: &mut Turn, claim: &Claim, node: &Node) {
+/// Marks a NodeClaim Initialized once its node is Ready. Karpenter waits for neither DaemonSets nor applications.
+fn initialize(turn: &mut Turn, claim: &NodeClaim, node: &Node) {
     let registered = text(&condition(claim.status(), "Registered")["status"]) == "True";
     let is_starting =
         items(&claim.spec()["startupTaints"]).iter().any(|taint| node.has_taint(text(&taint["key"])));

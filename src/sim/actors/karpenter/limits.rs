@@ -1,36 +1,36 @@
-//! What counts against a pool's limits, and what they leave.
+//! A NodePool's limits: what counts against them, and what is left.
 
 use std::borrow::Cow;
 
-use crate::sim::actors::Turn;
-use crate::sim::objects::{Claim, Objects, Pool, Resources, entries, milli};
+use crate::actors::Turn;
+use crate::objects::{NodeClaim, NodePool, Objects, Resources, entries, milli};
 
-fn staying<'a>(pool: &'a Pool, turn: &'a Turn) -> Vec<&'a Claim> {
+fn staying<'a>(pool: &'a NodePool, turn: &'a Turn) -> Vec<&'a NodeClaim> {
     let claims = turn.objects.claims.values().map(|claim| &**claim);
     claims.filter(|claim| claim.pool == pool.id && !turn.world.karpenter.is_leaving(claim)).collect()
 }
 
-fn size_of<'a>(claim: &'a Claim, objects: &Objects) -> Cow<'a, Resources> {
+fn size_of<'a>(claim: &'a NodeClaim, objects: &Objects) -> Cow<'a, Resources> {
     match claim.capacity.cpu {
         0 => Cow::Owned(objects.ledger.shapes.of(claim.labels()).size.clone()),
         _ => Cow::Borrowed(&claim.capacity),
     }
 }
 
-pub fn nodes_in(pool: &Pool, turn: &Turn) -> i64 {
+pub fn nodes_in(pool: &NodePool, turn: &Turn) -> i64 {
     let karpenter = &turn.world.karpenter;
-    let is_leaving = |claim: &&Claim| claim.pool == pool.id && karpenter.is_leaving(claim);
+    let is_leaving = |claim: &&NodeClaim| claim.pool == pool.id && karpenter.is_leaving(claim);
     let leaving = karpenter.in_motion(turn.objects).filter(is_leaving).count();
     turn.objects.busy.headcount(&pool.id).claims as i64 - leaving as i64
 }
 
-pub fn usage_of(pool: &Pool, turn: &Turn) -> Resources {
+pub fn usage_of(pool: &NodePool, turn: &Turn) -> Resources {
     let mut usage = Resources::default();
     staying(pool, turn).into_iter().for_each(|claim| usage += &*size_of(claim, turn.objects));
     usage
 }
 
-/// What is left of each resource that has a limit, in thousandths.
+/// The unused part of each of a NodePool's limits, in thousandths.
 pub struct Headroom(Vec<(String, i64)>);
 
 fn amount(name: &str, size: &Resources) -> i64 {
@@ -38,8 +38,8 @@ fn amount(name: &str, size: &Resources) -> i64 {
 }
 
 impl Headroom {
-    /// The candidate's own capacity is credited back, so a pool at its limit can swap like for like.
-    pub fn of(pool: &Pool, candidate: Option<&Claim>, turn: &Turn) -> Self {
+    /// The candidate's own capacity is not counted, so a NodePool at its limit can replace a node with one as large.
+    pub fn of(pool: &NodePool, candidate: Option<&NodeClaim>, turn: &Turn) -> Self {
         let limits =
             entries(&pool.spec()["limits"]).filter_map(|(name, most)| Some((name.clone(), milli(most)?)));
         let mut left = Self(limits.collect());

@@ -15,6 +15,7 @@ mod termination;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use ekslift_model::{Minor, QuickMap};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -23,13 +24,10 @@ pub use self::offers::labels_for;
 pub use self::provisioning::new_claim;
 pub use self::simulation::stranded_on;
 use super::{Actor, Turn};
-use crate::model::{Minor, QuickMap};
-use crate::sim::history::Change;
-use crate::sim::objects::Kind::{
-    Claim, Class, Deployment, Node, Pdb, Pod, Pool, ValidatingWebhook, VolumeAttachment,
-};
-use crate::sim::objects::{self, ClassRef, Id, Object, Objects, keys};
-use crate::sim::scenario::Arch;
+use crate::Kind::{Claim, Class, Deployment, Node, Pdb, Pod, Pool, ValidatingWebhook, VolumeAttachment};
+use crate::objects::{ClassRef, Id, Object, Objects, keys};
+use crate::scenario::Arch;
+use crate::{Change, objects};
 
 pub const DEPLOYMENT: &str = "kube-system/karpenter";
 
@@ -57,7 +55,7 @@ pub(super) fn cast() -> impl Iterator<Item = Actor> {
         .chain(controllers)
 }
 
-/// The controller lives as long as its leading pod serves. With no Deployment, it is Auto Mode's.
+/// Leader election: the controller runs while its leader pod is Ready. With no Deployment it is Auto Mode's, always up.
 fn elect(turn: &mut Turn) {
     let Some(deployment) = turn.objects.deployments.get(DEPLOYMENT) else { return };
     let mut serving = turn.objects.pods_of(&deployment.key).iter().filter(|pod| pod.serves());
@@ -77,21 +75,21 @@ fn elect(turn: &mut Turn) {
     world.changes += 1;
 }
 
-/// The image that a node of this class with these labels would launch with now.
-fn image_for<'a>(class: &ClassRef, labels: &Value, turn: &'a Turn) -> Option<&'a str> {
+/// The AMI that a node of this node class, with these labels, would launch with now.
+fn ami_for<'a>(class: &ClassRef, labels: &Value, turn: &'a Turn) -> Option<&'a str> {
     if !class.is_auto_mode() {
         return turn.objects.class(class)?.image_for(labels);
     }
     let arch = if labels[keys::ARCH] == "arm64" { Arch::Arm64 } else { Arch::Amd64 };
-    let mut images = turn.world.images.standard("bottlerocket@", turn.world.eks.auto_mode_minor, arch);
-    images.next().map(|image| image.id.as_str())
+    let mut amis = turn.world.images.standard("bottlerocket@", turn.world.eks.auto_mode_minor, arch);
+    amis.next().map(|ami| ami.id.as_str())
 }
 
 fn is_ready(class: &ClassRef, objects: &Objects) -> bool {
     class.is_auto_mode() || objects.class(class).is_some_and(|class| class.ready)
 }
 
-/// What the controller holds in memory, and so loses in a restart.
+/// The Karpenter controller's in-memory state, which a restart loses.
 pub struct Controller {
     /// The cluster's version when it last looked.
     version: Minor,
@@ -101,15 +99,15 @@ pub struct Controller {
     is_down: bool,
     /// Until when each zone is taken to have no capacity.
     shortages: BTreeMap<String, Timestamp>,
-    /// Disruptions that are waiting for their replacements, by the old claim.
+    /// Disruptions that are waiting for their replacements, keyed by the old NodeClaim.
     commands: BTreeMap<Id, disruption::Command>,
-    /// Until when each node is being counted on for a pod.
+    /// Until when each node is nominated for a pod, which protects it from disruption.
     nominated: QuickMap<Id, Timestamp>,
-    /// For each claim, a hash of its pods' names and when that last changed.
+    /// For each NodeClaim, a hash of its pods' names and when that last changed.
     pod_events: QuickMap<Id, (u64, Timestamp)>,
-    /// With a hash of what they were worked out from.
+    /// The cached offers, with a hash of their inputs.
     offers: Option<(u64, Arc<[offers::Offer]>)>,
-    /// Digests of the pools as they were when drift, and when consolidation, was last judged.
+    /// Digests of the NodePools at the last drift check and the last consolidation check.
     pools_for_drift: u64,
     pools_for_consolidation: u64,
     log: VecDeque<(Timestamp, Value)>,
@@ -142,14 +140,14 @@ impl Controller {
         self.log.iter().filter(|(time, _)| *time >= since).map(|(_, line)| format!("{line}\n")).collect()
     }
 
-    /// The claims that are coming up, are unwell, are going down or are about to, in order.
-    fn in_motion<'a>(&self, objects: &'a Objects) -> impl Iterator<Item = &'a objects::Claim> + use<'a> {
+    /// The NodeClaims that are starting, NotReady, terminating or chosen for disruption, sorted by name.
+    fn in_motion<'a>(&self, objects: &'a Objects) -> impl Iterator<Item = &'a objects::NodeClaim> + use<'a> {
         let chosen = self.commands.keys().filter_map(|id| objects.claims.get_key_value(id));
         BTreeMap::from_iter(objects.busy.claims.iter().chain(chosen)).into_values().map(|claim| &**claim)
     }
 
-    /// Whether its node is on the way out, or about to be.
-    fn is_leaving(&self, claim: &objects::Claim) -> bool {
+    /// Whether the NodeClaim is terminating or chosen for disruption.
+    fn is_leaving(&self, claim: &objects::NodeClaim) -> bool {
         claim.deleting || self.commands.contains_key(&claim.id)
     }
 }
@@ -171,8 +169,9 @@ fn log(turn: &mut Turn, level: &str, controller: &str, message: &str, mut line: 
     log.push_back((turn.now, line));
 }
 
-/// Stricter than the eviction API: with no allowance left, even an unready pod holds its node.
-fn is_held(pod: &objects::Pod, objects: &Objects) -> bool {
+/// Whether `do-not-disrupt` or a PDB stops Karpenter from choosing this pod's node. This is stricter than the eviction
+/// API: with no disruptions allowed, even an unready pod blocks its node.
+fn blocks_disruption(pod: &objects::Pod, objects: &Objects) -> bool {
     if pod.deleting || pod.finished {
         return false;
     }
@@ -189,7 +188,7 @@ fn disrupted_taint() -> objects::Taint {
     objects::Taint::new(keys::DISRUPTED, "NoSchedule")
 }
 
-/// Evicting such a pod would only bring it back, or it has nothing left to stop.
+/// Whether a drain skips this pod, because it would only come back or has already finished.
 fn ignores_drain(pod: &objects::Pod) -> bool {
     pod.needs.ignores_drain || pod.finished || pod.daemon && pod.owner.is_none()
 }

@@ -1,4 +1,4 @@
-//! The kinds of node that each pool could launch.
+//! The kinds of node that each NodePool could launch.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -6,26 +6,27 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::image_for;
-use crate::sim::actors::Turn;
-use crate::sim::objects::{
-    ClassRef, Id, Objects, Pool, Port, Resources, Selector, digest, entries, items, keys, text,
+use super::ami_for;
+use crate::actors::Turn;
+use crate::objects::{
+    ClassRef, Id, NodePool, Objects, Port, Resources, Selector, digest, entries, items, keys, text,
 };
-use crate::sim::placement::{Profile, Shape, describes_instance};
+use crate::placement::{Profile, Shape, describes_instance};
 
-/// Of the ways to fill in the labels that a pool leaves open, for each size and zone.
+/// Caps the combinations of labels that a NodePool leaves open, for each instance type and zone.
 const MOST_VARIANTS: usize = 32;
 
+/// A kind of node that a NodePool could launch: an instance type in a zone, with its labels and taints.
 pub struct Offer {
     pub pool: Id,
     pub profile: Profile,
     pub shape: Arc<Shape>,
-    /// What its DaemonSets leave, and the ports that they take.
+    /// The resources left after the DaemonSets, and the host ports that those take.
     pub room: Resources,
     pub ports: Vec<Port>,
-    /// Its price, whether the size is new to the pool, and how far down its variant is.
+    /// The price, whether the instance type is new to the NodePool, and the index of the label variant.
     rank: (i64, bool, usize),
-    /// The number of its zone, and how many the pool has.
+    /// The index of its zone, and how many zones the NodePool has.
     zone: (usize, usize),
 }
 
@@ -37,7 +38,7 @@ impl Offer {
     }
 }
 
-/// Those that could be launched now, by the pool's weight. They are worked out again only when that may differ.
+/// The offers that could be launched now, heaviest NodePool first. They are cached until their inputs change.
 pub fn current(turn: &mut Turn) -> Arc<[Offer]> {
     let (objects, world) = (turn.objects, &*turn.world);
     let pools: Vec<_> =
@@ -45,7 +46,7 @@ pub fn current(turn: &mut Turn) -> Arc<[Offer]> {
     let classes: Vec<_> = objects.classes.values().map(|class| class.version).collect();
     let daemons: Vec<_> = objects.daemon_sets.values().map(|set| set.needs.key).collect();
     let elsewhere =
-        (&world.karpenter.shortages, world.eks.auto_mode_minor.number(), objects.ledger.shapes.lessons);
+        (&world.karpenter.shortages, world.eks.auto_mode_minor.number(), objects.ledger.shapes.change_count);
     let basis = digest((pools, classes, daemons, elsewhere));
     if let Some((_, offers)) = world.karpenter.offers.as_ref().filter(|(known, _)| *known == basis) {
         return offers.clone();
@@ -56,16 +57,16 @@ pub fn current(turn: &mut Turn) -> Arc<[Offer]> {
     pools.sort_by_key(|pool| Reverse(pool.spec()["weight"].as_u64()));
     let mut offers = Vec::new();
     for pool in pools {
-        let has_image = |offer: &Offer| image_for(&pool.class, &offer.profile.labels, turn).is_some();
-        offers.extend(of_pool(pool, turn).into_iter().filter(has_image));
+        let has_ami = |offer: &Offer| ami_for(&pool.class, &offer.profile.labels, turn).is_some();
+        offers.extend(of_pool(pool, turn).into_iter().filter(has_ami));
     }
     let offers: Arc<[Offer]> = offers.into();
     turn.world.karpenter.offers = Some((basis, offers.clone()));
     offers
 }
 
-/// In the zones that have capacity.
-pub fn of_pool(pool: &Pool, turn: &Turn) -> Vec<Offer> {
+/// One NodePool's offers, in the zones that have capacity.
+pub fn of_pool(pool: &NodePool, turn: &Turn) -> Vec<Offer> {
     let (objects, region) = (turn.objects, &turn.world.scenario.cluster.region);
     let template = &pool.spec()["template"];
     let demands = Selector::new(&template["metadata"]["labels"], &template["spec"]["requirements"]);
@@ -116,13 +117,13 @@ pub fn daemons_on(profile: &Profile, objects: &Objects) -> (Resources, Vec<Port>
     (taken, ports)
 }
 
-/// Whether none of these labels goes against the pool.
+/// Whether the NodePool's requirements allow each of these labels.
 fn meets(labels: &Value, demands: &Selector) -> bool {
     entries(labels).all(|(key, value)| demands.allows(key, value.as_str()))
 }
 
-/// Those of its class's subnets that it allows.
-fn zones_of(pool: &Pool, demands: &Selector, turn: &Turn) -> Vec<String> {
+/// The zones of the EC2NodeClass's subnets that the NodePool allows.
+fn zones_of(pool: &NodePool, demands: &Selector, turn: &Turn) -> Vec<String> {
     let seen = &turn.objects.ledger.shapes.zones;
     let subnets = turn.objects.class(&pool.class).map_or(&[][..], |class| items(&class.status()["subnets"]));
     let mut zones: BTreeSet<_> =
@@ -140,8 +141,9 @@ fn zones_of(pool: &Pool, demands: &Selector, turn: &Turn) -> Vec<String> {
     zones.into_iter().filter(is_allowed).collect()
 }
 
-/// The sizes in the cluster that it allows, or else one made up for it. Each comes with whether it is the pool's own.
-fn shapes_of(pool: &Pool, demands: &Selector, objects: &Objects) -> Vec<(Arc<Shape>, bool)> {
+/// The instance types seen in the cluster that the NodePool allows, each with whether it has run that type. If it has
+/// run none of them, a guessed type is added.
+fn shapes_of(pool: &NodePool, demands: &Selector, objects: &Objects) -> Vec<(Arc<Shape>, bool)> {
     let shapes = &objects.ledger.shapes;
     let is_known_to_do = |shape: &Shape| {
         let mut demanded = demands.keys().filter(|key| describes_instance(key));
@@ -158,8 +160,8 @@ fn shapes_of(pool: &Pool, demands: &Selector, objects: &Objects) -> Vec<(Arc<Sha
     allowed
 }
 
-/// `settled`, with each way to meet the pool's other requirements. What its nodes have now comes first.
-fn variants(pool: &Pool, demands: &Selector, settled: &Value, objects: &Objects) -> Vec<Value> {
+/// The `settled` labels, extended in each way that meets the NodePool's other requirements. Values in use come first.
+fn variants(pool: &NodePool, demands: &Selector, settled: &Value, objects: &Objects) -> Vec<Value> {
     let requirements = items(&pool.spec()["template"]["spec"]["requirements"]);
     let open: BTreeSet<_> =
         demands.keys().chain([keys::CAPACITY_TYPE]).filter(|key| settled[*key].is_null()).collect();
@@ -176,7 +178,7 @@ fn variants(pool: &Pool, demands: &Selector, settled: &Value, objects: &Objects)
             _ => {}
         }
         for named in requirements.iter().filter(|it| it["key"] == key).flat_map(|it| items(&it["values"])) {
-            // A bound is met by a number next to it.
+            // A `Gt` or `Lt` bound is met by a number next to it.
             let beside = text(named).parse::<i32>().map(i64::from).map(|bound| [bound + 1, bound - 1]);
             values.push(text(named).into());
             values.extend(beside.into_iter().flatten().map(|number| number.to_string()));
@@ -201,8 +203,8 @@ fn variants(pool: &Pool, demands: &Selector, settled: &Value, objects: &Objects)
     variants
 }
 
-/// The labels of a node of this pool. Of each requirement's values it gets the first.
-pub fn labels_for(pool: &Pool, region: &str, zone: &str) -> Value {
+/// The labels of a node of this NodePool, with the first value of each requirement that the defaults do not meet.
+pub fn labels_for(pool: &NodePool, region: &str, zone: &str) -> Value {
     let template = &pool.spec()["template"];
     let mut labels = json!({
         keys::POOL: pool.name(),
@@ -223,7 +225,9 @@ pub fn labels_for(pool: &Pool, region: &str, zone: &str) -> Value {
         items(&template["spec"]["requirements"]).iter().filter(|each| text(&each["operator"]) == "In")
     {
         let (key, values) = (text(&requirement["key"]), items(&requirement["values"]));
-        if let Some(first) = values.first().filter(|_| !values.contains(&labels[key])) {
+        if let Some(first) = values.first()
+            && !values.contains(&labels[key])
+        {
             labels[key] = first.clone();
         }
     }

@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 
 use super::log;
 use super::simulation::{Outcome, homeless, simulate};
-use crate::sim::actors::Turn;
-use crate::sim::objects::{Id, Kind, Objects, Pool, Write, after, entries, keys};
-use crate::sim::world::World;
+use crate::Kind;
+use crate::actors::Turn;
+use crate::objects::{Id, NodePool, Objects, Write, after, entries, keys};
+use crate::world::World;
 
 pub fn provision(turn: &mut Turn) {
     if homeless(turn).is_empty() || !is_synced(turn.objects) {
@@ -20,16 +21,16 @@ pub fn provision(turn: &mut Turn) {
     }
 }
 
-/// While any claim lacks an instance, provisioning and disruption both stall.
+/// Whether every NodeClaim has an instance. Until then, provisioning and disruption both stall.
 pub fn is_synced(objects: &Objects) -> bool {
     objects.busy.claims.values().all(|claim| !claim.image.is_empty() || claim.deleting)
 }
 
-/// Nominates the nodes and creates the claims, whose names it returns.
+/// Nominates the nodes and creates the NodeClaims, whose names it returns.
 pub fn carry_out(turn: &mut Turn, outcome: Outcome) -> Vec<Id> {
     let until = after(turn.now, turn.timings.nomination);
     turn.world.karpenter.nominated.extend(outcome.nominated.into_iter().map(|node| (node, until)));
-    let create = |(pool, labels): (Arc<Pool>, Value)| {
+    let create = |(pool, labels): (Arc<NodePool>, Value)| {
         let write = new_claim(turn.world, turn.objects, &pool, labels);
         let name = write.id.clone();
         let fields = json!({"NodePool": {"name": pool.name()}, "NodeClaim": {"name": name}});
@@ -40,7 +41,7 @@ pub fn carry_out(turn: &mut Turn, outcome: Outcome) -> Vec<Id> {
     outcome.launches.into_iter().map(create).collect()
 }
 
-pub fn new_claim(world: &mut World, objects: &Objects, pool: &Pool, labels: Value) -> Write {
+pub fn new_claim(world: &mut World, objects: &Objects, pool: &NodePool, labels: Value) -> Write {
     let template = &pool.spec()["template"];
     let mut annotations = json!({
         keys::POOL_HASH: pool.hash(),

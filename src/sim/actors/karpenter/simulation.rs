@@ -4,24 +4,25 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use ekslift_model::QuickMap;
 use serde_json::Value;
 
-use super::is_held;
 use super::limits::Headroom;
-use super::offers::{self, Offer, daemons_on};
-use crate::model::QuickMap;
-use crate::sim::actors::Turn;
-use crate::sim::objects::{
-    Claim, Effect, Id, Node, Objects, Pod, Pool, Resources, Taint, condition, digest, items, keys, text,
+use super::offers::{Offer, daemons_on};
+use super::{blocks_disruption, offers};
+use crate::actors::Turn;
+use crate::objects::{
+    Effect, Id, Node, NodeClaim, NodePool, Objects, Pod, Resources, Taint, condition, digest, items, keys,
+    text,
 };
-use crate::sim::placement::{Board, Fit, Judge, Profile, Site, are_alike};
-use crate::sim::world::World;
+use crate::placement::{Board, Fit, Judge, Profile, Site, are_alike};
+use crate::world::World;
 
-/// Where the homeless pods would go.
+/// The result of a scheduling simulation: the nodes to launch or nominate, and the pods that fit nowhere.
 #[derive(Default)]
 pub struct Outcome {
-    /// The pool and labels of each node to launch.
-    pub launches: Vec<(Arc<Pool>, Value)>,
+    /// The NodePool and labels of each node to launch.
+    pub launches: Vec<(Arc<NodePool>, Value)>,
     pub nominated: Vec<Id>,
     /// Whether a running pod would have nowhere to go.
     pub blocked: bool,
@@ -31,9 +32,13 @@ pub struct Outcome {
     pub stranded: Vec<Id>,
 }
 
-/// The pods that a drain of this node would move. One that is held might never go, so it gets no room.
+/// The pods that a drain of this node would move. A pod that blocks disruption might never move, so it is left out.
 fn movers<'a>(node: &str, objects: &'a Objects) -> impl Iterator<Item = &'a Pod> {
-    objects.pods_on(node).iter().map(Arc::as_ref).filter(|pod| pod.would_move() && !is_held(pod, objects))
+    objects
+        .pods_on(node)
+        .iter()
+        .map(Arc::as_ref)
+        .filter(|pod| pod.would_move() && !blocks_disruption(pod, objects))
 }
 
 /// Pods that have no node, or whose node is leaving.
@@ -49,27 +54,27 @@ pub fn homeless<'a>(turn: &Turn<'a>) -> Vec<&'a Pod> {
     unbound.filter(is_refused).chain(leaving.flat_map(|claim| movers(&claim.node, objects))).collect()
 }
 
-/// Whether each of its pods, taken alone, has room on some other node.
+/// Whether each of the node's pods, taken alone, has room on some other node.
 pub fn might_absorb(objects: &Objects, node: &Node) -> bool {
-    let (board, bears_soft_taints) = (Board::new(objects, Judge::Karpenter), has_soft_taints(objects));
+    let (board, tolerates_soft_taints) = (Board::new(objects, Judge::Karpenter), has_soft_taints(objects));
     let own = board.host_of(&node.id);
     let mut pods: Vec<_> = movers(&node.id, objects).collect();
     pods.sort_by_key(|pod| Reverse(pod.needs.resources.cpu));
     pods.into_iter().all(|pod| {
         let mut fit = Fit::new(&board, pod);
-        fit.shy = !bears_soft_taints;
+        fit.avoids_soft_taints = !tolerates_soft_taints;
         let mut sites =
             (0..board.hosts.len()).filter(|host| Some(*host) != own).filter_map(|host| board.site(host));
         sites.any(|site| fit.has_room(&board, site) && fit.suits(&board, site))
     })
 }
 
-/// Unlike the scheduler, Karpenter takes PreferNoSchedule as a hard rule, unless a pool has such a taint itself.
+/// Unlike the scheduler, Karpenter treats PreferNoSchedule as a hard rule, unless a NodePool has such a taint.
 fn has_soft_taints(objects: &Objects) -> bool {
     objects.pools.values().any(|pool| pool.taints.iter().any(Taint::is_soft))
 }
 
-/// The pods for whose sake Karpenter would leave this node where it is.
+/// The node's pods that fit nowhere else, and so stop Karpenter from disrupting it.
 pub fn stranded_on(node: &str, objects: &Objects, world: &mut World, now: jiff::Timestamp) -> Vec<Id> {
     let claim = objects.nodes.get(node).and_then(|node| objects.claims.get(node.claim.as_ref()?));
     let Some(claim) = claim else { return Vec::new() };
@@ -80,14 +85,14 @@ pub fn stranded_on(node: &str, objects: &Objects, world: &mut World, now: jiff::
 }
 
 /// Places the homeless pods and the candidate's: on existing nodes first, drifted or not, then on new ones.
-pub fn simulate(turn: &mut Turn, candidate: Option<&Claim>) -> Outcome {
+pub fn simulate(turn: &mut Turn, candidate: Option<&NodeClaim>) -> Outcome {
     let offers = offers::current(turn);
     let (turn, objects) = (&*turn, turn.objects);
     let mut pods = homeless(turn);
     pods.extend(candidate.into_iter().flat_map(|claim| movers(&claim.node, objects)));
     pods.sort_by(|one, other| order(one).cmp(&order(other)));
 
-    let is_leaving = |claim: &Claim| {
+    let is_leaving = |claim: &NodeClaim| {
         turn.world.karpenter.is_leaving(claim) || candidate.is_some_and(|it| it.id == claim.id)
     };
     let (mut starting, mut board) = (Vec::new(), Board::new(objects, Judge::Karpenter));
@@ -97,7 +102,8 @@ pub fn simulate(turn: &mut Turn, candidate: Option<&Claim>) -> Outcome {
         let host = board.host_of(node);
         host.into_iter().for_each(|host| board.close(host));
         if !is_leaving(claim) {
-            starting.push((host.filter(|_| objects.node_of(claim).is_some()), profile_to_be(claim, objects)));
+            let registered_host = if objects.node_of(claim).is_some() { host } else { None };
+            starting.push((registered_host, profile_to_be(claim, objects)));
         }
     }
     pods.iter().for_each(|pod| board.lift(pod));
@@ -121,14 +127,14 @@ pub fn simulate(turn: &mut Turn, candidate: Option<&Claim>) -> Outcome {
     simulation.run(&pods)
 }
 
-/// Those that care where they go come first, then the large, with each workload's together.
+/// The placement order: constrained pods first, then the largest, with each workload's pods together.
 fn order(pod: &Pod) -> impl Ord + use<'_> {
     let needs = &pod.needs;
     (!needs.is_choosy(), Reverse((needs.resources.cpu, needs.resources.memory)), &pod.owner)
 }
 
-/// Without the taints that will go by themselves.
-fn profile_to_be(claim: &Claim, objects: &Objects) -> Profile {
+/// The labels and taints that a starting node will have, once its startup and not-ready taints are gone.
+fn profile_to_be(claim: &NodeClaim, objects: &Objects) -> Profile {
     let startup = items(&claim.spec()["startupTaints"]);
     let stays =
         |taint: &&Taint| taint.key != keys::NOT_READY && startup.iter().all(|it| it["key"] != taint.key);
@@ -146,7 +152,7 @@ fn profile_to_be(claim: &Claim, objects: &Objects) -> Profile {
     }
 }
 
-/// With room set aside for the DaemonSets that have not arrived.
+/// Adds a starting node to the board, with room reserved for the DaemonSet pods that have not arrived.
 fn open_starting<'a>(
     board: &mut Board<'a>,
     host: Option<usize>,
@@ -172,7 +178,7 @@ fn open_starting<'a>(
 /// An offer, with the number of its profile on the board.
 type Choice<'a> = (&'a Offer, usize);
 
-/// A node to launch. What it will be stays open for as long as its pods allow.
+/// A node to launch. Its instance type and zone stay open for as long as its pods allow.
 struct Planned<'a> {
     host: usize,
     /// Best first, and never empty.
@@ -182,14 +188,14 @@ struct Planned<'a> {
 
 struct Simulation<'a, 't> {
     turn: &'a Turn<'t>,
-    candidate: Option<&'a Claim>,
+    candidate: Option<&'a NodeClaim>,
     board: Board<'a>,
     initialized: Vec<Site>,
     starting: Vec<Site>,
     offers: Vec<Choice<'a>>,
     planned: Vec<Planned<'a>>,
     headroom: BTreeMap<&'a str, Headroom>,
-    /// For each sort of pod, how many of the first initialized nodes are too full or unsuited. They stay so.
+    /// For each kind of pod, how many leading entries of `initialized` cannot take it. Later searches skip those.
     passed: QuickMap<u64, usize>,
     used: BTreeSet<usize>,
     premature: bool,
@@ -197,15 +203,16 @@ struct Simulation<'a, 't> {
 
 impl<'a> Simulation<'a, '_> {
     fn run(mut self, pods: &[&'a Pod]) -> Outcome {
-        // A pod that wants company gets a second try, once the others have their places.
-        let seeks_company = |pod: &Pod| pod.needs.rules.iter().any(|rule| rule.is_required(Effect::Attracts));
+        // A pod with required pod affinity gets a second try, once the others are placed.
+        let has_required_affinity =
+            |pod: &Pod| pod.needs.rules.iter().any(|rule| rule.is_required(Effect::Attracts));
         let (mut waiting, mut stranded) = (Vec::new(), Vec::new());
         for alike in pods.chunk_by(|one, other| are_alike(one, other)) {
             let left = &alike[self.place_all(alike)..];
             if self.premature {
                 return Outcome { premature: true, ..Outcome::default() };
             }
-            if seeks_company(alike[0]) {
+            if has_required_affinity(alike[0]) {
                 waiting.extend_from_slice(left)
             } else {
                 stranded.extend_from_slice(left)
@@ -232,20 +239,24 @@ impl<'a> Simulation<'a, '_> {
         }
     }
 
-    /// Returns how many it found a place for. A preference is given up only where no node, old or new, meets it.
+    /// Returns how many pods were placed. A preference is dropped only if no existing or new node meets it.
     fn place_all(&mut self, pods: &[&'a Pod]) -> usize {
-        let (mut fit, bears_soft_taints) =
+        let (mut fit, tolerates_soft_taints) =
             (Fit::new(&self.board, pods[0]), has_soft_taints(self.turn.objects));
         let has_preferences = fit.needs.has_preferences();
-        let tries = [(has_preferences, true, true), (true, false, true), (bears_soft_taints, false, false)];
+        let tries =
+            [(has_preferences, true, true), (true, false, true), (tolerates_soft_taints, false, false)];
         for (placed, pod) in pods.iter().enumerate() {
-            let site = tries.iter().filter(|(applies, ..)| *applies).find_map(|&(_, insists, shy)| {
-                (fit.insists, fit.shy) = (insists, shy);
-                self.on_initialized(&fit)
-                    .or_else(|| self.on_starting(&fit, pod))
-                    .or_else(|| self.on_planned(&fit))
-                    .or_else(|| self.on_new(&fit))
-            });
+            let site = tries.iter().filter(|(applies, ..)| *applies).find_map(
+                |&(_, requires_preferences, avoids_soft_taints)| {
+                    (fit.requires_preferences, fit.avoids_soft_taints) =
+                        (requires_preferences, avoids_soft_taints);
+                    self.on_initialized(&fit)
+                        .or_else(|| self.on_starting(&fit, pod))
+                        .or_else(|| self.on_planned(&fit))
+                        .or_else(|| self.on_new(&fit))
+                },
+            );
             let Some(site) = site else { return placed };
             fit.place(&mut self.board, site);
             self.used.insert(site.host);
@@ -254,7 +265,12 @@ impl<'a> Simulation<'a, '_> {
     }
 
     fn on_initialized(&mut self, fit: &Fit<'a>) -> Option<Site> {
-        let sort = digest((fit.needs.node_key, &fit.needs.resources, fit.insists, fit.shy));
+        let sort = digest((
+            fit.needs.node_key,
+            &fit.needs.resources,
+            fit.requires_preferences,
+            fit.avoids_soft_taints,
+        ));
         let (board, passed) = (&self.board, self.passed.entry(sort).or_default());
         let is_out = |site: &&Site| !fit.has_room(board, **site) || !fit.suits(board, **site);
         *passed += self.initialized[*passed..].iter().take_while(is_out).count();
@@ -275,7 +291,7 @@ impl<'a> Simulation<'a, '_> {
         Some(self.commit(index, choices, fit))
     }
 
-    /// In the first pool that has something for it, within its limits.
+    /// Plans a new node in the first NodePool that has a suitable offer within its limits.
     fn on_new(&mut self, fit: &Fit<'a>) -> Option<Site> {
         let (host, turn, candidate) = (self.board.hosts.len(), self.turn, self.candidate);
         let suitable = self.narrow(&self.offers, host, &Resources::default(), fit);
@@ -289,7 +305,7 @@ impl<'a> Simulation<'a, '_> {
             if choices.is_empty() {
                 continue;
             }
-            // It could yet turn out to be the largest of them.
+            // The instance type is still open, so charge the largest choice against the limits.
             let mut most = Resources::default();
             choices.iter().for_each(|(offer, _)| most.raise_to(&offer.shape.size));
             headroom.spend(&most);
@@ -300,7 +316,7 @@ impl<'a> Simulation<'a, '_> {
         None
     }
 
-    /// Those that would take the pod as well as the load.
+    /// The choices that have room for the pod on top of `load`, and meet its constraints.
     fn narrow(
         &self,
         choices: &[Choice<'a>],
@@ -321,7 +337,7 @@ impl<'a> Simulation<'a, '_> {
         choices.iter().copied().filter(takes).collect()
     }
 
-    /// A pod that counts its neighbours by zone settles the zone, where they are fewest.
+    /// Adds the pod to a planned node. A zonal spread or affinity fixes the node's zone, as the least crowded one.
     fn commit(&mut self, index: usize, mut choices: Vec<Choice<'a>>, fit: &Fit<'a>) -> Site {
         let (board, host) = (&self.board, self.planned[index].host);
         let sites = choices.iter().map(|&(_, profile)| Site { host, profile });

@@ -1,4 +1,4 @@
-//! A claim's way down: its node is drained, its instance terminated, and then both objects go.
+//! Terminates a NodeClaim: drains its node, stops its instance, and then removes both objects.
 
 use std::time::Duration;
 
@@ -6,10 +6,9 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{disrupted_taint, ignores_drain, log};
-use crate::sim::actors::Turn;
-use crate::sim::objects::{
-    Claim, Conditions, Kind, Node, Pod, Verb, Write, after, condition, keys, stamp, text,
-};
+use crate::Kind;
+use crate::actors::Turn;
+use crate::objects::{Conditions, Node, NodeClaim, Pod, Verb, Write, after, condition, keys, stamp, text};
 
 pub fn take_down(turn: &mut Turn) {
     let objects = turn.objects;
@@ -26,7 +25,7 @@ pub fn take_down(turn: &mut Turn) {
             Some(node) if !claim.terminating && turn.world.instances.contains_key(&claim.id) => {
                 drain(turn, claim, node)
             }
-            // It was never launched.
+            // The NodeClaim was never launched.
             None if claim.image.is_empty() && !turn.world.instances.contains_key(&claim.id) => {
                 turn.write(Write::drop_finalizer(claim, keys::TERMINATION))
             }
@@ -39,7 +38,7 @@ pub fn take_down(turn: &mut Turn) {
     }
 }
 
-fn begin(turn: &mut Turn, claim: &Claim, node: &Node) {
+fn begin(turn: &mut Turn, claim: &NodeClaim, node: &Node) {
     if let Some(period) = claim.grace_period {
         let annotations = json!({keys::DRAIN_DEADLINE: stamp(after(turn.now, period))});
         turn.send(claim, Verb::Patch(json!({"metadata": {"annotations": annotations}})));
@@ -47,7 +46,7 @@ fn begin(turn: &mut Turn, claim: &Claim, node: &Node) {
     turn.send(node, Verb::Delete);
 }
 
-fn drain(turn: &mut Turn, claim: &Claim, node: &Node) {
+fn drain(turn: &mut Turn, claim: &NodeClaim, node: &Node) {
     const OUT_OF_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
     if node.labels()[OUT_OF_BALANCERS].is_null() {
         let patch = json!({"metadata": {"labels": {OUT_OF_BALANCERS: "karpenter"}}});
@@ -75,7 +74,7 @@ fn drain(turn: &mut Turn, claim: &Claim, node: &Node) {
     }
 }
 
-fn await_volumes(turn: &mut Turn, claim: &Claim, node: &Node, deadline: Option<Timestamp>) {
+fn await_volumes(turn: &mut Turn, claim: &NodeClaim, node: &Node, deadline: Option<Timestamp>) {
     const STEP: &str = "VolumesDetached";
     let mut attachments = turn.objects.all(Kind::VolumeAttachment).values();
     let drained = Conditions::of(claim, turn.now).set_true("Drained");
@@ -99,14 +98,14 @@ fn tier(pod: &Pod) -> (bool, bool) {
     )
 }
 
-fn finish(turn: &mut Turn, claim: &Claim, node: Option<&Node>) {
+fn finish(turn: &mut Turn, claim: &NodeClaim, node: Option<&Node>) {
     if !turn.waited("instance", &claim.id, turn.timings.instance_stop) {
         return;
     }
     // An instance that joined too late to be registered leaves a node that nobody owns.
     let instance = turn.world.instances.remove(&claim.id);
-    if let Some(stray) =
-        instance.and_then(|instance| turn.objects.nodes.get(&instance.node)).filter(|_| node.is_none())
+    if node.is_none()
+        && let Some(stray) = instance.and_then(|instance| turn.objects.nodes.get(&instance.node))
     {
         turn.send(stray, Verb::Delete);
     }

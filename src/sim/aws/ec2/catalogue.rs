@@ -1,15 +1,15 @@
-//! What there is to launch, and where. Whatever a class selects, it gets all of it.
+//! The instance types, subnets and security groups. Every EC2NodeClass gets all of them, whatever it selects.
 
 use serde_json::{Value, json};
 
 use super::is_subnet_asked;
-use crate::sim::aws::Call;
-use crate::sim::aws::cluster::SUBNETS;
-use crate::sim::scenario::Arch;
+use crate::aws::Call;
+use crate::aws::cluster::SUBNETS;
+use crate::scenario::Arch;
 
 pub const SECURITY_GROUP: &str = "sg-00000000000000001";
 
-/// All of the size that the kubelets report, with each one's GPU.
+/// Each type with its architecture and GPU. All are the size that the simulated kubelets report.
 const INSTANCE_TYPES: [(&str, Arch, Option<&str>); 4] = [
     ("m5.xlarge", Arch::Amd64, None),
     ("m6g.xlarge", Arch::Arm64, None),

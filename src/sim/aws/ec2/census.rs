@@ -2,15 +2,15 @@
 
 use serde_json::{Value, json};
 
-use crate::sim::actors::addons::workload_of;
-use crate::sim::aws::Call;
-use crate::sim::aws::cluster::SUBNETS;
-use crate::sim::objects::{items, keys};
+use crate::actors::addons::workload_of;
+use crate::aws::cluster::SUBNETS;
+use crate::aws::{Call, as_found};
+use crate::objects::{items, keys};
 
 const USUAL_TYPE: &str = "m5.xlarge";
 
 pub fn outside_fleets(call: &Call) -> Vec<Value> {
-    if let Some(instances) = crate::sim::aws::as_found::instances(call) {
+    if let Some(instances) = as_found::instances(call) {
         return instances;
     }
     let (world, zones) = (&*call.world, call.world.scenario.cluster.zones());

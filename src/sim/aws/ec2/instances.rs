@@ -5,17 +5,19 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::catalogue::SECURITY_GROUP;
-use super::{census, field, filters, invalid_filter, list, structures, templates};
-use crate::sim::aws::paging::{page, page_size};
-use crate::sim::aws::{Answer, Call, Failure};
-use crate::sim::fleet::{Machine, Placement, State};
-use crate::sim::objects::Id;
-use crate::sim::query::Query;
+use super::{census, field, filters, invalid_filter, structures, templates};
+use crate::aws::paging::{page, page_size};
+use crate::aws::xml::list;
+use crate::aws::{Answer, Call, Failure};
+use crate::fleet::{Machine, Placement, State};
+use crate::objects::Id;
+use crate::query::Query;
 
 /// EC2's own limit for an instant fleet.
 const LARGEST_FLEET: usize = 1000;
 
-/// Karpenter batches its claims into one call, and needs an instance for each. The overrides take turns.
+/// CreateFleet. Karpenter batches its NodeClaims into one call, and needs an instance for each. The overrides take
+/// turns.
 pub fn launch(call: &mut Call) -> Answer {
     let invalid = |message| Failure::new(400, "InvalidParameterValue", message);
     let query = &call.query;
@@ -26,19 +28,19 @@ pub fn launch(call: &mut Call) -> Answer {
     for config in structures(query, "LaunchTemplateConfigs") {
         templates::require(call, field(query, &config, "LaunchTemplateSpecification.LaunchTemplateName"))?;
         for choice in structures(query, &format!("{config}.Overrides")) {
-            let [image, instance_type, subnet, zone] =
+            let [ami_id, instance_type, subnet, zone] =
                 ["ImageId", "InstanceType", "SubnetId", "AvailabilityZone"]
                     .map(|name| field(query, &choice, name));
-            let image =
-                call.world.images.by_id(image).ok_or(invalid("An override's ImageId does not exist"))?;
+            let ami =
+                call.world.images.by_id(ami_id).ok_or(invalid("An override's ImageId does not exist"))?;
             let [instance_type, subnet, zone] = [instance_type, subnet, zone].map(String::from);
-            choices.push(Placement { image: image.clone(), instance_type, subnet, zone });
+            choices.push(Placement { image: ami.clone(), instance_type, subnet, zone });
         }
     }
     if choices.is_empty() {
         return Err(invalid("The fleet has no overrides"));
     }
-    // Karpenter lists them in no fixed order.
+    // Karpenter lists the overrides in no fixed order.
     choices.sort_by(|one, other| one.zone.cmp(&other.zone));
 
     let specifications = structures(query, "TagSpecification");
@@ -109,7 +111,7 @@ pub fn describe(call: &Call) -> Answer {
     Ok(json!({"reservationSet": reservations.collect::<Value>(), "nextToken": token}))
 }
 
-/// With another subnet or security group than its class has, its node would drift.
+/// The subnet and security group must match the EC2NodeClass's, or Karpenter would mark the node drifted.
 fn description(call: &Call, id: &str, Machine { placement, launched, tags, state }: &Machine) -> Value {
     json!({
         "instanceId": id,

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::xml::{element, list};
 use super::{Answer, Call, Failure, as_found, unknown_action};
-use crate::sim::query::Query;
+use crate::query::Query;
 
 pub fn answer(call: &mut Call, action: &str) -> Answer<String> {
     if call.query.is_true("DryRun") {
@@ -34,7 +34,7 @@ pub fn answer(call: &mut Call, action: &str) -> Answer<String> {
         "CreateTags" => instances::tag(call)?,
         "TerminateInstances" => instances::terminate(call)?,
         "DescribeSpotPriceHistory" | "DescribeInstanceStatus" | "DescribeCapacityReservations" => json!({}),
-        // Classes name their profile, so Karpenter has made none.
+        // EC2NodeClasses name their instance profile, so Karpenter has created none.
         "ListInstanceProfiles" => json!({"ListInstanceProfilesResult": {"InstanceProfiles": []}}),
         "GetInstanceProfile" => {
             return Err(Failure::new(404, "NoSuchEntity", "The instance profile cannot be found."));

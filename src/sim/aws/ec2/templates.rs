@@ -4,9 +4,9 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
-use super::list;
-use crate::sim::aws::{Answer, Call, Failure};
-use crate::sim::groups::{Build, Group, template_id_of};
+use crate::aws::xml::list;
+use crate::aws::{Answer, Call, Failure};
+use crate::groups::{Group, GroupLaunchSpec, template_id_of};
 
 fn summary(name: &str) -> Value {
     json!({"launchTemplateId": template_id_of(name), "launchTemplateName": name})
@@ -28,7 +28,7 @@ pub fn describe(call: &Call) -> Answer {
     Ok(json!({"launchTemplates": found.map(|name| summary(name)).collect::<Value>()}))
 }
 
-/// Of a managed group's template. One version that does not exist fails the whole call.
+/// Describes versions of a managed node group's launch template. One unknown version fails the whole call.
 pub fn versions(call: &Call) -> Answer {
     let (world, id) = (&*call.world, call.query.get("LaunchTemplateId").unwrap_or_default());
     let mut groups = world.eks.groups.values().filter(|group| group.build.template_version.is_some());
@@ -46,7 +46,7 @@ pub fn versions(call: &Call) -> Answer {
             }
         };
         let data = json!({
-            "imageId": spec.custom_image.then(|| Build::custom(spec, number, &world.scenario, &world.images).image),
+            "imageId": spec.custom_image.then(|| GroupLaunchSpec::custom(spec, number, &world.scenario, &world.images).image),
             "userData": spec.user_data.as_ref().map(|text| BASE64_STANDARD.encode(text)),
         });
         Ok(json!({"launchTemplateId": id, "versionNumber": number, "launchTemplateData": data}))

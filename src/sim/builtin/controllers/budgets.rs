@@ -1,8 +1,9 @@
 //! The status of PodDisruptionBudgets.
 
 use super::report;
-use crate::sim::actors::Turn;
-use crate::sim::objects::{Amount, Kind, Owner};
+use crate::Kind;
+use crate::actors::Turn;
+use crate::objects::{Amount, Owner};
 
 pub fn count(turn: &mut Turn) {
     let objects = turn.objects;
@@ -19,12 +20,12 @@ pub fn count(turn: &mut Turn) {
                 owners.push(owner);
             }
         }
-        // An owner with no scale to read closes a budget that depends on one.
-        // Which operators those are, only the real controller's count of no pods can tell.
+        // A PDB that needs its owner's scale allows no disruption if the owner has no `scale` subresource. In a twin,
+        // the only sign of such an operator is that the real controller reported `expectedPods: 0`.
         let was_uncounted = turn.world.scenario.twin_of.is_some() && pdb.status()["expectedPods"] == 0;
         let scales = owners
             .iter()
-            .map(|owner| objects.scale_of(owner).filter(|_| !was_uncounted || owner.0 != Kind::Pod));
+            .map(|owner| if was_uncounted && owner.0 == Kind::Pod { None } else { objects.scale_of(owner) });
         let scale = scales.sum::<Option<usize>>().unwrap_or_default();
         let (expected, desired) =
             match ["minAvailable", "maxUnavailable"].map(|key| Amount::read(&pdb.spec()[key])) {

@@ -9,9 +9,9 @@ mod workloads;
 use serde_json::Value;
 
 pub use self::scheduler::Scheduler;
-use crate::sim::actors::{Actor, Turn};
-use crate::sim::objects::Kind::{DaemonSet, Deployment, Node, Pdb, Pod, StatefulSet, Volume, VolumeClaim};
-use crate::sim::objects::Object;
+use crate::Kind::{DaemonSet, Deployment, Node, Pdb, Pod, StatefulSet, Volume, VolumeClaim};
+use crate::actors::{Actor, Turn};
+use crate::objects::Object;
 
 pub fn cast() -> [Actor; 8] {
     [

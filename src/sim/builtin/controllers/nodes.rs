@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::sim::actors::Turn;
-use crate::sim::objects::{Kind, Owner, Taint, Verb, Write, keys};
+use crate::Kind;
+use crate::actors::Turn;
+use crate::objects::{Owner, Taint, Verb, Write, keys};
 
 pub fn taint_by_condition(turn: &mut Turn) {
     let objects = turn.objects;

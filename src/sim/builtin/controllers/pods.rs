@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::sim::objects::{Kind, OWN_LABELS, Objects, Pod, Workload, Write, entries, items, keys, text};
+use crate::Kind;
+use crate::objects::{OWN_LABELS, Objects, Pod, Workload, Write, entries, items, keys, text};
 
-/// A pod of the workload's. A Deployment's names a ReplicaSet, but none is stored.
+/// A new pod of the workload. A Deployment's pod names a ReplicaSet as its owner, but no ReplicaSet is stored.
 pub fn of_workload(workload: &Workload, name: &str, objects: &Objects) -> Value {
     // Admission has seen to it that the template's parts are objects.
     let mut pod = workload.spec()["template"].clone();
@@ -33,13 +34,13 @@ pub fn revision_of<'a>(workload: &'a Workload, objects: &'a Objects) -> &'a str 
     model.map_or(&workload.revision, |model| &model.revision)
 }
 
-/// One of its pods that a real cluster made.
+/// One of the workload's pods that came from a real cluster, to model new pods on.
 fn adopted_model<'a>(workload: &Workload, objects: &'a Objects) -> Option<&'a Pod> {
-    let model = objects.ledger.rosters.of(&workload.key).model.as_deref()?;
+    let model = objects.ledger.by_owner.of(&workload.key).model.as_deref()?;
     (model.revision != workload.first_revision && model.revision != workload.revision).then_some(model)
 }
 
-/// Does what admission did to the model: sidecars, a priority, Fargate's scheduler. Edits of the template win.
+/// Copies what admission did to the model pod: sidecars, a priority, Fargate's scheduler. Edits of the template win.
 fn admit_like(pod: &mut Value, model: &Pod, first_template: &Value) {
     // Webhooks put their labels under a domain. A plain one, such as `role: leader`, was given to that pod alone.
     let is_injected = |key: &str| key.contains('/') && !OWN_LABELS.contains(&key);
@@ -48,7 +49,7 @@ fn admit_like(pod: &mut Value, model: &Pod, first_template: &Value) {
             pod["metadata"]["labels"][key] = value.clone();
         }
     }
-    // The model's own of these name its node or its revision.
+    // In the model pod, these fields name its own node or revision, so they are not copied.
     let is_its_own =
         |key: &str| matches!(key, "nodeName" | "hostname" | "affinity" | "topologySpreadConstraints");
     for (key, value) in entries(model.spec()).filter(|(key, _)| !is_its_own(key)) {
@@ -58,7 +59,7 @@ fn admit_like(pod: &mut Value, model: &Pod, first_template: &Value) {
     }
 }
 
-/// With its own claim from each of the set's claim templates.
+/// A StatefulSet's pod, with its own PersistentVolumeClaim from each of the set's claim templates.
 pub fn of_stateful_set(set: &Workload, ordinal: usize, objects: &Objects) -> Value {
     let name = format!("{}-{ordinal}", set.name());
     let mut pod = of_workload(set, &name, objects);
@@ -83,7 +84,7 @@ pub fn of_stateful_set(set: &Workload, ordinal: usize, objects: &Objects) -> Val
     pod
 }
 
-/// One like a pod that has gone.
+/// The write that creates a replacement for a deleted pod.
 pub fn successor(pod: &Pod, name: &str) -> Write {
     let mut metadata = json!({"name": name});
     for key in ["namespace", "generateName", "labels", "annotations", "ownerReferences"] {

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use crate::sim::actors::Turn;
-use crate::sim::objects::{Kind, Objects, Pod, Verb, condition, items, stamp};
-use crate::sim::placement::{Board, Fit, Judge, are_alike};
+use crate::Kind;
+use crate::actors::Turn;
+use crate::objects::{Objects, Pod, Verb, condition, items, stamp};
+use crate::placement::{Board, Fit, Judge, are_alike};
 
-/// What it keeps from one turn to the next.
+/// The state that the simulated kube-scheduler keeps between turns.
 #[derive(Default)]
 pub struct Scheduler {
-    /// How many openings there had been when it last tried the pods that it had refused.
+    /// The count of changes that could free room, as of the last retry of unschedulable pods.
     openings: u64,
     /// The host at which its next search starts.
     next: usize,
@@ -86,7 +87,8 @@ fn share(part: i64, whole: i64) -> i64 {
     (part as f64 / whole.max(1) as f64 * 1e6) as i64
 }
 
-/// A node that is being drained has room and has the pod's image, so a pod that bears the cordon returns.
+/// Whether the node has a terminating pod of the same owner. A draining node has room and the container image, so a pod
+/// that tolerates the cordon is scheduled back onto it.
 fn has_predecessor(node: &str, pod: &Pod, objects: &Objects) -> bool {
     objects.pods_on(node).iter().any(|other| other.deleting && other.owner == pod.owner)
 }

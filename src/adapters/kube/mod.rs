@@ -1,0 +1,28 @@
+//! The Kubernetes adapter. Wire shapes stop here, and errors are classified here.
+
+mod addon_objects;
+mod api;
+mod cache;
+mod connect;
+mod copy;
+mod events;
+mod gauges;
+pub mod kubeconfig;
+mod listing;
+mod log;
+mod objects;
+mod owners;
+mod reader;
+mod reviews;
+mod run_state;
+mod store;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+pub use self::connect::{TokenSource, connect};
+pub use self::events::{EventWriter, RunEvent};
+pub use self::reader::Reader;
+pub use self::run_state::{Lease, PackedSummary, RunStateWriter};
+pub use self::writer::Writer;

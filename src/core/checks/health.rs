@@ -1,0 +1,97 @@
+//! Which add-ons and workloads are unhealthy before the upgrade has changed anything?
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ekslift_model::k8s::{Pod, Workload};
+use ekslift_model::text::{all_of, count};
+use ekslift_model::upgrade::{Finding, Fix};
+use ekslift_model::{AddonName, ObjectRef, ReadResult};
+use ekslift_playbook::OnConflict;
+
+use super::{Check, addons};
+use crate::target::DesiredState;
+
+pub const ADDONS: Check = Check::blocking("addon-health", addons)
+    .finds(
+        "Add-ons that are not ACTIVE, system pods that are not Ready, and a Corefile without `ready`. It blocks if \
+         CoreDNS, kube-proxy or VPC CNI has no Ready pod, or if the run would update CoreDNS under such a Corefile",
+    )
+    .pass_message("every add-on is active and its pods are Ready");
+
+fn addons(desired: &DesiredState) -> ReadResult<Vec<Finding>> {
+    let (addons, workloads) = (desired.seen.addons()?, desired.seen.workloads()?);
+    let mut findings = Vec::from_iter(corefile(desired)?);
+    for (name, addon) in
+        addons.iter().filter(|(_, addon)| !addon.is_active() || !addon.health_issues.is_empty())
+    {
+        let (message, fix) = (addons::state(addon), addons::describe_command(desired, name));
+        findings.push(Finding::warn(name, message, fix).like("not healthy", "add-on"));
+    }
+    for Workload { id, ready, desired, .. } in
+        workloads.values().filter(|it| it.is_system() && it.ready < it.desired)
+    {
+        let message = format!("this {} has {ready} of {desired} pods Ready", id.kind);
+        // Block if a core add-on has no Ready pod: no new node, and no moved pod, can work without it.
+        let finding = if *ready == 0 && id.core_addon().is_some() { Finding::block } else { Finding::warn };
+        findings.push(
+            finding(&id.object, message, id.describe_command()).like("pods not Ready", "system workload"),
+        );
+    }
+    Ok(findings)
+}
+
+/// Finds a Corefile without the `ready` plugin. Current CoreDNS builds probe `/ready`, which only that plugin serves.
+fn corefile(desired: &DesiredState) -> ReadResult<Option<Finding>> {
+    let (name, playbook) = (AddonName::new("coredns"), desired.playbook);
+    let runs_coredns =
+        desired.seen.workloads()?.keys().any(|id| id.core_addon().is_some() && *id.object.name == *name);
+    if !runs_coredns || !*desired.seen.corefile_lacks_ready()? {
+        return Ok(None);
+    }
+    let mut stalls = false;
+    if let Some(addon) = desired.seen.addons()?.get(&name) {
+        stalls = playbook.addon(&name).on_conflict == OnConflict::Preserve
+            && desired.addon_plan(&name, desired.running()?)?.is_ok_and(|plan| plan.target != addon.version);
+    }
+    let finding = if stalls { Finding::block } else { Finding::warn };
+    Ok(Some(finding(
+        "kube-system/coredns",
+        "its Corefile lacks the `ready` plugin, so the pods of a newer CoreDNS would never be Ready",
+        Fix::from("add a line `ready` to the server block: ")
+            + Fix::kubectl("-n kube-system edit configmap coredns"),
+    )))
+}
+
+pub const WORKLOADS: Check = Check::advising("workload-health", workloads)
+    .finds("Pods that already crash or cannot start. The run does not blame itself for them, and moves no more of their workloads' other pods than those can spare")
+    .pass_message("no pod is crashing or stuck Pending");
+
+fn workloads(desired: &DesiredState) -> ReadResult<Vec<Finding>> {
+    let (workloads, pods) = (desired.seen.workloads()?, desired.seen.pods()?);
+    let mut unhealthy: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for pod in pods.ailing().filter(|pod| !pod.ready && pod.trouble.is_some()) {
+        if !pod.workload.as_ref().and_then(|id| workloads.get(id)).is_some_and(Workload::is_system) {
+            unhealthy.entry(pod.owner_or_self()).or_default().push(pod);
+        }
+    }
+    let finding = |(owner, pods): (ObjectRef, Vec<&Pod>)| {
+        let worst = pods.iter().max_by_key(|pod| (pod.is_crashing(), pod.restarts))?;
+        let reasons = all_of(pods.iter().filter_map(|pod| pod.trouble.as_ref()).collect::<BTreeSet<_>>());
+        let detail = match (&worst.unschedulable, worst.restarts) {
+            (Some(why), _) => format!(" ({why})"),
+            (None, 0) => String::new(),
+            (None, restarts) => format!(" (after {})", count(restarts as usize, "restart")),
+        };
+        let message =
+            format!("{} already in {reasons}, such as {}{detail}", count(pods.len(), "pod"), worst.id.name);
+        let (label, look) = if worst.is_crashing() {
+            ("already crashing", worst.logs_command())
+        } else {
+            ("already unable to start", worst.describe_command())
+        };
+        let fix = look
+            + "; the run leaves this to its owner, and waits if a node holds Ready pods that it cannot spare";
+        Some(Finding::warn(owner, message, fix).like(label, "workload"))
+    };
+    Ok(unhealthy.into_iter().filter_map(finding).collect())
+}

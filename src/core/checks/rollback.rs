@@ -1,0 +1,102 @@
+//! Would EKS roll the control plane back? Checked first, so that nodes are not rolled back for nothing.
+
+use ekslift_model::ReadResult;
+use ekslift_model::aws::{Support, UpdateTarget};
+use ekslift_model::k8s::{Node, NodeKind};
+use ekslift_model::text::moment;
+use ekslift_model::upgrade::{Finding, Fix, ROLLBACK_WINDOW};
+
+use super::Check;
+use crate::target::DesiredState;
+
+pub const ELIGIBILITY: Check = Check::blocking("rollback-eligibility", eligibility)
+    .finds("A condition of EKS's for a rollback that is not met")
+    .pass_message("EKS's conditions for a rollback are met");
+
+fn eligibility(desired: &DesiredState) -> ReadResult<Vec<Finding>> {
+    let (from, to) = (desired.playbook.from, desired.playbook.to);
+    let cluster = desired.seen.cluster()?;
+    if cluster.version == from {
+        return Ok(vec![Finding::pass(&cluster.name, format!("the control plane is on {from}"))]);
+    }
+    const LESS: &str = "`ekslift rollback` can still return the nodes and add-ons";
+    let block = |message: String, fix: &str| Finding::block(&cluster.name, message, fix);
+    if cluster.version != to {
+        return Ok(vec![block(
+            format!("it is on {}, and EKS goes back one minor only", cluster.version),
+            LESS,
+        )]);
+    }
+
+    let mut findings = Vec::new();
+    let upgrades = desired.seen.updates(&UpdateTarget::Cluster)?.iter();
+    let upgraded_at = upgrades
+        .filter(|update| update.moves_to(&to.to_string()))
+        .filter_map(|update| update.created_at)
+        .max();
+    match upgraded_at.and_then(|start| start.checked_add(ROLLBACK_WINDOW).ok()) {
+        None => findings.push(block(format!("EKS lists no in-place upgrade to {to}"), LESS)),
+        Some(deadline) if desired.now > deadline => {
+            findings.push(block(format!("EKS's 7 days ended on {}", moment(deadline)), LESS));
+        }
+        Some(_) => {}
+    }
+    match desired.seen.offerings()?.get(&from).map(|offering| offering.support) {
+        None | Some(Support::Ended) => findings.push(block(format!("EKS no longer supports {from}"), LESS)),
+        Some(Support::Extended) if !cluster.extended_support => findings.push(Finding::block(
+            &cluster.name,
+            format!("{from} is in extended support, which the cluster's upgrade policy rules out"),
+            Fix::aws(format_args!(
+                "eks update-cluster-config --name {} --upgrade-policy supportType=EXTENDED",
+                cluster.name
+            )),
+        )),
+        Some(_) => {}
+    }
+    // ekslift rolls back Karpenter's nodes and tries the node groups, and EKS rolls back Auto Mode's. Any other
+    // upgraded node would be left newer than the control plane.
+    let stays =
+        |node: &&Node| !node.kind.drifts() && node.kind != NodeKind::ManagedGroup && !desired.lags(node);
+    findings.extend(desired.seen.nodes()?.values().filter(stays).map(|node| too_new(desired, node)));
+    Ok(findings)
+}
+
+/// Finds node groups and add-ons that the rollback's earlier phases have left too new for the old control plane.
+pub const LEFT_AHEAD: Check = Check::blocking(ELIGIBILITY.id, left_ahead);
+
+fn left_ahead(desired: &DesiredState) -> ReadResult<Vec<Finding>> {
+    let (seen, from) = (desired.seen, desired.playbook.from);
+    let is_ahead = |node: &&Node| node.kind == NodeKind::ManagedGroup && !desired.lags(node);
+    let mut findings: Vec<_> =
+        seen.nodes()?.values().filter(is_ahead).map(|node| too_new(desired, node)).collect();
+    for (name, addon) in seen.addons()? {
+        if !seen.catalogue(name)?.supports(&addon.version, from) {
+            let message = format!("{} does not support {from}", addon.version);
+            findings.push(Finding::block(name, message, "move it to a version for both minors"));
+        }
+    }
+    Ok(findings)
+}
+
+fn too_new(desired: &DesiredState, node: &Node) -> Finding {
+    let fix = match node.kind {
+        NodeKind::Fargate => "scale its workload to zero until the control plane is back".into(),
+        _ => format!("return it to {}, or remove it", desired.playbook.from),
+    };
+    let message = format!(
+        "this {} node is on {}, and would be newer than the control plane",
+        node.kind, desired.playbook.to
+    );
+    Finding::block(&node.name, message, fix)
+}
+
+pub const INSIGHTS: Check = Check::advising("rollback-insights", insights)
+    .finds("A rollback insight that does not pass")
+    .pass_message("EKS's rollback insights pass");
+
+/// Only warns: the rollback itself fixes the usual causes, and EKS checks again when it is asked to roll back.
+fn insights(desired: &DesiredState) -> ReadResult<Vec<Finding>> {
+    let fix = "the rollback returns Karpenter's nodes and the add-ons first; mend any other cause yourself";
+    let insights = desired.seen.rollback_insights()?.iter();
+    Ok(insights.map(|insight| Finding::warn(&insight.name, &insight.reason, fix)).collect())
+}

@@ -1,0 +1,20 @@
+//! What a run's journal and its ConfigMap store.
+//!
+//! These types are a stored format: add a field with a default, or a variant, but never rename or reshape one.
+//! [`Run`](crate::machine::Run) and its parts are folded from them, are never stored, and can change freely.
+
+mod delegation;
+mod event;
+mod playbook;
+mod stop;
+mod summary;
+mod values;
+
+pub use self::delegation::DelegationEvent;
+pub use self::event::{Event, Record};
+pub use self::stop::{Reason, Stop};
+pub use self::summary::{Opening, Summary};
+pub use self::values::{
+    Approval, Evidence, HaltRequest, Limits, Outcome, RollbackRequest, Timer, Unsettled, UpdateIntent,
+    UpdateProgress, Wave, WaveResult,
+};

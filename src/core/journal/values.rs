@@ -1,0 +1,186 @@
+//! The values that the journal's events carry.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ekslift_model::k8s::WorkloadRef;
+use ekslift_model::upgrade::{Blocker, EksChange, Phase, Scope};
+use ekslift_model::{
+    Digest, NodeClaimName, NodeClassName, NodeName, NodePoolName, QuickSet, RequestToken, RunId, UpdateId,
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// An EKS update that the run has decided on, and that has not ended yet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UpdateIntent {
+    pub change: EksChange,
+    pub at: Timestamp,
+    pub progress: UpdateProgress,
+}
+
+impl UpdateIntent {
+    pub fn is_accepted(&self) -> bool {
+        matches!(self.progress, UpdateProgress::Accepted(_))
+    }
+}
+
+/// Whether EKS is known to have accepted an intended update.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum UpdateProgress {
+    /// The request may or may not have reached EKS.
+    Intended {
+        token: RequestToken,
+        earlier: Vec<UpdateId>,
+        delay: Option<Blocker>,
+    },
+    Accepted(UpdateId),
+}
+
+/// An EKS update that has ended, but whose effect on the cluster has yet to be checked.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unsettled {
+    pub change: EksChange,
+    pub succeeded: bool,
+}
+
+/// Where one command was told to pause: `--until` and `--max-duration`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    pub until: Option<Phase>,
+    pub not_after: Option<Timestamp>,
+}
+
+/// A step that needs the operator's approval.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Approval {
+    Phase(Phase),
+    /// Going on after this class's canary.
+    Canary(NodeClassName),
+    Fargate,
+    /// Applying the saved Terraform plan for this object.
+    Plan(String),
+}
+
+impl Approval {
+    pub fn needed(&self) -> String {
+        match self {
+            Self::Phase(_) => "this phase needs approval".into(),
+            other => format!("{other} needs approval"),
+        }
+    }
+}
+
+impl std::fmt::Display for Approval {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Phase(phase) => write!(f, "{phase}"),
+            Self::Canary(class) => write!(f, "going on after the canary of {class}"),
+            Self::Plan(subject) => write!(f, "Terraform's plan for {subject}"),
+            Self::Fargate => write!(f, "restarting the workloads on Fargate"),
+        }
+    }
+}
+
+/// A reference to one stored evidence file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Evidence {
+    pub name: String,
+    pub digest: Digest,
+    pub bytes: usize,
+}
+
+/// A batch of nodes from one NodePool that are released together for Karpenter to replace.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wave {
+    pub number: usize,
+    pub pool: NodePoolName,
+    /// The pool's outdated nodes when its first wave was chosen.
+    pub pool_size: usize,
+    pub canary: Option<NodeClassName>,
+    /// Keyed by NodeClaim, because EC2 reuses addresses and with them node names.
+    pub nodes: BTreeMap<NodeClaimName, NodeName>,
+    /// The workloads with Ready pods on the wave's nodes.
+    pub workloads: BTreeSet<WorkloadRef>,
+    pub released_at: Timestamp,
+    /// How many rounds of replacement the NodePool's disruption budget splits the wave into.
+    pub rounds: u32,
+    /// Pods still to move, plus the stages that each node has yet to pass. A fall is progress.
+    pub work_left: usize,
+}
+
+impl Wave {
+    /// The wave's NodeClaims, as a set for fast lookup.
+    pub fn claims(&self) -> QuickSet<&NodeClaimName> {
+        self.nodes.keys().collect()
+    }
+}
+
+/// The scope and options of a rollback.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RollbackRequest {
+    pub scope: Scope,
+    /// Started by `on_failure`.
+    pub automatic: bool,
+    /// Whether unready pods may be deleted. `None` until the operator has been asked.
+    pub delete_unready: Option<bool>,
+}
+
+impl RollbackRequest {
+    pub fn automatic() -> Self {
+        Self { scope: Scope::Addons, automatic: true, delete_unready: None }
+    }
+}
+
+/// A person's request to halt, on its way to the runner.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HaltRequest {
+    pub run: RunId,
+    pub by: String,
+    pub reason: String,
+}
+
+/// A named timer for one kind of wait. Starts and stops are journaled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(strum::Display, strum::IntoStaticStr)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Timer {
+    /// The cluster cannot be read.
+    Read,
+    /// EKS is working on an update, or will not start it yet.
+    Update,
+    /// The present wait has seen no progress.
+    Stall,
+    Settle,
+    Steer,
+    Soak,
+    /// A gate that has neither passed nor failed delays the next step.
+    Gates,
+    /// A NodePool's disruption budget is closed until a known time.
+    Window,
+}
+
+/// How a wave ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(strum::Display, strum::IntoStaticStr)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum WaveResult {
+    Passed,
+    /// After the canary, no new node runs any workload, so the new AMI is still untested.
+    NothingLaunched,
+    NothingMoved,
+}
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(strum::Display, strum::IntoStaticStr)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Outcome {
+    Done,
+    RolledBack,
+    Aborted,
+}

@@ -1,0 +1,118 @@
+//! Upgrades across several minor versions: which hop comes next, and what links one hop's run to the next.
+
+use std::time::Duration;
+
+use ekslift_model::aws::Identity;
+use ekslift_model::k8s::Node;
+use ekslift_model::upgrade::{Journey, Phase, Recorded};
+use ekslift_model::{Minor, Observation, ReadResult, RunId, optional};
+use ekslift_playbook::{HopPlaybook, Playbook};
+use jiff::Timestamp;
+
+use super::Run;
+use crate::journal::{Outcome, Summary};
+
+/// The playbook, narrowed to the first hop that the cluster has not finished. If no hop fits the cluster's version,
+/// this returns the nearest, which the `target-version` check then blocks.
+pub fn hop_to_take(playbook: &Playbook, last: Option<&Run>, seen: &Observation) -> ReadResult<HopPlaybook> {
+    if playbook.from.is_some() && playbook.whole_upgrade().hops() <= 1 {
+        return Ok(playbook.hop_to(playbook.to));
+    }
+    let Some(cluster) = optional(seen.cluster())? else {
+        return Ok(playbook.first_hop());
+    };
+    let running = cluster.version;
+    let last = last.filter(|run| run.identity.difference(&cluster.identity).is_none());
+    let start = playbook.from.unwrap_or_else(|| {
+        let begun = last.and_then(|run| run.playbook.journey).filter(|journey| journey.to == playbook.to);
+        let earliest = Minor::new(playbook.to.number().saturating_sub(Journey::MOST_HOPS));
+        begun.map_or(running, |journey| journey.from.min(running)).max(earliest).min(playbook.to.previous())
+    });
+    let is_unfinished = start < running
+        && running < playbook.to
+        && match last {
+            Some(run) if run.playbook.from == running => false,
+            Some(run) if run.playbook.to == running => run.lifecycle.outcome() != Some(Outcome::Done),
+            _ => optional(seen.nodes())?
+                .is_some_and(|nodes| nodes.values().any(|it| is_left(playbook, it, running))),
+        };
+    let to = if is_unfinished { running } else { running.max(start).next().min(playbook.to) };
+    Ok(playbook.hop(start, to))
+}
+
+/// Whether the hop to `running` would still replace this node.
+fn is_left(playbook: &Playbook, node: &Node, running: Minor) -> bool {
+    let is_skipped = playbook.nodes.skip.as_ref().is_some_and(|skip| skip.matches(&node.labels));
+    node.kind.owners_task().is_none() && !is_skipped && node.minor.is_some_and(|minor| minor < running)
+}
+
+impl Summary {
+    /// The summary of a run that has done nothing yet.
+    pub fn new(id: RunId, identity: Identity, playbook: &HopPlaybook, started_at: Timestamp) -> Self {
+        Self {
+            id,
+            identity,
+            from: playbook.from,
+            to: playbook.to,
+            started_at,
+            recorded: Recorded::default(),
+            phase: Some(Phase::Preflight),
+            begun: Default::default(),
+            update: None,
+            unsettled: None,
+            fenced_since: None,
+            rollback: None,
+            outcome: None,
+            stop: None,
+            journey: playbook.journey,
+            follows: None,
+            previous: None,
+        }
+    }
+
+    pub fn whole_upgrade(&self) -> Journey {
+        self.journey.unwrap_or(Journey { from: self.from, to: self.to })
+    }
+
+    /// A playbook as it was written, narrowed to this run's hop.
+    pub fn narrow(&self, playbook: &Playbook) -> HopPlaybook {
+        playbook.hop(self.whole_upgrade().from, self.to)
+    }
+}
+
+impl Run {
+    /// Whether this hop is done, and another follows.
+    pub fn leads_on(&self) -> bool {
+        self.lifecycle.outcome() == Some(Outcome::Done) && self.playbook.has_next_hop()
+    }
+
+    /// Whether this run rolls back `earlier`. Once the next hop has opened, that takes a new run.
+    pub fn undoes(&self, earlier: &Self) -> bool {
+        self.lifecycle.rollback().is_some() && self.is_upgrade_of(&earlier.identity, earlier.playbook.to)
+    }
+
+    /// Whether the cluster has this run's Lease and ConfigMap. They pass from hop to hop with no gap, so that a halt
+    /// always finds a run, and nobody else can start one.
+    pub fn holds_cluster(&self) -> bool {
+        self.writes.has_touched() || self.follows.is_some()
+    }
+
+    /// Whether a halt request for run `id` applies. A request for the previous hop may arrive after that closed.
+    pub fn answers_to(&self, id: &RunId) -> bool {
+        self.id == *id || self.follows.as_ref() == Some(id)
+    }
+
+    /// The minor version that the cluster can no longer roll back to once this hop changes anything.
+    pub fn ends_way_back_to(&self) -> Option<Minor> {
+        let from = self.playbook.from;
+        (!self.writes.has_touched() && self.playbook.whole_upgrade().from < from).then_some(from.previous())
+    }
+
+    /// The planned time of the later hops, including their bakes.
+    pub fn time_of_later_hops(&self) -> Duration {
+        let hops = Journey { from: self.playbook.to, to: self.playbook.whole_upgrade().to }.hops();
+        let bakes = self.playbook.bake.saturating_mul(hops.into());
+        let is_ahead = hops > 0 && self.lifecycle.rollback().is_none();
+        if is_ahead { self.planning.later_hops().saturating_add(bakes) } else { Duration::ZERO }
+    }
+}

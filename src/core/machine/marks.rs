@@ -1,0 +1,113 @@
+//! Reconciles each node's marks (the fence, the steering taint and the cordon) with the run's state.
+//!
+//! A new node, or a mark that someone removes, therefore needs no special handling.
+
+use ekslift_model::k8s::{KarpenterNodes, Marks, Node, NodeKind};
+use ekslift_model::upgrade::{Edit, Marking, Phase};
+use ekslift_model::{NodeName, NodePoolName, QuickSet, ReadResult, all_read, optional};
+
+use super::context::Context;
+use super::phases::drift;
+use super::{Decision, surge};
+use crate::journal::{Timer, Wave};
+use crate::plan::waves;
+
+pub fn reconcile(cx: &Context) -> ReadResult<Option<Decision>> {
+    let run = cx.run;
+    if !run.fence.may_have_marks() {
+        return Ok(None);
+    }
+    let Exceptions { released, steered, cordoned } = exceptions(cx)?;
+    let mut markings = Vec::new();
+    for node in cx.seen.nodes()?.values() {
+        let to = match run.fence_wanted() {
+            None => Marks { fence: stays_fenced(cx, node), ..Marks::default() },
+            Some(_) if node.deleting || !node.kind.drifts() => continue,
+            Some(_) => Marks {
+                // Fence new nodes too: if `@latest` moved with no runner alive, they would drift to an untested AMI.
+                fence: !node.protected && !released.contains(&node.name),
+                taint: steered.contains(&node.name),
+                cordon: !node.unschedulable
+                    && (cordoned.contains(&node.name)
+                        || (run.rotation.is_cordoning() && run.is_rolling_back() && is_new(cx, node))),
+            },
+        };
+        if to != node.marks || node.marks_broken {
+            markings.push(Marking { node: node.name.clone(), from: node.marks, to });
+        }
+    }
+    // Add fences first and remove them last, so that the steering taints are in place before any pod moves.
+    let turn = |marking: &Marking| i8::from(marking.from.fence) - i8::from(marking.to.fence);
+    let Some(first) = markings.iter().map(turn).min() else { return Ok(None) };
+    markings.retain(|marking| turn(marking) == first);
+    Ok(Some(cx.edit(Edit::Mark(markings))))
+}
+
+/// A skipped node keeps its fence, or it would drift as soon as the run closed, with no canary or gate.
+fn stays_fenced(cx: &Context, node: &Node) -> bool {
+    let (run, desired) = (cx.run, cx.desired());
+    let is_upgraded = run.recorded.upgraded_at.is_some() || run.progress.is_done(Phase::ControlPlane);
+    let is_left_out = node.kind.drifts() && desired.skips(node) && desired.lags(node);
+    run.lifecycle.outcome().is_some()
+        && !run.is_rolling_back()
+        && is_upgraded
+        && is_left_out
+        && !node.protected
+        && !node.deleting
+}
+
+/// Whether a rollback has to replace this node. Auto Mode nodes have no AMI to pin, and go back only with the control
+/// plane.
+pub fn is_new(cx: &Context, node: &Node) -> bool {
+    node.kind == NodeKind::Karpenter && !cx.desired().lags(node)
+}
+
+#[derive(Default)]
+struct Exceptions<'a> {
+    released: QuickSet<&'a NodeName>,
+    steered: QuickSet<&'a NodeName>,
+    cordoned: QuickSet<&'a NodeName>,
+}
+
+/// The nodes to release, steer pods away from, or cordon. A stopping run has none, and reads nothing here.
+fn exceptions<'a>(cx: &Context<'a>) -> ReadResult<Exceptions<'a>> {
+    let (rotation, mut exceptions) = (&cx.run.rotation, Exceptions::default());
+    if !cx.run.fence.is_up() || !(rotation.is_wave_open() || rotation.is_steering()) {
+        return Ok(exceptions);
+    }
+    // Ask for everything that the wave needs at once, since each separate read restarts the decision.
+    let seen = cx.seen;
+    let wanted = [seen.pools().map(drop), seen.classes().map(drop), seen.workloads().map(drop)];
+    all_read(wanted.into_iter().chain([seen.failed_launches().map(drop)]).map(optional))?;
+    let karpenter_nodes = KarpenterNodes::of(seen)?;
+    let wave = if rotation.is_wave_open() { rotation.wave() } else { None };
+    let claims = wave.map(Wave::claims).unwrap_or_default();
+    let in_wave: Vec<_> =
+        karpenter_nodes.members.iter().filter(|member| claims.contains(&member.claim.name)).collect();
+    let surging = in_wave
+        .iter()
+        .try_fold(false, |surging, member| Ok(surging || !surge::pending(cx, member)?.is_empty()))?;
+    for member in in_wave {
+        if member.in_flight() || !(surging || waves::would_be_forced(&karpenter_nodes, member, cx.now)) {
+            exceptions.released.insert(&member.node.name);
+        }
+        // Keep the node cordoned until it goes, so that no other lone replica is restarted onto it.
+        if surging || member.node.marks.cordon {
+            exceptions.cordoned.insert(&member.node.name);
+        }
+    }
+    // Do not steer while a budget is closed: over hours, every new pod would crowd onto the few new nodes.
+    let steering = rotation.is_steering() && !cx.run.timers.is_running(Timer::Window);
+    for member in karpenter_nodes.members.iter().filter(|member| steering && drift::is_outdated(cx, member)) {
+        if is_steerable(cx, &member.claim.pool)? {
+            exceptions.steered.insert(&member.node.name);
+        }
+    }
+    Ok(exceptions)
+}
+
+/// Whether to use the steering taint. A static NodePool replaces one for one, so there the taint only hinders.
+pub fn is_steerable(cx: &Context, pool: &NodePoolName) -> ReadResult<bool> {
+    let lifted = cx.run.rotation.pools().get(pool).is_some_and(|pool| pool.unsteered);
+    Ok(!lifted && cx.seen.pools()?.get(pool).is_some_and(|pool| !pool.is_static))
+}

@@ -1,0 +1,174 @@
+//! Rolls back the AMIs, the add-ons and the control plane. No gate delays any of them.
+
+pub mod nodes;
+
+use ekslift_model::k8s::{Ec2NodeClass, NodeKind};
+use ekslift_model::text::some_of;
+use ekslift_model::upgrade::{Blocker, Cause, EksChange, Finding, Phase, Scope};
+use ekslift_model::{ApiErrorKind, Minor, NodeName, ReadError, ReadResult};
+
+use super::context::{Context, first};
+use super::phases::{addons, control_plane, groups, preflight};
+use super::{Decision, explain, update};
+use crate::journal::{Approval, Event, Reason, Stop, Timer, UpdateIntent};
+use crate::plan::Pin;
+use crate::{checks, plan};
+
+pub fn images(cx: &Context) -> ReadResult<Decision> {
+    let (desired, playbook) = (cx.desired(), &cx.run.playbook);
+    // Only a control-plane update decides whether to pin. Any other open update is awaited after the nodes.
+    if matches!(cx.run.writes.update(), Some(UpdateIntent { change: EksChange::ControlPlane { .. }, .. })) {
+        first!(see_out_upgrade(cx)?);
+    }
+    let upgraded = cx.run.recorded.upgraded_at.is_some() || cx.seen.cluster()?.version >= playbook.to;
+    if !upgraded {
+        return release_held_amis(cx);
+    }
+    first!(cx.raise_fence());
+
+    let (mut for_owners, mut unresolved) = (Vec::new(), Vec::new());
+    for class in cx.seen.classes_in_use()? {
+        let blocker = |message: String| Blocker::new(Cause::ClassImages, &class.name, message);
+        let is_dormant = cx.run.recorded.old_images.get(&class.name).is_some_and(|old| old.is_dormant(class));
+        match plan::pin_needed(&desired, class, playbook.to) {
+            Some(Pin::Ours(selector)) => return Ok(cx.select_amis(class, selector)),
+            Some(Pin::Owners(owner, selector)) => {
+                let family = selector.family.as_deref().unwrap_or("its present family");
+                let fix = format!(
+                    "in {owner}, set amiSelectorTerms to the ids {selector}, and amiFamily to {family}"
+                );
+                for_owners.push(blocker(format!("{owner} owns it, and would undo a pin made here")).fix(fix));
+            }
+            Some(Pin::Unpinnable(why)) => {
+                let fix =
+                    format!("make it select only images for {}, splitting it if need be", playbook.from);
+                for_owners.push(blocker(format!("it cannot be pinned back: {why}")).fix(fix));
+            }
+            None if !class.resolved && !is_dormant => unresolved.push(class),
+            None => {}
+        }
+    }
+    if !for_owners.is_empty() {
+        return cx.hold_long("you to pin the old images", for_owners);
+    }
+    if !unresolved.is_empty() {
+        first!(revive_karpenter(cx)?);
+        return await_pins(cx, &unresolved);
+    }
+    Ok(cx.checkpoint())
+}
+
+/// Waits for classes whose status lags behind their selector.
+pub fn await_pins(cx: &Context, classes: &[&Ec2NodeClass]) -> ReadResult<Decision> {
+    let mut blockers = explain::karpenter_down(cx)?;
+    blockers.extend(classes.iter().map(|class| {
+        let message = format!("its status does not show {} yet", class.selector);
+        Blocker::new(Cause::ClassImages, &class.name, message)
+    }));
+    cx.hold("Karpenter to take up the pin", blockers, Reason::Stalled)
+}
+
+/// The old Auto Mode nodes that only the fence keeps from upgrading, since they have no AMI to pin.
+pub fn exposed_auto_nodes<'a>(cx: &Context<'a>) -> ReadResult<Vec<&'a NodeName>> {
+    if !cx.run.fence.is_up() {
+        return Ok(Vec::new());
+    }
+    let old =
+        cx.seen.nodes()?.values().filter(|node| node.kind == NodeKind::AutoMode && cx.desired().lags(node));
+    let old: Vec<_> = old.map(|node| &node.name).collect();
+    Ok(if old.is_empty() || cx.seen.cluster()?.version < cx.run.playbook.to { Vec::new() } else { old })
+}
+
+/// Halts instead of closing the run, since closing would lift the fence from the old Auto Mode nodes.
+pub fn keep_auto_nodes(cx: &Context) -> ReadResult<Option<Stop>> {
+    let exposed = exposed_auto_nodes(cx)?;
+    let blocker = Blocker::new(
+        Cause::ClassImages,
+        some_of(&exposed),
+        "once the run closes, Auto Mode replaces these with the new version",
+    )
+    .fix("`ekslift rollback --scope control-plane` prevents that, and `ekslift abort` allows it");
+    let stop = Stop::new(Reason::Stalled, "the rest is back, but Auto Mode's nodes cannot be pinned");
+    Ok((!exposed.is_empty()).then(|| stop.because(vec![blocker])))
+}
+
+/// The control plane was not upgraded, so this restores the aliases that `hold_images` pinned.
+fn release_held_amis(cx: &Context) -> ReadResult<Decision> {
+    let was_held = |it: &&Ec2NodeClass| {
+        cx.run.playbook.nodes.hold_images == Some(true) || cx.run.recorded.held_classes.contains(&it.name)
+    };
+    for class in cx.seen.classes_in_use()?.into_iter().filter(was_held) {
+        let held = cx
+            .run
+            .recorded
+            .old_images
+            .get(&class.name)
+            .filter(|old| old.is_pinned(class) && old.selector != class.selector);
+        first!(held.map(|old| cx.select_amis(class, old.selector.clone())));
+    }
+    Ok(cx.checkpoint())
+}
+
+/// Rolls the managed node groups back first if Karpenter is down, since it usually runs on one of them.
+pub fn revive_karpenter(cx: &Context) -> ReadResult<Option<Decision>> {
+    if cx.run.rollback_scope() == Some(Scope::Images) || explain::karpenter_down(cx)?.is_empty() {
+        return Ok(None);
+    }
+    groups::step_back(cx)
+}
+
+/// EKS cannot call an update off, so one that the upgrade started has to end first.
+pub fn see_out_upgrade(cx: &Context) -> ReadResult<Option<Decision>> {
+    first!(update::follow(cx)?);
+    let Some(intent) = cx.run.writes.update().filter(|intent| cx.run.writes.is_from_upgrade(intent)) else {
+        return Ok(None);
+    };
+    // A request whose reply was lost takes a moment to show in EKS's list.
+    let young = !cx.is_past(intent.at, cx.timing().settle);
+    let waiting =
+        cx.wait(Timer::Settle, cx.timing().settle, "EKS to show whether it took the last update", &[]);
+    Ok(if young && waiting.is_some() { waiting } else { Some(Event::UpdateDropped.into()) })
+}
+
+pub fn addons(cx: &Context) -> ReadResult<Decision> {
+    first!(update::follow(cx)?);
+    let running =
+        if cx.run.recorded.upgraded_at.is_some() { cx.run.playbook.to } else { cx.seen.cluster()?.version };
+    Ok(addon_step(cx, running)?.unwrap_or(cx.checkpoint()))
+}
+
+fn addon_step(cx: &Context, running: Minor) -> ReadResult<Option<Decision>> {
+    first!(addons::settle(cx)?);
+    for (name, addon) in cx.seen.addons()? {
+        if let Some(version) = plan::addon_steps_back(&cx.desired(), name, &addon.version, running)?.first() {
+            first!(cx.expect_version(running)?);
+            return update::start(cx, addons::change(cx, name, addon, version)).map(Some);
+        }
+    }
+    Ok(None)
+}
+
+pub fn control_plane(cx: &Context) -> ReadResult<Decision> {
+    let (from, to) = (cx.run.playbook.from, cx.run.playbook.to);
+    first!(update::follow(cx)?);
+    if control_plane::has_moved(cx, from)? {
+        first!(control_plane::settle(cx, from)?);
+        // An add-on held on a version that supports both minors can only now return to its original version.
+        return Ok(addon_step(cx, from)?.unwrap_or(cx.checkpoint()));
+    }
+
+    let change = EksChange::ControlPlane { from: to, to: from };
+    first!(update::look(cx, &change)?);
+    let findings =
+        checks::run(&[checks::CONTROL_PLANE_ROLLBACK, &[checks::LEFT_AHEAD]].concat(), &cx.desired())?;
+    if let Some(failure) = cx.seen.failures().find(|failure| failure.kind != ApiErrorKind::Denied) {
+        return Err(ReadError::Failed(failure.clone()));
+    }
+    if findings.iter().any(Finding::blocks_run) {
+        return Ok(preflight::blocked(&findings));
+    }
+    first!(cx.may_begin(Approval::Phase(Phase::RollbackControlPlane)));
+    // EKS drifts Auto Mode's nodes back first, and refuses while any is fenced.
+    first!(cx.run.fence.since().map(|_| Event::FenceLifted));
+    update::start(cx, change)
+}

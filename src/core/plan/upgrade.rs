@@ -1,0 +1,279 @@
+//! The steps of an upgrade.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ekslift_model::aws::AmiSelector;
+use ekslift_model::k8s::{KarpenterNode, KarpenterNodes, Pdb};
+use ekslift_model::text::{all_of, count, some_of, span};
+use ekslift_model::upgrade::{Finding, Phase};
+use ekslift_model::{Minor, NodeClassName, ReadError, ReadResult};
+use ekslift_playbook::OnConflict;
+
+use super::allowance::EvictionAllowance;
+use super::{Action, Plan, Step, estimate, fit, waves};
+use crate::checks;
+use crate::target::DesiredState;
+
+/// Plans every hop that is left.
+pub fn upgrade(desired: &DesiredState) -> ReadResult<Plan> {
+    let findings = checks::review(checks::PREFLIGHT, desired)?;
+    let of_hop = |hop: &DesiredState| {
+        let steps =
+            steps(hop)?.into_iter().map(|step| in_hop(step, hop, hop.playbook.to > desired.playbook.to));
+        let steps: Vec<_> = steps.collect();
+        let parts = steps.iter().map(|step| estimate::parts(hop, step)).collect::<ReadResult<Vec<_>>>()?;
+        Ok((estimate::phases(&steps, &parts), steps, parts))
+    };
+    match checks::each_hop(desired, of_hop) {
+        Ok(hops) => {
+            let (mut plan, mut parts) = (Plan { findings, ..Plan::default() }, Vec::new());
+            for (estimates, steps, of_steps) in hops {
+                plan.estimates.extend(estimates);
+                plan.steps.extend(steps);
+                parts.extend(of_steps);
+            }
+            plan.findings.extend(fit::findings(desired, &plan.steps, &parts));
+            plan.findings.sort_by_key(|finding| finding.status);
+            Ok(plan)
+        }
+        // The findings already say what could not be read.
+        Err(ReadError::Failed(_)) if findings.iter().any(Finding::blocks_run) => {
+            Ok(Plan { findings, ..Plan::default() })
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// Whether this hop has anything left to change.
+pub fn has_steps(desired: &DesiredState) -> ReadResult<bool> {
+    Ok(desired.seen.cluster()?.version != desired.playbook.to || !steps(desired)?.is_empty())
+}
+
+fn in_hop(mut step: Step, hop: &DesiredState, is_later: bool) -> Step {
+    let moves_workload = matches!(step.action, Action::RestartWorkload | Action::InterruptWorkload);
+    // On a later hop the workload's node has yet to be launched, so it has no name.
+    if is_later && moves_workload && step.phase == Phase::KarpenterDrift {
+        step.from = "one node".into();
+    }
+    Step { hop: Some(hop.playbook.to), ..step }.driven_by(hop.playbook)
+}
+
+fn steps(desired: &DesiredState) -> ReadResult<Vec<Step>> {
+    let (from, to) = (desired.playbook.from, desired.playbook.to);
+    let cluster = desired.seen.cluster()?;
+    if cluster.version != from && cluster.version != to {
+        return Ok(Vec::new());
+    }
+    let mut steps = addon_steps(desired, cluster.version)?;
+    let held = if cluster.version < to { desired.amis_to_hold()? } else { BTreeMap::new() };
+    let node_steps = node_steps(desired, &held)?;
+    steps.extend(group_steps(desired, cluster.version)?);
+
+    let fenced = desired.seen.nodes()?.values().filter(|node| node.kind.drifts());
+    let (protected, fenced): (Vec<_>, Vec<_>) = fenced.partition(|node| node.protected);
+    if !fenced.is_empty() && (cluster.version == from || !node_steps.is_empty()) {
+        let mut note =
+            "until it is lifted nothing scales down; expiry, Spot interruption and scale-up ignore it"
+                .to_owned();
+        let classes = desired.seen.classes_in_use()?.into_iter();
+        let exposed = some_of(
+            classes
+                .filter(|it| it.selector.alias().is_some() && !held.contains_key(&it.name))
+                .map(|it| &it.name),
+        );
+        if !exposed.is_empty() {
+            note += &format!(", and before the canary they launch the untried image of {exposed}");
+        }
+        let skipped = some_of(
+            fenced.iter().filter(|node| desired.skips(node) && desired.lags(node)).map(|node| &node.name),
+        );
+        if !skipped.is_empty() {
+            note += &format!("; `nodes.skip` leaves out {skipped}, where it stays up after the run");
+        }
+        if !protected.is_empty() {
+            let names = some_of(protected.iter().map(|node| &node.name));
+            note += &format!("; someone else protects {names}, which will not move until they stop");
+        }
+        let step =
+            Step::new(Phase::ControlPlane, Action::FenceNodes, count(fenced.len(), "node"), "free", "fenced");
+        steps.push(step.note(note).way_back("`ekslift abort`"));
+    }
+    if cluster.version == from {
+        for class in desired.seen.classes_in_use()?.into_iter().filter(|class| held.contains_key(&class.name))
+        {
+            let step =
+                Step::new(Phase::ControlPlane, Action::UpdateNodeClass, &class.name, &class.selector, HELD);
+            let lifts = if desired.playbook.nodes.hold_images == Some(true) {
+                ", and a pause can lift the fence"
+            } else {
+                ""
+            };
+            steps.push(
+                step.note(format!("so that nothing launches an untried image before the canary{lifts}")),
+            );
+        }
+        let step = Step::new(Phase::ControlPlane, Action::UpdateControlPlane, &cluster.name, from, to);
+        let way_back = "`ekslift rollback --scope control-plane`, within 7 days and if EKS agrees";
+        steps.push(step.note("it cannot be paused or cancelled once it starts").way_back(way_back));
+    }
+    steps.extend(node_steps);
+    steps.sort_by_key(|step| step.phase);
+    Ok(steps)
+}
+
+fn addon_steps(desired: &DesiredState, running: Minor) -> ReadResult<Vec<Step>> {
+    let mut steps = Vec::new();
+    for (name, addon) in desired.seen.addons()? {
+        let Ok(plan) = desired.addon_plan(name, running)? else { continue };
+        let before = plan.route.before.iter().map(|version| (Phase::AddonCompat, version));
+        let after = plan.route.after.iter().map(|version| (Phase::AddonUpdate, version));
+        let mut previous = &addon.version;
+        for (phase, version) in before.chain(after) {
+            let way_back = if desired.seen.catalogue(name)?.supports(previous, desired.playbook.to) {
+                "`ekslift rollback`"
+            } else {
+                "`ekslift rollback`; after the bump, only with the control plane"
+            };
+            let step = Step::new(phase, Action::UpdateAddon, name, previous, version).way_back(way_back);
+            steps.push(match desired.playbook.addon(name).on_conflict {
+                OnConflict::Overwrite => {
+                    step.note("erases edits made to it in the cluster; no rollback restores them")
+                }
+                OnConflict::Preserve => step,
+            });
+            previous = version;
+        }
+    }
+    Ok(steps)
+}
+
+const HELD: &str = "its present images, by id";
+
+fn group_steps(desired: &DesiredState, running: Minor) -> ReadResult<Vec<Step>> {
+    const NOTE: &str = "EKS rolls it, never past a PDB; a roll cannot be stopped";
+    let mut steps = Vec::new();
+    for group in desired.seen.node_groups()? {
+        let Some(mut ami) = group.image.clone() else { continue };
+        if let Some(level) = desired.level_target(group)?
+            && running < desired.playbook.to
+        {
+            steps.push(
+                Step::new(Phase::ControlPlane, Action::UpdateNodeGroup, &group.name, &ami, &level).note(NOTE),
+            );
+            ami = level;
+        }
+        if let (true, Ok(target)) = (desired.group_is_behind(group)?, desired.group_target(group)) {
+            let step = Step::new(Phase::NodeGroups, Action::UpdateNodeGroup, &group.name, ami, target);
+            steps
+                .push(step.note(NOTE).way_back("`ekslift rollback --scope nodes` tries, and EKS may refuse"));
+        }
+    }
+    for workload in desired.fargate_workloads()? {
+        let step = Step::new(
+            Phase::NodeGroups,
+            Action::RestartWorkload,
+            &workload.id.object,
+            desired.playbook.from,
+            desired.playbook.to,
+        );
+        steps.push(
+            step.note("it runs on Fargate, where only a new pod gets the new version").way_back("none"),
+        );
+    }
+    Ok(steps)
+}
+
+/// The workloads that a drain would take down, and those that `nodes.surge` restarts to prevent that.
+fn lone_steps(desired: &DesiredState, old: &[&KarpenterNode]) -> ReadResult<Vec<Step>> {
+    let mut steps = Vec::new();
+    for karpenter_node in old {
+        for workload in desired.lone_on(karpenter_node)? {
+            let step = |action| {
+                Step::new(
+                    Phase::KarpenterDrift,
+                    action,
+                    &workload.id.object,
+                    &karpenter_node.node.name,
+                    "another node",
+                )
+            };
+            steps.push(match workload.cannot_surge {
+                _ if desired.surges(workload) => {
+                    step(Action::RestartWorkload).note("its new pod is Ready before the old one goes")
+                }
+                Some(why) => {
+                    step(Action::InterruptWorkload).note(format!("`nodes.surge` cannot help: {why}"))
+                }
+                None => step(Action::InterruptWorkload).note("`nodes.surge` would move it with no gap"),
+            });
+        }
+    }
+    Ok(steps)
+}
+
+fn node_steps(desired: &DesiredState, held: &BTreeMap<&NodeClassName, AmiSelector>) -> ReadResult<Vec<Step>> {
+    let playbook = desired.playbook;
+    let mut steps = Vec::new();
+    for class in desired.seen.classes_in_use()? {
+        let target = desired.target_selector(class);
+        let held = held.contains_key(&class.name);
+        if held || target != class.selector {
+            let before = if held { HELD.into() } else { class.selector.to_string() };
+            let step = Step::new(Phase::KarpenterDrift, Action::UpdateNodeClass, &class.name, before, target);
+            let step = step.way_back("`ekslift rollback --scope images`");
+            steps.push(match desired.reverting_tool(class) {
+                Some(owner) => {
+                    step.note(format!("{owner} owns this class; make the same change there, or it is undone"))
+                }
+                None => step,
+            });
+        }
+    }
+    let karpenter_nodes = KarpenterNodes::of(desired.seen)?;
+    let old: Vec<_> =
+        karpenter_nodes.members.iter().filter(|karpenter_node| desired.is_due(karpenter_node.node)).collect();
+    let (spare, mut tried) = (EvictionAllowance::of(desired, &karpenter_nodes)?, BTreeSet::new());
+    let mut pools = Vec::from_iter(waves::pool_sizes(&old));
+    pools.sort_by(|one, other| desired.pool_rank(&one.0).cmp(&desired.pool_rank(&other.0)));
+    for (pool, size) in pools {
+        let canary = old.iter().any(|karpenter_node| {
+            karpenter_node.claim.pool == pool && tried.insert(&karpenter_node.claim.class)
+        });
+        let sizes = all_of(waves::sizes(&playbook.nodes.waves, size, canary));
+        let first = if canary { ", the first a canary" } else { "" };
+        let mut note = format!(
+            "{} in waves of {sizes}{first}; each soaks {}",
+            count(size, "node"),
+            span(playbook.nodes.soak)
+        );
+        let of_pool = old.iter().filter(|karpenter_node| karpenter_node.claim.pool == pool);
+        let alone: Vec<_> = of_pool
+            .filter_map(|karpenter_node| {
+                Some((&karpenter_node.node.name, &spare.exceeded_by(karpenter_node)?.id.object))
+            })
+            .collect();
+        if !alone.is_empty() {
+            note += &format!(
+                "; a wave by itself for {}, with more of {} than can go at once without a PDB",
+                some_of(alone.iter().map(|(node, _)| node)),
+                some_of(alone.iter().map(|(_, workload)| workload).collect::<BTreeSet<_>>())
+            );
+        }
+        let is_stuck = |karpenter_node: &&&KarpenterNode| {
+            let is_waived = |pdb: &Pdb| desired.is_waived(checks::BLOCKS_EVICTION.id, &pdb.id.to_string());
+            let mut evicted = karpenter_node.pods().filter(|pod| pod.is_evicted_by_karpenter());
+            evicted.any(|pod| karpenter_nodes.pdbs_over(pod).any(|pdb| pdb.holds(pod) && is_waived(pdb)))
+        };
+        let stuck = old.iter().filter(|karpenter_node| karpenter_node.claim.pool == pool).filter(is_stuck);
+        let stuck = some_of(stuck.map(|karpenter_node| &karpenter_node.node.name));
+        if !stuck.is_empty() {
+            note += &format!(
+                "; a waiver will not move {stuck}: the others go first, then the run halts until the PDB allows it"
+            );
+        }
+        let step = Step::new(Phase::KarpenterDrift, Action::ReplaceNodes, pool, playbook.from, playbook.to);
+        steps.push(step.note(note).way_back("`ekslift rollback --scope nodes`"));
+    }
+    steps.extend(lone_steps(desired, &old)?);
+    Ok(steps)
+}

@@ -1,0 +1,11 @@
+//! The desired state: what the playbook asks for, resolved against the live cluster.
+
+mod desired_state;
+mod saved;
+
+pub use self::desired_state::DesiredState;
+
+/// The id of the check whose waiver frees an object from the saved plan.
+pub const SAVED_PLAN: &str = "saved-plan";
+/// The id of the check whose waiver lets a workload's pods move with no surge.
+pub const WORKLOADS_READY_ID: &str = "workloads-ready";

@@ -1,0 +1,242 @@
+//! AMIs, and how an EC2NodeClass selects them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::all_of;
+use crate::{AmiId, Minor};
+
+/// The CPU architecture of a node or an AMI.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Default, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(strum::Display, strum::IntoStaticStr, strum::EnumIter)]
+#[strum(const_into_str)]
+pub enum Arch {
+    #[default]
+    #[serde(rename = "amd64")]
+    #[strum(serialize = "amd64")]
+    Amd64,
+    #[serde(rename = "arm64")]
+    #[strum(serialize = "arm64")]
+    Arm64,
+}
+
+/// The accelerator that a node has or an AMI is built for: none, NVIDIA or AWS Neuron.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Default, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(strum::Display, strum::IntoStaticStr, strum::EnumIter)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Variant {
+    #[default]
+    Standard,
+    Nvidia,
+    Neuron,
+}
+
+impl Arch {
+    /// Reads both Kubernetes' and EC2's spelling.
+    pub fn parse(text: &str) -> Option<Self> {
+        match text {
+            "amd64" | "x86_64" => Some(Self::Amd64),
+            "arm64" => Some(Self::Arm64),
+            _ => None,
+        }
+    }
+}
+
+/// The hardware that an AMI must suit: a CPU architecture and an accelerator.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Platform {
+    pub arch: Arch,
+    pub variant: Variant,
+}
+
+impl fmt::Display for Platform {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.arch, self.variant)
+    }
+}
+
+/// An Amazon Machine Image, which nodes boot from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ami {
+    pub id: AmiId,
+    pub name: String,
+    pub platform: Platform,
+}
+
+impl Ami {
+    /// The Kubernetes minor in the AMI's name, since no API reports it. A custom AMI's name may have none.
+    pub fn minor(&self) -> Option<Minor> {
+        minor_in(&self.name)
+    }
+
+    /// Whether the AMI is known to lack drivers for `variant`. Only the names of AWS's own AMIs show this, and
+    /// Bottlerocket has no separate AMI for Neuron.
+    pub fn lacks_drivers(&self, variant: Variant) -> bool {
+        let names_variants = self.name.starts_with("amazon-eks-node-")
+            || (self.name.starts_with("bottlerocket-aws-k8s-") && variant == Variant::Nvidia);
+        names_variants && !self.name.contains(variant.into_str())
+    }
+}
+
+fn minor_in(name: &str) -> Option<Minor> {
+    name.split(['-', '_', '/', ' ', '*']).filter(|word| word.starts_with("1.")).find_map(|word| {
+        // A custom AMI's own version, such as 1.2, is not a Kubernetes minor.
+        word.parse().ok().filter(|minor: &Minor| minor.number() >= 20)
+    })
+}
+
+/// An EC2NodeClass's `amiSelectorTerms` and `amiFamily`, kept in full so that they can be restored.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct AmiSelector {
+    pub terms: Vec<SelectorTerm>,
+    pub family: Option<String>,
+}
+
+/// One entry of an EC2NodeClass's `amiSelectorTerms`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SelectorTerm {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alias: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<AmiId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ssm_parameter: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tags: BTreeMap<String, String>,
+}
+
+impl AmiSelector {
+    pub fn alias(&self) -> Option<Alias<'_>> {
+        self.terms.iter().find_map(|term| Alias::parse(term.alias.as_deref()?))
+    }
+
+    /// A `name` term with a wildcard and no minor. Karpenter takes the newest match, whatever its kubelet version.
+    pub fn pattern_for_any_minor(&self) -> Option<&str> {
+        let mut names =
+            self.terms.iter().filter(|term| term.tags.is_empty()).filter_map(|term| term.name.as_deref());
+        names.find(|name| name.contains(['*', '?']) && minor_in(name).is_none())
+    }
+
+    /// The AMI ids, if every term selects by id.
+    pub fn ids(&self) -> Option<Vec<AmiId>> {
+        self.terms.iter().map(|term| term.id.clone()).collect()
+    }
+
+    /// A selector for exactly these AMIs. It keeps the family: Karpenter requires `amiFamily` when there is no
+    /// alias, and a different family would drift every node.
+    pub fn pinned_to(&self, ids: &[AmiId]) -> Self {
+        Self {
+            terms: ids
+                .iter()
+                .map(|id| SelectorTerm { id: Some(id.clone()), ..SelectorTerm::default() })
+                .collect(),
+            family: self.family.clone().or_else(|| Some(self.alias()?.ami_family()?.into())),
+        }
+    }
+
+    /// A selector for this alias. It keeps `amiFamily` only where the CRD allows that family with the alias.
+    pub fn following(&self, alias: &str) -> Self {
+        let implied = Alias::parse(alias).and_then(|alias| alias.ami_family());
+        Self {
+            terms: vec![SelectorTerm { alias: Some(alias.into()), ..SelectorTerm::default() }],
+            family: self
+                .family
+                .clone()
+                .filter(|family| family == "Custom" || Some(family.as_str()) == implied),
+        }
+    }
+}
+
+impl fmt::Display for AmiSelector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&all_of(self.terms.iter().map(|term| {
+            let named = [
+                term.alias.as_deref(),
+                term.id.as_deref(),
+                term.name.as_deref(),
+                term.ssm_parameter.as_deref(),
+            ];
+            let tags = || all_of(term.tags.iter().map(|(key, value)| format!("{key}={value}")));
+            named.into_iter().flatten().next().map_or_else(tags, String::from)
+        })))
+    }
+}
+
+/// The AMI families, as an EC2NodeClass's `amiFamily` spells them. An alias has them in lower case.
+pub const AMI_FAMILIES: [&str; 6] =
+    ["AL2", "AL2023", "Bottlerocket", "Windows2019", "Windows2022", "Windows2025"];
+
+/// A Karpenter AMI alias, `family@release`. The release is pinned or `latest`; the Kubernetes minor always
+/// follows the cluster.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Alias<'a> {
+    pub family: &'a str,
+    pub release: &'a str,
+}
+
+impl<'a> Alias<'a> {
+    fn parse(text: &'a str) -> Option<Self> {
+        text.split_once('@').map(|(family, release)| Self { family, release })
+    }
+
+    fn ami_family(self) -> Option<&'static str> {
+        AMI_FAMILIES.into_iter().find(|family| family.eq_ignore_ascii_case(self.family))
+    }
+
+    /// The SSM parameter that Karpenter reads for this alias. `None` where AWS builds no such AMIs.
+    pub fn parameter(self, minor: Minor, Platform { arch, variant }: Platform) -> Option<String> {
+        let arch = if arch == Arch::Amd64 { "x86_64" } else { "arm64" };
+        match self.family {
+            "al2023" => {
+                let release = match self.release {
+                    "latest" => "recommended".into(),
+                    pinned => format!("amazon-eks-node-al2023-{arch}-{variant}-{minor}-{pinned}"),
+                };
+                Some(format!(
+                    "/aws/service/eks/optimized-ami/{minor}/amazon-linux-2023/{arch}/{variant}/{release}/image_id"
+                ))
+            }
+            "bottlerocket" => {
+                let flavour = if variant == Variant::Nvidia { "-nvidia" } else { "" };
+                let release = self.release.trim_start_matches('v');
+                Some(format!("/aws/service/bottlerocket/aws-k8s-{minor}{flavour}/{arch}/{release}/image_id"))
+            }
+            other => other.strip_prefix("windows").map(|year| {
+                format!(
+                    "/aws/service/ami-windows-latest/Windows_Server-{year}-English-Core-EKS_Optimized-{minor}/image_id"
+                )
+            }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ami_name_gives_its_minor_or_nothing() {
+        let minor = |name: &str| {
+            Ami { id: AmiId::default(), name: name.into(), platform: Platform::default() }.minor()
+        };
+        assert_eq!(minor("amazon-eks-node-al2023-x86_64-standard-1.35-v20260114"), Some(Minor::new(35)));
+        assert_eq!(minor("bottlerocket-aws-k8s-1.33-x86_64-v1.46.0-431fe75a"), Some(Minor::new(33)));
+        assert_eq!(minor("golden-1.2-hardened"), None);
+    }
+
+    #[test]
+    fn a_pin_keeps_the_family_that_the_alias_implied() {
+        let pinned =
+            AmiSelector::default().following("bottlerocket@latest").pinned_to(&[AmiId::new("ami-1")]);
+        assert_eq!(pinned.family.as_deref(), Some("Bottlerocket"));
+        assert_eq!(pinned.following("al2023@latest").family, None);
+    }
+}

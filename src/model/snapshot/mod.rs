@@ -1,0 +1,7 @@
+//! A cluster in one file: enough to check it, plan for it and build its twin, with no credentials.
+
+mod caveats;
+mod format;
+mod recall;
+
+pub use self::format::{Fact, Facts, Kind, LaunchTemplate, PLATFORMS, Pins, Snapshot};

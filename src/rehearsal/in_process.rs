@@ -1,0 +1,96 @@
+//! Joins the real AWS and Kubernetes clients to a simulator in the same process, with no sockets between.
+
+use std::fmt;
+use std::sync::Arc;
+
+use aws_config::retry::RetryConfig;
+use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::SharedCredentialsProvider;
+use aws_smithy_runtime_api::client::http::{
+    HttpConnector, HttpConnectorFuture, SharedHttpConnector, http_client_fn,
+};
+use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
+use aws_smithy_runtime_api::client::result::ConnectorError;
+use aws_smithy_types::body::SdkBody;
+use bytes::Bytes;
+use ekslift_model::clock::Clock;
+use ekslift_runner::Network;
+use ekslift_sim::{Body, Dropped, Sim};
+use http::{Request, Response};
+use tower::BoxError;
+
+type Wire<B> = Arc<dyn Fn(Request<Bytes>) -> Result<Response<B>, Dropped> + Send + Sync>;
+
+/// The in-process functions that answer the AWS and Kubernetes clients' HTTP requests.
+#[derive(Clone)]
+pub struct Wires {
+    pub aws: Wire<Bytes>,
+    pub kubernetes: Wire<Body>,
+}
+
+pub fn wires(sim: &Sim) -> Wires {
+    let (aws, kubernetes) = (sim.clone(), sim.clone());
+    Wires {
+        aws: Arc::new(move |request| aws.aws(request)),
+        kubernetes: Arc::new(move |request| kubernetes.kubernetes(request)),
+    }
+}
+
+/// A runtime whose clock jumps to the next timer whenever every task is waiting.
+pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build()
+}
+
+/// Clients that send their requests to `wires`. They take nothing from the environment, and leave every retry
+/// to the runner.
+pub fn network(wires: Wires, region: &str, clock: Clock) -> Network {
+    let connector = SharedHttpConnector::new(wires.clone());
+    let aws = SdkConfig::builder()
+        .behavior_version(BehaviorVersion::latest())
+        .region(Region::new(region.to_owned()))
+        .credentials_provider(SharedCredentialsProvider::new(Credentials::new(
+            "simulated",
+            "simulated",
+            None,
+            None,
+            "in-process",
+        )))
+        .endpoint_url("http://127.0.0.1")
+        .http_client(http_client_fn(move |_, _| connector.clone()))
+        .retry_config(RetryConfig::disabled())
+        .build();
+    let service = tower::service_fn(move |request: Request<::kube::client::Body>| {
+        let wire = wires.kubernetes.clone();
+        async move {
+            let (head, body) = request.into_parts();
+            Ok::<_, BoxError>(wire(Request::from_parts(head, body.collect_bytes().await?))?)
+        }
+    });
+    Network {
+        aws,
+        kubernetes: Some(::kube::Client::new(service, "default")),
+        web: None,
+        clock,
+        terraform: None,
+        snapshot: None,
+    }
+}
+
+impl HttpConnector for Wires {
+    fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
+        let exchange = || -> Result<HttpResponse, BoxError> {
+            let request = request
+                .try_into_http1x()?
+                .map(|body| Bytes::copy_from_slice(body.bytes().unwrap_or_default()));
+            Ok((self.aws)(request)?.map(SdkBody::from).try_into()?)
+        };
+        HttpConnectorFuture::ready(exchange().map_err(ConnectorError::io))
+    }
+}
+
+impl fmt::Debug for Wires {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Wires")
+    }
+}

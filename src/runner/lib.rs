@@ -1,0 +1,40 @@
+//! The one loop: observe, decide, journal, act.
+
+mod abort_on_drop;
+mod capture;
+mod child;
+mod code;
+mod drive;
+mod entry;
+mod error;
+mod events;
+mod evidence;
+mod find;
+mod frontend;
+mod gate_readings;
+mod gate_sampler;
+mod halts;
+mod hops;
+mod journal;
+mod lease;
+mod local;
+mod notifications;
+mod observer;
+mod pod_changes;
+mod sampling;
+mod sources;
+mod survey;
+mod terraform;
+mod verification;
+mod writes;
+
+pub use self::capture::capture;
+pub use self::entry::{Resume, Session, preview_rollback};
+pub use self::error::Error;
+pub use self::frontend::{Answer, Frontend};
+pub use self::halts::Halts;
+pub use self::journal::{Journal, MemoryJournal};
+pub use self::local::{HaltReply, local_status, replayed_status, request_halt};
+pub use self::notifications::Notifications;
+pub use self::observer::{Network, Observer};
+pub use self::verification::{Verification, verify};

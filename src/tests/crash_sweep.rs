@@ -97,7 +97,7 @@ impl Story {
         };
         let distinct: Vec<_> = (0..points.len()).filter(|index| !repeats(*index)).collect();
         // All of them take longer than the whole first tier may, so only CI plays them all.
-        let stride = if std::env::var_os("EKSLIFT_WHOLE_SWEEP").is_some() { 1 } else { 4 };
+        let stride = if std::env::var_os("EKSLIFT_WHOLE_SWEEP").is_some() { 1 } else { 8 };
         // From the first hop's last checkpoint until the second has the Lease and its plan.
         let is_at_seam = |point: usize| seam.is_some_and(|seam| point.abs_diff(seam) <= 12);
         let is_chosen = |(turn, point): &(usize, &usize)| turn % stride == 0 || is_at_seam(**point);

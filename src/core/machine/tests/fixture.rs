@@ -5,8 +5,7 @@ use std::sync::LazyLock;
 use ekslift_model::aws::{Update, UpdateStatus};
 use ekslift_model::k8s::Marks;
 use ekslift_model::upgrade::{
-    Edit, EksChange, Gate, GateKind, GateState, GateVerdict, Phase, Recorded, Sample, SampleFreshness, Scope,
-    Unit,
+    Edit, EksChange, Gate, GateKind, GateState, GateVerdict, Phase, Sample, SampleFreshness, Scope, Unit,
 };
 use ekslift_model::{
     ApiError, ApiErrorKind, GateName, HolderId, Minor, Query, RequestToken, RunId, UpdateId,
@@ -30,28 +29,12 @@ impl Fixture {
     /// A run that has just started `phase`. A rollback's phases follow an upgrade that got as far as `verify`.
     pub fn at(phase: Phase) -> Self {
         let world = World::new();
-        let summary = Summary {
-            id: RunId::new("run"),
-            identity: world.cluster.identity.clone(),
-            from: FROM,
-            to: TO,
-            started_at: world.scene.now,
-            recorded: Recorded::default(),
-            phase: Some(Phase::Preflight),
-            begun: [].into(),
-            update: None,
-            unsettled: None,
-            fenced_since: None,
-            rollback: None,
-            outcome: None,
-            stop: None,
-            journey: None,
-            follows: None,
-            previous: None,
-        };
+        let playbook = Playbook::minimal(world.cluster.name.clone(), TO).first_hop();
+        let summary =
+            Summary::new(RunId::new("run"), world.cluster.identity.clone(), &playbook, world.scene.now);
         let run = Run::open(&Opening {
             summary,
-            playbook: Playbook::minimal(world.cluster.name.clone(), TO).first_hop(),
+            playbook,
             holder: HolderId::new("holder"),
             limits: Limits::default(),
             by: "ana".into(),
@@ -196,6 +179,14 @@ impl Fixture {
     pub fn roll_back(&mut self, scope: Scope) -> &mut Self {
         let request = RollbackRequest { scope, automatic: false, delete_unready: None };
         self.record(Event::RollbackStarted { request, by: "ana".into() })
+    }
+
+    /// Gives the run a playbook that has these keys too.
+    pub fn configure(&mut self, keys: &str) -> &mut Self {
+        let text = format!("format: 1\ncluster: {{name: demo}}\nto: \"{TO}\"\n{keys}");
+        self.run.playbook =
+            ekslift_playbook::parse("row", text.as_bytes(), &[]).unwrap().playbook.first_hop();
+        self
     }
 
     pub fn run_out_of_time(&mut self) -> &mut Self {

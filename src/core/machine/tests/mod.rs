@@ -11,6 +11,7 @@ mod addon_compat;
 mod addon_update;
 mod bake;
 mod control_plane;
+mod delegation;
 mod karpenter_drift;
 mod node_groups;
 mod preflight;
@@ -19,7 +20,9 @@ mod rollback_control_plane;
 mod rollback_images;
 mod rollback_nodes;
 mod rollback_verify;
+mod schedule;
 mod stopping;
+mod surge;
 mod verify;
 
 use std::panic::catch_unwind;

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use ekslift_model::Query;
 use ekslift_model::aws::AmiSelector;
-use ekslift_model::k8s::{Marks, Pod};
-use ekslift_model::upgrade::{Blocker, Cause, Edit, EksChange, Phase, PodId, Scope};
+use ekslift_model::k8s::{Marks, Pod, WorkloadRef};
+use ekslift_model::upgrade::{Blocker, Cause, Edit, EksChange, OwnedChange, Phase, PodId, Scope};
 
-use crate::journal::{Approval, Event, Reason, Timer, WaveResult};
-use crate::machine::{Decision, Question};
+use crate::journal::{Approval, DelegationEvent, Event, Reason, Timer, WaveResult};
+use crate::machine::{Decision, Question, Task};
 
 pub const UNMARKED: Marks = Marks { fence: false, taint: false, cordon: false };
 pub const FENCED: Marks = Marks { fence: true, ..UNMARKED };
@@ -27,6 +27,14 @@ pub enum Step {
     SetsMarks(Vec<(String, Marks)>),
     Selects(AmiSelector),
     Sends(EksChange),
+    AsksOwner(OwnedChange),
+    EditsCode(OwnedChange),
+    PlansCode,
+    AppliesPlan,
+    /// Gives up a delegated change, and with a reason also stops.
+    Abandons(Option<Reason>),
+    RevertsCode,
+    Restarts(Vec<WorkloadRef>),
     Adopts,
     SeesSuccess,
     Settles,
@@ -85,9 +93,11 @@ impl Step {
             }
             Decision::Close => Self::Closes,
             Decision::Exit => Self::Exits,
-            Decision::Edit(Edit::Restart { .. }) | Decision::Terraform(_) => {
-                panic!("no row has {decision:?}")
-            }
+            Decision::Edit(Edit::Restart { workloads, .. }) => Self::Restarts(workloads.clone()),
+            Decision::Terraform(Task::Edit { change, .. }) => Self::EditsCode(change.clone()),
+            Decision::Terraform(Task::Plan(_) | Task::Check(_)) => Self::PlansCode,
+            Decision::Terraform(Task::Apply { .. }) => Self::AppliesPlan,
+            Decision::Terraform(Task::PutBack) => Self::RevertsCode,
         })
     }
 
@@ -97,6 +107,10 @@ impl Step {
             | Event::TimerStopped { .. }
             | Event::WaveAdvanced { .. }
             | Event::UpdateAdvanced { .. } => return None,
+            Event::Delegation(DelegationEvent::Requested { change, .. }) => Self::AsksOwner(change.clone()),
+            Event::Delegation(DelegationEvent::Abandoned { stop, .. }) => {
+                Self::Abandons(stop.as_ref().map(|stop| stop.reason))
+            }
             Event::Planned { .. } => Self::Plans,
             Event::Recorded { .. } => Self::Remembers,
             Event::Checked { .. } => Self::Rechecks,

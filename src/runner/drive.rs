@@ -3,14 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ekslift_core::journal::{
-    Event, Evidence, HaltRequest, Outcome, Reason, Record, Stop, UpdateIntent, UpdateProgress,
-};
+use ekslift_core::journal::{Event, Evidence, HaltRequest, Outcome, Reason, Record, Stop};
 use ekslift_core::machine;
 use ekslift_core::machine::{Decision, Prompt, Question, Run, Wait};
 use ekslift_core::status::{NodeProgress, Status, Waiting};
 use ekslift_model::upgrade::{Blocker, Cause, Edit, EksChange, Trend};
-use ekslift_model::{ApiError, ApiErrorKind, NodeName, Observation, RequestToken, UpdateId};
+use ekslift_model::{ApiError, ApiErrorKind, NodeName, Observation, UpdateId};
 use futures::future::LocalBoxFuture;
 use jiff::{SignedDuration, Timestamp};
 
@@ -145,17 +143,11 @@ impl<'s, 'a> Runner<'s, 'a> {
         self.follow(record)
     }
 
-    /// Journals the intent to make a write. With `is_open`, an earlier try has done so already.
-    pub(super) fn intend<W: Write>(&mut self, mut write: W, is_open: bool) -> Result<Intent<W>, Error> {
-        if is_open {
-            match Intent::recall(self.session.journal, write) {
-                Ok(intent) => return Ok(intent),
-                Err(unknown) => write = unknown,
-            }
-        }
+    /// Journals the intent to make a write, unless an earlier try has done so.
+    pub(super) fn intend<W: Write>(&mut self, write: W) -> Result<Intent<W>, Error> {
         let now = self.now();
         let (intent, record) = Intent::commit(self.session.journal, &mut self.run, now, write)?;
-        self.follow(record)?;
+        record.map_or(Ok(()), |record| self.follow(record))?;
         Ok(intent)
     }
 
@@ -269,16 +261,7 @@ impl<'s, 'a> Runner<'s, 'a> {
     }
 
     async fn update(&mut self, change: EksChange, earlier: Vec<UpdateId>) -> Result<(), Error> {
-        let open_token =
-            match self.run.writes.update() {
-                Some(UpdateIntent {
-                    change: open, progress: UpdateProgress::Intended { token, .. }, ..
-                }) if *open == change && !token.is_empty() => Some(token.clone()),
-                _ => None,
-            };
-        let is_open = open_token.is_some();
-        let token = open_token.unwrap_or_else(|| RequestToken::new(uuid::Uuid::new_v4().to_string()));
-        let intent = self.intend(UpdateRequest { change: change.clone(), token, earlier }, is_open)?;
+        let intent = self.intend(UpdateRequest::new(&self.run, change.clone(), earlier))?;
         let sent = match self.renew_lease().await? {
             LeaseCheck::Held => self.session.writer.update(&intent).await,
             LeaseCheck::Withdrawn => return Ok(()),
@@ -306,8 +289,7 @@ impl<'s, 'a> Runner<'s, 'a> {
     }
 
     async fn edit(&mut self, edit: Edit) -> Result<(), Error> {
-        let is_open = self.run.writes.edit().is_some_and(|open| open.edit == edit);
-        let intent = self.intend(edit, is_open)?;
+        let intent = self.intend(edit)?;
         let lease_check = self.renew_lease().await?;
         self.seen = Observation::default();
         let made = match lease_check {

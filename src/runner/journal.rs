@@ -23,31 +23,27 @@ pub trait Journal {
 pub(super) trait Write {
     fn to_event(&self) -> Event;
 
-    fn is_intended_by(&self, event: &Event) -> bool {
-        *event == self.to_event()
-    }
+    /// Whether an earlier try has journaled this write, and it has not ended since.
+    fn is_open_in(&self, run: &Run) -> bool;
 }
 
 /// Proof that the intent to make a write is in the journal. Only this module can make one.
 pub(super) struct Intent<W>(W);
 
 impl<W: Write> Intent<W> {
-    /// Journals the intent, and returns the record with the proof.
+    /// Journals the intent unless it is open already, and returns the proof with any new record.
     pub fn commit(
         journal: &mut dyn Journal,
         run: &mut Run,
         at: jiff::Timestamp,
         write: W,
-    ) -> Result<(Self, Record), Error> {
+    ) -> Result<(Self, Option<Record>), Error> {
+        if write.is_open_in(run) {
+            return Ok((Self(write), None));
+        }
         let record = Record { at, event: write.to_event() };
         commit(journal, run, &record)?;
-        Ok((Self(write), record))
-    }
-
-    /// Looks for the intent of a write that is being tried again. The write comes back if it is not found.
-    pub fn recall(journal: &dyn Journal, write: W) -> Result<Self, W> {
-        let has_it = |records: Vec<Record>| records.iter().any(|record| write.is_intended_by(&record.event));
-        if journal.last_run().is_ok_and(has_it) { Ok(Self(write)) } else { Err(write) }
+        Ok((Self(write), Some(record)))
     }
 
     pub fn write(&self) -> &W {
@@ -55,7 +51,8 @@ impl<W: Write> Intent<W> {
     }
 }
 
-/// Folds the record into the run and then appends it, so that an illegal event never reaches the journal.
+/// Folds the record into the run and then appends it, so that an illegal event never reaches the journal. After an
+/// error the run may be ahead of the journal, so the runner must end.
 pub(super) fn commit(journal: &mut dyn Journal, run: &mut Run, record: &Record) -> Result<(), Error> {
     run.apply(record)?;
     Ok(journal.append(&run.id, record)?)

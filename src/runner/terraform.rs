@@ -208,7 +208,7 @@ impl Runner<'_, '_> {
             _ => return self.record(DelegationEvent::start_over(EDITED_MEANWHILE).into()),
         };
         let root = self.with_environment(self.delegated_root()).await;
-        let intent = self.intend(crate::writes::ApplyRequest { earlier }, false)?;
+        let intent = self.intend(crate::writes::ApplyRequest { earlier })?;
         self.clear_observation();
         let clock = self.session.observer.clock().clone();
         let started = match self.renew_lease().await? {

@@ -3,6 +3,7 @@
 use ekslift_adapters::terraform::{Applied, PlanFile, Root};
 use ekslift_adapters::{WriteAccess, kube};
 use ekslift_core::journal::{DelegationEvent, Event, UpdateProgress};
+use ekslift_core::machine::Run;
 use ekslift_model::clock::Clock;
 use ekslift_model::upgrade::{Edit, EksChange, TerraformError};
 use ekslift_model::{ApiError, RequestToken, RunId, UpdateId};
@@ -17,27 +18,39 @@ pub(super) struct UpdateRequest {
     pub earlier: Vec<UpdateId>,
 }
 
+impl UpdateRequest {
+    /// A request that is tried again keeps its token.
+    pub fn new(run: &Run, change: EksChange, earlier: Vec<UpdateId>) -> Self {
+        let fresh = || RequestToken::new(uuid::Uuid::new_v4().to_string());
+        Self { token: open_token(run, &change).cloned().unwrap_or_else(fresh), change, earlier }
+    }
+}
+
+fn open_token<'a>(run: &'a Run, change: &EksChange) -> Option<&'a RequestToken> {
+    match &run.writes.update().filter(|open| open.change == *change)?.progress {
+        UpdateProgress::Intended { token, .. } if !token.is_empty() => Some(token),
+        _ => None,
+    }
+}
+
 impl Write for UpdateRequest {
     fn to_event(&self) -> Event {
         let Self { change, token, earlier } = self;
         Event::UpdateIntended { change: change.clone(), token: token.clone(), earlier: earlier.clone() }
     }
 
-    /// The intent may also have come with the summary of a run that was taken over.
-    fn is_intended_by(&self, event: &Event) -> bool {
-        match event {
-            Event::UpdateIntended { token, .. } => *token == self.token,
-            Event::RunStarted(opening) | Event::TakenOver(opening) => opening.summary.update.iter().any(
-                |open| matches!(&open.progress, UpdateProgress::Intended { token, .. } if *token == self.token),
-            ),
-            _ => false,
-        }
+    fn is_open_in(&self, run: &Run) -> bool {
+        open_token(run, &self.change) == Some(&self.token)
     }
 }
 
 impl Write for Edit {
     fn to_event(&self) -> Event {
         Event::EditIntended { edit: self.clone() }
+    }
+
+    fn is_open_in(&self, run: &Run) -> bool {
+        run.writes.edit().is_some_and(|open| open.edit == *self)
     }
 }
 
@@ -49,6 +62,11 @@ pub(super) struct ApplyRequest {
 impl Write for ApplyRequest {
     fn to_event(&self) -> Event {
         DelegationEvent::ApplyIntended { earlier: self.earlier.clone() }.into()
+    }
+
+    /// A saved plan is applied once.
+    fn is_open_in(&self, _: &Run) -> bool {
+        false
     }
 }
 

@@ -85,16 +85,16 @@ pub async fn run(globals: &Globals, args: Args) -> Outcome {
             starter(&DesiredState { playbook: &hop, versions, recorded, rollback: None, seen, now })
         })
         .await?;
-    let mut text = ekslift_report::starter(&playbook, &starter);
+    let mut yaml = ekslift_report::starter(&playbook, &starter);
     if let Some((dir, relative_dir)) = terraform.zip(relative_dir) {
         let mut discovery =
             ekslift_terraform::discover(&dir, &name, observer.conclude(init_terraform::sought).await?);
         init_terraform::settle(&mut discovery, &dir);
-        text += &ekslift_report::terraform_section(&relative_dir, &discovery);
+        ekslift_report::terraform_section(&mut yaml, &relative_dir, &discovery);
     }
-    create(path, &text)?;
+    create(path, &yaml.text)?;
 
-    let todo = text.lines().filter(|line| line.trim_start().starts_with("# TODO")).count();
+    let todo = yaml.todos;
     let unread: std::collections::BTreeSet<_> =
         starter.unread.iter().map(|it| format!("{it}; {}", it.fix())).collect();
     let document = json!({ "playbook": path.to_string_lossy(), "cluster": name, "from": hop.from, "to": to, "todo": todo, "unread": unread });

@@ -75,8 +75,8 @@ async fn until_it_stops(mut watcher: Watcher<'_>, mut status: Status) -> Result<
 
 struct Watcher<'a> {
     context: &'a Context,
-    /// What was last printed, and when.
-    told: Option<(String, Timestamp)>,
+    /// The status that was last printed, the word that summed it up, and when.
+    told: Option<(Status, &'static str, Timestamp)>,
 }
 
 impl Watcher<'_> {
@@ -86,23 +86,14 @@ impl Watcher<'_> {
             screen::show(status, now, "Ctrl-C stops watching");
         }
         let (style, word) = live::assessment(status, now);
-        let on = status.waiting.as_ref().map(|waiting| format!(": waiting for {}", waiting.on));
-        let doing = format!("{}{}", status.phase, on.as_deref().unwrap_or_default());
         let (format, stall) = (self.context.format, self.context.playbook.timing.stall);
-        let gist = match format {
-            Format::Text => format!("{word} {doing}"),
-            // Leave the timestamps out, so that a heartbeat does not count as a change.
-            Format::Json => format!("{:?}", (word, &doing, &status.blockers, &status.pools, &status.wave)),
-        };
-        if let Some((told, at)) = &self.told {
+        if let Some((told, told_word, at)) = &self.told {
             let is_due = !is_live && now.duration_since(*at) >= ekslift_report::heartbeat(stall);
-            // Print nothing for a runner that is between two waits, unless it has moved to another phase.
-            let is_passing = format == Format::Text && on.is_none() && told.starts_with(&gist);
-            if !is_due && (*told == gist || is_passing) {
+            if !is_due && word == *told_word && !has_changed(told, status, format) {
                 return;
             }
         }
-        let is_first = self.told.replace((gist, now)).is_none();
+        let is_first = self.told.replace((status.clone(), word, now)).is_none();
         if format == Format::Json {
             return output::json_line(status);
         }
@@ -112,7 +103,24 @@ impl Watcher<'_> {
             page.end();
         }
         page.put(DIM, now.strftime("%H:%M:%S  ")).put(style, format_args!("{word:12}"));
-        page.put(PLAIN, doing).line(DIM, if is_live { String::new() } else { live::outlook(status) });
-        output::result(&page);
+        let on = waits_for(status).map(|on| format!(": waiting for {on}")).unwrap_or_default();
+        page.put(PLAIN, format_args!("{}{on}", status.phase));
+        output::result(page.line(DIM, if is_live { String::new() } else { live::outlook(status) }));
     }
+}
+
+fn waits_for(status: &Status) -> Option<&str> {
+    status.waiting.as_ref().map(|waiting| &*waiting.on)
+}
+
+/// Timestamps do not count, so a heartbeat is no change. In text, nor is the moment between two waits.
+fn has_changed(old: &Status, new: &Status, format: Format) -> bool {
+    let has_moved_on = waits_for(old) != waits_for(new);
+    old.phase != new.phase
+        || match format {
+            Format::Text => has_moved_on && new.waiting.is_some(),
+            Format::Json => {
+                has_moved_on || old.blockers != new.blockers || old.pools != new.pools || old.wave != new.wave
+            }
+        }
 }

@@ -10,22 +10,31 @@ use ekslift_model::text::{all_of, count, printable, some_of};
 use ekslift_model::upgrade::Journey;
 use ekslift_playbook::{ClassAmis, Playbook};
 
-/// A buffer of YAML lines. It escapes control characters, so that text from the cluster cannot end a line.
+/// A playbook being written. It escapes control characters, so that text from the cluster cannot end a line.
 #[derive(Default)]
-pub(super) struct Yaml(pub String);
+pub struct Yaml {
+    pub text: String,
+    /// How many values are left for the operator to fill in.
+    pub todos: usize,
+}
 
 impl Yaml {
-    pub fn line(&mut self, text: impl Display) -> &mut Self {
-        self.0 += printable(&text.to_string()).trim_end();
-        self.0.push('\n');
+    pub(super) fn line(&mut self, text: impl Display) -> &mut Self {
+        self.text += printable(&text.to_string()).trim_end();
+        self.text.push('\n');
         self
     }
 
-    pub fn noted(&mut self, setting: impl Display, note: impl Display) -> &mut Self {
+    pub(super) fn todo(&mut self, margin: &str, text: impl Display) -> &mut Self {
+        self.todos += 1;
+        self.line(format_args!("{margin}# TODO {text}"))
+    }
+
+    pub(super) fn noted(&mut self, setting: impl Display, note: impl Display) -> &mut Self {
         self.line(format_args!("{:48} # {note}", setting.to_string()))
     }
 
-    pub fn lines(&mut self, text: &str) -> &mut Self {
+    pub(super) fn lines(&mut self, text: &str) -> &mut Self {
         text.lines().fold(self, Self::line)
     }
 }
@@ -39,7 +48,7 @@ pub(super) fn word(text: impl Display) -> String {
     if is_plain { text } else { serde_json::Value::from(text).to_string() }
 }
 
-pub fn starter(playbook: &Playbook, starter: &StarterPlaybook) -> String {
+pub fn starter(playbook: &Playbook, starter: &StarterPlaybook) -> Yaml {
     let (cluster, Journey { from, to }) = (&playbook.cluster, playbook.whole_upgrade());
     let mut yaml = Yaml::default();
     yaml.line(format_args!(
@@ -63,7 +72,7 @@ pub fn starter(playbook: &Playbook, starter: &StarterPlaybook) -> String {
     nodes(&mut yaml, starter, to);
     gates(&mut yaml, starter);
     yaml.line("").noted("on_failure: halt", "or `rollback`, which never includes the control plane");
-    yaml.0
+    yaml
 }
 
 fn addons(yaml: &mut Yaml, starter: &StarterPlaybook, to: Minor) {
@@ -83,7 +92,7 @@ fn addons(yaml: &mut Yaml, starter: &StarterPlaybook, to: Minor) {
                 format!("  {name}: {{version: {}}}", word(target)),
                 format!("now {}", addon.installed),
             ),
-            Err(why) => yaml.line(format_args!("  # TODO {name}: {why}")),
+            Err(why) => yaml.todo("  ", format_args!("{name}: {why}")),
         };
     }
 }
@@ -107,9 +116,10 @@ fn nodes(yaml: &mut Yaml, starter: &StarterPlaybook, to: Minor) {
     }
     for (name, ami) in &starter.custom_groups {
         let now = ami.as_ref().map(|ami| format!(", from {ami}")).unwrap_or_default();
-        yaml.line(format_args!(
-            "    # TODO {name} boots a custom AMI{now}. Name the version with a {to} image:"
-        ));
+        yaml.todo(
+            "    ",
+            format_args!("{name} boots a custom AMI{now}. Name the version with a {to} image:"),
+        );
         yaml.line(format_args!("    # {}: {{launch_template_version: NUMBER}}", word(name)));
     }
     if !starter.lone_replicas.is_empty() {
@@ -178,7 +188,7 @@ fn class(yaml: &mut Yaml, ClassPin { name, selector, advice }: &ClassPin, to: Mi
             yaml.line(format_args!("    {key}: {{{amis}}}"))
         }
         AmiAdvice::Ask => {
-            yaml.line(format_args!("    # TODO {name} selects {selector}. Name its images for {to}:"));
+            yaml.todo("    ", format_args!("{name} selects {selector}. Name its images for {to}:"));
             yaml.line(format_args!("    # {key}: {{ami_ids: [AMI]}}"))
         }
     };

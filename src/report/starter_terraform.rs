@@ -8,12 +8,11 @@ use strum::IntoEnumIterator;
 
 use crate::starter::{Yaml, word};
 
-/// `dir` is relative to the playbook.
-pub fn terraform_section(dir: &Path, discovery: &Discovery) -> String {
+/// Appends the keys to `yaml`. `dir` is relative to the playbook.
+pub fn terraform_section(yaml: &mut Yaml, dir: &Path, discovery: &Discovery) {
     let of_kind = |kind| discovery.answers.iter().filter(move |(sought, _)| sought.kind() == kind);
     let is_elsewhere =
         |kind| of_kind(kind).next().is_some() && of_kind(kind).all(|(_, answer)| *answer == Answer::Absent);
-    let mut yaml = Yaml::default();
     yaml.line("");
     if ObjectKind::iter().any(is_elsewhere) {
         yaml.lines("driver:\n  default: terraform");
@@ -45,10 +44,9 @@ pub fn terraform_section(dir: &Path, discovery: &Discovery) -> String {
             if kind == ObjectKind::Groups && group.replace(&sought.name) != Some(&sought.name) {
                 yaml.line(format_args!("      {}:", word(&sought.name)));
             }
-            value(&mut yaml, sought, answer);
+            value(yaml, sought, answer);
         }
     }
-    yaml.0
 }
 
 fn value(yaml: &mut Yaml, sought: &WantedValue, answer: &Answer) {
@@ -68,7 +66,7 @@ fn value(yaml: &mut Yaml, sought: &WantedValue, answer: &Answer) {
         Answer::Ask { why, candidates } => (why.as_str(), candidates.as_slice()),
         Answer::Absent => ("this code does not make it", &[][..]),
     };
-    yaml.line(format_args!("{margin}# TODO {sought}: {why}."));
+    yaml.todo(&margin, format_args!("{sought}: {why}."));
     let blank = candidates.is_empty().then(|| "{file: FILE, key: KEY}".into());
     for place in candidates.iter().map(spelled).chain(blank) {
         yaml.line(format_args!("{margin}# {key}: {place}"));

@@ -17,7 +17,7 @@ async fn init(world: &mut World) -> String {
     let cluster = world.playbook.cluster.clone();
     world.playbook = Playbook::minimal(cluster.name.clone(), to);
     world.playbook.cluster = cluster;
-    let text = ekslift_report::starter(&world.playbook, &world.judge(starter).await);
+    let text = ekslift_report::starter(&world.playbook, &world.judge(starter).await).text;
     world.playbook = ekslift_playbook::parse("init", text.as_bytes(), &[])
         .unwrap_or_else(|error| panic!("{error:?}\n{text}"))
         .playbook;

@@ -19,6 +19,16 @@ pub struct Gate {
     pub series: Vec<Series>,
 }
 
+/// How a gate fared over the whole run.
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum GateResult {
+    Failing,
+    Unknown,
+    Recovered,
+    Held,
+}
+
 impl Gate {
     pub fn samples(&self) -> impl DoubleEndedIterator<Item = &Sample> {
         self.series.iter().flat_map(|series| &series.samples)
@@ -42,15 +52,14 @@ impl Gate {
         self.values().max_by(|one, other| badness(one).total_cmp(&badness(other)))
     }
 
-    pub fn result(&self) -> (&'static str, Tone) {
+    pub fn result(&self) -> (GateResult, Tone) {
         let last = self.samples().next_back().map(|sample| sample.verdict);
         match last {
-            Some(GateVerdict::Fail) => {
-                ("failing", if self.spec.observe_only { Tone::Warn } else { Tone::Bad })
-            }
-            Some(GateVerdict::Unknown) | None => ("unknown", Tone::Warn),
-            _ if self.count(GateVerdict::Fail) > 0 => ("recovered", Tone::Warn),
-            _ => ("held", Tone::Good),
+            Some(GateVerdict::Fail) if self.spec.observe_only => (GateResult::Failing, Tone::Warn),
+            Some(GateVerdict::Fail) => (GateResult::Failing, Tone::Bad),
+            Some(GateVerdict::Unknown) | None => (GateResult::Unknown, Tone::Warn),
+            _ if self.count(GateVerdict::Fail) > 0 => (GateResult::Recovered, Tone::Warn),
+            _ => (GateResult::Held, Tone::Good),
         }
     }
 
@@ -102,9 +111,10 @@ pub fn figure(gates: &[Gate], halt: Option<&Stop>) -> Figure {
         return Figure::new("New image", "Failed".into(), "caught on the new nodes".into(), Tone::Bad);
     }
     let with = |result| gates.iter().filter(|gate| gate.result().0 == result).count();
-    let others = ["failing", "unknown", "recovered"].into_iter().filter(|result| with(*result) > 0);
+    let others = [GateResult::Failing, GateResult::Unknown, GateResult::Recovered];
+    let others = others.into_iter().filter(|result| with(*result) > 0);
     let others = text::all_of(others.map(|result| format!("{} {result}", with(result))));
-    let passed = format!("{} of {}", with("held"), gates.len());
+    let passed = format!("{} of {}", with(GateResult::Held), gates.len());
     let (value, detail, tone) = match gates {
         [] => ("–".into(), "no sample was taken".into(), Tone::Quiet),
         _ if others.is_empty() && halt.is_some() => {

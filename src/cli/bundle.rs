@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use ekslift_model::Digest;
 use ekslift_model::text::{all_of, count, moment, shell_word, some_of};
+use ekslift_model::upgrade::Fix;
 use ekslift_report::bundle::{BundleError, Refusal, Verified};
 use ekslift_report::{BAD, BOLD, DIM, GOOD, PLAIN, Page, WARN, bundle};
 use serde_json::{Value, json};
@@ -18,7 +19,6 @@ use crate::{CliError, Exit};
 
 const BUNDLE: Kind = Kind { name: "an evidence bundle", opens: bundle::is_ours };
 const MOST_PROBLEMS_SHOWN: usize = 20;
-const DISTRUST: &str = "do not rely on this copy; fetch another, or make one with `ekslift evidence export`";
 
 #[derive(clap::Args)]
 pub struct ExportArgs {
@@ -102,24 +102,25 @@ pub fn verify(globals: &Globals, VerifyArgs { file, digest }: VerifyArgs) -> Out
         }
         page.more("  ", problems.len(), MOST_PROBLEMS_SHOWN);
     });
-    output::next(DISTRUST);
+    output::next(&*distrust());
     Ok(Exit::Blocked)
+}
+
+fn distrust() -> Fix {
+    "do not rely on this copy; fetch another, or make one with " + Fix::ekslift("evidence export")
 }
 
 /// Opens a bundle for a command that needs its contents. A bundle that does not verify is an error.
 pub fn open(path: &Path) -> Result<Verified, CliError> {
     read(path, None)?.map_err(|problems| {
-        CliError::new(
-            Exit::Blocked,
-            format_args!("{} does not verify: {}", path.display(), some_of(problems)),
-            DISTRUST,
-        )
+        let message = format!("{} does not verify: {}", path.display(), some_of(problems));
+        CliError::new(Exit::Blocked, message, distrust())
     })
 }
 
 fn read(path: &Path, wanted: Option<Digest>) -> Result<Result<Verified, Vec<BundleError>>, CliError> {
     let unreadable = |why: String| {
-        let hint = "give the .tar.gz that `ekslift evidence export` wrote";
+        let hint = "give the .tar.gz that " + Fix::ekslift("evidence export") + " wrote";
         CliError::new(Exit::BadInput, format_args!("cannot read {}: {why}", path.display()), hint)
     };
     let opened = File::open(path).and_then(|file| Ok((file.metadata()?, file)));

@@ -3,7 +3,7 @@
 use ekslift_core::checks;
 use ekslift_core::checks::{Check, Selection};
 use ekslift_core::machine::Run;
-use ekslift_model::upgrade::Verdict;
+use ekslift_model::upgrade::{Fix, Verdict};
 use ekslift_playbook::did_you_mean;
 use ekslift_report::{BOLD, PLAIN};
 use serde_json::json;
@@ -96,7 +96,8 @@ fn describe(globals: &Globals, checks: &[Check]) -> Outcome {
 fn validate_selection(selection: &Selection) -> Result<(), CliError> {
     if let Some(pattern) = selection.stray_pattern() {
         let ids: Vec<_> = checks::PREFLIGHT.iter().map(|check| check.id).collect();
-        let hint = did_you_mean(pattern, &ids).unwrap_or("`ekslift check --list` shows every id".into());
+        let hint =
+            did_you_mean(pattern, &ids).map_or(Fix::ekslift("check --list") + " shows every id", Fix::from);
         return Err(CliError::new(Exit::BadInput, format!("`{pattern}` matches no preflight check"), hint));
     }
     if selection.checks().is_empty() {

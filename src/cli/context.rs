@@ -101,18 +101,21 @@ impl Globals {
         Self { playbook: playbook.into(), state_dir: self.state_dir.clone(), output: self.output }
     }
 
+    /// The command with its global flags, for a hint that can be pasted.
     pub fn invocation(&self) -> String {
+        format!("ekslift{}", self.flags())
+    }
+
+    /// The flags that choose the playbook and the state directory, each after a space.
+    pub fn flags(&self) -> String {
         let flag = |flag: &str, variable: &str, path: Option<&Path>| {
             let given =
                 path.filter(|path| std::env::var_os(variable).is_none_or(|set| Path::new(&set) != *path));
             given.map(|path| format!(" {flag} {}", shell_word(&path.to_string_lossy()))).unwrap_or_default()
         };
         let playbook = Some(self.playbook.as_path()).filter(|path| *path != Path::new(DEFAULT_PLAYBOOK));
-        format!(
-            "ekslift{}{}",
-            flag("-f", "EKSLIFT_PLAYBOOK", playbook),
-            flag("--state-dir", "EKSLIFT_STATE_DIR", self.state_dir.as_deref())
-        )
+        flag("-f", "EKSLIFT_PLAYBOOK", playbook)
+            + &flag("--state-dir", "EKSLIFT_STATE_DIR", self.state_dir.as_deref())
     }
 }
 

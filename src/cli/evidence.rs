@@ -8,6 +8,7 @@ use ekslift_core::journal::{Evidence, Record};
 use ekslift_core::machine::Run;
 use ekslift_model::RunId;
 use ekslift_model::journal::Chain;
+use ekslift_model::upgrade::Fix;
 use ekslift_report::{PLAIN, Page};
 use serde_json::json;
 
@@ -90,12 +91,13 @@ fn chosen(state_dir: &StateDir, which: &Which) -> Result<RunId, CliError> {
     found.ok_or_else(|| {
         let state_dir = state_dir.path().display();
         let (message, hint) = match &which.run {
-            Some(wanted) => {
-                (format!("{state_dir} has no run {wanted}"), "`ekslift history` lists those that it has")
-            }
+            Some(wanted) => (
+                format!("{state_dir} has no run {wanted}"),
+                Fix::ekslift("history") + " lists those that it has",
+            ),
             None => (
                 format!("no runs are kept in {state_dir}"),
-                "evidence stays where the run was made; check `--state-dir`",
+                "evidence stays where the run was made; check `--state-dir`".into(),
             ),
         };
         CliError::new(Exit::BadInput, message, hint)
@@ -117,7 +119,11 @@ fn list(context: &Context, run: &Run) {
 fn show(context: &Context, run: &Run, name: &str) -> Result<(), CliError> {
     let Some(item) = run.evidence.iter().rfind(|item| item.name.ends_with(name) && !name.is_empty()) else {
         let message = format!("run {} has no evidence named {name}", run.id);
-        return Err(CliError::new(Exit::BadInput, message, "`ekslift evidence list` shows the names"));
+        return Err(CliError::new(
+            Exit::BadInput,
+            message,
+            Fix::ekslift("evidence list") + " shows the names",
+        ));
     };
     let content = context.state_dir.evidence(&item.digest)?;
     if !std::io::stdout().is_terminal() {

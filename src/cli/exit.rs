@@ -7,7 +7,7 @@ use ekslift_core::journal::Reason;
 use ekslift_core::machine::Run;
 use ekslift_core::{journal, machine};
 use ekslift_model::journal::StoreError;
-use ekslift_model::upgrade::Finding;
+use ekslift_model::upgrade::{Finding, Fix, Program};
 use ekslift_model::{ApiError, ApiErrorKind, cause_chain, text};
 use ekslift_playbook::{Diagnostic, PlaybookError};
 use ekslift_rehearsal::RehearsalError;
@@ -78,19 +78,19 @@ impl From<Exit> for ExitCode {
 pub struct CliError {
     pub exit: Exit,
     pub message: String,
-    hint: Option<String>,
+    hint: Option<Fix>,
     diagnostics: Vec<Diagnostic>,
 }
 
 impl CliError {
-    pub fn new(exit: Exit, message: impl ToString, hint: impl Into<String>) -> Self {
+    pub fn new(exit: Exit, message: impl ToString, hint: impl Into<Fix>) -> Self {
         Self { hint: Some(hint.into()), ..Self::bare(exit, message.to_string()) }
     }
 
     /// Rewords the hint of an error about another cluster's run, so that nobody pastes it with this cluster's playbook.
     pub fn of_another_cluster(mut self) -> Self {
-        if let Some(hint) = self.hint.as_mut().filter(|hint| hint.contains("`ekslift ")) {
-            *hint = format!("with the other cluster's playbook: {}", hint.replace("`ekslift ", "`"));
+        if let Some(hint) = self.hint.as_ref().and_then(Fix::without_ekslift) {
+            self.hint = Some("with the other cluster's playbook: " + hint);
         }
         self
     }
@@ -99,9 +99,11 @@ impl CliError {
         Self { exit, message, hint: None, diagnostics: Vec::new() }
     }
 
-    /// `ekslift` is the command with its global flags, so that what the hint names can be pasted.
-    pub fn report(mut self, format: Format, ekslift: &str) -> Exit {
-        self.hint = self.hint.map(|hint| hint.replace("`ekslift ", &format!("`{ekslift} ")));
+    /// Adds the global `flags` to the hint's commands, so that they can be pasted.
+    pub fn report(mut self, format: Format, flags: &str) -> Exit {
+        if let Some(hint) = &mut self.hint {
+            hint.aim(|program| if program == Program::Ekslift { flags.into() } else { String::new() });
+        }
         if format == Format::Json {
             let Self { message, hint, diagnostics, .. } = &self;
             output::json_line(
@@ -117,7 +119,7 @@ impl CliError {
         }
         output::progress(&page);
         if let Some(hint) = &self.hint {
-            output::next(hint);
+            output::next(&**hint);
         }
         self.exit
     }
@@ -126,20 +128,23 @@ impl CliError {
 impl From<PlaybookError> for CliError {
     fn from(error: PlaybookError) -> Self {
         let message = format!("the playbook has {}", text::count(error.diagnostics.len(), "error"));
-        let hint = "follow the help above; `ekslift validate` checks the playbook offline";
+        let hint = "follow the help above; " + Fix::ekslift("validate") + " checks the playbook offline";
         Self { diagnostics: error.diagnostics, ..Self::new(Exit::BadInput, message, hint) }
     }
 }
 
 impl From<ApiError> for CliError {
     fn from(failure: ApiError) -> Self {
-        let (exit, then) = match failure.kind {
-            ApiErrorKind::Credentials => (Exit::Credentials, "; `ekslift resume` then continues an open run"),
-            ApiErrorKind::NotFound | ApiErrorKind::Refused | ApiErrorKind::Offline => (Exit::BadInput, ""),
-            ApiErrorKind::Denied => (Exit::Blocked, ""),
-            ApiErrorKind::Busy | ApiErrorKind::Transient => (Exit::Unexpected, ""),
+        let (fix, resume) = (Fix::from(failure.fix()), Fix::ekslift("resume"));
+        let (exit, hint) = match failure.kind {
+            ApiErrorKind::Credentials => {
+                (Exit::Credentials, fix + "; " + resume + " then continues an open run")
+            }
+            ApiErrorKind::NotFound | ApiErrorKind::Refused | ApiErrorKind::Offline => (Exit::BadInput, fix),
+            ApiErrorKind::Denied => (Exit::Blocked, fix),
+            ApiErrorKind::Busy | ApiErrorKind::Transient => (Exit::Unexpected, fix),
         };
-        Self::new(exit, &failure, failure.fix() + then)
+        Self::new(exit, &failure, hint)
     }
 }
 
@@ -177,7 +182,7 @@ impl From<RehearsalError> for CliError {
             RehearsalError::Runner(error) => error.into(),
             RehearsalError::Runtime(error) => error.into(),
             RehearsalError::NeverEnded => {
-                let hint = "report this as a fault in ekslift, with `ekslift snapshot --anonymize`";
+                let hint = "report this as a fault in ekslift, with " + Fix::ekslift("snapshot --anonymize");
                 Self::new(Exit::Unexpected, error, hint)
             }
         }
@@ -186,8 +191,8 @@ impl From<RehearsalError> for CliError {
 
 impl From<machine::IllegalEvent> for CliError {
     fn from(error: machine::IllegalEvent) -> Self {
-        let hint = "report this as a fault in ekslift; to go on, move the state folder aside \
-                    and run `ekslift resume --take-over`";
+        let hint = "report this as a fault in ekslift; to go on, move the state folder aside and run "
+            + Fix::ekslift("resume --take-over");
         Self::new(Exit::Unexpected, error, hint)
     }
 }

@@ -129,7 +129,7 @@ pub fn main() -> ExitCode {
     output::start_logging();
     match execute(&globals, command) {
         Ok(exit) => exit.into(),
-        Err(error) => error.report(globals.output, &globals.invocation()).into(),
+        Err(error) => error.report(globals.output, &globals.flags()).into(),
     }
 }
 

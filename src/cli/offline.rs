@@ -10,6 +10,7 @@ use ekslift_model::Minor;
 use ekslift_model::clock::Clock;
 use ekslift_model::snapshot::Snapshot;
 use ekslift_model::text::{all_of, count, moment, span};
+use ekslift_model::upgrade::Fix;
 use ekslift_playbook::{ClassAmis, GroupTarget, Loaded, Playbook, VersionData};
 use ekslift_rehearsal::in_process;
 use ekslift_runner::Network;
@@ -101,11 +102,8 @@ fn refuse_mismatch(snapshot: &Snapshot, playbook: &Playbook, path: &Path) -> Res
             "the playbook goes to {}, but {path} has add-ons and images only up to {last}",
             playbook.to
         );
-        return Err(CliError::new(
-            Exit::BadInput,
-            message,
-            "take another with `ekslift snapshot --out FILE`",
-        ));
+        let hint = "take another with " + Fix::ekslift("snapshot --out FILE");
+        return Err(CliError::new(Exit::BadInput, message, hint));
     }
     Ok(())
 }

@@ -129,10 +129,10 @@ fn proof(globals: &Globals, Args { source, digest, which, .. }: &Args) -> Result
         _ => {
             let verified = bundle::open(source)?;
             if digest.is_some_and(|wanted| wanted != verified.digest) {
-                return Err(refusal(InputError {
-                    message: format!("the bundle's digest is sha256:{}, not the one given", verified.digest),
-                    fix: "fetch the bundle that was reviewed".into(),
-                }));
+                return Err(refusal(InputError::new(
+                    format!("the bundle's digest is sha256:{}, not the one given", verified.digest),
+                    "fetch the bundle that was reviewed",
+                )));
             }
             return ekslift_report::bundle::proof(&verified.run_history, Some(verified.digest))
                 .map_err(refusal);

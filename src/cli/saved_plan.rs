@@ -9,7 +9,7 @@ use ekslift_core::machine::Run;
 use ekslift_core::plan;
 use ekslift_core::plan::file;
 use ekslift_model::text::shell_word;
-use ekslift_model::upgrade::{InputError, SavedPlan};
+use ekslift_model::upgrade::{Fix, InputError, SavedPlan};
 use ekslift_report::{PLAIN, Page};
 use serde_json::json;
 
@@ -75,14 +75,11 @@ pub fn open(path: &Path) -> Result<Arc<SavedPlan>, CliError> {
         CliError::new(Exit::BadInput, format_args!("cannot use {}: {message}", path.display()), fix)
     };
     let mut bytes = Vec::new();
-    File::open(path).and_then(|it| it.take(file::MOST_BYTES as u64 + 1).read_to_end(&mut bytes)).map_err(
-        |error| {
-            refuse(InputError {
-                message: error.kind().to_string(),
-                fix: "`ekslift plan --out FILE` saves a plan".into(),
-            })
-        },
-    )?;
+    let read = File::open(path).and_then(|it| it.take(file::MOST_BYTES as u64 + 1).read_to_end(&mut bytes));
+    if let Err(error) = read {
+        let fix = Fix::ekslift("plan --out FILE") + " saves a plan";
+        return Err(refuse(InputError::new(error.kind().to_string(), fix)));
+    }
     file::decode(&bytes).map(Arc::new).map_err(refuse)
 }
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap_complete::Shell;
+use ekslift_model::upgrade::Fix;
 
 use super::exit::Outcome;
 use super::output;
@@ -24,11 +25,8 @@ pub struct ManArgs {
 
 pub fn completions(mut command: clap::Command, CompletionsArgs { shell }: CompletionsArgs) -> Outcome {
     let shell = shell.or_else(Shell::from_env).ok_or_else(|| {
-        CliError::new(
-            Exit::BadInput,
-            "$SHELL names no known shell",
-            "name one, as in `ekslift completions bash`",
-        )
+        let hint = "name one, as in " + Fix::ekslift("completions bash");
+        CliError::new(Exit::BadInput, "$SHELL names no known shell", hint)
     })?;
     // Straight to stdout, the generator would panic on a closed pipe.
     let mut script = Vec::new();

@@ -4,7 +4,7 @@ use ekslift_adapters::store::StateDir;
 use ekslift_core::checks;
 use ekslift_model::Minor;
 use ekslift_model::clock::Clock;
-use ekslift_model::upgrade::{Expiry, Waiver};
+use ekslift_model::upgrade::{Expiry, Fix, Waiver};
 use ekslift_playbook::{Invalid, Playbook};
 use ekslift_report::{BOLD, PLAIN};
 use serde::{Deserialize, Serialize};
@@ -72,7 +72,7 @@ pub fn run(globals: &Globals, args: Args) -> Outcome {
     let context = globals.context()?;
     let playbook = &context.playbook;
     if let Some(hop) = args.hop.filter(|hop| !playbook.may_hop_to(*hop)) {
-        let hint = "name a hop by its target, as `ekslift plan` does";
+        let hint = "name a hop by its target, as " + Fix::ekslift("plan") + " does";
         return Err(CliError::new(Exit::BadInput, format!("no hop of this playbook ends at {hop}"), hint));
     }
     let (to, one_hop) = (args.hop.unwrap_or(playbook.to), args.hop.is_some());

@@ -137,6 +137,7 @@ impl ClusterSettings {
         fix.aim(|program| match program {
             Program::Kubectl => flag("--context", &self.kube_context),
             Program::Aws => flag("--region", &self.region) + &flag("--profile", &self.profile),
+            Program::Ekslift => String::new(),
         });
     }
 }
@@ -308,7 +309,7 @@ mod tests {
             ..ClusterSettings::default()
         };
         let commands = Fix::kubectl("get pods") + ", " + Fix::aws("eks list-clusters");
-        let mut fix = Some(Fix::from("aws says ") + commands + " or `kubectl apply`");
+        let mut fix = Some("aws says " + commands + " or `kubectl apply`");
         cluster.aim(&mut fix);
         cluster.aim(&mut fix);
         assert_eq!(

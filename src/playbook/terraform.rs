@@ -55,18 +55,14 @@ impl TerraformSettings {
         };
         match (place, *kind == ObjectKind::Groups && setting.to.is_none()) {
             (Some(_), false) | (None, true) => Ok(place),
-            (Some(place), true) => Err(InputError {
-                message: format!("{place} pins its release, and the playbook names no new one"),
-                fix: format!(
-                    "set `nodes.groups.{name}.release_version`; level a group that lags in its code"
-                ),
-            }),
-            (None, false) => Err(InputError {
-                message: format!("the playbook does not say where the code keeps its {attribute}"),
-                fix: format!(
-                    "add `terraform.values.{kind}{key}`, or choose another driver with `driver.{kind}`"
-                ),
-            }),
+            (Some(place), true) => Err(InputError::new(
+                format!("{place} pins its release, and the playbook names no new one"),
+                format!("set `nodes.groups.{name}.release_version`; level a group that lags in its code"),
+            )),
+            (None, false) => Err(InputError::new(
+                format!("the playbook does not say where the code keeps its {attribute}"),
+                format!("add `terraform.values.{kind}{key}`, or choose another driver with `driver.{kind}`"),
+            )),
         }
     }
 }

@@ -12,7 +12,7 @@ use ekslift_core::status::Status;
 use ekslift_core::target::DesiredState;
 use ekslift_core::{machine, plan};
 use ekslift_model::aws::Identity;
-use ekslift_model::upgrade::{Recorded, SavedPlan, Scope};
+use ekslift_model::upgrade::{Fix, Recorded, SavedPlan, Scope};
 use ekslift_model::{ApiError, HolderId, RunId};
 use ekslift_playbook::{HopPlaybook, Playbook, VersionData};
 
@@ -77,8 +77,8 @@ impl<'a> Session<'a> {
         }
         let stands = |run: &&Run| run.holds_cluster() && (!is_between_hops || run.halted_by_person());
         if let Some(run) = open.filter(stands) {
-            let hint =
-                "`ekslift resume` continues it, `ekslift rollback` undoes it, and `ekslift abort` closes it";
+            let [resume, rollback, abort] = ["resume", "rollback", "abort"].map(Fix::ekslift);
+            let hint = resume + " continues it, " + rollback + " undoes it, and " + abort + " closes it";
             return Err(Error::bad_input(format!("run {} is still open", run.id), hint));
         }
 
@@ -153,10 +153,8 @@ impl<'a> Session<'a> {
         let before = self.hop_before(&found.run);
         let run = before.as_ref().map_or_else(|| found.run.clone(), Run::open);
         if run.recorded.without_saved_plan() == Recorded::default() {
-            return Err(Error::bad_input(
-                "the run never got past preflight, so it has nothing to undo",
-                "`ekslift abort` closes it",
-            ));
+            let message = "the run never got past preflight, so it has nothing to undo";
+            return Err(Error::bad_input(message, Fix::ekslift("abort") + " closes it"));
         }
         let scope = run.scope_for(scope);
         self.aim_at(&run);

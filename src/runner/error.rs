@@ -3,6 +3,7 @@
 use ekslift_core::machine::IllegalEvent;
 use ekslift_model::ApiError;
 use ekslift_model::journal::StoreError;
+use ekslift_model::upgrade::Fix;
 
 /// Why a command could not start or continue a run.
 #[derive(Debug, thiserror::Error)]
@@ -15,10 +16,10 @@ pub enum Error {
     Call(#[from] ApiError),
     /// The command does not fit the run or the cluster.
     #[error("{message}")]
-    BadInput { message: String, hint: String },
+    BadInput { message: String, hint: Fix },
     /// Another runner, or another state directory, holds the run.
     #[error("{message}")]
-    Held { message: String, hint: String },
+    Held { message: String, hint: Fix },
     #[error("a finding blocks this, so nothing was changed")]
     Blocked,
     #[error("this was not approved, so nothing was changed")]
@@ -26,13 +27,13 @@ pub enum Error {
 }
 
 impl Error {
-    pub fn bad_input(message: impl Into<String>, hint: impl Into<String>) -> Self {
+    pub fn bad_input(message: impl Into<String>, hint: impl Into<Fix>) -> Self {
         Self::BadInput { message: message.into(), hint: hint.into() }
     }
 
     pub(super) fn held(message: impl Into<String>) -> Self {
-        let hint = "`ekslift status` and `ekslift halt` work from here; once its runner has gone, \
-                    `ekslift resume --take-over` continues it";
-        Self::Held { message: message.into(), hint: hint.into() }
+        let now = Fix::ekslift("status") + " and " + Fix::ekslift("halt") + " work from here";
+        let later = "once its runner has gone, " + Fix::ekslift("resume --take-over") + " continues it";
+        Self::Held { message: message.into(), hint: now + "; " + later }
     }
 }

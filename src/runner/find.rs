@@ -6,7 +6,7 @@ use ekslift_core::journal::{Limits, Opening, Stop, Summary};
 use ekslift_core::machine::Run;
 use ekslift_model::ApiError;
 use ekslift_model::aws::Identity;
-use ekslift_model::upgrade::{Journey, ObjectKind};
+use ekslift_model::upgrade::{Fix, Journey, ObjectKind};
 use ekslift_playbook::{ClassAmis, HopPlaybook, Playbook};
 use strum::IntoEnumIterator;
 
@@ -30,11 +30,12 @@ impl Session<'_> {
         {
             return Ok(());
         }
-        Err(Error::Held {
-            message: format!("the cluster no longer holds run {}: someone has taken it over and closed it", run.id),
-            hint: "`ekslift abort` closes it here too; if its Lease and ConfigMap were only deleted by mistake, \
-                   `ekslift resume --take-over` goes on".into(),
-        })
+        let message =
+            format!("the cluster no longer holds run {}: someone has taken it over and closed it", run.id);
+        let close = Fix::ekslift("abort") + " closes it here too";
+        let go_on = Fix::ekslift("resume --take-over") + " goes on";
+        let hint = close + "; if its Lease and ConfigMap were only deleted by mistake, " + go_on;
+        Err(Error::Held { message, hint })
     }
 
     /// Finds this state directory's run, `here`, or with `take_over` the run that another directory holds.
@@ -108,8 +109,8 @@ pub(super) async fn identity(observer: &mut Observer) -> Result<Identity, ApiErr
 }
 
 pub(super) async fn check_cluster(observer: &mut Observer, bound: &Identity) -> Result<(), Error> {
-    let hint =
-        "use the credentials, region and playbook that the run began with, or close it with `ekslift abort`";
+    let hint = "use the credentials, region and playbook that the run began with, or close it with "
+        + Fix::ekslift("abort");
     bound
         .difference(&identity(observer).await?)
         .map_or(Ok(()), |difference| Err(Error::bad_input(difference, hint)))
@@ -137,10 +138,9 @@ pub(super) fn check_still_wanted(playbook: &Playbook, run: &Run) -> Result<(), E
     let message = format!(
         "the cluster has reached the playbook's `to`, {reached}, and the open run is the hop to {to}"
     );
-    Err(Error::bad_input(
-        message,
-        format!("`ekslift abort` closes it and stays on {reached}; to go on, set `to: \"{to}\"`"),
-    ))
+    let hint =
+        Fix::ekslift("abort") + format!(" closes it and stays on {reached}; to go on, set `to: \"{to}\"`");
+    Err(Error::bad_input(message, hint))
 }
 
 /// Refuses a lowered `to` that keeps the AMI pins of the old target. They would be used for the wrong minor, and a
@@ -178,20 +178,18 @@ pub(super) fn check_drivers(playbook: &Playbook, run: &Run) -> Result<(), Error>
     let changed = ObjectKind::iter().map(drivers).into_iter().find(|(_, was, now)| was != now);
     let Some((kind, was, now)) = changed else { return Ok(()) };
     let message = format!("the run has the `{was}` driver for its {kind}, but the playbook now says `{now}`");
-    Err(Error::bad_input(message, "set it back; to change drivers, `ekslift abort` and then `ekslift run`"))
+    let hint =
+        "set it back; to change drivers, " + Fix::ekslift("abort") + " and then " + Fix::ekslift("run");
+    Err(Error::bad_input(message, hint))
 }
 
 pub(super) fn no_run() -> Error {
-    Error::bad_input(
-        "neither this state folder nor the cluster has a run",
-        "`ekslift run` starts one; check `--playbook` and `--state-dir`",
-    )
+    let hint = Fix::ekslift("run") + " starts one; check `--playbook` and `--state-dir`";
+    Error::bad_input("neither this state folder nor the cluster has a run", hint)
 }
 
 pub(super) fn closed(run: &Run) -> Error {
     let outcome = run.lifecycle.outcome().map_or("closed", <&str>::from);
-    Error::bad_input(
-        format!("the last run, {}, is over: {outcome}", run.id),
-        "`ekslift run` starts a new one",
-    )
+    let message = format!("the last run, {}, is over: {outcome}", run.id);
+    Error::bad_input(message, Fix::ekslift("run") + " starts a new one")
 }

@@ -7,6 +7,7 @@ use ekslift_adapters::kube::Lease;
 use ekslift_core::journal::{HaltRequest, Summary};
 use ekslift_core::machine::Run;
 use ekslift_model::clock::Clock;
+use ekslift_model::upgrade::Fix;
 use ekslift_model::{ApiError, ApiErrorKind, HolderId};
 
 use super::Error;
@@ -124,7 +125,8 @@ impl LeaseHolder {
         match &live {
             Some(lease) if lease.holder != *holder => return Err(lost(lease)),
             None if self.was_held => {
-                let hint = "if nobody has closed the run, `ekslift resume` takes the Lease again".into();
+                let hint =
+                    "if nobody has closed the run, " + Fix::ekslift("resume") + " takes the Lease again";
                 let message = "the run's Lease has been deleted, so this runner has stopped writing".into();
                 return Err(LeaseError::Lost(Error::Held { message, hint }));
             }

@@ -8,6 +8,7 @@ use ekslift_core::machine::Run;
 use ekslift_core::status::Status;
 use ekslift_model::RunId;
 use ekslift_model::clock::Clock;
+use ekslift_model::upgrade::Fix;
 
 use crate::error::Error;
 
@@ -48,10 +49,8 @@ pub async fn request_halt(
             // next write.
             Some(status) if status.fenced_since.is_none() && waited > RUNNER_GRACE * 5 => {
                 let message = "the runner does not answer; it has no fence up, and halts before it writes anything more";
-                return Err(Error::Held {
-                    message: message.into(),
-                    hint: "end its process, then `ekslift halt` again".into(),
-                });
+                let hint = "end its process, then " + Fix::ekslift("halt") + " again";
+                return Err(Error::Held { message: message.into(), hint });
             }
             Some(status) if status.fenced_since.is_none() => {}
             _ if waited > RUNNER_GRACE => {

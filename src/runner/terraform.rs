@@ -155,10 +155,7 @@ impl Runner<'_, '_> {
     }
 
     fn edit_code(&mut self, change: OwnedChange, earlier: Vec<UpdateId>) -> Result<(), Error> {
-        let no_section = || InputError {
-            message: "the playbook has no `terraform` section".into(),
-            fix: "add one".into(),
-        };
+        let no_section = || InputError::new("the playbook has no `terraform` section", "add one");
         let settings = self.run.playbook.terraform.as_ref().ok_or_else(no_section);
         match settings.and_then(|settings| terraform::edits_for(settings, &change)) {
             Ok(edits) => self.record(DelegationEvent::EditIntended { change, edits }.into())?,

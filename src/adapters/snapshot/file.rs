@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use ekslift_model::snapshot::{Facts, Kind, Snapshot};
 use ekslift_model::text::{cut_to, size};
+use ekslift_model::upgrade::Fix;
 use flate2::bufread::MultiGzDecoder;
 use flate2::{Compression, GzBuilder};
 use jiff::Timestamp;
@@ -63,14 +64,15 @@ pub(super) enum Problem {
 }
 
 impl SnapshotError {
-    pub fn hint(&self) -> &'static str {
+    pub fn hint(&self) -> Fix {
+        let snapshot = Fix::ekslift("snapshot --out FILE");
         match self.problem {
-            Problem::Unreadable(_) | Problem::Foreign => {
-                "name a file that `ekslift snapshot --out FILE` wrote"
+            Problem::Unreadable(_) | Problem::Foreign => "name a file that " + snapshot + " wrote",
+            Problem::Newer(_) => "update ekslift, or take the snapshot again with this one".into(),
+            Problem::TooLarge(_) => {
+                "use the live cluster: `check` and `plan` have no such limits there".into()
             }
-            Problem::Newer(_) => "update ekslift, or take the snapshot again with this one",
-            Problem::TooLarge(_) => "use the live cluster: `check` and `plan` have no such limits there",
-            Problem::Damaged(_) => "copy the file again, or take another with `ekslift snapshot --out FILE`",
+            Problem::Damaged(_) => "copy the file again, or take another with " + snapshot,
         }
     }
 }

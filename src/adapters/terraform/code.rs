@@ -40,10 +40,10 @@ pub fn edits_for(settings: &TerraformSettings, change: &OwnedChange) -> Result<V
             .bytes
                 == edited
         {
-            return Err(InputError {
-                message: format!("its `amiFamily` has to change too, and {place} does not hold that"),
-                fix: "write `amiFamily` and `amiSelectorTerms` out in the class's manifest, and name that in the playbook".into(),
-            });
+            return Err(InputError::new(
+                format!("its `amiFamily` has to change too, and {place} does not hold that"),
+                "write `amiFamily` and `amiSelectorTerms` out in the class's manifest, and name that in the playbook",
+            ));
         }
         if edited != bytes {
             edits.push(CodeEdit {
@@ -188,10 +188,10 @@ fn read(path: &Path) -> Result<Vec<u8>, InputError> {
 }
 
 fn unreadable(path: &Path, error: &io::Error) -> InputError {
-    InputError {
-        message: format!("cannot read {}: {error}", path.display()),
-        fix: "correct its `file` in the playbook, which is relative to `terraform.dir`".into(),
-    }
+    InputError::new(
+        format!("cannot read {}: {error}", path.display()),
+        "correct its `file` in the playbook, which is relative to `terraform.dir`",
+    )
 }
 
 /// The temporary file for a write. Terraform ignores a name that begins with a dot.
@@ -212,10 +212,10 @@ fn write(path: &Path, bytes: &[u8]) -> Result<(), InputError> {
     };
     replace().map_err(|error| {
         let _ = fs::remove_file(&draft);
-        InputError {
-            message: format!("cannot write {}: {error}", path.display()),
-            fix: "give this user the right to write in that folder".into(),
-        }
+        InputError::new(
+            format!("cannot write {}: {error}", path.display()),
+            "give this user the right to write in that folder",
+        )
     })
 }
 

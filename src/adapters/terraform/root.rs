@@ -9,7 +9,7 @@ use std::{fs, io};
 
 use ekslift_model::clock::Clock;
 use ekslift_model::text::shell_word;
-use ekslift_model::upgrade::{Blocker, Cause, TerraformError, TerraformErrorKind};
+use ekslift_model::upgrade::{Blocker, Cause, Fix, TerraformError, TerraformErrorKind};
 use ekslift_playbook::TerraformSettings;
 use ekslift_terraform::{MOST_PLAN_BYTES, Plan};
 use futures::future::BoxFuture;
@@ -245,7 +245,7 @@ impl Root {
         self.settings.program.file_name().unwrap_or_default().to_string_lossy().into()
     }
 
-    fn failed(&self, message: String, fix: String) -> TerraformError {
+    fn failed(&self, message: String, fix: impl Into<Fix>) -> TerraformError {
         TerraformError::new(
             TerraformErrorKind::Failed,
             Blocker::new(Cause::Terraform, self.name(), message).fix(fix),
@@ -258,7 +258,7 @@ impl Root {
             io::ErrorKind::NotFound => "install it, or give its path as `terraform.program`",
             _ => "remove the cause that the message names",
         };
-        self.failed(format!("cannot run it in {}: {error}", self.dir.display()), fix.into())
+        self.failed(format!("cannot run it in {}: {error}", self.dir.display()), fix)
     }
 }
 

@@ -55,12 +55,12 @@ fn refused(name: &AddonName, config: &AddonConfig) -> Option<Finding> {
         Some(refusals) => Some(Finding::block(
             name,
             format!("{version} refuses its configuration values: {}", some_of(refusals)),
-            Fix::from("change the values, or pin another version; ") + schema(version) + " shows the schema",
+            "change the values, or pin another version; " + schema(version) + " shows the schema",
         )),
         None => Some(Finding::warn(
             name,
             format!("its configuration values could not be tried against the schema of {version}"),
-            Fix::from("compare them with ") + schema(version),
+            "compare them with " + schema(version),
         )),
     });
     findings.min_by_key(|finding| finding.status)

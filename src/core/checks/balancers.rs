@@ -7,7 +7,7 @@ use ekslift_model::ReadResult;
 use ekslift_model::aws::{Balancer, LoadBalancedObject, Target, TargetGroup, TargetState};
 use ekslift_model::k8s::{LoadBalancerSource, LoadBalancerSourceKind, Node, NodeKind, Pod, Service};
 use ekslift_model::text::{all_of, count, some_of};
-use ekslift_model::upgrade::{Finding, Fix, Verdict};
+use ekslift_model::upgrade::{Finding, Verdict};
 
 use super::Check;
 use super::drains::Drains;
@@ -97,7 +97,7 @@ fn broken_link(source: &LoadBalancerSource, balancer: Option<&Balancer>) -> Opti
         ),
         _ => return None,
     };
-    let fix = Fix::from("new pods and nodes become targets only while its controller keeps it; see ")
+    let fix = "new pods and nodes become targets only while its controller keeps it; see "
         + source.describe_command();
     Some(Finding::warn(&source.id, message, fix).like(label, kind.into_str()))
 }

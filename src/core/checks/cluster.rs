@@ -74,9 +74,7 @@ pub fn control_plane_problems(desired: &DesiredState) -> ReadResult<Vec<Finding>
     }
     let failing = &desired.seen.api_server()?.failing;
     if !failing.is_empty() {
-        let fix = Fix::from("see ")
-            + Fix::kubectl("get --raw '/readyz?verbose'")
-            + ", and ask AWS Support if it lasts";
+        let fix = "see " + Fix::kubectl("get --raw '/readyz?verbose'") + ", and ask AWS Support if it lasts";
         findings.push(Finding::block(&cluster.name, format!("/readyz fails on {}", some_of(failing)), fix));
     }
     Ok(findings)

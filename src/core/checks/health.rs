@@ -57,8 +57,7 @@ fn corefile(desired: &DesiredState) -> ReadResult<Option<Finding>> {
     Ok(Some(finding(
         "kube-system/coredns",
         "its Corefile lacks the `ready` plugin, so the pods of a newer CoreDNS would never be Ready",
-        Fix::from("add a line `ready` to the server block: ")
-            + Fix::kubectl("-n kube-system edit configmap coredns"),
+        "add a line `ready` to the server block: " + Fix::kubectl("-n kube-system edit configmap coredns"),
     )))
 }
 

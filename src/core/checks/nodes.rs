@@ -56,7 +56,7 @@ fn health(desired: &DesiredState) -> ReadResult<Vec<Finding>> {
             Some(claim) if desired.is_due(node) => Finding::block(
                 &node.name,
                 format!("{message}, and drift will not replace it"),
-                Fix::from("mend it, or replace it now with ")
+                "mend it, or replace it now with "
                     + Fix::kubectl(format_args!("delete nodeclaim {}", shell_word(&claim.name))),
             ),
             _ => Finding::warn(&node.name, message, node.describe_command()),

@@ -61,7 +61,7 @@ fn required_runs(desired: &DesiredState) -> ReadResult<Vec<Finding>> {
 
 fn mismatch(desired: &DesiredState, required: &RequiredRun, proof: &Proof) -> ReadResult<Option<InputError>> {
     let Journey { from, to } = desired.playbook.whole_upgrade();
-    let error = |message: String, fix: &str| Some(InputError { message, fix: fix.into() });
+    let error = |message: String, fix: &str| Some(InputError::new(message, fix));
     Ok(if required.digest.is_some_and(|wanted| proof.digest != Some(wanted)) {
         let found = proof.digest.map(|digest| digest.to_string()).unwrap_or_default();
         error(

@@ -28,7 +28,7 @@ fn control_plane(desired: &DesiredState) -> ReadResult<Vec<Finding>> {
     let zones = roomy.iter().map(|subnet| &subnet.zone).collect::<BTreeSet<_>>().len();
     let update =
         format!("eks update-cluster-config --name {} --resources-vpc-config subnetIds=...", cluster.name);
-    let replace = Fix::from("give the cluster other subnets: ") + Fix::aws(update);
+    let replace = "give the cluster other subnets: " + Fix::aws(update);
     let gone = cluster.subnets.iter().filter(|id| !subnets.contains_key(*id));
     let mut findings: Vec<_> = gone
         .map(|id| {
@@ -48,7 +48,7 @@ fn control_plane(desired: &DesiredState) -> ReadResult<Vec<Finding>> {
             );
         }
         let finding = if zones < 2 { Finding::block } else { Finding::warn };
-        findings.push(finding(&subnet.id, message, Fix::from("free some, or ") + replace.clone()));
+        findings.push(finding(&subnet.id, message, "free some, or " + replace.clone()));
     }
     if findings.is_empty() {
         let fewest = roomy.iter().map(|subnet| subnet.free).min().unwrap_or_default();
@@ -166,7 +166,7 @@ fn judge(
             addresses(subnet.free),
             batch.name
         );
-        let fix = Fix::from("set a range aside with ")
+        let fix = "set a range aside with "
             + Fix::aws("ec2 create-subnet-cidr-reservation --reservation-type prefix")
             + ", or add a subnet; the canary shows whether pods get addresses";
         Finding::warn(&subnet.id, message, fix).like("free /28 prefixes in doubt", "subnet")

@@ -134,10 +134,10 @@ fn own_place<'a>(
 ) -> Result<Option<&'a Place>, InputError> {
     match settings.place_for(setting)? {
         Some(place) if setting.kind != ObjectKind::Cluster && is_shared(place, &settings.values) => {
-            Err(InputError {
-                message: format!("it shares {place} with something else, so one step would move both"),
-                fix: "give it a value of its own in the code, and name that in the playbook".into(),
-            })
+            Err(InputError::new(
+                format!("it shares {place} with something else, so one step would move both"),
+                "give it a value of its own in the code, and name that in the playbook",
+            ))
         }
         place => Ok(place),
     }

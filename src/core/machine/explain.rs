@@ -342,7 +342,7 @@ fn eviction_webhooks(cx: &Context, pod: &Pod) -> ReadResult<Vec<Blocker>> {
     }
     let blocker = |name: &String| {
         let message = format!("this webhook is asked about evictions, and {} is still not evicted", pod.id);
-        let fix = Fix::from("see its log, and ")
+        let fix = "see its log, and "
             + Fix::kubectl(format_args!("get validatingwebhookconfiguration {} -o yaml", shell_word(name)));
         Blocker::new(Cause::Webhook, name, message).at(pod).fix(fix)
     };

@@ -2,7 +2,7 @@
 
 use ekslift_model::aws::GroupAmi;
 use ekslift_model::text::{cut_to, size};
-use ekslift_model::upgrade::{InputError, SavedAddon, SavedHop, SavedPlan};
+use ekslift_model::upgrade::{Fix, InputError, SavedAddon, SavedHop, SavedPlan};
 use ekslift_model::{AddonVersion, Digest};
 use ekslift_playbook::values;
 use serde::Serialize;
@@ -41,11 +41,11 @@ fn checksum(mut plan: Value) -> Digest {
 }
 
 pub fn decode(bytes: &[u8]) -> Result<SavedPlan, InputError> {
-    let wrong_file =
-        |message: String| InputError { message, fix: "give the file that `ekslift plan --out` wrote".into() };
-    let fix = "fetch it again, or save a new one with `ekslift plan --out FILE`; \
-               versions are changed in the playbook";
-    let damaged = |message: String| InputError { message: cut_to(300, message), fix: fix.into() };
+    let give = "give the file that " + Fix::ekslift("plan --out") + " wrote";
+    let wrong_file = |message: String| InputError::new(message, give.clone());
+    let save = Fix::ekslift("plan --out FILE");
+    let fix = "fetch it again, or save a new one with " + save + "; versions are changed in the playbook";
+    let damaged = |message: String| InputError::new(cut_to(300, message), fix.clone());
     if bytes.len() > MOST_BYTES {
         return Err(wrong_file(format!(
             "it is larger than {}, the limit for a plan",
@@ -71,7 +71,7 @@ pub fn decode(bytes: &[u8]) -> Result<SavedPlan, InputError> {
         Some(newer) if newer > FORMAT => {
             let message =
                 format!("it is in plan format {newer}, and this ekslift reads up to format {FORMAT}");
-            return Err(InputError { message, fix: "use the ekslift that wrote it, or a newer one".into() });
+            return Err(InputError::new(message, "use the ekslift that wrote it, or a newer one"));
         }
         _ => return Err(damaged("it does not say which format it is in".into())),
     }

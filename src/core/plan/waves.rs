@@ -88,7 +88,7 @@ pub fn pod_holds<'a>(
             .map(|until| format!(" until {}", moment(until)));
         let message = format!("this pod is marked do-not-disrupt{}", until.unwrap_or_default());
         let (namespace, name) = (shell_word(&pod.id.namespace), shell_word(&pod.id.name));
-        let fix = Fix::from("let it finish, or ")
+        let fix = "let it finish, or "
             + Fix::kubectl(format_args!("-n {namespace} annotate pod {name} karpenter.sh/do-not-disrupt-"));
         blockers.push(Blocker::new(Cause::DoNotDisrupt, &pod.id, message).at(pod).fix(fix));
     }

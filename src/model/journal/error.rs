@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::FORMAT;
 use crate::RunId;
+use crate::upgrade::Fix;
 
 /// The result of an operation on the state directory.
 pub type Result<T> = std::result::Result<T, StoreError>;
@@ -50,26 +51,29 @@ pub enum StoreError {
 
 impl StoreError {
     /// The operator's next move.
-    pub fn hint(&self) -> String {
+    pub fn hint(&self) -> Fix {
+        let resume = Fix::ekslift("resume");
         match self {
-            Self::Locked { .. } => "follow it with `ekslift status`, or stop it with `ekslift halt`".into(),
+            Self::Locked { .. } => {
+                "follow it with " + Fix::ekslift("status") + ", or stop it with " + Fix::ekslift("halt")
+            }
             Self::DiskFull { needed, .. } => {
                 let space = match needed {
                     Some(bytes) => format!("make {} MiB free", bytes.div_ceil(MIB)),
                     None => "free some space".into(),
                 };
-                format!("{space} on that disk, then try again; `ekslift resume` continues an open run")
+                Fix::from(space) + " on that disk, then try again; " + resume + " continues an open run"
             }
             Self::NewerFormat { .. } | Self::Unrecognised { .. } => {
                 "use the ekslift that wrote it, or a newer one".into()
             }
-            Self::Damaged { path, .. } => format!(
-                "move {} aside, then run `ekslift resume --take-over`, which works from the cluster",
-                path.display()
-            ),
-            Self::Unreadable { .. } => "`ekslift resume` repairs the state folder as it opens it".into(),
+            Self::Damaged { path, .. } => {
+                let advice = Fix::from(format!("move {} aside, then run ", path.display()));
+                advice + Fix::ekslift("resume --take-over") + ", which works from the cluster"
+            }
+            Self::Unreadable { .. } => resume + " repairs the state folder as it opens it",
             Self::Refused { .. } => "nothing was written; please report this as a fault in ekslift".into(),
-            Self::Stopped { .. } => "put that failure right, then run `ekslift resume`".into(),
+            Self::Stopped { .. } => "put that failure right, then run " + resume,
             Self::Io { .. } => {
                 "check the state folder's permissions and its disk, then try again; `--state-dir` chooses it"
                     .into()

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Blocker, Cause, Finding, Place};
+use super::{Blocker, Cause, Finding, Fix, Place};
 use crate::aws::AmiSelector;
 use crate::{ApiError, ApiErrorKind, Digest, NodeClassName};
 
@@ -45,10 +45,14 @@ pub struct Splice {
 #[derive(Clone, Debug, PartialEq)]
 pub struct InputError {
     pub message: String,
-    pub fix: String,
+    pub fix: Fix,
 }
 
 impl InputError {
+    pub fn new(message: impl Into<String>, fix: impl Into<Fix>) -> Self {
+        Self { message: message.into(), fix: fix.into() }
+    }
+
     /// The error for code that disagrees with the cluster. A wrong key may point at a secret, so the value is
     /// quoted only if it looks like a version.
     pub fn differs(place: &Place, written: &str, live: &str) -> Self {
@@ -58,10 +62,8 @@ impl InputError {
             false => bare.parse::<u8>().is_ok() || ["$Latest", "$Default"].contains(&written),
         };
         let said = if is_version { written } else { "something else" };
-        Self {
-            message: format!("{place} says {said}, but the cluster has {live}"),
-            fix: format!("set it to {live}, or correct its place in the playbook"),
-        }
+        let message = format!("{place} says {said}, but the cluster has {live}");
+        Self::new(message, format!("set it to {live}, or correct its place in the playbook"))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The advice that comes with a finding or a blocker.
+//! The advice that comes with a finding, a blocker or an error.
 
 use std::fmt::Display;
 use std::ops::{Add, Deref};
@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 pub enum Program {
     Kubectl,
     Aws,
+    Ekslift,
 }
 
-/// What to do about a finding or a blocker. It is stored and printed as its text.
+/// What to do about a finding, a blocker or an error. It is stored and printed as its text.
 ///
-/// Join sentences and commands with `+`, as in `Fix::from("see ") + Fix::kubectl("get pods")`. It has no `Display`,
+/// Join sentences and commands with `+`, as in `"see " + Fix::kubectl("get pods")`. It has no `Display`,
 /// because `format!` would turn its commands into plain text, which is never aimed at the cluster.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -33,16 +34,30 @@ struct Parts {
 
 impl Fix {
     pub fn kubectl(arguments: impl Display) -> Self {
-        Self::command(Program::Kubectl, format!("kubectl {arguments}"))
+        Self::command(Program::Kubectl, &format!("kubectl {arguments}"), "")
     }
 
     pub fn aws(arguments: impl Display) -> Self {
-        Self::command(Program::Aws, format!("aws {arguments}"))
+        Self::command(Program::Aws, &format!("aws {arguments}"), "")
     }
 
-    fn command(program: Program, line: String) -> Self {
-        let commands = vec![(program, line.len() + 1)];
-        Self(Box::new(Parts { text: format!("`{line}`"), commands, playbook_key: None }))
+    pub fn ekslift(arguments: &str) -> Self {
+        Self::command(Program::Ekslift, "ekslift", &format!(" {arguments}"))
+    }
+
+    /// More flags can go between `head` and `tail`.
+    fn command(program: Program, head: &str, tail: &str) -> Self {
+        let commands = vec![(program, head.len() + 1)];
+        Self(Box::new(Parts { text: format!("`{head}{tail}`"), commands, playbook_key: None }))
+    }
+
+    /// Cuts ekslift's own commands down to their arguments, so that they cannot be pasted. `None` if it has none.
+    pub fn without_ekslift(&self) -> Option<Self> {
+        let mut text = self.0.text.clone();
+        for (_, end) in self.0.commands.iter().rev().filter(|(program, _)| *program == Program::Ekslift) {
+            text.replace_range(end - "ekslift".len()..=*end, "");
+        }
+        (text != self.0.text).then(|| text.into())
     }
 
     /// Notes that turning this playbook key on is the fix.
@@ -74,6 +89,14 @@ impl<T: Into<Self>> Add<T> for Fix {
     }
 }
 
+impl Add<Fix> for &str {
+    type Output = Fix;
+
+    fn add(self, next: Fix) -> Fix {
+        Fix::from(self) + next
+    }
+}
+
 impl From<String> for Fix {
     fn from(text: String) -> Self {
         Self(Box::new(Parts { text, ..Parts::default() }))
@@ -98,5 +121,31 @@ impl Deref for Fix {
 
     fn deref(&self) -> &str {
         &self.0.text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn advice() -> Fix {
+        "not `ekslift run`, but " + Fix::ekslift("halt") + " and then " + Fix::ekslift("resume --yes")
+    }
+
+    #[test]
+    fn flags_go_into_the_commands_and_never_into_words_that_look_like_one() {
+        let mut fix = advice();
+        fix.aim(|_| " -f é.yaml".into());
+        assert_eq!(
+            &*fix,
+            "not `ekslift run`, but `ekslift -f é.yaml halt` and then `ekslift -f é.yaml resume --yes`"
+        );
+    }
+
+    #[test]
+    fn only_ekslifts_own_commands_lose_their_program() {
+        let fix = (advice() + " or " + Fix::kubectl("get pods")).without_ekslift().unwrap();
+        assert_eq!(&*fix, "not `ekslift run`, but `halt` and then `resume --yes` or `kubectl get pods`");
+        assert_eq!(Fix::from("`ekslift run`").without_ekslift(), None);
     }
 }

@@ -31,20 +31,16 @@ pub struct Proof {
 impl Proof {
     /// An error if the run was on `cluster` itself, since a cluster cannot vouch for its own upgrade.
     pub fn own_run(&self, cluster: &Identity) -> Option<InputError> {
-        (self.identity.arn == cluster.arn).then(|| InputError {
-            message: format!("run {} is of this same cluster", self.run),
-            fix: "name a run of another cluster, such as staging".into(),
-        })
+        let message = format!("run {} is of this same cluster", self.run);
+        (self.identity.arn == cluster.arn)
+            .then(|| InputError::new(message, "name a run of another cluster, such as staging"))
     }
 
     pub fn other_target(&self, to: Minor) -> InputError {
-        InputError {
-            message: format!(
-                "run {} took {} to {}, and this playbook goes to {to}",
-                self.run, self.cluster, self.to
-            ),
-            fix: format!("take {} to {to} first, and name that run", self.cluster),
-        }
+        InputError::new(
+            format!("run {} took {} to {}, and this playbook goes to {to}", self.run, self.cluster, self.to),
+            format!("take {} to {to} first, and name that run", self.cluster),
+        )
     }
 
     /// The AMIs that the run's nodes used in the EC2NodeClass of this name, or else in any of this AMI family.

@@ -17,8 +17,7 @@ use super::verify::verify;
 /// Verifies the bundle at `path`, and returns the proof in it.
 pub fn proof_at(path: &Path) -> Result<Proof, InputError> {
     let export = "put the bundle there; `evidence export` makes it, with the other cluster's playbook";
-    let input_error = |message: String, fix: &str| InputError { message, fix: fix.into() };
-    let unreadable = |why: String| input_error(format!("cannot read {}: {why}", path.display()), export);
+    let unreadable = |why: String| InputError::new(format!("cannot read {}: {why}", path.display()), export);
     // Check the file's type before opening it, since opening a pipe would hang the run.
     let metadata = std::fs::metadata(path).map_err(|error| unreadable(error.kind().to_string()))?;
     if !metadata.is_file() {
@@ -28,10 +27,10 @@ pub fn proof_at(path: &Path) -> Result<Proof, InputError> {
     match verify(file, metadata.len()) {
         Ok(verified) => proof(&verified.run_history, Some(verified.digest)),
         Err(Refusal::FailedChecks(errors)) => {
-            Err(input_error(format!("it does not verify: {}", some_of(errors)), export))
+            Err(InputError::new(format!("it does not verify: {}", some_of(errors)), export))
         }
         Err(Refusal::Newer { why, .. }) => {
-            Err(input_error(why, "use the ekslift that wrote it, or a newer one"))
+            Err(InputError::new(why, "use the ekslift that wrote it, or a newer one"))
         }
     }
 }
@@ -43,7 +42,7 @@ pub fn proof(
 ) -> Result<Proof, InputError> {
     let cluster = &run.playbook.cluster.name;
     let input_error =
-        |what: &str, fix: String| InputError { message: format!("run {} of {cluster} {what}", run.id), fix };
+        |what: &str, fix: String| InputError::new(format!("run {} of {cluster} {what}", run.id), fix);
     // The fixes name no command, because the operator would run it against this cluster and not the source cluster.
     let again = format!("take {cluster} through a run that ends done, and use that one");
     if run.is_rolling_back() {

@@ -13,7 +13,7 @@ pub use self::amis::set_amis;
 use crate::code::{Code, Kind, Node, Span};
 
 fn refuse<T>(message: String, fix: &str) -> Result<T, InputError> {
-    Err(InputError { message, fix: fix.into() })
+    Err(InputError::new(message, fix))
 }
 
 /// A file's bytes after an edit, with a diff of the change.

@@ -9,7 +9,7 @@ pub const MOST_PLAN_BYTES: usize = 256 << 20;
 const SHOW: &str = "make it with `terraform plan -out=PLAN` and `terraform show -json PLAN > plan.json`";
 
 fn refuse<T>(message: impl Into<String>, fix: &str) -> Result<T, InputError> {
-    Err(InputError { message: message.into(), fix: fix.into() })
+    Err(InputError::new(message, fix))
 }
 
 /// The keys that say what a document is.

@@ -39,7 +39,7 @@ fn edited(place: &Place, text: &str, value: &str) -> String {
 
 fn refusal(place: &Place, text: impl AsRef<[u8]>) -> String {
     let error = set_value(place, text.as_ref(), "1.35").unwrap_err();
-    format!("{}; {}", error.message, error.fix)
+    format!("{}; {}", error.message, &*error.fix)
 }
 
 #[test]

@@ -5,7 +5,7 @@ use crate::{MOST_PLAN_BYTES, Plan};
 
 fn refusal(bytes: impl AsRef<[u8]>) -> String {
     let Err(error) = Plan::parse(bytes.as_ref()) else { panic!("it was read as a plan") };
-    let words = format!("{}; {}", error.message, error.fix);
+    let words = format!("{}; {}", error.message, &*error.fix);
     assert!(!words.contains("planted"), "{words}");
     words
 }

@@ -8,7 +8,7 @@ use ekslift_model::k8s::{
     Pod, PodPhase, Pods, RESTARTS_THAT_COUNT, Workload, WorkloadKind, WorkloadRef, Workloads,
 };
 use ekslift_model::text::count;
-use ekslift_model::upgrade::{Blocker, Cause, Fix, Ledger, Reading};
+use ekslift_model::upgrade::{Blocker, Cause, Ledger, Reading};
 use ekslift_model::{ObjectRef, Observation, ReadResult};
 use ekslift_playbook::BuiltIn;
 use jiff::Timestamp;
@@ -160,7 +160,7 @@ fn killed(pod: &Pod) -> Blocker {
     };
     Blocker::new(Cause::Pod, &pod.id, message)
         .at(pod)
-        .fix(Fix::from("raise its memory limit, which ") + pod.describe_command() + " shows")
+        .fix("raise its memory limit, which " + pod.describe_command() + " shows")
 }
 
 /// CoreDNS's Ready pods, and any others that the `kube-dns` Service selects. Half may be gone, as in a drain.

@@ -10,11 +10,16 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ekslift_adapters::snapshot;
 use ekslift_adapters::store::StateDir;
-use ekslift_core::journal::{Approval, DelegationEvent, Event, HaltRequest, Reason, Record, Timer};
+use ekslift_core::journal::{
+    Approval, DelegationEvent, Event, HaltRequest, Reason, Record, Timer, Unsettled, UpdateIntent,
+};
 use ekslift_core::machine::Run;
+use ekslift_core::plan::Action;
 use ekslift_core::status::Status;
-use ekslift_model::k8s::Marks;
-use ekslift_model::upgrade::{Edit, EksChange, Phase, SavedPlan, Waiver};
+use ekslift_model::k8s::{Marks, NodeKind, Tool, WorkloadKind};
+use ekslift_model::upgrade::{
+    Edit, EksChange, GateKind, GateVerdict, LedgerStep, Phase, SavedPlan, Verdict, Waiver,
+};
 use ekslift_report::bundle;
 use ekslift_runner::Observer;
 use ekslift_sim::Kind;
@@ -82,6 +87,23 @@ fn every_journal_and_event_opens_whole() {
     for event in events() {
         opens_whole::<Event>(&event);
     }
+}
+
+/// The journal shares these types with the rest of the code, where a rename would look harmless.
+#[test]
+fn values_that_no_other_fixture_holds_open_whole() {
+    let stored = &values(&bytes("values-format-1.json"))[0];
+    opens_whole::<Vec<Action>>(&stored["actions"]);
+    opens_whole::<Vec<Event>>(&stored["events"]);
+    opens_whole::<Vec<GateKind>>(&stored["gate_kinds"]);
+    opens_whole::<Vec<GateVerdict>>(&stored["gate_verdicts"]);
+    opens_whole::<Vec<LedgerStep>>(&stored["ledger_steps"]);
+    opens_whole::<Vec<NodeKind>>(&stored["node_kinds"]);
+    opens_whole::<Vec<Tool>>(&stored["tools"]);
+    opens_whole::<Vec<Unsettled>>(&stored["unsettled"]);
+    opens_whole::<Vec<UpdateIntent>>(&stored["updates"]);
+    opens_whole::<Vec<Verdict>>(&stored["verdicts"]);
+    opens_whole::<Vec<WorkloadKind>>(&stored["workload_kinds"]);
 }
 
 #[test]

@@ -17,7 +17,7 @@ where
 /// Adapts a playbook value's parser for clap, so that a flag follows the same rules as its key in the playbook.
 pub fn explained<T>(parse: fn(&str) -> Result<T, Invalid>) -> impl Fn(&str) -> Result<T, String> + Clone {
     move |text| {
-        parse(text.trim()).map_err(|Invalid { problem, suggestion }| format!("it {problem}; {suggestion}"))
+        parse(text.trim()).map_err(|invalid| format!("it {}; {}", invalid.problem, &*invalid.suggestion))
     }
 }
 

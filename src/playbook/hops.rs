@@ -170,7 +170,7 @@ pub(super) fn read(
         let settings = settings(&value, known_checks).unwrap_or_default();
         match values::minor(&key) {
             Err(invalid) => {
-                value.reject_key(format!("{} {}", quoted(&key), invalid.problem), invalid.suggestion)
+                value.reject_key(format!("{} {}", quoted(&key), invalid.problem), &*invalid.suggestion)
             }
             Ok(minor) if Some(minor) <= from || to.is_some_and(|to| minor > to) => value.reject_key(
                 format!("no hop of this playbook ends at {minor}"),

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
+use ekslift_model::upgrade::Fix;
 use strum::IntoEnumIterator;
 
 use super::{Diagnostic, PlaybookError};
@@ -65,10 +66,10 @@ impl<'a> Reader<'a> {
 /// Why a value is invalid, with a suggested fix. `problem` completes "`key` is `text`, which ...".
 pub struct Invalid {
     pub problem: String,
-    pub suggestion: String,
+    pub suggestion: Fix,
 }
 
-pub fn invalid<T>(problem: impl Into<String>, suggestion: impl Into<String>) -> Result<T, Invalid> {
+pub fn invalid<T>(problem: impl Into<String>, suggestion: impl Into<Fix>) -> Result<T, Invalid> {
     Err(Invalid { problem: problem.into(), suggestion: suggestion.into() })
 }
 
@@ -144,8 +145,8 @@ impl<'a> Value<'a> {
         };
         parse(text).map(Some).unwrap_or_else(|Invalid { problem, suggestion }| {
             let suggestion = match text.starts_with(['“', '‘', '„']) {
-                true => "make its curly quotes straight: YAML takes them for letters".into(),
-                false => suggestion,
+                true => "make its curly quotes straight: YAML takes them for letters",
+                false => &suggestion,
             };
             self.reject(format!("{} is {}, which {problem}", self.name(), quoted(text)), suggestion)
         })

@@ -1,6 +1,6 @@
 //! Waivers, as the playbook and `ekslift waive` spell them.
 
-use ekslift_model::upgrade::{Expiry, Waiver};
+use ekslift_model::upgrade::{Expiry, Fix, Waiver};
 use jiff::Timestamp;
 
 use super::Invalid;
@@ -24,17 +24,12 @@ pub fn waived_finding(text: &str, known_checks: &[&str]) -> Result<(String, Stri
     let (check, object) = text.split_once(':').unwrap_or((text, ""));
     let (check, object) = (check.trim().to_lowercase(), object.trim());
     if !known_checks.contains(&&*check) {
-        let suggestion = did_you_mean(&check, known_checks);
-        return invalid(
-            "names no known check",
-            suggestion.unwrap_or("write `check:object`, as `ekslift check` shows them".into()),
-        );
+        let advice = "write `check:object`, as " + Fix::ekslift("check") + " shows them";
+        return invalid("names no known check", did_you_mean(&check, known_checks).map_or(advice, Fix::from));
     }
     if object.is_empty() {
-        return invalid(
-            "names no object",
-            format!("a waiver covers one finding: write `{check}:OBJECT`, as `ekslift check` shows it"),
-        );
+        let advice = Fix::from(format!("a waiver covers one finding: write `{check}:OBJECT`, as "));
+        return invalid("names no object", advice + Fix::ekslift("check") + " shows it");
     }
     Ok((check, values::one_line(object)?))
 }
@@ -52,7 +47,7 @@ pub fn expiry(text: &str, now: Timestamp) -> Result<Expiry, Invalid> {
     }
     let duration = values::positive_duration(text).map_err(|Invalid { problem, suggestion }| Invalid {
         problem,
-        suggestion: format!("{suggestion}; or give the last day, like `2027-01-31`"),
+        suggestion: suggestion + "; or give the last day, like `2027-01-31`",
     })?;
     Ok(Expiry::At(now.saturating_add(duration).unwrap_or(now)))
 }

@@ -55,6 +55,9 @@ fn a_waiver_from_the_command_line_counts_for_one_target_until_it_is_withdrawn() 
     };
     waive("pdb-block-eviction:default/api-pdb", &[]).exits(2).advises("`pdb-blocks-eviction`");
     waive("pdb-blocks-eviction", &[]).exits(2).says("names no object");
+    for mistake in ["pdb-blocks-eviction", "zzzzzz:x"] {
+        waive(mistake, &["--state-dir", "other"]).exits(2).advises(" --state-dir other check` shows");
+    }
     waive(FINDING, &["--expires", "2020-01-31"]).exits(2).says("has passed");
     waive(FINDING, &["--expires", "12"]).exits(2).says("no unit");
     check().exits(3);

@@ -34,7 +34,7 @@ fn approval() -> Approval {
 }
 
 fn approved(f: &mut Fixture) -> &mut Fixture {
-    planned(f).record(Event::Approved { approval: approval(), by: "ana".into() })
+    planned(f).grant(approval())
 }
 
 fn applied(f: &mut Fixture, error: Option<TerraformErrorKind>) -> &mut Fixture {

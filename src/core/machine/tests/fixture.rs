@@ -163,7 +163,10 @@ impl Fixture {
     }
 
     pub fn approve(&mut self) -> &mut Self {
-        let approval = Approval::Phase(self.run.progress.phase().unwrap());
+        self.grant(Approval::Phase(self.run.progress.phase().unwrap()))
+    }
+
+    pub fn grant(&mut self, approval: Approval) -> &mut Self {
         self.record(Event::Approved { approval, by: "ana".into() })
     }
 

@@ -47,7 +47,7 @@ table! {
         => [EndsWave(WaveResult::Passed), Asks(canary())]
     "a wave follows the approved canary" {
         canary_replaced(&mut f).wait_out().go();
-        f.record(Event::Approved { approval: canary(), by: "ana".into() })
+        f.grant(canary())
     } => [ReleasesWave(names([OTHER_OLD])), AndSoOn]
     "a pod that crashes on the new node blames the image" { canary_replaced(&mut f).crash_on(NEW) }
         => [stops(Reason::BadImage, [Cause::Pod])]

@@ -48,6 +48,6 @@ table! {
 
     "the restart needs its own approval" {}
         => [Asks(Approval::Fargate)]
-    "a ledger is taken before the restart" { f.record(Event::Approved { approval: Approval::Fargate, by: "ana".into() }) }
+    "a ledger is taken before the restart" { f.grant(Approval::Fargate) }
         => [TakesLedger, Restarts(vec![admin()])]
 }

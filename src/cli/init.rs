@@ -3,10 +3,10 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use ekslift_core::journal::Recorded;
 use ekslift_core::plan::starter::{starter, suggested_target};
 use ekslift_core::target::DesiredState;
 use ekslift_model::text::count;
-use ekslift_model::upgrade::Recorded;
 use ekslift_model::{ClusterName, Minor};
 use ekslift_playbook::{ClusterSettings, Playbook, VersionData, values};
 use ekslift_report::{GOOD, PLAIN, WARN};

@@ -1,10 +1,10 @@
 //! Kubernetes minors, dotted releases and add-on versions.
 
 use std::cmp::Ordering;
-use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 /// The error for text that is not a Kubernetes minor or a release number.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,8 +24,9 @@ fn number<T: FromStr>(text: &str) -> Option<T> {
 }
 
 /// A Kubernetes minor version such as 1.35. Never a float: 1.40 is not 1.4.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(derive_more::Display, SerializeDisplay, DeserializeFromStr)]
+#[display("1.{_0}")]
 pub struct Minor(u16);
 
 impl Minor {
@@ -63,15 +64,10 @@ impl FromStr for Minor {
     }
 }
 
-impl fmt::Display for Minor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "1.{}", self.0)
-    }
-}
-
 /// A version number, `major.minor.patch`, without any suffix. A missing patch is 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(derive_more::Display, SerializeDisplay, DeserializeFromStr)]
+#[display("{major}.{minor}.{patch}")]
 pub struct Release {
     pub major: u16,
     pub minor: u16,
@@ -98,33 +94,8 @@ impl FromStr for Release {
     }
 }
 
-impl fmt::Display for Release {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}.{}", self.major, self.minor, self.patch)
-    }
-}
-
-macro_rules! stored_as_text {
-    ($($name:ty),*) => {$(
-        impl TryFrom<String> for $name {
-            type Error = BadVersion;
-
-            fn try_from(text: String) -> Result<Self, BadVersion> {
-                text.parse()
-            }
-        }
-
-        impl From<$name> for String {
-            fn from(version: $name) -> Self {
-                version.to_string()
-            }
-        }
-    )*};
-}
-stored_as_text!(Minor, Release);
-
 /// An add-on version, usually `v1.20.4-eksbuild.2`. EKS promises no format, so any text is kept as it is.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, derive_more::Display)]
 #[serde(transparent)]
 pub struct AddonVersion(String);
 
@@ -156,12 +127,6 @@ impl Ord for AddonVersion {
 impl PartialOrd for AddonVersion {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
-    }
-}
-
-impl fmt::Display for AddonVersion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
     }
 }
 

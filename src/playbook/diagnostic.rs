@@ -1,6 +1,5 @@
 //! Errors in a playbook or version data file, and how they are printed.
 
-use std::fmt;
 use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
@@ -10,7 +9,8 @@ use serde::Serialize;
 const LONGEST_QUOTE: usize = 100;
 
 /// One error in a playbook or version data file, with its position and a suggested fix.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, derive_more::Display)]
+#[display("{file}:{line}:{column}: {message}")]
 pub struct Diagnostic {
     pub file: String,
     /// From 1. An error about the whole file is reported at its start.
@@ -88,12 +88,6 @@ impl Diagnostic {
         // The renderer counts the column in the excerpt, where cuts and escapes have shifted it.
         let place = |column| format!("{}:{}:{column}\n", self.file, self.line);
         rendered.replacen(&place(text[..marked.start].chars().count() + 1), &place(self.column), 1)
-    }
-}
-
-impl fmt::Display for Diagnostic {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}: {}", self.file, self.line, self.column, self.message)
     }
 }
 

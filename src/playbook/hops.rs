@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use ekslift_model::aws::Identity;
 use ekslift_model::upgrade::{Journey, Waiver};
 use ekslift_model::{AddonName, GroupName, Minor, NodeClassName};
-use serde::{Deserialize, Serialize};
 
 use super::{ClassAmis, GroupTarget, Playbook, VersionPolicy};
 use crate::diagnostic::quoted;
@@ -13,7 +12,7 @@ use crate::reader::Value;
 use crate::{Settings, nodes, sections, values, waivers};
 
 /// The playbook settings that may differ from one hop to the next: add-on versions, AMIs and waivers.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct HopSettings {
     pub addons: BTreeMap<AddonName, VersionPolicy>,
     pub classes: BTreeMap<NodeClassName, ClassAmis>,
@@ -22,7 +21,7 @@ pub struct HopSettings {
 }
 
 /// A playbook narrowed to one hop: an upgrade by one minor, with the versions, AMIs and waivers that apply to it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::Deref, derive_more::DerefMut)]
 pub struct HopPlaybook {
     pub from: Minor,
     pub to: Minor,
@@ -30,6 +29,8 @@ pub struct HopPlaybook {
     pub journey: Option<Journey>,
     /// The complete settings of the hops that follow, by their target minor.
     pub later_hops: BTreeMap<Minor, HopSettings>,
+    #[deref]
+    #[deref_mut]
     pub settings: Settings,
 }
 
@@ -88,20 +89,6 @@ impl HopPlaybook {
         bound.cluster.region = Some(identity.region().into());
         bound.cluster.account = Some(identity.account().into());
         bound
-    }
-}
-
-impl std::ops::Deref for HopPlaybook {
-    type Target = Settings;
-
-    fn deref(&self) -> &Settings {
-        &self.settings
-    }
-}
-
-impl std::ops::DerefMut for HopPlaybook {
-    fn deref_mut(&mut self) -> &mut Settings {
-        &mut self.settings
     }
 }
 

@@ -35,8 +35,8 @@ pub use self::compatibility::Feature;
 pub use self::diagnostic::{Diagnostic, PlaybookError};
 pub use self::driver::{Driver, DriverKind, Method};
 pub use self::gates::schema::{
-    Auth, BalancerOf, Bounds, BuiltIn, Endpoint, GateSettings, Gates, Probe, PrometheusSource,
-    ProxiedService, SmokeTest,
+    Address, Auth, BalancerOf, Bounds, BuiltIn, Endpoint, GateSettings, Gates, Private, Probe,
+    PrometheusSource, ProxiedService, SmokeTest,
 };
 pub use self::hops::{HopPlaybook, HopSettings};
 pub use self::json_schema::json_schema;

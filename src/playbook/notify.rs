@@ -6,7 +6,7 @@ use crate::reader::Value;
 use crate::values;
 
 /// The playbook's `notify` section: where notifications about a run are sent.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Notify {
     pub hooks: Vec<Hook>,
     pub kubernetes_events: bool,
@@ -19,7 +19,7 @@ impl Default for Notify {
 }
 
 /// One Slack or generic webhook, and the events that it is sent.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Hook {
     pub kind: HookKind,
     /// The environment variable that holds the URL.

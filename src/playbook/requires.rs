@@ -4,13 +4,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ekslift_model::{ClusterName, Digest};
-use serde::{Deserialize, Serialize};
 
 use crate::reader::Value;
 use crate::{terraform, values};
 
 /// A verified run on another cluster, such as staging, that the playbook requires before this upgrade.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct RequiredRun {
     /// The path of the run's evidence bundle.
     pub evidence: PathBuf,

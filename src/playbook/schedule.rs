@@ -2,7 +2,6 @@
 
 use jiff::civil::{Date, DateTime, Time, Weekday};
 use jiff::tz::TimeZone;
-use serde::{Deserialize, Serialize};
 
 use super::Invalid;
 use crate::reader::{Fields, Value, did_you_mean, invalid};
@@ -13,7 +12,7 @@ const MOST_PERIODS: usize = 200;
 const DAY_NAMES: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
 /// The maintenance windows and change freezes of a playbook. With no windows, any time outside a freeze will do.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Schedule {
     pub windows: Vec<Period>,
     pub freezes: Vec<Period>,
@@ -26,17 +25,15 @@ impl Schedule {
 }
 
 /// One maintenance window or change freeze.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Period {
     pub when: When,
-    #[serde(with = "jiff::fmt::serde::tz::required")]
     pub time_zone: TimeZone,
     pub reason: Option<String>,
 }
 
 /// The times that a window or freeze covers, in the period's own time zone. `to` is exclusive.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum When {
     /// Starts on each of `days`, which lists Monday first. Unless `to` is after `from`, it ends on the next day.
     Weekly {

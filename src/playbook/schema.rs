@@ -1,12 +1,10 @@
 //! What a valid playbook holds, with every default filled in.
-//!
-//! The sections that derive `Serialize` are stored in journals, so their fields must keep their names.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ekslift_model::k8s::LabelSelector;
-use ekslift_model::text::shell_word;
+use ekslift_model::text::{all_of, shell_word};
 use ekslift_model::upgrade::{Fix, ObjectKind, Program, Waiver};
 use ekslift_model::{
     AddonName, AddonVersion, AmiId, ClusterName, GroupName, Minor, NodeClassName, NodePoolName,
@@ -20,13 +18,15 @@ use crate::hops::HopSettings;
 /// A validated `ekslift.yaml`, with every default filled in. It may span several minors.
 ///
 /// Checks, plans and runs work on one hop at a time, and take the [`HopPlaybook`](crate::HopPlaybook) of that hop.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::Deref, derive_more::DerefMut)]
 pub struct Playbook {
     /// `None` starts the upgrade at the cluster's current minor.
     pub from: Option<Minor>,
     pub to: Minor,
     /// The `hops` section, by each hop's target minor.
     pub hops: BTreeMap<Minor, HopSettings>,
+    #[deref]
+    #[deref_mut]
     pub settings: Settings,
 }
 
@@ -34,20 +34,6 @@ impl Playbook {
     /// The playbook that has only the required keys.
     pub fn minimal(name: ClusterName, to: Minor) -> Self {
         Self { from: None, to, hops: BTreeMap::new(), settings: Settings::minimal(name) }
-    }
-}
-
-impl std::ops::Deref for Playbook {
-    type Target = Settings;
-
-    fn deref(&self) -> &Settings {
-        &self.settings
-    }
-}
-
-impl std::ops::DerefMut for Playbook {
-    fn deref_mut(&mut self) -> &mut Settings {
-        &mut self.settings
     }
 }
 
@@ -115,7 +101,7 @@ impl Settings {
 }
 
 /// The playbook's `cluster` section: which EKS cluster to upgrade, and how to reach it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ClusterSettings {
     pub name: ClusterName,
     pub region: Option<String>,
@@ -143,18 +129,16 @@ impl ClusterSettings {
 }
 
 /// The playbook's settings for one EKS add-on.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct AddonSettings {
     pub version: VersionPolicy,
     /// If not empty, the only intermediate versions that may be installed on the way to an exact `version`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub via: Vec<AddonVersion>,
     pub on_conflict: OnConflict,
 }
 
 /// How the target version of an EKS add-on is chosen.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum VersionPolicy {
     /// The catalogue's default for the target, and never a downgrade.
     #[default]
@@ -175,7 +159,7 @@ pub enum OnConflict {
 }
 
 /// The playbook's `nodes` section: which AMIs nodes get, and the order and pace of their replacement.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct NodeSettings {
     pub classes: BTreeMap<NodeClassName, ClassAmis>,
     /// Never empty. The last size repeats.
@@ -192,15 +176,13 @@ pub struct NodeSettings {
     pub surge: Option<LabelSelector>,
     /// Whether to pin EC2NodeClasses to their old AMIs until their canary. `None` pins those that the run can,
     /// and keeps the fence up in a pause. `true` must pin them all, and lifts the fence in a pause.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold_images: Option<bool>,
     pub groups: BTreeMap<GroupName, GroupTarget>,
     pub level_groups: bool,
 }
 
 /// The launch template version or AMI release that a managed node group should use on the target minor.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum GroupTarget {
     LaunchTemplateVersion(String),
     ReleaseVersion(String),
@@ -225,17 +207,17 @@ impl Default for NodeSettings {
 }
 
 /// The AMIs that an EC2NodeClass should select on the target minor.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, derive_more::Display, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ClassAmis {
     /// `family@release`, such as `al2023@v20260114`.
     Alias(String),
+    #[display("{}", all_of(_0))]
     AmiIds(Vec<AmiId>),
 }
 
 /// How many of a NodePool's nodes one wave replaces: a count or a percentage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaveSize {
     Nodes(usize),
     /// A percentage of the NodePool's old nodes at the start, rounded up.
@@ -252,7 +234,7 @@ pub enum OnFailure {
 }
 
 /// The playbook's `timing` section: the poll interval and the time limits of a run.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Timing {
     /// The interval between polls of the cluster.
     pub poll: Duration,

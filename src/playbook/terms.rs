@@ -7,7 +7,7 @@ use ekslift_model::upgrade::ObjectKind;
 use ekslift_model::{AddonName, GroupName, NodeClassName};
 use strum::IntoEnumIterator;
 
-use super::{AddonSettings, ClassAmis, GroupTarget, OnConflict, VersionPolicy, WaveSize};
+use super::{AddonSettings, GroupTarget, OnConflict, VersionPolicy, WaveSize};
 use crate::Settings;
 
 pub const LEVEL_GROUPS: &str = "nodes.level_groups";
@@ -43,15 +43,6 @@ impl Settings {
             (group_key(name), text.clone())
         }));
         terms
-    }
-}
-
-impl std::fmt::Display for ClassAmis {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Alias(alias) => f.write_str(alias),
-            Self::AmiIds(ids) => f.write_str(&all_of(ids)),
-        }
     }
 }
 

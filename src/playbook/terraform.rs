@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use ekslift_model::upgrade::{GroupPlaces, InputError, ObjectKind, OwnedChange, Place, Places, Setting};
 use ekslift_model::{AddonName, GroupName, NodeClassName};
-use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 
 use super::DriverKind;
@@ -12,7 +11,7 @@ use crate::reader::{Fields, Value, invalid};
 use crate::{Driver, Settings, reader, values};
 
 /// The playbook's `terraform` section: how to run Terraform, and where each version is in the code.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct TerraformSettings {
     /// The root module's directory, which each place's file is relative to. It is absolute, so that a run can be
     /// resumed from anywhere.

@@ -1,6 +1,5 @@
 //! Joins the real AWS and Kubernetes clients to a simulator in the same process, with no sockets between.
 
-use std::fmt;
 use std::sync::Arc;
 
 use aws_config::retry::RetryConfig;
@@ -23,7 +22,8 @@ use tower::BoxError;
 type Wire<B> = Arc<dyn Fn(Request<Bytes>) -> Result<Response<B>, Dropped> + Send + Sync>;
 
 /// The in-process functions that answer the AWS and Kubernetes clients' HTTP requests.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Wires")]
 pub struct Wires {
     pub aws: Wire<Bytes>,
     pub kubernetes: Wire<Body>,
@@ -86,11 +86,5 @@ impl HttpConnector for Wires {
             Ok((self.aws)(request)?.map(SdkBody::from).try_into()?)
         };
         HttpConnectorFuture::ready(exchange().map_err(ConnectorError::io))
-    }
-}
-
-impl fmt::Debug for Wires {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Wires")
     }
 }

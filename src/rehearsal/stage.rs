@@ -2,7 +2,7 @@
 use std::time::Duration;
 
 use ekslift_core::history::RunHistory;
-use ekslift_core::journal::Event;
+use ekslift_core::journal::{Event, Recorded};
 use ekslift_core::plan::calendar::{Calendar, DAYS_AHEAD};
 use ekslift_core::plan::estimate;
 use ekslift_core::rehearsal::{
@@ -13,7 +13,7 @@ use ekslift_core::{plan, rehearsal};
 use ekslift_model::clock::Clock;
 use ekslift_model::snapshot::Kind;
 use ekslift_model::text::span;
-use ekslift_model::upgrade::{Finding, Phase, Recorded};
+use ekslift_model::upgrade::{Finding, Phase};
 use ekslift_playbook::{HopPlaybook, Playbook, VersionData};
 use ekslift_runner::Observer;
 use ekslift_sim::scenario::{Scenario, Timings};

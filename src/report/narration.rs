@@ -1,13 +1,13 @@
 //! Turns the journal into the event log: one line for each event that an operator would care about.
 use anstyle::Style;
 use ekslift_core::history::RunHistory;
-use ekslift_core::journal::{Event, Record, WaveResult};
+use ekslift_core::journal::{Event, LedgerStep, Record, WaveResult};
 use ekslift_core::machine::{Run, Stage};
 use ekslift_core::plan::Step;
 use ekslift_core::status::{Status, WaitKind};
 use ekslift_model::RunId;
 use ekslift_model::text::{count, some_of, span};
-use ekslift_model::upgrade::{Blocker, Edit, Finding, LedgerStep, Phase, PodId, Setting};
+use ekslift_model::upgrade::{Blocker, Edit, Finding, Phase, PodId, Setting};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 

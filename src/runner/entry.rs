@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ekslift_adapters::WriteAccess;
 use ekslift_core::journal::{
-    Event, HaltRequest, Limits, Opening, Outcome, Record, RollbackRequest, Stop, Summary,
+    Event, HaltRequest, Limits, Opening, Outcome, Record, Recorded, RollbackRequest, Stop, Summary,
 };
 use ekslift_core::machine::{Prompt, Run};
 use ekslift_core::plan::Plan;
@@ -12,7 +12,7 @@ use ekslift_core::status::Status;
 use ekslift_core::target::DesiredState;
 use ekslift_core::{machine, plan};
 use ekslift_model::aws::Identity;
-use ekslift_model::upgrade::{Fix, Recorded, SavedPlan, Scope};
+use ekslift_model::upgrade::{Fix, SavedPlan, Scope};
 use ekslift_model::{ApiError, HolderId, RunId};
 use ekslift_playbook::{HopPlaybook, Playbook, VersionData};
 

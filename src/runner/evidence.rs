@@ -4,12 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ekslift_core::journal::{Reason, Unsettled};
+use ekslift_core::journal::{Baseline, Reason, Unsettled};
 use ekslift_core::machine::Run;
 use ekslift_model::aws::UpdateTarget;
 use ekslift_model::k8s::{Budget, NodePool, Pod, PodEvent};
 use ekslift_model::text::{printable, span};
-use ekslift_model::upgrade::{Baseline, Phase};
+use ekslift_model::upgrade::Phase;
 use ekslift_model::{ApiError, ApiErrorKind, NodePoolName, ObjectRef, Observation, ReadResult};
 use serde::Serialize;
 use serde_json::json;

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ekslift_core::journal::{Baseline, Recorded};
 use ekslift_core::ledger::{LedgerCheck, LedgerInputs};
 use ekslift_core::machine::{Symptoms, Tally};
 use ekslift_model::clock::Clock;
-use ekslift_model::upgrade::{Baseline, GateState, GateVerdict, Reading, Recorded, SampleFreshness, Series};
+use ekslift_model::upgrade::{GateState, GateVerdict, Reading, SampleFreshness, Series};
 use ekslift_model::{Observation, Query, ReadError, ReadResult};
 use ekslift_playbook::{BuiltIn, GateSettings, Probe, Timing};
 use jiff::Timestamp;

@@ -27,15 +27,11 @@ pub struct LeaseHolder {
 }
 
 /// Why the Lease or the ConfigMap could not be written: the Lease was lost, or an API call failed.
+#[derive(derive_more::From)]
 pub enum LeaseError {
     Lost(Error),
+    #[from]
     Failed(ApiError),
-}
-
-impl From<ApiError> for LeaseError {
-    fn from(failure: ApiError) -> Self {
-        Self::Failed(failure)
-    }
 }
 
 /// The Lease's duration: long enough to outlast a few slow polls, short enough for a quick take-over.

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 
 use ekslift_adapters::kube;
-use ekslift_core::journal::Event;
+use ekslift_core::journal::{Event, Ledger};
 use ekslift_core::machine::Run;
 use ekslift_model::Observation;
 use ekslift_model::k8s::{News, Workload, WorkloadKind, WorkloadRef, Workloads};
-use ekslift_model::upgrade::Ledger;
 use jiff::Timestamp;
 
 /// The ledger amendments and outages that the journal does not have yet.

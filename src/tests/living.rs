@@ -6,8 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ekslift_core::journal::Event;
-use ekslift_model::upgrade::LedgerStep;
+use ekslift_core::journal::{Event, LedgerStep};
 use ekslift_sim::scenario::{
     BalancerSpec, BudgetSpec, ClassSpec, HostKind, HostSpec, LifeSpec, PdbSpec, PoolSpec, Scenario, Spread,
     Strategy, WorkloadKind, WorkloadSpec,

@@ -11,15 +11,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use ekslift_adapters::snapshot;
 use ekslift_adapters::store::StateDir;
 use ekslift_core::journal::{
-    Approval, DelegationEvent, Event, HaltRequest, Reason, Record, Timer, Unsettled, UpdateIntent,
+    self, Approval, DelegationEvent, Event, HaltRequest, LedgerStep, Reason, Record, Timer, Unsettled,
+    UpdateIntent,
 };
 use ekslift_core::machine::Run;
 use ekslift_core::plan::Action;
 use ekslift_core::status::Status;
 use ekslift_model::k8s::{Marks, NodeKind, Tool, WorkloadKind};
-use ekslift_model::upgrade::{
-    Edit, EksChange, GateKind, GateVerdict, LedgerStep, Phase, SavedPlan, Verdict, Waiver,
-};
+use ekslift_model::upgrade::{Edit, EksChange, GateKind, GateVerdict, Phase, SavedPlan, Verdict, Waiver};
 use ekslift_report::bundle;
 use ekslift_runner::Observer;
 use ekslift_sim::Kind;
@@ -86,6 +85,19 @@ fn every_journal_and_event_opens_whole() {
     }
     for event in events() {
         opens_whole::<Event>(&event);
+    }
+}
+
+/// If the digest of an unedited gate changed, a resumed run would drop that gate's baseline.
+#[test]
+fn a_gate_still_matches_the_baseline_that_was_stored_for_it() {
+    let records: Vec<Record> = journals().pop().unwrap().iter().map(opens_whole).collect();
+    let run = Run::replay(&records).unwrap();
+    let baselines = &run.recorded.baseline.as_ref().unwrap().gates;
+    assert!(!baselines.is_empty());
+    for (name, baseline) in baselines {
+        let gate = run.playbook.gates.0.iter().find(|gate| gate.name == *name).unwrap();
+        assert_eq!(journal::measure(gate), baseline.of, "{name}");
     }
 }
 

@@ -163,7 +163,7 @@ impl<K: Kind, S: Store<K::Key, K::Model>> Cache<K, S> {
     /// Caches an object that was just written or fetched, so that the next decision sees it.
     pub fn remember(&self, object: K) {
         let Some(contents) = &mut *lock(&self.watched.contents) else { return };
-        let (key, version) = (object.key(), object.meta().resource_version.parse::<u64>().ok());
+        let (key, version) = (object.key(), object.as_ref().resource_version.parse::<u64>().ok());
         // The watch is already past this version, and may have seen the object change again or be deleted.
         if version.is_some_and(|version| version <= *contents.reached.borrow()) {
             return;
@@ -218,7 +218,7 @@ impl<K: Kind, S: Store<K::Key, K::Model>> Watched<K, S> {
                 }
                 WatchEvent::Error(_) => return None,
             };
-            object.iter().for_each(|object| version.clone_from(&object.meta().resource_version));
+            object.iter().for_each(|object| version.clone_from(&object.as_ref().resource_version));
             self.take(object, is_gone, version.parse().ok())?;
         }
         Some(())

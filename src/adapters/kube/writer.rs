@@ -109,7 +109,7 @@ impl Writer {
         let live: NodeClassObject = api.get("get ec2nodeclasses", &path).await?;
         // Patch `amiSelectorTerms` and `amiFamily` together: the CRD refuses either change alone.
         let patch = json!({
-            "metadata": { "resourceVersion": live.meta().resource_version },
+            "metadata": { "resourceVersion": live.as_ref().resource_version },
             "spec": { "amiSelectorTerms": to.terms, "amiFamily": to.family },
         });
         if live.into_model().selector != *from {

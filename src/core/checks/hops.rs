@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use ekslift_model::aws::{Addon, ApiServer, Cluster, NodeGroup};
 use ekslift_model::k8s::{Ec2NodeClass, Node, NodeClaim, NodeKind};
-use ekslift_model::upgrade::{Finding, Recorded};
+use ekslift_model::upgrade::Finding;
 use ekslift_model::{
     AddonName, GroupName, NodeClaimName, NodeClassName, NodeName, Observation, ReadResult, Shared, optional,
 };
 use ekslift_playbook::HopPlaybook;
 
 use super::{Check, PREFLIGHT, amis, apply_waivers, insights, look, terraform, waivers};
+use crate::journal::Recorded;
 use crate::target::DesiredState;
 
 /// Runs `judge` on this hop, and then on the predicted cluster of each later hop.

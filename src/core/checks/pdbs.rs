@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ekslift_model::k8s::{LabelSelector, Node, Pdb, Pod, PodPhase, Workload};
 use ekslift_model::text::some_of;
-use ekslift_model::upgrade::{Finding, LedgerStep, Phase};
+use ekslift_model::upgrade::{Finding, Phase};
 use ekslift_model::{ObjectRef, ReadResult};
 
 use super::Check;
 use super::drains::Drains;
+use crate::journal::LedgerStep;
 use crate::target::DesiredState;
 
 pub const BLOCKS_EVICTION: Check = Check::blocking("pdb-blocks-eviction", blocks_eviction)

@@ -4,9 +4,10 @@ use ekslift_model::ReadResult;
 use ekslift_model::aws::{Support, UpdateTarget};
 use ekslift_model::k8s::{Node, NodeKind};
 use ekslift_model::text::moment;
-use ekslift_model::upgrade::{Finding, Fix, ROLLBACK_WINDOW};
+use ekslift_model::upgrade::{Finding, Fix};
 
 use super::Check;
+use crate::journal::ROLLBACK_WINDOW;
 use crate::target::DesiredState;
 
 pub const ELIGIBILITY: Check = Check::blocking("rollback-eligibility", eligibility)

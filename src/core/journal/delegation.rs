@@ -4,7 +4,7 @@ use ekslift_model::UpdateId;
 use ekslift_model::upgrade::{Blocker, CodeEdit, Finding, OwnedChange, TerraformError};
 use serde::{Deserialize, Serialize};
 
-use crate::journal::{Event, Evidence, Stop};
+use crate::journal::{Evidence, Stop};
 
 /// A journal event for one stage of a delegated change. `earlier` means the same as in `Event::UpdateIntended`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,11 +65,5 @@ impl DelegationEvent {
 
     pub fn start_over(why: &str) -> Self {
         Self::Abandoned { stop: None, why: Some(why.into()), evidence: Vec::new() }
-    }
-}
-
-impl From<DelegationEvent> for Event {
-    fn from(event: DelegationEvent) -> Self {
-        Self::Delegation(event)
     }
 }

@@ -3,19 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ekslift_model::k8s::WorkloadRef;
-use ekslift_model::upgrade::{
-    Blocker, Edit, EksChange, Finding, Inventory, Ledger, LedgerEntry, NodeChanges, Phase, Recorded, Series,
-};
+use ekslift_model::upgrade::{Blocker, Edit, EksChange, Finding, Inventory, NodeChanges, Phase, Series};
 use ekslift_model::{
     AmiId, GroupName, NodeClaimName, NodeClassName, NodeName, NodePoolName, RequestToken, UpdateId,
 };
 use ekslift_playbook::HopPlaybook;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
+use serde_with::As;
 
+use super::forms::{StoredHop, StoredPlan};
 use crate::journal::{
-    Approval, DelegationEvent, Evidence, Limits, Opening, Outcome, RollbackRequest, Stop, Timer, Wave,
-    WaveResult,
+    Approval, DelegationEvent, Evidence, Ledger, LedgerEntry, Limits, Opening, Outcome, Recorded,
+    RollbackRequest, Stop, Timer, Wave, WaveResult,
 };
 use crate::plan::Plan;
 
@@ -27,14 +27,14 @@ pub struct Record {
 }
 
 /// Something that happened in a run, or that the run is about to do. A [`Run`](crate::machine::Run) is a fold over these.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, derive_more::From)]
 #[serde(rename_all = "kebab-case")]
 pub enum Event {
     RunStarted(Box<Opening>),
     /// The run continues from the summary in the cluster's ConfigMap, which replaces this directory's state.
     TakenOver(Box<Opening>),
     RunResumed {
-        #[serde(with = "super::playbook")]
+        #[serde(with = "As::<Box<StoredHop>>")]
         playbook: Box<HopPlaybook>,
         limits: Limits,
         clear_halt: bool,
@@ -61,6 +61,7 @@ pub enum Event {
         evidence: Vec<Evidence>,
     },
     Planned {
+        #[serde(with = "StoredPlan")]
         plan: Plan,
     },
     Recorded {
@@ -151,6 +152,7 @@ pub enum Event {
     },
 
     #[serde(rename = "handoff")]
+    #[from]
     Delegation(DelegationEvent),
     BakeStarted,
     BakeEnded,

@@ -3,15 +3,22 @@
 //! These types are a stored format: add a field with a default, or a variant, but never rename or reshape one.
 //! [`Run`](crate::machine::Run) and its parts are folded from them, are never stored, and can change freely.
 
+mod baseline;
 mod delegation;
 mod event;
-mod playbook;
+mod forms;
+mod ledger;
+mod recorded;
 mod stop;
 mod summary;
 mod values;
 
+pub use self::baseline::{Baseline, WorkloadBaseline};
 pub use self::delegation::DelegationEvent;
 pub use self::event::{Event, Record};
+pub use self::forms::measure;
+pub use self::ledger::{Ledger, LedgerEntry, LedgerStep, TargetEntry, Targets};
+pub use self::recorded::{Bake, ROLLBACK_WINDOW, Recorded};
 pub use self::stop::{Reason, Stop};
 pub use self::summary::{Opening, Summary};
 pub use self::values::{

@@ -3,19 +3,19 @@
 use std::collections::BTreeSet;
 
 use ekslift_model::aws::Identity;
-use ekslift_model::upgrade::{Journey, Phase, Recorded};
+use ekslift_model::upgrade::{Journey, Phase};
 use ekslift_model::{HolderId, Minor, RunId};
 use ekslift_playbook::HopPlaybook;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::journal::{Limits, Outcome, RollbackRequest, Stop, Unsettled, UpdateIntent};
+use crate::journal::{Limits, Outcome, Recorded, RollbackRequest, Stop, Unsettled, UpdateIntent};
 
 /// What a run starts from, whether it is new or taken over from the cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Opening {
     pub summary: Summary,
-    #[serde(with = "super::playbook")]
+    #[serde(with = "super::forms::StoredHop")]
     pub playbook: HopPlaybook,
     pub holder: HolderId,
     pub limits: Limits,

@@ -52,14 +52,17 @@ pub struct Limits {
 }
 
 /// A step that needs the operator's approval.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "kebab-case")]
 pub enum Approval {
     Phase(Phase),
     /// Going on after this class's canary.
+    #[display("going on after the canary of {_0}")]
     Canary(NodeClassName),
+    #[display("restarting the workloads on Fargate")]
     Fargate,
     /// Applying the saved Terraform plan for this object.
+    #[display("Terraform's plan for {_0}")]
     Plan(String),
 }
 
@@ -68,17 +71,6 @@ impl Approval {
         match self {
             Self::Phase(_) => "this phase needs approval".into(),
             other => format!("{other} needs approval"),
-        }
-    }
-}
-
-impl std::fmt::Display for Approval {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Phase(phase) => write!(f, "{phase}"),
-            Self::Canary(class) => write!(f, "going on after the canary of {class}"),
-            Self::Plan(subject) => write!(f, "Terraform's plan for {subject}"),
-            Self::Fargate => write!(f, "restarting the workloads on Fargate"),
         }
     }
 }

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use ekslift_model::k8s::{HealthyPodExit, Pod, WorkloadRef};
-use ekslift_model::upgrade::{KnownNodes, Ledger, LedgerEntry, LedgerStep};
+use ekslift_model::upgrade::KnownNodes;
 
 use super::{LedgerCheck, Side};
+use crate::journal::{Ledger, LedgerEntry, LedgerStep};
 
 /// The entries that differ from a ledger's.
 struct Amendments<'a> {

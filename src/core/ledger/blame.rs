@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use ekslift_model::ReadResult;
 use ekslift_model::k8s::{Pod, PodPhase, RESTARTS_THAT_COUNT, WorkloadRef};
-use ekslift_model::upgrade::LedgerEntry;
 
 use super::{Blame, HealthProblem, LedgerCheck, Reach, Side, Symptom};
+use crate::journal::LedgerEntry;
 
 /// Why the kubelet cannot start a container, whatever the node.
 const UNPROVIDED: [&str; 5] = [

@@ -24,10 +24,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ekslift_model::k8s::{Node, NodeKind, Pod, Pods, WorkloadRef, Workloads};
-use ekslift_model::upgrade::{Ledger, LedgerEntry, LedgerStep};
 use ekslift_model::{NodeName, Observation, QuickSet, ReadResult, Shared, all_read};
 use ekslift_playbook::HopPlaybook;
 use jiff::Timestamp;
+
+use crate::journal::{Ledger, LedgerEntry, LedgerStep};
 
 pub use self::messages::{MOST_EXPLAINED, state_of};
 pub use self::take::{Moves, take};

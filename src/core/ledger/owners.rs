@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use ekslift_model::k8s::{OwnerScale, Pod, WorkloadKind, WorkloadRef};
-use ekslift_model::upgrade::{LedgerEntry, LedgerStep};
 use ekslift_model::{ReadResult, all_read};
 
 use super::{Blame, HealthProblem, LedgerCheck, Reach, Shortfall, Side, Symptom};
+use crate::journal::{LedgerEntry, LedgerStep};
 
 impl<'a> LedgerCheck<'a> {
     pub(super) fn short_owners(&self, reach: Reach) -> ReadResult<Vec<HealthProblem<'a>>> {

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use ekslift_model::k8s::{Node, OwnerScale, Pod, Revision, WorkloadKind, WorkloadRef};
-use ekslift_model::upgrade::{Ledger, LedgerEntry, LedgerStep, TargetEntry, Targets};
 use ekslift_model::{NodeName, QuickSet, ReadResult, all_read, k8s};
 
 use super::{LedgerCheck, LedgerInputs, targets};
+use crate::journal::{Ledger, LedgerEntry, LedgerStep, TargetEntry, Targets};
 
 /// The pods that a step moves.
 pub enum Moves<'a> {

@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ekslift_model::aws::{LoadBalancedObject, TargetGroup, TargetState};
 use ekslift_model::k8s::{Node, Pod, WorkloadKind, WorkloadRef};
-use ekslift_model::upgrade::{TargetEntry, Targets};
 use ekslift_model::{ApiErrorKind, QuickMap, ReadError, ReadResult};
 
 use super::{Blame, HealthProblem, LedgerCheck, LedgerInputs, Reach, Shortfall, Side, Symptom};
+use crate::journal::{TargetEntry, Targets};
 
 /// The id of the check whose waiver lets a run go on without a denied API call.
 const PERMISSIONS: &str = "permissions";

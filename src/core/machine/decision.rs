@@ -9,8 +9,9 @@ use crate::journal::{Approval, DelegationEvent, Event, Stop, Timer};
 use crate::plan::Plan;
 
 /// The next action that the runner should take.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::From)]
 pub enum Decision {
+    #[from(Event, DelegationEvent)]
     Record(Event),
     /// Journal the intent, unless it is open already, and send the update to EKS with the intent's request token.
     Update {
@@ -82,18 +83,6 @@ impl Decision {
         };
         blockers.iter_mut().for_each(|blocker| cluster.aim(&mut blocker.fix));
         self
-    }
-}
-
-impl From<Event> for Decision {
-    fn from(event: Event) -> Self {
-        Self::Record(event)
-    }
-}
-
-impl From<DelegationEvent> for Decision {
-    fn from(event: DelegationEvent) -> Self {
-        Self::Record(event.into())
     }
 }
 

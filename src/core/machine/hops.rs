@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use ekslift_model::aws::Identity;
 use ekslift_model::k8s::Node;
-use ekslift_model::upgrade::{Journey, Phase, Recorded};
+use ekslift_model::upgrade::{Journey, Phase};
 use ekslift_model::{Minor, Observation, ReadResult, RunId, optional};
 use ekslift_playbook::{HopPlaybook, Playbook};
 use jiff::Timestamp;
 
 use super::Run;
-use crate::journal::{Outcome, Summary};
+use crate::journal::{Outcome, Recorded, Summary};
 
 /// The playbook, narrowed to the first hop that the cluster has not finished. If no hop fits the cluster's version,
 /// this returns the nearest, which the `target-version` check then blocks.

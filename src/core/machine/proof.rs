@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use ekslift_model::k8s::{KarpenterNode, KarpenterNodes, NodeClaim, Workload, WorkloadRef};
-use ekslift_model::upgrade::{Blocker, Cause, Ledger, LedgerStep, Phase};
+use ekslift_model::upgrade::{Blocker, Cause, Phase};
 use ekslift_model::{NodeName, Observation, QuickSet, ReadResult, optional};
 use jiff::Timestamp;
 
 use super::context::{Context, after, first};
 use super::{Decision, Run, explain, wave};
-use crate::journal::{Event, Reason, Stop, Timer};
+use crate::journal::{Event, Ledger, LedgerStep, Reason, Stop, Timer};
 use crate::ledger::{Blame, HealthProblem, LedgerCheck, LedgerInputs, Moves, Reach, Symptom};
 use crate::{checks, ledger};
 

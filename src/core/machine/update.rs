@@ -1,13 +1,13 @@
 //! Drives one EKS update from intent to end. It checks EKS before sending, and retries under the same token.
 
 use ekslift_model::aws::{Cluster, Update, UpdateStatus};
-use ekslift_model::upgrade::{Blocker, Cause, EksChange, LedgerStep, OwnedChange};
+use ekslift_model::upgrade::{Blocker, Cause, EksChange, OwnedChange};
 use ekslift_model::{ApiError, ApiErrorKind, ReadError, ReadResult};
 
 use super::context::{Context, first};
 use super::phases::groups;
 use super::{Decision, Run, delegation, proof};
-use crate::journal::{Event, Reason, Stop, UpdateIntent, UpdateProgress};
+use crate::journal::{Event, LedgerStep, Reason, Stop, UpdateIntent, UpdateProgress};
 use crate::ledger::Moves;
 
 /// Follows the open update. `None` if there is none, or if EKS has no trace of it and the phase must decide again.

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use ekslift_model::k8s::{Closed, KarpenterNode, KarpenterNodes, NodeClaim, Pdb, Pod};
 use ekslift_model::text::{count, span};
-use ekslift_model::upgrade::{Blocker, Cause, LedgerStep};
+use ekslift_model::upgrade::{Blocker, Cause};
 use ekslift_model::{NodePoolName, ReadResult};
 
 use super::context::{Context, first};
 use super::state::PoolProgress;
 use super::{Decision, Wait, explain, marks, proof, schedule, surge};
-use crate::journal::{Event, Reason, Stop, Timer, Wave};
+use crate::journal::{Event, LedgerStep, Reason, Stop, Timer, Wave};
 use crate::ledger::Moves;
 use crate::plan::allowance::EvictionAllowance;
 use crate::plan::waves::WavePicker;

@@ -171,12 +171,16 @@ fn without(window: Opening, freezes: &[Opening]) -> Vec<Opening> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::journal::{Event, Limits};
 
     fn schedule(section: &str) -> Schedule {
         let text = format!("format: 1\ncluster: {{name: prod}}\nto: 1.35\nschedule: {section}\n");
-        let schedule =
-            ekslift_playbook::parse("test", text.as_bytes(), &[]).unwrap().playbook.settings.schedule;
-        assert_eq!(serde_json::from_value::<Schedule>(serde_json::json!(schedule)).unwrap(), schedule);
+        let playbook = ekslift_playbook::parse("test", text.as_bytes(), &[]).unwrap().playbook;
+        let playbook = playbook.first_hop();
+        let (schedule, limits) = (playbook.schedule.clone(), Limits::default());
+        let event =
+            Event::RunResumed { playbook: playbook.into(), limits, clear_halt: false, by: "ana".into() };
+        assert_eq!(serde_json::from_value::<Event>(serde_json::json!(event)).unwrap(), event);
         schedule
     }
 

@@ -7,7 +7,7 @@ use ekslift_model::text::span;
 use ekslift_model::upgrade::Phase;
 use ekslift_model::{GroupName, Minor, NodePoolName, ReadResult};
 use ekslift_playbook::HopPlaybook;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{Action, Step, waves};
 use crate::target::DesiredState;
@@ -39,12 +39,12 @@ impl WavePace {
 }
 
 /// The estimated duration of one phase of one hop.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Estimate {
     pub phase: Phase,
     pub seconds: u64,
     /// The target of its hop.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub hop: Option<Minor>,
 }
 

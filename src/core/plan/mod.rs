@@ -24,7 +24,7 @@ pub use self::upgrade::{has_steps, upgrade};
 
 /// The findings, steps and time estimates of an upgrade or a rollback. It is only a prediction: each phase
 /// works out its own changes again from the live cluster.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Plan {
     pub findings: Vec<Finding>,
     pub steps: Vec<Step>,
@@ -50,7 +50,7 @@ impl Plan {
 }
 
 /// One planned change to one object, such as an add-on update, with how to undo it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Step {
     pub phase: Phase,
     pub action: Action,
@@ -60,7 +60,7 @@ pub struct Step {
     pub note: Option<String>,
     pub way_back: Option<String>,
     /// The target of its hop. A rollback's steps have none.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub hop: Option<Minor>,
 }
 

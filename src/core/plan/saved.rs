@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use ekslift_model::aws::{AddonRoute, common_release};
-use ekslift_model::upgrade::{Inventory, Recorded, SavedAddon, SavedClass, SavedHop, SavedPlan};
+use ekslift_model::upgrade::{Inventory, SavedAddon, SavedClass, SavedHop, SavedPlan};
 use ekslift_model::{ReadResult, optional};
 
 use super::Plan;
 use super::upgrade::upgrade;
 use crate::checks;
+use crate::journal::Recorded;
 use crate::target::DesiredState;
 
 pub fn saved(desired: &DesiredState) -> ReadResult<SavedPlan> {

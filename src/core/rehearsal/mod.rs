@@ -14,7 +14,7 @@ use std::time::Duration;
 use ekslift_model::upgrade::{Blocker, Cause, Finding, Fix, GateKind, Phase};
 use ekslift_model::{ClusterName, GateName, Minor, NodeName, NodePoolName};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 pub use self::course::Course;
 pub use self::pace::{LONGEST_TIMING, TimedOperation, TwinTimings};
@@ -34,7 +34,7 @@ pub struct Rehearsal {
     /// Whether the run finishes once its stalls are cleared. If not, the figures below end where the rehearsal did.
     pub finishes_once_cleared: bool,
     /// The run's duration, less the time spent stalled.
-    #[serde(rename = "seconds", serialize_with = "seconds")]
+    #[serde(rename = "seconds", with = "Seconds")]
     pub time: Duration,
     pub stalls: Vec<Stall>,
     pub outages: Vec<Outage>,
@@ -144,7 +144,7 @@ pub struct Outage {
     pub kind: String,
     #[serde(flatten)]
     pub point: Point,
-    #[serde(rename = "seconds", serialize_with = "seconds")]
+    #[serde(rename = "seconds", with = "Seconds")]
     pub time: Duration,
     pub recovered: bool,
     /// Whether the outage spanned a stall. It would last as long as the stall does, so `time` is a lower bound.
@@ -156,10 +156,10 @@ pub struct Outage {
 pub struct PhaseTime {
     pub to: Minor,
     pub phase: &'static str,
-    #[serde(rename = "seconds", serialize_with = "seconds")]
+    #[serde(rename = "seconds", with = "Seconds")]
     pub time: Duration,
     /// The part of `time` in which a NodePool's disruption budget allowed no drift.
-    #[serde(rename = "budget_wait_seconds", serialize_with = "seconds")]
+    #[serde(rename = "budget_wait_seconds", with = "Seconds")]
     pub budget_wait: Duration,
     pub skipped: bool,
 }
@@ -173,7 +173,7 @@ pub struct WaveTime {
     pub canary: bool,
     /// The wave's nodes, less those that were deferred to a later wave.
     pub nodes: usize,
-    #[serde(rename = "seconds", serialize_with = "seconds")]
+    #[serde(rename = "seconds", with = "Seconds")]
     pub time: Duration,
 }
 
@@ -230,7 +230,7 @@ pub struct Drill {
     /// The command that was practised.
     pub way_back: Option<String>,
     /// How long the rollback or resume took. `phases` and `stalls` cover the same span.
-    #[serde(rename = "seconds", serialize_with = "seconds")]
+    #[serde(rename = "seconds", with = "Seconds")]
     pub time: Duration,
     pub phases: Vec<PhaseTime>,
     pub stalls: Vec<Stall>,
@@ -248,7 +248,7 @@ pub struct Halt {
     pub message: String,
     pub blockers: Vec<Blocker>,
     /// The time from the start of the wave or update to the halt.
-    #[serde(rename = "seconds", serialize_with = "seconds")]
+    #[serde(rename = "seconds", with = "Seconds")]
     pub time: Duration,
 }
 
@@ -256,7 +256,7 @@ pub struct Halt {
 #[derive(Clone, Debug, Serialize)]
 pub struct Timing {
     pub name: TimedOperation,
-    #[serde(rename = "seconds", serialize_with = "seconds")]
+    #[serde(rename = "seconds", with = "Seconds")]
     pub time: Duration,
     pub source: String,
 }
@@ -285,6 +285,5 @@ impl Peaks {
     }
 }
 
-fn seconds<S: Serializer>(time: &Duration, to: S) -> Result<S::Ok, S::Error> {
-    to.serialize_u64(time.as_secs_f64().round() as u64)
-}
+/// A duration in JSON, rounded to whole seconds.
+type Seconds = serde_with::As<serde_with::DurationSeconds<u64>>;

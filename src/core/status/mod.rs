@@ -3,14 +3,14 @@
 mod progress;
 
 use ekslift_model::k8s::{KarpenterNode, KarpenterNodes};
-use ekslift_model::upgrade::{Blocker, Edit, Phase, ROLLBACK_WINDOW, Recorded, Scope, Setting, Trend};
+use ekslift_model::upgrade::{Blocker, Edit, Phase, Scope, Setting, Trend};
 use ekslift_model::{ClusterName, Minor, NodeName, RunId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use self::progress::WaveStatus;
 pub use self::progress::{NodeProgress, PoolStatus};
-use crate::journal::{HaltRequest, Outcome, Reason, Stop, Timer};
+use crate::journal::{HaltRequest, Outcome, ROLLBACK_WINDOW, Reason, Recorded, Stop, Timer};
 use crate::machine;
 use crate::machine::{Course, EditIntent, Run, Wait};
 use crate::plan::calendar::Calendar;
@@ -80,7 +80,8 @@ pub struct Status {
 }
 
 /// A run's place in an upgrade across several minor versions.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, derive_more::Display)]
+#[display("hop {number} of {of}")]
 pub struct HopStatus {
     pub number: u16,
     pub of: u16,
@@ -110,12 +111,6 @@ impl HopStatus {
             can_step_back: run.previous.is_some(),
             step_back_deadline: run.previous.as_ref().and_then(|hop| rollback_deadline(&hop.recorded)),
         })
-    }
-}
-
-impl std::fmt::Display for HopStatus {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "hop {} of {}", self.number, self.of)
     }
 }
 

@@ -7,7 +7,7 @@ use ekslift_model::k8s::{
     Ec2NodeClass, KarpenterNode, Node, NodeClaim, NodeKind, NodePool, Pod, Tool, Workload, WorkloadRef,
 };
 use ekslift_model::text::{all_of, some_of};
-use ekslift_model::upgrade::{Finding, ObjectKind, OldAmis, Recorded, Scope};
+use ekslift_model::upgrade::{Finding, ObjectKind, OldAmis, Scope};
 use ekslift_model::{
     AddonName, AddonVersion, Minor, NodeClassName, NodeName, NodePoolName, Observation, ReadResult, optional,
 };
@@ -15,6 +15,7 @@ use ekslift_playbook::{ClassAmis, GroupTarget, HopPlaybook, VersionData, Version
 use jiff::Timestamp;
 
 use super::WORKLOADS_READY_ID;
+use crate::journal::Recorded;
 
 /// The playbook resolved against the live cluster: the target of each add-on, EC2NodeClass and node group.
 #[derive(Clone, Copy)]

@@ -47,15 +47,11 @@ impl Arch {
 
 /// The hardware that an AMI must suit: a CPU architecture and an accelerator.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(derive_more::Display)]
+#[display("{arch} {variant}")]
 pub struct Platform {
     pub arch: Arch,
     pub variant: Variant,
-}
-
-impl fmt::Display for Platform {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.arch, self.variant)
-    }
 }
 
 /// An Amazon Machine Image, which nodes boot from.
@@ -96,18 +92,14 @@ pub struct AmiSelector {
 }
 
 /// One entry of an EC2NodeClass's `amiSelectorTerms`.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SelectorTerm {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub alias: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<AmiId>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ssm_parameter: Option<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub tags: BTreeMap<String, String>,
@@ -176,7 +168,8 @@ pub const AMI_FAMILIES: [&str; 6] =
 
 /// A Karpenter AMI alias, `family@release`. The release is pinned or `latest`; the Kubernetes minor always
 /// follows the cluster.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, derive_more::Display)]
+#[display("{family}@{release}")]
 pub struct Alias<'a> {
     pub family: &'a str,
     pub release: &'a str,

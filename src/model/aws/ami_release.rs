@@ -1,6 +1,5 @@
 //! AWS's releases of node AMIs. An AMI id belongs to one region, but a release is the same in every region.
 use std::collections::BTreeSet;
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
@@ -46,12 +45,6 @@ pub fn common_release<'a>(amis: impl IntoIterator<Item = &'a Ami>) -> Option<Ali
 /// Lists the AMIs for a message, naming each release or custom AMI once.
 pub fn editions<'a>(amis: impl IntoIterator<Item = &'a Ami>) -> String {
     some_of(amis.into_iter().map(Ami::edition).collect::<BTreeSet<_>>())
-}
-
-impl fmt::Display for Alias<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}@{}", self.family, self.release)
-    }
 }
 
 impl AmiSelector {

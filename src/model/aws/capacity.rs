@@ -1,7 +1,6 @@
 //! What new nodes need from AWS: addresses and vCPUs.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -54,7 +53,8 @@ impl SubnetUsage {
 }
 
 /// One of EC2's limits on the vCPUs that an account may run in a region.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display("{} {families}", if *spot { "Spot" } else { "On-Demand" })]
 pub struct Quota {
     pub code: &'static str,
     families: &'static str,
@@ -82,12 +82,6 @@ impl Instance {
             _ => return None,
         };
         Some(Quota { code: codes[usize::from(self.spot)], families, spot: self.spot })
-    }
-}
-
-impl fmt::Display for Quota {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", if self.spot { "Spot" } else { "On-Demand" }, self.families)
     }
 }
 

@@ -1,11 +1,9 @@
 //! Host names, and Route 53's records for them.
 
-use std::fmt;
-
 use crate::ZoneId;
 
 /// A DNS name, kept in lower case and without a final dot, so that equal names compare equal.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 pub struct HostName(String);
 
 impl HostName {
@@ -42,12 +40,6 @@ impl HostName {
 
     fn within_aws(&self) -> Option<&str> {
         self.0.trim_end_matches(".cn").strip_suffix(".amazonaws.com")
-    }
-}
-
-impl fmt::Display for HostName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
     }
 }
 

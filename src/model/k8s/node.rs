@@ -61,14 +61,13 @@ impl Node {
 }
 
 /// A taint on a Node, with every field kept so that it can be written back unchanged.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Taint {
     pub key: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<String>,
     pub effect: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub time_added: Option<String>,
 }
 

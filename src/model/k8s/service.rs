@@ -1,7 +1,6 @@
 //! Services and Ingresses, as ways into the cluster.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -57,7 +56,8 @@ pub enum LoadBalancerSourceKind {
 }
 
 /// A Service of type LoadBalancer, or an Ingress.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Display)]
+#[display("{kind} {id}")]
 pub struct LoadBalancerSource {
     pub id: ObjectRef,
     pub kind: LoadBalancerSourceKind,
@@ -87,11 +87,5 @@ impl LoadBalancerSource {
     pub fn describe_command(&self) -> Fix {
         let ObjectRef { namespace, name } = &self.id;
         Fix::kubectl(format_args!("-n {} describe {} {}", shell_word(namespace), self.kind, shell_word(name)))
-    }
-}
-
-impl fmt::Display for LoadBalancerSource {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind, self.id)
     }
 }

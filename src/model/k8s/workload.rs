@@ -1,10 +1,10 @@
 //! The workloads that own pods, and their disruption budgets.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use super::{LabelSelector, Labels, Pod, PodPhase, Revision, Template};
 use crate::text::shell_word;
@@ -37,8 +37,9 @@ pub enum WorkloadKind {
 }
 
 /// The kind, namespace and name of a workload, shown as `deployment shop/web`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[derive(SerializeDisplay, DeserializeFromStr)]
+#[display("{kind} {object}")]
 pub struct WorkloadRef {
     pub object: ObjectRef,
     pub kind: WorkloadKind,
@@ -78,22 +79,10 @@ impl WorkloadRef {
     }
 }
 
-impl fmt::Display for WorkloadRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind, self.object)
-    }
-}
+impl std::str::FromStr for WorkloadRef {
+    type Err = String;
 
-impl From<WorkloadRef> for String {
-    fn from(workload: WorkloadRef) -> Self {
-        workload.to_string()
-    }
-}
-
-impl TryFrom<String> for WorkloadRef {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, String> {
         let parse = || {
             let (kind, object) = text.split_once(' ')?;
             let (namespace, name) = object.split_once('/')?;

@@ -64,17 +64,15 @@ pub fn significant(value: f64, digits: usize) -> f64 {
 }
 
 /// A health check that is sampled throughout a run, with the limits that its samples must meet. Every number is finite.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gate {
     pub name: GateName,
     pub kind: GateKind,
     pub unit: Unit,
     /// The limits in force, with any ratio to the baseline worked in.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub min: Option<f64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max: Option<f64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<f64>,
     /// The gate is sampled and shown, but never delays or halts the run.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

@@ -1,6 +1,5 @@
 //! The terms of an upgrade: phases, changes, findings, gates, and what a run records.
 
-mod baseline;
 mod change;
 mod code;
 mod finding;
@@ -9,7 +8,6 @@ mod gate;
 mod inventory;
 mod journey;
 mod known_nodes;
-mod ledger;
 mod metering;
 mod old_amis;
 mod owned;
@@ -17,11 +15,9 @@ mod phase;
 mod place;
 mod proof;
 mod reading;
-mod recorded;
 mod saved_plan;
 mod waiver;
 
-pub use self::baseline::{Baseline, WorkloadBaseline};
 pub use self::change::{Edit, EksChange, Marking, PodId};
 pub use self::code::{CodeEdit, CodeValue, InputError, Splice, TerraformError, TerraformErrorKind};
 pub use self::finding::{
@@ -32,7 +28,6 @@ pub use self::gate::{Gate, GateKind, GateVerdict, Sample, Series, Trend, Unit, s
 pub use self::inventory::{Inventory, NodeClassInventory, NodeGroupInventory};
 pub use self::journey::Journey;
 pub use self::known_nodes::{KnownNodes, NodeChanges, NodeRecord};
-pub use self::ledger::{Ledger, LedgerEntry, LedgerStep, TargetEntry, Targets};
 pub use self::metering::{Amounts, Downtime, InstanceLife, Metering};
 pub use self::old_amis::OldAmis;
 pub use self::owned::{ObjectKind, OwnedChange, Setting};
@@ -40,6 +35,5 @@ pub use self::phase::{Phase, Scope};
 pub use self::place::{GroupPlaces, KeyPath, Place, Places};
 pub use self::proof::Proof;
 pub use self::reading::{Figure, GateBaseline, GateState, Range, Reading, SampleFreshness};
-pub use self::recorded::{Bake, ROLLBACK_WINDOW, Recorded};
 pub use self::saved_plan::{SavedAddon, SavedClass, SavedHop, SavedPlan};
 pub use self::waiver::{Expiry, Waiver};

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::{AddonName, GroupName, NodeClassName};
 
@@ -56,8 +57,7 @@ pub struct GroupPlaces {
 pub struct BadKey(String);
 
 /// The names that lead to a nested value. In a list, a name is a position from 0.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
 pub struct KeyPath(pub Vec<String>);
 
 impl KeyPath {
@@ -113,20 +113,6 @@ impl fmt::Display for KeyPath {
             }
         }
         Ok(())
-    }
-}
-
-impl TryFrom<String> for KeyPath {
-    type Error = BadKey;
-
-    fn try_from(text: String) -> Result<Self, BadKey> {
-        text.parse()
-    }
-}
-
-impl From<KeyPath> for String {
-    fn from(key: KeyPath) -> Self {
-        key.to_string()
     }
 }
 

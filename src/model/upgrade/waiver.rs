@@ -1,7 +1,5 @@
 //! A person's decision to accept a finding.
 
-use std::fmt;
-
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
@@ -23,9 +21,10 @@ pub struct Waiver {
 }
 
 /// When a waiver stops applying.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, derive_more::Display)]
 #[serde(untagged)]
 pub enum Expiry {
+    #[display("{}", moment(*_0))]
     At(Timestamp),
     /// The last day, in UTC, on which the waiver counts.
     After(Date),
@@ -58,15 +57,6 @@ impl Expiry {
         match self {
             Self::At(end) => end <= now,
             Self::After(last_day) => last_day < now.to_zoned(TimeZone::UTC).date(),
-        }
-    }
-}
-
-impl fmt::Display for Expiry {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::At(end) => moment(*end).fmt(f),
-            Self::After(last_day) => last_day.fmt(f),
         }
     }
 }

@@ -1,14 +1,15 @@
-//! The gates of a valid playbook. What may hold a secret is left out of every copy that is stored.
+//! The gates of a valid playbook.
+
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use ekslift_model::aws::AlarmQuery;
 use ekslift_model::k8s::LoadBalancerSourceKind;
 use ekslift_model::upgrade::{GateKind, Unit};
-use ekslift_model::{Digest, GateName, ObjectRef};
+use ekslift_model::{GateName, ObjectRef};
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use strum::IntoEnumIterator;
 use url::Url;
 
@@ -16,7 +17,7 @@ pub(super) const TOLERANCE: u32 = 2;
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Every gate of a playbook: the built-in gates, then the user's own.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Gates(pub Vec<GateSettings>);
 
 impl Default for Gates {
@@ -33,7 +34,7 @@ impl Gates {
 }
 
 /// One gate's configuration: what it measures, its limits and how often it is sampled.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct GateSettings {
     pub name: GateName,
     pub probe: Probe,
@@ -88,18 +89,10 @@ impl GateSettings {
             Probe::BuiltIn(_) | Probe::Alarms(_) | Probe::Targets { .. } => Unit::Count,
         }
     }
-
-    /// A digest of what the gate measures, used to match it with its baseline. How Prometheus is reached is left out.
-    pub fn measure(&self) -> Digest {
-        match &self.probe {
-            Probe::Prometheus { query, .. } => Digest::of(query.as_bytes()),
-            probe => Digest::of(&serde_json::to_vec(probe).unwrap_or_default()),
-        }
-    }
 }
 
 /// The limits on a gate's value, either absolute or as ratios to the baseline.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Bounds {
     pub min: Option<f64>,
     pub max: Option<f64>,
@@ -134,8 +127,7 @@ pub enum BuiltIn {
 }
 
 /// What a gate measures, and where it gets the measurement.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Probe {
     BuiltIn(BuiltIn),
     Http(SmokeTest),
@@ -151,14 +143,13 @@ pub enum Probe {
     },
     Command {
         program: String,
-        #[serde(skip)]
         arguments: Private<Vec<String>>,
         folder: PathBuf,
     },
 }
 
 /// The request that an HTTP gate makes, and the response that it expects.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct SmokeTest {
     pub endpoint: Endpoint,
     /// Empty accepts any 2xx.
@@ -168,15 +159,14 @@ pub struct SmokeTest {
 }
 
 /// How to reach Prometheus: at a URL, or through the API server's Service proxy.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum PrometheusSource {
     Url { endpoint: Endpoint, auth: Option<Auth> },
     Service(ProxiedService),
 }
 
 /// A Service that is reached through the API server.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ProxiedService {
     pub id: ObjectRef,
     /// A name or a number.
@@ -193,8 +183,7 @@ impl ProxiedService {
 }
 
 /// How to authenticate to Prometheus. A secret is given as the name of the environment variable that holds it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Auth {
     Bearer { token_env: String },
     Basic { username: String, password_env: String },
@@ -202,18 +191,16 @@ pub enum Auth {
 }
 
 /// Which load balancer a gate watches: that of a Service or Ingress, or one given by name.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum BalancerOf {
     Entrance(LoadBalancerSourceKind, ObjectRef),
     Name(String),
 }
 
 /// An HTTP URL, with the headers and CA file to use for it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Endpoint {
     pub url: Address,
-    #[serde(skip)]
     pub headers: Private<BTreeMap<String, String>>,
     /// The variable that holds each header's value.
     pub headers_env: BTreeMap<String, String>,
@@ -222,7 +209,8 @@ pub struct Endpoint {
 
 /// A value that may be a secret. It is never shown, and comparisons ignore it, so that a playbook equals its
 /// stored copy.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("..")]
 pub struct Private<T>(pub T);
 
 impl<T> PartialEq for Private<T> {
@@ -231,15 +219,9 @@ impl<T> PartialEq for Private<T> {
     }
 }
 
-impl<T> fmt::Debug for Private<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("..")
-    }
-}
-
 /// A URL that is shown, stored and compared without its user, password and query.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, derive_more::Display, SerializeDisplay, DeserializeFromStr)]
+#[display("{shown}")]
 pub struct Address {
     shown: String,
     whole: Private<Url>,
@@ -251,24 +233,12 @@ impl Address {
     }
 }
 
-impl TryFrom<String> for Address {
-    type Error = url::ParseError;
+impl std::str::FromStr for Address {
+    type Err = url::ParseError;
 
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let mut url = Url::parse(&text)?;
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut url = Url::parse(text)?;
         url.set_fragment(None);
         Ok(Self { shown: url.origin().ascii_serialization() + url.path(), whole: Private(url) })
-    }
-}
-
-impl From<Address> for String {
-    fn from(address: Address) -> Self {
-        address.shown
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.shown)
     }
 }

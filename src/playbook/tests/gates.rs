@@ -39,18 +39,6 @@ fn a_gate_inherits_what_it_does_not_set() {
 }
 
 #[test]
-fn a_stored_copy_has_no_secret_and_still_compares_equal() {
-    let gates =
-        own("{http: [{name: a, url: 'https://u:hidden@shop:8443/x?k=hidden#hidden', headers: {k: hidden}}],
-                      commands: [{name: b, run: [curl, '', ' hidden ', 5]}]}");
-    let Probe::Command { arguments, .. } = &gates[1].probe else { panic!() };
-    assert_eq!(arguments.0, ["", " hidden ", "5"]);
-    let stored = serde_json::to_string(&gates).unwrap();
-    assert!(stored.contains("\"https://shop:8443/x\"") && !format!("{stored}{gates:?}").contains("hidden"));
-    assert_eq!(serde_json::from_str::<Vec<GateSettings>>(&stored).unwrap(), gates);
-}
-
-#[test]
 fn a_service_may_have_a_scheme_and_a_prefix() {
     let gates = own(
         "{prometheus: {service: 'https://m/vm:8481/select/0/', queries: [{name: a, query: up, min: 1}]}}",

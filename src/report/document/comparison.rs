@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ekslift_core::history::{Kept, RunHistory};
-use ekslift_core::journal::Event;
+use ekslift_core::journal::{Baseline, Event, WorkloadBaseline};
 use ekslift_core::status::State;
 use ekslift_model::aws::AmiSelector;
 use ekslift_model::k8s::WorkloadRef;
 use ekslift_model::text::{all_of, some_of};
-use ekslift_model::upgrade::{Baseline, EksChange, OldAmis, Phase, WorkloadBaseline};
+use ekslift_model::upgrade::{EksChange, OldAmis, Phase};
 use ekslift_model::{AddonName, AmiId, NodeClaimName, NodeClassName, NodeName};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;

@@ -1,7 +1,5 @@
 //! Which of a plan's resources are the cluster's, and what each one is.
 
-use std::fmt;
-
 use ekslift_playbook::ClusterSettings;
 
 use super::class::Manifest;
@@ -14,23 +12,16 @@ pub const GROUP: &str = "aws_eks_node_group";
 pub const TEMPLATE: &str = "aws_launch_template";
 
 /// An object that an upgrade can change: the control plane, an add-on, a managed node group or an EC2NodeClass.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum GuardedResource {
+    #[display("the control plane")]
     ControlPlane,
+    #[display("the add-on {_0}")]
     Addon(String),
+    #[display("the node group {_0}")]
     Group(String),
+    #[display("the node class {_0}")]
     Class(String),
-}
-
-impl fmt::Display for GuardedResource {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::ControlPlane => f.write_str("the control plane"),
-            Self::Addon(name) => write!(f, "the add-on {name}"),
-            Self::Group(name) => write!(f, "the node group {name}"),
-            Self::Class(name) => write!(f, "the node class {name}"),
-        }
-    }
 }
 
 /// The JSON pointer to the attribute in which an EKS resource names its cluster.

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ekslift_core::journal::{Event, Reason};
+use ekslift_core::journal::{Baseline, Event, Ledger, LedgerEntry, LedgerStep, Reason};
 use ekslift_core::ledger;
 use ekslift_core::ledger::{LedgerCheck, LedgerInputs, Moves};
 use ekslift_core::machine::{Symptoms, Tally};
 use ekslift_core::target::DesiredState;
 use ekslift_model::k8s::{Node, Pod, PodPhase, Revision, Workload, WorkloadRef};
-use ekslift_model::upgrade::{Baseline, GateVerdict, Ledger, LedgerEntry, LedgerStep, Reading};
+use ekslift_model::upgrade::{GateVerdict, Reading};
 use ekslift_model::{NodeName, ObjectRef, Observation};
 use ekslift_playbook::{BuiltIn, Gates, HopPlaybook};
 use ekslift_sim::Fault;

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use ekslift_adapters::kube::PackedSummary;
-use ekslift_core::journal::Reason;
+use ekslift_core::journal::{LedgerStep, Reason};
 use ekslift_core::status::State;
-use ekslift_model::upgrade::{LedgerStep, Phase, Scope};
+use ekslift_model::upgrade::{Phase, Scope};
 use ekslift_report::bundle;
 use ekslift_sim::scenario::Scenario;
 use ekslift_sim::{Fault, Kind, PodFailure};

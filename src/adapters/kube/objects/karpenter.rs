@@ -61,10 +61,6 @@ impl Kind for NodeClaimObject {
     const PLURAL: &str = "nodeclaims";
     const OPTIONAL: bool = true;
 
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
-
     fn key(&self) -> NodeClaimName {
         NodeClaimName::new(&*self.metadata.name)
     }
@@ -181,10 +177,6 @@ impl Kind for NodeClassObject {
     const GROUP: &str = "/apis/karpenter.k8s.aws/v1";
     const PLURAL: &str = "ec2nodeclasses";
     const OPTIONAL: bool = true;
-
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
 
     fn key(&self) -> NodeClassName {
         NodeClassName::new(&*self.metadata.name)

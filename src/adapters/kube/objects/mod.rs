@@ -36,7 +36,7 @@ const NODE_POOL: &str = "karpenter.sh/nodepool";
 const ARCH: &str = "kubernetes.io/arch";
 
 /// A kind of Kubernetes object: its API path, and how it converts to the model's type.
-pub trait Kind: DeserializeOwned + Clone + Send + 'static {
+pub trait Kind: AsRef<Meta> + DeserializeOwned + Clone + Send + 'static {
     type Key: Ord + Clone + Send + Sync + 'static;
     type Model: Clone + Send + Sync + 'static;
 
@@ -46,7 +46,6 @@ pub trait Kind: DeserializeOwned + Clone + Send + 'static {
     /// A custom resource, which a cluster may lack.
     const OPTIONAL: bool = false;
 
-    fn meta(&self) -> &Meta;
     fn key(&self) -> Self::Key;
     fn into_model(self) -> Self::Model;
 
@@ -62,9 +61,10 @@ pub trait Kind: DeserializeOwned + Clone + Send + 'static {
 }
 
 /// A Kubernetes object with the usual `metadata`, `spec` and `status`.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, derive_more::AsRef)]
 #[serde(default)]
 pub struct Object<Spec, Status> {
+    #[as_ref]
     metadata: Meta,
     spec: Spec,
     status: Status,

@@ -4,7 +4,7 @@ use ekslift_model::k8s::{Marks, Node, NodeKind, NodeOs, ProviderId, Taint};
 use ekslift_model::{GroupName, Minor, NodeName, NodePoolName};
 use serde::Deserialize;
 
-use super::{Conditions, DO_NOT_DISRUPT, Kind, Meta, NODE_POOL, Object};
+use super::{Conditions, DO_NOT_DISRUPT, Kind, NODE_POOL, Object};
 
 pub const FENCED_BY: &str = "ekslift.io/fenced-by";
 pub const CORDONED_BY: &str = "ekslift.io/cordoned-by";
@@ -45,10 +45,6 @@ impl Kind for NodeObject {
 
     const GROUP: &str = "/api/v1";
     const PLURAL: &str = "nodes";
-
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
 
     fn key(&self) -> NodeName {
         NodeName::new(&*self.metadata.name)

@@ -45,10 +45,6 @@ impl Kind for AttachmentObject {
     const GROUP: &str = "/apis/storage.k8s.io/v1";
     const PLURAL: &str = "volumeattachments";
 
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
-
     fn key(&self) -> String {
         self.metadata.name.clone()
     }
@@ -64,9 +60,10 @@ impl Kind for AttachmentObject {
 }
 
 /// A core/v1 Event, as the API server sends it.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, derive_more::AsRef)]
 #[serde(default, rename_all = "camelCase")]
 pub struct EventObject {
+    #[as_ref]
     metadata: Meta,
     pub involved_object: Involved,
     last_timestamp: Option<Timestamp>,
@@ -90,10 +87,6 @@ impl Kind for EventObject {
 
     const GROUP: &str = "/api/v1";
     const PLURAL: &str = "events";
-
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
 
     fn key(&self) -> Self::Key {
         (self.last_timestamp.or(self.metadata.creation_timestamp), self.metadata.name.clone())

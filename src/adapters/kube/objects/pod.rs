@@ -8,7 +8,7 @@ use ekslift_model::{NodeName, ObjectRef};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use super::{Condition, Conditions, DO_NOT_DISRUPT, Kind, Meta, Object, go_duration};
+use super::{Condition, Conditions, DO_NOT_DISRUPT, Kind, Object, go_duration};
 
 const ROLLOUT_HASH: &str = "rollouts-pod-template-hash";
 
@@ -297,10 +297,6 @@ impl Kind for PodObject {
     const GROUP: &str = "/api/v1";
     const PLURAL: &str = "pods";
 
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
-
     fn key(&self) -> ObjectRef {
         self.metadata.id()
     }
@@ -399,10 +395,6 @@ impl Kind for PdbObject {
 
     const GROUP: &str = "/apis/policy/v1";
     const PLURAL: &str = "poddisruptionbudgets";
-
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
 
     fn key(&self) -> ObjectRef {
         self.metadata.id()

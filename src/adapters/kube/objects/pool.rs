@@ -111,10 +111,6 @@ impl Kind for NodePoolObject {
     const PLURAL: &str = "nodepools";
     const OPTIONAL: bool = true;
 
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
-
     fn key(&self) -> NodePoolName {
         NodePoolName::new(&*self.metadata.name)
     }

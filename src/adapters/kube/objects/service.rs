@@ -85,10 +85,6 @@ impl Kind for ServiceObject {
     const GROUP: &str = "/api/v1";
     const PLURAL: &str = "services";
 
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
-
     fn key(&self) -> ObjectRef {
         self.metadata.id()
     }
@@ -120,10 +116,6 @@ impl Kind for IngressObject {
 
     const GROUP: &str = "/apis/networking.k8s.io/v1";
     const PLURAL: &str = "ingresses";
-
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
 
     fn key(&self) -> ObjectRef {
         self.metadata.id()

@@ -4,6 +4,7 @@ use ekslift_model::ObjectRef;
 use ekslift_model::k8s::{ApiWrite, ContainerUse, Requirement, Template, Volume};
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::quantity::Amounts;
 use super::template::TemplateSpec;
@@ -62,10 +63,6 @@ impl Kind for VolumeObject {
     const GROUP: &str = "/api/v1";
     const PLURAL: &str = "persistentvolumes";
 
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
-
     fn key(&self) -> String {
         self.metadata.name.clone()
     }
@@ -91,16 +88,11 @@ impl Kind for VolumeObject {
 }
 
 /// A CronJob, read for its pod template.
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct CronJobObject {
-    metadata: Meta,
-    spec: CronJobSpec,
-}
+pub type CronJobObject = Object<CronJobSpec, IgnoredAny>;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct CronJobSpec {
+pub struct CronJobSpec {
     job_template: Specified<JobSpec>,
 }
 
@@ -123,10 +115,6 @@ impl Kind for CronJobObject {
     const GROUP: &str = "/apis/batch/v1";
     const PLURAL: &str = "cronjobs";
 
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
-
     fn key(&self) -> ObjectRef {
         self.metadata.id()
     }
@@ -137,9 +125,10 @@ impl Kind for CronJobObject {
 }
 
 /// A PodMetrics from `metrics.k8s.io`: the CPU and memory that a pod's containers use.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, derive_more::AsRef)]
 #[serde(default)]
 pub struct PodMetricsObject {
+    #[as_ref]
     metadata: Meta,
     containers: Vec<ContainerMetrics>,
 }
@@ -157,10 +146,6 @@ impl Kind for PodMetricsObject {
 
     const GROUP: &str = "/apis/metrics.k8s.io/v1beta1";
     const PLURAL: &str = "pods";
-
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
 
     fn key(&self) -> ObjectRef {
         self.metadata.id()

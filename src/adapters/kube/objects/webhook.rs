@@ -30,9 +30,10 @@ impl Stage for Validating {
 }
 
 /// A MutatingWebhookConfiguration or ValidatingWebhookConfiguration, as the API server sends it.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, derive_more::AsRef)]
 #[serde(default, bound = "S: Stage")]
 pub struct ConfigurationObject<S> {
+    #[as_ref]
     metadata: Meta,
     webhooks: Vec<Hook>,
     #[serde(skip)]
@@ -99,10 +100,6 @@ impl<S: Stage> Kind for ConfigurationObject<S> {
     const GROUP: &str = "/apis/admissionregistration.k8s.io/v1";
     const PLURAL: &str = S::PLURAL;
 
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
-
     fn key(&self) -> String {
         self.metadata.name.clone()
     }
@@ -126,8 +123,9 @@ impl<S: Stage> Kind for ConfigurationObject<S> {
 }
 
 /// A ValidatingWebhookConfiguration, read for the webhooks that intercept evictions.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, derive_more::AsRef)]
 #[serde(transparent)]
+#[as_ref(Meta)]
 pub struct EvictionHooksObject(ConfigurationObject<Validating>);
 
 impl Kind for EvictionHooksObject {
@@ -136,10 +134,6 @@ impl Kind for EvictionHooksObject {
 
     const GROUP: &str = ConfigurationObject::<Validating>::GROUP;
     const PLURAL: &str = Validating::PLURAL;
-
-    fn meta(&self) -> &Meta {
-        self.0.meta()
-    }
 
     fn key(&self) -> String {
         self.0.key()
@@ -171,10 +165,6 @@ impl Kind for NamespaceObject {
 
     const GROUP: &str = "/api/v1";
     const PLURAL: &str = "namespaces";
-
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
 
     fn key(&self) -> String {
         self.metadata.name.clone()

@@ -33,9 +33,10 @@ macro_rules! flavours {
 flavours!(Deployment "deployments", StatefulSet "statefulsets", DaemonSet "daemonsets");
 
 /// A Deployment, StatefulSet or DaemonSet, as the API server sends it.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, derive_more::AsRef)]
 #[serde(default, bound = "F: WorkloadType")]
 pub struct WorkloadObject<F> {
+    #[as_ref]
     metadata: Meta,
     spec: Spec,
     status: Status,
@@ -151,10 +152,6 @@ impl<F: WorkloadType> Kind for WorkloadObject<F> {
 
     const GROUP: &str = "/apis/apps/v1";
     const PLURAL: &str = F::PLURAL;
-
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
 
     fn key(&self) -> WorkloadRef {
         WorkloadRef { kind: F::KIND, object: self.metadata.id() }

@@ -10,13 +10,13 @@ use ekslift_model::k8s::{
     LoadBalancerSource, LoadBalancerSourceKind, OwnerScale, Pod, PodEvent, PodPhase, Revision, WorkloadKind,
     WorkloadRef,
 };
-use ekslift_model::upgrade::{Baseline, Ledger, WorkloadBaseline};
 use ekslift_model::{BalancerArn, NodeName, ObjectRef};
 
 use self::scene::{NEW, OLD, OTHER_NEW, OTHER_OLD, Scene, database, id};
 use super::Blame::{Ami, Move, Nobody, Owner, Update};
 use super::Reach::{Moved, NewNodes, Outcome, Updated};
 use super::{Blame, Symptom};
+use crate::journal::{Baseline, Ledger, WorkloadBaseline};
 
 const NONE: [Blame; 0] = [];
 

@@ -8,13 +8,14 @@ use ekslift_model::k8s::{
     Controller, HealthyPodExit, Marks, Node, NodeKind, NodeOs, OwnerScale, Pod, PodPhase, Pods, Revision,
     Workload, WorkloadKind, WorkloadRef,
 };
-use ekslift_model::upgrade::{KnownNodes, Ledger, LedgerStep};
+use ekslift_model::upgrade::KnownNodes;
 use ekslift_model::{
     ClusterName, Minor, NodeName, NodePoolName, ObjectRef, Observation, Query, ReadError, ReadResult,
 };
 use ekslift_playbook::Playbook;
 use jiff::Timestamp;
 
+use crate::journal::{Ledger, LedgerStep};
 use crate::ledger::take::take;
 use crate::ledger::{Blame, HealthProblem, LedgerCheck, LedgerInputs, Moves, Reach, Symptom};
 

@@ -8,13 +8,14 @@ use ekslift_model::k8s::{
     Pod, PodPhase, Pods, RESTARTS_THAT_COUNT, Workload, WorkloadKind, WorkloadRef, Workloads,
 };
 use ekslift_model::text::count;
-use ekslift_model::upgrade::{Blocker, Cause, Ledger, Reading};
+use ekslift_model::upgrade::{Blocker, Cause, Reading};
 use ekslift_model::{ObjectRef, Observation, ReadResult};
 use ekslift_playbook::BuiltIn;
 use jiff::Timestamp;
 use strum::IntoEnumIterator;
 
 use crate::checks;
+use crate::journal::Ledger;
 use crate::ledger::{HealthProblem, LedgerCheck, MOST_EXPLAINED, Reach, Symptom, state_of};
 
 /// The built-in gates' memory between samples: how long each problem has lasted, restarts, and OOM kills.

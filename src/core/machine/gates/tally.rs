@@ -5,11 +5,13 @@ use std::collections::VecDeque;
 use ekslift_model::Digest;
 use ekslift_model::text::some_of;
 use ekslift_model::upgrade::{
-    Baseline, Blocker, Figure, Gate, GateBaseline, GateKind, GateState, GateVerdict, Range, Reading, Sample,
+    Blocker, Figure, Gate, GateBaseline, GateKind, GateState, GateVerdict, Range, Reading, Sample,
     SampleFreshness, significant,
 };
 use ekslift_playbook::{Bounds, GateSettings};
 use jiff::Timestamp;
+
+use crate::journal::Baseline;
 
 /// Bad samples are counted among at least this many, so that a gate that flaps fails too.
 const WINDOW: usize = 10;
@@ -51,7 +53,7 @@ impl Tally {
         Self {
             settings: settings.clone(),
             state,
-            measure: settings.measure(),
+            measure: crate::journal::measure(settings),
             window: VecDeque::new(),
             unknowns: 0,
             before_the_run: Vec::new(),

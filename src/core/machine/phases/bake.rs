@@ -1,10 +1,10 @@
 //! The bake: a wait between the add-ons and the nodes, while a rollback is still cheap.
 
 use ekslift_model::ReadResult;
-use ekslift_model::upgrade::{LedgerStep, Phase};
+use ekslift_model::upgrade::Phase;
 use jiff::Timestamp;
 
-use crate::journal::Event;
+use crate::journal::{Event, LedgerStep};
 use crate::ledger::Moves;
 use crate::machine::context::{Context, after, first};
 use crate::machine::{Decision, Run, Wait, proof};

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use ekslift_model::aws::{AmiSelector, UpdateStatus, UpdateTarget};
-use ekslift_model::upgrade::{Blocker, Cause, EksChange, OldAmis, Phase, Recorded};
+use ekslift_model::upgrade::{Blocker, Cause, EksChange, OldAmis, Phase};
 use ekslift_model::{Minor, NodeClassName, ReadError, ReadResult};
 
 use super::groups;
 use crate::checks;
-use crate::journal::{Approval, Event, Reason, Timer, Unsettled};
+use crate::journal::{Approval, Event, Reason, Recorded, Timer, Unsettled};
 use crate::ledger::Reach;
 use crate::machine::context::{Context, after, first};
 use crate::machine::{Decision, proof, recheck, rollback, stop, update};

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use ekslift_model::ReadResult;
 use ekslift_model::k8s::{Node, NodeKind, Workload};
-use ekslift_model::upgrade::{Edit, Ledger, LedgerStep};
+use ekslift_model::upgrade::Edit;
 
-use crate::journal::{Approval, Event, Timer};
+use crate::journal::{Approval, Event, Ledger, LedgerStep, Timer};
 use crate::ledger::{Moves, Reach};
 use crate::machine::context::{Context, first};
 use crate::machine::{Decision, proof};

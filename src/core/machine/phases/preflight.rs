@@ -2,12 +2,10 @@
 
 use ekslift_model::k8s::Tool;
 use ekslift_model::text::count;
-use ekslift_model::upgrade::{
-    Baseline, Blocker, Finding, Inventory, Ledger, LedgerStep, OldAmis, Recorded, Verdict,
-};
+use ekslift_model::upgrade::{Blocker, Finding, Inventory, OldAmis, Verdict};
 use ekslift_model::{ApiErrorKind, ReadError, ReadResult, optional};
 
-use crate::journal::{Event, Reason, Stop};
+use crate::journal::{Baseline, Event, Ledger, LedgerStep, Reason, Recorded, Stop};
 use crate::ledger::Moves;
 use crate::machine::context::{Context, first};
 use crate::machine::{Decision, gates, proof, saved};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ekslift_model::upgrade::{Bake, Cause, Edit, EksChange, KnownNodes, Ledger, LedgerStep, Phase};
+use ekslift_model::upgrade::{Cause, Edit, EksChange, KnownNodes, Phase};
 use ekslift_playbook::HopPlaybook;
 use jiff::Timestamp;
 
@@ -18,7 +18,8 @@ use super::stopwatch::Stopwatch;
 use super::timers::Timers;
 use super::writes::Writes;
 use crate::journal::{
-    Approval, Event, Limits, Opening, Outcome, Reason, Record, RollbackRequest, Stop, Timer,
+    Approval, Bake, Event, Ledger, LedgerStep, Limits, Opening, Outcome, Reason, Record, RollbackRequest,
+    Stop, Timer,
 };
 
 /// The error for a journal event that cannot follow the events before it.

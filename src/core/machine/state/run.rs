@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ekslift_model::aws::Identity;
-use ekslift_model::upgrade::{EksChange, Finding, KnownNodes, OwnedChange, Phase, Recorded, Scope};
+use ekslift_model::upgrade::{EksChange, Finding, KnownNodes, OwnedChange, Phase, Scope};
 use ekslift_model::{HolderId, Minor, RunId};
 use ekslift_playbook::{HopPlaybook, OnFailure};
 use jiff::Timestamp;
@@ -18,7 +18,7 @@ use super::rotation::Rotation;
 use super::stopwatch::Stopwatch;
 use super::timers::Timers;
 use super::writes::Writes;
-use crate::journal::{Evidence, Limits, Reason, Stop, Summary, UpdateIntent};
+use crate::journal::{Evidence, Limits, Reason, Recorded, Stop, Summary, UpdateIntent};
 
 /// The state of one upgrade by one minor version, or of its rollback, as folded from the journal.
 #[derive(Clone, Debug)]

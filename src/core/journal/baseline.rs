@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ekslift_model::aws::Addon;
+use ekslift_model::k8s::{Workload, WorkloadRef};
+use ekslift_model::upgrade::GateBaseline;
+use ekslift_model::{AddonName, GateName, NodeName, Observation, ReadResult};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-
-use super::GateBaseline;
-use crate::aws::Addon;
-use crate::k8s::{Workload, WorkloadRef};
-use crate::{AddonName, GateName, NodeName, Observation, ReadResult};
 
 /// The health of the cluster before the run: its add-ons, workloads, nodes and gate values.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

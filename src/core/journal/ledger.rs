@@ -1,14 +1,13 @@
 //! Ledgers, which record what the cluster had just before each step. They are a stored format.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
+use ekslift_model::k8s::{Controller, Revision, WorkloadKind, WorkloadRef};
+use ekslift_model::{BalancerArn, GroupName, NodeName, ObjectRef};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Baseline, WorkloadBaseline};
-use crate::k8s::{Controller, Revision, WorkloadKind, WorkloadRef};
-use crate::{BalancerArn, GroupName, NodeName, ObjectRef};
 
 /// A record of the Ready pods and healthy load balancer targets just before a step, which the step is judged by.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,88 +26,65 @@ pub struct Ledger {
 }
 
 /// The step of an upgrade or rollback that a ledger was taken for.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "kebab-case")]
 pub enum LedgerStep {
+    #[display("preflight")]
     Preflight,
     /// The update of the add-on of this name, or of the control plane.
+    #[display("the update of {_0}")]
     Update(String),
     /// The bake after the updates, during which the gates go on watching every workload.
+    #[display("the bake")]
     Bake,
+    #[display("wave {_0}")]
     Wave(usize),
+    #[display("the roll of {_0}")]
     Roll(GroupName),
+    #[display("the restart of {}", _0.object)]
     Restart(WorkloadRef),
     /// A step that is no longer tracked: a rollback has begun, or the run's journal has no ledgers.
+    #[display("the last step")]
     Earlier,
 }
 
-impl fmt::Display for LedgerStep {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Preflight => write!(f, "preflight"),
-            Self::Update(subject) => write!(f, "the update of {subject}"),
-            Self::Bake => write!(f, "the bake"),
-            Self::Wave(number) => write!(f, "wave {number}"),
-            Self::Roll(group) => write!(f, "the roll of {group}"),
-            Self::Restart(workload) => write!(f, "the restart of {}", workload.object),
-            Self::Earlier => write!(f, "the last step"),
-        }
-    }
-}
-
 /// A ledger's record of one workload. A large cluster has thousands, so default values are not stored.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LedgerEntry {
-    #[serde(skip_serializing_if = "is_default")]
     pub ready: u32,
     /// The desired replicas. `None` where the owner could not be read, or has no replica count.
-    #[serde(skip_serializing_if = "is_default")]
     pub wanted: Option<u32>,
     /// The owner itself was read, so if it is missing later it has been deleted.
-    #[serde(skip_serializing_if = "is_default")]
     pub was_read: bool,
     /// How many of its Ready pods the step moves.
-    #[serde(skip_serializing_if = "is_default")]
     pub moved: u32,
     /// The Ready pods that it had before an earlier step which was never proved, if it has fewer now.
-    #[serde(skip_serializing_if = "is_default")]
     pub owed: u32,
     /// How many pods of its `revisions` were failing for reasons unrelated to the run.
-    #[serde(skip_serializing_if = "is_default")]
     pub failing: u32,
     /// How many of its pods had no node.
-    #[serde(skip_serializing_if = "is_default")]
     pub unplaced: u32,
     /// The revisions that were healthy on an old node, or just before a step moved them, in this or an earlier ledger.
-    #[serde(skip_serializing_if = "is_default")]
     pub revisions: BTreeSet<Revision>,
     /// Other revisions seen on old nodes between ledgers: true if a pod ended healthy there, and none failed.
-    #[serde(skip_serializing_if = "is_default")]
     pub glimpsed: BTreeMap<Revision, bool>,
     /// The NodePools and node groups on whose new nodes a revision of this Job has succeeded.
-    #[serde(skip_serializing_if = "is_default")]
     pub succeeded_in: BTreeSet<(Option<String>, Revision)>,
     /// The workload had no Ready pod during an update and has not been healthy since, so the update is unproved for it.
-    #[serde(skip_serializing_if = "is_default")]
     pub has_missed_update: bool,
     /// The workload was healthy, but which revision it ran was not recorded.
-    #[serde(skip_serializing_if = "is_default")]
     pub lacks_revisions: bool,
     /// A checksum of the container images of the last pod template that was rolled out and had a Ready pod.
-    #[serde(skip_serializing_if = "is_default")]
     pub images: Option<Revision>,
     /// This step has restarted the workload, which gives it a new revision that is otherwise unchanged.
-    #[serde(skip_serializing_if = "is_default")]
     pub is_restarted: bool,
     /// On old nodes, the workload's pods have restarted often or been OOM-killed.
-    #[serde(skip_serializing_if = "is_default")]
     pub is_unsteady: bool,
     /// How long its containers take to become Ready on an old node.
-    #[serde(skip_serializing_if = "is_default")]
     pub seconds_to_start: u32,
     /// Set for an owner that is not a Deployment, StatefulSet, DaemonSet or Job.
-    #[serde(skip_serializing_if = "is_default")]
     pub controller: Option<Controller>,
 }
 

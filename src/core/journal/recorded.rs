@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use ekslift_model::aws::GroupAmi;
+use ekslift_model::upgrade::{Inventory, OldAmis, SavedPlan, Setting};
+use ekslift_model::{AddonName, AddonVersion, GroupName, NodeClassName};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Baseline, Inventory, Ledger, OldAmis, SavedPlan, Setting};
-use crate::aws::GroupAmi;
-use crate::{AddonName, AddonVersion, GroupName, NodeClassName};
+use super::{Baseline, Ledger};
 
 /// What a run must remember because the live cluster can no longer show it, such as versions before the upgrade.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

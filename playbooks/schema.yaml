@@ -42,8 +42,8 @@ definitions:
     properties:
       url_env: {<<: *variable, description: The environment variable that holds the URL}
       when:
-        description: "What to tell of. Default: all"
-        anyOf: [&topic {enum: [approval, pause, halt, stall, hop, finish]}, {type: array, items: *topic}]
+        description: "What to tell of. Default: all but heartbeat"
+        anyOf: [&topic {enum: [start, phase, approval, pause, halt, stall, resolved, hop, finish, heartbeat]}, {type: array, items: *topic}]
   hooks: &hooks {anyOf: [*hook, {type: array, items: *hook}]}
   leeway: &leeway
     tolerance: {<<: *count, description: How many bad samples may pass}
@@ -295,6 +295,12 @@ properties:
     properties:
       slack: {<<: *hooks, description: "A Slack incoming webhook, or a list of them"}
       webhook: {<<: *hooks, description: "An address that takes JSON, or a list of them"}
+      heartbeat:
+        <<: *section
+        description: An address that hears from a live runner every minute
+        required: [url_env]
+        properties:
+          url_env: {<<: *variable, description: The environment variable that holds the URL}
       kubernetes_events: {<<: *flag, default: true, description: Record the run's steps as Events}
   requires:
     <<: *list
@@ -307,6 +313,24 @@ properties:
         cluster: {<<: *text, description: The cluster that it must be of}
         min_age: {<<: *duration, description: How long ago it must have been verified}
         digest: {type: string, description: "The bundle's, as `evidence export` prints it"}
+  approvals:
+    <<: *section
+    description: What a person must approve
+    properties:
+      ask:
+        description: The steps that are asked for even with --yes
+        anyOf:
+          - &step {enum: [addon-compat, control-plane, addon-update, karpenter-drift, canary, node-groups, fargate, terraform-plan]}
+          - {type: array, items: *step}
+  state_store:
+    description: An S3 prefix that keeps a copy of every run's journal and evidence
+    anyOf:
+      - &bucket {type: string, pattern: "^s3://", description: "Such as s3://BUCKET/PREFIX"}
+      - <<: *section
+        required: [url]
+        properties:
+          url: *bucket
+          region: {<<: *text, description: "The bucket's region. Default: the cluster's"}
   version_data: {<<: *text, description: "A file of version facts, relative to the playbook"}
   hops:
     type: [object, "null"]

@@ -12,7 +12,7 @@ pub struct Args {
 }
 
 pub async fn run(globals: &Globals, Args { yes }: Args) -> Outcome {
-    let context = globals.context()?;
+    let context = globals.context().await?;
     let run =
         in_session(&context, context.network().await?, yes, async |session| session.abort().await).await?;
     conclude(&context, &run)

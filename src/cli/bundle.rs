@@ -38,9 +38,9 @@ pub struct VerifyArgs {
     digest: Option<Digest>,
 }
 
-pub fn export(globals: &Globals, ExportArgs { out, which }: ExportArgs) -> Outcome {
+pub async fn export(globals: &Globals, ExportArgs { out, which }: ExportArgs) -> Outcome {
     let file = Outfile::claim(&out, BUNDLE)?;
-    let (run_history, chain) = which.run_history(&globals.context()?)?;
+    let (run_history, chain) = which.run_history(&which.context(globals).await?).await?;
     let packed = bundle::pack(&run_history, &chain)?;
     // Verify before writing, so that a bundle that is over a size limit fails now and not at the review.
     let verified = bundle::verify(&packed[..], 0).map_err(|refusal| {
@@ -80,7 +80,7 @@ pub fn verify(globals: &Globals, VerifyArgs { file, digest }: VerifyArgs) -> Out
             if digest.is_none() && !unconfirmed.is_empty() {
                 output::note(format_args!(
                     "this ekslift does not make the same {} from the journal: either another build wrote the \
-                     bundle, or it was edited and sealed again; `ekslift report --bundle` shows what the journal says",
+                     bundle, or it was edited and sealed again; `ekslift report --bundle FILE --out -` shows what the journal says",
                     all_of(unconfirmed)
                 ));
             }
@@ -107,7 +107,7 @@ pub fn verify(globals: &Globals, VerifyArgs { file, digest }: VerifyArgs) -> Out
 }
 
 fn distrust() -> Fix {
-    "do not rely on this copy; fetch another, or make one with " + Fix::ekslift("evidence export")
+    "do not rely on this copy; fetch another, or make one with " + Fix::ekslift("evidence export --out FILE")
 }
 
 /// Opens a bundle for a command that needs its contents. A bundle that does not verify is an error.
@@ -120,7 +120,7 @@ pub fn open(path: &Path) -> Result<Verified, CliError> {
 
 fn read(path: &Path, wanted: Option<Digest>) -> Result<Result<Verified, Vec<BundleError>>, CliError> {
     let unreadable = |why: String| {
-        let hint = "give the .tar.gz that " + Fix::ekslift("evidence export") + " wrote";
+        let hint = "give the .tar.gz that " + Fix::ekslift("evidence export --out FILE") + " wrote";
         CliError::new(Exit::BadInput, format_args!("cannot read {}: {why}", path.display()), hint)
     };
     let opened = File::open(path).and_then(|file| Ok((file.metadata()?, file)));

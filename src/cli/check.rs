@@ -54,7 +54,7 @@ pub async fn run(
     if list {
         return describe(globals, &selection.checks());
     }
-    let context = from.context(globals)?;
+    let context = from.context(globals).await?;
     let findings =
         context.judge(Run::carried_over, |desired| match selection.stray_namespace(desired.seen)? {
             Some(pattern) => Ok(Err(pattern)),

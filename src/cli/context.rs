@@ -2,27 +2,35 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
+use aws_config::SdkConfig;
 use ekslift_adapters::aws;
+use ekslift_adapters::aws::{ApiServerAccess, Bucket};
 use ekslift_adapters::store::StateDir;
 use ekslift_adapters::terraform::{System, TerraformWorkdir};
 use ekslift_core::checks;
-use ekslift_core::journal::{Record, Recorded};
+use ekslift_core::journal::Recorded;
 use ekslift_core::machine::Run;
 use ekslift_core::target::DesiredState;
+use ekslift_model::aws::Identity;
 use ekslift_model::clock::Clock;
 use ekslift_model::snapshot::Snapshot;
 use ekslift_model::text::shell_word;
-use ekslift_model::{ApiErrorKind, ReadResult, RunId};
-use ekslift_playbook::{ClusterSettings, Loaded, Playbook, VersionData};
+use ekslift_model::upgrade::RecordedWaiver;
+use ekslift_model::{ApiErrorKind, ReadResult};
+use ekslift_playbook::{Loaded, Playbook, VersionData};
 use ekslift_report::{DIM, Page};
-use ekslift_runner::{Network, Observer};
+use ekslift_runner::{ClusterState, Network, Observer, Recall, identity_of};
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::locate::{Ask, Located, locate};
 use super::output::Format;
-use super::{offline, output, waive};
+use super::{offline, output};
 use crate::{CliError, Exit};
 
+/// How long to wait for the waivers and the last run in the cluster, which a command can do without.
+const CLUSTER_PATIENCE: Duration = Duration::from_secs(10);
 const DEFAULT_PLAYBOOK: &str = "ekslift.yaml";
 
 #[derive(clap::Args)]
@@ -57,6 +65,12 @@ pub struct Context {
     pub ekslift: String,
     /// With `--snapshot`, the snapshot that is read in place of the live cluster.
     pub snapshot: Option<Arc<Snapshot>>,
+    /// The AWS configuration, if finding the state directory has loaded it.
+    pub aws: Option<SdkConfig>,
+    /// The cluster and its API server, if they are known already.
+    pub live: Option<(Identity, ApiServerAccess)>,
+    /// What the cluster held of its runs when the command began. Empty if it was not read.
+    pub cluster: ClusterState,
 }
 
 impl Globals {
@@ -69,29 +83,37 @@ impl Globals {
         Ok(ekslift_playbook::load(&self.playbook, &checks::ids())?)
     }
 
-    pub fn context(&self) -> Result<Context, CliError> {
-        self.context_of(self.load_playbook()?)
+    /// The directory that holds each cluster's state directory.
+    pub fn state_root(&self) -> Result<PathBuf, CliError> {
+        let platform = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("ekslift"));
+        self.state_dir.clone().or_else(platform).ok_or_else(|| {
+            CliError::new(Exit::BadInput, "there is no home folder to keep runs in", "give `--state-dir`")
+        })
     }
 
-    pub fn context_of(&self, Loaded { mut playbook, versions }: Loaded) -> Result<Context, CliError> {
-        let platform = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("ekslift"));
-        let root = self.state_dir.clone().or_else(platform);
-        let root = root.ok_or_else(|| {
-            CliError::new(Exit::BadInput, "there is no home folder to keep runs in", "give `--state-dir`")
-        })?;
-        let state_dir = dir_of(&playbook, &root);
-        // Carry on without the recorded waivers. That can only block more, and a damaged waiver file must not
-        // keep anyone from halting a run.
-        if let Err(error) = waive::add_given(&state_dir, &mut playbook) {
-            output::note(format_args!("no recorded waiver counts: {}", error.message));
+    /// For a command that works on the live cluster.
+    pub async fn context(&self) -> Result<Context, CliError> {
+        let mut context = self.context_of(self.load_playbook()?, Ask::Always).await?;
+        // The command reports for itself whatever keeps it from the cluster.
+        if context.live.is_some() {
+            let read = Clock::system().within(CLUSTER_PATIENCE, context.read_cluster()).await;
+            context.cluster = read.ok().and_then(Result::ok).unwrap_or_default();
         }
+        Ok(context.with_waivers())
+    }
+
+    pub async fn context_of(
+        &self,
+        Loaded { playbook, versions }: Loaded,
+        ask: Ask,
+    ) -> Result<Context, CliError> {
+        let Located { state_dir, aws, live } =
+            Box::pin(locate(&self.state_root()?, &playbook.cluster, ask)).await?;
         Ok(Context {
-            playbook,
-            versions,
-            state_dir,
-            format: self.output,
+            aws,
+            live,
             ekslift: self.invocation(),
-            snapshot: None,
+            ..Context::new(playbook, versions, state_dir, self.output)
         })
     }
 
@@ -119,6 +141,68 @@ impl Globals {
 }
 
 impl Context {
+    pub fn new(playbook: Playbook, versions: VersionData, state_dir: StateDir, format: Format) -> Self {
+        let (ekslift, cluster) = ("ekslift".into(), ClusterState::default());
+        Self {
+            playbook,
+            versions,
+            state_dir,
+            format,
+            ekslift,
+            snapshot: None,
+            aws: None,
+            live: None,
+            cluster,
+        }
+    }
+
+    /// Adds the recorded waivers to the playbook's own.
+    pub fn with_waivers(mut self) -> Self {
+        let own = self.own_waivers().into_iter();
+        for RecordedWaiver { to, one_hop, waiver, .. } in
+            RecordedWaiver::in_force(own.chain(self.cluster.waivers.clone()))
+        {
+            if to == self.playbook.to && !one_hop {
+                self.playbook.waivers.push(waiver);
+            } else if to <= self.playbook.to {
+                self.playbook.hops.entry(to).or_default().waivers.push(waiver);
+            }
+        }
+        self
+    }
+
+    /// Going on without the waivers can only block more, so a damaged file is only reported.
+    fn own_waivers(&self) -> Vec<RecordedWaiver> {
+        let waivers = self.state_dir.waivers();
+        waivers
+            .inspect_err(|error| output::note(format_args!("no recorded waiver counts: {error}")))
+            .unwrap_or_default()
+    }
+
+    /// If EKS has not answered and the directory has an open run, uses the API server that the run last used.
+    pub fn recall_api_server(&mut self, has_open_run: bool) {
+        if self.live.is_none() && has_open_run {
+            self.live = identity_of(&self.state_dir).zip(self.state_dir.api_server().unwrap_or_default());
+        }
+    }
+
+    pub async fn read_cluster(&self) -> Result<ClusterState, CliError> {
+        Ok(Box::pin(self.observer().await?.cluster_state_once()).await?)
+    }
+
+    pub async fn aws(&self) -> Result<SdkConfig, CliError> {
+        Ok(match &self.aws {
+            Some(loaded) => loaded.clone(),
+            None => aws::load_config(&self.playbook.cluster).await?,
+        })
+    }
+
+    /// The playbook's `state_store`, if it has one.
+    pub async fn bucket(&self) -> Result<Option<Bucket>, CliError> {
+        let Some(settings) = &self.playbook.state_store else { return Ok(None) };
+        Ok(Some(Bucket::new(&self.aws().await?, settings, Clock::system())?))
+    }
+
     pub async fn network(&self) -> Result<Network, CliError> {
         if let Some(snapshot) = &self.snapshot {
             return Ok(offline::network(snapshot));
@@ -128,21 +212,21 @@ impl Context {
             folder: self.state_dir.path().join("terraform"),
             announce: |text| output::progress(Page::default().line(DIM, text)),
         });
-        Ok(Network { terraform, ..network_to(&self.playbook.cluster).await? })
+        let api_server = self.live.as_ref().map(|(_, access)| access.clone());
+        Ok(Network { terraform, api_server, ..network_with(self.aws().await?) })
     }
 
     pub async fn observer(&self) -> Result<Observer, CliError> {
         Ok(Observer::new(self.network().await?, &self.playbook))
     }
 
-    /// Reads the journal's mirror, so it works beside a live runner.
-    pub fn records(&self, run: &RunId) -> Result<Vec<Record>, CliError> {
-        Ok(self.state_dir.records(run)?)
+    pub fn recall(&self) -> Recall<'_> {
+        Recall { runs: &self.state_dir, cluster: &self.cluster, playbook: &self.playbook }
     }
 
+    /// The last attempt at the playbook's upgrade, or the last run that changed the cluster, here or elsewhere.
     pub fn last_run(&self) -> Result<Option<Run>, CliError> {
-        let Some(id) = self.state_dir.runs()?.pop() else { return Ok(None) };
-        Ok(Some(Run::replay(&self.records(&id)?)?))
+        Ok(self.recall().last_attempt()?)
     }
 
     /// Runs `judge` against the cluster for its next hop. If the last run was this same upgrade, `recall` picks
@@ -175,17 +259,17 @@ impl Context {
     }
 }
 
-pub fn dir_of(playbook: &Playbook, state_dir: &Path) -> StateDir {
-    // Include the region and account, since staging and production clusters often share a name.
-    let cluster = &playbook.cluster;
-    let name = [Some(&*cluster.name), cluster.region.as_deref(), cluster.account.as_deref()];
-    StateDir::new(state_dir.join(name.into_iter().flatten().collect::<Vec<_>>().join(".")))
-}
-
 /// Connects to the real AWS on the system clock, with no Terraform.
-pub async fn network_to(cluster: &ClusterSettings) -> Result<Network, CliError> {
-    let aws = aws::load_config(cluster).await?;
-    Ok(Network { aws, kubernetes: None, web: None, clock: Clock::system(), terraform: None, snapshot: None })
+pub fn network_with(aws: SdkConfig) -> Network {
+    Network {
+        aws,
+        kubernetes: None,
+        web: None,
+        clock: Clock::system(),
+        terraform: None,
+        snapshot: None,
+        api_server: None,
+    }
 }
 
 /// On SIGINT or SIGTERM, drops `work` before exiting, which stops its Terraform process and deletes its plan file.

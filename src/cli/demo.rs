@@ -12,10 +12,11 @@ use ekslift_model::clock::Clock;
 use ekslift_model::text::shell_word;
 use ekslift_rehearsal::in_process;
 use ekslift_report::{DIM, Document, Page};
+use ekslift_runner::Directories;
 use ekslift_sim::Sim;
 use ekslift_sim::scenario::Scenario;
 
-use super::context::{Context, Globals, dir_of};
+use super::context::{Context, Globals};
 use super::evidence::Which;
 use super::exit::Outcome;
 use super::output;
@@ -83,14 +84,8 @@ pub async fn run(
         sim.keep_time();
         fs::write(home.join("playbook.yaml"), sim.playbook())?;
     }
-    let context = Context {
-        snapshot: None,
-        state_dir: dir_of(&loaded.playbook, &home.join("state")),
-        playbook: loaded.playbook,
-        versions: loaded.versions,
-        format: globals.output,
-        ekslift: "ekslift".into(),
-    };
+    let state_dir = Directories::in_root(&home.join("state"), &loaded.playbook.cluster).by_name();
+    let context = Context::new(loaded.playbook, loaded.versions, state_dir, globals.output);
     let opening = format!("A simulated cluster, {pace}. Nothing leaves this process.");
     output::progress(Page::default().line(DIM, opening).end());
 
@@ -109,7 +104,7 @@ pub async fn run(
         output::result(&page);
     }
     if let Some(destination) = destination {
-        let (mut run_history, _) = Which::default().run_history(&context)?;
+        let (mut run_history, _) = Which::default().run_history(&context).await?;
         run_history.simulated = true;
         destination.write(&Document::of(&run_history))?;
     }

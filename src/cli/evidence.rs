@@ -2,7 +2,6 @@
 
 use std::io::IsTerminal;
 
-use ekslift_adapters::store::StateDir;
 use ekslift_core::history::RunHistory;
 use ekslift_core::journal::{Evidence, Record};
 use ekslift_core::machine::Run;
@@ -10,11 +9,12 @@ use ekslift_model::RunId;
 use ekslift_model::journal::Chain;
 use ekslift_model::upgrade::Fix;
 use ekslift_report::{PLAIN, Page};
+use ekslift_runner::Archive;
 use serde_json::json;
 
 use super::context::{Context, Globals};
 use super::exit::Outcome;
-use super::{bundle, output};
+use super::{archive, bundle, output};
 use crate::{CliError, Exit};
 
 #[derive(clap::Subcommand)]
@@ -39,57 +39,74 @@ pub struct Which {
     /// A run from `history` [default: the last]
     #[arg(long, value_name = "ID")]
     pub run: Option<String>,
+    /// Read this state folder alone, and not the playbook's `state_store`
+    #[arg(long)]
+    local: bool,
 }
 
-pub fn run(globals: &Globals, command: Command) -> Outcome {
+pub async fn run(globals: &Globals, command: Command) -> Outcome {
     match command {
         Command::List(which) => {
-            let context = globals.context()?;
-            list(&context, &which.replay(&context)?)
+            let context = which.context(globals).await?;
+            list(&context, &which.replay(&archive::open(&context).await?).await?)
         }
         Command::Show { name, which } => {
-            let context = globals.context()?;
-            show(&context, &which.replay(&context)?, &name)?
+            let archive = archive::open(&which.context(globals).await?).await?;
+            show(&archive, &which.replay(&archive).await?, &name).await?
         }
-        Command::Export(args) => return bundle::export(globals, args),
+        Command::Export(args) => return bundle::export(globals, args).await,
         Command::Verify(args) => return bundle::verify(globals, args),
     }
     Ok(Exit::Done)
 }
 
 impl Which {
-    fn replay(&self, context: &Context) -> Result<Run, CliError> {
-        Ok(Run::replay(&context.records(&chosen(&context.state_dir, self)?)?)?)
+    pub async fn context(&self, globals: &Globals) -> Result<Context, CliError> {
+        archive::context(globals, self.local).await
+    }
+
+    async fn replay(&self, archive: &Archive) -> Result<Run, CliError> {
+        replay(archive, &chosen(archive, self)?).await
     }
 
     /// The chosen run's history and hash chain. Both come from one read of the journal, so they agree even
     /// while a runner is appending to it.
-    pub fn run_history(&self, context: &Context) -> Result<(RunHistory, Chain), CliError> {
-        self.run_history_in(&context.state_dir)
-    }
-
-    pub fn run_history_in(&self, state_dir: &StateDir) -> Result<(RunHistory, Chain), CliError> {
-        let id = chosen(state_dir, self)?;
+    pub async fn run_history(&self, context: &Context) -> Result<(RunHistory, Chain), CliError> {
+        let archive = archive::open(context).await?;
+        let id = chosen(&archive, self)?;
         // Check for a runner before reading the journal: one that exits in between has written its last record.
-        let was_alive = state_dir.runner_alive();
-        let chain = state_dir.chain(&id)?;
-        let alive = (was_alive || state_dir.runner_alive()) && state_dir.runs()?.last() == Some(&id);
-        let read = |digest: &_| state_dir.evidence(digest).inspect_err(|error| output::note(error)).ok();
-        let mut run_history = RunHistory::of(chain.records()?, alive, read)?;
+        let was_alive = archive.dir.runner_alive() && archive.dir.runs()?.last() == Some(&id);
+        let chain = archive.chain(&id).await?;
+        let records: Vec<Record> = chain.records()?;
+        let run = Run::replay(&records)?;
+        let alive = was_alive || archive::has_runner(context, &run).await;
+        let mut fetched = archive.fetch(run.evidence.iter().map(|item| item.digest)).await?;
+        let read = |digest: &_| {
+            fetched
+                .remove(digest)
+                .or_else(|| archive.dir.evidence(digest).inspect_err(|it| output::note(it)).ok())
+        };
+        let mut run_history = RunHistory::of(records, alive, read)?;
         run_history.head = chain.head();
         // Skip later runs whose journals cannot be read, so that they do not make this run unreadable too.
-        let later = state_dir.runs()?.into_iter().skip_while(|it| *it != id).skip(1);
-        let mut later = later.filter_map(|it| Run::replay(&state_dir.records::<Record>(&it).ok()?).ok());
-        run_history.undone_by = later.find(|it| it.undoes(&run_history.run)).map(|it| it.id);
+        for later in archive.runs()?.into_iter().skip_while(|it| *it != id).skip(1) {
+            if replay(&archive, &later).await.is_ok_and(|later| later.undoes(&run)) {
+                run_history.undone_by.get_or_insert(later);
+            }
+        }
         Ok((run_history, chain))
     }
 }
 
-fn chosen(state_dir: &StateDir, which: &Which) -> Result<RunId, CliError> {
+async fn replay(archive: &Archive, run: &RunId) -> Result<Run, CliError> {
+    Ok(Run::replay(&archive.chain(run).await?.records::<Record>()?)?)
+}
+
+fn chosen(archive: &Archive, which: &Which) -> Result<RunId, CliError> {
     let found =
-        state_dir.runs()?.into_iter().rfind(|id| which.run.as_deref().is_none_or(|wanted| wanted == &**id));
+        archive.runs()?.into_iter().rfind(|id| which.run.as_deref().is_none_or(|wanted| wanted == &**id));
     found.ok_or_else(|| {
-        let state_dir = state_dir.path().display();
+        let state_dir = archive.dir.path().display();
         let (message, hint) = match &which.run {
             Some(wanted) => (
                 format!("{state_dir} has no run {wanted}"),
@@ -97,7 +114,7 @@ fn chosen(state_dir: &StateDir, which: &Which) -> Result<RunId, CliError> {
             ),
             None => (
                 format!("no runs are kept in {state_dir}"),
-                "evidence stays where the run was made; check `--state-dir`".into(),
+                "without a `state_store`, evidence stays where the run was made; check `--state-dir`".into(),
             ),
         };
         CliError::new(Exit::BadInput, message, hint)
@@ -116,7 +133,7 @@ fn list(context: &Context, run: &Run) {
     });
 }
 
-fn show(context: &Context, run: &Run, name: &str) -> Result<(), CliError> {
+async fn show(archive: &Archive, run: &Run, name: &str) -> Result<(), CliError> {
     let Some(item) = run.evidence.iter().rfind(|item| item.name.ends_with(name) && !name.is_empty()) else {
         let message = format!("run {} has no evidence named {name}", run.id);
         return Err(CliError::new(
@@ -125,7 +142,8 @@ fn show(context: &Context, run: &Run, name: &str) -> Result<(), CliError> {
             Fix::ekslift("evidence list") + " shows the names",
         ));
     };
-    let content = context.state_dir.evidence(&item.digest)?;
+    let fetched = archive.fetch([item.digest].into_iter()).await?.remove(&item.digest);
+    let content = fetched.map_or_else(|| archive.dir.evidence(&item.digest), Ok)?;
     if !std::io::stdout().is_terminal() {
         output::bytes(&content);
         return Ok(());

@@ -96,6 +96,7 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         &[("Find out why nothing is moving", "ekslift status"), ("Follow a run", "ekslift status --watch")],
     ),
     ("history", &[("List the runs of this playbook's cluster", "ekslift history")]),
+    ("approve", &[("Answer a pipeline's question from your own machine", "ekslift approve")]),
     ("halt", &[("From any terminal", "ekslift halt --reason 'checkout errors are up'")]),
     (
         "rollback",

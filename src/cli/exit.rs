@@ -168,6 +168,7 @@ impl From<ekslift_runner::Error> for CliError {
             Journal(error) => error.into(),
             BadInput { message, hint } => Self::new(Exit::BadInput, message, hint),
             Held { message, hint } => Self::new(Exit::Held, message, hint),
+            Halted { message, hint } => Self::new(Exit::Halted, message, hint),
             Blocked => Self::new(Exit::Blocked, error, "mend or waive it, or choose a smaller `--scope`"),
             NotApproved => {
                 Self::new(Exit::Paused, error, "to approve it, answer `y` at a terminal, or add `--yes`")
@@ -182,7 +183,8 @@ impl From<RehearsalError> for CliError {
             RehearsalError::Runner(error) => error.into(),
             RehearsalError::Runtime(error) => error.into(),
             RehearsalError::NeverEnded => {
-                let hint = "report this as a fault in ekslift, with " + Fix::ekslift("snapshot --anonymize");
+                let hint = "report this as a fault in ekslift, with "
+                    + Fix::ekslift("snapshot --anonymize --out FILE");
                 Self::new(Exit::Unexpected, error, hint)
             }
         }

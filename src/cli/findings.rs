@@ -1,5 +1,6 @@
 //! How the commands that judge a cluster print their findings, and exit.
 
+use ekslift_core::checks;
 use ekslift_model::text::shell_word;
 use ekslift_model::upgrade::{Finding, Journey};
 use ekslift_report::{BOLD, DIM, PLAIN};
@@ -21,12 +22,15 @@ pub enum Listing {
 /// The exit code for these findings. If one blocks the run, also prints how to waive it and rerun `command`.
 pub fn verdict(context: &Context, findings: &[Finding], command: &str) -> Exit {
     let ekslift = &context.ekslift;
-    if let Some(Finding { check, object, hop, .. }) = findings.iter().find(|finding| finding.blocks_run()) {
+    let (ids, mut blocking) = (checks::ids(), findings.iter().filter(|finding| finding.blocks_run()));
+    if let Some(Finding { check, object, hop, .. }) = blocking.clone().find(|it| ids.contains(&&*it.check)) {
         let hop = hop.map(|to| format!(" --hop {to}")).unwrap_or_default();
         output::next(format_args!(
             "follow each fix, or accept a finding as in `{ekslift} waive {}{hop} --reason TEXT`; then `{ekslift} {command}`",
             shell_word(&format!("{check}:{object}"))
         ));
+    } else if blocking.next().is_some() {
+        output::next(format_args!("follow each fix; then `{ekslift} {command}`"));
     }
     Exit::of_findings(findings)
 }

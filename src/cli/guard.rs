@@ -54,7 +54,7 @@ pub fn run(globals: &Globals, args: &Args) -> Outcome {
     let exit = Exit::of_findings(&findings);
     if exit == Exit::Blocked {
         output::next(
-            "do not apply this plan; follow each fix, plan again, and give the new plan to `ekslift guard`",
+            "do not apply this plan; follow each fix, plan again, and give this command the new plan",
         );
     }
     Ok(exit)

@@ -1,17 +1,23 @@
 //! `ekslift halt`: asks a live runner to halt, acts for one that has exited, and bypasses one that hangs.
 
+use std::time::Duration;
+
 use ekslift_core::journal::HaltRequest;
 use ekslift_core::status::Status;
 use ekslift_model::clock::Clock;
-use ekslift_runner::{HaltReply, Halts, MemoryJournal, Session, local_status, request_halt};
+use ekslift_runner::{HaltReply, local_status, request_halt};
 
 use super::context::{Context, Globals};
 use super::exit::Outcome;
-use super::output;
+use super::locate::Ask;
 use super::output::Format;
-use super::session::in_session;
-use super::terminal::{Terminal, show_outcome, whoami};
+use super::session::{in_session, in_side_session};
+use super::terminal::{show_outcome, whoami};
+use super::{output, salvage};
 use crate::{CliError, Exit};
+
+/// How long a halt through the cluster may take. It leaves the whole command under a minute.
+const LONGEST: Duration = Duration::from_secs(45);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,10 +27,11 @@ pub struct Args {
 }
 
 pub async fn run(globals: &Globals, Args { reason }: Args) -> Outcome {
-    let mut context = globals.context()?;
+    let mut context = salvage::context(globals, Ask::IfInDoubt).await?;
     // Suppress the JSON event stream, so that the command prints one result however the halt is carried out.
     let format = std::mem::replace(&mut context.format, Format::Text);
     let here = local_status(&context.state_dir).unwrap_or_default().filter(|status| status.state.is_open());
+    context.recall_api_server(here.is_some());
     let halted_here = match here {
         Some(status) => {
             halt_here(&context, HaltRequest { run: status.run, by: whoami(), reason: reason.clone() }).await?
@@ -61,20 +68,13 @@ async fn halt_here(context: &Context, request: HaltRequest) -> Result<Option<Sta
 }
 
 async fn halt_from_outside(context: &Context, reason: &str) -> Result<Status, CliError> {
-    let (mut journal, mut terminal) = (MemoryJournal::default(), Terminal::new(context, false));
-    let network = context.network().await?;
-    let mut session = Session::new(
-        &context.playbook,
-        &context.versions,
-        network,
-        &mut journal,
-        &mut terminal,
-        Halts::default(),
-    );
-    let halted = session.halt_from_outside(&whoami(), reason).await;
-    drop(session);
-    terminal.close(halted.as_ref().err()).await;
-    Ok(Status::of(&halted?, Clock::system().now()))
+    let clock = Clock::system();
+    let halt = in_side_session(context, async |session| session.halt_from_outside(&whoami(), reason).await);
+    let halted = clock.within(LONGEST, halt).await.map_err(|late| {
+        let hint = "try again; if EKS does not answer, halt from the machine that has the run, which does not need it";
+        CliError::new(Exit::Unexpected, format!("the halt could not be confirmed: {late}"), hint)
+    })?;
+    Ok(Status::of(&halted?, clock.now()))
 }
 
 fn warn(why: &str) -> Option<Status> {

@@ -13,7 +13,7 @@ use ekslift_report::{GOOD, PLAIN, WARN};
 use ekslift_runner::Observer;
 use serde_json::json;
 
-use super::context::{Globals, network_to};
+use super::context::{Globals, network_with};
 use super::exit::Outcome;
 use super::flags::explained;
 use super::{init_terraform, output};
@@ -53,7 +53,7 @@ pub async fn run(globals: &Globals, args: Args) -> Outcome {
     let relative_dir = terraform.as_deref().map(|dir| init_terraform::folder(dir, path)).transpose()?;
     let cluster =
         ClusterSettings { name: name.clone(), region, account: None, profile, role_arn, kube_context };
-    let network = network_to(&cluster).await?;
+    let network = network_with(ekslift_adapters::aws::load_config(&cluster).await?);
     let playbook_for = |to| {
         let mut playbook = Playbook::minimal(name.clone(), to);
         playbook.cluster = cluster.clone();

@@ -1,6 +1,8 @@
 //! The command line: one file for each command, and the little that they share.
 
 mod abort;
+mod approve;
+mod archive;
 mod bundle;
 mod check;
 mod context;
@@ -15,6 +17,7 @@ mod halt;
 mod history;
 mod init;
 mod init_terraform;
+mod locate;
 mod offline;
 mod outfile;
 mod output;
@@ -26,6 +29,7 @@ pub(crate) mod rehearse;
 mod report;
 mod rollback;
 mod run;
+mod salvage;
 mod saved_plan;
 mod schema;
 mod screen;
@@ -85,7 +89,9 @@ enum Command {
     /// Show the open or last run
     Status(status::Args),
     /// List past runs
-    History,
+    History(history::Args),
+    /// Show the question that the run is waiting on, and approve it
+    Approve(approve::Args),
     /// Stop the run and put the fence back, whether or not its runner is alive
     Halt(halt::Args),
     /// Undo the open or last run
@@ -127,7 +133,17 @@ pub fn main() -> ExitCode {
     let Cli { globals, command } =
         Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
     output::start_logging();
-    match execute(&globals, command) {
+    output::suggest_with(ekslift_model::text::printable(&globals.flags()).to_string());
+    let outcome = execute(&globals, command).and_then(|exit| match output::lost() {
+        // Any other exit code says more than this one would.
+        Some(error) => Err(CliError::new(
+            if exit == Exit::Done { Exit::Unexpected } else { exit },
+            format_args!("the output is incomplete, because stdout could not be written: {error}"),
+            "free some space, or send the output elsewhere",
+        )),
+        None => Ok(exit),
+    });
+    match outcome {
         Ok(exit) => exit.into(),
         Err(error) => error.report(globals.output, &globals.flags()).into(),
     }
@@ -138,7 +154,7 @@ fn execute(globals: &Globals, command: Command) -> Outcome {
         Command::Demo(_) => in_process::runtime(),
         _ => tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build(),
     }?;
-    let outcome = runtime.block_on(async {
+    let outcome = runtime.block_on(Box::pin(async {
         match command {
             Command::Demo(args) => demo::run(globals, args).await,
             Command::Init(args) => init::run(globals, args).await,
@@ -151,14 +167,15 @@ fn execute(globals: &Globals, command: Command) -> Outcome {
             Command::Run(args) => run::start(globals, args).await,
             Command::Resume(args) => run::resume(globals, args).await,
             Command::Status(args) => status::run(globals, args).await,
-            Command::History => history::run(globals),
+            Command::History(args) => history::run(globals, args).await,
+            Command::Approve(args) => approve::run(globals, args).await,
             Command::Halt(args) => halt::run(globals, args).await,
             Command::Rollback(args) => rollback::run(globals, args).await,
             Command::Abort(args) => abort::run(globals, args).await,
-            Command::Waive(args) => waive::run(globals, args),
+            Command::Waive(args) => waive::run(globals, args).await,
             Command::Verify => verify::run(globals).await,
-            Command::Report(args) => report::run(globals, args),
-            Command::Evidence(command) => evidence::run(globals, command),
+            Command::Report(args) => report::run(globals, args).await,
+            Command::Evidence(command) => evidence::run(globals, command).await,
             Command::Guard(args) => guard::run(globals, &args),
             Command::Sim(command) => sim::run(command).await,
             Command::Permissions(args) => permissions::run(globals, args),
@@ -166,7 +183,7 @@ fn execute(globals: &Globals, command: Command) -> Outcome {
             Command::Completions(args) => shell_help::completions(self::command(), args),
             Command::Man(args) => shell_help::man(self::command(), args),
         }
-    });
+    }));
     // A credential helper that hangs must not keep the process alive.
     runtime.shutdown_background();
     outcome

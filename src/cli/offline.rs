@@ -13,7 +13,7 @@ use ekslift_model::text::{all_of, count, moment, span};
 use ekslift_model::upgrade::Fix;
 use ekslift_playbook::{ClassAmis, GroupTarget, Loaded, Playbook, VersionData};
 use ekslift_rehearsal::in_process;
-use ekslift_runner::Network;
+use ekslift_runner::{Directories, Network};
 use ekslift_sim::Dropped;
 
 use super::context::{Context, Globals};
@@ -28,8 +28,11 @@ pub struct SnapshotArg {
 }
 
 impl SnapshotArg {
-    pub fn context(&self, globals: &Globals) -> Result<Context, CliError> {
-        self.snapshot.as_ref().map_or_else(|| globals.context(), |path| open(globals, path))
+    pub async fn context(&self, globals: &Globals) -> Result<Context, CliError> {
+        match &self.snapshot {
+            Some(path) => open(globals, path).await,
+            None => globals.context().await,
+        }
     }
 }
 
@@ -39,7 +42,7 @@ impl From<SnapshotError> for CliError {
     }
 }
 
-pub fn open(globals: &Globals, path: &Path) -> Result<Context, CliError> {
+pub async fn open(globals: &Globals, path: &Path) -> Result<Context, CliError> {
     let snapshot = snapshot::load(path)?;
     let loaded = match globals.has_playbook() {
         true => globals.load_playbook()?,
@@ -53,7 +56,11 @@ pub fn open(globals: &Globals, path: &Path) -> Result<Context, CliError> {
             loaded.playbook.to
         ));
     }
-    Ok(Context { snapshot: Some(Arc::new(snapshot)), ..globals.context_of(loaded)? })
+    let (root, Loaded { playbook, versions }) = (globals.state_root()?, loaded);
+    let state_dir = Directories::in_root(&root, &playbook.cluster).of(&snapshot.facts.cluster.identity)?;
+    let context = Context::new(playbook, versions, state_dir, globals.output);
+    Ok(Context { snapshot: Some(Arc::new(snapshot)), ekslift: globals.invocation(), ..context }
+        .with_waivers())
 }
 
 /// The next minor, or the running one if the snapshot was taken part way through an upgrade to it.

@@ -1,9 +1,9 @@
-//! Results go to stdout, progress to stderr. A closed pipe is ignored: it must not abandon a run.
+//! Results go to stdout, progress to stderr. A failed write is reported at the end: it must not abandon a run.
 
 use std::fmt::Display;
 use std::io::Write;
 use std::os::fd::AsFd;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::OnceLock;
 
 use clap::ValueEnum;
 use ekslift_playbook::Diagnostic;
@@ -36,11 +36,13 @@ impl Format {
     }
 }
 
-static STDOUT_CLOSED: AtomicBool = AtomicBool::new(false);
+/// The first write to stdout that failed.
+static STDOUT_ERROR: OnceLock<std::io::Error> = OnceLock::new();
 
 pub fn result(page: &Page) {
     let text = fitted(page, std::io::stdout());
-    screen::above(|| notice_closing(anstream::stdout().write_all(text.as_bytes())));
+    let mut stdout = anstream::stdout();
+    screen::above(|| notice_failure(stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush())));
 }
 
 pub fn progress(page: &Page) {
@@ -48,23 +50,48 @@ pub fn progress(page: &Page) {
     screen::above(|| drop(anstream::stderr().write_all(text.as_bytes())));
 }
 
-fn notice_closing(written: std::io::Result<()>) {
-    if written.is_err_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
-        STDOUT_CLOSED.store(true, Ordering::Relaxed);
+fn notice_failure(written: std::io::Result<()>) {
+    if let Err(error) = written {
+        _ = STDOUT_ERROR.set(error);
     }
 }
 
-/// Whether stdout's pipe has closed, so that a command that only prints can stop.
+/// Whether stdout takes no more, so that a command that only prints can stop.
 pub fn is_unread() -> bool {
-    STDOUT_CLOSED.load(Ordering::Relaxed)
+    STDOUT_ERROR.get().is_some()
+}
+
+/// Why output that someone wanted was lost. Whoever closes a pipe has had all they want.
+pub fn lost() -> Option<&'static std::io::Error> {
+    STDOUT_ERROR.get().filter(|error| error.kind() != std::io::ErrorKind::BrokenPipe)
+}
+
+/// The flags that chose the playbook and the state directory, each after a space.
+static FLAGS: OnceLock<String> = OnceLock::new();
+
+pub fn suggest_with(flags: String) {
+    _ = FLAGS.set(flags);
+}
+
+/// Adds the global flags to each suggested command that lacks them. A fix is stored without any, since it may be read
+/// on another machine, and pasted like that it could reach another cluster.
+fn with_flags(text: &str) -> String {
+    const PROGRAM: &str = "`ekslift";
+    let flags = FLAGS.get().map_or("", String::as_str);
+    let lacks_flags =
+        |rest: &str| rest.strip_prefix(' ').is_some_and(|rest| rest.starts_with(char::is_alphabetic));
+    let mut parts = text.split(PROGRAM);
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |text, rest| text + PROGRAM + if lacks_flags(rest) { flags } else { "" } + rest)
 }
 
 /// Wraps the page only for a terminal: in a file or a pipe, a line stays one line for `grep`.
 fn fitted(page: &Page, stream: impl AsFd) -> String {
     const NARROWEST: u16 = 40;
+    let text = with_flags(page.as_str());
     match rustix::termios::tcgetwinsize(stream) {
-        Ok(size) if size.ws_col >= NARROWEST => wrap(page.as_str(), size.ws_col.into()),
-        _ => page.as_str().into(),
+        Ok(size) if size.ws_col >= NARROWEST => wrap(&text, size.ws_col.into()),
+        _ => text,
     }
 }
 
@@ -83,7 +110,7 @@ pub fn json_line(value: &impl Serialize) {
 
 pub fn bytes(bytes: &[u8]) {
     let mut stdout = std::io::stdout().lock();
-    notice_closing(stdout.write_all(bytes).and_then(|()| stdout.flush()));
+    notice_failure(stdout.write_all(bytes).and_then(|()| stdout.flush()));
 }
 
 pub fn diagnostics(diagnostics: &[Diagnostic]) {

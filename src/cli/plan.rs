@@ -30,7 +30,7 @@ pub struct Args {
 }
 
 pub async fn run(globals: &Globals, Args { out, from }: Args) -> Outcome {
-    let context = from.context(globals)?;
+    let context = from.context(globals).await?;
     let hooks = &context.playbook.notify.hooks;
     let note_hooks = || hooks.iter().filter_map(|hook| notify::address(hook).err()).for_each(output::note);
     if let Some(out) = out {

@@ -7,6 +7,7 @@ use ekslift_core::machine::Run;
 use ekslift_model::Digest;
 use ekslift_model::text::shell_word;
 use ekslift_model::upgrade::{InputError, Proof};
+use ekslift_playbook::Loaded;
 use ekslift_report::promotion::Promotion;
 use ekslift_report::{PLAIN, Page, promotion};
 use serde_json::json;
@@ -34,8 +35,8 @@ pub struct Args {
 }
 
 pub async fn run(globals: &Globals, args: Args) -> Outcome {
-    let (context, path) = (globals.context()?, &globals.playbook);
-    let proof = proof(globals, &args).map_err(CliError::of_another_cluster)?;
+    let (context, path) = (globals.context().await?, &globals.playbook);
+    let proof = proof(globals, &args).await.map_err(CliError::of_another_cluster)?;
     let promotion = context.judge(Run::carried_over, |desired| promotion::promote(desired, &proof));
     let promotion = promotion.await?.map_err(refusal)?;
 
@@ -114,17 +115,21 @@ fn refusal(InputError { message, fix }: InputError) -> CliError {
     CliError::new(Exit::Blocked, format_args!("cannot promote: {message}"), fix)
 }
 
-fn proof(globals: &Globals, Args { source, digest, which, .. }: &Args) -> Result<Proof, CliError> {
+async fn proof(globals: &Globals, Args { source, digest, which, .. }: &Args) -> Result<Proof, CliError> {
     let misuse = |message: &str, hint: &str| Err(CliError::new(Exit::BadInput, message, hint));
     let extension = source.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-    let state_dir = match &*extension {
+    let context = match &*extension {
         _ if source.is_dir() && StateDir::new(source).runs()?.is_empty() => {
             let hint =
                 "name the other cluster's own folder inside the state folder, or its playbook or bundle";
             return misuse(&format!("no runs are kept in {}", source.display()), hint);
         }
-        _ if source.is_dir() => StateDir::new(source),
-        "yaml" | "yml" => globals.with_playbook(source).context()?.state_dir,
+        _ if source.is_dir() => {
+            let Loaded { mut playbook, versions } = globals.load_playbook()?;
+            playbook.state_store = None;
+            Context::new(playbook, versions, StateDir::new(source), globals.output)
+        }
+        "yaml" | "yml" => which.context(&globals.with_playbook(source)).await?,
         _ if which.run.is_some() => return misuse("a bundle holds one run", "leave `--run` out"),
         _ => {
             let verified = bundle::open(source)?;
@@ -141,7 +146,7 @@ fn proof(globals: &Globals, Args { source, digest, which, .. }: &Args) -> Result
     if digest.is_some() {
         return misuse("only a bundle has a digest", "leave `--digest` out");
     }
-    ekslift_report::bundle::proof(&which.run_history_in(&state_dir)?.0, None).map_err(refusal)
+    ekslift_report::bundle::proof(&which.run_history(&context).await?.0, None).map_err(refusal)
 }
 
 /// `edit` is a diff, or the YAML to paste.

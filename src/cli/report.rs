@@ -43,11 +43,11 @@ pub struct Destination {
     file: Option<Outfile>,
 }
 
-pub fn run(globals: &Globals, Args { out, format, which, bundle }: Args) -> Outcome {
+pub async fn run(globals: &Globals, Args { out, format, which, bundle }: Args) -> Outcome {
     let destination = Destination::new(&out, format)?;
     let run_history = match bundle {
         Some(path) => bundle::open(&path)?.run_history,
-        None => which.run_history(&globals.context()?)?.0,
+        None => which.run_history(&which.context(globals).await?).await?.0,
     };
     destination.write(&Document::of(&run_history))?;
     if destination.is_file() {

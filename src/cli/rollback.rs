@@ -23,7 +23,7 @@ pub struct Args {
     /// Delete unready pods on the new nodes where their PDB refuses even their eviction
     #[arg(long)]
     delete_unready_pods: bool,
-    /// Work from what the cluster holds, when the run's state folder is lost or elsewhere
+    /// Take the open run from another state folder. A finished run needs no take-over
     #[arg(long)]
     take_over: bool,
 }
@@ -32,12 +32,12 @@ pub async fn run(
     globals: &Globals,
     Args { scope, dry_run, yes, delete_unready_pods, take_over }: Args,
 ) -> Outcome {
-    let context = globals.context()?;
+    let context = globals.context().await?;
     if dry_run {
         let mut observer = context.observer().await?;
         let (plan, playbook) = ekslift_runner::preview_rollback(
             &mut observer,
-            context.last_run()?,
+            &context.state_dir,
             &context.playbook,
             &context.versions,
             scope,

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use ekslift_adapters::aws;
 use ekslift_core::journal::Limits;
 use ekslift_core::machine::Run;
 use ekslift_model::clock::Clock;
 use ekslift_model::upgrade::Phase;
-use ekslift_runner::Resume;
+use ekslift_runner::{Error, Launch, Network, Resume, Session};
 
-use super::context::Globals;
+use super::context::{Context, Globals};
 use super::exit::Outcome;
 use super::flags::one_of;
 use super::session::{conclude, in_session};
@@ -40,7 +41,7 @@ pub struct ResumeArgs {
 
 #[derive(clap::Args)]
 struct SharedArgs {
-    /// Approve every phase
+    /// Approve every step, except those in `approvals.ask`
     #[arg(short, long)]
     yes: bool,
     /// Pause after this phase
@@ -49,9 +50,28 @@ struct SharedArgs {
     /// Start nothing new after this long, such as 90m; what is under way finishes first
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     max_duration: Option<Duration>,
+    /// Stay for an approval, a window or fresh credentials, in place of exit 5 or 6
+    #[arg(long)]
+    wait: bool,
 }
 
 impl SharedArgs {
+    async fn launch(
+        &self,
+        context: &Context,
+        session: &mut Session<'_>,
+        launch: Launch,
+    ) -> Result<Run, Error> {
+        if !self.wait {
+            return session.launch(launch).await;
+        }
+        let reconnect = async || {
+            let aws = aws::load_config(&context.playbook.cluster).await.ok()?;
+            Some(Network { aws, ..context.network().await.ok()? })
+        };
+        session.launch_and_stay(launch, reconnect).await
+    }
+
     fn limits(&self) -> Limits {
         Limits {
             until: self.until,
@@ -61,9 +81,9 @@ impl SharedArgs {
 }
 
 pub async fn start(globals: &Globals, RunArgs { dry_run, plan: file, shared }: RunArgs) -> Outcome {
-    let context = globals.context()?;
+    let context = globals.context().await?;
     let saved = file.as_deref().map(saved_plan::open).transpose()?;
-    let is_in_the_way = |run: &Run| !run.is_closed() && run.holds_cluster() && run.previous.is_none();
+    let is_in_the_way = |run: &Run| !run.is_closed() && run.writes.has_touched() && run.previous.is_none();
     if dry_run && let Some(open) = context.last_run()?.filter(is_in_the_way) {
         output::note(format!("run {} is still open, and no other can start until it is closed", open.id));
     }
@@ -77,7 +97,7 @@ pub async fn start(globals: &Globals, RunArgs { dry_run, plan: file, shared }: R
     let began = Clock::system().now();
     let run = in_session(&context, network, shared.yes, async |session| {
         session.follow(saved);
-        session.start(shared.limits()).await
+        shared.launch(&context, session, Launch::Start(shared.limits())).await
     })
     .await?;
     if run.lifecycle.closed_at().is_some_and(|closed| closed < began) {
@@ -87,9 +107,12 @@ pub async fn start(globals: &Globals, RunArgs { dry_run, plan: file, shared }: R
 }
 
 pub async fn resume(globals: &Globals, ResumeArgs { shared, clear_halt, take_over }: ResumeArgs) -> Outcome {
-    let context = globals.context()?;
+    let context = globals.context().await?;
     let network = context.network().await?;
-    let resume = Resume { limits: shared.limits(), clear_halt, take_over };
-    let run = in_session(&context, network, shared.yes, async |session| session.resume(resume).await).await?;
+    let resume = Launch::Resume(Resume { limits: shared.limits(), clear_halt, take_over });
+    let run = in_session(&context, network, shared.yes, async |session| {
+        shared.launch(&context, session, resume).await
+    })
+    .await?;
     conclude(&context, &run)
 }

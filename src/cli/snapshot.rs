@@ -27,7 +27,7 @@ pub struct Args {
 }
 
 pub async fn run(globals: &Globals, Args { out, anonymize }: Args) -> Outcome {
-    let context = globals.context()?;
+    let context = globals.context().await?;
     let file = Outfile::claim(&out, SNAPSHOT)?;
     let network = context.network().await?;
     let mut snapshot =

@@ -4,14 +4,17 @@ use std::time::Duration;
 
 use ekslift_core::status::{State, Status};
 use ekslift_model::clock::Clock;
+use ekslift_playbook::Loaded;
 use ekslift_report::PLAIN;
+use ekslift_runner::Recall;
 use serde_json::json;
 
 use super::context::{Context, Globals};
 use super::exit::Outcome;
+use super::locate::Ask;
 use super::output::Format;
 use super::terminal::show_next_moves;
-use super::{output, watch};
+use super::{output, salvage, watch};
 use crate::{CliError, Exit};
 
 /// How long to wait for the cluster's record of the run, when the state directory already has a status.
@@ -25,7 +28,14 @@ pub struct Args {
 }
 
 pub async fn run(globals: &Globals, Args { watch }: Args) -> Outcome {
-    let context = globals.context()?;
+    let mut context = salvage::context(globals, Ask::IfInDoubt).await?;
+    let here = ekslift_runner::local_status(&context.state_dir)?;
+    // Only EKS can say whether the cluster has been created again since the run, but a live runner has checked.
+    if context.live.is_none() && here.as_ref().is_some_and(|here| here.state != State::Running) {
+        let loaded = Loaded { playbook: context.playbook, versions: context.versions };
+        context = globals.context_of(loaded, Ask::Briefly).await?;
+    }
+    context.recall_api_server(here.is_some_and(|here| here.state.is_open()));
     // `--watch -o json` prints one line for each status, even when there is only one.
     let is_stream = watch && context.format == Format::Json;
     let Some((status, caveat)) = current(&context).await? else {
@@ -56,32 +66,35 @@ pub async fn run(globals: &Globals, Args { watch }: Args) -> Outcome {
 /// The run's status, and a caveat if it may be out of date. The local status is final only while a runner is
 /// alive here: otherwise someone else may have taken the run over, or begun another.
 pub async fn current(context: &Context) -> Result<Option<(Status, Option<String>)>, CliError> {
-    let clock = Clock::system();
-    let ask_cluster = async { Ok::<_, CliError>(context.observer().await?.cluster_run_state().await?) };
-    let here = match ekslift_runner::local_status(&context.state_dir)? {
-        Some(here) if here.state == State::Running => return Ok(Some((here, None))),
-        Some(here) => here,
-        None => {
-            return Ok(ask_cluster.await?.map(|held| (held.status(&context.playbook, clock.now()), None)));
-        }
+    let here = ekslift_runner::local_status(&context.state_dir)?;
+    if here.as_ref().is_some_and(|here| here.state == State::Running) {
+        return Ok(here.map(|here| (here, None)));
+    }
+    let ask_cluster = async {
+        let mut observer = context.observer().await?;
+        let cluster = &observer.cluster_state().await?;
+        let recall = Recall { cluster, ..context.recall() };
+        let (status, note) = ekslift_runner::best_status(here.clone(), recall, observer.clock().now())?;
+        Ok::<_, CliError>((status, note, observer))
     };
-    let caveat = match clock.within(CLUSTER_TIMEOUT, ask_cluster).await {
-        Ok(Ok(Some(held))) => {
-            let holder = context.last_run().unwrap_or_default().map(|run| run.holder);
-            let theirs = held.lease.as_ref().filter(|lease| holder.is_some_and(|ours| ours != lease.holder));
-            if let Some(lease) = theirs {
-                let caveat = format!("{} holds the run, from another state folder", lease.holder);
-                return Ok(Some((held.status(&context.playbook, clock.now()), Some(caveat))));
-            }
-            None
-        }
-        Ok(Ok(None)) => here.fenced_since.map(|_| {
-            "the cluster has no record of this run; if someone took it over and closed it, the fence is gone".into()
-        }),
-        Ok(Err(error)) => Some(unreachable_caveat(error.message)),
-        Err(late) => Some(unreachable_caveat(late.to_string())),
+    let (status, note, mut observer) = match &here {
+        None => ask_cluster.await?,
+        Some(here) => match Clock::system().within(CLUSTER_TIMEOUT, ask_cluster).await {
+            Ok(Ok(answer)) => answer,
+            Ok(Err(error)) => return Ok(Some((here.clone(), Some(unreachable_caveat(error.message))))),
+            Err(late) => return Ok(Some((here.clone(), Some(unreachable_caveat(late.to_string()))))),
+        },
     };
-    Ok(Some((here, caveat)))
+    let Some(status) = status else { return Ok(None) };
+    // A live runner keeps the fence whole, and reports what it has to restore.
+    if status.fenced_since.is_none() || status.state == State::Running {
+        return Ok(Some((status, note)));
+    }
+    let checked = observer.conclude(|seen| Ok(status.clone().with_nodes(seen.nodes()?.values())));
+    Ok(Some(match checked.await {
+        Ok(checked) => (checked, note),
+        Err(failure) => (status, Some(format!("the fence could not be checked: {failure}"))),
+    }))
 }
 
 fn unreachable_caveat(why: String) -> String {

@@ -25,24 +25,25 @@ pub struct Terminal {
     asking: TerminalPrompt,
     notifications: Notifications,
     last: Option<Status>,
+    /// The question that has been printed with nobody to answer it, since the last record.
+    is_question_printed: bool,
 }
 
 impl Terminal {
     pub fn new(context: &Context, yes: bool) -> Self {
-        let before = context.state_dir.status::<Status>().unwrap_or_default();
+        let in_cluster =
+            context.cluster.open.as_ref().map(|open| open.status(&context.playbook, Clock::system().now()));
+        let here = context.state_dir.status::<Status>().unwrap_or_default();
+        let before = in_cluster.into_iter().chain(here).max_by_key(|status| status.updated_at);
         Self {
             format: context.format,
             yes,
             narrator: Narrator::default(),
             stall: context.playbook.timing.stall,
             asking: TerminalPrompt::default(),
-            notifications: Notifications::new(
-                &context.playbook.notify,
-                &context.ekslift,
-                before,
-                Clock::system(),
-            ),
+            notifications: Notifications::new(&context.playbook, &context.ekslift, before, Clock::system()),
             last: None,
+            is_question_printed: false,
         }
     }
 
@@ -107,8 +108,13 @@ impl Frontend for Terminal {
         if run.stop().is_some() {
             self.asking.withdraw();
         }
+        self.is_question_printed &= !record.event.is_progress();
         let line = self.narrator.event(record, run);
         self.show(line);
+    }
+
+    fn note(&mut self, text: &str) {
+        output::note(text);
     }
 
     fn moved(&mut self, status: &Status) {
@@ -130,7 +136,7 @@ impl Frontend for Terminal {
     }
 
     fn waiting(&mut self, status: &Status) {
-        if status.waits_for(WaitKind::Answer).is_none() {
+        if status.waits_for(WaitKind::Answer).is_none() || !prompt::is_possible() {
             self.asking.withdraw();
             let line = self.narrator.wait(status, self.stall);
             self.show(line.filter(|line| !(line.is_heartbeat() && self.is_live())));
@@ -147,12 +153,17 @@ impl Frontend for Terminal {
             Prompt::Rollback(..) | Prompt::Abort(_) => (false, true),
         };
         let refused = matches!(prompt, Prompt::Rollback(_, plan) if plan.is_blocked());
-        if self.yes || refused || !prompt::is_possible() {
-            let agreed = self.yes && !needs_a_person && !refused;
-            if shown_anyway || !(self.yes || needs_a_person) {
+        let is_reserved =
+            matches!(prompt, Prompt::Machine(Question::Approve(it)) if run.needs_person_for(it));
+        let yes = self.yes && !is_reserved;
+        if yes || refused || !prompt::is_possible() {
+            if shown_anyway
+                || !(yes || needs_a_person || std::mem::replace(&mut self.is_question_printed, true))
+            {
                 output::progress(page.end());
             }
-            return if agreed { Answer::Yes(format!("{} with --yes", self.name())) } else { Answer::No };
+            let agreed = yes && !needs_a_person && !refused;
+            return if agreed { Answer::Yes(format!("{} with --yes", self.name())) } else { Answer::Nobody };
         }
 
         screen::hide();
@@ -180,7 +191,13 @@ pub fn show_outcome(context: &Context, status: &Status) {
 
 /// Prints the commands to give next, with `--take-over` if this state directory does not have the run.
 pub fn show_next_moves(context: &Context, status: &Status) {
-    let is_elsewhere = context.state_dir.runs().is_ok_and(|runs| !runs.contains(&status.run));
+    let here = context.state_dir.status::<Status>().unwrap_or_default();
+    let is_elsewhere = match here {
+        Some(here) if here.run == status.run => {
+            here.holder.zip(status.holder.as_ref()).is_some_and(|(a, b)| a != *b)
+        }
+        _ => context.state_dir.runs().is_ok_and(|runs| !runs.contains(&status.run)),
+    };
     if let Some(moves) = ekslift_report::next_moves(status, &context.ekslift, is_elsewhere) {
         output::next(moves);
     }

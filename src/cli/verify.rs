@@ -9,19 +9,19 @@ use super::findings::{Listing, print_findings, verdict};
 use super::output;
 
 pub async fn run(globals: &Globals) -> Outcome {
-    let context = globals.context()?;
+    let context = globals.context().await?;
     let (last, observer) = (context.last_run()?, context.observer().await?);
     let Verification { findings, rollback, is_compared } =
         ekslift_runner::verify(observer, last.as_ref(), &context.versions).await?;
     if let Some(scope) = rollback {
         let note = format!(
-            "The last run was rolled back as far as its {}, so that is what is verified.",
+            "The last run's rollback goes as far as its {}, so that is what is verified.",
             scope.in_words()
         );
         output::progress(Page::default().line(DIM, note));
     }
     if !is_compared && rollback.is_none() {
-        let note = "No run in this state folder has changed this cluster, so it is judged as it stands, with nothing to compare it to.";
+        let note = "No run that this state folder or the cluster knows of has changed it, so it is judged as it stands, with nothing to compare it to.";
         output::progress(Page::default().line(DIM, note));
     }
     print_findings(

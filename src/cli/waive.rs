@@ -1,18 +1,19 @@
 //! `ekslift waive`
 
-use ekslift_adapters::store::StateDir;
 use ekslift_core::checks;
 use ekslift_model::Minor;
 use ekslift_model::clock::Clock;
-use ekslift_model::upgrade::{Expiry, Fix, Waiver};
-use ekslift_playbook::{Invalid, Playbook};
+use ekslift_model::upgrade::{Expiry, Fix, RecordedWaiver, Waiver};
+use ekslift_playbook::Invalid;
 use ekslift_report::{BOLD, PLAIN};
-use serde::{Deserialize, Serialize};
+use ekslift_runner::local_status;
 use serde_json::json;
 
 use super::context::{Context, Globals};
 use super::exit::Outcome;
+use super::locate::Ask;
 use super::output;
+use super::session::in_side_session;
 use super::terminal::whoami;
 use crate::{CliError, Exit};
 
@@ -38,45 +39,22 @@ pub struct Args {
     withdraw: bool,
 }
 
-/// A waiver recorded by `ekslift waive`, with its target minor: what is safe for one upgrade may not be for the next.
-#[derive(Serialize, Deserialize)]
-struct Given {
-    to: Minor,
-    /// Whether the waiver is only for the hop that ends at `to`, and not for every hop of a playbook with that target.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    one_hop: bool,
-    waiver: Waiver,
-}
-
-impl Given {
-    fn key(&self) -> String {
-        format!("{} {}{}", self.to, if self.one_hop { "hop " } else { "" }, self.waiver.finding())
-    }
-}
-
-/// Adds the waivers that this command has recorded for the playbook's target, and for the minors on its way.
-pub fn add_given(state_dir: &StateDir, playbook: &mut Playbook) -> Result<(), CliError> {
-    for Given { to, one_hop, waiver } in state_dir.waivers::<Given>()? {
-        if to == playbook.to && !one_hop {
-            playbook.waivers.push(waiver);
-        } else if to <= playbook.to {
-            playbook.hops.entry(to).or_default().waivers.push(waiver);
-        }
-    }
-    Ok(())
-}
-
-pub fn run(globals: &Globals, args: Args) -> Outcome {
+pub async fn run(globals: &Globals, args: Args) -> Outcome {
     let (check, object) = ekslift_playbook::waived_finding(&args.finding, &checks::ids())
         .map_err(|invalid| refusal("the finding", &args.finding, invalid))?;
-    let context = globals.context()?;
+    let mut context = globals.context_of(globals.load_playbook()?, Ask::Briefly).await?;
+    if context.live.is_some() {
+        context.cluster = context.read_cluster().await.unwrap_or_default();
+    }
     let playbook = &context.playbook;
     if let Some(hop) = args.hop.filter(|hop| !playbook.may_hop_to(*hop)) {
         let hint = "name a hop by its target, as " + Fix::ekslift("plan") + " does";
         return Err(CliError::new(Exit::BadInput, format!("no hop of this playbook ends at {hop}"), hint));
     }
     let (to, one_hop) = (args.hop.unwrap_or(playbook.to), args.hop.is_some());
-    let Some(reason) = args.reason else { return withdraw(&context, &format!("{check}:{object}"), args.hop) };
+    let Some(reason) = args.reason else {
+        return withdraw(&context, &format!("{check}:{object}"), args.hop).await;
+    };
     if reason.trim().is_empty() {
         return Err(CliError::new(Exit::BadInput, "`--reason` is empty", "say why the finding is safe"));
     }
@@ -88,8 +66,9 @@ pub fn run(globals: &Globals, args: Args) -> Outcome {
     let by = args.by.filter(|by| !by.trim().is_empty()).unwrap_or_else(whoami);
     let waiver = Waiver { check, object, reason: reason.trim().into(), by: Some(by), expires };
 
-    let given = Given { to, one_hop, waiver };
-    context.state_dir.keep_waiver(&given.key(), &given)?;
+    let given = RecordedWaiver { to, one_hop, waiver, at: now, withdrawn: false };
+    context.state_dir.keep_waiver(&given)?;
+    publish(&context, std::slice::from_ref(&given)).await?;
     context.format.print(&given, |page| {
         page.put(BOLD, given.waiver.finding()).line(PLAIN, format_args!(" is {}", given.waiver.record()));
         if one_hop {
@@ -106,18 +85,25 @@ pub fn run(globals: &Globals, args: Args) -> Outcome {
 }
 
 /// Removes the recorded waivers of a finding: the one for `hop`, or with no `hop` those for any of the playbook's.
-fn withdraw(context: &Context, finding: &str, hop: Option<Minor>) -> Outcome {
-    let mut given = context.state_dir.waivers::<Given>()?;
-    let counts = |it: &Given| match hop {
+async fn withdraw(context: &Context, finding: &str, hop: Option<Minor>) -> Outcome {
+    let own = context.state_dir.waivers()?.into_iter();
+    let mut given = RecordedWaiver::in_force(own.chain(context.cluster.waivers.clone()));
+    let counts = |it: &RecordedWaiver| match hop {
         Some(hop) => it.to == hop && (it.one_hop || hop != context.playbook.to),
         None => context.playbook.may_hop_to(it.to),
     };
     given.retain(|it| it.waiver.finding() == finding && counts(it));
     if given.is_empty() {
-        let message = format!("`ekslift waive` has recorded no waiver of {finding}");
+        let message = format!("`waive` has recorded no waiver of {finding}");
         return Err(CliError::new(Exit::BadInput, message, "if it is in the playbook, remove it there"));
     }
     given.iter().try_for_each(|it| context.state_dir.remove_waiver(&it.key()))?;
+    let at = Clock::system().now();
+    publish(
+        context,
+        &Vec::from_iter(given.into_iter().map(|it| RecordedWaiver { at, withdrawn: true, ..it })),
+    )
+    .await?;
     context.format.print(&json!({ "withdrawn": finding }), |page| {
         page.put(BOLD, finding).line(PLAIN, " is no longer waived");
     });
@@ -125,14 +111,31 @@ fn withdraw(context: &Context, finding: &str, hop: Option<Minor>) -> Outcome {
     Ok(Exit::Done)
 }
 
+/// Gives the cluster's run the change too. With no run there, the next one takes the state directory's waivers along.
+async fn publish(context: &Context, waivers: &[RecordedWaiver]) -> Result<(), CliError> {
+    if context.cluster.open.is_some() || context.cluster.finished.is_some() {
+        return in_side_session(context, async |session| session.publish_waivers(waivers).await).await;
+    }
+    if local_status(&context.state_dir).unwrap_or_default().is_some_and(|it| it.fenced_since.is_some()) {
+        output::note("the cluster's run could not be read, so other machines do not see this change");
+    }
+    Ok(())
+}
+
 fn advise(context: &Context) {
     let ekslift = &context.ekslift;
-    output::next(match context.state_dir.runner_alive() {
-        true => format!(
-            "a runner is alive and keeps the waivers that it began with; halt it, then `{ekslift} resume`"
-        ),
-        false => format!("`{ekslift} check` shows what is left; `{ekslift} resume` continues an open run"),
-    });
+    output::next(
+        match context.state_dir.runner_alive()
+            || context.cluster.open.as_ref().is_some_and(|it| it.has_runner(Clock::system().now()))
+        {
+            true => format!(
+                "a runner is alive and keeps the waivers that it began with; halt it, then `{ekslift} resume --clear-halt`"
+            ),
+            false => {
+                format!("`{ekslift} check` shows what is left; `{ekslift} resume` continues an open run")
+            }
+        },
+    );
 }
 
 fn refusal(what: &str, text: &str, Invalid { problem, suggestion }: Invalid) -> CliError {

@@ -34,8 +34,9 @@ pub struct ApiError {
 }
 
 impl ApiError {
+    /// Scrubs the message, since a server or a proxy may quote what it was sent.
     pub fn new(kind: ApiErrorKind, call: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { kind, call: call.into(), message: message.into(), code: None }
+        Self { kind, call: call.into(), message: crate::text::scrubbed(&message.into()), code: None }
     }
 
     pub fn has_code(&self, code: &str) -> bool {

@@ -1,8 +1,10 @@
 //! Errors in a playbook or version data file, and how they are printed.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
+use regex::{Captures, Regex};
 use serde::Serialize;
 
 /// The most characters of a file's text that a message quotes.
@@ -56,9 +58,10 @@ impl Diagnostic {
     }
 
     /// Attaches a source line, split into the text before the error, the text to underline and the text after.
-    pub(super) fn on_line(self, line: usize, [before, marked, after]: [&str; 3]) -> Self {
+    pub(super) fn on_line(self, line: usize, [before, marked, after]: [&str; 3], hides_values: bool) -> Self {
         let column = before.chars().count() + 1;
-        let masked = without_addresses(&[before, marked, after].concat());
+        let mask = if hides_values { keys_only } else { without_addresses };
+        let masked = mask(&[before, marked, after].concat());
         let mut masked = masked.chars();
         let [before, marked, after] = [before, marked, after]
             .map(|part| masked.by_ref().take(part.chars().count()).collect::<String>());
@@ -100,6 +103,20 @@ fn without_addresses(text: &str) -> String {
         format!("{shown}{}{}", "*".repeat(secret.chars().count()), &rest[secret.len()..])
     };
     text.split_inclusive(char::is_whitespace).map(mask).collect()
+}
+
+/// Masks everything on a line of YAML but its keys and punctuation, with one `*` for each character. The line need
+/// not be valid, so whatever is in doubt is masked.
+fn keys_only(line: &str) -> String {
+    static TOKEN: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        let key = r#"(?<kept>(?:[\w.-]+|"[\w.-]+"):(?:\s|$)|"[\w.-]+":|-\s|[\s\[\]{},]+)"#;
+        Regex::new(&format!(r#"{key}|"(?:\\.|[^"])*"?|'[^']*'?|#.*|[^\[\]{{}},]*[^\s\[\]{{}},]"#)).ok()
+    });
+    let mask = |token: &Captures| match token.name("kept") {
+        Some(kept) => kept.as_str().to_owned(),
+        None => "*".repeat(token[0].chars().count()),
+    };
+    TOKEN.as_ref().map(|token| token.replace_all(line, mask).into_owned()).unwrap_or_default()
 }
 
 /// Escapes whatever a terminal would act on or hide.

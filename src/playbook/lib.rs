@@ -3,6 +3,7 @@
 //! Bytes become a `source`, then a `tree` that keeps every position. A `reader` walks the tree and
 //! notes each mistake without stopping, so one pass reports them all.
 
+mod approvals;
 mod compatibility;
 mod diagnostic;
 mod driver;
@@ -19,6 +20,7 @@ mod schedule;
 mod schema;
 mod sections;
 mod source;
+mod state_store;
 mod terms;
 mod terraform;
 #[cfg(test)]
@@ -31,6 +33,7 @@ pub mod yaml;
 
 use std::path::Path;
 
+pub use self::approvals::ApprovalStep;
 pub use self::compatibility::Feature;
 pub use self::diagnostic::{Diagnostic, PlaybookError};
 pub use self::driver::{Driver, DriverKind, Method};
@@ -51,6 +54,7 @@ pub use self::schema::{
     Settings, Timing, VersionPolicy, WaveSize,
 };
 use self::source::Source;
+pub use self::state_store::StateStore;
 pub use self::terms::{LEVEL_GROUPS, addon_key, class_key, group_key, is_version_key};
 pub use self::terraform::TerraformSettings;
 pub use self::versions::VersionData;
@@ -78,10 +82,22 @@ pub fn load(path: &Path, known_checks: &[&str]) -> Result<Loaded, PlaybookError>
 
 /// `name` stands for the file's path: diagnostics show it, and `version_data` is found beside it.
 pub fn parse(name: &str, bytes: &[u8], known_checks: &[&str]) -> Result<Loaded, PlaybookError> {
-    let source = Source::decode(name, bytes)?;
+    let source = Source::decode(name, bytes, sections::may_hold_secrets)?;
     let reader = Reader::new(&source);
     let playbook_dir = Path::new(name).parent().unwrap_or(Path::new(""));
     let read = reader.document(|root| sections::playbook(root, playbook_dir, known_checks));
     let (playbook, versions) = reader.finish(read)?;
     Ok(Loaded { playbook, versions })
+}
+
+/// The `cluster` section of a playbook that may have mistakes elsewhere, even in its YAML.
+pub fn cluster_in(path: &Path) -> Option<ClusterSettings> {
+    let bytes = source::read(path).ok()?;
+    let read = |bytes: &[u8]| {
+        let source = Source::decode("", bytes, |_| false).ok()?;
+        let reader = Reader::new(&source);
+        let cluster = reader.document(|root| sections::cluster(&root.peek("cluster")?));
+        reader.finish(cluster).ok()
+    };
+    read(&bytes).or_else(|| read(Source::decode("", &bytes, |_| false).ok()?.section("cluster").as_bytes()))
 }

@@ -11,9 +11,13 @@ use super::Topic;
 #[derive(Clone, Debug, Serialize)]
 pub struct Notice {
     pub event: Topic,
+    /// The same for a stall, the halt that it ends in and the notice that it is resolved, so that a pager can pair them.
+    pub key: String,
     pub time: Timestamp,
     pub run: RunId,
     pub cluster: ClusterName,
+    pub account: String,
+    pub region: String,
     pub from: Minor,
     pub to: Minor,
     /// Which hop this is, and of how many, where there are several.
@@ -26,5 +30,7 @@ pub struct Notice {
     pub phase: Phase,
     pub message: String,
     pub blockers: Vec<Blocker>,
+    /// The first fix that a blocker has.
+    pub fix: Option<String>,
     pub next: Option<String>,
 }

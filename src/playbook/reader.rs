@@ -123,8 +123,19 @@ impl<'a> Value<'a> {
         self.reader.elsewhere.borrow_mut().extend(error.diagnostics);
     }
 
+    /// Whether the value is in a section where text in the wrong place may be a secret.
+    fn is_near_secrets(&self) -> bool {
+        (self.reader.source.may_hold_secrets)(self.path.split(['.', '[']).next().unwrap_or_default())
+    }
+
+    fn is_secret(&self) -> bool {
+        let is_private = |key: &str| ["headers", "run", "url"].iter().any(|it| key.eq_ignore_ascii_case(it));
+        self.is_near_secrets() && self.path.split(['.', '[']).any(is_private)
+    }
+
     fn mismatch<T>(&self, expected: &str, suggestion: impl AsRef<str>) -> Option<T> {
         let found = match &self.node.content {
+            Content::Text(text) if !text.trim().is_empty() && self.is_near_secrets() => "text".into(),
             Content::Text(text) if !text.trim().is_empty() => quoted(text),
             Content::Text(_) | Content::Empty => "empty".into(),
             Content::List(_) => "a list".into(),
@@ -148,7 +159,11 @@ impl<'a> Value<'a> {
                 true => "make its curly quotes straight: YAML takes them for letters",
                 false => &suggestion,
             };
-            self.reject(format!("{} is {}, which {problem}", self.name(), quoted(text)), suggestion)
+            let message = match self.is_secret() {
+                true => format!("{} {problem}", self.name()),
+                false => format!("{} is {}, which {problem}", self.name(), quoted(text)),
+            };
+            self.reject(message, suggestion)
         })
     }
 
@@ -230,7 +245,10 @@ impl<'a> Value<'a> {
             };
             let name = spell(written);
             let dot = if self.path.is_empty() { "" } else { "." };
-            let value = self.child(format!("{}{dot}{}", self.path, shortened(written)), key, node);
+            // With its colon missing, a key runs on into its value.
+            let runs_on = |it: char| self.is_near_secrets() && !self.path.is_empty() && " =:".contains(it);
+            let shown = shortened(written.split(runs_on).next().unwrap_or_default());
+            let value = self.child(format!("{}{dot}{shown}", self.path), key, node);
             if written == "<<" {
                 merged.extend(self.merged_from(&value, spell));
             } else if let Some(first) = entries.get(&name) {

@@ -11,7 +11,7 @@ use ekslift_model::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Gates, Notify, RequiredRun, Schedule, TerraformSettings};
+use super::{ApprovalStep, Gates, Notify, RequiredRun, Schedule, StateStore, TerraformSettings};
 use crate::DriverKind;
 use crate::hops::HopSettings;
 
@@ -57,6 +57,9 @@ pub struct Settings {
     pub schedule: Schedule,
     pub notify: Notify,
     pub requires: Vec<RequiredRun>,
+    /// `approvals.ask`.
+    pub ask: Vec<ApprovalStep>,
+    pub state_store: Option<StateStore>,
 }
 
 impl Settings {
@@ -77,6 +80,8 @@ impl Settings {
             schedule: Schedule::default(),
             notify: Notify::default(),
             requires: Vec::new(),
+            ask: Vec::new(),
+            state_store: None,
         }
     }
 

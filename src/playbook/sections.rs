@@ -14,7 +14,10 @@ use super::{
 };
 use crate::diagnostic::quoted;
 use crate::reader::{Fields, Value, invalid};
-use crate::{Settings, gates, hops, nodes, notify, requires, schedule, terraform, values, versions, waivers};
+use crate::{
+    Settings, approvals, gates, hops, nodes, notify, requires, schedule, state_store, terraform, values,
+    versions, waivers,
+};
 
 const FORMAT: u32 = 1;
 
@@ -37,8 +40,17 @@ const KEYS: &[&str] = &[
     "schedule",
     "notify",
     "requires",
+    "approvals",
+    "state_store",
     "version_data",
 ];
+
+/// Whether the values under this top-level key are kept out of error messages. An unknown key may be a secret's that
+/// has lost its indentation.
+pub fn may_hold_secrets(key: &str) -> bool {
+    let key = key.to_lowercase();
+    ["gates", "notify"].contains(&&*key) || !KEYS.contains(&&*key)
+}
 
 const ADDON_KEYS: [&str; 3] = ["version", "via", "on_conflict"];
 
@@ -64,6 +76,8 @@ pub fn playbook(root: Value, playbook_dir: &Path, known_checks: &[&str]) -> Opti
     let notify = fields.get("notify").and_then(notify::read).unwrap_or_default();
     let requires =
         fields.get("requires").and_then(|list| requires::read(list, playbook_dir)).unwrap_or_default();
+    let ask = fields.get("approvals").and_then(approvals::read).unwrap_or_default();
+    let state_store = fields.get("state_store").and_then(state_store::read);
     let mut versions = VersionData::built_in();
     fields.get("version_data").and_then(|file| versions::overlay(&mut versions, file, playbook_dir));
 
@@ -89,6 +103,8 @@ pub fn playbook(root: Value, playbook_dir: &Path, known_checks: &[&str]) -> Opti
                 schedule,
                 notify,
                 requires,
+                ask,
+                state_store,
             },
         },
         versions,
@@ -132,7 +148,7 @@ fn target(fields: &Fields, from: Option<Minor>) -> Option<Minor> {
     })
 }
 
-fn cluster(value: &Value) -> Option<ClusterSettings> {
+pub fn cluster(value: &Value) -> Option<ClusterSettings> {
     if let Some(name) = value.as_text().filter(|name| values::cluster_name(name).is_ok()) {
         return value.reject("`cluster` should be a mapping", format!("write `cluster: {{name: {name}}}`"));
     }

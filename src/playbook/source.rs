@@ -25,10 +25,12 @@ pub struct Source {
     name: String,
     /// Without a byte order mark, and with every line ending in a bare line feed.
     pub text: String,
+    /// Whether errors hide the values under this top-level key.
+    pub may_hold_secrets: fn(&str) -> bool,
 }
 
 impl Source {
-    pub fn decode(name: &str, bytes: &[u8]) -> Result<Self, Diagnostic> {
+    pub fn decode(name: &str, bytes: &[u8], may_hold_secrets: fn(&str) -> bool) -> Result<Self, Diagnostic> {
         if bytes.len() > MAX_BYTES {
             return Err(Diagnostic::of_file(
                 name,
@@ -40,7 +42,7 @@ impl Source {
         let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
         // Text copied from a wiki is often indented with no-break spaces, which YAML takes for letters.
         let text = text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ");
-        let source = Self { name: name.into(), text };
+        let source = Self { name: name.into(), text, may_hold_secrets };
         let not_text =
             |character| character == '\0' || (malformed && character == char::REPLACEMENT_CHARACTER);
         match source.text.match_indices(not_text).next() {
@@ -57,6 +59,14 @@ impl Source {
         &self.name
     }
 
+    /// The lines under a top-level key, found by their indentation alone, so the rest need not be valid YAML.
+    pub fn section(&self, key: &str) -> String {
+        let is_other = |line: &&str| top_level_key(line).is_none_or(|it| !it.eq_ignore_ascii_case(key));
+        let mut lines = self.text.split_inclusive('\n').skip_while(is_other);
+        let first = lines.next();
+        first.into_iter().chain(lines.take_while(|line| line.starts_with([' ', '\n', '#', '}']))).collect()
+    }
+
     pub fn line_of(&self, span: &Span) -> usize {
         self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1
     }
@@ -70,6 +80,12 @@ impl Source {
         let line_end = text[start..].find('\n').map_or(text.len(), |newline| start + newline);
         let end = text.floor_char_boundary(span.end.clamp(start, line_end));
         let parts = [&text[line_start..start], &text[start..end], &text[end..line_end]];
-        Diagnostic::of_file(&self.name, message, suggestion).on_line(self.line_of(&(start..end)), parts)
+        let section = text[..line_end].lines().rev().find_map(top_level_key).unwrap_or_default();
+        let diagnostic = Diagnostic::of_file(&self.name, message, suggestion);
+        diagnostic.on_line(self.line_of(&(start..end)), parts, (self.may_hold_secrets)(section))
     }
+}
+
+fn top_level_key(line: &str) -> Option<&str> {
+    line.starts_with(char::is_alphabetic).then(|| line.split(':').next().unwrap_or_default().trim_end())
 }

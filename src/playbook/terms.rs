@@ -30,6 +30,20 @@ pub fn is_version_key(key: &str) -> bool {
 }
 
 impl Settings {
+    /// The add-on versions and the AMIs that the playbook names, by key.
+    pub fn pins(&self) -> BTreeMap<String, String> {
+        let mut pins = self.terms();
+        pins.retain(|key, _| is_version_key(key));
+        for (name, AddonSettings { version, .. }) in &self.addons {
+            let alone = AddonSettings { version: version.clone(), ..AddonSettings::default() };
+            match version {
+                VersionPolicy::Default => pins.remove(&addon_key(name)),
+                _ => pins.insert(addon_key(name), addon(&alone)),
+            };
+        }
+        pins
+    }
+
     /// The settings that shape a plan and differ from their defaults.
     pub fn terms(&self) -> BTreeMap<String, String> {
         let defaults = pace(&Self::minimal(self.cluster.name.clone()));

@@ -104,7 +104,7 @@ pub(super) fn read(top: &Fields, playbook_dir: &Path) -> Drivers {
     {
         driver.reject_key(
             "the `terraform` driver needs a `terraform` section",
-            "add `terraform: {dir: DIR, values: ...}`; `ekslift init --terraform DIR` writes one",
+            "add `terraform: {dir: DIR, values: ...}`; `ekslift init --cluster NAME --terraform DIR` writes one",
         );
     }
     Drivers { default, by_kind, terraform }

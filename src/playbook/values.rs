@@ -209,10 +209,7 @@ pub fn addon_version(text: &str) -> Parsed<AddonVersion> {
 pub fn digest(text: &str) -> Parsed<Digest> {
     let hex = text.trim().to_lowercase();
     hex.trim_start_matches("sha256:").parse().or_else(|_| {
-        invalid(
-            "is not a digest",
-            "give `sha256:` and 64 hex digits, as `ekslift evidence export` prints them",
-        )
+        invalid("is not a digest", "give `sha256:` and 64 hex digits, as `evidence export` prints them")
     })
 }
 

@@ -61,7 +61,7 @@ impl VersionData {
     }
 
     fn absorb(&mut self, name: &str, bytes: &[u8]) -> Result<(), PlaybookError> {
-        let source = Source::decode(name, bytes)?;
+        let source = Source::decode(name, bytes, |_| false)?;
         let reader = Reader::new(&source);
         let read = reader.document(|root| self.read(&root));
         reader.finish(read)

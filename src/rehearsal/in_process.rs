@@ -74,6 +74,7 @@ pub fn network(wires: Wires, region: &str, clock: Clock) -> Network {
         clock,
         terraform: None,
         snapshot: None,
+        api_server: None,
     }
 }
 

@@ -14,7 +14,7 @@ use ekslift_model::journal::StoreError;
 use ekslift_model::upgrade::{Phase, Scope};
 use ekslift_model::{Digest, RunId};
 use ekslift_playbook::{Playbook, VersionData};
-use ekslift_runner::{Answer, Error, Frontend, Halts, Journal, Network, Resume, Session};
+use ekslift_runner::{Answer, Error, Frontend, Halts, Journal, Network, Resume, Runs, Session};
 use ekslift_sim::Sim;
 use ekslift_sim::scenario::Scenario;
 use jiff::Timestamp;
@@ -223,7 +223,7 @@ impl Frontend for AutoApprover {
 #[derive(Default)]
 struct InMemoryJournal {
     records: Vec<Record>,
-    newest: RunId,
+    ids: Vec<RunId>,
     /// Where the records of each run begin.
     starts: Vec<usize>,
     evidence: BTreeMap<Digest, Vec<u8>>,
@@ -240,14 +240,27 @@ impl InMemoryJournal {
     }
 }
 
-impl Journal for InMemoryJournal {
-    fn last_run(&self) -> Result<Vec<Record>, StoreError> {
-        Ok(self.last().to_vec())
+impl Runs for InMemoryJournal {
+    fn ids(&self) -> Result<Vec<RunId>, StoreError> {
+        Ok(self.ids.clone())
     }
 
+    fn records(&self, run: &RunId) -> Result<Vec<Record>, StoreError> {
+        Ok(self
+            .ids
+            .iter()
+            .zip(self.runs())
+            .filter(|(id, _)| *id == run)
+            .flat_map(|(_, it)| it)
+            .cloned()
+            .collect())
+    }
+}
+
+impl Journal for InMemoryJournal {
     fn append(&mut self, run: &RunId, record: &Record) -> Result<(), StoreError> {
-        if self.newest != *run {
-            self.newest = run.clone();
+        if self.ids.last() != Some(run) {
+            self.ids.push(run.clone());
             self.starts.push(self.records.len());
         }
         self.records.push(record.clone());

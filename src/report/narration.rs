@@ -191,6 +191,16 @@ impl Narrator {
                 "raising the fence: Karpenter may now choose only the nodes that we release".into(),
             ),
             Event::FenceLifted => ("fence-lifted", Detail(PLAIN), "lifting the fence".into()),
+            Event::FenceStripped { nodes } => (
+                "fence-stripped",
+                Detail(WARN),
+                format!("something else has taken the fence off {}; putting it back", some_of(nodes)),
+            ),
+            Event::PoolsUnpinned { pools, .. } if !pools.is_empty() => (
+                "pools-unpinned",
+                Detail(WARN),
+                format!("going on without {}, which would still launch new images:", some_of(pools)),
+            ),
             Event::ReleaseKept { class, release } => (
                 "release-kept",
                 Detail(WARN),
@@ -303,6 +313,7 @@ impl Narrator {
                 line.findings = findings.clone()
             }
             Event::NodesDeferred { blockers, .. }
+            | Event::PoolsUnpinned { blockers, .. }
             | Event::SoakBroken { blockers }
             | Event::Excused { blockers } => line.blockers = blockers.clone(),
             Event::Stopped { .. } => {
@@ -353,6 +364,7 @@ fn describe_edit(edit: &Edit) -> Option<(&'static str, Look, String)> {
                 markings.iter().filter(|it| it.to.cordon && !it.from.cordon).map(|it| &it.node).collect();
             ("cordoning-nodes", (!cordoned.is_empty()).then(|| format!("cordoning {}", some_of(cordoned)))?)
         }
+        Edit::Stamp { .. } => return None,
         Edit::SelectImages { class, from, to } => {
             ("changing-class", format!("changing class {class} from {from} to {to}"))
         }

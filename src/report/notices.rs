@@ -1,10 +1,13 @@
 //! Decides which statuses are worth a notification, so that each event is sent only once.
 
+use std::time::Duration;
+
 use ekslift_core::journal::Reason;
-use ekslift_core::status::{State, Status, WaitKind};
+use ekslift_core::status::{PhaseState, PhaseStatus, State, Status, WaitKind};
 use ekslift_model::RunId;
 use ekslift_model::upgrade::{Cause, Phase};
 use ekslift_playbook::{Notice, Topic};
+use jiff::Timestamp;
 
 use crate::page::between;
 use crate::status;
@@ -14,21 +17,65 @@ const MOST_BLOCKERS: usize = 20;
 /// The identity of a notification: two statuses with the same run, topic, phase and detail are sent only once.
 type News = (RunId, Topic, Phase, String);
 
-/// The source of a run's notifications, which remembers the last one so as not to repeat it.
+/// The source of a run's notifications, which remembers what it has sent so as not to repeat it.
 pub struct Notices {
     /// The `ekslift` command with its global flags, for suggesting what to run next.
     ekslift: String,
     told: Option<News>,
+    /// The key of the stall or halt that the run has yet to move on from.
+    incident: Option<String>,
+    /// The run's phases that were done at its last status.
+    done: Option<(RunId, Vec<Phase>)>,
+    heartbeat: (Duration, Option<Timestamp>),
 }
 
 impl Notices {
     /// `before` is the status that the last command left, so that a scheduled `resume` which only pauses again sends
-    /// nothing.
-    pub fn new(ekslift: &str, before: Option<&Status>) -> Self {
-        Self { ekslift: ekslift.into(), told: before.filter(|it| it.state != State::Running).and_then(news) }
+    /// nothing. `heartbeat` is the time between heartbeats.
+    pub fn new(ekslift: &str, before: Option<&Status>, heartbeat: Duration) -> Self {
+        let is_incident =
+            |status: &&Status| matches!(news(status), Some((_, Topic::Stall | Topic::Halt, ..)));
+        Self {
+            ekslift: ekslift.into(),
+            told: before.filter(|it| it.state != State::Running).and_then(news),
+            incident: before.filter(is_incident).map(incident_key),
+            done: before.map(done_phases),
+            heartbeat: (heartbeat, None),
+        }
     }
 
-    pub fn of(&mut self, status: &Status) -> Option<Notice> {
+    pub fn of(&mut self, status: &Status) -> Vec<Notice> {
+        let notices =
+            [self.resolved(status), self.progress(status), self.stop(status), self.heartbeat(status)];
+        notices.into_iter().flatten().collect()
+    }
+
+    fn resolved(&mut self, status: &Status) -> Option<Notice> {
+        let has_moved_on = |key: &mut String| {
+            *key != incident_key(status) && status.state != State::Halted && !status.stopping
+        };
+        let key = self.incident.take_if(has_moved_on)?;
+        Some(Notice {
+            key,
+            ..self.notice(Topic::Resolved, status, format!("moving again, at {}", status.phase))
+        })
+    }
+
+    /// The start of a run, or the end of a phase that had work to do.
+    fn progress(&mut self, status: &Status) -> Option<Notice> {
+        let before = self.done.replace(done_phases(status)).filter(|(run, _)| *run == status.run);
+        let Some((_, before)) = before else {
+            let message = format!("starting the upgrade from {} to {}", status.from, status.to);
+            return (status.phase == Phase::Preflight && status.state == State::Running)
+                .then(|| self.notice(Topic::Start, status, message));
+        };
+        let is_news =
+            |it: &&PhaseStatus| it.state == PhaseState::Done && !it.skipped && !before.contains(&it.phase);
+        let phase = status.phases.iter().rfind(is_news)?.phase;
+        Some(Notice { phase, ..self.notice(Topic::Phase, status, format!("{phase} is done")) })
+    }
+
+    fn stop(&mut self, status: &Status) -> Option<Notice> {
         let Some(news) = news(status) else {
             // The run is working again. Forget the last notification, so that the same stop is reported if it recurs.
             if status.waiting.is_some() && !status.stopping {
@@ -37,21 +84,41 @@ impl Notices {
             return None;
         };
         let topic = news.1;
-        (self.told.replace(news.clone()) != Some(news)).then(|| self.notice(topic, status, message(status)))
+        if self.told.replace(news.clone()) == Some(news) {
+            return None;
+        }
+        let notice = self.notice(topic, status, message(status));
+        if !matches!(topic, Topic::Stall | Topic::Halt) {
+            return Some(notice);
+        }
+        Some(Notice { key: self.incident.get_or_insert_with(|| incident_key(status)).clone(), ..notice })
+    }
+
+    fn heartbeat(&mut self, status: &Status) -> Option<Notice> {
+        let ((interval, last), now) = (self.heartbeat, status.updated_at);
+        let is_due = last.is_none_or(|last| now.duration_since(last).unsigned_abs() >= interval);
+        is_due.then(|| {
+            self.heartbeat.1 = Some(now);
+            self.notice(Topic::Heartbeat, status, message(status))
+        })
     }
 
     /// The notification for an error that the runner could not record as a halt.
-    pub fn of_failure(&self, last: &Status, error: &str, now: jiff::Timestamp) -> Notice {
+    pub fn of_failure(&self, last: &Status, error: &str, now: Timestamp) -> Notice {
         let status = Status { updated_at: now, ..last.clone() }.with_runner(false);
-        self.notice(Topic::Halt, &status, format!("the runner stopped at {}: {error}", status.phase))
+        let message = format!("the runner stopped at {}: {error}", status.phase);
+        Notice { key: incident_key(last), ..self.notice(Topic::Halt, &status, message) }
     }
 
     fn notice(&self, event: Topic, status: &Status, message: String) -> Notice {
         Notice {
             event,
+            key: format!("{}/{event}/{}", status.run, status.phase),
             time: status.updated_at,
             run: status.run.clone(),
             cluster: status.cluster.clone(),
+            account: status.account.clone(),
+            region: status.region.clone(),
             from: status.from,
             to: status.to,
             hop: status.hop.as_ref().map(|hop| hop.number),
@@ -61,9 +128,20 @@ impl Notices {
             phase: status.phase,
             message,
             blockers: status.blockers.iter().take(MOST_BLOCKERS).cloned().collect(),
+            fix: status.blockers.iter().find_map(|blocker| blocker.fix.as_deref()).map(String::from),
             next: status::next_moves(status, &self.ekslift, false),
         }
     }
+}
+
+/// An incident lasts from one step of the run to the next, so every runner gives it the same key.
+fn incident_key(status: &Status) -> String {
+    format!("{}/incident/{}", status.run, status.stepped_at.unwrap_or(status.started_at).as_millisecond())
+}
+
+fn done_phases(status: &Status) -> (RunId, Vec<Phase>) {
+    let done = status.phases.iter().filter(|it| it.state == PhaseState::Done);
+    (status.run.clone(), done.map(|it| it.phase).collect())
 }
 
 fn news(status: &Status) -> Option<News> {
@@ -99,7 +177,7 @@ fn message(status: &Status) -> String {
         Some(waiting) if waiting.kind == WaitKind::Answer => {
             let is_first = status.hop.as_ref().is_some_and(|hop| hop.can_step_back);
             let ends = is_first.then(|| format!("; it ends the way back to {}", status.from.previous()));
-            format!("{phase} needs approval, at the terminal where it is running{}", ends.unwrap_or_default())
+            format!("{phase} needs approval{}", ends.unwrap_or_default())
         }
         Some(waiting) if waiting.kind != WaitKind::Stall => format!("{phase} is waiting for {}", waiting.on),
         Some(waiting) => {

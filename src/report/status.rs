@@ -3,7 +3,7 @@
 use ekslift_core::journal::Reason;
 use ekslift_core::status::{PhaseState, State, Status};
 use ekslift_model::text::{count, moment, some_of};
-use ekslift_model::upgrade::Scope;
+use ekslift_model::upgrade::{Cause, Scope};
 use jiff::Timestamp;
 
 use super::{BAD, BOLD, DIM, GOOD, PLAIN, Page, WARN};
@@ -60,7 +60,9 @@ pub fn outcome(page: &mut Page, status: &Status) {
         page.line(PLAIN, "Still in flight, and cannot be stopped:");
         blockers(page, "  ", &status.in_flight, status.updated_at);
     }
-    if let Some(blocker) = &status.fence_unconfirmed {
+    if status.fence_unconfirmed.as_ref().is_some_and(|blocker| blocker.cause == Cause::Unfenced) {
+        page.line(BAD, "The fence has gaps, so nodes may be replaced with no gate watching.");
+    } else if let Some(blocker) = &status.fence_unconfirmed {
         page.line(BAD, "The fence could not be confirmed, so a released wave may still be replaced:");
         blockers(page, "  ", std::slice::from_ref(blocker), status.updated_at);
     } else if status.fenced_since.is_some() && matches!(status.state, State::Paused | State::Halted) {
@@ -108,6 +110,9 @@ pub fn status(page: &mut Page, status: &Status, now: Timestamp) {
     outcome(page, status);
     let mut fact =
         |label: &str, text: String| _ = page.put(DIM, format_args!("{label:10}")).line(PLAIN, text);
+    if let Some(holder) = &status.holder {
+        fact("held by", holder.to_string());
+    }
     if let Some(waiting) = &status.waiting {
         let unless = if waiting.began.is_some() { " unless it moves" } else { "" };
         let limit = waiting
@@ -120,7 +125,10 @@ pub fn status(page: &mut Page, status: &Status, now: Timestamp) {
     if status.state == State::Running && now.duration_since(status.updated_at) > SILENCE {
         fact(
             "runner",
-            format!("silent for {}; `ekslift halt` works even if it hangs", between(status.updated_at, now)),
+            format!(
+                "silent for {}; `ekslift halt --reason TEXT` works even if it hangs",
+                between(status.updated_at, now)
+            ),
         );
     }
     if status.state.is_open()
@@ -173,13 +181,15 @@ pub fn status(page: &mut Page, status: &Status, now: Timestamp) {
     }
 }
 
-/// The operator's choices in one line, with `ekslift` standing for the command and its global flags.
-/// The commands to give next. With `is_elsewhere`, another state directory has the run, so it must be taken over.
+/// The commands to give next, with `ekslift` standing for the program and its global flags. With `is_elsewhere`, another state directory has the run, so it must be taken over.
 pub fn next_moves(status: &Status, ekslift: &str, is_elsewhere: bool) -> Option<String> {
     let take_over = if is_elsewhere { " --take-over" } else { "" };
     let [resume, rollback] = ["resume", "rollback"].map(|command| format!("{ekslift} {command}{take_over}"));
     let others = format!("`{rollback}` to undo it, or `{ekslift} abort` to close it");
     Some(match (status.state, status.reason) {
+        (State::Running, _) if status.question.is_some() => {
+            format!("`{ekslift} approve` to go on, or `{ekslift} halt --reason TEXT`")
+        }
         (State::Interrupted, _) => {
             format!("`{resume}` to go on, or `{ekslift} halt --reason TEXT` to make sure of the fence")
         }
@@ -188,7 +198,9 @@ pub fn next_moves(status: &Status, ekslift: &str, is_elsewhere: bool) -> Option<
             format!("mend the cause and give `{ekslift} run` again, or `{rollback}` to undo the upgrade")
         }
         (_, None) => return None,
-        (_, Some(Reason::Approval)) => format!("`{resume}` at a terminal, or `{resume} --yes`"),
+        (_, Some(Reason::Approval)) => {
+            format!("`{resume}` at a terminal, or `{ekslift} approve` and then `{resume} --yes`")
+        }
         (_, Some(Reason::Until | Reason::TimeLimit)) => format!("`{resume}` to go on"),
         (_, Some(Reason::Window)) => match status.resume_at {
             Some(opens) => format!("`{resume}` at {} or later", moment(opens)),
@@ -198,7 +210,9 @@ pub fn next_moves(status: &Status, ekslift: &str, is_elsewhere: bool) -> Option<
         (_, Some(Reason::Blocked)) => format!("mend or waive what blocks it, then `{resume}`"),
         (_, Some(Reason::Requested)) => format!("`{resume} --clear-halt` to go on, {others}"),
         (_, Some(Reason::ImagesPinned)) => {
-            format!("`{rollback}` to return the nodes too, or `{resume}` to try the playbook's images")
+            format!(
+                "`{rollback}` to return the nodes too; with other images in the playbook, `{resume}`; `{resume} --clear-halt` tries the same ones again"
+            )
         }
         (_, Some(Reason::ControlPlaneFailed)) => {
             format!(

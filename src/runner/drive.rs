@@ -3,18 +3,20 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ekslift_core::journal::{Event, Evidence, HaltRequest, Outcome, Reason, Record, Stop};
+use ekslift_adapters::kube::NODE_CHANGED;
+use ekslift_core::journal::{Event, Evidence, HaltRequest, OpenQuestion, Outcome, Record, Stop};
 use ekslift_core::machine;
-use ekslift_core::machine::{Decision, Prompt, Question, Run, Wait};
+use ekslift_core::machine::{Decision, Run, Wait};
 use ekslift_core::status::{NodeProgress, Status, Waiting};
 use ekslift_model::upgrade::{Blocker, Cause, Edit, EksChange, Trend};
 use ekslift_model::{ApiError, ApiErrorKind, NodeName, Observation, UpdateId};
 use futures::future::LocalBoxFuture;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Answer, Error, Session};
+use super::{Error, Session};
 use crate::events::RunEvents;
 use crate::gate_sampler::GateSampler;
+use crate::holding::LeaseCheck;
 use crate::journal::{Intent, Write};
 use crate::lease::{LeaseError, LeaseHolder};
 use crate::terraform::TerraformJobs;
@@ -23,6 +25,10 @@ use crate::{evidence, pod_changes, sampling};
 
 /// How often to check for a halt request or an answer.
 pub(super) const GLANCE: Duration = Duration::from_millis(100);
+/// How long gathering evidence may keep a halt waiting.
+const EVIDENCE_GRACE: Duration = Duration::from_secs(1);
+/// How many times an edit is tried again at once because a node changed under its patch.
+const MOST_CONFLICTS: usize = 8;
 /// A gap between the wall and monotonic clocks, or an overslept wait, counts as a clock jump beyond this.
 const JUMP: SignedDuration = SignedDuration::from_secs(20);
 
@@ -44,14 +50,12 @@ pub(super) struct Runner<'s, 'a> {
     clocks: (Timestamp, Duration),
     failed_writes: u32,
     pub terraform_jobs: TerraformJobs,
-}
-
-/// The result of renewing the Lease before a write, which says whether the write may go ahead.
-pub(super) enum LeaseCheck {
-    Held,
-    /// A halt has just been recorded.
-    Withdrawn,
-    Unproven(ApiError),
+    /// The status as last published here. It goes to the cluster with the Lease.
+    pub shown: Status,
+    /// `ekslift halt` has stopped the run, so other machines must learn of that even if the run has written nothing.
+    pub owes_sharing: bool,
+    /// The state store should get the latest records before the run goes on.
+    owes_copy: bool,
 }
 
 impl<'s, 'a> Runner<'s, 'a> {
@@ -62,6 +66,9 @@ impl<'s, 'a> Runner<'s, 'a> {
         // The journal's copy of the playbook lacks whatever might be secret.
         let sampler = GateSampler::new(&session.playbook.gates.0, session.playbook.timing, clock.clone());
         Self {
+            shown: Status::of(&run, clocks.0),
+            owes_sharing: false,
+            owes_copy: false,
             sampler,
             session,
             run,
@@ -90,8 +97,12 @@ impl<'s, 'a> Runner<'s, 'a> {
         self.lease_holder.as_ref().and(self.session.observer.workdir()).inspect(|workdir| workdir.sweep());
         loop {
             if let Some(request) = self.session.halts.pending(&self.run) {
+                self.owes_sharing |= self.session.halts.signalled().is_none();
                 self.halt(&request)?;
                 self.session.halts.clear()?;
+            }
+            if std::mem::take(&mut self.owes_copy) && self.run.is_going() && !self.run.is_rolling_back() {
+                self.session.await_copy().await;
             }
             Box::pin(self.poll_terraform()).await?;
             let Some(decision) = self.decide().await else { continue };
@@ -156,6 +167,7 @@ impl<'s, 'a> Runner<'s, 'a> {
         if record.event.is_progress() {
             self.sampler.lapse();
         }
+        self.owes_copy |= matches!(record.event, Event::Approved { .. } | Event::PhaseCompleted { .. });
         self.session.frontend.recorded(&record, &self.run);
         self.run_events.note(&record, &self.run);
         // Skip the node count for these frequent events: the wait that follows counts the nodes anyway.
@@ -175,9 +187,9 @@ impl<'s, 'a> Runner<'s, 'a> {
         ) {
             self.seen = Observation::default();
         }
-        let status = self.status();
-        self.session.frontend.moved(&status);
-        Ok(self.session.journal.publish(&status)?)
+        self.shown = self.status();
+        self.session.frontend.moved(&self.shown);
+        Ok(self.session.journal.publish(&self.shown)?)
     }
 
     /// Which nodes have come and gone, from what has been read anyway.
@@ -220,7 +232,7 @@ impl<'s, 'a> Runner<'s, 'a> {
         }
     }
 
-    fn status(&self) -> Status {
+    pub(super) fn status(&self) -> Status {
         let time_left = if self.run.is_going() { self.time_left } else { None };
         let seconds_left = time_left.map(|left| left.saturating_add(self.run.time_of_later_hops()).as_secs());
         let mut status = Status { seconds_left, ..Status::of(&self.run, self.now()).onward() };
@@ -233,7 +245,7 @@ impl<'s, 'a> Runner<'s, 'a> {
     }
 
     /// A run that is closing has nothing left to halt, unless another hop follows.
-    fn halt(&mut self, request: &HaltRequest) -> Result<(), Error> {
+    pub(super) fn halt(&mut self, request: &HaltRequest) -> Result<(), Error> {
         let is_over =
             self.run.lifecycle.outcome().is_some() && self.run.stop().is_none() && !self.run.leads_on();
         if self.run.halted_by_person() || is_over {
@@ -247,23 +259,22 @@ impl<'s, 'a> Runner<'s, 'a> {
         let Self { session: Session { observer, versions, halts, .. }, run, seen, sampler, .. } = self;
         let clock = observer.clock().clone();
         let decided = sampling::decide(run, versions, observer, seen, sampler);
-        let halted = async {
-            while {
-                clock.sleep(GLANCE).await;
-                halts.pending(run).is_none()
-            } {}
-        };
         tokio::select! {
             biased;
             decision = decided => Some(decision),
-            () = halted => None,
+            () = halts.requested(run, &clock) => None,
         }
     }
 
     async fn update(&mut self, change: EksChange, earlier: Vec<UpdateId>) -> Result<(), Error> {
         let intent = self.intend(UpdateRequest::new(&self.run, change.clone(), earlier))?;
         let sent = match self.renew_lease().await? {
-            LeaseCheck::Held => self.session.writer.update(&intent).await,
+            LeaseCheck::Held => tokio::select! {
+                biased;
+                sent = self.session.writer.update(&intent) => sent,
+                // The intent stays open, so the halt says that the update may have reached EKS.
+                () = self.session.halts.requested(&self.run, self.session.observer.clock()) => return Ok(()),
+            },
             LeaseCheck::Withdrawn => return Ok(()),
             LeaseCheck::Unproven(failure) if failure.is_retryable() => Err(failure),
             LeaseCheck::Unproven(failure) => {
@@ -290,15 +301,11 @@ impl<'s, 'a> Runner<'s, 'a> {
 
     async fn edit(&mut self, edit: Edit) -> Result<(), Error> {
         let intent = self.intend(edit)?;
-        let lease_check = self.renew_lease().await?;
-        self.seen = Observation::default();
-        let made = match lease_check {
-            LeaseCheck::Withdrawn => return Ok(()),
-            LeaseCheck::Unproven(failure) if self.run.stop().is_none() => Err(failure),
-            // Putting the fence back is harmless, so a stop does it unless someone else is known to hold the Lease.
-            LeaseCheck::Held | LeaseCheck::Unproven(_) => {
-                let Session { observer, writer, .. } = &mut *self.session;
-                async { writer.edit(&intent, &observer.kubernetes().await?, self.run.id.clone()).await }.await
+        let mut tries = 1..=MOST_CONFLICTS;
+        let made = loop {
+            let Some(made) = Box::pin(self.try_edit(&intent)).await? else { return Ok(()) };
+            if !made.as_ref().is_err_and(|failure| failure.has_code(NODE_CHANGED)) || tries.next().is_none() {
+                break made;
             }
         };
         let Err(failure) = made else {
@@ -315,25 +322,33 @@ impl<'s, 'a> Runner<'s, 'a> {
         if lasting { Ok(()) } else { self.back_off("the cluster to take a write".into(), blocker).await }
     }
 
-    async fn ask(&mut self, question: &Question) -> Result<(), Error> {
-        let event = match (self.session.frontend.ask(&Prompt::Machine(question), &self.run), question) {
-            (Answer::Pending, _) => {
-                self.take_stock()?;
-                self.blocked_since.clear();
-                return self.sleep(self.status().awaiting_answer(), self.run.playbook.timing.poll).await;
-            }
-            (Answer::Yes(by), Question::Approve(approval)) => {
-                Event::Approved { approval: approval.clone(), by }
-            }
-            (Answer::No, Question::Approve(approval)) => {
-                Event::Stopping { stop: Stop::new(Reason::Approval, approval.needed()) }
-            }
-            (Answer::Yes(by), Question::DeleteUnready(_)) => Event::DeletionAnswered { consent: true, by },
-            (Answer::No, Question::DeleteUnready(_)) => {
-                Event::DeletionAnswered { consent: false, by: self.session.frontend.name() }
-            }
+    /// Checks the Lease and makes the edit. `None` if a halt has just been recorded.
+    async fn try_edit(&mut self, intent: &Intent<Edit>) -> Result<Option<Result<(), ApiError>>, Error> {
+        self.seen = Observation::default();
+        let (Session { observer, writer, .. }, id) = (&mut *self.session, &self.run.id);
+        let prepared = async {
+            let reader = observer.kubernetes().await?;
+            Ok((writer.targets(intent.write(), &reader, id.clone()).await?, reader))
         };
-        self.record(event)
+        let (targets, reader) = match prepared.await {
+            Ok(prepared) => prepared,
+            Err(failure) => return Ok(Some(Err(failure))),
+        };
+        Ok(match self.renew_lease().await? {
+            LeaseCheck::Withdrawn => None,
+            LeaseCheck::Unproven(failure) if self.run.stop().is_none() => Some(Err(failure)),
+            // Putting the fence back is harmless, so a stop does it unless someone else is known to hold the Lease.
+            LeaseCheck::Held | LeaseCheck::Unproven(_) => {
+                Some(self.session.writer.edit(intent, &reader, self.run.id.clone(), targets).await)
+            }
+        })
+    }
+
+    /// Shows the question as open, and sleeps until it is worth asking again.
+    pub(super) async fn await_answer(&mut self, question: Option<OpenQuestion>) -> Result<(), Error> {
+        self.take_stock()?;
+        self.blocked_since.clear();
+        self.sleep(self.status().awaiting_answer(question), self.run.playbook.timing.poll).await
     }
 
     /// Waits before retrying a write, with exponential backoff. The first retry is quick, since a halt may be waiting.
@@ -376,6 +391,7 @@ impl<'s, 'a> Runner<'s, 'a> {
         self.last_wait.clone_from(&status.waiting);
         self.session.journal.publish(&status)?;
         self.session.frontend.waiting(&status);
+        self.shown = status;
 
         let clock = self.session.observer.clock().clone();
         let end = clock.elapsed() + time;
@@ -431,42 +447,18 @@ impl<'s, 'a> Runner<'s, 'a> {
         }
     }
 
-    /// Renews the Lease if that is due. A failed call is ignored, since every write renews the Lease first.
-    async fn keep_lease(&mut self) -> Result<(), Error> {
-        let due = self
-            .lease_holder
-            .as_ref()
-            .is_some_and(|lease_holder| lease_holder.is_due(&self.run, self.session.observer.clock()));
-        if due && self.run.holds_cluster() && self.run.lifecycle.outcome().is_none() {
-            self.renew_lease().await?;
-        }
-        Ok(())
-    }
-
-    pub(super) async fn renew_lease(&mut self) -> Result<LeaseCheck, Error> {
-        let Self { session: Session { observer, writer, .. }, lease_holder: Some(lease_holder), run, .. } =
-            self
-        else {
-            return Ok(LeaseCheck::Held);
-        };
-        let renewed =
-            async { lease_holder.renew(writer, &observer.kubernetes().await?, run, observer.clock()).await }
-                .await;
-        let request = match renewed {
-            Ok(request) => request.or_else(|| self.session.halts.pending(&self.run)),
-            Err(LeaseError::Lost(error)) => return Err(error),
-            Err(LeaseError::Failed(failure)) => return Ok(LeaseCheck::Unproven(failure)),
-        };
-        let was_halted = self.run.halted_by_person();
-        request.map(|request| self.halt(&request)).transpose()?;
-        Ok(if self.run.halted_by_person() && !was_halted { LeaseCheck::Withdrawn } else { LeaseCheck::Held })
-    }
-
     async fn gather(&mut self, label: &str) -> Result<Vec<Evidence>, Error> {
         if self.lease_holder.is_none() {
             return Ok(Vec::new());
         }
-        let files = evidence::gather(&mut self.session.observer, &mut self.seen, &self.run).await;
+        let (Session { observer, halts, .. }, run) = (&mut *self.session, &self.run);
+        let clock = observer.clock().clone();
+        let files = tokio::select! {
+            biased;
+            files = evidence::gather(observer, &mut self.seen, run) => files,
+            // Putting the fence back matters more than a checkpoint's evidence.
+            () = async { clock.sleep(EVIDENCE_GRACE).await; halts.requested(run, &clock).await }, if run.is_going() => Vec::new(),
+        };
         // A read that failed only for the evidence must not count against the next decision.
         self.seen.forget_failures();
         self.record_news()?;
@@ -496,15 +488,10 @@ impl<'s, 'a> Runner<'s, 'a> {
     }
 
     async fn close(&mut self) -> Result<(), Error> {
-        let Self { session: Session { observer, writer, .. }, lease_holder, run, .. } = self;
-        if run.holds_cluster()
-            && let Some(lease_holder) = lease_holder.as_mut()
-        {
-            match async { lease_holder.leave(writer, &observer.kubernetes().await?, run).await }.await {
-                Ok(()) => {}
-                Err(LeaseError::Lost(error)) => return Err(error),
-                Err(LeaseError::Failed(failure)) => return self.failed_to_close(&failure).await,
-            }
+        match self.leave(self.still_fenced()).await {
+            Ok(()) => {}
+            Err(LeaseError::Lost(error)) => return Err(error),
+            Err(LeaseError::Failed(failure)) => return self.failed_to_close(&failure).await,
         }
         let was_cut_short =
             self.run.writes.has_touched() && self.run.lifecycle.outcome() == Some(Outcome::Aborted);
@@ -541,18 +528,10 @@ impl<'s, 'a> Runner<'s, 'a> {
     }
 
     async fn exit(mut self) -> Result<Run, Error> {
-        let Self { session: Session { observer, writer, .. }, lease_holder, run, .. } = &mut self;
-        if run.holds_cluster()
-            && !run.is_closed()
-            && let Some(lease_holder) = lease_holder.as_mut()
-        {
-            // Best effort: the journal has the state, and a Lease that is left live expires soon anyway.
-            let clock = observer.clock().clone();
-            let rest = async { lease_holder.rest(writer, &observer.kubernetes().await?, run).await };
-            if !matches!(clock.within(Duration::from_secs(5), rest).await, Ok(Ok(()))) {
-                tracing::warn!(run = %run.id, "the cluster's ConfigMap and Lease may be out of date");
-            }
+        if self.owes_sharing {
+            self.share().await?;
         }
+        self.rest().await;
         self.announce();
         self.run_events.finish(self.session.observer.clock()).await;
         Ok(self.run)

@@ -20,6 +20,9 @@ pub enum Error {
     /// Another runner, or another state directory, holds the run.
     #[error("{message}")]
     Held { message: String, hint: Fix },
+    /// A person has stopped the run, and nobody has said to go on.
+    #[error("{message}")]
+    Halted { message: String, hint: Fix },
     #[error("a finding blocks this, so nothing was changed")]
     Blocked,
     #[error("this was not approved, so nothing was changed")]
@@ -32,7 +35,7 @@ impl Error {
     }
 
     pub(super) fn held(message: impl Into<String>) -> Self {
-        let now = Fix::ekslift("status") + " and " + Fix::ekslift("halt") + " work from here";
+        let now = Fix::ekslift("status") + " and " + Fix::ekslift("halt --reason TEXT") + " work from here";
         let later = "once its runner has gone, " + Fix::ekslift("resume --take-over") + " continues it";
         Self::Held { message: message.into(), hint: now + "; " + later }
     }

@@ -88,6 +88,9 @@ fn describe(Record { at, event }: &Record, run: &Run) -> Option<(bool, &'static 
             ("WaveReleased", format!("wave {number}, of pool {pool}: {}", some_of(nodes.values())))
         }
         Event::WaveEnded { number, result, .. } => ("WaveEnded", format!("wave {number}: {result}")),
+        Event::FenceStripped { nodes } => {
+            return Some((true, "FenceStripped", format!("the fence was taken off {}", some_of(nodes))));
+        }
         Event::NodesDeferred { nodes, .. } => {
             return Some((true, "NodesDeferred", format!("{} will go last", some_of(nodes.values()))));
         }

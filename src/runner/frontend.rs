@@ -8,8 +8,9 @@ use ekslift_core::status::Status;
 pub enum Answer {
     /// With who or what agreed.
     Yes(String),
-    /// Declined, or there is nobody to ask.
     No,
+    /// There is nobody here to ask.
+    Nobody,
     /// No answer yet. The runner maintains the fence meanwhile, and asks again.
     Pending,
 }
@@ -21,6 +22,8 @@ pub trait Frontend {
     fn recorded(&mut self, record: &Record, run: &Run);
     /// Called with the new status after each record.
     fn moved(&mut self, _: &Status) {}
+    /// Something that the operator should know, and that is no event of the run.
+    fn note(&mut self, _: &str) {}
     fn waiting(&mut self, status: &Status);
     /// Never blocks.
     fn ask(&mut self, prompt: &Prompt, run: &Run) -> Answer;

@@ -5,7 +5,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use ekslift_adapters::store::StateDir;
 use ekslift_core::journal::HaltRequest;
 use ekslift_core::machine::Run;
+use ekslift_model::clock::Clock;
 use ekslift_model::journal::StoreError;
+
+use crate::drive::GLANCE;
 
 /// The local sources of halt requests: a signal, and the request file in the state directory.
 #[derive(Clone, Default)]
@@ -37,6 +40,14 @@ impl Halts {
                 Err(error) => Some(request(("someone".into(), error.to_string()))),
             }
         })
+    }
+
+    /// Returns when there is a request to halt this run.
+    pub(super) async fn requested(&self, run: &Run, clock: &Clock) {
+        while {
+            clock.sleep(GLANCE).await;
+            self.pending(run).is_none()
+        } {}
     }
 
     pub fn clear(&self) -> Result<(), StoreError> {

@@ -8,14 +8,14 @@ use ekslift_model::upgrade::Phase;
 use ekslift_playbook::{HopPlaybook, Playbook};
 
 use super::{Error, Observer, Session};
+use crate::cluster_state::opening_of;
 use crate::drive::Runner;
 use crate::find::Found;
-use crate::observer::ClusterRunState;
 
 /// The previous hop as a read-only run, if this hop has changed nothing.
 pub(super) fn previous_run(run: &Run, playbook: &Playbook) -> Option<Run> {
     let summary = run.previous.as_deref()?.clone();
-    Some(ClusterRunState { summary, halt: None, lease: None }.run(playbook))
+    Some(Run::open(&opening_of(summary, playbook)))
 }
 
 impl Observer {
@@ -77,15 +77,15 @@ impl Session<'_> {
     /// The opening of a new run in which to roll back the previous hop, if this hop has changed nothing.
     pub(super) fn hop_before(&self, run: &Run) -> Option<Opening> {
         let previous = run.previous.as_deref()?.clone();
-        let Summary { id, started_at, .. } = self.summary_of_new_run(run.identity.clone(), &run.playbook);
-        Some(self.opening_after(
-            run,
-            Summary { id, started_at, outcome: None, ..previous },
-            Limits::default(),
-        ))
+        Some(self.opening_after(run, self.reopened(previous), Limits::default()))
     }
 
-    /// Drops the hop that has changed nothing, and reopens the previous hop with its rollback begun.
+    /// The summary of a new run that takes up where a finished one left off.
+    pub(super) fn reopened(&self, finished: Summary) -> Summary {
+        Summary { id: self.new_id(), started_at: self.observer.clock().now(), outcome: None, ..finished }
+    }
+
+    /// Drops a run that has changed nothing, and reopens the run before it with its rollback begun.
     pub(super) fn step_back(
         &mut self,
         untouched: Found,

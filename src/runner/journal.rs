@@ -1,6 +1,6 @@
 //! Where a run's records go: the store, or memory for a run that is not ours to keep.
 
-use ekslift_adapters::store::Store;
+use ekslift_adapters::store::{StateDir, Store};
 use ekslift_core::journal::{Event, Record};
 use ekslift_core::machine::Run;
 use ekslift_core::status::Status;
@@ -9,10 +9,15 @@ use ekslift_model::{Digest, RunId};
 
 use crate::Error;
 
+/// The journals of one cluster's runs, for reading.
+pub trait Runs {
+    /// Oldest first.
+    fn ids(&self) -> Result<Vec<RunId>, StoreError>;
+    fn records(&self, run: &RunId) -> Result<Vec<Record>, StoreError>;
+}
+
 /// Storage for a run's records, evidence and status.
-pub trait Journal {
-    /// The records of the newest run, if there is one.
-    fn last_run(&self) -> Result<Vec<Record>, StoreError>;
+pub trait Journal: Runs {
     /// Durable on return.
     fn append(&mut self, run: &RunId, record: &Record) -> Result<(), StoreError>;
     fn keep_evidence(&mut self, content: &[u8]) -> Result<Digest, StoreError>;
@@ -58,11 +63,27 @@ pub(super) fn commit(journal: &mut dyn Journal, run: &mut Run, record: &Record) 
     Ok(journal.append(&run.id, record)?)
 }
 
-impl Journal for Store {
-    fn last_run(&self) -> Result<Vec<Record>, StoreError> {
-        self.folder().runs()?.last().map_or(Ok(Vec::new()), |run| self.records(run))
+impl Runs for StateDir {
+    fn ids(&self) -> Result<Vec<RunId>, StoreError> {
+        self.runs()
     }
 
+    fn records(&self, run: &RunId) -> Result<Vec<Record>, StoreError> {
+        StateDir::records(self, run)
+    }
+}
+
+impl Runs for Store {
+    fn ids(&self) -> Result<Vec<RunId>, StoreError> {
+        self.folder().runs()
+    }
+
+    fn records(&self, run: &RunId) -> Result<Vec<Record>, StoreError> {
+        Store::records(self, run)
+    }
+}
+
+impl Journal for Store {
     fn append(&mut self, run: &RunId, record: &Record) -> Result<(), StoreError> {
         Store::append(self, run, record)
     }
@@ -87,13 +108,19 @@ impl MemoryJournal {
     }
 }
 
-impl Journal for MemoryJournal {
-    fn last_run(&self) -> Result<Vec<Record>, StoreError> {
-        Ok(self.runs().last().map(|(_, records)| records.clone()).unwrap_or_default())
+impl Runs for MemoryJournal {
+    fn ids(&self) -> Result<Vec<RunId>, StoreError> {
+        Ok(self.0.iter().map(|(id, _)| id.clone()).collect())
     }
 
+    fn records(&self, run: &RunId) -> Result<Vec<Record>, StoreError> {
+        Ok(self.0.iter().find(|(id, _)| id == run).map(|(_, records)| records.clone()).unwrap_or_default())
+    }
+}
+
+impl Journal for MemoryJournal {
     fn append(&mut self, run: &RunId, record: &Record) -> Result<(), StoreError> {
-        match self.0.last_mut().filter(|(id, _)| id == run) {
+        match self.0.iter_mut().find(|(id, _)| id == run) {
             Some((_, records)) => records.push(record.clone()),
             None => self.0.push((run.clone(), vec![record.clone()])),
         }

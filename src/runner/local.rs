@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use ekslift_adapters::store::StateDir;
-use ekslift_core::journal::{HaltRequest, Reason, Record};
+use ekslift_core::journal::{HaltRequest, Reason, Record, Summary};
 use ekslift_core::machine::Run;
 use ekslift_core::status::Status;
-use ekslift_model::RunId;
 use ekslift_model::clock::Clock;
 use ekslift_model::upgrade::Fix;
+use jiff::Timestamp;
 
+use crate::cluster_state::run_of;
 use crate::error::Error;
+use crate::recall::{Recall, Standing};
 
 /// How long a live runner gets to halt by itself. A healthy one restores the fence in a fraction of this time.
 const RUNNER_GRACE: Duration = Duration::from_secs(1);
@@ -49,7 +51,7 @@ pub async fn request_halt(
             // next write.
             Some(status) if status.fenced_since.is_none() && waited > RUNNER_GRACE * 5 => {
                 let message = "the runner does not answer; it has no fence up, and halts before it writes anything more";
-                let hint = "end its process, then " + Fix::ekslift("halt") + " again";
+                let hint = "end its process, then " + Fix::ekslift("halt --reason TEXT") + " again";
                 return Err(Error::Held { message: message.into(), hint });
             }
             Some(status) if status.fenced_since.is_none() => {}
@@ -82,13 +84,48 @@ pub fn local_status(state_dir: &StateDir) -> Result<Option<Status>, Error> {
         .map(|status| status.with_runner(alive || state_dir.runner_alive()).with_request(request.as_ref())))
 }
 
+/// The last run as its last record left it.
 fn last_replayed(state_dir: &StateDir) -> Result<Option<Status>, Error> {
-    state_dir.runs()?.last().map(|run| replayed_status(state_dir, run).map(Status::onward)).transpose()
+    let Some(id) = state_dir.runs()?.pop() else { return Ok(None) };
+    let records: Vec<Record> = state_dir.records(&id)?;
+    let run = Run::replay(&records)?;
+    Ok(Some(Status::of(&run, records.last().map_or(run.started_at, |last| last.at)).onward()))
 }
 
-/// A run as its last record left it.
-pub fn replayed_status(state_dir: &StateDir, run: &RunId) -> Result<Status, Error> {
-    let records: Vec<Record> = state_dir.records(run)?;
-    let run = Run::replay(&records)?;
-    Ok(Status::of(&run, records.last().map_or(run.started_at, |last| last.at)))
+/// The cluster's open or last run, from the state directory or the cluster, whichever knows more. The note says why
+/// the directory was passed over, or may be wrong.
+pub fn best_status(
+    here: Option<Status>,
+    recall: Recall,
+    now: Timestamp,
+) -> Result<(Option<Status>, Option<String>), Error> {
+    const BEHIND: &str = "this state folder is behind the cluster";
+    let Recall { cluster, playbook, .. } = recall;
+    if let Some(open) = &cluster.open {
+        let theirs = open.status(playbook, now);
+        let note = match (recall.standing(open)?, &here) {
+            (Standing::Holder, _) => {
+                return Ok((here.map(|here| here.with_request(open.halt.as_ref())), None));
+            }
+            (Standing::Behind, _) => Some(BEHIND.into()),
+            (Standing::Other, Some(_)) => {
+                theirs.holder.as_ref().map(|it| format!("{it} holds the run, from another state folder"))
+            }
+            (Standing::Other, None) => None,
+        };
+        return Ok((Some(theirs), note));
+    }
+    let Some(finished) = recall.missed()? else {
+        let note =
+            "the cluster has no record of this run; if someone took it over and closed it, the fence is gone";
+        let note = here.as_ref().and_then(|here| here.fenced_since).map(|_| note.into());
+        return Ok((here, note));
+    };
+    let Summary { id, from, to, .. } = &finished.summary;
+    let note = here.as_ref().map(|_| format!("{BEHIND}, whose last run is {id}, from {from} to {to}"));
+    // To a playbook with another target, a finished run is no run.
+    if *to != playbook.to {
+        return Ok((here, note));
+    }
+    Ok((Some(Status::of(&run_of(finished, playbook)?, finished.closed_at)), note))
 }

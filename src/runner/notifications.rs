@@ -3,7 +3,7 @@
 use ekslift_adapters::notify::Notifier;
 use ekslift_core::status::{State, Status};
 use ekslift_model::clock::Clock;
-use ekslift_playbook::Notify;
+use ekslift_playbook::Settings;
 use ekslift_report::Notices;
 
 use crate::error::Error;
@@ -19,16 +19,14 @@ pub struct Notifications {
 
 impl Notifications {
     /// `ekslift` is the command with its global flags, for the next moves that a notice suggests.
-    pub fn new(settings: &Notify, ekslift: &str, before: Option<Status>, clock: Clock) -> Self {
-        let notices = Notices::new(ekslift, before.as_ref());
-        Self { notices, notifier: Notifier::new(&settings.hooks, clock.clone()), clock, before }
+    pub fn new(settings: &Settings, ekslift: &str, before: Option<Status>, clock: Clock) -> Self {
+        let notices = Notices::new(ekslift, before.as_ref(), settings.timing.poll * 12);
+        Self { notices, notifier: Notifier::new(&settings.notify.hooks, clock.clone()), clock, before }
     }
 
-    /// Sends a notice if this status calls for one. Returns the errors of the sends that have failed so far.
+    /// Sends the notices that this status calls for. Returns the errors of the sends that have failed so far.
     pub fn follow(&mut self, status: &Status) -> Vec<String> {
-        if let Some(notice) = self.notices.of(status) {
-            self.notifier.send(&notice);
-        }
+        self.notices.of(status).iter().for_each(|notice| self.notifier.send(notice));
         self.notifier.take_errors()
     }
 

@@ -7,55 +7,25 @@ use std::time::Duration;
 use aws_config::SdkConfig;
 use ekslift_adapters::probes::Wire;
 use ekslift_adapters::{aws, kube, terraform};
-use ekslift_core::journal::{HaltRequest, Limits, Opening, Recorded, Summary};
-use ekslift_core::machine::Run;
-use ekslift_core::status::Status;
+use ekslift_core::journal::Recorded;
 use ekslift_model::aws::{Catalogue, Cluster, Route};
 use ekslift_model::clock::Clock;
 use ekslift_model::snapshot::Snapshot;
 use ekslift_model::text::moment;
 use ekslift_model::upgrade::{Finding, GateState, InputError, Proof};
-use ekslift_model::{AddonName, ApiError, ApiErrorKind, HolderId, Observation, Query, ReadError, ReadResult};
+use ekslift_model::{AddonName, ApiError, ApiErrorKind, Observation, Query, ReadError, ReadResult};
 use ekslift_playbook::{BuiltIn, GateSettings, HopPlaybook, Playbook, Probe};
 use ekslift_report::bundle;
 use futures::future::BoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt};
-use jiff::Timestamp;
 
+use crate::cluster_state::ClusterState;
 use crate::gate_sampler::GateSampler;
 use crate::sources::{Fill, Source};
 
 /// The pauses between retries for a one-off read. The run loop has its own retry limits.
 const RETRY_PAUSES: [Duration; 3] =
     [Duration::from_millis(250), Duration::from_millis(750), Duration::from_secs(2)];
-
-/// A run's state as stored in the cluster: the ConfigMap's summary and halt request, and the Lease.
-pub struct ClusterRunState {
-    pub summary: Summary,
-    pub halt: Option<HaltRequest>,
-    pub lease: Option<kube::Lease>,
-}
-
-impl ClusterRunState {
-    /// The run as seen from outside, without holding its Lease.
-    pub(super) fn run(&self, playbook: &Playbook) -> Run {
-        let summary = self.summary.clone();
-        let playbook = HopPlaybook { journey: summary.journey, ..summary.narrow(playbook) };
-        Run::open(&Opening {
-            summary,
-            playbook,
-            holder: HolderId::default(),
-            limits: Limits::default(),
-            by: String::new(),
-            edited: Default::default(),
-        })
-    }
-
-    pub fn status(&self, playbook: &Playbook, now: Timestamp) -> Status {
-        let alive = self.lease.as_ref().and_then(|lease| lease.live_until).is_some_and(|until| now < until);
-        Status::of(&self.run(playbook), now).with_runner(alive).with_request(self.halt.as_ref())
-    }
-}
 
 /// The connections to AWS, Kubernetes, gate endpoints and Terraform, and the clock. Simulations replace them.
 #[derive(Clone)]
@@ -71,6 +41,8 @@ pub struct Network {
     /// A snapshot to read from. If `kubernetes` leads to the snapshot's twin, the snapshot answers only what the twin
     /// cannot. With no `kubernetes`, it answers everything and no request is made.
     pub snapshot: Option<Arc<Snapshot>>,
+    /// The API server, if it is known already. EKS is then not asked for it.
+    pub api_server: Option<aws::ApiServerAccess>,
 }
 
 impl Network {
@@ -106,13 +78,13 @@ impl Observer {
     fn of(network: Network, file: Arc<Playbook>, playbook: Arc<HopPlaybook>) -> Self {
         Self {
             aws: aws::Reader::new(&network.aws, playbook.cluster.name.clone(), network.clock.clone()),
+            access: network.api_server.clone(),
             network,
             file,
             playbook,
             verifies: None,
             watch_for: None,
             connection: None,
-            access: None,
             pending_code: None,
             catalogues: BTreeMap::new(),
             proofs: BTreeMap::new(),
@@ -181,19 +153,11 @@ impl Observer {
         }
     }
 
-    /// The run that the cluster holds, if any: its Lease and what its ConfigMap says.
-    pub async fn cluster_run_state(&mut self) -> Result<Option<ClusterRunState>, ApiError> {
+    /// What the cluster's Lease and ConfigMap say.
+    pub async fn cluster_state(&mut self) -> Result<ClusterState, ApiError> {
         let mut pauses = RETRY_PAUSES.into_iter();
         loop {
-            let read = async {
-                let reader = self.kubernetes().await?;
-                let Some(note) = reader.note().await? else { return Ok(None) };
-                Ok(Some(ClusterRunState {
-                    summary: note.summary()?,
-                    halt: note.halt_request(),
-                    lease: reader.lease().await?,
-                }))
-            };
+            let read = self.cluster_state_once();
             match (read.await, pauses.next()) {
                 (Err(failure), Some(pause)) if ApiError::is_retryable(&failure) => {
                     self.clock().sleep(pause).await
@@ -201,6 +165,15 @@ impl Observer {
                 (result, _) => return result,
             }
         }
+    }
+
+    /// Like `cluster_state`, for a command that can do without it and should not wait.
+    pub async fn cluster_state_once(&mut self) -> Result<ClusterState, ApiError> {
+        ClusterState::read(&Box::pin(self.kubernetes()).await?, self.clock().now()).await
+    }
+
+    pub(super) fn knows_api_server(&self) -> bool {
+        self.network.api_server.is_some()
     }
 
     /// Runs `judge` on `seen`, filling in the parts that it asks for.

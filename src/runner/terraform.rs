@@ -16,8 +16,9 @@ use ekslift_terraform::Plan;
 use tokio::task::JoinHandle;
 
 use super::Error;
-use crate::drive::{LeaseCheck, Runner};
+use crate::drive::Runner;
 use crate::evidence::json;
+use crate::holding::LeaseCheck;
 
 /// The runner's Terraform state: the background job, and the saved plan that awaits its apply.
 #[derive(Default)]

@@ -10,8 +10,8 @@ use ekslift_model::{ApiError, ApiErrorKind, Observation};
 use ekslift_playbook::{HopPlaybook, VersionData};
 
 use super::{Error, Observer, Session};
-use crate::find::identity;
 use crate::hops::previous_run;
+use crate::refusals::identity;
 
 /// The result of verifying a cluster outside a run.
 pub struct Verification {
@@ -90,7 +90,8 @@ pub async fn verify(
     let mut observer = observer.verifying(recorded, rollback.is_some());
     let judged = observer.conclude(|seen| {
         let desired = DesiredState { playbook, versions, recorded, rollback, seen, now };
-        Ok([checks::review(checks::OUTCOME, &desired)?, checks::gate_findings(&desired)?].concat())
+        let outcome = checks::review(checks::OUTCOME, &desired)?;
+        Ok([outcome, checks::gate_findings(&desired)?, checks::left_by_rollback(&desired)?].concat())
     });
     let mut findings = judged.await?;
     findings.extend((playbook.has_next_hop() && rollback.is_none()).then(|| half_way(playbook)));

@@ -88,8 +88,18 @@ impl Writer {
         intent: &Intent<Edit>,
         reader: &kube::Reader,
         run: RunId,
+        targets: kube::Targets,
     ) -> Result<(), ApiError> {
-        Box::pin(self.0.objects(reader, run).edit(intent.write())).await
+        Box::pin(self.0.objects(reader, run).edit(intent.write(), targets)).await
+    }
+
+    pub async fn targets(
+        &self,
+        edit: &Edit,
+        reader: &kube::Reader,
+        run: RunId,
+    ) -> Result<kube::Targets, ApiError> {
+        Box::pin(self.0.objects(reader, run).targets(edit)).await
     }
 
     pub fn apply(

@@ -236,7 +236,7 @@ impl Watcher {
                     format!("made twice: the class {id} was patched to what it already was")
                 });
             }
-            Kind::ConfigMap if deleted && &**id == RUN_OBJECTS => {
+            Kind::Lease if deleted && &**id == RUN_OBJECTS => {
                 self.guarding_since = None;
                 self.unfenced_at_upgrade.clear();
                 self.fenced.clear();
@@ -358,7 +358,9 @@ impl Watcher {
                     .filter(|key| key.starts_with(OURS))
                     .map(|key| format!("{key} on {kind} {id}")),
             );
-            if matches!(object.kind, Kind::Lease | Kind::ConfigMap) && &**id == RUN_OBJECTS {
+            // The ConfigMap may stay for a rollback, as long as it names no open run.
+            let is_open = object.kind == Kind::ConfigMap && !object.to_json()["data"]["run"].is_null();
+            if (object.kind == Kind::Lease || is_open) && &**id == RUN_OBJECTS {
                 left.push(format!("{kind} {id}"));
             }
         }

@@ -159,6 +159,14 @@ fn each_level_allows_every_call_that_is_made_and_no_other() {
             ledger.enter(world, Level::Full);
         });
     }
+    // Only a run that has changed nothing leaves no ConfigMap behind.
+    simulate(crash_sweep::small("runbook"), async |world| {
+        (world.playbook.ask, world.operator.approves) = (vec![ekslift_playbook::ApprovalStep::Canary], false);
+        world.give(Command::RUN).await.exits(Exit::Paused);
+        world.operator.approves = true;
+        world.give(Command::Abort).await.exits(Exit::Done);
+        ledger.enter(world, Level::Full);
+    });
     ledger.assert_nothing_is_spare();
 }
 

@@ -12,7 +12,7 @@ use ekslift_model::clock::Clock;
 use ekslift_model::journal::StoreError;
 use ekslift_model::{Digest, RunId};
 use ekslift_rehearsal::in_process::Wires;
-use ekslift_runner::{Journal, MemoryJournal};
+use ekslift_runner::{Journal, MemoryJournal, Runs};
 use ekslift_sim::Dropped;
 use http::{Method, Request, Response};
 use tokio::sync::Notify;
@@ -137,11 +137,17 @@ pub struct CrashingJournal {
     pub evidence: Vec<Vec<u8>>,
 }
 
-impl Journal for CrashingJournal {
-    fn last_run(&self) -> Result<Vec<Record>, StoreError> {
-        self.records.last_run()
+impl Runs for CrashingJournal {
+    fn ids(&self) -> Result<Vec<RunId>, StoreError> {
+        self.records.ids()
     }
 
+    fn records(&self, run: &RunId) -> Result<Vec<Record>, StoreError> {
+        self.records.records(run)
+    }
+}
+
+impl Journal for CrashingJournal {
     fn append(&mut self, run: &RunId, record: &Record) -> Result<(), StoreError> {
         let killed = || Err(StoreError::Stopped { path: "memory".into(), cause: "killed".into() });
         self.crash_injector.around(|| self.records.append(run, record)).unwrap_or_else(killed)

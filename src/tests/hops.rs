@@ -263,7 +263,8 @@ fn a_runner_that_dies_between_two_hops_leaves_no_journey_done() {
         world.once(Run::is_closed, world::Hands::kill);
         world.give(Command::RUN).await.was_killed();
         assert_eq!(hops_of(world), [(34, Some(Outcome::Done))]);
-        let notice = Notices::new("ekslift", None).of(&status(world)).unwrap();
+        let notice =
+            super::telling::alarms(&mut Notices::new("ekslift", None, minutes(1)), &status(world)).remove(0);
         assert_eq!(notice.event, Topic::Hop);
         assert_eq!(notice.message, "hop 1 of 2 is done, and the hop to 1.35 is next");
         let status = status(world).with_runner(false);
@@ -303,7 +304,7 @@ fn hops_that_have_not_begun_can_be_dropped_and_half_a_hop_is_picked_up() {
         assert!(refusal.contains("`nodes.classes.al2023` still names what was meant for 1.35"), "{refusal}");
         colleague.playbook.hops = on_the_way;
         colleague.finish_with(Command::RESUME).await;
-        assert_eq!(hops_of(&colleague), [(34, Some(Outcome::Done))]);
+        assert_eq!(hops_of(&colleague), [(34, Some(Outcome::Aborted)), (34, Some(Outcome::Done))]);
 
         let steps = world.colleague().plan().await.steps;
         assert!(!steps.is_empty() && steps.iter().all(|step| step.hop == Some(NEW)));

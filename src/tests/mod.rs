@@ -34,12 +34,15 @@ mod saved_plans;
 mod schedule;
 mod snapshots;
 mod starter;
+mod state_store;
 mod stored_formats;
 mod take_over;
+mod team;
 mod telling;
 mod terraform;
 mod upgrade;
 mod waivers;
+mod way_back;
 mod world;
 
 use std::time::Duration;

@@ -1,11 +1,13 @@
-//! Generated clusters under a seeded mix of faults, crashes, halts, take-overs and rollbacks.
+//! Generated clusters under a seeded mix of faults, crashes, halts and rollbacks, from several machines.
 //!
 //! `EKSLIFT_SEEDS=0..2000 cargo test any_mix` runs more seeds than the usual few.
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ekslift_core::journal::Outcome;
+use ekslift_core::journal::{Event, Outcome};
+use ekslift_model::AddonName;
 use ekslift_model::upgrade::Scope;
-use ekslift_playbook::WaveSize;
+use ekslift_playbook::{Playbook, WaveSize};
 use ekslift_sim::scenario::{
     BudgetSpec, HostKind, HostSpec, PdbSpec, PoolSpec, Scenario, Spread, WorkloadSpec,
 };
@@ -15,7 +17,7 @@ use strum::VariantArray;
 
 use super::crash_sweep::brisk;
 use super::world::{Command, World, simulate};
-use super::{NEW, OLD, minutes, runbook, world};
+use super::{NEW, OLD, minutes, pinned, runbook, world};
 
 const USUAL_SEEDS: std::ops::Range<u64> = 0..24;
 /// Commands given under fire. After them the faults end, and the run must reach its goal.
@@ -86,16 +88,80 @@ fn rollback(scope: Scope, take_over: bool) -> Command {
 }
 
 /// The command that moves the run on from wherever it stands.
-fn onward(world: &World) -> Command {
+async fn onward(world: &World) -> Command {
+    let is_open =
+        world.run().is_some_and(|run| !run.is_closed()) || world.cluster_state().await.open.is_some();
     let resume = ekslift_runner::Resume { clear_halt: true, take_over: true, ..Default::default() };
-    match world.run() {
-        None if world.sim.leftovers().iter().any(|left| left.starts_with("ConfigMap")) => {
-            Command::Resume(resume)
-        }
-        None => Command::RUN,
-        Some(run) if run.is_closed() => Command::RUN,
-        Some(_) => Command::Resume(resume),
+    if is_open { Command::Resume(resume) } else { Command::RUN }
+}
+
+/// Whether a run has recorded a way back, here or in the cluster.
+async fn has_begun(world: &World) -> bool {
+    let cluster = world.cluster_state().await;
+    cluster.open.is_some()
+        || cluster.finished.is_some()
+        || world.run().is_some_and(|run| run.writes.has_touched())
+}
+
+/// An edit that lasts for one command. The last two are often refused.
+fn edit(playbook: &mut Playbook, dice: &mut Rng) {
+    match dice.u8(..10) {
+        0 => playbook.nodes.waves = vec![pick(dice, &[WaveSize::Nodes(1), WaveSize::Percent(100)])],
+        1 => _ = playbook.addons.insert(AddonName::new("kube-proxy"), pinned("v1.35.3-eksbuild.62")),
+        2 => (playbook.from, playbook.to) = (Some(OLD.previous()), OLD),
+        _ => {}
     }
+}
+
+/// Suspends the runner near a write. Meanwhile a colleague halts the run, and may take it over.
+async fn give_and_suspend(world: &mut World, command: Command, dice: &mut Rng) -> (String, World) {
+    let (edits, takes_over) = (std::cell::Cell::new(dice.usize(..8)), dice.bool());
+    let is_edit = move |event: &Event| {
+        matches!(event, Event::EditIntended { .. }) && edits.replace(edits.get().wrapping_sub(1)) == 0
+    };
+    let (is_time, mut colleague) = (world.turns_after(is_edit, dice.usize(..8)), world.colleague());
+    let mut fenced = BTreeSet::new();
+    let meanwhile = async {
+        let halted = colleague.give(Command::HaltFromOutside).await;
+        if takes_over {
+            colleague.give(Command::TAKE_OVER).await;
+        }
+        let is_fence_up =
+            colleague.cluster_state().await.open.is_some_and(|it| it.summary.fenced_since.is_some());
+        if is_fence_up && halted.stop.is_some_and(|stop| stop.unconfirmed.is_none()) {
+            fenced = colleague.fenced_nodes();
+        }
+    };
+    let story = world.give_suspended(command, is_time, meanwhile).await.story();
+    let lost: Vec<_> =
+        world.sim.nodes().into_iter().filter(|it| fenced.contains(&it.name) && !it.protected).collect();
+    assert!(lost.is_empty(), "the runner woke and unfenced {lost:#?}{story}");
+    (story, colleague)
+}
+
+/// Gives commands until the cluster's last run has this outcome, and returns the last one's story.
+async fn reach(goal: Outcome, world: &mut World) -> String {
+    let mut story = String::new();
+    for _ in 0..6 {
+        let cluster = world.cluster_state().await;
+        if cluster.open.is_none() && cluster.finished.is_some_and(|it| it.summary.outcome == Some(goal)) {
+            assert_eq!((world.sim.breaches(), world.sim.leftovers()), (vec![], vec![]), "{story}");
+            // Karpenter is free again, and must find nothing to undo.
+            world.pass(minutes(20)).await;
+            let minor = if goal == Outcome::Done { NEW } else { OLD };
+            assert!(
+                world.sim.nodes().iter().all(|node| node.minor == minor),
+                "{story}{:#?}",
+                world.sim.nodes()
+            );
+            assert_eq!(world.sim.unhealthy(), [""; 0], "{story}");
+            return story;
+        }
+        let goes_back = goal == Outcome::RolledBack && has_begun(world).await;
+        let command = if goes_back { rollback(Scope::Addons, true) } else { onward(world).await };
+        story = world.give(command).await.story();
+    }
+    panic!("the run never came to be {goal}: {story}");
 }
 
 fn play(seed: u64) {
@@ -113,6 +179,7 @@ fn play(seed: u64) {
         world.playbook.nodes.waves =
             vec![pick(&mut dice, &[WaveSize::Nodes(1), WaveSize::Percent(50), WaveSize::Percent(100)])];
         world.playbook.nodes.steer = dice.u8(..4) > 0;
+        let (playbook, mut machines) = (world.playbook.clone(), Vec::new());
         for _ in 0..dice.usize(1..=ROUNDS) {
             for _ in 0..dice.usize(..3) {
                 let (delay, fault) = (Duration::from_secs(dice.u64(..600)), fault(&mut dice));
@@ -123,57 +190,39 @@ fn play(seed: u64) {
                 1 | 2 => world.crash_injector.crash_in(dice.usize(..300)),
                 _ => {}
             }
-            let started = world.run().is_some_and(|run| run.writes.has_touched());
-            let command = match dice.u8(..5) {
-                0 if started => rollback(pick(&mut dice, Scope::VARIANTS), true),
-                _ => onward(world),
+            machines.push(world.backup());
+            let command = match dice.u8(..10) {
+                0 | 1 if has_begun(world).await => rollback(pick(&mut dice, Scope::VARIANTS), true),
+                // What a scheduled job would give.
+                2 => pick(&mut dice, &[Command::RUN, Command::RESUME]),
+                _ => onward(world).await,
             };
-            let ended = world.give(command).await;
-            assert_eq!(world.sim.breaches(), [""; 0], "{}", ended.story());
+            edit(&mut world.playbook, &mut dice);
+            let story = if dice.u8(..4) == 0 {
+                let (story, colleague) = give_and_suspend(world, command, &mut dice).await;
+                machines.push(colleague);
+                story
+            } else {
+                world.give(command).await.story()
+            };
+            assert_eq!(world.sim.breaches(), [""; 0], "{story}");
             world.crash_injector.disarm();
             world.pass(minutes(10)).await;
             world.sim.clear(is_weather);
-            // A state folder is lost only while the cluster still holds the run.
-            let recoverable =
-                world.run().is_some_and(|run| run.lifecycle.outcome().is_none() && run.fence.is_up());
-            if recoverable && dice.u8(..6) == 0 {
-                *world = world.colleague();
+            // The next command may come from a new machine, from one that is behind, or from an old copy.
+            machines.push(world.colleague());
+            if dice.bool() {
+                let next = dice.usize(..machines.len());
+                std::mem::swap(world, &mut machines[next]);
             }
+            world.playbook = playbook.clone();
         }
 
         // An outage that has begun runs its course.
         world.pass(minutes(5)).await;
         world.hands().forget_halt();
-        let goal = if bad_image || dice.bool() { Outcome::RolledBack } else { Outcome::Done };
-        let mut story = String::new();
-        for _ in 0..4 {
-            let run = world.run();
-            if run.as_ref().is_some_and(|run| run.is_closed() && run.lifecycle.outcome() == Some(goal)) {
-                break;
-            }
-            let started = match run {
-                Some(run) => run.recorded != Default::default(),
-                None => !matches!(onward(world), Command::Run(_)),
-            };
-            let command = if goal == Outcome::RolledBack && started {
-                rollback(Scope::Addons, true)
-            } else {
-                onward(world)
-            };
-            story = world.give(command).await.story();
-        }
-        assert_eq!(
-            world.run().filter(|run| run.is_closed()).and_then(|run| run.lifecycle.outcome()),
-            Some(goal),
-            "{story}"
-        );
-        assert_eq!((world.sim.breaches(), world.sim.leftovers()), (vec![], vec![]), "{story}");
-        // Karpenter is free again, and must find nothing to undo.
-        world.pass(minutes(20)).await;
-        let minor = if goal == Outcome::Done { NEW } else { OLD };
-        assert!(world.sim.nodes().iter().all(|node| node.minor == minor), "{story}{:#?}", world.sim.nodes());
-        assert_eq!(world.sim.unhealthy(), [""; 0], "{story}");
-        if goal == Outcome::Done {
+        if !bad_image && dice.bool() {
+            let story = reach(Outcome::Done, world).await;
             assert!(world.addon("kube-proxy").starts_with("v1.35"), "{story}");
             assert!(
                 !world.playbook.nodes.classes.is_empty()
@@ -181,6 +230,8 @@ fn play(seed: u64) {
                 "{story}"
             );
         }
+        // Whatever the story, a machine that has seen none of it can roll back.
+        reach(Outcome::RolledBack, &mut world.colleague()).await;
     });
 }
 

@@ -244,7 +244,8 @@ fn a_control_plane_that_cannot_go_back_is_found_out_before_any_change() {
             let finding = world.rollback_plan(Scope::ControlPlane).await.findings.remove(0);
             assert!(finding.message.contains(words), "{finding:?}");
             world.give(Command::rollback(Scope::ControlPlane)).await.exits(Exit::Blocked);
-            assert_eq!(world.sim.writes().len(), writes);
+            let expired = Vec::from_iter((days > 7).then_some("delete configmaps"));
+            assert_eq!(Vec::from_iter(world.sim.writes()[writes..].iter().map(|it| &*it.call)), expired);
         });
     }
 }
@@ -294,16 +295,20 @@ fn auto_modes_old_nodes_stay_fenced_unless_the_control_plane_goes_back() {
 }
 
 #[test]
-fn a_class_newer_than_the_run_is_waited_for_and_not_cordoned() {
+fn the_nodes_of_a_class_newer_than_the_run_are_named_and_not_cordoned() {
     simulate(runbook(), async |world| {
         world.finish_with(Command::RUN).await;
         let spec = world.sim.object(Kind::Class, "al2023").unwrap()["spec"].clone();
         world.sim.create(Kind::Class, json!({"metadata": {"name": "later"}, "spec": spec}));
         let mut spec = world.sim.object(Kind::Pool, "general").unwrap()["spec"].clone();
         spec["template"]["spec"]["nodeClassRef"]["name"] = "later".into();
+        spec["weight"] = 100.into();
         world.sim.create(Kind::Pool, json!({"metadata": {"name": "later"}, "spec": spec}));
-        world.playbook.timing.update = minutes(5);
-        assert_eq!(world.give(Command::ROLLBACK).await.halts(Reason::Stalled).blockers[0].object, "later");
+        let stop = world.give(Command::ROLLBACK).await.halts(Reason::Failed);
+        let left: Vec<_> = world.sim.nodes().into_iter().filter(|node| node.minor == NEW).collect();
+        assert!(!left.is_empty() && left.iter().all(|node| node.pool == "later"), "{left:#?}");
+        assert!(left.iter().all(|node| stop.blockers.iter().any(|it| it.object == node.name)));
+        assert_eq!(world.addon("kube-proxy"), "v1.34.0-eksbuild.2");
         assert!(world.sim.nodes().iter().all(|node| !node.cordoned));
     });
 }

@@ -206,7 +206,7 @@ fn the_config_map_the_lease_and_the_marks_open_whole() {
         world.sim.patch(Kind::Node, &node, stored["marks"].clone());
 
         let mut observer = Observer::new(world.network(), &world.playbook);
-        let held = Box::pin(observer.cluster_run_state()).await.unwrap().unwrap();
+        let held = Box::pin(observer.cluster_state()).await.unwrap().open.unwrap();
         let summary = BASE64_STANDARD.decode(note["binaryData"]["summary.json.gz"].as_str().unwrap());
         assert_keeps(&values(&gunzip(&summary.unwrap()))[0], &held.summary);
         assert_keeps(&values(note["data"]["halt"].as_str().unwrap().as_bytes())[0], &held.halt);

@@ -205,7 +205,7 @@ fn resume_refuses_another_target_and_another_cluster() {
         assert!(
             world.give(Command::RESUME).await.exits(Exit::BadInput).error.unwrap().contains("cluster/demo")
         );
-        world.give(Command::Abort).await.exits(Exit::Done);
+        world.give(Command::Abort).await.exits(Exit::BadInput);
         assert_eq!(world.sim.writes().len(), 0);
     });
 }

@@ -3,7 +3,7 @@
 use ekslift_core::journal::Reason;
 use ekslift_core::status::{Status, WaitKind};
 use ekslift_model::upgrade::{Cause, Phase};
-use ekslift_playbook::DriverKind;
+use ekslift_playbook::{DriverKind, Notice, Topic};
 use ekslift_report::{Narrator, Notices};
 use ekslift_sim::scenario::Scenario;
 use ekslift_sim::{Fault, Kind};
@@ -19,6 +19,12 @@ fn events(world: &World) -> Vec<String> {
         world.sim.objects(Kind::Event).into_iter().filter(|event| event["source"]["component"] == "ekslift");
     ours.map(|event| ["type", "reason", "message"].map(|key| event[key].as_str().unwrap()).join(" "))
         .collect()
+}
+
+/// The notices that say more than that all is going to plan.
+pub fn alarms(notices: &mut Notices, status: &Status) -> Vec<Notice> {
+    let is_routine = |it: &Notice| matches!(it.event, Topic::Start | Topic::Phase | Topic::Heartbeat);
+    notices.of(status).into_iter().filter(|notice| !is_routine(notice)).collect()
 }
 
 #[test]
@@ -60,9 +66,9 @@ fn events_and_status_follow_the_steps() {
         assert!(canary[0].since < canary[canary.len() - 1].since);
         assert!(canary.iter().all(|it| it.start() == canary[0].since));
         // An upgrade that goes well wakes nobody.
-        let mut notices = Notices::new("ekslift", None);
+        let mut notices = Notices::new("ekslift", None, minutes(1));
         assert_eq!(
-            Vec::from_iter(waits.iter().filter_map(|status| Some(notices.of(status)?.message))),
+            Vec::from_iter(waits.iter().flat_map(|status| alarms(&mut notices, status)).map(|it| it.message)),
             [""; 0]
         );
     });
@@ -88,12 +94,13 @@ fn a_stall_is_told_before_the_halt_and_each_only_once() {
         assert!(events(world).last().unwrap().starts_with("Warning RunHalted at karpenter-drift"));
 
         let halted = Status::of(&world.run().unwrap(), world.clock.now());
-        let mut notices = Notices::new("ekslift", None);
+        let mut notices = Notices::new("ekslift", None, minutes(1));
         let statuses = world.operator.waits.iter().chain([&halted, &halted]);
-        let told: Vec<_> = statuses.filter_map(|status| notices.of(status)).collect();
+        let told: Vec<_> = statuses.flat_map(|status| alarms(&mut notices, status)).collect();
         assert_eq!(Vec::from_iter(told.iter().map(|notice| notice.event.into_str())), ["stall", "halt"]);
         assert!(told[0].blockers.iter().any(|blocker| blocker.cause == Cause::Finalizer), "{told:#?}");
-        assert!(Notices::new("ekslift", Some(&halted)).of(&halted).is_none());
+        assert!(alarms(&mut Notices::new("ekslift", Some(&halted), minutes(1)), &halted).is_empty());
+        assert!(told[0].key == told[1].key && told[0].fix.is_some(), "{told:#?}");
 
         let last = world.operator.waits.last().unwrap();
         let failure = notices.of_failure(last, "the disk is full", world.clock.now());
@@ -114,8 +121,9 @@ fn an_owner_is_told_at_once_that_a_change_is_wanted() {
     simulate(small("runbook"), async |world| {
         (world.playbook.driver, world.playbook.timing.update) = (DriverKind::External, minutes(4));
         world.give(Command::RUN).await.halts(Reason::Stalled);
-        let mut notices = Notices::new("ekslift", None);
-        let told: Vec<_> = world.operator.waits.iter().filter_map(|status| notices.of(status)).collect();
+        let mut notices = Notices::new("ekslift", None, minutes(1));
+        let told: Vec<_> =
+            world.operator.waits.iter().flat_map(|status| alarms(&mut notices, status)).collect();
         assert_eq!(Vec::from_iter(told.iter().map(|notice| notice.event.into_str())), ["approval", "stall"]);
         assert_eq!(told[0].message, "addon-compat is waiting for the owner of coredns to change it");
     });

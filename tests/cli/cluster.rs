@@ -176,11 +176,12 @@ impl Cluster {
             let marks = format!("{} {}", node["metadata"]["annotations"], node["spec"]);
             assert!(!marks.contains("ekslift.io/") && !marks.contains(FENCE), "{marks}");
         }
-        for kind in [
-            "/api/v1/namespaces/kube-system/configmaps",
-            "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases",
-        ] {
-            assert!(self.list(kind).iter().all(|object| object["metadata"]["name"] != "ekslift"), "{kind}");
+        let leases = self.list("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases");
+        assert!(leases.iter().all(|lease| lease["metadata"]["name"] != "ekslift"));
+        // The ConfigMap may stay, with nothing but a finished run.
+        let config_maps = self.list("/api/v1/namespaces/kube-system/configmaps");
+        for ours in config_maps.iter().filter(|it| it["metadata"]["name"] == "ekslift") {
+            assert!(ours["data"]["run"].is_null() && ours["binaryData"]["finished.json.gz"].is_string());
         }
         assert_eq!(self.breaches(), "");
     }
@@ -198,7 +199,7 @@ impl Cluster {
     }
 
     /// A request as kubectl's, which the rule watcher takes for someone else's.
-    fn by_hand(&self, method: &str, path: &str, body: &str) -> Value {
+    pub fn by_hand(&self, method: &str, path: &str, body: &str) -> Value {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let request = http::Request::builder()
             .method(method)

@@ -3,6 +3,7 @@
 use nix::sys::signal::Signal::{SIGCONT, SIGINT, SIGSTOP, SIGTERM};
 
 use crate::cluster::{Cluster, SMALL_UPDATES, text};
+use crate::support::{EKSLIFT, Running, eventually};
 
 const HALT: &[&str] = &["halt", "--reason", "error rate is up"];
 
@@ -115,4 +116,59 @@ fn a_hostile_reason_or_name_stays_text_in_all_that_is_printed() {
     for acting in ["\x1b]", "\x07", "\x1b[2J", "\u{202e}", "\r", "\nnext: $(id)"] {
         assert!(!printed.contains(acting), "{acting:?} is in {printed:?}");
     }
+}
+
+#[test]
+fn a_halt_works_whatever_has_happened_to_the_playbook() {
+    type Breakage = fn(String) -> String;
+    let breakages: [(Breakage, bool); 3] = [
+        (|text| text + "bake: 2\n", false),
+        (|text| text + "gates: {http: [\n", true),
+        (|text| text.replace("cluster: {", "clustr: {"), false),
+    ];
+    for (breakage, is_elsewhere) in breakages {
+        let (cluster, runner) = Cluster::mid_wave();
+        cluster.edit_playbook(breakage);
+        let halt = ["halt", "--reason", "stop now"];
+        if is_elsewhere { cluster.elsewhere(&halt) } else { cluster.ekslift(&halt) }
+            .exits(0)
+            .says("cannot be used");
+        runner.finish().exits(4);
+        assert_halted(&cluster, "stop now");
+    }
+}
+
+#[test]
+fn a_halt_needs_nothing_from_eks() {
+    let (cluster, runner) = Cluster::mid_wave();
+    runner.kill();
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut halt = cluster.command(&["halt", "--reason", "EKS hangs"]);
+    let halt =
+        Running::spawn(halt.env("AWS_ENDPOINT_URL", format!("http://{}", silent.local_addr().unwrap())));
+    eventually("the fence", || (cluster.unfenced_nodes() == 0).then_some(()));
+    // Only the evidence is still waiting for EKS.
+    drop(silent);
+    halt.finish().exits(0);
+    assert_halted(&cluster, "EKS hangs");
+}
+
+#[test]
+fn sighup_halts_a_runner_with_no_terminal_unless_it_is_ignored() {
+    let (cluster, runner) = Cluster::mid_wave();
+    runner.signal(nix::sys::signal::SIGHUP);
+    runner.finish().exits(4);
+    assert_halted(&cluster, "SIGHUP");
+
+    let mut nohup = cluster.program("/bin/sh");
+    nohup.args([
+        "-c",
+        "trap '' HUP; exec \"$0\" -f playbook.yaml --state-dir state resume --yes --clear-halt",
+        EKSLIFT,
+    ]);
+    let mut runner = Running::spawn(&mut nohup);
+    runner.reaches("resuming run");
+    runner.signal(nix::sys::signal::SIGHUP);
+    cluster.open_budget();
+    runner.finish().exits(0);
 }

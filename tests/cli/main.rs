@@ -29,6 +29,8 @@ mod screen;
 mod secrets;
 mod snapshot;
 mod stored_format;
+mod suggestions;
 mod take_over;
+mod team;
 mod upgrade;
 mod wording;

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::Value;
 
 use crate::cluster::{Cluster, SMALL_UPDATES, files_under, items, text};
-use crate::support::Ran;
+use crate::support::{Ran, Running, eventually};
 
 const SECRET: &str = "planted-hook-secret";
 const MARKUP: &str = "<!channel> *now* & $(id) <https://example.com|here>";
@@ -57,7 +57,7 @@ fn each_piece_of_news_is_sent_once_as_text_and_no_url_is_kept() {
     let cluster = Cluster::small();
     cluster.edit_playbook(|text| {
         text + &format!(
-            "ticket: '{MARKUP}'\nnotify:\n  slack: {{url_env: SLACK, when: [halt]}}\n  webhook:\n    - {{url_env: ALL}}\n    \
+            "ticket: '{MARKUP}'\nnotify:\n  slack: {{url_env: SLACK, when: [halt]}}\n  webhook:\n    - {{url_env: ALL, when: [approval, pause, halt, stall, finish]}}\n    \
              - {{url_env: MOVED, when: finish}}\n    - {{url_env: UNSET}}\n    - {{url_env: GARBLED}}\n"
         )
     });
@@ -133,4 +133,31 @@ fn a_hook_that_hangs_or_is_down_does_not_affect_the_run() {
     assert!(!ran.stderr.contains(SECRET) && !ran.stderr.contains("0 nodes to go"));
     assert_eq!(hangs.bodies().len(), 1);
     cluster.assert_upgraded(&SMALL_UPDATES);
+}
+
+#[test]
+fn a_hook_hears_of_the_start_each_phase_and_the_end_of_an_incident() {
+    let (cluster, all, pulse) =
+        (Cluster::with_closed_budget(), Hook::answering(&[200]), Hook::answering(&[200]));
+    cluster.edit_playbook(|text| text + "notify: {webhook: {url_env: ALL}, heartbeat: {url_env: PULSE}}\n");
+    let spawn = |args: &[&str]| {
+        Running::spawn(cluster.command(args).envs([("ALL", &all.url), ("PULSE", &pulse.url)]))
+    };
+    let mut runner = spawn(&["run", "--yes"]);
+    cluster.await_open_wave(&mut runner);
+    let beats = pulse.bodies().len();
+    eventually("two more heartbeats", || (pulse.bodies().len() > beats + 1).then_some(()));
+    cluster.ekslift(&["halt", "--reason", "a test"]).exits(0);
+    runner.finish().exits(4);
+    cluster.open_budget();
+    spawn(&["resume", "--yes", "--clear-halt"]).finish().exits(0);
+
+    let told = all.bodies();
+    let gist = |body: &Value| format!("{} {}", text(&body["event"]), text(&body["phase"]));
+    let expected = "start preflight, phase preflight, phase control-plane, phase addon-update, halt karpenter-drift, \
+                    resolved karpenter-drift, phase karpenter-drift, phase verify, finish verify";
+    assert_eq!(Vec::from_iter(told.iter().map(gist)).join(", "), expected);
+    assert!(told[4]["key"] == told[5]["key"] && told[4]["key"] != told[3]["key"]);
+    assert_eq!([&told[0]["account"], &told[0]["region"]], ["111122223333", "eu-west-1"]);
+    assert!(pulse.bodies().iter().all(|body| body["event"] == "heartbeat"));
 }

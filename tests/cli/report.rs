@@ -60,7 +60,7 @@ fn a_bundle_is_exported_verified_and_reported_on() {
         exported
     );
     verify(&["b.tar.gz", "--digest", &"0".repeat(64)]).exits(3).says("not the one given");
-    verify(&["absent.tar.gz"]).exits(2).advises("evidence export`");
+    verify(&["absent.tar.gz"]).exits(2).advises("evidence export --out FILE`");
 
     alone(home, &["report", "--bundle", "b.tar.gz", "--out", "r.html"]).exits(0);
     let from_folder = on_stored_run(home, &["report", "--out", "-", "--format", "html"]).stdout;

@@ -144,8 +144,9 @@ fn no_secret_reaches_a_store_a_log_a_message_a_report_or_a_bundle() {
     places.push(("the notifications".into(), web.bodies.lock().unwrap().clone()));
     // All that was ever written to the cluster, Events and each version of the ConfigMap among it.
     for write in cluster.writes().iter().filter(|write| write["service"] == "kubernetes") {
-        if let Some(summary) = write["body"]["binaryData"].get("summary.json.gz") {
-            places.push(("the ConfigMap".into(), BASE64_STANDARD.decode(text(summary)).unwrap()));
+        let packed = write["body"]["binaryData"].as_object().into_iter().flat_map(|keys| keys.values());
+        for summary in packed.filter_map(|value| value.as_str()) {
+            places.push(("the ConfigMap".into(), BASE64_STANDARD.decode(summary).unwrap()));
         }
         places.push((text(&write["path"]).into(), write["body"].to_string().into()));
     }

@@ -98,6 +98,8 @@ fn status_knows_what_a_colleague_has_done_with_our_run() {
     cluster.elsewhere(&["resume", "--take-over", "--yes", "--until", "addon-update"]).exits(0);
     assert_eq!(status().says("another state folder").json()["phase"], "karpenter-drift");
     cluster.elsewhere(&["abort", "--yes"]).exits(0);
+    assert_eq!(status().says("this state folder is behind").json()["state"], "aborted");
+    cluster.by_hand("DELETE", "/api/v1/namespaces/kube-system/configmaps/ekslift", "{}");
     status().says("no record of this run");
 }
 

@@ -22,6 +22,7 @@ mod recording;
 mod refusals;
 mod served;
 mod server;
+mod state_store;
 #[path = "../support/mod.rs"]
 mod support;
 mod terraform;

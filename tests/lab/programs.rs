@@ -9,6 +9,7 @@ fn setting(name: &str) -> PathBuf {
 pub fn installed(program: &str) -> PathBuf {
     let folder = match program {
         "aws" => "env/aws/bin",
+        "minio" => "env/s3/bin",
         "jq" => "env/jq/bin",
         "terraform" | "tofu" | "terragrunt" => "env/tf/bin",
         "prometheus" => "env/prom/bin",

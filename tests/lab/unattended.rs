@@ -107,6 +107,7 @@ fn a_job_with_no_artifact_takes_the_run_over() {
     let served = with_budget("1");
     job(&served, "control-plane", None).0.exits(0);
     job(&served, "nodes", None).0.exits(0).says("over from the cluster").says("done: demo is on 1.35");
+    job(&served, "nodes", None).0.exits(0).says("done: demo is on 1.35");
     assert_upgraded_once(&served);
 }
 

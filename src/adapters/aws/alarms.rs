@@ -1,6 +1,7 @@
 //! CloudWatch: the states of alarms.
 
 use ekslift_model::aws::{Alarm, AlarmQuery, AlarmState};
+use ekslift_model::text::scrubbed;
 use ekslift_model::{ApiError, ApiErrorKind};
 use serde::Deserialize;
 
@@ -68,7 +69,7 @@ impl Page for Alarms {
                 "ALARM" => AlarmState::Alarm,
                 _ => AlarmState::InsufficientData,
             },
-            reason: item.state_reason,
+            reason: scrubbed(&item.state_reason),
         };
         let items =
             [self.metric_alarms, self.composite_alarms, self.log_alarms].into_iter().flat_map(|it| it.item);

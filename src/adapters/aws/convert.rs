@@ -7,6 +7,7 @@ use ekslift_model::aws::{
 };
 use ekslift_model::k8s::Tool;
 use ekslift_model::text::all_of;
+use ekslift_model::text::scrubbed;
 use ekslift_model::{AddonVersion, ClusterName, Digest, GroupName, Minor, SubnetId, UpdateId};
 use jiff::Timestamp;
 use rustls::pki_types::CertificateDer;
@@ -19,7 +20,7 @@ pub fn time(time: Option<&aws_smithy_types::DateTime>) -> Option<Timestamp> {
 }
 
 fn issue(code: Option<&str>, message: Option<&str>, resources: &[String]) -> String {
-    let text = format!("{}: {}", code.unwrap_or("Unknown"), message.unwrap_or("no message"));
+    let text = format!("{}: {}", code.unwrap_or("Unknown"), scrubbed(message.unwrap_or("no message")));
     if resources.is_empty() { text } else { format!("{text} ({})", all_of(resources)) }
 }
 

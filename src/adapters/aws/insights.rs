@@ -2,6 +2,7 @@
 
 use aws_sdk_eks::types::{Category, DeprecationDetail, InsightSummary, InsightsFilter};
 use ekslift_model::aws::{Caller, Deprecation, Insight, UpgradeInsight};
+use ekslift_model::text::scrubbed;
 use ekslift_model::{ApiError, Minor};
 
 use super::error::failed;
@@ -25,7 +26,7 @@ impl Reader {
             insights.push(UpgradeInsight {
                 name: name.into(),
                 status: status.into(),
-                reason: reason.into(),
+                reason: scrubbed(reason),
                 refreshed: convert::time(summary.last_refresh_time()),
                 recommendation: full.as_ref().and_then(|full| full.recommendation.clone()),
                 deprecations: details
@@ -48,7 +49,7 @@ impl Reader {
         Ok(not_passing
             .map(|(name, status, reason)| Insight {
                 name: name.into(),
-                reason: format!("{status}: {reason}"),
+                reason: format!("{status}: {}", scrubbed(reason)),
             })
             .collect())
     }

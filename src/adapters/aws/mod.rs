@@ -4,6 +4,7 @@ mod addon_config;
 mod alarms;
 mod amis;
 mod balancers;
+mod bucket;
 mod config;
 mod convert;
 mod dns;
@@ -21,6 +22,7 @@ mod small_client;
 mod trail;
 mod writer;
 
+pub use self::bucket::Bucket;
 pub use self::config::{ConfigError, load_config};
 pub use self::reader::{ApiServerAccess, Reader};
 pub use self::writer::Writer;

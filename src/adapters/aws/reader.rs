@@ -21,7 +21,7 @@ use super::small_client::SmallClient;
 pub(super) const CALLS_AT_ONCE: usize = 4;
 
 /// A cluster's API server endpoint, and its CA certificates in DER.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct ApiServerAccess {
     pub endpoint: String,
     pub authorities: Vec<Vec<u8>>,

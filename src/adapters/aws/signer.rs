@@ -108,7 +108,7 @@ impl Signer {
         Ok(())
     }
 
-    async fn credentials(&self, call: &str) -> Result<Credentials, ApiError> {
+    pub(super) async fn credentials(&self, call: &str) -> Result<Credentials, ApiError> {
         let mut cached = self.cached.lock().await;
         let soon = SystemTime::from(self.clock.now()) + Duration::from_mins(2);
         if let Some(credentials) =

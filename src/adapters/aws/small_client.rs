@@ -82,14 +82,7 @@ impl SmallClient {
     }
 
     fn endpoint(&self, service: &Api) -> String {
-        let key = ServiceConfigKey::builder()
-            .service_id(service.id)
-            .env("AWS_ENDPOINT_URL")
-            .profile("endpoint_url")
-            .build();
-        let configured =
-            key.ok().zip(self.config.service_config()).and_then(|(key, settings)| settings.load_config(key));
-        let configured = configured.or_else(|| self.config.endpoint_url().map(String::from));
+        let configured = configured_endpoint(&self.config, service.id);
         let (host, _) = self.home(service);
         configured.unwrap_or_else(|| format!("https://{host}")).trim_end_matches('/').into()
     }
@@ -135,6 +128,18 @@ impl SmallClient {
             .build();
         operation.invoke(request).await.map_err(failed(call))
     }
+}
+
+/// The endpoint that the environment or the profile sets for a service, if any.
+pub(super) fn configured_endpoint(config: &SdkConfig, service_id: &str) -> Option<String> {
+    let key = ServiceConfigKey::builder()
+        .service_id(service_id)
+        .env("AWS_ENDPOINT_URL")
+        .profile("endpoint_url")
+        .build();
+    let configured =
+        key.ok().zip(config.service_config()).and_then(|(key, settings)| settings.load_config(key));
+    configured.or_else(|| config.endpoint_url().map(String::from))
 }
 
 fn read_reply(reply: &HttpResponse) -> Result<Vec<u8>, OrchestratorError<ErrorReply>> {

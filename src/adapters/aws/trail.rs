@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use ekslift_model::ApiError;
 use ekslift_model::aws::TrailEvent;
+use ekslift_model::text::scrubbed;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
@@ -82,7 +83,7 @@ impl From<TrailItem> for TrailEvent {
             time: item.event_time.and_then(|seconds| Timestamp::from_second(seconds as i64).ok()),
             user: item.username,
             request_id: detail.request_id,
-            error: detail.error_code.map(|code| format!("{code}: {}", detail.error_message)),
+            error: detail.error_code.map(|code| format!("{code}: {}", scrubbed(&detail.error_message))),
         }
     }
 }

@@ -24,5 +24,5 @@ mod writer;
 pub use self::connect::{TokenSource, connect};
 pub use self::events::{EventWriter, RunEvent};
 pub use self::reader::Reader;
-pub use self::run_state::{Lease, PackedSummary, RunStateWriter};
-pub use self::writer::Writer;
+pub use self::run_state::{ConfigMapPatch, Lease, Packed, RunConfigMap, RunStateWriter};
+pub use self::writer::{NODE_CHANGED, Targets, Writer};

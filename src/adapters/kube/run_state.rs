@@ -1,5 +1,5 @@
 //! What a run keeps in the cluster: a Lease that says who may write, and a ConfigMap from which
-//! another machine can halt, abort or continue it. Both are `kube-system/ekslift`.
+//! another machine can halt, approve, continue or roll back the run. Both are `kube-system/ekslift`.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use ekslift_model::{ApiError, ApiErrorKind, HolderId, RunId};
+use ekslift_model::upgrade::RecordedWaiver;
+use ekslift_model::{ApiError, ApiErrorKind, Digest, HolderId, RunId};
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
@@ -26,7 +27,12 @@ const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases
 const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
 const FORMAT: u32 = 1;
 const SUMMARY: &str = "summary.json.gz";
-/// A ConfigMap holds 1 MiB. The rest is room for a request to halt.
+const FINISHED: &str = "finished.json.gz";
+const WAIVER: &str = "waiver.";
+const STATUS: &str = "ekslift.io/status";
+/// An object's annotations hold 256 KiB in all.
+const MOST_STATUS_BYTES: usize = 200 << 10;
+/// A ConfigMap holds 1 MiB. The rest is room for waivers and requests.
 const MOST_PACKED_BYTES: usize = 1000 << 10;
 const MOST_SUMMARY_BYTES: u64 = 64 << 20;
 
@@ -37,6 +43,18 @@ pub struct Lease {
     /// When the Lease expires. `None` once the runner has exited cleanly.
     pub live_until: Option<Timestamp>,
     pub version: String,
+    status: Option<String>,
+}
+
+impl Lease {
+    /// The run's status when the holder last renewed the Lease.
+    pub fn status<S: DeserializeOwned>(&self) -> Option<S> {
+        serde_json::from_str(self.status.as_ref()?).ok()
+    }
+
+    pub fn is_live(&self, now: Timestamp) -> bool {
+        self.live_until.is_some_and(|until| now < until)
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -58,14 +76,17 @@ impl From<LeaseObject> for Lease {
     fn from(LeaseObject { metadata, spec }: LeaseObject) -> Self {
         let term = Duration::from_secs(spec.lease_duration_seconds.into());
         let live_until = spec.renew_time.and_then(|renewed| renewed.checked_add(term).ok());
-        Self { holder: spec.holder_identity, live_until, version: metadata.resource_version }
+        let status = metadata.annotation(STATUS).map(String::from);
+        Self { holder: spec.holder_identity, live_until, version: metadata.resource_version, status }
     }
 }
 
-/// The ConfigMap `kube-system/ekslift`, which holds the run's summary and any request to halt.
+/// The ConfigMap `kube-system/ekslift`: the open run's summary, requests to its runner, waivers, and the last run
+/// that changed the cluster.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RunConfigMap {
+    metadata: Meta,
     data: BTreeMap<String, String>,
     binary_data: BTreeMap<String, String>,
 }
@@ -75,23 +96,103 @@ impl RunConfigMap {
         serde_json::from_str(self.data.get("halt")?).ok()
     }
 
-    pub fn summary<S: DeserializeOwned>(&self) -> Result<S, ApiError> {
+    pub fn approval<A: DeserializeOwned>(&self) -> Option<A> {
+        serde_json::from_str(self.data.get("approval")?).ok()
+    }
+
+    /// One that cannot be read is left out, which can only block more.
+    pub fn waivers(&self) -> Vec<RecordedWaiver> {
+        let waivers = self.data.iter().filter(|(key, _)| key.starts_with(WAIVER));
+        waivers.filter_map(|(_, text)| serde_json::from_str(text).ok()).collect()
+    }
+
+    /// The id of the open run.
+    pub fn run(&self) -> Option<RunId> {
+        self.data.get("run").map(|id| RunId::new(&**id))
+    }
+
+    pub fn summary<S: DeserializeOwned>(&self) -> Result<Option<S>, ApiError> {
+        self.unpack(SUMMARY)
+    }
+
+    pub fn finished<F: DeserializeOwned>(&self) -> Result<Option<F>, ApiError> {
+        self.unpack(FINISHED)
+    }
+
+    pub fn has_finished(&self) -> bool {
+        self.binary_data.contains_key(FINISHED)
+    }
+
+    /// Whether the summary fits beside the finished run.
+    pub fn has_room_for(&self, summary: &Packed) -> bool {
+        let finished =
+            self.binary_data.get(FINISHED).map_or(0, |text| base64::decoded_len_estimate(text.len()));
+        finished + summary.0.len() <= MOST_PACKED_BYTES
+    }
+
+    fn unpack<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, ApiError> {
         let refused =
             |why: String| ApiError::new(ApiErrorKind::Refused, "read the ConfigMap kube-system/ekslift", why);
-        if let Some(newer) = self
-            .data
-            .get("format")
-            .and_then(|text| text.parse::<u32>().ok())
-            .filter(|format| *format > FORMAT)
-        {
+        let format = self.data.get("format").and_then(|text| text.parse::<u32>().ok());
+        if let Some(newer) = format.filter(|format| *format > FORMAT) {
             return Err(refused(format!(
                 "it has format {newer}, and this ekslift reads up to {FORMAT}; use a newer one"
             )));
         }
-        let packed =
-            self.binary_data.get(SUMMARY).and_then(|text| BASE64.decode(text).ok()).unwrap_or_default();
+        let Some(text) = self.binary_data.get(key) else { return Ok(None) };
+        let packed = BASE64.decode(text).unwrap_or_default();
         let unpacked = std::io::BufReader::new(GzDecoder::new(packed.as_slice()).take(MOST_SUMMARY_BYTES));
         serde_json::from_reader(unpacked).map_err(|error| refused(format!("it is damaged: {error}")))
+    }
+}
+
+/// A change to some of the ConfigMap's keys. `None` removes a key.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ConfigMapPatch {
+    data: BTreeMap<String, Option<String>>,
+    binary_data: BTreeMap<&'static str, Option<String>>,
+}
+
+impl ConfigMapPatch {
+    pub fn is_empty(&self) -> bool {
+        self.data.is_empty() && self.binary_data.is_empty()
+    }
+
+    pub fn open_run(&mut self, run: &RunId, summary: &Packed) -> &mut Self {
+        self.data.insert("run".into(), Some(run.to_string()));
+        self.binary_data.insert(SUMMARY, Some(BASE64.encode(&summary.0)));
+        self
+    }
+
+    /// Removes the open run, and the requests to its runner.
+    pub fn no_open_run(&mut self) -> &mut Self {
+        self.data.extend(["run", "halt", "approval"].map(|key| (key.into(), None)));
+        self.binary_data.insert(SUMMARY, None);
+        self
+    }
+
+    pub fn finished(&mut self, finished: Option<&Packed>) -> &mut Self {
+        self.binary_data.insert(FINISHED, finished.map(|packed| BASE64.encode(&packed.0)));
+        self
+    }
+
+    pub fn halt_request(&mut self, request: Option<&impl Serialize>) -> &mut Self {
+        self.set("halt".into(), request)
+    }
+
+    pub fn approval(&mut self, approval: Option<&impl Serialize>) -> &mut Self {
+        self.set("approval".into(), approval)
+    }
+
+    /// Each waiver has its own key, so two people can add waivers at once.
+    pub fn waiver(&mut self, waiver: &RecordedWaiver) -> &mut Self {
+        self.set(format!("{WAIVER}{:.16}", Digest::of(waiver.key().as_bytes())), Some(waiver))
+    }
+
+    fn set(&mut self, key: String, value: Option<&impl Serialize>) -> &mut Self {
+        self.data.insert(key, value.and_then(|value| serde_json::to_string(value).ok()));
+        self
     }
 }
 
@@ -104,15 +205,15 @@ impl Reader {
             .map(Lease::from))
     }
 
-    pub async fn note(&self) -> Result<Option<RunConfigMap>, ApiError> {
+    pub async fn run_config_map(&self) -> Result<Option<RunConfigMap>, ApiError> {
         self.api.get_if_present("get configmaps", &format!("{CONFIG_MAPS}/{NAME}")).await
     }
 }
 
 /// A run's summary as gzipped JSON, small enough for the ConfigMap.
-pub struct PackedSummary(Vec<u8>);
+pub struct Packed(Vec<u8>);
 
-impl PackedSummary {
+impl Packed {
     pub fn of(summary: &impl Serialize) -> Result<Self, ApiError> {
         let refused = |why: String| ApiError::new(ApiErrorKind::Refused, "pack the summary", why);
         let pack = || {
@@ -147,69 +248,84 @@ impl RunStateWriter {
         seen: Option<&Lease>,
         holder: &HolderId,
         term: Option<Duration>,
+        status: &impl Serialize,
     ) -> Result<Lease, ApiError> {
-        let spec = json!({
-            "holderIdentity": holder,
-            // The API server takes exactly six decimals.
-            "renewTime": term.map(|_| format!("{:.6}", self.api.clock.now())),
-            "leaseDurationSeconds": term.map(|term| term.as_secs()),
+        let status = serde_json::to_string(status).ok().filter(|text| text.len() <= MOST_STATUS_BYTES);
+        let mut lease = json!({
+            "metadata": { "annotations": { STATUS: status.unwrap_or_default() } },
+            "spec": {
+                "holderIdentity": holder,
+                // The API server takes exactly six decimals.
+                "renewTime": term.map(|_| format!("{:.6}", self.api.clock.now())),
+                "leaseDurationSeconds": term.map(|term| term.as_secs()),
+            },
         });
         let written: LeaseObject = match seen {
             Some(seen) => {
-                let patch = json!({ "metadata": { "resourceVersion": seen.version }, "spec": spec });
-                self.api.patch("patch leases", &format!("{LEASES}/{NAME}"), &patch).await?
+                lease["metadata"]["resourceVersion"] = json!(seen.version);
+                self.api.patch("patch leases", &format!("{LEASES}/{NAME}"), &lease).await?
             }
             None => {
                 self.api
-                    .post(
-                        "create leases",
-                        LEASES,
-                        &named("coordination.k8s.io/v1", "Lease", json!({ "spec": spec })),
-                    )
+                    .post("create leases", LEASES, &named("coordination.k8s.io/v1", "Lease", lease))
                     .await?
             }
         };
         Ok(written.into())
     }
 
-    pub async fn write_summary(&self, run: &RunId, summary: &PackedSummary) -> Result<(), ApiError> {
-        let content = json!({
-            "data": { "format": FORMAT.to_string(), "run": run },
-            "binaryData": { SUMMARY: BASE64.encode(&summary.0) },
-        });
-        if !self.patch_config_map(&content).await? {
-            self.api
-                .post::<IgnoredAny>("create configmaps", CONFIG_MAPS, &named("v1", "ConfigMap", content))
-                .await?;
+    /// Creates the ConfigMap, or patches exactly the one that was `seen`.
+    pub async fn write_config_map(
+        &self,
+        seen: Option<&RunConfigMap>,
+        patch: &ConfigMapPatch,
+    ) -> Result<(), ApiError> {
+        let mut content = json!(patch);
+        content["data"]["format"] = FORMAT.to_string().into();
+        if let Some(seen) = seen {
+            content["metadata"]["resourceVersion"] = json!(seen.metadata.resource_version);
+            return self.patch_config_map(&content).await;
         }
-        Ok(())
+        // Only a patch may hold nulls.
+        let mut created = json!({});
+        json_patch::merge(&mut created, &content);
+        self.api
+            .post::<IgnoredAny>("create configmaps", CONFIG_MAPS, &named("v1", "ConfigMap", created))
+            .await
+            .map(drop)
     }
 
-    /// Writes a halt request for the runner to find, or with `None` removes it.
-    pub async fn write_halt_request(&self, request: Option<&impl Serialize>) -> Result<(), ApiError> {
-        let text = request.and_then(|request| serde_json::to_string(request).ok());
-        self.patch_config_map(&json!({ "data": { "halt": text } })).await.map(drop)
+    /// Leaves a halt, an approval or a waiver in the ConfigMap, whatever else has changed there.
+    pub async fn leave_request(&self, patch: &ConfigMapPatch) -> Result<(), ApiError> {
+        unless_missing(self.patch_config_map(&json!({ "data": patch.data })).await).map(drop)
     }
 
-    /// The Lease goes last, so that no one else starts while the ConfigMap is still ours to delete.
-    pub async fn remove(&self) -> Result<(), ApiError> {
-        for (call, path) in [("delete configmaps", CONFIG_MAPS), ("delete leases", LEASES)] {
-            unless_missing(self.api.send(call, Method::DELETE, &format!("{path}/{NAME}"), None).await)?;
-        }
-        Ok(())
+    pub async fn delete_config_map(&self, seen: &RunConfigMap) -> Result<(), ApiError> {
+        let options = json!({ "preconditions": { "resourceVersion": seen.metadata.resource_version } });
+        let path = format!("{CONFIG_MAPS}/{NAME}");
+        unless_missing(self.api.send("delete configmaps", Method::DELETE, &path, Some(&options)).await)
+            .map(drop)
     }
 
-    /// False if there is no ConfigMap.
-    async fn patch_config_map(&self, patch: &Value) -> Result<bool, ApiError> {
-        let patched =
-            self.api.patch::<IgnoredAny>("patch configmaps", &format!("{CONFIG_MAPS}/{NAME}"), patch).await;
-        Ok(unless_missing(patched)?.is_some())
+    pub async fn delete_lease(&self) -> Result<(), ApiError> {
+        unless_missing(
+            self.api.send("delete leases", Method::DELETE, &format!("{LEASES}/{NAME}"), None).await,
+        )
+        .map(drop)
+    }
+
+    async fn patch_config_map(&self, patch: &Value) -> Result<(), ApiError> {
+        self.api
+            .patch::<IgnoredAny>("patch configmaps", &format!("{CONFIG_MAPS}/{NAME}"), patch)
+            .await
+            .map(drop)
     }
 }
 
 fn named(api_version: &str, kind: &str, mut object: Value) -> Value {
     object["apiVersion"] = api_version.into();
     object["kind"] = kind.into();
-    object["metadata"] = json!({ "name": NAME, "labels": { "app.kubernetes.io/managed-by": NAME } });
+    object["metadata"]["name"] = NAME.into();
+    object["metadata"]["labels"] = json!({ "app.kubernetes.io/managed-by": NAME });
     object
 }

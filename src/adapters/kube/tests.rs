@@ -26,7 +26,7 @@ async fn evict(status: u16, message: &'static str) -> Result<(), ApiErrorKind> {
     let reader = reader(move |_| (status, json!({"status": "Failure", "code": status, "message": message})));
     let pods = vec![PodId { pod: ObjectRef::new("shop", "db-0"), uid: "a".into() }];
     Writer::sharing_client(&reader, RunId::new("run"))
-        .edit(&Edit::Evict(pods))
+        .edit(&Edit::Evict(pods), Default::default())
         .await
         .map_err(|failure| failure.kind)
 }

@@ -3,7 +3,7 @@
 use ekslift_model::aws::AmiSelector;
 use ekslift_model::k8s::{Marks, Node, Taint, WorkloadRef};
 use ekslift_model::upgrade::{Edit, PodId};
-use ekslift_model::{ApiError, ApiErrorKind, NodeClaimName, NodeClassName, RunId};
+use ekslift_model::{ApiError, ApiErrorKind, NodeClaimName, NodeClassName, NodeName, RunId};
 use futures::{StreamExt, stream};
 use http::Method;
 use serde::de::IgnoredAny;
@@ -13,12 +13,22 @@ use super::Reader;
 use super::api::{escaped, unless_missing};
 use super::objects::{
     CORDONED_BY, DO_NOT_DISRUPT, FENCED_BY, Kind, NodeClaimObject, NodeClassObject, NodeObject, OUTDATED,
-    RESTARTED_AT,
+    RESTARTED_AT, STAMP,
 };
 use super::reader::pod_path;
 
 const WRITES_AT_ONCE: usize = 32;
-const MOST_CONFLICTS: usize = 8;
+const PATCH_NODES: &str = "patch nodes";
+/// The code of the error for a node that changed after its patch was made. The edit can be tried again at once.
+pub const NODE_CHANGED: &str = "NodeChanged";
+
+/// Nodes as they were read, each with the marks that it should have.
+#[derive(Default)]
+pub struct Targets(Vec<(Node, Marks)>);
+
+fn node_path(node: &NodeName) -> String {
+    format!("/api/v1/nodes/{}", escaped(node))
+}
 
 /// A Kubernetes client that makes a run's edits to Nodes, EC2NodeClasses, NodeClaims, workloads and pods.
 pub struct Writer {
@@ -31,20 +41,21 @@ impl Writer {
         Self { reader: reader.clone(), run }
     }
 
-    pub async fn edit(&self, edit: &Edit) -> Result<(), ApiError> {
+    /// The nodes that an edit would patch, as they are now. Take them before checking the Lease: each patch names its
+    /// node's `resourceVersion`, so it then fails if someone has taken the run over or halted it since.
+    pub async fn targets(&self, edit: &Edit) -> Result<Targets, ApiError> {
+        let Edit::Mark(markings) = edit else { return Ok(Targets::default()) };
+        let nodes = self.reader.nodes().await?;
+        let present =
+            markings.iter().filter_map(|marking| Some((nodes.get(&marking.node)?.clone(), marking.to)));
+        Ok(Targets(present.collect()))
+    }
+
+    pub async fn edit(&self, edit: &Edit, Targets(targets): Targets) -> Result<(), ApiError> {
         let caches = &self.reader.caches;
-        match edit {
-            Edit::Mark(markings) => {
-                let nodes = self.reader.nodes().await?;
-                let present = markings
-                    .iter()
-                    .filter_map(|marking| Some((nodes.get(&marking.node)?.clone(), marking.to)));
-                let present: Vec<_> = present.collect();
-                // Release the shared nodes now: while they are held, updating the cache would copy them all.
-                drop(nodes);
-                let marked = each(present, |(node, marks)| self.mark(node, marks)).await;
-                marked.inspect_err(|_| caches.nodes.forget())
-            }
+        let written = match edit {
+            Edit::Mark(_) => each(targets, |(node, marks)| self.mark(node, marks)).await,
+            Edit::Stamp { nodes, stamp } => each(nodes, |node| self.stamp(node, stamp)).await,
             Edit::SelectImages { class, from, to } => self.select_amis(class, from, to).await,
             Edit::Restart { workloads, stamp } => {
                 let restarted = each(workloads, |workload| self.restart(workload, stamp)).await;
@@ -63,38 +74,51 @@ impl Writer {
                 caches.claims.forget();
                 deleted
             }
+        };
+        // After a conflict the cache already has the latest Node.
+        if edit.only_marks() && written.as_ref().is_err_and(|failure| !failure.has_code(NODE_CHANGED)) {
+            caches.nodes.forget();
         }
+        written
     }
 
-    /// Patches a node's marks. After a conflict the patch is rebuilt from the latest Node, so no
-    /// other change is undone.
-    async fn mark(&self, mut node: Node, marks: Marks) -> Result<(), ApiError> {
-        const CALL: &str = "patch nodes";
-        let Reader { api, caches } = &self.reader;
-        let path = format!("/api/v1/nodes/{}", escaped(&node.name));
-        for _ in 0..MOST_CONFLICTS {
-            let Some(patch) = marks_patch(&node, marks, &self.run) else { return Ok(()) };
-            let (latest, patched) = match unless_missing(api.patch::<NodeObject>(CALL, &path, &patch).await) {
-                Err(failure) if failure.kind == ApiErrorKind::Busy => {
-                    (api.get_if_present("get nodes", &path).await?, false)
-                }
-                reply => (reply?, true),
-            };
-            let Some(latest) = latest else {
-                caches.nodes.forget();
-                return Ok(());
-            };
-            node = latest.clone().into_model();
-            caches.nodes.remember(latest);
-            if patched && marks_patch(&node, marks, &self.run).is_some() {
+    /// Patches a node's marks, unless the node has changed since it was read.
+    async fn mark(&self, node: Node, marks: Marks) -> Result<(), ApiError> {
+        let Some(patch) = marks_patch(&node, marks, &self.run) else { return Ok(()) };
+        match self.patch_node(&node.name, &patch).await {
+            Ok(Some(patched)) if marks_patch(&patched, marks, &self.run).is_some() => {
                 let message = format!(
                     "{} took the patch but does not show it; an admission webhook may undo it",
                     node.name
                 );
-                return Err(ApiError::new(ApiErrorKind::Refused, CALL, message));
+                Err(ApiError::new(ApiErrorKind::Refused, PATCH_NODES, message))
             }
+            Err(failure) if failure.kind == ApiErrorKind::Busy => {
+                self.cache(self.reader.api.get_if_present("get nodes", &node_path(&node.name)).await?);
+                let changed =
+                    ApiError::new(ApiErrorKind::Busy, PATCH_NODES, format!("{} keeps changing", node.name));
+                Err(ApiError { code: Some(NODE_CHANGED.into()), ..changed })
+            }
+            patched => patched.map(drop),
         }
-        Err(ApiError::new(ApiErrorKind::Busy, CALL, format!("{} keeps changing", node.name)))
+    }
+
+    async fn stamp(&self, node: &NodeName, stamp: &str) -> Result<(), ApiError> {
+        self.patch_node(node, &json!({ "metadata": { "annotations": { STAMP: stamp } } })).await.map(drop)
+    }
+
+    /// `None` if the node has gone.
+    async fn patch_node(&self, node: &NodeName, patch: &Value) -> Result<Option<Node>, ApiError> {
+        Ok(self.cache(unless_missing(self.reader.api.patch(PATCH_NODES, &node_path(node), patch).await)?))
+    }
+
+    fn cache(&self, latest: Option<NodeObject>) -> Option<Node> {
+        let node = latest.clone().map(NodeObject::into_model);
+        match latest {
+            Some(latest) => self.reader.caches.nodes.remember(latest),
+            None => self.reader.caches.nodes.forget(),
+        }
+        node
     }
 
     async fn select_amis(
@@ -175,7 +199,8 @@ async fn each<T, F: Future<Output = Result<(), ApiError>>>(
     write: impl FnMut(T) -> F,
 ) -> Result<(), ApiError> {
     let results: Vec<_> = stream::iter(items).map(write).buffer_unordered(WRITES_AT_ONCE).collect().await;
-    results.into_iter().collect()
+    let failures = results.into_iter().filter_map(Result::err);
+    failures.min_by_key(|failure| failure.has_code(NODE_CHANGED)).map_or(Ok(()), Err)
 }
 
 /// The merge patch that gives the node these marks and leaves everyone else's alone. `None` if it has them.
@@ -185,7 +210,8 @@ fn marks_patch(node: &Node, marks: Marks, run: &RunId) -> Option<Value> {
     if to == node.marks && !node.marks_broken {
         return None;
     }
-    let mut patch = json!({ "metadata": { "resourceVersion": node.resource_version } });
+    let mut patch =
+        json!({ "metadata": { "resourceVersion": node.resource_version, "annotations": { STAMP: null } } });
     if to.fence || node.marks.fence {
         patch["metadata"]["annotations"][DO_NOT_DISRUPT] = json!(to.fence.then_some("true"));
         patch["metadata"]["annotations"][FENCED_BY] = json!(to.fence.then_some(run));

@@ -17,7 +17,7 @@ pub fn body(notice: &Notice, kind: HookKind) -> Value {
 
 /// Every block is `plain_text`, in which Slack finds no mention, link or emphasis.
 fn for_slack(notice: &Notice) -> Value {
-    let Notice { cluster, from, to, run, message, .. } = notice;
+    let Notice { cluster, account, region, from, to, run, message, .. } = notice;
     let plain = |text: &str| json!({ "type": "plain_text", "text": escaped(text), "emoji": false });
     let section = |text: &str| json!({ "type": "section", "text": plain(text) });
     let headline = format!("{cluster}: {message}");
@@ -27,11 +27,12 @@ fn for_slack(notice: &Notice) -> Value {
     if notice.blockers.len() > SLACK_BLOCKERS {
         blocks.push(section(&format!("and {} more", notice.blockers.len() - SLACK_BLOCKERS)));
     }
+    blocks.extend(notice.fix.iter().map(|fix| section(&format!("Fix: {fix}"))));
     blocks.extend(notice.next.iter().map(|next| section(&format!("Next: {next}"))));
     let ticket = notice.ticket.as_ref().map(|ticket| format!(", {ticket}")).unwrap_or_default();
     let hop =
         notice.hop.zip(notice.hops).map(|(hop, hops)| format!(", hop {hop} of {hops}")).unwrap_or_default();
-    let about = format!("{from} to {to}{hop}, run {run}{ticket}");
+    let about = format!("{from} to {to}{hop}, run {run}{ticket}, in account {account} and {region}");
     blocks.push(json!({ "type": "context", "elements": [plain(&about)] }));
     // Slack shows `text` in push notifications.
     json!({ "text": escaped(&headline), "mrkdwn": false, "blocks": blocks })

@@ -111,8 +111,14 @@ impl Command<'_> {
     fn last_line(&self, output: &[u8], variables: &[(&str, Option<OsString>)]) -> Option<String> {
         let ours = variables.iter().filter_map(|(_, value)| value.clone());
         let values = std::env::vars_os().map(|(_, value)| value).chain(ours);
-        let secrets =
-            values.filter_map(|value| value.into_string().ok()).chain(self.arguments.iter().cloned());
+        // A program repeats the value in `--flag=VALUE`, `Header: VALUE` or `user:VALUE` without what leads up to it.
+        let tails = |argument: &'_ String| {
+            let starts = argument.match_indices(['=', ':', ' ', ',']).map(|(at, _)| at + 1).chain([0]);
+            let words = argument.split(['=', ':', ' ', ',', '&', '@', '"', '\'']);
+            starts.map(|start| &argument[start..]).chain(words).map(String::from).collect::<Vec<_>>()
+        };
+        let secrets = values.filter_map(|value| value.into_string().ok());
+        let secrets = secrets.chain(self.arguments.iter().flat_map(tails));
         let output = String::from_utf8_lossy(output);
         let line = output.lines().map(str::trim).rfind(|line| !line.is_empty())?;
         Some(excerpt(&masked(line, secrets)))

@@ -1,9 +1,11 @@
 //! The journal's second copy: a file of JSON lines for each run.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use ekslift_model::RunId;
-use ekslift_model::journal::{Entry, Result, StoreError};
+use ekslift_model::journal::{During, Entry, Result, StoreError};
 
 use super::files;
 
@@ -39,6 +41,13 @@ impl Mirror {
         let bytes = files::read(&self.path)?.unwrap_or_default();
         let parse = |line| Ok(Entry::parse(line, &self.path)?.filter(|entry| entry.place.run == self.run));
         bytes.split_inclusive(|&byte| byte == b'\n').map(parse).collect()
+    }
+
+    pub fn first(&self) -> Result<Option<Entry>> {
+        let Ok(file) = File::open(&self.path) else { return Ok(None) };
+        let mut line = Vec::new();
+        BufReader::new(file).read_until(b'\n', &mut line).during("read", &self.path)?;
+        Entry::parse(&line, &self.path)
     }
 
     pub fn append(&self, entry: &Entry) -> Result<()> {

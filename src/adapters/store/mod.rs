@@ -5,7 +5,7 @@
 
 mod database;
 mod document;
-mod evidence;
+pub mod evidence;
 mod files;
 mod head;
 mod mirror;

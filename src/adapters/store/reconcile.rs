@@ -157,9 +157,8 @@ impl Repair<'_> {
     fn evidence(&mut self, in_sled: &Contents, truth: &mut Contents) -> Result<()> {
         files::make_dir(&self.folder.evidence_dir())?;
         let in_sled: BTreeMap<_, _> = in_sled.evidence().collect();
-        let paths = files::list(&self.folder.evidence_dir())?;
-        let in_files = paths.iter().filter_map(|path| files::name(path).strip_suffix(".gz")?.parse().ok());
-        let digests: BTreeSet<Digest> = in_files.chain(in_sled.keys().copied()).collect();
+        let digests: BTreeSet<_> =
+            self.folder.evidence_digests()?.into_iter().chain(in_sled.keys().copied()).collect();
         for digest in digests {
             if let Some(packed) = self.evidence_file(&digest, in_sled.get(&digest).copied())? {
                 truth.add_evidence(&digest, packed);

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ekslift_model::journal::{Chain, During, MIB, Result, StoreError};
+use ekslift_model::upgrade::RecordedWaiver;
 use ekslift_model::{Digest, RunId, clock};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -14,6 +15,7 @@ use super::document::Document;
 use super::head::Head;
 use super::mirror::Mirror;
 use super::{Store, database, document, evidence, files, reconcile};
+use crate::aws::ApiServerAccess;
 
 /// Room for a few of sled's 512 KiB segments and a run's records.
 const FREE_SPACE_FLOOR: u64 = 4 * MIB;
@@ -31,6 +33,26 @@ impl StateDir {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// The directories in `root` whose names say that they may be for a cluster of this name.
+    pub fn all_named(root: &Path, cluster: &str) -> Result<Vec<Self>> {
+        let is_named = |path: &PathBuf| path.is_dir() && files::name(path).split('.').next() == Some(cluster);
+        let mut paths: Vec<_> = files::list(root)?.into_iter().filter(is_named).collect();
+        paths.sort();
+        Ok(paths.into_iter().map(Self::new).collect())
+    }
+
+    /// Moves the directory into `parent` as `name`, with a number after it if that is taken.
+    pub fn move_to(&self, parent: &Path, name: &str) -> Result<Self> {
+        files::make_dir(parent)?;
+        let numbered = (2..).map(|number| parent.join(format!("{name}.{number}")));
+        let path = std::iter::once(parent.join(name))
+            .chain(numbered)
+            .find(|path| !path.exists())
+            .unwrap_or_default();
+        files::rename(&self.path, &path)?;
+        Ok(Self::new(path))
     }
 
     /// Takes the lock, and repairs whatever needs it.
@@ -66,6 +88,17 @@ impl StateDir {
 
     pub fn records<R: DeserializeOwned>(&self, run: &RunId) -> Result<Vec<R>> {
         self.chain(run)?.records()
+    }
+
+    /// A run's first record, without reading the rest.
+    pub fn first_record<R: DeserializeOwned>(&self, run: &RunId) -> Result<Option<R>> {
+        let mirror = self.mirror(run)?;
+        mirror.first()?.map(|entry| entry.record(&mirror.path)).transpose()
+    }
+
+    /// The hash of each run's last record.
+    pub fn heads(&self) -> Result<Vec<(RunId, Digest)>> {
+        Ok(self.head_if_sound()?.runs.into_iter().map(|(run, tip)| (run, tip.sha256)).collect())
     }
 
     /// Reads a run's journal from the mirror. A torn last line is left out, since a runner may be writing it now.
@@ -106,6 +139,21 @@ impl StateDir {
             .ok_or_else(|| StoreError::unreadable(&path, "its contents do not match its digest"))
     }
 
+    /// The digests of all the evidence that is kept here.
+    pub fn evidence_digests(&self) -> Result<Vec<Digest>> {
+        let paths = files::list(&self.evidence_dir())?;
+        Ok(paths.iter().filter_map(|path| files::name(path).strip_suffix(".gz")?.parse().ok()).collect())
+    }
+
+    /// Keeps the API server's address and CAs, so that a halt can reach the cluster while EKS does not answer.
+    pub fn keep_api_server(&self, access: &ApiServerAccess) -> Result<()> {
+        replace_unlocked(&self.api_server_file(), access)
+    }
+
+    pub fn api_server(&self) -> Result<Option<ApiServerAccess>> {
+        document::read(&self.api_server_file())
+    }
+
     /// Replaces any earlier request.
     pub fn request_halt<H: Serialize>(&self, request: &H) -> Result<()> {
         files::make_dir(&self.path)?;
@@ -121,9 +169,9 @@ impl StateDir {
     }
 
     /// Replaces any waiver with the same key. Each waiver has its own file, so two people can add waivers at once.
-    pub fn keep_waiver<W: Serialize>(&self, key: &str, waiver: &W) -> Result<()> {
+    pub fn keep_waiver(&self, waiver: &RecordedWaiver) -> Result<()> {
         files::make_dir(&self.waivers_dir())?;
-        replace_unlocked(&self.waiver_file(key), waiver)
+        replace_unlocked(&self.waiver_file(&waiver.key()), waiver)
     }
 
     pub fn remove_waiver(&self, key: &str) -> Result<()> {
@@ -196,6 +244,10 @@ impl StateDir {
 
     fn halt_file(&self) -> PathBuf {
         self.path.join("halt.json")
+    }
+
+    fn api_server_file(&self) -> PathBuf {
+        self.path.join("api-server.json")
     }
 
     fn waivers_dir(&self) -> PathBuf {

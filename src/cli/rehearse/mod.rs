@@ -80,7 +80,7 @@ impl FailOn {
 
 pub async fn run(globals: &Globals, mut args: Args) -> Outcome {
     let destination = args.out.as_deref().map(|out| Destination::new(out, args.format)).transpose()?;
-    let context = offline::SnapshotArg { snapshot: args.snapshot.clone() }.context(globals)?;
+    let context = offline::SnapshotArg { snapshot: args.snapshot.clone() }.context(globals).await?;
     let pace = timings::pace(&context, &args.assume, args.timings.as_deref())?;
     let snapshot = match &context.snapshot {
         Some(snapshot) => snapshot.clone(),

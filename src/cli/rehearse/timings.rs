@@ -2,6 +2,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use ekslift_core::journal::Record;
 use ekslift_core::rehearsal::{LONGEST_TIMING, TimedOperation, TwinTimings};
 use ekslift_model::text::all_of;
 use strum::IntoEnumIterator;
@@ -45,11 +46,11 @@ pub fn pace(
     // A damaged journal must not keep anyone from rehearsing.
     let runs = context.state_dir.runs().inspect_err(|error| output::note(error)).unwrap_or_default();
     for id in runs.iter().rev().take(MOST_RUNS) {
-        match context.records(id) {
+        match context.state_dir.records::<Record>(id) {
             Ok(records) => {
                 pace.learn(&records, |digest| context.state_dir.evidence(digest).ok(), &format!("run {id}"));
             }
-            Err(error) => output::note(format_args!("run {id} gives no timings: {}", error.message)),
+            Err(error) => output::note(format_args!("run {id} gives no timings: {error}")),
         }
     }
     Ok(pace)

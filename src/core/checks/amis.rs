@@ -13,7 +13,7 @@ use super::Check;
 use crate::target::DesiredState;
 
 pub const NODE_IMAGE: Check = Check::blocking("node-image", node_ami)
-    .finds("A class with no target image for each architecture and variant in use, or that selects a kubelet newer than the control plane. It warns of a name pattern that could")
+    .finds("A class with no target image for each architecture and variant in use, or that selects a kubelet newer than the control plane. It warns of a name pattern that could, and of an image that has already failed here")
     .pass_message("every node class has an image for the target")
     .again_before(&[Phase::KarpenterDrift]);
 
@@ -125,7 +125,22 @@ impl Usage<'_> {
             alias.parameter(to, *platform).is_none_or(|path| !published.contains_key(&path))
         });
         let finding = || self.finding(format!("{alias} has no {to} image for {}", all_of(&platforms)));
-        Ok((!platforms.is_empty()).then(finding))
+        Ok((!platforms.is_empty()).then(finding).or_else(|| self.has_failed(published.values())))
+    }
+
+    fn has_failed<'i>(&self, amis: impl IntoIterator<Item = &'i AmiId>) -> Option<Finding> {
+        let failed: Vec<_> =
+            amis.into_iter().filter(|id| self.desired.recorded.failed_amis.contains(*id)).collect();
+        let key = self.desired.playbook.key_for_hop(&format!("nodes.classes.{}", self.class.name));
+        (!failed.is_empty()).then(|| {
+            let message =
+                format!("it would select {}, which has already failed on this cluster", all_of(failed));
+            Finding::warn(
+                &self.class.name,
+                message,
+                format!("pin another image in `{key}`, unless the cause is mended"),
+            )
+        })
     }
 
     fn judge_ids(&self, ids: &Vec<AmiId>) -> ReadResult<Option<Finding>> {
@@ -163,6 +178,9 @@ impl Usage<'_> {
             return Some(
                 self.finding(format!("it would have no image with drivers for its {platform} nodes")),
             );
+        }
+        if let Some(finding) = self.has_failed(amis.iter().map(|ami| &ami.id)) {
+            return Some(finding);
         }
         amis.iter().find(|ami| ami.minor().is_none()).map(|ami| {
             Finding::warn(

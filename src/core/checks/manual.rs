@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use ekslift_model::text::all_of;
 
-use super::{CONTROL_PLANE_ROLLBACK, Check, OUTCOME, PREFLIGHT, ids};
+use super::{CONTROL_PLANE_ROLLBACK, Check, OUTCOME, PREFLIGHT, ROLLBACK, ids};
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/checks.md");
 const MARK: &str = "<!-- The tables below are made from the registry. See src/core/checks/manual.rs. -->\n";
@@ -18,9 +18,11 @@ fn tables() -> String {
         let phases = all_of(check.again_before.iter().map(|phase| format!("`{phase}`")));
         writeln!(text, "| `{}` | {} | {} | {phases} |", check.id, check.finds, worst(check)).unwrap();
     }
-    for (title, checks) in
-        [("Verification", OUTCOME), ("Before the control plane is rolled back", CONTROL_PLANE_ROLLBACK)]
-    {
+    for (title, checks) in [
+        ("Verification", OUTCOME),
+        ("Before and after a rollback", ROLLBACK),
+        ("Before the control plane is rolled back", CONTROL_PLANE_ROLLBACK),
+    ] {
         write!(text, "\n## {title}\n\n| Check | Finds | At worst |\n|---|---|---|\n").unwrap();
         for check in checks {
             writeln!(text, "| `{}` | {} | {} |", check.id, check.finds, worst(check)).unwrap();
@@ -42,7 +44,7 @@ fn the_manual_lists_what_the_registry_holds() {
 #[test]
 fn each_check_has_an_id_of_its_own_and_says_what_it_finds() {
     let mut ids = std::collections::BTreeSet::new();
-    for check in [PREFLIGHT, OUTCOME, CONTROL_PLANE_ROLLBACK].into_iter().flatten() {
+    for check in [PREFLIGHT, OUTCOME, ROLLBACK, CONTROL_PLANE_ROLLBACK].into_iter().flatten() {
         assert!(ids.insert(check.id), "{} is listed twice", check.id);
         assert!(!check.finds.is_empty() && !check.finds.contains(['|', '\n']), "{}", check.id);
     }

@@ -43,7 +43,7 @@ mod terraform;
 mod waivers;
 mod webhooks;
 
-use ekslift_model::upgrade::{Finding, TERRAFORM_CHANGE, TERRAFORM_PLAN};
+use ekslift_model::upgrade::{Finding, TERRAFORM_CHANGE, TERRAFORM_PLAN, Verdict};
 use ekslift_model::{ReadResult, all_read};
 
 pub use self::addon_config::deployment_of;
@@ -134,9 +134,18 @@ pub const OUTCOME: &[Check] = &[
 /// Run before a rollback that includes the control plane changes anything.
 pub const CONTROL_PLANE_ROLLBACK: &[Check] = &[rollback::ELIGIBILITY, rollback::INSIGHTS];
 
+/// Run before and after every rollback.
+pub const ROLLBACK: &[Check] = &[rollback::LEFTOVERS];
+
+/// What appeared during the run, and is beyond a rollback's reach. Nothing, in an upgrade.
+pub fn left_by_rollback(desired: &DesiredState) -> ReadResult<Vec<Finding>> {
+    let findings = run(if desired.rollback.is_some() { ROLLBACK } else { &[] }, desired)?;
+    Ok(findings.into_iter().filter(|finding| finding.status != Verdict::Pass).collect())
+}
+
 /// The check ids that a waiver may name.
 pub fn ids() -> Vec<&'static str> {
-    let checks = [PREFLIGHT, OUTCOME, CONTROL_PLANE_ROLLBACK].into_iter().flatten();
+    let checks = [PREFLIGHT, OUTCOME, ROLLBACK, CONTROL_PLANE_ROLLBACK].into_iter().flatten();
     checks.map(|check| check.id).chain([TERRAFORM_CHANGE, TERRAFORM_PLAN]).collect()
 }
 

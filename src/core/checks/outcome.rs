@@ -3,9 +3,10 @@
 use ekslift_model::ReadResult;
 use ekslift_model::aws::Addon;
 use ekslift_model::k8s::{Node, NodeKind};
-use ekslift_model::upgrade::{Finding, Scope};
+use ekslift_model::upgrade::{Finding, Fix, Scope};
 
 use super::{Check, HEALTH as GROUP_HEALTH, addons, cluster};
+use crate::plan;
 use crate::target::DesiredState;
 
 pub const CONTROL_PLANE_READY: Check = Check::blocking("control-plane-ready", control_plane)
@@ -143,6 +144,11 @@ fn addons(desired: &DesiredState) -> ReadResult<Vec<Finding>> {
         // A second attempt has its own baseline, but a rollback returns to the version that the first attempt found.
         let origin = desired.recorded.addon_origins.get(name).unwrap_or(&before.version);
         if desired.rollback >= Some(Scope::Addons) && addon.version != *origin {
+            if !plan::addon_steps_back(desired, name, &addon.version, running)?.is_empty() {
+                let message = format!("it is on {}, and has yet to return to {origin}", addon.version);
+                findings.push(Finding::block(name, message, Fix::ekslift("rollback") + " returns it"));
+                continue;
+            }
             let message = format!("it is on {}: EKS offers no way to {origin} on {running}", addon.version);
             // Without a control-plane rollback, an add-on can go back only as far as the version that it ran
             // during the control-plane upgrade.

@@ -1,13 +1,14 @@
-//! Would EKS roll the control plane back? Checked first, so that nodes are not rolled back for nothing.
+//! What can a rollback not undo? EKS's conditions are checked first, so that nodes are not rolled back for nothing.
 
 use ekslift_model::ReadResult;
 use ekslift_model::aws::{Support, UpdateTarget};
 use ekslift_model::k8s::{Node, NodeKind};
 use ekslift_model::text::moment;
-use ekslift_model::upgrade::{Finding, Fix};
+use ekslift_model::upgrade::{Finding, Fix, Scope};
 
 use super::Check;
 use crate::journal::ROLLBACK_WINDOW;
+use crate::plan;
 use crate::target::DesiredState;
 
 pub const ELIGIBILITY: Check = Check::blocking("rollback-eligibility", eligibility)
@@ -100,4 +101,38 @@ fn insights(desired: &DesiredState) -> ReadResult<Vec<Finding>> {
     let fix = "the rollback returns Karpenter's nodes and the add-ons first; mend any other cause yourself";
     let insights = desired.seen.rollback_insights()?.iter();
     Ok(insights.map(|insight| Finding::warn(&insight.name, &insight.reason, fix)).collect())
+}
+
+pub const LEFTOVERS: Check = Check::advising("rollback-leftovers", leftovers).finds(
+    "A class, managed node group or add-on that appeared during the run, and so has nothing to return to",
+);
+
+fn leftovers(desired: &DesiredState) -> ReadResult<Vec<Finding>> {
+    let (seen, recorded, from) = (desired.seen, desired.recorded, desired.playbook.from);
+    let left = |name: &str, what: &str, fix: String| {
+        Finding::warn(
+            name,
+            format!("this {what} is newer than the run, so the rollback leaves it as it is"),
+            fix,
+        )
+    };
+    let (mut findings, running) = (Vec::new(), seen.cluster()?.version);
+    for class in seen.classes_in_use()? {
+        if !recorded.old_images.contains_key(&class.name)
+            && plan::pin_needed(desired, class, running).is_some()
+        {
+            findings.push(left(&class.name, "class", format!("make it select only images for {from}")));
+        }
+    }
+    if desired.rollback >= Some(Scope::Nodes) {
+        let groups = seen.node_groups()?.iter().filter(|group| group.version > Some(from));
+        let groups = groups.filter(|group| !recorded.group_images.contains_key(&group.name));
+        findings
+            .extend(groups.map(|it| left(&it.name, "node group", format!("replace it with one on {from}"))));
+    }
+    if desired.rollback >= Some(Scope::Addons) {
+        let addons = seen.addons()?.keys().filter(|name| !recorded.addon_origins.contains_key(*name));
+        findings.extend(addons.map(|it| left(it, "add-on", format!("make sure that it works on {from}"))));
+    }
+    Ok(findings)
 }

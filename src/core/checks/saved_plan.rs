@@ -28,7 +28,8 @@ const PLAN_AGAIN: &str = "save a new plan with `ekslift plan --out FILE`, review
 fn fit(desired: &DesiredState) -> ReadResult<Vec<Finding>> {
     let Some(plan) = &desired.recorded.saved_plan else { return Ok(Vec::new()) };
     if let Some(difference) = other_cluster(&plan.cluster, &desired.seen.cluster()?.identity) {
-        let fix = format!("{PLAN_AGAIN}; `ekslift promote` carries versions from one cluster to another");
+        let fix =
+            format!("{PLAN_AGAIN}; `ekslift promote SOURCE` carries versions from one cluster to another");
         return Ok(vec![Finding::block("cluster", difference, fix)]);
     }
     let way = desired.playbook.whole_upgrade();

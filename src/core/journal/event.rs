@@ -40,6 +40,8 @@ pub enum Event {
         clear_halt: bool,
         by: String,
     },
+    /// The cluster now holds this run, which has written nothing, so that others can approve it or see its halt.
+    Shared,
     /// The wall clock moved on its own, so no timer can be trusted.
     ClockJumped {
         by: SignedDuration,
@@ -159,6 +161,10 @@ pub enum Event {
 
     FenceRaised,
     FenceLifted,
+    /// Someone else has taken the fence off these nodes. The next edit puts it back.
+    FenceStripped {
+        nodes: Vec<NodeName>,
+    },
     /// Every EC2NodeClass is pinned to its old AMIs, so a pause needs no fence.
     ImagesHeld,
     WindowOpened,
@@ -207,6 +213,11 @@ pub enum Event {
         by: String,
     },
     NewNodesCordoned,
+    /// These NodePools would still launch new AMIs, so the rollback leaves their nodes alone. It replaces any earlier list.
+    PoolsUnpinned {
+        pools: BTreeSet<NodePoolName>,
+        blockers: Vec<Blocker>,
+    },
     GroupRefused {
         name: GroupName,
         blocker: Blocker,
@@ -238,6 +249,25 @@ pub enum Event {
 }
 
 impl Event {
+    pub fn opening(&self) -> Option<&Opening> {
+        if let Self::RunStarted(opening) | Self::TakenOver(opening) = self { Some(opening) } else { None }
+    }
+
+    pub(super) fn evidence_mut(&mut self) -> &mut [Evidence] {
+        match self {
+            Self::PhaseCompleted { evidence, .. }
+            | Self::Stopped { evidence, .. }
+            | Self::Closed { evidence, .. }
+            | Self::Delegation(
+                DelegationEvent::Planned { evidence, .. }
+                | DelegationEvent::Applied { evidence, .. }
+                | DelegationEvent::Abandoned { evidence, .. }
+                | DelegationEvent::Checked { evidence, .. },
+            ) => evidence,
+            _ => &mut [],
+        }
+    }
+
     /// The results of the checks that this event records, if it is one that does.
     pub fn findings(&self) -> &[Finding] {
         match self {
@@ -256,6 +286,8 @@ impl Event {
         !matches!(
             self,
             Self::RunResumed { .. }
+                | Self::Shared
+                | Self::FenceStripped { .. }
                 | Self::TimerStarted { .. }
                 | Self::TimerStopped { .. }
                 | Self::Sampled { .. }

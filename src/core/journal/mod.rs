@@ -8,6 +8,7 @@ mod delegation;
 mod event;
 mod forms;
 mod ledger;
+mod merge;
 mod recorded;
 mod stop;
 mod summary;
@@ -18,10 +19,11 @@ pub use self::delegation::DelegationEvent;
 pub use self::event::{Event, Record};
 pub use self::forms::measure;
 pub use self::ledger::{Ledger, LedgerEntry, LedgerStep, TargetEntry, Targets};
+pub use self::merge::merge;
 pub use self::recorded::{Bake, ROLLBACK_WINDOW, Recorded};
 pub use self::stop::{Reason, Stop};
-pub use self::summary::{Opening, Summary};
+pub use self::summary::{Finished, Opening, Position, Summary};
 pub use self::values::{
-    Approval, Evidence, HaltRequest, Limits, Outcome, RollbackRequest, Timer, Unsettled, UpdateIntent,
-    UpdateProgress, Wave, WaveResult,
+    Approval, Evidence, Grant, HaltRequest, Limits, OpenQuestion, Outcome, RollbackRequest, Timer, Unsettled,
+    UpdateIntent, UpdateProgress, Wave, WaveResult,
 };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ekslift_model::aws::GroupAmi;
 use ekslift_model::upgrade::{Inventory, OldAmis, SavedPlan, Setting};
-use ekslift_model::{AddonName, AddonVersion, GroupName, NodeClassName};
+use ekslift_model::{AddonName, AddonVersion, AmiId, GroupName, NodeClassName};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -49,6 +49,9 @@ pub struct Recorded {
     /// The EC2NodeClasses that this run keeps pinned to their old AMIs until their canary.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub held_classes: BTreeSet<NodeClassName>,
+    /// The AMIs that an attempt at this upgrade was trying when it halted for a bad image.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub failed_amis: BTreeSet<AmiId>,
 }
 
 impl Recorded {

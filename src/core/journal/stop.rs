@@ -3,7 +3,7 @@
 use ekslift_model::upgrade::Blocker;
 use serde::{Deserialize, Serialize};
 
-use crate::journal::HaltRequest;
+use crate::journal::{HaltRequest, OpenQuestion};
 
 /// A pause or a halt: its reason, its blockers, and what was still in flight.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,6 +19,9 @@ pub struct Stop {
     /// When the window opens that a pause is waiting for.
     #[serde(default)]
     pub resume_at: Option<jiff::Timestamp>,
+    /// The approval that a pause is waiting for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub question: Option<Box<OpenQuestion>>,
 }
 
 /// Why a run paused or halted. [`Reason::is_halt`] says which of the two.
@@ -66,6 +69,7 @@ impl Stop {
             in_flight: Vec::new(),
             unconfirmed: None,
             resume_at: None,
+            question: None,
         }
     }
 

@@ -7,6 +7,7 @@ use ekslift_model::upgrade::{Blocker, EksChange, Phase, Scope};
 use ekslift_model::{
     Digest, NodeClaimName, NodeClassName, NodeName, NodePoolName, QuickSet, RequestToken, RunId, UpdateId,
 };
+use ekslift_playbook::ApprovalStep;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -66,7 +67,39 @@ pub enum Approval {
     Plan(String),
 }
 
+/// An approval that a run is waiting for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OpenQuestion {
+    /// It changes with whatever would be installed, so an answer to one question cannot approve another.
+    pub id: Digest,
+    pub approval: Approval,
+    /// What the runner shows at its terminal.
+    pub text: String,
+}
+
+/// The answer that `ekslift approve` leaves in the cluster for the runner.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    pub question: Digest,
+    pub by: String,
+}
+
 impl Approval {
+    /// Its name in `approvals.ask`. A rollback's approvals have none.
+    pub fn step(&self) -> Option<ApprovalStep> {
+        Some(match self {
+            Self::Phase(Phase::AddonCompat) => ApprovalStep::AddonCompat,
+            Self::Phase(Phase::ControlPlane) => ApprovalStep::ControlPlane,
+            Self::Phase(Phase::AddonUpdate) => ApprovalStep::AddonUpdate,
+            Self::Phase(Phase::KarpenterDrift) => ApprovalStep::KarpenterDrift,
+            Self::Phase(Phase::NodeGroups) => ApprovalStep::NodeGroups,
+            Self::Phase(_) => return None,
+            Self::Canary(_) => ApprovalStep::Canary,
+            Self::Fargate => ApprovalStep::Fargate,
+            Self::Plan(_) => ApprovalStep::TerraformPlan,
+        })
+    }
+
     pub fn needed(&self) -> String {
         match self {
             Self::Phase(_) => "this phase needs approval".into(),

@@ -30,7 +30,7 @@ pub enum Decision {
         in_flight: Vec<Blocker>,
         unconfirmed: Option<Blocker>,
     },
-    /// Remove the Lease and the ConfigMap, and close the run.
+    /// Give up the Lease, leave in the ConfigMap only what a rollback needs, and close the run.
     Close,
     Exit,
 }
@@ -76,6 +76,7 @@ impl Decision {
                 Event::Stopping { stop: Stop { blockers, .. } }
                 | Event::UpdateFailed { stop: Some(Stop { blockers, .. }), .. }
                 | Event::NodesDeferred { blockers, .. }
+                | Event::PoolsUnpinned { blockers, .. }
                 | Event::SoakBroken { blockers }
                 | Event::Excused { blockers },
             ) => &mut blockers[..],

@@ -6,7 +6,7 @@ use ekslift_model::aws::Identity;
 use ekslift_model::k8s::Node;
 use ekslift_model::upgrade::{Journey, Phase};
 use ekslift_model::{Minor, Observation, ReadResult, RunId, optional};
-use ekslift_playbook::{HopPlaybook, Playbook};
+use ekslift_playbook::{HopPlaybook, Playbook, addon_key};
 use jiff::Timestamp;
 
 use super::Run;
@@ -67,11 +67,29 @@ impl Summary {
             journey: playbook.journey,
             follows: None,
             previous: None,
+            term: 0,
+            position: None,
+            is_untouched: false,
+            is_unchanged: true,
+            pins: None,
+            approved: Default::default(),
         }
     }
 
     pub fn whole_upgrade(&self) -> Journey {
         self.journey.unwrap_or(Journey { from: self.from, to: self.to })
+    }
+
+    /// The summary as its next holder starts from it, without what rested on pins that `playbook` has changed.
+    pub fn handed_on(mut self, playbook: &HopPlaybook) -> Self {
+        let now = playbook.pins();
+        if let Some(before) = self.pins.as_ref().filter(|before| **before != now) {
+            self.recorded
+                .addon_targets
+                .retain(|name, _| before.get(&addon_key(name)) == now.get(&addon_key(name)));
+            self.approved.clear();
+        }
+        Self { term: self.term.saturating_add(1), ..self }
     }
 
     /// A playbook as it was written, narrowed to this run's hop.
@@ -94,7 +112,7 @@ impl Run {
     /// Whether the cluster has this run's Lease and ConfigMap. They pass from hop to hop with no gap, so that a halt
     /// always finds a run, and nobody else can start one.
     pub fn holds_cluster(&self) -> bool {
-        self.writes.has_touched() || self.follows.is_some()
+        self.writes.has_touched() || self.writes.is_shared() || self.follows.is_some()
     }
 
     /// Whether a halt request for run `id` applies. A request for the previous hop may arrive after that closed.

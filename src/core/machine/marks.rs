@@ -9,7 +9,7 @@ use ekslift_model::{NodeName, NodePoolName, QuickSet, ReadResult, all_read, opti
 use super::context::Context;
 use super::phases::drift;
 use super::{Decision, surge};
-use crate::journal::{Timer, Wave};
+use crate::journal::{Event, Timer, Wave};
 use crate::plan::waves;
 
 pub fn reconcile(cx: &Context) -> ReadResult<Option<Decision>> {
@@ -18,7 +18,7 @@ pub fn reconcile(cx: &Context) -> ReadResult<Option<Decision>> {
         return Ok(None);
     }
     let Exceptions { released, steered, cordoned } = exceptions(cx)?;
-    let mut markings = Vec::new();
+    let (mut markings, mut stripped) = (Vec::new(), Vec::new());
     for node in cx.seen.nodes()?.values() {
         let to = match run.fence_wanted() {
             None => Marks { fence: stays_fenced(cx, node), ..Marks::default() },
@@ -29,18 +29,33 @@ pub fn reconcile(cx: &Context) -> ReadResult<Option<Decision>> {
                 taint: steered.contains(&node.name),
                 cordon: !node.unschedulable
                     && (cordoned.contains(&node.name)
-                        || (run.rotation.is_cordoning() && run.is_rolling_back() && is_new(cx, node))),
+                        || (run.rotation.is_cordoning() && run.is_rolling_back() && goes_back(cx, node))),
             },
         };
         if to != node.marks || node.marks_broken {
             markings.push(Marking { node: node.name.clone(), from: node.marks, to });
         }
+        if to.fence && !node.is_fenced() && run.fence.was_put_on(node) {
+            stripped.push(node.name.clone());
+        }
+    }
+    if !stripped.is_empty() {
+        return Ok(Some(Event::FenceStripped { nodes: stripped }.into()));
     }
     // Add fences first and remove them last, so that the steering taints are in place before any pod moves.
     let turn = |marking: &Marking| i8::from(marking.from.fence) - i8::from(marking.to.fence);
-    let Some(first) = markings.iter().map(turn).min() else { return Ok(None) };
+    let Some(first) = markings.iter().map(turn).min() else { return stamp(cx) };
     markings.retain(|marking| turn(marking) == first);
     Ok(Some(cx.edit(Edit::Mark(markings))))
+}
+
+/// A runner that was suspended in the middle of a batch still has patches to send. Each names the node's
+/// `resourceVersion`, so changing every node makes them all fail.
+fn stamp(cx: &Context) -> ReadResult<Option<Decision>> {
+    let Some((stamp, patched)) = cx.run.fence.stamp() else { return Ok(None) };
+    let is_exposed = |node: &&Node| node.kind.drifts() && !node.deleting && !patched.contains(&node.name);
+    let nodes = cx.seen.nodes()?.values().filter(is_exposed).map(|node| node.name.clone()).collect();
+    Ok(Some(cx.edit(Edit::Stamp { nodes, stamp: stamp.clone() })))
 }
 
 /// A skipped node keeps its fence, or it would drift as soon as the run closed, with no canary or gate.
@@ -54,6 +69,11 @@ fn stays_fenced(cx: &Context, node: &Node) -> bool {
         && is_left_out
         && !node.protected
         && !node.deleting
+}
+
+/// Whether a rollback can replace this node now.
+pub fn goes_back(cx: &Context, node: &Node) -> bool {
+    is_new(cx, node) && node.pool.as_ref().is_none_or(|pool| !cx.run.rotation.unpinned().contains(pool))
 }
 
 /// Whether a rollback has to replace this node. Auto Mode nodes have no AMI to pin, and go back only with the control

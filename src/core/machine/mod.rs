@@ -23,6 +23,7 @@ mod tests;
 mod update;
 mod wave;
 
+use ekslift_model::text::some_of;
 use ekslift_model::upgrade::{Phase, Scope};
 use ekslift_model::{Observation, Query, ReadError, ReadResult};
 use ekslift_playbook::VersionData;
@@ -138,8 +139,11 @@ fn between_phases(run: &Run) -> Decision {
         (Some(phase), _) => Event::PhaseStarted { phase }.into(),
         (None, None) => Event::Closing { outcome: Outcome::Done, by: None }.into(),
         (None, Some(Scope::Images)) => {
-            Stop::new(Reason::ImagesPinned, "every class launches its old images again; no node was touched")
-                .into()
+            let pinned = match run.rotation.unpinned() {
+                pools if pools.is_empty() => "every class launches its old images again".into(),
+                pools => format!("every pool but {} launches its old images again", some_of(pools)),
+            };
+            Stop::new(Reason::ImagesPinned, pinned + "; no node was touched").into()
         }
         (None, Some(_)) => Event::Closing { outcome: Outcome::RolledBack, by: None }.into(),
     }

@@ -61,7 +61,7 @@ impl<'a> EvictionAllowance<'a> {
         };
         if let Some(pod) = karpenter_node.moving_pods().find(is_lost) {
             let fix = format!(
-                "let it finish, or `ekslift waive {}`",
+                "let it finish, or `ekslift waive {} --reason TEXT`",
                 shell_word(&format!("{}:{}", checks::STORAGE.id, pod.id))
             );
             let message = "this pod has no controller, so it would be lost for good";
@@ -99,7 +99,7 @@ impl<'a> EvictionAllowance<'a> {
                 format!("{state}, so it cannot spare the {} on {node}", count(here as usize, "pod")),
             )
             .on(node)
-            .fix(format!("mend it, or `ekslift waive {waiver}` to move them all the same"))
+            .fix(format!("mend it, or `ekslift waive {waiver} --reason TEXT` to move them all the same"))
         }))
     }
 

@@ -41,7 +41,7 @@ fn checksum(mut plan: Value) -> Digest {
 }
 
 pub fn decode(bytes: &[u8]) -> Result<SavedPlan, InputError> {
-    let give = "give the file that " + Fix::ekslift("plan --out") + " wrote";
+    let give = "give the file that " + Fix::ekslift("plan --out FILE") + " wrote";
     let wrong_file = |message: String| InputError::new(message, give.clone());
     let save = Fix::ekslift("plan --out FILE");
     let fix = "fetch it again, or save a new one with " + save + "; versions are changed in the playbook";

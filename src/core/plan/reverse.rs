@@ -22,7 +22,9 @@ fn way_back(desired: &DesiredState, scope: Scope) -> ReadResult<Plan> {
     if scope == Scope::ControlPlane {
         plan.findings = checks::review(checks::CONTROL_PLANE_ROLLBACK, desired)?;
     }
-    for class in desired.seen.classes_in_use()? {
+    plan.findings.extend(checks::left_by_rollback(desired)?);
+    let classes = desired.seen.classes_in_use()?.into_iter();
+    for class in classes.filter(|class| desired.recorded.old_images.contains_key(&class.name)) {
         let step = |to: String| {
             Step::new(Phase::RollbackImages, Action::UpdateNodeClass, &class.name, &class.selector, to)
         };

@@ -1,16 +1,17 @@
 //! A run at a glance. It is both the status file and `status --output json`, so fields are only ever added.
 
+mod fence;
 mod progress;
 
 use ekslift_model::k8s::{KarpenterNode, KarpenterNodes};
 use ekslift_model::upgrade::{Blocker, Edit, Phase, Scope, Setting, Trend};
-use ekslift_model::{ClusterName, Minor, NodeName, RunId};
+use ekslift_model::{ClusterName, HolderId, Minor, NodeName, RunId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use self::progress::WaveStatus;
 pub use self::progress::{NodeProgress, PoolStatus};
-use crate::journal::{HaltRequest, Outcome, ROLLBACK_WINDOW, Reason, Recorded, Stop, Timer};
+use crate::journal::{HaltRequest, OpenQuestion, Outcome, ROLLBACK_WINDOW, Reason, Recorded, Stop, Timer};
 use crate::machine;
 use crate::machine::{Course, EditIntent, Run, Wait};
 use crate::plan::calendar::Calendar;
@@ -77,6 +78,16 @@ pub struct Status {
     /// The nodes that `nodes.skip` left out, and that kept their fence when the run closed.
     #[serde(default)]
     pub still_fenced: Vec<NodeName>,
+    #[serde(default)]
+    pub account: String,
+    #[serde(default)]
+    pub region: String,
+    /// The state directory that may change the cluster, while the run is open.
+    pub holder: Option<HolderId>,
+    /// The approval that `ekslift approve` would give.
+    pub question: Option<Box<OpenQuestion>>,
+    /// When the run last took a step.
+    pub stepped_at: Option<Timestamp>,
 }
 
 /// A run's place in an upgrade across several minor versions.
@@ -318,6 +329,11 @@ impl Status {
             resume_at: stop.and_then(|stop| stop.resume_at),
             hop: HopStatus::of(run),
             still_fenced: if state.is_open() { Vec::new() } else { run.lifecycle.still_fenced().to_vec() },
+            account: run.identity.account().into(),
+            region: run.identity.region().into(),
+            holder: state.is_open().then(|| run.holder.clone()),
+            question: stop.and_then(|stop| stop.question.clone()),
+            stepped_at: Some(run.stepped_at),
         }
     }
 
@@ -328,6 +344,15 @@ impl Status {
             (self.state, self.message) = (State::Running, Some(message));
         }
         self
+    }
+
+    /// A copy that is small enough to go with every renewal of the Lease.
+    pub fn abridged(&self) -> Self {
+        const MOST: usize = 50;
+        let mut status = self.clone();
+        status.blockers.truncate(MOST);
+        status.in_flight.truncate(MOST);
+        status
     }
 
     /// Whether this is the status of `run`, or of the hop after it.
@@ -354,8 +379,9 @@ impl Status {
     }
 
     /// The status of a run whose question the operator has yet to answer.
-    pub fn awaiting_answer(mut self) -> Self {
-        let (on, since) = ("an answer at the terminal".into(), self.updated_at);
+    pub fn awaiting_answer(mut self, question: Option<OpenQuestion>) -> Self {
+        let (on, since) = ("an answer".into(), self.updated_at);
+        self.question = question.map(Box::new);
         self.waiting = Some(Waiting { on, since, until: None, kind: WaitKind::Answer, began: None });
         self.blockers.clear();
         self
@@ -371,6 +397,7 @@ impl Status {
         let Some(stop) = request.filter(|request| self.continues(&request.run)).map(Stop::requested) else {
             return self;
         };
+        self.question = None;
         match self.state {
             State::Interrupted | State::Paused => {
                 (self.state, self.reason, self.message) =
@@ -387,7 +414,7 @@ impl Status {
     /// Shows a `running` run as `interrupted` if its runner is not alive.
     pub fn with_runner(mut self, alive: bool) -> Self {
         if self.state == State::Running && !alive {
-            (self.state, self.waiting) = (State::Interrupted, None);
+            (self.state, self.waiting, self.question) = (State::Interrupted, None, None);
         }
         self
     }

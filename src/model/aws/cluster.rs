@@ -50,6 +50,23 @@ impl Identity {
         self.arn.split(':').nth(4).unwrap_or_default()
     }
 
+    /// Whether both have the same ARN and creation time. Unlike `difference`, it overlooks a change of CA.
+    pub fn is_same_cluster(&self, other: &Self) -> bool {
+        (&self.arn, self.created_at) == (&other.arn, other.created_at)
+    }
+
+    /// The parts of the ARN as `name.region.account`, which is safe as a file name or an S3 key.
+    pub fn label(&self) -> String {
+        let name = self.arn.rsplit('/').next().unwrap_or_default();
+        let label = format!("{name}.{}.{}", self.region(), self.account());
+        label.replace(|it: char| !it.is_ascii_alphanumeric() && !"-_.".contains(it), "_")
+    }
+
+    /// The creation time, in a form that is safe as a file name and sorts by time.
+    pub fn created(&self) -> String {
+        self.created_at.unwrap_or_default().strftime("%Y%m%d-%H%M%S%.3f").to_string()
+    }
+
     /// How `live` differs from this cluster, if it does.
     pub fn difference(&self, live: &Self) -> Option<String> {
         if self.arn != live.arn {

@@ -1,5 +1,6 @@
 //! One run's journal as it was written, hashes and all.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -30,6 +31,24 @@ impl Chain {
             }
         }
         Ok(Self { entries, source: source.into() })
+    }
+
+    /// Every chain that these entries form. Each state directory that held the run has one, and a directory that was
+    /// copied has one for each copy that went on.
+    pub fn branches(entries: impl IntoIterator<Item = Entry>, source: &Path) -> Vec<Self> {
+        let entries: BTreeMap<_, _> = entries.into_iter().map(|entry| (entry.hash, entry)).collect();
+        let followed: BTreeSet<_> = entries.values().filter_map(|entry| entry.place.previous).collect();
+        let ending_at = |last: &Entry| {
+            let back = std::iter::successors(Some(last), |entry| entries.get(&entry.place.previous?));
+            let mut lines: Vec<_> = back.cloned().map(Some).collect();
+            lines.reverse();
+            Self::of(lines, source)
+        };
+        entries.values().filter(|entry| !followed.contains(&entry.hash)).map(ending_at).collect()
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
     }
 
     pub fn length(&self) -> u64 {

@@ -55,7 +55,10 @@ impl StoreError {
         let resume = Fix::ekslift("resume");
         match self {
             Self::Locked { .. } => {
-                "follow it with " + Fix::ekslift("status") + ", or stop it with " + Fix::ekslift("halt")
+                "follow it with "
+                    + Fix::ekslift("status")
+                    + ", or stop it with "
+                    + Fix::ekslift("halt --reason TEXT")
             }
             Self::DiskFull { needed, .. } => {
                 let space = match needed {

@@ -45,6 +45,11 @@ pub struct Node {
 }
 
 impl Node {
+    /// Whether the node has ekslift's fence, with no part of its marks removed.
+    pub fn is_fenced(&self) -> bool {
+        self.marks.fence && !self.marks_broken
+    }
+
     /// The name of the node's NodePool or managed node group.
     pub fn owner(&self) -> Option<&str> {
         self.pool.as_deref().or(self.node_group.as_deref())

@@ -59,6 +59,11 @@ impl EksChange {
 #[serde(rename_all = "kebab-case")]
 pub enum Edit {
     Mark(Vec<Marking>),
+    /// Annotates nodes only to change their `resourceVersion`, so that no patch of an earlier runner can still apply.
+    Stamp {
+        nodes: Vec<NodeName>,
+        stamp: String,
+    },
     SelectImages {
         class: NodeClassName,
         from: AmiSelector,
@@ -74,6 +79,13 @@ pub enum Edit {
     DeletePods(Vec<PodId>),
     /// Only the NodeClaims of failed new nodes that serve nothing.
     DeleteClaims(Vec<NodeClaimName>),
+}
+
+impl Edit {
+    /// Whether it only maintains ekslift's own marks on nodes.
+    pub fn only_marks(&self) -> bool {
+        matches!(self, Self::Mark(_) | Self::Stamp { .. })
+    }
 }
 
 /// A change to ekslift's fence, taint and cordon on one node.

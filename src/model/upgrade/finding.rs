@@ -134,6 +134,8 @@ pub enum Cause {
     Terraform,
     Gate,
     Target,
+    /// Nodes that should have the fence, and lack it.
+    Unfenced,
 }
 
 /// One thing that keeps a run from moving.

@@ -15,6 +15,7 @@ mod phase;
 mod place;
 mod proof;
 mod reading;
+mod recorded_waiver;
 mod saved_plan;
 mod waiver;
 
@@ -35,5 +36,6 @@ pub use self::phase::{Phase, Scope};
 pub use self::place::{GroupPlaces, KeyPath, Place, Places};
 pub use self::proof::Proof;
 pub use self::reading::{Figure, GateBaseline, GateState, Range, Reading, SampleFreshness};
+pub use self::recorded_waiver::RecordedWaiver;
 pub use self::saved_plan::{SavedAddon, SavedClass, SavedHop, SavedPlan};
 pub use self::waiver::{Expiry, Waiver};

@@ -219,7 +219,7 @@ impl<T> PartialEq for Private<T> {
     }
 }
 
-/// A URL that is shown, stored and compared without its user, password and query.
+/// A URL that is shown, stored and compared as its scheme, host and port alone. Any other part may hold a token.
 #[derive(Clone, Debug, PartialEq, derive_more::Display, SerializeDisplay, DeserializeFromStr)]
 #[display("{shown}")]
 pub struct Address {
@@ -228,17 +228,27 @@ pub struct Address {
 }
 
 impl Address {
+    pub fn new(mut url: Url) -> Self {
+        url.set_fragment(None);
+        let path = if url.path() == "/" { "/" } else { "/***" };
+        Self { shown: url.origin().ascii_serialization() + path, whole: Private(url) }
+    }
+
     pub fn whole(&self) -> &Url {
         &self.whole.0
     }
+
+    /// A copy that shows its path too. It must go no further than a digest.
+    pub fn with_path(&self) -> Self {
+        Self { shown: self.whole().origin().ascii_serialization() + self.whole().path(), ..self.clone() }
+    }
 }
 
+/// Reads an address as it was stored.
 impl std::str::FromStr for Address {
     type Err = url::ParseError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let mut url = Url::parse(text)?;
-        url.set_fragment(None);
-        Ok(Self { shown: url.origin().ascii_serialization() + url.path(), whole: Private(url) })
+        Ok(Self { shown: text.into(), whole: Private(Url::parse(text)?) })
     }
 }

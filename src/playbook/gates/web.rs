@@ -59,7 +59,7 @@ fn endpoint(fields: &Fields, playbook_dir: &Path) -> Option<Endpoint> {
 
 fn address(text: &str) -> Result<Address, Invalid> {
     let is_http = |address: &Address| matches!(address.whole().scheme(), "http" | "https");
-    match text.parse::<Address>().ok().filter(is_http) {
+    match text.parse().ok().map(Address::new).filter(is_http) {
         Some(address) if text.contains("://") => Ok(address),
         _ => invalid("is not an HTTP address", "write it in full, like `https://shop.example.com/healthz`"),
     }

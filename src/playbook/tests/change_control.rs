@@ -62,7 +62,7 @@ fn hooks_come_alone_or_in_lists() {
     let hooks = notify.playbook.settings.notify.hooks;
     let read: Vec<_> =
         hooks.iter().map(|hook| (hook.kind.into_str(), &*hook.url_env, hook.when.len())).collect();
-    assert_eq!(read, [("slack", "A", 6), ("webhook", "B", 1), ("webhook", "C", 2)]);
+    assert_eq!(read, [("slack", "A", 9), ("webhook", "B", 1), ("webhook", "C", 2)]);
     assert_told("notify: {slack: {url_env: '${HOOK}'}}", "the name alone: `HOOK`");
     assert_told("notify: {slack: {url_env: HOOK, when: [halted]}}", "did you mean `halt`?");
     assert_told("notify: {slack: {url_env: HOOK, when: []}}", "is empty");

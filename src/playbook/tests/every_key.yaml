@@ -154,7 +154,10 @@ notify:
     when: [approval, halt]
   webhook:
     - url_env: PAGER_URL
+  heartbeat: {url_env: HEARTBEAT_URL}
   kubernetes_events: false
+approvals: {ask: [control-plane, canary]}
+state_store: {url: "s3://upgrades/eks", region: us-east-1}
 hops:
   "1.35":
     addons:

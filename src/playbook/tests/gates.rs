@@ -88,3 +88,24 @@ fn each_mistake_is_named_once() {
         assert!(found.len() == 1 && found[0].message.contains(complaint), "{gates}: {found:#?}");
     }
 }
+
+#[test]
+fn an_error_shows_no_value_that_could_be_a_secret() {
+    for section in [
+        "gates:\n  http: [{name: a, url: 'https://x/', headers: {Authorization: 'Bearer SECRET'}, stauts: 200}]",
+        "gates:\n  http: [{name: a, url: 'x/SECRET'}]",
+        "gates:\n  http: [{name: a, url: 'https://x/', headers: {X-Key SECRET}}]",
+        "gates:\n  http:\n    - name: a\n      url: https://x/\n      headers: X-Key SECRET # or SECRET",
+        "gates:\n  commands: [{name: a, run: [./x, --password, SECRET], timeout: 5}]",
+        "gates:\n  commands:\n    - name: a\n      run:\n        - ./x\n       - SECRET",
+        "gates:\n  commands: [{name: a, run: [./x, 'SECRET: it]}]",
+        "gates:\n  prometheus: {url: 'https://x/', basic_auth: {username: a, password: SECRET}}",
+        "gates:\n  prometheus: {url: 'https://x/', basic_auth: 'me:SECRET'}",
+        "password: SECRET",
+    ] {
+        let text = format!("{REQUIRED}{section}\n");
+        for error in crate::parse("test", text.as_bytes(), &[]).unwrap_err().diagnostics {
+            assert!(!error.render(false).contains("SECRET"), "{}", error.render(false));
+        }
+    }
+}

@@ -20,8 +20,8 @@ use super::{
     AddonSettings, ClassAmis, ClusterSettings, Diagnostic, DriverKind, GroupTarget, Loaded, Notify,
     OnConflict, OnFailure, Playbook, Schedule, Timing, VersionPolicy, WaveSize, parse,
 };
-use crate::Settings;
 use crate::schema::NodeSettings;
+use crate::{ApprovalStep, Settings, StateStore};
 
 const CHECKS: [&str; 2] = ["pdb-blocks-eviction", "upgrade-insights"];
 
@@ -56,6 +56,8 @@ on_failure: rollback
 waivers:
   - {finding: "pdb-blocks-eviction:db/pg-primary", reason: Zoë fails over by hand, expires: 2027-01-31}
 timing: {poll: 250ms, steer: 2m, stall: 20m, update: 2h, settle: 0}
+approvals: {ask: [control-plane, canary]}
+state_store: {url: "s3://upgrades//team/eks", region: us-east-1}
 "#;
 
 fn read(text: impl AsRef<[u8]>) -> Loaded {
@@ -129,6 +131,12 @@ fn every_key_reaches_its_field() {
         schedule: Schedule::default(),
         notify: Notify::default(),
         requires: Vec::new(),
+        ask: vec![ApprovalStep::ControlPlane, ApprovalStep::Canary],
+        state_store: Some(StateStore {
+            bucket: "upgrades".into(),
+            prefix: "team/eks/".into(),
+            region: Some("us-east-1".into()),
+        }),
         // These have tests of their own.
         gates: read(FULL).playbook.settings.gates,
         bake: Duration::ZERO,

@@ -3,8 +3,13 @@
 use ekslift_model::upgrade::InputError;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::value::RawValue;
 
-pub const MOST_PLAN_BYTES: usize = 256 << 20;
+pub const MOST_PLAN_BYTES: usize = 128 << 20;
+/// A value of two bytes takes over a hundred in memory, so the file's size alone does not bound what reading it costs.
+const MOST_VALUES: usize = 2_000_000;
+/// An object's table costs as much as this many values.
+const OBJECT_COST: usize = 4;
 
 const SHOW: &str = "make it with `terraform plan -out=PLAN` and `terraform show -json PLAN > plan.json`";
 
@@ -12,12 +17,17 @@ fn refuse<T>(message: impl Into<String>, fix: &str) -> Result<T, InputError> {
     Err(InputError::new(message, fix))
 }
 
-/// The keys that say what a document is.
+/// The keys that say what a document is, and the text of the parts that are read into memory.
 #[derive(Deserialize)]
-struct Head {
-    format_version: Option<serde_json::Value>,
+struct Head<'a> {
+    #[serde(borrow)]
+    format_version: Option<&'a RawValue>,
     planned_values: Option<IgnoredAny>,
-    resource_changes: Option<IgnoredAny>,
+    resource_changes: Option<&'a RawValue>,
+    output_changes: Option<&'a RawValue>,
+    action_invocations: Option<&'a RawValue>,
+    variables: Option<&'a RawValue>,
+    configuration: Option<&'a RawValue>,
     errored: Option<IgnoredAny>,
     values: Option<IgnoredAny>,
     lineage: Option<IgnoredAny>,
@@ -56,8 +66,33 @@ pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, InputError> {
             }
         };
     }
-    identify(&parse(&text)?)?;
+    let head = parse(&text)?;
+    identify(&head)?;
+    if head.values_to_read() > MOST_VALUES {
+        let message = format!("its changes and configuration hold more than {MOST_VALUES} values");
+        return refuse(message, "keep the cluster in a smaller root module");
+    }
     parse(&text)
+}
+
+impl Head<'_> {
+    /// An upper bound, since it also counts the punctuation inside strings.
+    fn values_to_read(&self) -> usize {
+        let parts = [
+            self.resource_changes,
+            self.output_changes,
+            self.action_invocations,
+            self.variables,
+            self.configuration,
+        ];
+        let cost = |pair: &[u8]| match pair {
+            b"{}" | b"[]" => 0,
+            [b'{', _] => OBJECT_COST,
+            [b'[' | b',', _] => 1,
+            _ => 0,
+        };
+        parts.into_iter().flatten().flat_map(|part| part.get().as_bytes().windows(2)).map(cost).sum()
+    }
 }
 
 fn identify(head: &Head) -> Result<(), InputError> {
@@ -73,7 +108,7 @@ fn identify(head: &Head) -> Result<(), InputError> {
     let Some(version) = &head.format_version else {
         return refuse("this JSON is not a Terraform plan: it has no `format_version`", SHOW);
     };
-    if head.planned_values.or(head.resource_changes).or(head.errored).is_none() {
+    if head.planned_values.or(head.errored).is_none() && head.resource_changes.is_none() {
         let what = if head.values.is_some() { "the state" } else { "an empty state or something else" };
         return refuse(
             format!("this is {what}, not a plan"),
@@ -82,7 +117,7 @@ fn identify(head: &Head) -> Result<(), InputError> {
     }
     let fix =
         "the guard reads format 1.x, from Terraform 1.1 or OpenTofu; for a later format, update ekslift";
-    match version.as_str().and_then(format_version) {
+    match serde_json::from_str::<String>(version.get()).ok().as_deref().and_then(format_version) {
         Some((1, _)) => Ok(()),
         Some((major, minor)) => {
             refuse(format!("the plan's format version, {major}.{minor}, is unknown"), fix)
@@ -96,7 +131,7 @@ pub fn format_version(text: &str) -> Option<(u32, u32)> {
     Some((major.parse().ok()?, minor.parse().ok()?))
 }
 
-fn parse<T: DeserializeOwned>(text: &str) -> Result<T, InputError> {
+fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, InputError> {
     serde_json::from_str(text).or_else(|error| {
         let place = format!("line {}, column {}", error.line(), error.column());
         if error.is_eof() {

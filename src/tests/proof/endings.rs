@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ekslift_adapters::kube::PackedSummary;
+use ekslift_adapters::kube::Packed;
 use ekslift_core::journal::{LedgerStep, Reason};
 use ekslift_core::status::State;
 use ekslift_model::upgrade::{Phase, Scope};
@@ -111,7 +111,7 @@ fn a_ledger_that_outgrows_the_config_map_still_guards_the_workloads_after_a_take
             }
             true
         });
-        assert!(PackedSummary::of(&world.run().unwrap().summary()).is_err());
+        assert!(Packed::of(&world.run().unwrap().summary()).is_err());
         world.on(bump, |hands| hands.sim.scale("default/shop", 1));
         world.playbook.nodes.surge = None;
         world.give(Command::RESUME).await.halts(Reason::BadImage);

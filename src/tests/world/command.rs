@@ -4,7 +4,7 @@ use ekslift_core::journal::{Event, Limits, Reason, Record, Stop};
 use ekslift_core::machine::Run;
 use ekslift_model::upgrade::{Phase, Scope};
 use ekslift_report::Narrator;
-use ekslift_runner::Resume;
+use ekslift_runner::{Launch, Resume};
 
 use crate::Exit;
 
@@ -12,7 +12,13 @@ use crate::Exit;
 pub enum Command {
     Run(Limits),
     Resume(Resume),
-    Rollback { scope: Option<Scope>, delete_unready: bool, take_over: bool },
+    Rollback {
+        scope: Option<Scope>,
+        delete_unready: bool,
+        take_over: bool,
+    },
+    /// With `--wait`.
+    Stay(Launch),
     Abort,
     HaltFromOutside,
 }

@@ -3,13 +3,18 @@
 mod command;
 mod script;
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
+use std::future::poll_fn;
+use std::rc::Rc;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
+use ekslift_adapters::store::StateDir;
 use ekslift_adapters::terraform::TerraformWorkdir;
 use ekslift_core::history::RunHistory;
-use ekslift_core::journal::{Event, Record, Wave};
+use ekslift_core::journal::{Event, Grant, Record, Wave};
 use ekslift_core::machine::Run;
 use ekslift_core::plan::Plan;
 use ekslift_core::status::Status;
@@ -21,7 +26,9 @@ use ekslift_model::upgrade::{Blocker, Cause, Finding, SavedPlan, Scope, Waiver};
 use ekslift_model::{Digest, Minor, ReadResult};
 use ekslift_playbook::{Playbook, VersionData};
 use ekslift_rehearsal::in_process;
-use ekslift_runner::{Halts, Journal, MemoryJournal, Network, Observer, Session};
+use ekslift_runner::{
+    ClusterState, Halts, Journal, MemoryJournal, Network, Observer, Recall, Session, best_status,
+};
 use ekslift_sim::scenario::Scenario;
 use ekslift_sim::{Change, Request, Sim};
 use serde_json::json;
@@ -95,6 +102,36 @@ impl World {
         }
     }
 
+    /// A copy of the state folder, as a backup or a pipeline's artifact would have it.
+    pub fn backup(&self) -> Self {
+        let mut copy = self.colleague();
+        (copy.journal.records, copy.journal.evidence) =
+            (self.journal.records.clone(), self.journal.evidence.clone());
+        copy
+    }
+
+    /// Adds this machine's runs to a state directory on disk.
+    pub fn save_to(&self, path: &std::path::Path) -> StateDir {
+        let mut store = StateDir::new(path).open().unwrap();
+        for (run, records) in self.journal.records.runs() {
+            records.iter().for_each(|record| store.append(run, record).unwrap());
+        }
+        self.journal.evidence.iter().for_each(|content| _ = store.keep_evidence(content).unwrap());
+        store.folder().clone()
+    }
+
+    /// Empty if the cluster cannot be read.
+    pub async fn cluster_state(&self) -> ClusterState {
+        Box::pin(Observer::new(self.network(), &self.playbook).cluster_state_once()).await.unwrap_or_default()
+    }
+
+    /// What `ekslift status` would say with no runner here, and its note.
+    pub async fn status(&self) -> (Option<Status>, Option<String>) {
+        let (cluster, now) = (&self.cluster_state().await, self.clock.now());
+        let here = self.run().map(|run| Status::of(&run, now).with_runner(false));
+        best_status(here, Recall { runs: &self.journal, cluster, playbook: &self.playbook }, now).unwrap()
+    }
+
     /// Acts once, just after the first such event is journalled.
     pub fn on(&mut self, event: impl Fn(&Event) -> bool + 'static, act: impl FnOnce(&Hands) + 'static) {
         self.operator.hooks.push((Box::new(move |recorded, _| event(recorded)), Box::new(act)));
@@ -165,6 +202,7 @@ impl World {
         self.crash_injector.revive();
         let (network, halts, mut bystander) =
             (self.network(), self.operator.hands.halts.clone(), MemoryJournal::default());
+        let again = network.clone();
         let journal: &mut dyn Journal =
             if matches!(command, Command::HaltFromOutside) { &mut bystander } else { &mut self.journal };
         let mut session =
@@ -177,6 +215,7 @@ impl World {
                 Command::Rollback { scope, delete_unready, take_over } => {
                     session.roll_back(scope, delete_unready, take_over).await
                 }
+                Command::Stay(launch) => session.launch_and_stay(launch, async || Some(again.clone())).await,
                 Command::Abort => session.abort().await,
                 Command::HaltFromOutside => session.halt_from_outside("a colleague", "a test").await,
             }
@@ -201,6 +240,57 @@ impl World {
         ended
     }
 
+    /// `ekslift approve`.
+    pub async fn approve(&mut self) {
+        let status = self.status().await.0.unwrap();
+        let grant = Grant { question: status.question.unwrap().id, by: "a colleague".into() };
+        let (network, journal) = (self.network(), &mut self.journal);
+        let mut session = Session::new(
+            &self.playbook,
+            &self.versions,
+            network,
+            journal,
+            &mut self.operator,
+            Halts::default(),
+        );
+        Box::pin(session.approve(&status.run, &grant)).await.unwrap();
+    }
+
+    /// Gives the command, and stops its process for the length of `meanwhile` once `is_time` says so.
+    pub async fn give_suspended(
+        &mut self,
+        command: Command,
+        mut is_time: impl FnMut() -> bool,
+        meanwhile: impl Future<Output = ()>,
+    ) -> Ended {
+        let mut work = Box::pin(self.give(command));
+        let ended = poll_fn(|cx| match work.as_mut().poll(cx) {
+            Poll::Pending if !is_time() => Poll::Pending,
+            polled => Poll::Ready(polled),
+        });
+        if let Poll::Ready(ended) = ended.await {
+            return ended;
+        }
+        Box::pin(meanwhile).await;
+        work.await
+    }
+
+    /// For `give_suspended`: true at the runner's `turns`th wake after the first such event.
+    pub fn turns_after(
+        &mut self,
+        event: impl Fn(&Event) -> bool + 'static,
+        mut turns: usize,
+    ) -> Box<dyn FnMut() -> bool> {
+        let has_come = Rc::new(Cell::new(false));
+        let flag = has_come.clone();
+        self.on(event, move |_| flag.set(true));
+        Box::new(move || has_come.get() && turns.checked_sub(1).inspect(|left| turns = *left).is_none())
+    }
+
+    pub fn fenced_nodes(&self) -> BTreeSet<String> {
+        self.sim.nodes().into_iter().filter(|node| node.protected).map(|node| node.name).collect()
+    }
+
     /// Runs to the end, and checks all that a finished upgrade promises.
     pub async fn finish_with(&mut self, command: Command) {
         self.give(command).await.exits(Exit::Done);
@@ -214,8 +304,10 @@ impl World {
     /// What a command that only looks would conclude.
     pub async fn judge<T>(&self, judge: impl Fn(&DesiredState) -> ReadResult<T>) -> T {
         let mut observer = Observer::new(self.network(), &self.playbook);
-        let playbook = Box::pin(observer.aim_at_next_hop(self.run().as_ref())).await.unwrap();
-        let last = self.run().filter(|run| run.playbook.to == playbook.to);
+        let cluster = &if self.network.is_some() { Default::default() } else { self.cluster_state().await };
+        let last = Recall { runs: &self.journal, cluster, playbook: &self.playbook }.last_attempt().unwrap();
+        let playbook = Box::pin(observer.aim_at_next_hop(last.as_ref())).await.unwrap();
+        let last = last.filter(|run| run.playbook.to == playbook.to);
         let recorded = &last.map(|run| run.carried_over()).unwrap_or_default();
         let (playbook, versions, now) = (&playbook, &self.versions, self.clock.now());
         // On the heap: a test that plans a few times would otherwise outgrow its thread's stack.
@@ -238,7 +330,7 @@ impl World {
         let mut observer = Observer::new(self.network(), &self.playbook);
         ekslift_runner::preview_rollback(
             &mut observer,
-            self.run(),
+            &self.journal,
             &self.playbook,
             &self.versions,
             Some(scope),
@@ -260,7 +352,7 @@ impl World {
     }
 
     pub fn records(&self) -> Vec<Record> {
-        self.journal.last_run().unwrap()
+        self.journal.records.runs().last().map(|(_, records)| records.clone()).unwrap_or_default()
     }
 
     pub fn count(&self, event: impl Fn(&Event) -> bool) -> usize {

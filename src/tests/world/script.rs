@@ -85,7 +85,7 @@ impl Frontend for Script {
         }
         let needs_a_person =
             matches!(prompt, Prompt::ClearHalt | Prompt::Machine(Question::DeleteUnready(_)));
-        if self.approves && !needs_a_person { Answer::Yes(self.name()) } else { Answer::No }
+        if self.approves && !needs_a_person { Answer::Yes(self.name()) } else { Answer::Nobody }
     }
 
     fn has_answered(&self) -> bool {

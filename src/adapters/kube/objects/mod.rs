@@ -22,7 +22,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 pub use self::karpenter::{NodeClaimObject, NodeClassObject};
-pub use self::node::{CORDONED_BY, FENCED_BY, NodeObject, OUTDATED};
+pub use self::node::{CORDONED_BY, FENCED_BY, NodeObject, OUTDATED, STAMP};
 pub use self::obstacle::{AttachmentObject, EventObject};
 pub use self::pod::{PdbObject, PodObject};
 pub use self::pool::NodePoolObject;
@@ -98,7 +98,7 @@ impl Meta {
         self.labels.get(key).map(String::as_str)
     }
 
-    fn annotation(&self, key: &str) -> Option<&str> {
+    pub fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations.get(key).map(String::as_str)
     }
 

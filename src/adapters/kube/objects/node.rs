@@ -8,6 +8,7 @@ use super::{Conditions, DO_NOT_DISRUPT, Kind, NODE_POOL, Object};
 
 pub const FENCED_BY: &str = "ekslift.io/fenced-by";
 pub const CORDONED_BY: &str = "ekslift.io/cordoned-by";
+pub const STAMP: &str = "ekslift.io/stamp";
 pub const OUTDATED: &str = "ekslift.io/outdated";
 
 /// A Node, as the API server sends it.
@@ -68,6 +69,8 @@ impl Kind for NodeObject {
         let (fenced, cordoned) =
             (meta.annotation(FENCED_BY).is_some(), meta.annotation(CORDONED_BY).is_some());
         let has_taint = |key: &str| spec.taints.iter().any(|taint| taint.key == key);
+        let is_only_stamped =
+            meta.annotation(STAMP).is_some() && !fenced && !cordoned && !has_taint(OUTDATED);
         Node {
             name,
             kind,
@@ -90,7 +93,7 @@ impl Kind for NodeObject {
             finalizers: meta.foreign_finalizers(),
             chosen: has_taint("karpenter.sh/disrupted"),
             marks: Marks { fence: fenced, taint: has_taint(OUTDATED), cordon: cordoned },
-            marks_broken: (fenced && !do_not_disrupt) || (cordoned && !spec.unschedulable),
+            marks_broken: (fenced && !do_not_disrupt) || (cordoned && !spec.unschedulable) || is_only_stamped,
             protected: do_not_disrupt && !fenced,
             unschedulable: spec.unschedulable && !cordoned,
             provider_id: spec.provider_id,

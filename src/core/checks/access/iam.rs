@@ -2,7 +2,7 @@
 
 use ekslift_model::aws::Partition;
 use ekslift_model::upgrade::ObjectKind;
-use ekslift_playbook::{Auth, GroupTarget, Playbook, Probe, PrometheusSource};
+use ekslift_playbook::{Auth, GroupTarget, Playbook, Probe, PrometheusSource, StateStore};
 
 use super::Level;
 use super::Level::*;
@@ -75,6 +75,13 @@ pub fn statements(playbook: &Playbook) -> Vec<Statement> {
     if playbook.gates.own().any(|gate| matches!(gate.probe, Probe::Alarms(_))) {
         // Under a narrower resource, CloudWatch leaves composite alarms out.
         statements.push(allow(ReadOnly, "ReadAlarms", &["cloudwatch:DescribeAlarms"], &["*"]));
+    }
+    if let Some(StateStore { bucket, prefix, .. }) = &playbook.state_store {
+        let bucket = &format!("arn:{partition}:s3:::{bucket}");
+        let objects = &format!("{bucket}/{prefix}{name}.{region}.{account}/*");
+        statements.push(allow(ReadOnly, "ListTheStateStore", &["s3:ListBucket"], &[bucket]));
+        statements.push(allow(ReadOnly, "ReadTheStateStore", &["s3:GetObject"], &[objects]));
+        statements.push(allow(Full, "AddToTheStateStore", &["s3:PutObject"], &[objects]));
     }
     statements
 }

@@ -21,10 +21,13 @@ pub fn measure(gate: &GateSettings) -> Digest {
     #[derive(Serialize)]
     struct Stored<'a>(#[serde(with = "StoredProbe")] &'a Probe);
 
-    match &gate.probe {
-        Probe::Prometheus { query, .. } => Digest::of(query.as_bytes()),
-        probe => Digest::of(&serde_json::to_vec(&Stored(probe)).unwrap_or_default()),
+    let mut probe = gate.probe.clone();
+    match &mut probe {
+        Probe::Prometheus { query, .. } => return Digest::of(query.as_bytes()),
+        Probe::Http(SmokeTest { endpoint, .. }) => endpoint.url = endpoint.url.with_path(),
+        _ => {}
     }
+    Digest::of(&serde_json::to_vec(&Stored(&probe)).unwrap_or_default())
 }
 
 #[derive(Serialize, Deserialize)]
@@ -142,14 +145,14 @@ mod tests {
     #[test]
     fn a_stored_copy_has_no_secret_and_still_compares_equal() {
         let text = "format: 1\ncluster: {name: prod}\nto: 1.35\ngates:
-          http: [{name: a, url: 'https://u:hidden@shop:8443/x?k=hidden#hidden', headers: {k: hidden}}]
+          http: [{name: a, url: 'https://u:hidden@shop:8443/hidden?k=hidden#hidden', headers: {k: hidden}}]
           commands: [{name: b, run: [curl, '', ' hidden ', 5]}]";
         let gates = ekslift_playbook::parse("test", text.as_bytes(), &[]).unwrap().playbook.settings.gates;
         let Probe::Command { arguments, .. } = &gates.0.last().unwrap().probe else { panic!() };
         assert_eq!(arguments.0, ["", " hidden ", "5"]);
         let stored = StoredGates::serialize(&gates, serde_json::value::Serializer).unwrap();
         assert!(
-            stored.to_string().contains("\"https://shop:8443/x\"")
+            stored.to_string().contains("\"https://shop:8443/***\"")
                 && !format!("{stored}{gates:?}").contains("hidden")
         );
         assert_eq!(StoredGates::deserialize(stored).unwrap(), gates);

@@ -10,9 +10,9 @@ use ekslift_model::{
     AddonName, AddonVersion, AmiId, ClusterName, Digest, GroupName, Minor, NodeClassName, NodePoolName,
 };
 use ekslift_playbook::{
-    AddonSettings, ClassAmis, ClusterSettings, DriverKind, Gates, GroupTarget, Hook, HookKind, HopPlaybook,
-    HopSettings, NodeSettings, Notify, OnConflict, OnFailure, Period, RequiredRun, Schedule, Settings,
-    TerraformSettings, Timing, Topic, VersionPolicy, WaveSize, When,
+    AddonSettings, ApprovalStep, ClassAmis, ClusterSettings, DriverKind, Gates, GroupTarget, Hook, HookKind,
+    HopPlaybook, HopSettings, NodeSettings, Notify, OnConflict, OnFailure, Period, RequiredRun, Schedule,
+    Settings, StateStore, TerraformSettings, Timing, Topic, VersionPolicy, WaveSize, When,
 };
 use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
@@ -24,7 +24,7 @@ use super::gates::StoredGates;
 nestable!(StoredHop: HopPlaybook, StoredLaterHop: HopSettings, StoredRequiredRun: RequiredRun);
 nestable!(StoredAddon: AddonSettings, StoredVersion: VersionPolicy, StoredTerraform: TerraformSettings);
 nestable!(StoredClass: ClassAmis, StoredGroup: GroupTarget, StoredWaveSize: WaveSize);
-nestable!(StoredPeriod: Period, StoredHook: Hook);
+nestable!(StoredPeriod: Period, StoredHook: Hook, StoredStore: StateStore);
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "HopPlaybook")]
@@ -81,6 +81,10 @@ struct StoredSettings {
     notify: Notify,
     #[serde(default, skip_serializing_if = "Vec::is_empty", with = "As::<Vec<StoredRequiredRun>>")]
     requires: Vec<RequiredRun>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    ask: Vec<ApprovalStep>,
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "As::<Option<StoredStore>>")]
+    state_store: Option<StateStore>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -224,4 +228,12 @@ struct StoredRequiredRun {
     cluster: Option<ClusterName>,
     min_age: Duration,
     digest: Option<Digest>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "StateStore")]
+struct StoredStore {
+    bucket: String,
+    prefix: String,
+    region: Option<String>,
 }

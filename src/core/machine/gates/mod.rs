@@ -183,7 +183,7 @@ fn after_control_plane_upgrade(cx: &Context) -> Option<Stop> {
         .filter(|name| !cx.is_waived(checks::GATES.id, name));
     let blocker = |name| {
         Blocker::new(Cause::Gate, name, "this gate failed while the control plane moved, and no longer does")
-            .fix("`ekslift report` has its samples")
+            .fix("`ekslift report --out -` has its samples")
     };
     let blockers: Vec<_> = failed.map(blocker).collect();
     (!blockers.is_empty())

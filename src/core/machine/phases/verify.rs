@@ -22,6 +22,9 @@ pub fn decide(cx: &Context) -> ReadResult<Decision> {
         }
         return Ok(cx.checkpoint());
     }
+    if is_undoing {
+        first!(optional(rollback::pins::await_owners(cx))?.flatten());
+    }
     let held = settle(cx);
     // A rollback that has failed still gives every finding before it halts.
     let (held, has_failed) = match if is_undoing { optional(held)?.flatten() } else { held? } {
@@ -44,6 +47,7 @@ pub fn decide(cx: &Context) -> ReadResult<Decision> {
     }
     cx.seen.confirm()?;
     findings.extend(checks::gate_findings(&cx.desired())?);
+    findings.extend(checks::left_by_rollback(&cx.desired())?);
     findings.sort_by_key(|finding| finding.status);
     let inventory = (!is_undoing).then(|| Inventory::of(cx.seen)).transpose()?;
     Ok(Event::Verified { findings, inventory: inventory.map(Box::new) }.into())

@@ -1,6 +1,7 @@
 //! Rolls back the AMIs, the add-ons and the control plane. No gate delays any of them.
 
 pub mod nodes;
+pub mod pins;
 
 use ekslift_model::k8s::{Ec2NodeClass, NodeKind};
 use ekslift_model::text::some_of;
@@ -20,40 +21,29 @@ pub fn images(cx: &Context) -> ReadResult<Decision> {
     if matches!(cx.run.writes.update(), Some(UpdateIntent { change: EksChange::ControlPlane { .. }, .. })) {
         first!(see_out_upgrade(cx)?);
     }
-    let upgraded = cx.run.recorded.upgraded_at.is_some() || cx.seen.cluster()?.version >= playbook.to;
-    if !upgraded {
+    if !pins::is_upgraded(cx)? {
         return release_held_amis(cx);
     }
     first!(cx.raise_fence());
-
-    let (mut for_owners, mut unresolved) = (Vec::new(), Vec::new());
     for class in cx.seen.classes_in_use()? {
-        let blocker = |message: String| Blocker::new(Cause::ClassImages, &class.name, message);
-        let is_dormant = cx.run.recorded.old_images.get(&class.name).is_some_and(|old| old.is_dormant(class));
-        match plan::pin_needed(&desired, class, playbook.to) {
-            Some(Pin::Ours(selector)) => return Ok(cx.select_amis(class, selector)),
-            Some(Pin::Owners(owner, selector)) => {
-                let family = selector.family.as_deref().unwrap_or("its present family");
-                let fix = format!(
-                    "in {owner}, set amiSelectorTerms to the ids {selector}, and amiFamily to {family}"
-                );
-                for_owners.push(blocker(format!("{owner} owns it, and would undo a pin made here")).fix(fix));
-            }
-            Some(Pin::Unpinnable(why)) => {
-                let fix =
-                    format!("make it select only images for {}, splitting it if need be", playbook.from);
-                for_owners.push(blocker(format!("it cannot be pinned back: {why}")).fix(fix));
-            }
-            None if !class.resolved && !is_dormant => unresolved.push(class),
-            None => {}
+        if let Some(Pin::Ours(selector)) = plan::pin_needed(&desired, class, playbook.to) {
+            return Ok(cx.select_amis(class, selector));
         }
     }
-    if !for_owners.is_empty() {
-        return cx.hold_long("you to pin the old images", for_owners);
-    }
+
+    let (unpinned, is_all) = (pins::unpinned(cx)?, cx.run.rollback_scope() == Some(Scope::Images));
+    let unresolved: Vec<_> = unpinned.iter().filter(|it| it.is_resolving).map(|it| it.class).collect();
     if !unresolved.is_empty() {
         first!(revive_karpenter(cx)?);
-        return await_pins(cx, &unresolved);
+        if is_all || pins::have_new_nodes(cx, &unresolved)? {
+            return await_pins(cx, &unresolved);
+        }
+        // Evicted pods may get their nodes from any class, so each has a moment to take up its pin.
+        first!(cx.wait(Timer::Settle, cx.timing().settle, "Karpenter to take up the pin", &[]));
+    }
+    first!(pins::note(cx, &unpinned)?);
+    if is_all {
+        first!(pins::await_owners(cx)?);
     }
     Ok(cx.checkpoint())
 }
@@ -159,6 +149,7 @@ pub fn control_plane(cx: &Context) -> ReadResult<Decision> {
 
     let change = EksChange::ControlPlane { from: to, to: from };
     first!(update::look(cx, &change)?);
+    first!(pins::await_owners(cx)?);
     let findings =
         checks::run(&[checks::CONTROL_PLANE_ROLLBACK, &[checks::LEFT_AHEAD]].concat(), &cx.desired())?;
     if let Some(failure) = cx.seen.failures().find(|failure| failure.kind != ApiErrorKind::Denied) {

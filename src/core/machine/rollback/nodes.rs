@@ -8,6 +8,7 @@ use ekslift_model::k8s::{Ec2NodeClass, KarpenterNode, KarpenterNodes, NodeClaim,
 use ekslift_model::upgrade::{Blocker, Cause, Edit, PodId};
 
 use super as rollback;
+use super::pins;
 use crate::journal::{Event, Reason, Stop, WaveResult};
 use crate::ledger::Reach;
 use crate::machine::context::{Context, first};
@@ -17,15 +18,23 @@ use crate::machine::{Decision, Question, explain, marks, proof, wave};
 pub fn decide(cx: &Context) -> ReadResult<Decision> {
     let karpenter_nodes = KarpenterNodes::of(cx.seen)?;
     let rotation = &cx.run.rotation;
+    let unpinned = pins::unpinned(cx)?;
+    first!(pins::note(cx, &unpinned)?);
     let new: Vec<_> =
-        karpenter_nodes.members.iter().filter(|member| marks::is_new(cx, member.node)).collect();
+        karpenter_nodes.members.iter().filter(|member| marks::goes_back(cx, member.node)).collect();
     let classes = cx.seen.classes()?;
-    let is_new =
-        |claim: &&NodeClaim| classes.get(&claim.class).is_some_and(|class| has_new_ami(cx, class, claim));
+    let is_new = |claim: &&NodeClaim| {
+        !rotation.unpinned().contains(&claim.pool)
+            && classes.get(&claim.class).is_some_and(|class| has_new_ami(cx, class, claim))
+    };
     let nodeless: Vec<_> = karpenter_nodes.nodeless.iter().copied().filter(is_new).collect();
     if new.is_empty() && nodeless.is_empty() && rotation.wave().is_none() {
         first!(groups::step_back(cx)?);
-        if !rollback::exposed_auto_nodes(cx)?.is_empty() {
+        let awaited: Vec<_> = unpinned.iter().filter(|it| it.is_awaited).map(|it| it.class).collect();
+        if pins::have_new_nodes(cx, &awaited)? {
+            first!(pins::await_owners(cx)?);
+        }
+        if !awaited.is_empty() || !rollback::exposed_auto_nodes(cx)?.is_empty() {
             return cx.seen.confirm().map(|()| cx.checkpoint());
         }
         return cx.lift_fence_and_complete();

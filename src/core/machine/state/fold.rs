@@ -18,8 +18,8 @@ use super::stopwatch::Stopwatch;
 use super::timers::Timers;
 use super::writes::Writes;
 use crate::journal::{
-    Approval, Bake, Event, Ledger, LedgerStep, Limits, Opening, Outcome, Reason, Record, RollbackRequest,
-    Stop, Timer,
+    Approval, Bake, DelegationEvent, Event, Ledger, LedgerStep, Limits, Opening, Outcome, Position, Reason,
+    Record, RollbackRequest, Stop, Timer,
 };
 
 /// The error for a journal event that cannot follow the events before it.
@@ -31,19 +31,39 @@ fn require(legal: bool, what: &'static str) -> Result<(), IllegalEvent> {
     if legal { Ok(()) } else { Err(IllegalEvent(what)) }
 }
 
+fn is_a_step(event: &Event) -> bool {
+    use Event::*;
+    event.is_progress()
+        && !matches!(
+            event,
+            Stopping { .. } | Stopped { .. } | ClockJumped { .. } | Checked { .. } | SoakBroken { .. }
+        )
+}
+
+/// Whether the event may change the cluster in a way that outlasts the run.
+fn is_a_change(event: &Event) -> bool {
+    match event {
+        Event::EditIntended { edit } => !edit.only_marks(),
+        Event::UpdateAccepted { .. }
+        | Event::WaveReleased { .. }
+        | Event::Delegation(DelegationEvent::Requested { .. } | DelegationEvent::ApplyIntended { .. }) => {
+            true
+        }
+        _ => false,
+    }
+}
+
 impl Run {
     pub fn replay<'a>(records: impl IntoIterator<Item = &'a Record>) -> Result<Self, IllegalEvent> {
         let mut records = records.into_iter();
-        let mut run = match records.next().map(|record| &record.event) {
-            Some(Event::RunStarted(opening) | Event::TakenOver(opening)) => Self::open(opening),
-            _ => return Err(IllegalEvent("a first event that opens no run")),
-        };
+        let opening = records.next().and_then(|record| record.event.opening());
+        let mut run = Self::open(opening.ok_or(IllegalEvent("a first event that opens no run"))?);
         records.try_for_each(|record| run.apply(record))?;
         Ok(run)
     }
 
     pub fn open(opening: &Opening) -> Self {
-        let Opening { summary, playbook, holder, limits, edited, .. } = opening.clone();
+        let Opening { summary, playbook, holder, limits, edited, stamp, .. } = opening.clone();
         let is_under_way = summary.recorded.baseline.is_some();
         Self {
             lifecycle: Lifecycle::of(&summary),
@@ -53,11 +73,14 @@ impl Run {
             stopwatch: Stopwatch::default(),
             writes: Writes::of(&summary, is_under_way),
             delegation: Delegation::new(edited),
-            fence: Fence::new(summary.fenced_since, is_under_way),
+            fence: Fence::new(summary.fenced_since, is_under_way, stamp),
             rotation: Rotation::default(),
             health: Health::default(),
             known_nodes: KnownNodes::default(),
             evidence: Vec::new(),
+            term: summary.term,
+            position: None,
+            stepped_at: summary.started_at,
             id: summary.id,
             identity: summary.identity,
             holder,
@@ -80,6 +103,14 @@ impl Run {
             _ if event.is_progress() => self.timers.reset(*at),
             _ => {}
         }
+        let records = self.position.map_or(0, |position| position.records) + 1;
+        self.position = Some(Position { records, at: *at });
+        if is_a_step(event) {
+            self.stepped_at = *at;
+        }
+        if is_a_change(event) {
+            self.writes.change();
+        }
         self.track_terraform(event);
         self.update_ledger(event);
         self.dispatch(event, *at)?;
@@ -97,10 +128,11 @@ impl Run {
         match event {
             Event::RunStarted(_) => return Err(IllegalEvent("a second start")),
             Event::TakenOver(opening) => {
-                let known_nodes = std::mem::take(&mut self.known_nodes);
-                *self =
-                    Self { evidence: std::mem::take(&mut self.evidence), known_nodes, ..Self::open(opening) };
+                let Self { evidence, known_nodes, stopwatch, .. } =
+                    std::mem::replace(self, Self::open(opening));
+                (self.evidence, self.known_nodes, self.stopwatch) = (evidence, known_nodes, stopwatch);
             }
+            Event::Shared => self.writes.share(),
             Event::RunResumed { playbook, limits, clear_halt, .. } => {
                 self.resume(playbook, *limits, *clear_halt, at)
             }
@@ -182,8 +214,11 @@ impl Run {
             Event::EditIntended { edit } => {
                 self.writes.intend_edit(edit, at);
                 // Marking nodes only maintains the fence, so it does not count as the phase's work.
-                if !matches!(edit, Edit::Mark(_)) {
+                if !edit.only_marks() {
                     self.progress.work();
+                }
+                if let Edit::Mark(markings) = edit {
+                    self.fence.forget(markings.iter().map(|it| &it.node));
                 }
                 if matches!(edit, Edit::SelectImages { .. }) {
                     self.fence.unpin_amis();
@@ -194,7 +229,8 @@ impl Run {
                 Some(Edit::SelectImages { class, to, .. }) => self.rotation.select(&class, &to),
                 // Reset the stall timer, so that each restart gets the full limit.
                 Some(Edit::Restart { .. }) => self.timers.stop(Timer::Stall),
-                _ => {}
+                Some(edit) => self.fence.note_made(&edit, at),
+                None => {}
             },
             Event::Delegation(event) => self.delegate(event, at)?,
 
@@ -208,6 +244,7 @@ impl Run {
                 self.work();
             }
             Event::FenceLifted => self.fence.lift(),
+            Event::FenceStripped { nodes } => self.fence.forget(nodes),
             Event::ImagesHeld => self.fence.pin_amis(),
             Event::WindowOpened => {}
             Event::ReleaseKept { class, .. } => _ = self.recorded.kept_releases.insert(class.clone()),
@@ -219,6 +256,7 @@ impl Run {
             | Event::SoakStarted
             | Event::SoakBroken { .. }
             | Event::WaveEnded { .. }
+            | Event::PoolsUnpinned { .. }
             | Event::NewNodesCordoned => self.rotate(event, at)?,
             Event::NodesChanged(changes) => self.known_nodes.apply(changes),
 
@@ -337,6 +375,9 @@ impl Run {
     }
 
     pub(super) fn begin_stop(&mut self, stop: &Stop) {
+        if stop.reason == Reason::BadImage && !self.is_rolling_back() {
+            self.recorded.failed_amis.extend(self.rotation.amis_on_trial().cloned());
+        }
         self.lifecycle.begin_stop(stop);
         self.rotation.stop();
         self.writes.forget_edit();
@@ -362,6 +403,7 @@ impl Run {
         self.writes.forget_edit();
         if outcome == Outcome::Done {
             self.previous = None;
+            self.recorded.failed_amis.clear();
         }
         // Even a hop that changed nothing takes the Lease, to pass it to the next hop.
         if self.leads_on() {

@@ -53,12 +53,25 @@ impl Progress {
         self.approved.contains(approval)
     }
 
+    /// The approvals that another holder inherits. It runs its own canary, and makes its own Terraform plans.
+    pub(super) fn lasting_approvals(&self) -> BTreeSet<Approval> {
+        let mut resumed = self.clone();
+        resumed.resume();
+        resumed.approved.into_iter().filter(|it| matches!(it, Approval::Phase(_))).collect()
+    }
+
     /// After a take-over the phase under way begins again, and finds what is left to do.
     pub(super) fn of(summary: &Summary, is_under_way: bool) -> Self {
         let phases = summary.rollback.map_or(Phase::UPGRADE, |request| request.scope.phases());
         let earlier = phases.iter().copied().take_while(|phase| Some(*phase) != summary.phase);
         let done = earlier.chain(is_under_way.then_some(Phase::Preflight)).collect();
-        Self { current: None, done, begun: summary.begun.clone(), checked: None, approved: BTreeSet::new() }
+        Self {
+            current: None,
+            done,
+            begun: summary.begun.clone(),
+            checked: None,
+            approved: summary.approved.clone(),
+        }
     }
 
     pub(super) fn start(&mut self, phase: Phase) {

@@ -25,6 +25,7 @@ pub struct Rotation {
     is_steering: bool,
     deferred: BTreeMap<NodeClaimName, usize>,
     is_cordoning: bool,
+    unpinned: BTreeSet<NodePoolName>,
     refused_groups: BTreeSet<GroupName>,
     pace: PaceSeen,
 }
@@ -94,6 +95,19 @@ impl Rotation {
         self.is_cordoning
     }
 
+    /// The NodePools that a rollback leaves alone, because they would replace a node with another new one.
+    pub fn unpinned(&self) -> &BTreeSet<NodePoolName> {
+        &self.unpinned
+    }
+
+    /// The new AMIs on trial: those of the canary's EC2NodeClass, or in a later wave those of every class.
+    pub(super) fn amis_on_trial(&self) -> impl Iterator<Item = &AmiId> {
+        let canary = self.wave.as_ref().and_then(|wave| wave.canary.as_ref());
+        let classes =
+            self.amis.iter().flatten().filter(move |(class, _)| canary.is_none_or(|it| it == *class));
+        classes.flat_map(|(_, amis)| amis)
+    }
+
     /// The managed node groups that EKS refused to roll back.
     pub fn refused_groups(&self) -> &BTreeSet<GroupName> {
         &self.refused_groups
@@ -129,7 +143,8 @@ impl Rotation {
     }
 
     pub(super) fn begin_rollback(&mut self) {
-        *self = Self { is_cordoning: self.is_cordoning, ..Self::default() };
+        let unpinned = std::mem::take(&mut self.unpinned);
+        *self = Self { is_cordoning: self.is_cordoning, unpinned, ..Self::default() };
     }
 
     pub(super) fn time(&mut self, event: &Event, at: Timestamp) {
@@ -146,6 +161,7 @@ impl Rotation {
         match (event, &mut self.wave) {
             (Event::ImagesResolved { images }, _) => self.amis = Some(images.clone()),
             (Event::NewNodesCordoned, _) => self.is_cordoning = true,
+            (Event::PoolsUnpinned { pools, .. }, _) => self.unpinned = pools.clone(),
             (Event::WaveReleased { wave, .. }, None) => {
                 self.pools.entry(wave.pool.clone()).or_default().size = wave.pool_size;
                 (self.wave, self.is_wave_open, self.is_steering) = (Some(wave.clone()), true, may_steer);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ekslift_model::aws::Identity;
 use ekslift_model::upgrade::{EksChange, Finding, KnownNodes, OwnedChange, Phase, Scope};
-use ekslift_model::{HolderId, Minor, RunId};
+use ekslift_model::{Digest, HolderId, Minor, RunId};
 use ekslift_playbook::{HopPlaybook, OnFailure};
 use jiff::Timestamp;
 
@@ -18,7 +18,7 @@ use super::rotation::Rotation;
 use super::stopwatch::Stopwatch;
 use super::timers::Timers;
 use super::writes::Writes;
-use crate::journal::{Evidence, Limits, Reason, Recorded, Stop, Summary, UpdateIntent};
+use crate::journal::{Approval, Evidence, Limits, Position, Reason, Recorded, Stop, Summary, UpdateIntent};
 
 /// The state of one upgrade by one minor version, or of its rollback, as folded from the journal.
 #[derive(Clone, Debug)]
@@ -34,6 +34,12 @@ pub struct Run {
     pub follows: Option<RunId>,
     /// The previous hop. It is kept until this hop changes something, since until then it can be rolled back.
     pub previous: Option<Box<Summary>>,
+    /// How many times the run has changed hands.
+    pub term: u32,
+    /// Its last record. `None` until one has followed the opening.
+    pub position: Option<Position>,
+    /// When it last took a step. A stall, a halt and a resume are none.
+    pub stepped_at: Timestamp,
     pub lifecycle: Lifecycle,
     pub progress: Progress,
     pub planning: Planning,
@@ -104,6 +110,28 @@ impl Run {
         self.stop().is_some_and(|stop| stop.reason == Reason::Requested)
     }
 
+    /// Whether a person has stopped the run, by a halt or by `rollback --scope images`.
+    pub fn is_held_by_person(&self) -> bool {
+        self.stop().is_some_and(|stop| matches!(stop.reason, Reason::Requested | Reason::ImagesPinned))
+    }
+
+    /// Whether `approvals.ask` keeps `--yes` from giving this approval. It never delays a rollback.
+    pub fn needs_person_for(&self, approval: &Approval) -> bool {
+        !self.is_rolling_back() && approval.step().is_some_and(|step| self.playbook.ask.contains(&step))
+    }
+
+    /// The id of a question. It covers what the answer would let the run install, and not who holds the run.
+    pub fn question_id(&self, approval: &Approval) -> Digest {
+        let terraform_plan = match self.delegation.stage() {
+            Some(Stage::Planned(summary)) => &summary[..],
+            _ => &[],
+        };
+        let amis = if let Approval::Canary(_) = approval { self.rotation.amis() } else { None };
+        let subject =
+            (&self.id, approval, self.playbook.pins(), &self.recorded.addon_targets, terraform_plan, amis);
+        Digest::of(&serde_json::to_vec(&subject).unwrap_or_default())
+    }
+
     /// A failure has halted the upgrade, and the playbook asks for a rollback.
     pub fn owes_rollback(&self) -> bool {
         self.playbook.on_failure == OnFailure::Rollback
@@ -153,6 +181,12 @@ impl Run {
             journey: self.playbook.journey,
             follows: self.follows.clone(),
             previous: self.previous.clone(),
+            term: self.term,
+            position: self.position,
+            is_untouched: !self.writes.has_touched(),
+            is_unchanged: !self.writes.has_changed(),
+            pins: Some(self.playbook.pins()),
+            approved: self.progress.lasting_approvals(),
         }
     }
 }

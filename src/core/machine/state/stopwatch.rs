@@ -22,7 +22,9 @@ impl Stopwatch {
     pub(crate) fn note(&mut self, event: &Event, at: Timestamp, working_on: Option<Phase>) {
         let was_idle = match event {
             Event::Stopping { stop } => stop.reason == Reason::Approval,
-            Event::Approved { .. } | Event::DeletionAnswered { .. } => true,
+            Event::Approved { .. } | Event::DeletionAnswered { .. } | Event::Shared | Event::TakenOver(_) => {
+                true
+            }
             Event::RunResumed { .. } | Event::RollbackStarted { .. } | Event::ClockJumped { .. } => true,
             _ => false,
         };

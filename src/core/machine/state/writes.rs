@@ -14,6 +14,8 @@ use crate::journal::{Summary, Unsettled, UpdateIntent, UpdateProgress};
 #[derive(Clone, Debug)]
 pub struct Writes {
     footprint: Footprint,
+    has_changed: bool,
+    is_shared: bool,
     update: Option<UpdateIntent>,
     /// The update that was open when the rollback began.
     left_by_upgrade: Option<EksChange>,
@@ -52,6 +54,16 @@ impl Writes {
     /// Whether a write has gone through, so that the cluster must have had the Lease and the ConfigMap.
     pub fn has_written(&self) -> bool {
         self.footprint == Footprint::Written
+    }
+
+    /// Whether the run has changed, or may have changed, anything but the marks on nodes.
+    pub fn has_changed(&self) -> bool {
+        self.has_changed || self.update.is_some()
+    }
+
+    /// Whether the cluster was given the run before the run wrote anything.
+    pub fn is_shared(&self) -> bool {
+        self.is_shared
     }
 
     pub fn update(&self) -> Option<&UpdateIntent> {
@@ -95,8 +107,10 @@ impl Writes {
     }
 
     pub(super) fn of(summary: &Summary, is_under_way: bool) -> Self {
-        let has_touched = is_under_way && summary.previous.is_none();
+        let has_touched = is_under_way && summary.previous.is_none() && !summary.is_untouched;
         Self {
+            has_changed: has_touched && !summary.is_unchanged,
+            is_shared: summary.is_untouched,
             footprint: if has_touched { Footprint::Intended } else { Footprint::Nothing },
             update: summary.update.clone(),
             left_by_upgrade: summary.update.as_ref().map(|intent| intent.change.clone()),
@@ -110,6 +124,14 @@ impl Writes {
 
     pub(super) fn touch(&mut self) {
         self.footprint = self.footprint.max(Footprint::Intended);
+    }
+
+    pub(super) fn change(&mut self) {
+        self.has_changed = true;
+    }
+
+    pub(super) fn share(&mut self) {
+        self.is_shared = true;
     }
 
     pub(super) fn confirm_write(&mut self) {

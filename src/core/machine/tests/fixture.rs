@@ -39,6 +39,7 @@ impl Fixture {
             limits: Limits::default(),
             by: "ana".into(),
             edited: [].into(),
+            stamp: None,
         });
         let mut f = Self { run, world };
         if phase > Phase::Verify {

@@ -14,8 +14,12 @@ table! {
         => [Selects(old_ami_pin()), Completes(Phase::RollbackImages)]
     "it waits until the class shows the pin" { f.fence(true).world.class.resolved = false }
         => [Selects(old_ami_pin()), waits(Timer::Stall, [Cause::ClassImages])]
-    "a class that another tool owns is left to its owner" { f.world.class.owner = Some(Tool::Terraform) }
-        => [RaisesFence, marks([NEW, OTHER_NEW], FENCED), waits(Timer::Update, [Cause::ClassImages])]
+    "a class that another tool owns is left to its owner, and the rollback goes on" {
+        f.fence(true).world.class.owner = Some(Tool::Terraform)
+    } => [LeavesPools(names(["general"])), Completes(Phase::RollbackImages)]
+    "`--scope images` waits for that owner" {
+        f.roll_back(Scope::Images).skip_to(Phase::RollbackImages).fence(true).world.class.owner = Some(Tool::Terraform)
+    } => [LeavesPools(names(["general"])), waits(Timer::Update, [Cause::ClassImages])]
     "a pin that someone undoes is not made twice" { f.go().world.class.selector = alias() }
         => [stops(Reason::Stalled, [Cause::ChangedElsewhere])]
     "`--scope images` ends halted" { f.roll_back(Scope::Images).go().finish_phase() }

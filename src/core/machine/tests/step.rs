@@ -25,6 +25,7 @@ pub enum Step {
     RaisesFence,
     LiftsFence,
     SetsMarks(Vec<(String, Marks)>),
+    Stamps(Vec<String>),
     Selects(AmiSelector),
     Sends(EksChange),
     AsksOwner(OwnedChange),
@@ -48,6 +49,7 @@ pub enum Step {
     AsksToDelete(Vec<String>),
     DeletesPods(Vec<String>),
     DeletesClaims(Vec<String>),
+    LeavesPools(Vec<String>),
     Verifies,
     RollsBack(Scope),
     Asks(Approval),
@@ -80,6 +82,7 @@ impl Step {
             Decision::Edit(Edit::Mark(all)) => {
                 Self::SetsMarks(all.iter().map(|it| (it.node.to_string(), it.to)).collect())
             }
+            Decision::Edit(Edit::Stamp { nodes, .. }) => Self::Stamps(names(nodes)),
             Decision::Edit(Edit::SelectImages { to, .. }) => Self::Selects(to.clone()),
             Decision::Edit(Edit::Evict(ids)) => Self::Evicts(hosts(ids)),
             Decision::Edit(Edit::DeletePods(ids)) => Self::DeletesPods(hosts(ids)),
@@ -126,6 +129,7 @@ impl Step {
             }
             Event::WaveReleased { wave, .. } => Self::ReleasesWave(names(wave.nodes.values())),
             Event::NodesDeferred { nodes, .. } => Self::Defers(names(nodes.values())),
+            Event::PoolsUnpinned { pools, .. } => Self::LeavesPools(names(pools)),
             Event::SoakStarted => Self::Soaks,
             Event::WaveEnded { result, .. } => Self::EndsWave(*result),
             Event::Verified { .. } => Self::Verifies,

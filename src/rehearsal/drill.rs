@@ -39,7 +39,7 @@ pub async fn drill(
         End::Stopped(run) if is_struck(fault, run) => run.stop(),
         End::Stopped(_) | End::Refused | End::Closed => return Ok(drill),
     };
-    let Some((point, step_began)) = Course::of(player.records(), &[]).end() else { return Ok(drill) };
+    let Some((point, step_began)) = Course::of(&player.records(), &[]).end() else { return Ok(drill) };
     drill.halt = Some(Halt {
         point,
         reason: stop.map(|stop| stop.reason),
@@ -62,7 +62,7 @@ pub async fn drill(
     };
     let (turned_at, before) = (player.clock.now(), std::mem::take(&mut player.stalls));
     let end = player.play(command, |_| false).await?;
-    let course = Course::of(player.records(), &[before, player.stalls.clone()].concat());
+    let course = Course::of(&player.records(), &[before, player.stalls.clone()].concat());
     // After a crash, a stall that the plain rehearsal also met does not count against the resume.
     let is_known = |stall: &_| stop.is_none() && plain.stalls.iter().any(|known| known.is_same_as(stall));
     drill.stalls = player.stalls.iter().filter(|stall| !is_known(*stall)).cloned().collect();

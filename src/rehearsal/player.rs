@@ -1,6 +1,5 @@
 //! Drives the real runner on a twin, with a frontend that approves everything and a journal in memory.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,11 +9,10 @@ use ekslift_core::machine::{Prompt, Run};
 use ekslift_core::rehearsal::Stall;
 use ekslift_core::status::Status;
 use ekslift_model::clock::Clock;
-use ekslift_model::journal::StoreError;
 use ekslift_model::upgrade::{Phase, Scope};
 use ekslift_model::{Digest, RunId};
 use ekslift_playbook::{Playbook, VersionData};
-use ekslift_runner::{Answer, Error, Frontend, Halts, Journal, Network, Resume, Runs, Session};
+use ekslift_runner::{Answer, Error, Frontend, Halts, MemoryJournal, Network, Resume, Session};
 use ekslift_sim::Sim;
 use ekslift_sim::scenario::Scenario;
 use jiff::Timestamp;
@@ -67,7 +65,7 @@ pub struct Player<'a> {
     pub kill_at: Option<fn(&Event) -> bool>,
     pub twin: &'a Scenario,
     versions: &'a VersionData,
-    journal: InMemoryJournal,
+    journal: MemoryJournal,
 }
 
 impl<'a> Player<'a> {
@@ -75,7 +73,7 @@ impl<'a> Player<'a> {
         let sim = Sim::new(twin, clock.clone());
         sim.start_metering();
         tokio::spawn(sim.clone().run());
-        let journal = InMemoryJournal::default();
+        let journal = MemoryJournal::default();
         Self { sim, clock, playbook, stalls: Vec::new(), kill_at: None, twin, versions, journal }
     }
 
@@ -87,19 +85,19 @@ impl<'a> Player<'a> {
     }
 
     /// The journal records of every hop.
-    pub fn records(&self) -> &[Record] {
-        &self.journal.records
+    pub fn records(&self) -> Vec<Record> {
+        self.journal.runs().iter().flat_map(|(_, records)| records).cloned().collect()
     }
 
     /// The history of each hop's run.
     pub fn run_histories(&self) -> Result<Vec<RunHistory>, RehearsalError> {
-        let read = |digest: &Digest| self.journal.evidence.get(digest).cloned();
-        let run_history = |records: &[Record]| {
-            let mut run_history = RunHistory::of(records.to_vec(), false, read)?;
+        let read = |digest: &Digest| self.journal.evidence().get(digest).cloned();
+        let run_history = |(_, records): &(RunId, Vec<Record>)| {
+            let mut run_history = RunHistory::of(records.clone(), false, read)?;
             run_history.simulated = true;
             Ok(run_history)
         };
-        self.journal.runs().map(run_history).collect()
+        self.journal.runs().iter().map(run_history).collect()
     }
 
     /// Gives the command, then records and clears each stall and resumes. Ends when the run closes, when
@@ -124,7 +122,8 @@ impl<'a> Player<'a> {
             if is_wanted(&run) {
                 return Ok(End::Stopped(run));
             }
-            let met = Stall::all_of(&run, stop, self.journal.last());
+            let records = self.journal.runs().last().map(|(_, records)| &records[..]);
+            let met = Stall::all_of(&run, stop, records.unwrap_or_default());
             if !remedy::clear(self, met, stops < MOST_STOPS) {
                 return Ok(End::Stopped(run));
             }
@@ -217,63 +216,5 @@ impl Frontend for AutoApprover {
 
     fn has_answered(&self) -> bool {
         false
-    }
-}
-
-#[derive(Default)]
-struct InMemoryJournal {
-    records: Vec<Record>,
-    ids: Vec<RunId>,
-    /// Where the records of each run begin.
-    starts: Vec<usize>,
-    evidence: BTreeMap<Digest, Vec<u8>>,
-}
-
-impl InMemoryJournal {
-    fn runs(&self) -> impl Iterator<Item = &[Record]> {
-        let ends = self.starts.iter().skip(1).copied().chain([self.records.len()]);
-        self.starts.iter().zip(ends).map(|(start, end)| &self.records[*start..end])
-    }
-
-    fn last(&self) -> &[Record] {
-        self.runs().last().unwrap_or_default()
-    }
-}
-
-impl Runs for InMemoryJournal {
-    fn ids(&self) -> Result<Vec<RunId>, StoreError> {
-        Ok(self.ids.clone())
-    }
-
-    fn records(&self, run: &RunId) -> Result<Vec<Record>, StoreError> {
-        Ok(self
-            .ids
-            .iter()
-            .zip(self.runs())
-            .filter(|(id, _)| *id == run)
-            .flat_map(|(_, it)| it)
-            .cloned()
-            .collect())
-    }
-}
-
-impl Journal for InMemoryJournal {
-    fn append(&mut self, run: &RunId, record: &Record) -> Result<(), StoreError> {
-        if self.ids.last() != Some(run) {
-            self.ids.push(run.clone());
-            self.starts.push(self.records.len());
-        }
-        self.records.push(record.clone());
-        Ok(())
-    }
-
-    fn keep_evidence(&mut self, content: &[u8]) -> Result<Digest, StoreError> {
-        let digest = Digest::of(content);
-        self.evidence.entry(digest).or_insert_with(|| content.to_vec());
-        Ok(digest)
-    }
-
-    fn publish(&mut self, _: &Status) -> Result<(), StoreError> {
-        Ok(())
     }
 }

@@ -97,7 +97,7 @@ impl Stage<'_> {
 
         let finishes = matches!(Box::pin(player.play(Command::Run, |_| false)).await?, End::Closed);
 
-        let (records, metering) = (player.records(), player.sim.metering());
+        let (records, metering) = (&player.records(), player.sim.metering());
         let preflight = records.iter().find_map(|record| match &record.event {
             Event::Planned { plan } => Some(plan.findings.clone()),
             _ => None,

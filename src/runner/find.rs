@@ -10,10 +10,10 @@ use ekslift_model::upgrade::Fix;
 
 use super::{Error, Session};
 use crate::cluster_state::{ClusterState, OpenRun, records_of};
-use crate::entry::random_tag;
 use crate::lease;
 use crate::recall::{Recall, Standing};
 use crate::refusals::{check_cluster, check_target, no_run};
+use crate::session::random_tag;
 
 /// A run that a command may continue, and the Lease to seize first if it comes from the cluster.
 pub(super) struct Found {

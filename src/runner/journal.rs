@@ -1,5 +1,7 @@
 //! Where a run's records go: the store, or memory for a run that is not ours to keep.
 
+use std::collections::BTreeMap;
+
 use ekslift_adapters::store::{StateDir, Store};
 use ekslift_core::journal::{Event, Record};
 use ekslift_core::machine::Run;
@@ -99,36 +101,45 @@ impl Journal for Store {
 
 /// A journal in memory. It keeps the records, and discards the evidence and the status.
 #[derive(Clone, Default)]
-pub struct MemoryJournal(Vec<(RunId, Vec<Record>)>);
+pub struct MemoryJournal {
+    runs: Vec<(RunId, Vec<Record>)>,
+    evidence: BTreeMap<Digest, Vec<u8>>,
+}
 
 impl MemoryJournal {
     /// Oldest first.
     pub fn runs(&self) -> &[(RunId, Vec<Record>)] {
-        &self.0
+        &self.runs
+    }
+
+    pub fn evidence(&self) -> &BTreeMap<Digest, Vec<u8>> {
+        &self.evidence
     }
 }
 
 impl Runs for MemoryJournal {
     fn ids(&self) -> Result<Vec<RunId>, StoreError> {
-        Ok(self.0.iter().map(|(id, _)| id.clone()).collect())
+        Ok(self.runs.iter().map(|(id, _)| id.clone()).collect())
     }
 
     fn records(&self, run: &RunId) -> Result<Vec<Record>, StoreError> {
-        Ok(self.0.iter().find(|(id, _)| id == run).map(|(_, records)| records.clone()).unwrap_or_default())
+        Ok(self.runs.iter().find(|(id, _)| id == run).map(|(_, records)| records.clone()).unwrap_or_default())
     }
 }
 
 impl Journal for MemoryJournal {
     fn append(&mut self, run: &RunId, record: &Record) -> Result<(), StoreError> {
-        match self.0.iter_mut().find(|(id, _)| id == run) {
+        match self.runs.iter_mut().find(|(id, _)| id == run) {
             Some((_, records)) => records.push(record.clone()),
-            None => self.0.push((run.clone(), vec![record.clone()])),
+            None => self.runs.push((run.clone(), vec![record.clone()])),
         }
         Ok(())
     }
 
     fn keep_evidence(&mut self, content: &[u8]) -> Result<Digest, StoreError> {
-        Ok(Digest::of(content))
+        let digest = Digest::of(content);
+        self.evidence.entry(digest).or_insert_with(|| content.to_vec());
+        Ok(digest)
     }
 
     fn publish(&mut self, _: &Status) -> Result<(), StoreError> {

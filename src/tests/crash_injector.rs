@@ -130,11 +130,10 @@ fn is_aws_write(request: &Request<Bytes>) -> bool {
     !["Describe", "Get", "List", "Lookup"].iter().any(|verb| action.starts_with(verb))
 }
 
-/// A journal in memory that also keeps the evidence.
+/// A journal in memory at whose writes the runner can be made to crash.
 pub struct CrashingJournal {
     pub crash_injector: Arc<CrashInjector>,
     pub records: MemoryJournal,
-    pub evidence: Vec<Vec<u8>>,
 }
 
 impl Runs for CrashingJournal {
@@ -154,7 +153,6 @@ impl Journal for CrashingJournal {
     }
 
     fn keep_evidence(&mut self, content: &[u8]) -> Result<Digest, StoreError> {
-        self.evidence.push(content.to_vec());
         self.records.keep_evidence(content)
     }
 

@@ -28,6 +28,7 @@ mod promotion;
 mod proof;
 mod property;
 mod rehearsal;
+mod released_runs;
 mod report;
 mod rollback;
 mod saved_plans;

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use ekslift_adapters::aws::Bucket;
 use ekslift_adapters::store::StateDir;
+use ekslift_core::checks::access::statements;
 use ekslift_core::history::RunHistory;
 use ekslift_core::journal::{Event, Record};
 use ekslift_core::status::State;
@@ -45,6 +46,15 @@ fn the_copies_of_three_holders_make_one_bundle_in_whatever_order_they_arrive() {
         {
             let dir = machine.save_to(&home.path().join(name));
             StoreFolder::of(bucket.clone(), &run.identity).await.unwrap().fill_from(&dir).await.unwrap();
+        }
+
+        let settings = "state_store: s3://upgrades/eks";
+        let playbook = ekslift_playbook::parse("playbook", (world.sim.playbook() + settings).as_bytes(), &[]);
+        let policy = statements(&playbook.unwrap().playbook);
+        let writing = policy.iter().find(|it| it.actions == ["s3:PutObject"]).unwrap();
+        for key in bucket.list(&run.identity.label()).await.unwrap() {
+            let arn = format!("arn:aws:s3:::upgrades/eks/{key}");
+            assert!(arn.starts_with(writing.resources[0].trim_end_matches('*')), "{writing:?} omits {arn}");
         }
 
         let store = StoreFolder::newest(bucket, &run.identity.label()).await.unwrap();

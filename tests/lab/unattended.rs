@@ -97,7 +97,7 @@ fn the_artifact_carries_a_run_across_jobs_and_across_a_freeze() {
     // That job's machine is lost before it uploads, so the next starts from the older artifact.
     fs::remove_dir_all(after_freeze).unwrap();
     let (last, after_last) = job(&served, "nodes", Some(&after_first));
-    assert!(!last.exits(0).says("done: demo is on 1.35").stderr.contains("over from the cluster"));
+    last.exits(0).says("over from the cluster").says("done: demo is on 1.35");
     job(&served, "nodes", Some(&after_last)).0.exits(2).says("is over");
     assert_upgraded_once(&served);
 }

@@ -23,7 +23,7 @@ use ekslift_core::{checks, plan};
 use ekslift_model::clock::Clock;
 use ekslift_model::snapshot::Snapshot;
 use ekslift_model::upgrade::{Blocker, Cause, Finding, SavedPlan, Scope, Waiver};
-use ekslift_model::{Digest, Minor, ReadResult};
+use ekslift_model::{Minor, ReadResult};
 use ekslift_playbook::{Playbook, VersionData};
 use ekslift_rehearsal::in_process;
 use ekslift_runner::{
@@ -41,8 +41,12 @@ use super::crash_injector::{CrashInjector, CrashingJournal};
 use crate::{Exit, cli};
 
 pub fn simulate<T>(scenario: Scenario, test: impl AsyncFnOnce(&mut World) -> T) -> T {
+    simulate_from("2026-12-01T09:00:00Z", scenario, test)
+}
+
+pub fn simulate_from<T>(start: &str, scenario: Scenario, test: impl AsyncFnOnce(&mut World) -> T) -> T {
     in_process::runtime().unwrap().block_on(async {
-        let clock = Clock::starting_at("2026-12-01T09:00:00Z".parse().unwrap());
+        let clock = Clock::starting_at(start.parse().unwrap());
         let sim = Sim::new(&scenario, clock.clone());
         tokio::spawn(sim.clone().run());
         test(&mut World::new(sim, clock, scenario.cluster.region)).await
@@ -80,7 +84,6 @@ impl World {
             journal: CrashingJournal {
                 crash_injector: crash_injector.clone(),
                 records: MemoryJournal::default(),
-                evidence: Vec::new(),
             },
             terraform: None,
             playbook: loaded.playbook,
@@ -105,8 +108,7 @@ impl World {
     /// A copy of the state folder, as a backup or a pipeline's artifact would have it.
     pub fn backup(&self) -> Self {
         let mut copy = self.colleague();
-        (copy.journal.records, copy.journal.evidence) =
-            (self.journal.records.clone(), self.journal.evidence.clone());
+        copy.journal.records = self.journal.records.clone();
         copy
     }
 
@@ -116,8 +118,21 @@ impl World {
         for (run, records) in self.journal.records.runs() {
             records.iter().for_each(|record| store.append(run, record).unwrap());
         }
-        self.journal.evidence.iter().for_each(|content| _ = store.keep_evidence(content).unwrap());
+        self.journal
+            .records
+            .evidence()
+            .values()
+            .for_each(|content| _ = store.keep_evidence(content).unwrap());
         store.folder().clone()
+    }
+
+    /// Adds the runs of a state directory on disk to this machine's.
+    pub fn load_from(&mut self, dir: &StateDir) {
+        let store = dir.open().unwrap();
+        for run in dir.runs().unwrap() {
+            let records: Vec<Record> = store.records(&run).unwrap();
+            records.iter().for_each(|record| self.journal.records.append(&run, record).unwrap());
+        }
     }
 
     /// Empty if the cluster cannot be read.
@@ -381,9 +396,8 @@ impl World {
     }
 
     pub fn run_history(&self) -> RunHistory {
-        let kept: std::collections::BTreeMap<_, _> =
-            self.journal.evidence.iter().map(|it| (Digest::of(it), it)).collect();
-        RunHistory::of(self.records(), false, |digest| kept.get(digest).map(|it| it.to_vec())).unwrap()
+        let kept = self.journal.records.evidence();
+        RunHistory::of(self.records(), false, |digest| kept.get(digest).cloned()).unwrap()
     }
 
     /// The newest evidence whose name ends so.
@@ -393,10 +407,7 @@ impl World {
             .iter()
             .rfind(|item| item.name.ends_with(name))
             .unwrap_or_else(|| panic!("no {name} in {kept:#?}"));
-        String::from_utf8_lossy(
-            self.journal.evidence.iter().find(|content| Digest::of(content) == item.digest).unwrap(),
-        )
-        .into()
+        String::from_utf8_lossy(&self.journal.records.evidence()[&item.digest]).into()
     }
 
     /// The first time that `status` showed a blocker with this cause.

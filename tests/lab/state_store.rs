@@ -113,8 +113,11 @@ fn three_machines_take_turns_and_a_fourth_exports_the_whole_run() {
         all("phase-completed/phase"),
         "preflight addon-compat control-plane addon-update karpenter-drift node-groups verify"
     );
-    assert_eq!(all("approved/approval/phase"), "addon-compat control-plane addon-update karpenter-drift");
-    assert_eq!(all("approved/by"), "first first second second second");
+    assert_eq!(
+        all("approved/approval/phase"),
+        "addon-compat control-plane addon-update karpenter-drift node-groups"
+    );
+    assert_eq!(all("approved/by"), "first first second second second third");
     let report = team.on("fourth", "report --out -").exits(0);
     report.says("**Done.**").says("first (").says("second (").says("third (").says("coredns");
     assert_eq!(team.served.breaches(), "");

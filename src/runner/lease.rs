@@ -16,7 +16,7 @@ use super::Error;
 /// A runner's hold on the run's Kubernetes Lease and ConfigMap.
 #[derive(Default)]
 pub struct LeaseHolder {
-    /// Our Lease, as last written.
+    /// The Lease that the next write replaces: ours as last written, or an abandoned one.
     lease: Option<Lease>,
     /// We have held the Lease. If it is then missing, someone removed it, and it must not be recreated.
     was_held: bool,
@@ -76,6 +76,12 @@ impl LeaseHolder {
         // The ConfigMap is read first, and patched only if it is unchanged. So a runner that is suspended after it
         // renews the Lease cannot overwrite what a later holder has published.
         let config_map = holding.reader.run_config_map().await?;
+        let has_no_run = config_map.as_ref().and_then(RunConfigMap::run).is_none();
+        if has_no_run && !self.was_held {
+            // A runner that is killed as it comes or goes leaves a Lease with no run to take over. Once that Lease
+            // has lapsed, it is anyone's.
+            self.lease = holding.reader.lease().await?.filter(|lease| !lease.is_live(holding.clock.now()));
+        }
         self.write_lease(holding, true).await?;
         self.renewed_at = Some(holding.clock.elapsed());
         Ok(self.publish(holding, config_map.as_ref()).await?)
@@ -134,7 +140,7 @@ impl LeaseHolder {
             match writer.write_lease(Some(&ours), holder, term, status).await {
                 Err(failure) if matches!(failure.kind, ApiErrorKind::Busy | ApiErrorKind::NotFound) => {}
                 written => {
-                    self.lease = Some(written?);
+                    (self.lease, self.was_held) = (Some(written?), true);
                     return Ok(());
                 }
             }

@@ -89,8 +89,8 @@ fn rollback(scope: Scope, take_over: bool) -> Command {
 
 /// The command that moves the run on from wherever it stands.
 async fn onward(world: &World) -> Command {
-    let is_open =
-        world.run().is_some_and(|run| !run.is_closed()) || world.cluster_state().await.open.is_some();
+    let is_open = world.run().is_some_and(|run| !run.is_closed() && run.playbook.to == NEW)
+        || world.cluster_state().await.open.is_some();
     let resume = ekslift_runner::Resume { clear_halt: true, take_over: true, ..Default::default() };
     if is_open { Command::Resume(resume) } else { Command::RUN }
 }

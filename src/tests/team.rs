@@ -35,6 +35,21 @@ fn an_old_copy_of_the_directory_goes_by_the_cluster() {
 }
 
 #[test]
+fn a_lease_with_no_run_is_free_once_it_has_lapsed() {
+    simulate(runbook(), async |world| {
+        let renewed = format!("{:.6}", world.clock.now());
+        let spec =
+            json!({"holderIdentity": "a killed runner", "renewTime": renewed, "leaseDurationSeconds": 600});
+        let metadata = json!({"name": "ekslift", "namespace": "kube-system"});
+        world.sim.create(Kind::Lease, json!({"metadata": metadata, "spec": spec}));
+        world.give(Command::RUN).await.exits(Exit::Held);
+        assert_eq!(world.changes_made(), [""; 0]);
+        world.pass(minutes(10)).await;
+        world.colleague().finish_with(Command::RUN).await;
+    });
+}
+
+#[test]
 fn a_halt_before_the_first_change_holds_against_a_new_run() {
     simulate(runbook(), async |world| {
         world.on(|event| matches!(event, Event::Planned { .. }), Hands::halt);

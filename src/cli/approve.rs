@@ -9,7 +9,7 @@ use serde_json::json;
 use super::context::Globals;
 use super::exit::Outcome;
 use super::session::{in_session, in_side_session};
-use super::terminal::whoami;
+use super::terminal::{is_held_elsewhere, whoami};
 use super::{output, prompt, status};
 use crate::{CliError, Exit};
 
@@ -59,6 +59,11 @@ pub async fn run(globals: &Globals, Args { by, yes }: Args) -> Outcome {
     let ekslift = &context.ekslift;
     output::next(match status.state {
         State::Running => format!("its runner goes on by itself; `{ekslift} status --watch` follows it"),
+        _ if is_held_elsewhere(&context, &status) => {
+            format!(
+                "the run goes on when its holder resumes it, or from here with `{ekslift} resume --take-over`"
+            )
+        }
         _ => format!("the run goes on at its next `{ekslift} resume`"),
     });
     Ok(Exit::Done)

@@ -44,16 +44,16 @@ fn last_run(dir: &StateDir, playbook: &Playbook) -> Option<Run> {
     Recall { runs: dir, cluster: &ClusterState::default(), playbook }.latest(|_| true).ok()?
 }
 
-/// If the playbook can be read at all, it has to mention the run's cluster.
+/// If what is left of the playbook names anything, it has to mention the run's cluster.
 fn only_open_run(globals: &Globals) -> Option<ClusterSettings> {
     let text = std::fs::read(&globals.playbook).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    let text = text.ok().filter(|text| text.contains("name"));
     let dirs =
         std::fs::read_dir(globals.state_root().ok()?).ok()?.flatten().map(|it| StateDir::new(it.path()));
     let open =
         dirs.filter(|dir| local_status(dir).is_ok_and(|status| status.is_some_and(|it| it.state.is_open())));
     let runs = open.filter_map(|dir| last_run(&dir, &stand_in(ClusterSettings::default())));
     let clusters = runs.map(|run| run.playbook.bound_to(&run.identity).settings.cluster);
-    let mut meant =
-        clusters.filter(|cluster| text.as_ref().map_or(true, |text| text.contains(&*cluster.name)));
+    let mut meant = clusters.filter(|cluster| text.as_ref().is_none_or(|text| text.contains(&*cluster.name)));
     meant.next().filter(|_| meant.next().is_none())
 }

@@ -191,14 +191,20 @@ pub fn show_outcome(context: &Context, status: &Status) {
 
 /// Prints the commands to give next, with `--take-over` if this state directory does not have the run.
 pub fn show_next_moves(context: &Context, status: &Status) {
+    if let Some(moves) =
+        ekslift_report::next_moves(status, &context.ekslift, is_held_elsewhere(context, status))
+    {
+        output::next(moves);
+    }
+}
+
+/// Whether going on with the run from this state directory takes `--take-over`.
+pub fn is_held_elsewhere(context: &Context, status: &Status) -> bool {
     let here = context.state_dir.status::<Status>().unwrap_or_default();
-    let is_elsewhere = match here {
+    match here {
         Some(here) if here.run == status.run => {
             here.holder.zip(status.holder.as_ref()).is_some_and(|(a, b)| a != *b)
         }
         _ => context.state_dir.runs().is_ok_and(|runs| !runs.contains(&status.run)),
-    };
-    if let Some(moves) = ekslift_report::next_moves(status, &context.ekslift, is_elsewhere) {
-        output::next(moves);
     }
 }

@@ -290,7 +290,13 @@ impl<'a> Value<'a> {
             }
             let suggestion = did_you_mean(&name, keys)
                 .unwrap_or_else(|| format!("check its indentation; {} takes {}", self.name(), one_of(keys)));
-            value.reject_key(format!("unknown key {}", value.name()), suggestion);
+            // In `{run: a, b}`, what was meant as a value has become a key with nothing after it.
+            let may_be_secret = self.is_near_secrets()
+                && !self.path.is_empty()
+                && matches!(value.node.content, Content::Empty)
+                && closest(&name, keys).is_none();
+            let key = if may_be_secret { format!("in {}", self.name()) } else { value.name() };
+            value.reject_key(format!("unknown key {key}"), suggestion);
             fields.misspelt.extend(closest(&name, keys));
         }
         Some(fields)

@@ -49,7 +49,7 @@ const KEYS: &[&str] = &[
 /// has lost its indentation.
 pub fn may_hold_secrets(key: &str) -> bool {
     let key = key.to_lowercase();
-    ["gates", "notify"].contains(&&*key) || !KEYS.contains(&&*key)
+    ["gates", "notify", "state_store"].contains(&&*key) || !KEYS.contains(&&*key)
 }
 
 const ADDON_KEYS: [&str; 3] = ["version", "via", "on_conflict"];

@@ -4,7 +4,6 @@ use std::rc::Rc;
 
 use granit_parser::{ErrorKind, ScanError};
 
-use crate::diagnostic::quoted;
 use crate::source::Span;
 use crate::yaml::{
     MAX_TEXT, MAX_VALUES, Mode, Node, Refusal, YamlError, {self},
@@ -21,8 +20,8 @@ pub fn parse(source: &Source) -> Result<Rc<Node>, Diagnostic> {
 
 fn refused(source: &Source, span: &Span, refusal: Refusal) -> Diagnostic {
     let (message, suggestion) = match refusal {
-        Refusal::Tag(tag) => (
-            format!("the tag {} means nothing here", quoted(&tag)),
+        Refusal::Tag => (
+            "a tag, which begins with `!`, means nothing here".into(),
             "write the value itself; quote text that begins with `!`",
         ),
         Refusal::RecursiveAlias => ("this alias is inside the value that it names".into(), "remove it"),

@@ -65,7 +65,7 @@ pub enum YamlError {
 
 /// What a [`Mode`] does not allow.
 pub enum Refusal {
-    Tag(String),
+    Tag,
     RecursiveAlias,
     SecondDocument,
     TooDeep,
@@ -120,10 +120,8 @@ struct Builder {
 
 impl Builder {
     fn take(&mut self, event: Event, span: Range<usize>) -> Result<(), YamlError> {
-        if self.mode == Mode::Playbook
-            && let Some(tag) = event.tag().filter(|tag| !tag.is_yaml_core_schema())
-        {
-            return Err(YamlError::Refused(span, Refusal::Tag(tag.original().to_string())));
+        if self.mode == Mode::Playbook && event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
+            return Err(YamlError::Refused(span, Refusal::Tag));
         }
         match event {
             Event::Scalar(text, style, anchor, _) => {

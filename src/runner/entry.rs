@@ -115,17 +115,19 @@ impl Session<'_> {
         check_pins_moved(&hop, &found.run)?;
         check_pins_in_time(&hop, &summary)?;
         check_drivers(self.playbook, &found.run)?;
-        if !take_over {
+        // `--take-over` revives a run that the cluster has lost only if that run has left something half done.
+        if !take_over || !found.run.writes.has_written() {
             self.check_still_held(&found.run, &cluster)?;
         }
         if found.run.is_rolling_back() {
             check_version(&mut self.observer, &found.run).await?;
         }
         // Whoever names other images after `rollback --scope images` means them to be tried.
-        let has_other_images =
-            hop.nodes.classes.keys().map(class_key).any(|key| {
-                summary.pins.as_ref().is_some_and(|before| before.get(&key) != hop.pins().get(&key))
-            });
+        let has_other_images = hop.nodes.classes.iter().any(|(class, amis)| {
+            let own = || Some(summary.recorded.old_images.get(class)?.selector.to_string());
+            let tried = summary.pins.as_ref().map(|pins| pins.get(&class_key(class)).cloned().or_else(own));
+            tried.is_some_and(|tried| tried != Some(amis.to_string()))
+        });
         let is_held = found.run.halted_by_person() || (found.run.is_held_by_person() && !has_other_images);
         let clear_halt =
             clear_halt || (is_held && self.confirm(&Prompt::ClearHalt, &found.run).await.is_some());
@@ -183,9 +185,9 @@ impl Session<'_> {
         match self.read_cluster().await {
             Err(_)
                 if !take_over
-                    && self
-                        .last_run()?
-                        .is_some_and(|run| !run.writes.has_written() && run.follows.is_none()) =>
+                    && self.last_run()?.is_some_and(|run| {
+                        !run.writes.has_written() && !run.writes.is_shared() && run.follows.is_none()
+                    }) =>
             {
                 Ok(ClusterState::default())
             }

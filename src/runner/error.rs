@@ -37,6 +37,7 @@ impl Error {
     pub(super) fn held(message: impl Into<String>) -> Self {
         let now = Fix::ekslift("status") + " and " + Fix::ekslift("halt --reason TEXT") + " work from here";
         let later = "once its runner has gone, " + Fix::ekslift("resume --take-over") + " continues it";
-        Self::Held { message: message.into(), hint: now + "; " + later }
+        let undo = Fix::ekslift("rollback --take-over") + " undoes it";
+        Self::Held { message: message.into(), hint: now + "; " + later + ", and " + undo }
     }
 }

@@ -114,14 +114,18 @@ impl Session<'_> {
             );
             return Err(Error::Held { message, hint: Fix::ekslift("status") + " shows it; " + close });
         }
-        let was_held = run.writes.has_written() || run.previous.is_some();
+        let was_held = run.writes.has_written() || run.writes.is_shared() || run.previous.is_some();
         if !was_held || (run.lifecycle.outcome().is_some() && !run.leads_on()) || cluster.open.is_some() {
             return Ok(());
         }
         let message =
             format!("the cluster no longer holds run {}: someone has taken it over and closed it", run.id);
-        let go_on = Fix::ekslift("resume --take-over") + " goes on";
-        let hint = close + "; if its Lease and ConfigMap were only deleted by mistake, " + go_on;
+        let hint = if run.writes.has_written() {
+            let go_on = Fix::ekslift("resume --take-over") + " goes on";
+            close + "; if its Lease and ConfigMap were only deleted by mistake, " + go_on
+        } else {
+            close + ", and " + Fix::ekslift("run") + " then starts a new one"
+        };
         Err(Error::Held { message, hint })
     }
 

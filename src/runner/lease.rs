@@ -194,8 +194,8 @@ impl LeaseHolder {
             patch.halt_request(None::<&HaltRequest>);
         }
         self.grant = seen.approval();
-        if self.grant.take_if(|grant| self.spent == Some(grant.question) || run.halted_by_person()).is_some()
-        {
+        let is_halted = run.is_held_by_person() || run.stop().is_some_and(|stop| stop.reason.is_halt());
+        if self.grant.take_if(|grant| self.spent == Some(grant.question) || is_halted).is_some() {
             patch.approval(None::<&Grant>);
         }
         if !patch.is_empty() {

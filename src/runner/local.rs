@@ -116,16 +116,15 @@ pub fn best_status(
         return Ok((Some(theirs), note));
     }
     let Some(finished) = recall.missed()? else {
-        let note =
-            "the cluster has no record of this run; if someone took it over and closed it, the fence is gone";
-        let note = here.as_ref().and_then(|here| here.fenced_since).map(|_| note.into());
-        return Ok((here, note));
+        let note = "the cluster has no record of this run; someone may have closed it, and removed any fence";
+        let is_lost = recall.last_own()?.is_some_and(|run| !run.is_closed() && run.holds_cluster());
+        return Ok((here, is_lost.then(|| note.into())));
     };
     let Summary { id, from, to, .. } = &finished.summary;
     let note = here.as_ref().map(|_| format!("{BEHIND}, whose last run is {id}, from {from} to {to}"));
     // To a playbook with another target, a finished run is no run.
     if *to != playbook.to {
-        return Ok((here, note));
+        return Ok((here, note.or(Some(format!("the cluster's last run is {id}, from {from} to {to}")))));
     }
     Ok((Some(Status::of(&run_of(finished, playbook)?, finished.closed_at)), note))
 }

@@ -73,7 +73,10 @@ pub(super) fn check_pins_in_time(hop: &HopPlaybook, summary: &Summary) -> Result
 pub(super) fn check_target(playbook: &Playbook, summary: &Summary) -> Result<(), Error> {
     let Journey { from, to } = summary.whole_upgrade();
     let reached = summary.previous.as_ref().map_or(summary.to, |previous| previous.to);
-    if (reached..=to).contains(&playbook.to) {
+    // The cluster keeps a finished hop without the hops that were given up after it.
+    let is_past_hop = (summary.outcome.is_some() || summary.rollback.is_some())
+        && playbook.from.is_some_and(|start| start <= from && to < playbook.to);
+    if (reached..=to).contains(&playbook.to) || is_past_hop {
         return Ok(());
     }
     let message =

@@ -245,7 +245,7 @@ pub fn seeds(usual: std::ops::Range<u64>) -> std::ops::Range<u64> {
 
 #[test]
 fn any_mix_of_faults_halts_and_rollbacks_ends_well_with_no_rule_broken() {
-    let failed: Vec<_> =
-        seeds(USUAL_SEEDS).filter(|&seed| std::panic::catch_unwind(|| play(seed)).is_err()).collect();
+    let fails = |&seed: &u64| std::panic::catch_unwind(|| play(seed)).is_err();
+    let failed: Vec<_> = seeds(USUAL_SEEDS).filter(fails).inspect(|seed| eprintln!("seed {seed}")).collect();
     assert_eq!(failed, [0; 0], "these seeds failed");
 }

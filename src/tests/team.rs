@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ekslift_core::journal::{Approval, Event, Limits, Reason};
 use ekslift_core::status::State;
-use ekslift_model::upgrade::{Cause, Phase};
+use ekslift_model::upgrade::{Cause, Phase, Scope};
 use ekslift_playbook::{ApprovalStep, WaveSize};
 use ekslift_runner::Launch;
 use ekslift_sim::{Fault, Kind};
@@ -46,6 +46,49 @@ fn a_lease_with_no_run_is_free_once_it_has_lapsed() {
         assert_eq!(world.changes_made(), [""; 0]);
         world.pass(minutes(10)).await;
         world.colleague().finish_with(Command::RUN).await;
+    });
+}
+
+#[test]
+fn a_halt_as_the_fence_is_lifted_keeps_it_up() {
+    simulate(runbook(), async |world| {
+        world.on(|event| matches!(event, Event::FenceLifted), Hands::halt);
+        world.give(Command::RUN).await.halts(Reason::Requested);
+        world.assert_fenced();
+        world.finish_with(Command::CLEAR_HALT).await;
+    });
+}
+
+#[test]
+fn a_run_that_a_colleague_aborted_before_its_first_change_stays_closed() {
+    simulate(runbook(), async |world| {
+        (world.playbook.ask, world.operator.approves) = (vec![ApprovalStep::Canary], false);
+        world.give(Command::RUN).await.stops(Exit::Paused, Reason::Approval);
+        world.colleague().give(Command::Abort).await.exits(Exit::Done);
+        assert!(world.status().await.1.unwrap().contains("no record of this run"));
+        world.operator.approves = true;
+        for command in [Command::RESUME, Command::TAKE_OVER] {
+            world.give(command).await.exits(Exit::Held);
+        }
+        assert_eq!(world.changes_made(), [""; 0]);
+    });
+}
+
+#[test]
+fn a_rollback_of_the_images_cancels_the_approval_of_a_canary() {
+    simulate(runbook(), async |world| {
+        world.give(Command::until(Phase::AddonUpdate)).await.exits(Exit::Done);
+        world.operator.approves = false;
+        for _ in ["the phase", "the canary"] {
+            world.give(Command::RESUME).await.stops(Exit::Paused, Reason::Approval);
+            world.colleague().approve().await;
+        }
+        let sim = world.sim.clone();
+        let data = || sim.object(Kind::ConfigMap, "kube-system/ekslift").unwrap()["data"].to_string();
+        assert!(data().contains("a colleague"));
+        world.operator.approves = true;
+        world.give(Command::rollback(Scope::Images)).await.exits(Exit::Done);
+        assert!(!data().contains("a colleague"));
     });
 }
 

@@ -7,10 +7,10 @@ use ekslift_core::status::State;
 use ekslift_model::upgrade::{Phase, Scope, Verdict};
 use ekslift_model::{Minor, NodeClassName};
 use ekslift_playbook::ClassAmis;
-use ekslift_sim::Kind;
+use ekslift_sim::{Fault, Kind};
 use serde_json::json;
 
-use super::world::{Command, World, simulate};
+use super::world::{Command, Hands, World, simulate};
 use super::{NEW, OLD, minutes, pinned, runbook, scenario};
 use crate::Exit;
 
@@ -49,7 +49,8 @@ fn a_finished_run_is_no_run_to_another_target_and_goes_after_seven_days() {
         world.finish_with(Command::RUN).await;
         let mut colleague = world.colleague();
         colleague.aim(Minor::new(36));
-        assert_eq!(colleague.status().await, (None, None));
+        let (status, note) = colleague.status().await;
+        assert!(status.is_none() && note.unwrap().contains("from 1.34 to 1.35"));
         colleague.give(Command::ROLLBACK).await.exits(Exit::BadInput);
 
         world.clock.jump(jiff::SignedDuration::from_hours(7 * 24 + 1));
@@ -115,6 +116,9 @@ fn a_rollback_to_the_old_images_holds_until_someone_says_otherwise() {
         world.give(Command::RESUME).await.exits(Exit::Halted);
         world.give(Command::RUN).await.exits(Exit::BadInput);
         world.colleague().give(Command::TAKE_OVER).await.exits(Exit::Halted);
+        let same = ClassAmis::Alias("al2023@latest".into());
+        world.playbook.nodes.classes.insert(NodeClassName::new("al2023"), same);
+        world.give(Command::RESUME).await.exits(Exit::Halted);
         assert_eq!(world.changes_made(), changes);
         world.give(Command::CLEAR_HALT).await.halts(Reason::BadImage);
     });
@@ -206,5 +210,43 @@ fn service_is_restored_before_the_rollback_waits_for_a_class_that_argo_owns() {
         assert_eq!(world.addon("kube-proxy"), "v1.34.0-eksbuild.2");
         assert_eq!(world.count(|event| matches!(event, Event::PoolsUnpinned { .. })), 1);
         world.assert_fenced();
+    });
+}
+
+#[test]
+fn a_control_plane_rollback_that_failed_but_was_applied_lets_the_addons_return() {
+    simulate(runbook(), async |world| {
+        world.finish_with(Command::RUN).await;
+        world.sim.inject(Fault::ControlPlaneFails { applied: true });
+        world.give(Command::rollback(Scope::ControlPlane)).await.exits(Exit::Halted);
+        world.give(Command::rollback(Scope::Addons)).await.exits(Exit::Done);
+        assert_eq!(world.addon("coredns"), "v1.12.3-eksbuild.1");
+    });
+}
+
+#[test]
+fn a_halt_from_elsewhere_keeps_a_rollbacks_cordons() {
+    simulate(runbook(), async |world| {
+        world.finish_with(Command::RUN).await;
+        world.on(|event| matches!(event, Event::WaveReleased { .. }), Hands::halt);
+        world.give(Command::ROLLBACK).await.halts(Reason::Requested);
+        world.colleague().give(Command::HaltFromOutside).await.halts(Reason::Requested);
+        let new: Vec<_> = world.sim.nodes().into_iter().filter(|node| node.minor == NEW).collect();
+        assert!(!new.is_empty() && new.iter().all(|node| node.cordoned), "{new:#?}");
+    });
+}
+
+#[test]
+fn anyone_can_roll_back_the_hop_before_one_that_was_aborted() {
+    simulate(scenario("two-minors"), async |world| {
+        world.give(Command::until(Phase::Verify)).await.exits(Exit::Done);
+        let mut colleague = world.colleague();
+        colleague.give(Command::Abort).await.exits(Exit::Done);
+        world.give(Command::TAKE_OVER).await.exits(Exit::Held);
+
+        let mut fresh = world.colleague();
+        assert!(fresh.status().await.1.unwrap().contains("from 1.33 to 1.34"));
+        fresh.give(Command::ROLLBACK).await.exits(Exit::Done);
+        world.assert_settled_on(OLD.previous());
     });
 }

@@ -121,7 +121,8 @@ fn a_hostile_reason_or_name_stays_text_in_all_that_is_printed() {
 #[test]
 fn a_halt_works_whatever_has_happened_to_the_playbook() {
     type Breakage = fn(String) -> String;
-    let breakages: [(Breakage, bool); 3] = [
+    let breakages: [(Breakage, bool); 4] = [
+        (|_| String::new(), false),
         (|text| text + "bake: 2\n", false),
         (|text| text + "gates: {http: [\n", true),
         (|text| text.replace("cluster: {", "clustr: {"), false),

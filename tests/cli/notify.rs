@@ -58,7 +58,7 @@ fn each_piece_of_news_is_sent_once_as_text_and_no_url_is_kept() {
     cluster.edit_playbook(|text| {
         text + &format!(
             "ticket: '{MARKUP}'\nnotify:\n  slack: {{url_env: SLACK, when: [halt]}}\n  webhook:\n    - {{url_env: ALL, when: [approval, pause, halt, stall, finish]}}\n    \
-             - {{url_env: MOVED, when: finish}}\n    - {{url_env: UNSET}}\n    - {{url_env: GARBLED}}\n"
+             - {{url_env: MOVED, when: finish}}\n    - {{url_env: UNSET}}\n    - {{url_env: GARBLED}}\n    - {{url_env: xoxb_pasted}}\n"
         )
     });
     let [slack, all, moved] = [&[503, 200][..], &[200], &[307]].map(Hook::answering);
@@ -74,7 +74,7 @@ fn each_piece_of_news_is_sent_once_as_text_and_no_url_is_kept() {
         printed += &format!("{}{}", ran.stdout, ran.stderr);
         ran.exits(code)
     };
-    ekslift(&["plan"], 0).says("UNSET is not set");
+    ekslift(&["plan"], 0).says("UNSET is not set").says("xoxb... is not set");
     ekslift(&["run"], 5).says("UNSET is not set").says("GARBLED holds no HTTP URL").advises("--yes");
     ekslift(&["resume"], 5);
     ekslift(&["resume", "--yes", "--until", "control-plane"], 0).says("approved by on-call (");

@@ -7,6 +7,7 @@ mod body;
 use std::time::Duration;
 
 use ekslift_model::clock::Clock;
+use ekslift_model::text::variable_name;
 use ekslift_playbook::{Hook, Notice};
 use reqwest::{Client, StatusCode, Url};
 use tokio::sync::mpsc;
@@ -89,7 +90,7 @@ pub fn address(hook: &Hook) -> Result<Url, String> {
         _ if text.trim().is_empty() => "is not set",
         _ => "holds no HTTP URL",
     };
-    Err(format!("{} {problem}, so `notify.{}` sends nothing there", hook.url_env, hook.kind))
+    Err(format!("{} {problem}, so `notify.{}` sends nothing there", variable_name(&hook.url_env), hook.kind))
 }
 
 fn undelivered(hook: &Hook, why: &str) -> String {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ekslift_model::cause_chain;
+use ekslift_model::text::variable_name;
 use ekslift_playbook::Endpoint;
 use futures::future::BoxFuture;
 use http::header::{AUTHORIZATION, USER_AGENT};
@@ -148,7 +149,7 @@ pub(super) fn set_header(request: &mut Request, name: &str, value: &str) -> Resu
 pub(super) fn secret(variable: &str) -> Result<String, String> {
     let value = std::env::var(variable).unwrap_or_default();
     match value.trim_end_matches(['\r', '\n']) {
-        "" => Err(format!("the environment variable {variable} is not set")),
+        "" => Err(format!("the environment variable {} is not set", variable_name(variable))),
         value => Ok(value.into()),
     }
 }

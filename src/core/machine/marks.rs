@@ -27,9 +27,7 @@ pub fn reconcile(cx: &Context) -> ReadResult<Option<Decision>> {
                 // Fence new nodes too: if `@latest` moved with no runner alive, they would drift to an untested AMI.
                 fence: !node.protected && !released.contains(&node.name),
                 taint: steered.contains(&node.name),
-                cordon: !node.unschedulable
-                    && (cordoned.contains(&node.name)
-                        || (run.rotation.is_cordoning() && run.is_rolling_back() && goes_back(cx, node))),
+                cordon: !node.unschedulable && (cordoned.contains(&node.name) || is_being_emptied(cx, node)),
             },
         };
         if to != node.marks || node.marks_broken {
@@ -69,6 +67,11 @@ fn stays_fenced(cx: &Context, node: &Node) -> bool {
         && is_left_out
         && !node.protected
         && !node.deleting
+}
+
+/// Whoever takes a rollback over, or halts it from outside, knows of its cordons only from the nodes.
+fn is_being_emptied(cx: &Context, node: &Node) -> bool {
+    (cx.run.rotation.is_cordoning() || node.marks.cordon) && cx.run.is_rolling_back() && goes_back(cx, node)
 }
 
 /// Whether a rollback can replace this node now.

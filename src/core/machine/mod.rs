@@ -85,6 +85,9 @@ fn next(cx: &Context) -> ReadResult<Decision> {
         Course::Stopped(_) | Course::Closed => return Ok(Decision::Exit),
         Course::Going | Course::Stopping(_) => {}
     }
+    if let Some(raise) = stop::restore_fence(cx) {
+        return Ok(raise.into());
+    }
     // Marks come before everything else, so that no gate or wait holds up the fence.
     if let Some(decision) = marks::reconcile(cx)? {
         return Ok(decision);

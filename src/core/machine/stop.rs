@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use ekslift_model::k8s::NodeClaim;
-use ekslift_model::upgrade::{Blocker, Cause};
+use ekslift_model::upgrade::{Blocker, Cause, Phase};
 use ekslift_model::{ApiError, ApiErrorKind, Observation, ReadResult};
 
 use super::context::Context;
 use super::{Course, Decision, delegation};
-use crate::journal::{Reason, Stop, Timer, UpdateIntent, UpdateProgress};
+use crate::journal::{Event, Reason, Stop, Timer, UpdateIntent, UpdateProgress};
 
 impl Stop {
     /// The stop for a write error that retrying will not fix.
@@ -53,6 +53,13 @@ pub(super) fn give_up(cx: &Context, message: &str, blocker: Blocker) -> Decision
         }
         _ => Stop::new(Reason::Stalled, message).because(vec![blocker]).into(),
     }
+}
+
+/// A person who halts the run as its last wave ends has been told that the fence is up, so it must not come off.
+pub(super) fn restore_fence(cx: &Context) -> Option<Event> {
+    let run = cx.run;
+    let is_rotating = matches!(run.progress.phase(), Some(Phase::KarpenterDrift | Phase::RollbackNodes));
+    cx.raise_fence().filter(|_| run.halted_by_person() && is_rotating && run.fence.may_have_marks())
 }
 
 pub(super) fn finish(cx: &Context) -> ReadResult<Decision> {

@@ -58,6 +58,15 @@ pub fn scrubbed(text: &str) -> String {
     text
 }
 
+/// The name of an environment variable that is not set. One with small letters may be the secret itself, pasted in
+/// place of its name, so only its start is shown.
+pub fn variable_name(name: &str) -> String {
+    match name.contains(char::is_lowercase) {
+        true => name.chars().take(4).chain("...".chars()).collect(),
+        false => name.into(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

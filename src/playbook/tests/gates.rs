@@ -101,6 +101,11 @@ fn an_error_shows_no_value_that_could_be_a_secret() {
         "gates:\n  commands: [{name: a, run: [./x, 'SECRET: it]}]",
         "gates:\n  prometheus: {url: 'https://x/', basic_auth: {username: a, password: SECRET}}",
         "gates:\n  prometheus: {url: 'https://x/', basic_auth: 'me:SECRET'}",
+        "gates:\n  commands: [{name: a, run: ['./x --password SECRET']}]",
+        "gates:\n  commands: [{name: a, run: [TOKEN=SECRET, ./x]}]",
+        "gates:\n  commands: [{name: a, run: ./x, --password, SECRET}]",
+        "gates:\n  http:\n    - name: a\n      url: https://x/\n      headers:\n        X-Key: !SECRET",
+        "state_store: {url: 's3://x', secret_access_key: SECRET}",
         "password: SECRET",
     ] {
         let text = format!("{REQUIRED}{section}\n");

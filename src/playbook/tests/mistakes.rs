@@ -121,7 +121,7 @@ fn broken_yaml_is_placed_and_explained() {
         ("ticket: see: this\n", "4:", "quote text that holds"),
         ("ticket: *nowhere\n", "4:9", "define `&name`"),
         ("nodes: &n {classes: *n}\n", "4:21", "inside the value"),
-        ("ticket: !Ref Ticket\n", "4:", "the tag `!Ref`"),
+        ("ticket: !Ref Ticket\n", "4:", "a tag, which begins with `!`"),
         ("---\nto: 1.36\n", "5:1", "second YAML document"),
     ] {
         assert_only_error(format!("{REQUIRED}{extra}"), &[place, told]);

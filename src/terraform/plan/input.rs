@@ -36,7 +36,10 @@ struct Head<'a> {
 }
 
 pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, InputError> {
-    if bytes.len() > MOST_PLAN_BYTES {
+    // A byte order mark overrides UTF-8: PowerShell's `>` writes UTF-16.
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    // A byte that is not UTF-8 becomes three, so the text can outgrow the file.
+    if bytes.len().max(text.len()) > MOST_PLAN_BYTES {
         return refuse(
             format!("this is larger than {} MiB", MOST_PLAN_BYTES >> 20),
             "check that it is the right file",
@@ -48,8 +51,6 @@ pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, InputError> {
             "convert it with `terraform show -json PLAN > plan.json`",
         );
     }
-    // A byte order mark overrides UTF-8: PowerShell's `>` writes UTF-16.
-    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let start = text.trim_start();
     if start.is_empty() {
         return refuse("this is empty", "see whether `terraform show -json PLAN` failed");

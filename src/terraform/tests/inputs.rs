@@ -40,6 +40,7 @@ fn what_is_not_a_plan_is_named() {
         assert!(refusal.contains(what), "{what}: {refusal}");
     }
     assert!(refusal(vec![0; MOST_PLAN_BYTES + 1]).contains("128 MiB"));
+    assert!(refusal(vec![0xff; MOST_PLAN_BYTES / 3 + 1]).contains("128 MiB"));
     let numbers =
         format!(r#"{{"format_version":"1.2","resource_changes":[{{"x":[{}0]}}]}}"#, "0,".repeat(2_000_000));
     assert!(refusal(numbers.into_bytes()).contains("more than 2000000 values"));

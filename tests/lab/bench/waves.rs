@@ -27,6 +27,11 @@ struct Waiting {
     megabytes: f64,
 }
 
+struct Look {
+    seconds: f64,
+    requests: usize,
+}
+
 struct Stop {
     seconds: f64,
     nodes: usize,
@@ -35,6 +40,7 @@ struct Stop {
 pub fn waves(bench: &Bench, table: &mut Table) {
     let (small, size) = (bench.size(100), bench.size(1000));
     let (mut few, mut many, mut statuses, mut halts, mut failures) = (vec![], vec![], vec![], vec![], vec![]);
+    let mut looks = Vec::new();
     for build in &bench.builds {
         // Only requests are counted in the small cluster, and it is gone before anything is timed.
         let (counted, mut stage) = thread::scope(|scope| {
@@ -47,6 +53,7 @@ pub fn waves(bench: &Bench, table: &mut Table) {
         };
         halts.push(with(|stage| stage.halt()));
         failures.push(with(|stage| stage.fail_the_gate()));
+        looks.push(stage.as_ref().map_err(String::clone).and_then(|(_, stage)| stage.look_from_elsewhere()));
         few.push(counted);
         statuses.push(stage.as_ref().map_err(String::clone).and_then(|(_, stage)| stage.status.clone()));
         many.push(stage.map(|(waiting, _)| waiting));
@@ -65,6 +72,9 @@ pub fn waves(bench: &Bench, table: &mut Table) {
     table.row(format!("Waiting in a wave, {size}: share of a core"), Unit::Percent, Target::Under(2.0), cpu);
     table.row(format!("Waiting in a wave, {size}: peak memory"), Unit::Megabytes, Target::None, memory);
     table.row("`status` beside that runner", Unit::Milliseconds, Target::Under(20.0), statuses);
+    let (seconds, requests) = (of(&looks, |it| it.seconds), of(&looks, |it| it.requests as f64));
+    table.row(format!("`status` from another machine, {size}"), Unit::Seconds, Target::Under(1.0), seconds);
+    table.row("Its requests to Kubernetes", Unit::Count, Target::AtMost(6.0), requests);
 }
 
 /// What the playbook's HTTP gate asks.
@@ -193,6 +203,16 @@ impl<'a> Stage<'a> {
         let asked = Timestamp::now();
         self.interrupt()?;
         self.fenced_since(asked)
+    }
+
+    /// Of a halted run, which costs most: with no runner to vouch for the fence, `status` reads the nodes.
+    fn look_from_elsewhere(&self) -> Result<Look, String> {
+        let mut status = self.build.on(&self.served, &["status"]);
+        status.env("EKSLIFT_STATE_DIR", self.served.path("elsewhere"));
+        let since = Timestamp::now();
+        measure::once(&mut status, 0, self.limit)?;
+        let requests = self.requests_since(since).filter(|(_, it)| it["service"] == "kubernetes").count();
+        Ok(Look { seconds: measure::typical(9, &mut status, 0, self.limit)?.wall, requests })
     }
 
     fn interrupt(&mut self) -> Result<(), String> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ekslift_model::aws::{AmiSelector, UpdateStatus, UpdateTarget};
+use ekslift_model::aws::{AmiSelector, Update, UpdateStatus, UpdateTarget};
 use ekslift_model::upgrade::{Blocker, Cause, EksChange, OldAmis, Phase};
 use ekslift_model::{Minor, NodeClassName, ReadError, ReadResult};
 
@@ -118,15 +118,17 @@ pub fn has_moved(cx: &Context, to: Minor) -> ReadResult<bool> {
     if cx.run.writes.unsettled().is_some_and(ours) || cx.seen.cluster()?.version == to {
         return Ok(true);
     }
-    let minors = [cx.run.playbook.from, cx.run.playbook.to].map(|minor| minor.to_string());
     // Only the last update counts, even if it failed: a failed update may still have been applied.
-    let moves = cx
-        .seen
-        .updates(&UpdateTarget::Cluster)?
-        .iter()
-        .filter(|update| minors.iter().any(|minor| update.moves_to(minor)));
-    let last = moves.max_by_key(|update| update.created_at);
+    let last = last_move(cx)?;
     Ok(last.is_some_and(|last| last.status == UpdateStatus::Successful && last.moves_to(&to.to_string())))
+}
+
+/// The control plane's last update to either of the run's minors.
+pub fn last_move<'a>(cx: &Context<'a>) -> ReadResult<Option<&'a Update>> {
+    let minors = [cx.run.playbook.from, cx.run.playbook.to].map(|minor| minor.to_string());
+    let updates = cx.seen.updates(&UpdateTarget::Cluster)?.iter();
+    let moves = updates.filter(|update| minors.iter().any(|minor| update.moves_to(minor)));
+    Ok(moves.max_by_key(|update| update.created_at))
 }
 
 /// `None` once the control plane is healthy and has reported only `version` for `timing.settle`.

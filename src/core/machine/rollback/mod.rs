@@ -122,9 +122,18 @@ pub fn see_out_upgrade(cx: &Context) -> ReadResult<Option<Decision>> {
 
 pub fn addons(cx: &Context) -> ReadResult<Decision> {
     first!(update::follow(cx)?);
-    let running =
-        if cx.run.recorded.upgraded_at.is_some() { cx.run.playbook.to } else { cx.seen.cluster()?.version };
-    Ok(addon_step(cx, running)?.unwrap_or(cx.checkpoint()))
+    Ok(addon_step(cx, running(cx)?)?.unwrap_or(cx.checkpoint()))
+}
+
+/// The control plane's minor. EKS may still report the old one just after an upgrade, so that counts only once a
+/// rollback has been asked for. Even one that failed may have been applied.
+fn running(cx: &Context) -> ReadResult<Minor> {
+    let (reported, to) = (cx.seen.cluster()?.version, cx.run.playbook.to);
+    if reported == to || cx.run.recorded.upgraded_at.is_none() {
+        return Ok(reported);
+    }
+    let is_undone = control_plane::last_move(cx)?.is_some_and(|last| last.moves_to(&reported.to_string()));
+    Ok(if is_undone { reported } else { to })
 }
 
 fn addon_step(cx: &Context, running: Minor) -> ReadResult<Option<Decision>> {

@@ -230,7 +230,11 @@ fn a_halt_from_elsewhere_keeps_a_rollbacks_cordons() {
         world.finish_with(Command::RUN).await;
         world.on(|event| matches!(event, Event::WaveReleased { .. }), Hands::halt);
         world.give(Command::ROLLBACK).await.halts(Reason::Requested);
-        world.colleague().give(Command::HaltFromOutside).await.halts(Reason::Requested);
+        for _ in 0..2 {
+            let stop = world.colleague().give(Command::HaltFromOutside).await.halts(Reason::Requested);
+            assert_eq!(stop.message.matches("a colleague asked").count(), 1);
+            world.give(Command::RESUME).await.halts(Reason::Requested);
+        }
         let new: Vec<_> = world.sim.nodes().into_iter().filter(|node| node.minor == NEW).collect();
         assert!(!new.is_empty() && new.iter().all(|node| node.cordoned), "{new:#?}");
     });

@@ -80,6 +80,8 @@ impl Stop {
     /// Combines this stop with `earlier`. A requested halt keeps the message and blockers of an earlier halt.
     pub fn over(&self, earlier: Option<&Self>) -> Self {
         match earlier.filter(|earlier| self.reason == Reason::Requested && earlier.reason.is_halt()) {
+            // One request can arrive twice: through the state directory, and through the cluster.
+            Some(earlier) if earlier.message.ends_with(&self.message) => earlier.clone(),
             Some(earlier) => Self {
                 after: earlier.after.or(Some(earlier.reason)),
                 message: format!("{}; then {}", earlier.message, self.message),

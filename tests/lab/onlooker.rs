@@ -99,7 +99,10 @@ pub fn unhealthy(plane: &ControlPlane) -> Vec<String> {
 pub fn leftovers(plane: &ControlPlane) -> Vec<String> {
     let is_marked = |object: &&Value| {
         let json = object.to_string();
-        name(object) == "ekslift"
+        // The ConfigMap stays for the way back, with nothing but the finished run.
+        let is_finished =
+            object["data"]["run"].is_null() && object["binaryData"]["finished.json.gz"].is_string();
+        (name(object) == "ekslift" && !is_finished)
             || json.contains("ekslift.io/")
             || json.contains("karpenter.sh/do-not-disrupt")
             || object["spec"]["unschedulable"] == true
